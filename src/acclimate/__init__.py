@@ -1,0 +1,86 @@
+"""Adapt an image classifier to a new camera, site or style, from unlabelled images.
+
+The public API is what this module, `acclimate.losses`, `acclimate.theory` and `acclimate.extend` export.
+"""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import Any as _Any
+
+from acclimate._cache_folder import CacheInfo, cache_info, clear_cache
+from acclimate._errors import DivergedError, UsageError
+from acclimate._version import __version__
+
+if _TYPE_CHECKING:
+    from acclimate import extend, losses, theory
+    from acclimate._data.preprocessing import Preprocessing
+    from acclimate._fitting.registry import MethodInfo, methods
+    from acclimate._workflows.adapt import Run, adapt
+    from acclimate._workflows.bench import BenchResult, bench
+    from acclimate._workflows.demo import DemoResult, demo
+    from acclimate._workflows.diagnose import diagnose
+    from acclimate._workflows.evaluate import Comparison, Evaluation, evaluate
+    from acclimate._workflows.exchange import export, import_model
+    from acclimate._workflows.model import Model, load, predict, wrap
+    from acclimate._workflows.predictions import Prediction, Predictions
+    from acclimate._workflows.train import train
+
+__all__ = [
+    "BenchResult",
+    "CacheInfo",
+    "Comparison",
+    "DemoResult",
+    "DivergedError",
+    "Evaluation",
+    "MethodInfo",
+    "Model",
+    "Prediction",
+    "Predictions",
+    "Preprocessing",
+    "Run",
+    "UsageError",
+    "__version__",
+    "adapt",
+    "bench",
+    "cache_info",
+    "clear_cache",
+    "demo",
+    "diagnose",
+    "evaluate",
+    "export",
+    "extend",
+    "import_model",
+    "load",
+    "losses",
+    "methods",
+    "predict",
+    "theory",
+    "train",
+    "wrap",
+]
+
+# Imported on first use, since torch takes seconds and `--help` must not.
+_LAZY = {
+    "_data.preprocessing": ("Preprocessing",),
+    "_fitting.registry": ("MethodInfo", "methods"),
+    "_workflows.adapt": ("Run", "adapt"),
+    "_workflows.bench": ("BenchResult", "bench"),
+    "_workflows.demo": ("DemoResult", "demo"),
+    "_workflows.diagnose": ("diagnose",),
+    "_workflows.evaluate": ("Comparison", "Evaluation", "evaluate"),
+    "_workflows.exchange": ("export", "import_model"),
+    "_workflows.model": ("Model", "load", "predict", "wrap"),
+    "_workflows.predictions": ("Prediction", "Predictions"),
+    "_workflows.train": ("train",),
+}
+
+
+def __getattr__(name: str) -> _Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'acclimate' has no attribute {name!r}")
+    home = next((module for module, names in _LAZY.items() if name in names), None)
+    return getattr(_import_module(f"acclimate.{home}"), name) if home else _import_module(f"acclimate.{name}")
+
+
+def __dir__() -> list[str]:
+    return __all__

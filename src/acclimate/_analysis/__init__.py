@@ -1,0 +1,1 @@
+"""Metrics and diagnostics on plain arrays."""

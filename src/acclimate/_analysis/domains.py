@@ -1,0 +1,47 @@
+"""How far apart two domains are, and a flat picture of features."""
+
+import warnings
+
+import numpy as np
+
+_PROBE_IMAGES = 2000
+MAP_IMAGES = 600
+
+
+def evenly_spaced(count: int, most: int) -> np.ndarray:
+    """A fair sample of a set that is ordered by hash."""
+    return np.linspace(0, count, min(count, most), endpoint=False).astype(np.int64)
+
+
+def domain_probe_error(source: np.ndarray, target: np.ndarray) -> float:
+    """The held-out error of a linear probe that tells the domains apart, on equally many images from each."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+
+    count = min(len(source), len(target), _PROBE_IMAGES)
+    if count < 2:
+        return 0.5
+    pairs = np.stack([domain[evenly_spaced(len(domain), count)] for domain in (source, target)], axis=1)
+    pairs = (pairs - pairs.mean((0, 1))) / (pairs.std((0, 1)) + 1e-6)
+    (train, train_domains), (test, test_domains) = (
+        (half.reshape(2 * len(half), -1), np.tile([1, 0], len(half))) for half in np.array_split(pairs, 2)
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        probe = LogisticRegression(max_iter=200).fit(train, train_domains)
+    return min(0.5, 1 - float(probe.score(test, test_domains)))
+
+
+def proxy_a_distance(source: np.ndarray, target: np.ndarray) -> float:
+    """`2 (1 − 2e)`: 0 where a linear probe cannot tell the domains apart, and 2 where it never errs."""
+    return 2 * (1 - 2 * domain_probe_error(source, target))
+
+
+def flat_map(features: np.ndarray) -> np.ndarray:
+    """Two coordinates for each row, by t-SNE on cosine distances."""
+    from sklearn.manifold import TSNE
+
+    unit = features / (np.linalg.norm(features, axis=1, keepdims=True) + 1e-12)
+    if len(unit) < 5 or unit.shape[1] < 2 or np.ptp(unit, axis=0).max() < 1e-6:
+        return np.pad(unit[:, :2], ((0, 0), (0, 2)))[:, :2]
+    return TSNE(perplexity=min(20, (len(unit) - 1) / 3), max_iter=350, angle=0.8, random_state=0).fit_transform(unit)

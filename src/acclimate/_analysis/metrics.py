@@ -1,0 +1,37 @@
+"""Scoring saved predictions against true labels."""
+
+import numpy as np
+
+
+def per_class_accuracy(predicted: np.ndarray, labels: np.ndarray) -> dict[int, float]:
+    """The accuracy on each class that occurs in `labels`."""
+    return {int(label): float((predicted[labels == label] == label).mean()) for label in np.unique(labels)}
+
+
+def balanced_accuracy(predicted: np.ndarray, labels: np.ndarray) -> float:
+    return float(np.mean(list(per_class_accuracy(predicted, labels).values())))
+
+
+def class_shares(predicted: np.ndarray, classes: int) -> np.ndarray:
+    return np.bincount(predicted, minlength=classes) / len(predicted)
+
+
+def harmonic_mean(first: float, second: float) -> float:
+    return 2 * first * second / (first + second) if first + second else 0.0
+
+
+def paired_interval(wins: int, losses: int, images: int) -> tuple[float, float]:
+    """A 95% interval for the difference of two accuracies on the same images.
+
+    Bonett and Price's adjusted Wald interval, which keeps its coverage on small samples.
+    """
+    better, worse = (wins + 1) / (images + 2), (losses + 1) / (images + 2)
+    half_width = 1.959964 * ((better + worse - (better - worse) ** 2) / (images + 2)) ** 0.5
+    return max(-1.0, better - worse - half_width), min(1.0, better - worse + half_width)
+
+
+def paired_p_value(wins: int, losses: int) -> float:
+    """McNemar's exact test."""
+    from scipy.stats import binomtest
+
+    return float(binomtest(wins, wins + losses).pvalue) if wins + losses else 1.0

@@ -1,0 +1,68 @@
+"""What a person should know about a run, worked out without labels."""
+
+import numpy as np
+
+from acclimate._analysis.metrics import class_shares
+from acclimate._errors import listing
+
+_FEW_IMAGES = 100
+_FEW_PER_CLASS = 3
+_RARE_SHARE = 0.1
+_MISFIT_CONFIDENCE = 0.15
+_MISFIT_SHARE = 0.03
+
+
+def misfits(before: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+    """Images on which, with their neighbours, the source model was barely above chance. The least sure is first."""
+    pooled = (before + before[neighbours].sum(1)) / (1 + neighbours.shape[1])
+    chance = 1 / before.shape[1]
+    above_chance = (pooled.max(1) - chance) / (1 - chance)
+    order = np.argsort(above_chance, kind="stable")
+    return order[above_chance[order] < _MISFIT_CONFIDENCE]
+
+
+def worth_labelling(before: np.ndarray, after: np.ndarray, neighbours: np.ndarray, count: int) -> list[int]:
+    """The images that the two models are together least sure of, taking one from each neighbourhood first."""
+    runner_up, best = np.partition(before + after, -2, axis=1)[:, -2:].T
+    spread, alike, covered = [], [], set[int]()
+    for index in np.argsort(best - runner_up, kind="stable")[: 20 * count].tolist():
+        (alike if index in covered else spread).append(index)
+        covered.update(neighbours[index].tolist())
+    return (spread + alike)[:count]
+
+
+def warnings_about(
+    before: np.ndarray, after: np.ndarray, estimated_shares: np.ndarray, misfit_count: int, classes: list[str]
+) -> list[str]:
+    """`before` and `after` are predicted classes; `estimated_shares` assumes nothing about class balance."""
+    count, found = len(after), []
+    shares_before, shares = (class_shares(predicted, len(classes)) for predicted in (before, after))
+    if count > 1 and shares.max() > 0.9:
+        found.append(
+            f"Possible collapse: {shares.max():.0%} of the images are now predicted as {classes[shares.argmax()]}. "
+            "Unless that is what you expect, do not use this model."
+        )
+    elif _effective_classes(shares) < _effective_classes(shares_before) / 2:
+        found.append(
+            "Possible collapse: the predictions now use less than half as many classes as before. That is right if "
+            "your images show only a few classes, so check the class shares."
+        )
+    rare = np.flatnonzero(np.minimum(shares, estimated_shares) < _RARE_SHARE / len(classes))
+    if len(rare):
+        found.append(
+            f"{len(rare)} of {len(classes)} classes seem absent or very rare: {listing(classes[i] for i in rare)}. "
+            "An adapted model may do badly on them later, and methods that assume balanced classes can do harm here."
+        )
+    if count < max(_FEW_IMAGES, _FEW_PER_CLASS * len(classes)):
+        found.append(f"The target is tiny: {count} images for {len(classes)} classes. More images give a surer result.")
+    if misfit_count > _MISFIT_SHARE * count:
+        found.append(
+            f"{misfit_count} images fit no class well under the original model. They may show something else, or "
+            "look very unlike its training images. They were still given a class."
+        )
+    return found
+
+
+def _effective_classes(shares: np.ndarray) -> float:
+    used = shares[shares > 0]
+    return float(np.exp(-(used * np.log(used)).sum()))

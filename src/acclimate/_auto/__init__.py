@@ -1,0 +1,1 @@
+"""Choosing an adapted model without labels."""

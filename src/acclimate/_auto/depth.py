@@ -1,0 +1,53 @@
+"""How deep tuning can go within a budget.
+
+Time is estimated from counted operations at a fixed rate for each kind of device, and never from a clock, so the
+same command always makes the same choice.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from acclimate._engine.activations import Encoder
+from acclimate._models.seam import Seam, Tune
+
+STATISTICS_IMAGES = 256
+_OPERATIONS_PER_SECOND = {"cpu": 1.2e11, "mps": 1e12, "cuda": 1e13}
+# Per image and pass, for all that is not counted. It matters for tiny networks.
+_OVERHEAD = 2e7
+_TRAINING_PASSES = 3
+_FEWEST_EPOCHS, MOST_EPOCHS = 2, 5
+
+
+@dataclass(frozen=True)
+class Depth:
+    tune: Tune
+    epochs: int
+
+
+def affordable_depth(encoder: Encoder, images: int, minutes: float) -> Depth | None:
+    """The deepest tuning that fits. "head" stands for new BatchNorm statistics alone."""
+    trunk, example = encoder.seam.trunk, encoder.seam.example
+    last = Seam(trunk, "last", example)
+    if not last.tuned:
+        return None
+
+    def operations(run: object) -> float:
+        with torch.no_grad(), FlopCounterMode(display=False) as counter:
+            run(example)  # type: ignore[operator]
+        return counter.get_total_flops() + _OVERHEAD
+
+    whole = operations(trunk)
+    frozen = operations(last.before) if last.position == "stage" else 0.0
+    allowed = 60 * minutes * _OPERATIONS_PER_SECOND[encoder.runtime.device.type] * encoder.runtime.world_size
+    allowed -= whole * min(images, STATISTICS_IMAGES)
+    options: tuple[tuple[Tune, float], ...] = (("all", 0.0), ("last", frozen))
+    for tune, once in options:
+        # The frozen part runs once. The tuned part runs before and after training, and in it.
+        epochs = int(
+            (allowed / images - once - 2 * (whole - once)) // (_TRAINING_PASSES * max(whole - once, _OVERHEAD))
+        )
+        if epochs >= _FEWEST_EPOCHS:
+            return Depth(tune, min(epochs, MOST_EPOCHS))
+    return Depth("head", 0) if allowed >= whole * images else None

@@ -1,0 +1,64 @@
+"""Scoring a set of predictions without target labels."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from acclimate._auto.space import Space, silhouette
+
+# A teacher whose neighbours contradict the model this many times as often as the model's own do is set aside.
+_UNSUITED = 1.5
+# These were set on development seeds of the harm suite.
+_PRICE, _SMALL_CLASS_PRICE = 0.05, 1.5
+_NOISE, _SMALL_CLASS_NOISE = 0.2, 0.1
+_LEAST_TIGHTNESS = 0.03
+_LABEL_WEIGHT, _LABEL_PRIOR = 0.5, 8
+
+SCORE_MEANING = (
+    "The score says how much more tightly look-alike images share a class than under the original model, less a "
+    "price for overruling that model. It is worked out without labels, and is not an accuracy. "
+    "Only a score above zero can replace the original model."
+)
+
+
+def teacher_suits(teacher: Space, own: Space, predicted: Tensor) -> bool:
+    return teacher.disagreement(predicted) <= _UNSUITED * own.disagreement(predicted)
+
+
+class Judge:
+    """Scores predictions against the source model's, which score zero.
+
+    Tightness alone is easy to win: a tight group under the wrong name is as tight. So each change also costs the
+    log-probability that the source model loses by it.
+    """
+
+    def __init__(self, space: Space, source: Tensor) -> None:
+        self._space = space
+        self._log_source = source.clamp_min(1e-8).log()
+        # Merging classes takes a negative silhouette to zero, and that is no gain.
+        self._baseline = max(self._tightness(source.argmax(1)), _LEAST_TIGHTNESS)
+
+    def _tightness(self, predicted: Tensor) -> float:
+        return (2 * silhouette(self._space.centred, predicted) + silhouette(self._space.whitened, predicted)) / 3
+
+    def score(self, predicted: Tensor) -> float:
+        best, source = self._log_source.max(1)
+        if torch.equal(predicted, source):
+            return 0.0
+        cost = float((best - self._log_source.gather(1, predicted[:, None])[:, 0]).mean())
+        # With few images in a class, merging two real classes can look like tidying up one.
+        price = _PRICE + _SMALL_CLASS_PRICE / _images_per_class(predicted)
+        noise = _NOISE / math.sqrt(len(source)) + _SMALL_CLASS_NOISE / _images_per_class(source)
+        return self._tightness(predicted) - self._baseline - price * cost - noise
+
+
+def _images_per_class(predicted: Tensor) -> float:
+    shares = predicted.unique(return_counts=True)[1] / len(predicted)
+    return len(predicted) / math.exp(float(torch.special.entr(shares).sum()))
+
+
+def with_labels(score: float, gained: int, labelled: int) -> float:
+    """Fold in how many more labelled images are right than under the source model. Fewer is a veto."""
+    bonus = _LABEL_WEIGHT * gained / (labelled + _LABEL_PRIOR)
+    return score + bonus if gained >= 0 else min(score + bonus, bonus)

@@ -1,0 +1,60 @@
+"""The class prior: given by the user, or estimated from the model's own predictions."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from acclimate._auto.regroup import estimated_shares
+from acclimate._auto.space import Space
+from acclimate._data.images import as_path
+from acclimate._data.tables import clean_name, read_pairs
+from acclimate._errors import UsageError, listing
+from acclimate._fitting.fit import Data
+from acclimate._fitting.plan import Plan, Request
+from acclimate._fitting.workbench import Workbench
+from acclimate._models.classifier import Classifier
+
+_ESTIMATED_FROM = 10_000
+
+
+def with_estimated_prior(bench: Workbench, start: Classifier, data: Data) -> Data:
+    sample = torch.arange(min(len(data.target), _ESTIMATED_FROM))
+    features = bench.encoder(start, "head", data.target).activations(data.target)[sample]
+    return replace(data, prior=estimated_shares(Space(features), bench.survey(start, data.target).logits[sample]))
+
+
+def with_prior_settings(plan: Plan, request: Request) -> Plan:
+    """Centring features on the target is itself a push towards equal shares, so a prior keeps the statistics."""
+    if "loop.freeze_statistics" in request.settings:
+        return plan
+    return replace(plan, schedule=plan.schedule.model_copy(update={"freeze_statistics": True}))
+
+
+def given_prior(prior: Any, classes: Sequence[str]) -> Tensor:
+    """Shares from a mapping or a `label,share` table. Counts will do, and a class that is left out has none."""
+    if isinstance(prior, Mapping):
+        pairs = list(prior.items())
+    elif path := as_path(prior):
+        pairs = list(read_pairs(path))
+    else:
+        raise UsageError('The prior must be "uniform", "estimate", a file, or a mapping from class names to shares.')
+    shares: dict[str, float] = {}
+    for name, share in pairs:
+        try:
+            value = float(str(share).removesuffix("%")) / (100 if str(share).endswith("%") else 1)
+        except ValueError:
+            value = math.nan
+        if not 0 <= value < math.inf or clean_name(name) in shares:
+            raise UsageError(
+                f"The prior gives {name!r} the share {share!r}. Give each class once, as a number like 0.25."
+            )
+        shares[clean_name(name)] = value
+    if unknown := shares.keys() - set(classes):
+        raise UsageError(f"The prior names classes that the model lacks: {listing(sorted(unknown))}.")
+    if not sum(shares.values()):
+        raise UsageError("The prior gives no class a share.")
+    return torch.tensor([shares.get(name, 0.0) for name in classes]) / sum(shares.values())

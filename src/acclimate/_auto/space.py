@@ -1,0 +1,88 @@
+"""A feature space in which predictions are regrouped and judged."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+from torch.nn import functional
+
+from acclimate._engine.neighbours import all_nearest
+
+_WHITENED_WIDTH = 256
+_WHITENING_POWER = 0.35
+
+
+class Graph:
+    """A symmetrised, degree-normalised nearest-neighbour graph, whose weights are a power of the cosine."""
+
+    def __init__(self, unit: Tensor, k: int, power: int = 3) -> None:
+        similarity, self.neighbours = all_nearest(unit, k)
+        count, found = self.neighbours.shape
+        edges = np.repeat(np.arange(count), found), self.neighbours.flatten().numpy()
+        weights = sparse.csr_array((similarity.clamp_min(0).pow(power).flatten().numpy(), edges), (count, count))
+        weights = (weights + weights.T) / 2
+        scale = sparse.diags_array((weights.sum(1) + 1e-6) ** -0.5)
+        self._weights = (scale @ weights @ scale).tocsr()
+
+    def spread(self, start: Tensor, share: float = 0.9, rounds: int = 30) -> Tensor:
+        """Repeat `q ← share · W q + (1 − share) · start`."""
+        beliefs = own = start.numpy()
+        for _ in range(rounds):
+            beliefs = share * (self._weights @ beliefs) + (1 - share) * own
+        return functional.normalize(torch.from_numpy(beliefs).float(), p=1)
+
+
+class Space:
+    """Three views of one set of features, each of unit length."""
+
+    def __init__(self, features: Tensor) -> None:
+        features = features.float().cpu()
+        self.plain = functional.normalize(features)
+        self.centred = functional.normalize(features - features.mean(0))
+
+    @cached_property
+    def whitened(self) -> Tensor:
+        """With the largest directions damped, since they hold style and background as much as class."""
+        centred = self.centred - self.centred.mean(0)
+        if len(centred) < centred.shape[1]:
+            variances, directions = torch.linalg.eigh(centred @ centred.T)
+            scores = directions * variances.clamp_min(0).sqrt()
+        else:
+            variances, directions = torch.linalg.eigh(centred.T @ centred)
+            scores = centred @ directions
+        # Whitening as many directions as there are images would make all images equally far apart.
+        width = max(2, min(_WHITENED_WIDTH, len(centred) // 3))
+        floor = 1e-4 * float(variances[-1]) + 1e-12
+        return functional.normalize(scores[:, -width:] * variances[-width:].clamp_min(floor) ** -_WHITENING_POWER)
+
+    @cached_property
+    def wide_graph(self) -> Graph:
+        return Graph(self.centred, 10)
+
+    @cached_property
+    def close_graph(self) -> Graph:
+        return Graph(self.plain, 10, power=6)
+
+    @cached_property
+    def fine_graph(self) -> Graph:
+        return Graph(self.whitened, 5)
+
+    def disagreement(self, predicted: Tensor) -> float:
+        """How often an image and its three nearest neighbours are predicted differently, smoothed for small sets."""
+        differs = predicted[self.wide_graph.neighbours[:, :3]] != predicted[:, None]
+        return float(differs.sum()) / max(1, differs.numel()) + 2 / len(predicted)
+
+
+def silhouette(unit: Tensor, labels: Tensor) -> float:
+    """The mean cosine silhouette. Mean distances come from class sums, so the cost is linear in the images."""
+    classes, labels, sizes = labels.unique(return_inverse=True, return_counts=True)
+    if len(classes) < 2:
+        return 0.0
+    totals = unit @ unit.new_zeros(len(classes), unit.shape[1]).index_add_(0, labels, unit).T
+    own_total = totals.gather(1, labels[:, None])[:, 0] - unit.square().sum(1)
+    within = 1 - own_total / (sizes[labels] - 1).clamp_min(1)
+    between = (1 - totals / sizes).scatter_(1, labels[:, None], torch.inf).min(1).values
+    widths = (between - within) / torch.maximum(within, between).clamp_min(1e-6)
+    return float((widths * (sizes[labels] > 1)).mean())

@@ -1,0 +1,1 @@
+"""Benchmarks: data sets, their runs, and their tables."""

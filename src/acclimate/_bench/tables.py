@@ -1,0 +1,79 @@
+"""Scoring saved predictions, and laying the scores out."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from acclimate._analysis.metrics import balanced_accuracy, harmonic_mean
+from acclimate._bench.runner import Cell
+from acclimate._bench.tasks import Task
+
+Row = dict[str, Any]
+SOURCE_ONLY = "source only"
+_EXTRA_COLUMNS = {
+    "unseen": "unseen images",
+    "source": "held-out source",
+    "harmonic": "harmonic mean",
+    "oracle": "best epoch (oracle: uses target labels)",
+}
+
+
+def score_cell(cell: Cell, task: Task, per_class_mean: bool) -> dict[str, float]:
+    """Percentages: `accuracy` at the last epoch, and whichever others the cell has predictions for."""
+
+    def score(predicted: np.ndarray, labels: np.ndarray) -> float:
+        return 100 * (balanced_accuracy(predicted, labels) if per_class_mean else float((predicted == labels).mean()))
+
+    scores = {"accuracy": score(cell["predicted"], task.target.labels)}
+    if task.unseen:
+        scores["unseen"] = score(cell["unseen"], task.unseen.labels)
+    if "source_accuracy" in cell:
+        scores["source"] = 100 * float(cell["source_accuracy"])
+        scores["harmonic"] = harmonic_mean(scores["source"], scores["accuracy"])
+    if "trace" in cell:
+        scores["oracle"] = max(score(epoch, task.target.labels) for epoch in cell["trace"])
+    return scores
+
+
+def summarise(title: str, scores: dict[str, list[dict[str, float]]], published: float | None) -> Row:
+    """One row, from each task's scores in order of seed. The spread is the standard deviation over seeds."""
+
+    def spread(by_seed: np.ndarray) -> dict[str, Any]:
+        deviation = float(by_seed.std(ddof=1)) if len(by_seed) > 1 else None
+        return {"mean": float(by_seed.mean()), "std": deviation, "seeds": by_seed.tolist()}
+
+    accuracies = np.array([[run["accuracy"] for run in runs] for runs in scores.values()])
+    row = {"method": title, **spread(accuracies.mean(0)), "published": published}
+    runs = [run for runs in scores.values() for run in runs]
+    row |= {
+        name: float(np.mean([run[name] for run in runs])) for name in _EXTRA_COLUMNS if all(name in run for run in runs)
+    }
+    return row | {"tasks": {task: spread(by_seed) for task, by_seed in zip(scores, accuracies, strict=True)}}
+
+
+def results_table(rows: Sequence[Row]) -> str:
+    def with_spread(entry: Row) -> str:
+        return f"{entry['mean']:.1f}" + ("" if entry["std"] is None else f" ± {entry['std']:.1f}")
+
+    extras = {"published": "published"} | _EXTRA_COLUMNS
+    shown = [name for name in extras if any(row.get(name) is not None for row in rows[1:])]
+    return markdown_table(
+        ["method", *rows[0]["tasks"], "mean", *(extras[name] for name in shown)],
+        (
+            [
+                row["method"],
+                *map(with_spread, row["tasks"].values()),
+                f"**{with_spread(row)}**",
+                *("" if row.get(name) is None else f"{row[name]:.1f}" for name in shown),
+            ]
+            for row in rows
+        ),
+    )
+
+
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    def line(cells: Iterable[str]) -> str:
+        return "| " + " | ".join(cell.replace("|", "\\|").replace("<", "&lt;") for cell in cells) + " |\n"
+
+    return line(header) + "|---" * len(header) + "|\n" + "".join(map(line, rows))

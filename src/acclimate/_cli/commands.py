@@ -1,0 +1,245 @@
+"""One function a command."""
+
+import dataclasses
+import json
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option, Typer
+from typer.core import TyperCommand
+
+import acclimate
+from acclimate._cli import options as shared
+from acclimate._cli.printing import evaluation_text, method_text, show
+from acclimate._defaults import DEFAULT_BUDGET, DEFAULT_TEACHER
+
+app = Typer(
+    help="Adapt an image classifier to a new camera, site or style, from unlabelled images.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        show(f"acclimate {acclimate.__version__}")
+        raise Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo(
+    output: Annotated[str | None, Option("--output", "-o", help="Keep the models and the report here.")] = None,
+    seed: shared.Seed = 0,
+    device: shared.Device = "auto",
+    force: shared.Force = False,
+) -> None:
+    """Adapt from printed to handwritten digits, with no download."""
+    result = acclimate.demo(output, seed=seed, device=device, force=force)
+    show(f"Accuracy on handwritten digits\n  before: {result.before:.1%}\n  after:  {result.after:.1%}")
+    show(f"Report: {result.run.path / 'report.html'}" if result.run.path else "Add -o DIR to keep the report.")
+
+
+@app.command()
+def train(
+    labelled: shared.LabelledArgument,
+    output: shared.Output,
+    backbone: shared.Backbone = None,
+    image_size: shared.ImageSize = None,
+    gates: Annotated[bool, Option("--gates", help="Learn G-SFDA's gates too.")] = False,
+    tune: shared.Tune = None,
+    recipe: shared.Recipe = None,
+    epochs: shared.Epochs = None,
+    batch_size: shared.BatchSize = None,
+    settings: shared.Settings = None,
+    seed: shared.Seed = 0,
+    device: shared.Device = "auto",
+    skip_bad: shared.SkipBad = False,
+    force: shared.Force = False,
+) -> None:
+    """Train a classifier on labelled images."""
+    model = acclimate.train(**locals() | {"settings": shared.pairs(settings)})
+    held_out = "" if model.held_out_accuracy is None else f" Held-out accuracy: {model.held_out_accuracy:.1%}."
+    show(f"Saved a model with {len(model.classes)} classes in {output}.{held_out}")
+
+
+@app.command()
+def adapt(
+    model: shared.ModelArgument,
+    images: shared.ImagesArgument,
+    output: shared.Output,
+    method: Annotated[str, Option(help="See `acclimate methods`.")] = "auto",
+    plugins: shared.Plugins = None,
+    settings: shared.Settings = None,
+    source: Annotated[str | None, Option(metavar="LABELLED", help="The labelled source images.")] = None,
+    labelled: Annotated[str | None, Option(metavar="LABELLED", help="A few labelled target images.")] = None,
+    teacher: shared.Teacher = DEFAULT_TEACHER,
+    budget: shared.Budget = DEFAULT_BUDGET,
+    prior: Annotated[str | None, Option(metavar="uniform|estimate|FILE", help="The target's class shares.")] = None,
+    tune: shared.Tune = None,
+    recipe: shared.Recipe = None,
+    epochs: shared.Epochs = None,
+    batch_size: shared.BatchSize = None,
+    seed: shared.Seed = 0,
+    device: shared.Device = "auto",
+    skip_bad: shared.SkipBad = False,
+    force: shared.Force = False,
+) -> None:
+    """Adapt a model to unlabelled images, and write a report."""
+    run = acclimate.adapt(**locals() | {"plugins": plugins or [], "settings": shared.pairs(settings)})
+    show("\n".join([run.verdict, *(f"Warning: {warning}" for warning in run.warnings)]))
+    show(f"The model, its predictions and report.html are in {output}.")
+
+
+@app.command()
+def predict(
+    model: shared.ModelArgument,
+    images: shared.ImagesArgument,
+    output: Annotated[str | None, Option("--output", "-o", help="A CSV file. Default: standard output.")] = None,
+    device: shared.Device = "auto",
+    skip_bad: shared.SkipBad = False,
+) -> None:
+    """Classify images, as CSV with the columns path,label,confidence."""
+    predictions = acclimate.predict(**locals())
+    if output is None:
+        show(predictions.to_csv())
+
+
+@app.command()
+def evaluate(
+    model: shared.ModelArgument,
+    labelled: shared.LabelledArgument,
+    against: Annotated[str | None, Option(metavar="MODEL", help="Compare with this model, image by image.")] = None,
+    domain: Annotated[str | None, Option(metavar="source|target", help="For G-SFDA: the gate to use.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    device: shared.Device = "auto",
+    skip_bad: shared.SkipBad = False,
+) -> None:
+    """Measure a model's accuracy on labelled images."""
+    result = acclimate.evaluate(model, labelled, against=against, domain=domain, device=device, skip_bad=skip_bad)
+    present = {key: value for key, value in dataclasses.asdict(result).items() if value not in (None, {})}
+    show(json.dumps(present, indent=2) if as_json else evaluation_text(result))
+
+
+@app.command()
+def diagnose(
+    model: shared.ModelArgument,
+    images: shared.ImagesArgument,
+    output: shared.Output,
+    labels: Annotated[str | None, Option(metavar="LABELLED", help="True labels for some or all of IMAGES.")] = None,
+    source: Annotated[str | None, Option(metavar="IMAGES", help="Source images, to measure the shift from.")] = None,
+    curves: Annotated[bool, Option("--curves", help="Draw the early-time curves. Needs --labels.")] = False,
+    tune: shared.Tune = None,
+    recipe: shared.Recipe = None,
+    epochs: shared.Epochs = None,
+    batch_size: shared.BatchSize = None,
+    settings: shared.Settings = None,
+    seed: shared.Seed = 0,
+    device: shared.Device = "auto",
+    skip_bad: shared.SkipBad = False,
+    force: shared.Force = False,
+) -> None:
+    """Show how a model sees some images, as plots and JSON."""
+    result = acclimate.diagnose(**locals() | {"settings": shared.pairs(settings)})
+    figures = ("mean_confidence", "neighbour_agreement", "accuracy", "proxy_a_distance")
+    show("\n".join(f"{name.replace('_', ' ')}: {result[name]:.3f}" for name in figures if name in result))
+    show(f"The plots and diagnosis.json are in {output}.")
+
+
+@app.command("import")
+def import_model(
+    checkpoint: Annotated[str, Argument(help="A .pt, .pth, .ckpt or safetensors file, or SHOT's folder.")],
+    output: shared.Output,
+    arch: Annotated[str, Option(help="Such as torchvision/resnet50 or timm/convnext_tiny.")],
+    classes: Annotated[str, Option(metavar="FILE", help="The class names in output order, one on each line.")],
+    image_size: shared.ImageSize = None,
+    resize: Annotated[int | None, Option(help="The shorter side before the centre crop.")] = None,
+    squash: Annotated[bool | None, Option("--squash/--keep-aspect", help="Resize both sides.")] = None,
+    interpolation: Annotated[str | None, Option(help="nearest, bilinear, bicubic or lanczos.")] = None,
+    mean: Annotated[str | None, Option(metavar="R,G,B", help="Subtracted from pixels in 0..1.")] = None,
+    std: Annotated[str | None, Option(metavar="R,G,B", help="What the pixels are then divided by.")] = None,
+    force: shared.Force = False,
+) -> None:
+    """Make a model from a timm or torchvision checkpoint."""
+    model = acclimate.import_model(
+        **locals() | {"mean": shared.numbers(mean, "--mean"), "std": shared.numbers(std, "--std")}
+    )
+    show(f"Saved a model with {len(model.classes)} classes in {output}.\nPreprocessing: {model.preprocessing}")
+    show("If training used anything else, import again with --image-size, --resize, --squash, --mean or --std.")
+
+
+@app.command()
+def export(
+    model: shared.ModelArgument,
+    output: Annotated[str, Option("--output", "-o", help="FILE.onnx, or FILE.pt or .safetensors, or a folder.")],
+    force: shared.Force = False,
+) -> None:
+    """Write a model as ONNX, or as weights for its original class."""
+    show(f"Wrote {acclimate.export(model, output, force=force)}.")
+
+
+class _SeedListCommand(TyperCommand):
+    """Reads `--seeds 0 1 2`, although an option takes only one value."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        for argument in args:
+            spread += ["--seeds", argument] if spread[-2:-1] == ["--seeds"] and argument.isdecimal() else [argument]
+        return super().parse_args(ctx, spread)
+
+
+@app.command(cls=_SeedListCommand)
+def bench(
+    dataset: Annotated[str, Argument(help="office31, office-home, visda, domainnet, pacs, digits, folder or harm.")],
+    root: Annotated[str, Argument(help="The folder that holds the domains.")],
+    output: Annotated[str | None, Option("--output", "-o", help="Default: results/DATASET.")] = None,
+    methods: Annotated[list[str] | None, Option("--method", help="A row, such as nrc or shot+elr. Repeatable.")] = None,
+    plugins: shared.Plugins = None,
+    seeds: Annotated[list[int] | None, Option("--seeds", "--seed", metavar="N...", help="Default: 0 1 2.")] = None,
+    setting: Annotated[str, Option(metavar="uda|ssda|ssl", help="Which images have labels.")] = "uda",
+    pairs: Annotated[
+        list[str] | None, Option("--pair", metavar="SOURCE:TARGET", help="Only this pair. Repeatable.")
+    ] = None,
+    sweep: Annotated[list[str] | None, Option(metavar="NAME=A,B,...", help="A row for each value. Repeatable.")] = None,
+    backbone: shared.Backbone = None,
+    image_size: shared.ImageSize = None,
+    classes: Annotated[str | None, Option(metavar="FILE", help="Only these classes.")] = None,
+    max_images: Annotated[int | None, Option(help="At most this many images from each domain.")] = None,
+    unseen: Annotated[float, Option(metavar="SHARE", help="Also score a share that adaptation never sees.")] = 0.0,
+    oracle: Annotated[bool, Option("--oracle", help="Add the best epoch by target labels, marked as such.")] = False,
+    gates: Annotated[bool, Option(help="Whether G-SFDA's source model has gates.")] = True,
+    teacher: shared.Teacher = DEFAULT_TEACHER,
+    budget: shared.Budget = DEFAULT_BUDGET,
+    tune: shared.Tune = None,
+    recipe: shared.Recipe = None,
+    epochs: shared.Epochs = None,
+    batch_size: shared.BatchSize = None,
+    settings: shared.Settings = None,
+    device: shared.Device = "auto",
+    skip_bad: shared.SkipBad = False,
+) -> None:
+    """Compare methods on a data set, and write Markdown and JSON."""
+    given = {name: value for name, value in locals().items() if value is not None}
+    values = {name: text.split(",") for name, text in shared.pairs(sweep, "--sweep").items()}
+    show(acclimate.bench(**given | {"sweep": values, "settings": shared.pairs(settings)}).markdown)
+
+
+@app.command()
+def methods() -> None:
+    """List the methods and plug-ins, with their options and papers."""
+    show("\n\n".join(map(method_text, acclimate.methods())))
+
+
+@app.command()
+def cache(clear: Annotated[bool, Option("--clear", help="Delete it.")] = False) -> None:
+    """Show the activation cache's folder and size, or clear it."""
+    info = acclimate.clear_cache() if clear else acclimate.cache_info()
+    show(f"{'Cleared ' * clear}{info.bytes / 1e6:,.1f} MB in {info.path}")

@@ -1,0 +1,51 @@
+"""The arguments and options that several commands share."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from acclimate._errors import UsageError
+
+ModelArgument = Annotated[str, Argument(metavar="MODEL", help="A model or run folder, or a hub classifier's name.")]
+ImagesArgument = Annotated[str, Argument(metavar="IMAGES", help="A folder at any depth, a list file or an .npz.")]
+LabelledArgument = Annotated[
+    str, Argument(metavar="LABELLED", help="A folder for each class, a path,label table, a list file or an .npz.")
+]
+Output = Annotated[str, Option("--output", "-o", help="The folder to write.")]
+Backbone = Annotated[
+    str | None,
+    Option(help="A timm or transformers model by hub name or folder, or small-cnn. Default: facebook/dinov2-small."),
+]
+ImageSize = Annotated[int | None, Option(help="The side of the input. Default: the architecture's own.")]
+Plugins = Annotated[
+    list[str] | None, Option("--with", metavar="PLUGIN", help="Add a plug-in, such as elr. Repeatable.")
+]
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="NAME=VALUE", help="Set an option, such as elr.beta=0.7. Repeatable.")
+]
+Tune = Annotated[
+    str | None, Option(metavar="head|norm|last|all", help="How much of the network trains. Default: head.")
+]
+Recipe = Annotated[str | None, Option(metavar="paper[:DATASET]", help="Use the papers' network and schedule.")]
+Epochs = Annotated[int | None, Option(help="Passes over the images.")]
+BatchSize = Annotated[int | None, Option(help="Images in a step. Default: 64.")]
+Seed = Annotated[int, Option(help="The random seed.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
+SkipBad = Annotated[bool, Option("--skip-bad", help="Leave out unreadable images, and record them.")]
+Force = Annotated[bool, Option("--force", help="Overwrite a finished output.")]
+Teacher = Annotated[str, Option(metavar="NAME|none", help="For auto: a second backbone that regroups the predictions.")]
+Budget = Annotated[float, Option(metavar="MINUTES", help="For auto: the time that tuning deeper may take.")]
+
+
+def pairs(texts: list[str] | None, flag: str = "--set") -> dict[str, str]:
+    for text in texts or []:
+        if "=" not in text:
+            raise UsageError(f"{flag} takes NAME=VALUE, such as elr.beta=0.7, not {text!r}.")
+    return dict(text.split("=", 1) for text in texts or [])
+
+
+def numbers(text: str | None, flag: str) -> list[float] | None:
+    try:
+        return None if text is None else [float(part) for part in text.replace(",", " ").split()]
+    except ValueError:
+        raise UsageError(f"{flag} takes numbers, such as 0.485,0.456,0.406, not {text!r}.") from None

@@ -1,0 +1,1 @@
+"""Finding, decoding, labelling and augmenting images."""

@@ -1,0 +1,51 @@
+"""Augmentation of a whole batch as one affine resampling, on the batch's own device."""
+
+import math
+from typing import Literal
+
+import torch
+from torch.nn import functional
+
+from acclimate._data.preprocessing import Preprocessing, centre, margin, normalise
+
+# `jitter` never mirrors, since a mirrored digit, letter or road sign is another class. The rest are the papers'.
+Augmentation = Literal["none", "jitter", "flip", "crop-flip", "resized-crop-flip"]
+DRAWS_PER_IMAGE = 6
+
+
+def augment(
+    canvases: torch.Tensor, preprocessing: Preprocessing, kind: Augmentation, draws: torch.Tensor
+) -> torch.Tensor:
+    """Model inputs from canvases. `draws` holds each image's uniform random numbers, so the caller owns the seed."""
+    if kind == "none" or canvases.ndim != 4:
+        return centre(canvases, preprocessing)
+    is_ready = canvases.is_floating_point()
+    border = 0 if is_ready else margin(preprocessing)
+    count, channels, height, width = canvases.shape
+    shape = [count, channels, height - 2 * border, width - 2 * border]
+    crop_share = torch.tensor([shape[3] / width, shape[2] / height])
+    matrices = _matrices(kind, draws, crop_share, border).to(canvases.device, non_blocking=True)
+    grid = functional.affine_grid(matrices, shape, align_corners=False)
+    pixels = functional.grid_sample(canvases.float(), grid, padding_mode="border", align_corners=False)
+    return pixels if is_ready else normalise(pixels, preprocessing)
+
+
+def _matrices(kind: Augmentation, draws: torch.Tensor, crop_share: torch.Tensor, border: int) -> torch.Tensor:
+    signed = 2 * draws - 1
+    position, zoom, stretch, turn, flip = signed[:, :2], signed[:, 2:3], signed[:, 3:4], signed[:, 4], signed[:, 5]
+    stretch = torch.cat([stretch, -stretch], dim=1)
+    extent, shift, angle = crop_share.expand(len(draws), 2), torch.zeros_like(position), torch.zeros_like(turn)
+    if kind == "jitter":
+        extent = extent * torch.exp(0.2 * zoom + 0.08 * stretch)
+        shift, angle = 0.12 * position, math.radians(10) * turn
+    elif kind == "crop-flip" and border:
+        # Whole pixels, so that the crop is not blurred.
+        shift = (position * border).round() / border * (1 - extent)
+    elif kind == "resized-crop-flip":
+        area = 0.54 + 0.46 * zoom
+        extent = (area.sqrt() * torch.exp(math.log(4 / 3) / 2 * stretch)).clamp(max=1)
+        shift = position * (1 - extent)
+    across = extent[:, 0] if kind == "jitter" else torch.where(flip < 0, -extent[:, 0], extent[:, 0])
+    down, cos, sin = extent[:, 1], angle.cos(), angle.sin()
+    rows = [across * cos, -down * sin, shift[:, 0], across * sin, down * cos, shift[:, 1]]
+    return torch.stack(rows, dim=1).view(-1, 2, 3)

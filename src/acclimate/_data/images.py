@@ -1,0 +1,158 @@
+"""The unlabelled image set: all that adaptation is ever given of the target."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from acclimate._data.decode import UnreadableImageError
+from acclimate._data.finding import find_images, is_image_name
+from acclimate._data.sources import FileSource, MemorySource, MixedSource, Source, archive_source
+from acclimate._data.tables import listed_source, read_listing
+from acclimate._errors import UsageError
+from acclimate._progress import progress, say
+
+_CHECK_CHUNK = 512
+
+
+@dataclass(frozen=True, eq=False)
+class Images:
+    """Checked images in order of content hash, so that neither names nor folders reach training."""
+
+    source: Source
+    rows: np.ndarray
+    hashes: list[bytes]
+    skipped: dict[str, str] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.hashes)
+
+    @property
+    def names(self) -> list[str]:
+        return [self.source.names[row] for row in self.rows]
+
+    @property
+    def given_order(self) -> np.ndarray:
+        """The indices that put the images back in the order in which the user gave them."""
+        return np.argsort(self.rows, kind="stable")
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return f"{len(self)} images, {hashlib.sha256(b''.join(self.hashes)).hexdigest()[:16]}"
+
+    @property
+    def are_pictures(self) -> bool:
+        """False for ready inputs of another shape, such as feature vectors."""
+        try:
+            self.picture(0, 8)
+        except UnreadableImageError:
+            return False
+        return True
+
+    def picture(self, index: int, needed_side: int | None = None) -> Image.Image:
+        return self.source.picture(int(self.rows[index]), needed_side)
+
+    def tensor(self, index: int, any_float: bool) -> torch.Tensor | None:
+        return self.source.tensor(int(self.rows[index]), any_float)
+
+    def positions_of(self, others: "Images") -> np.ndarray:
+        """Where each of the other images is in this set, or -1."""
+        position = {key: index for index, key in enumerate(self.hashes)}
+        return np.array([position.get(key, -1) for key in others.hashes])
+
+    def joined(self, others: "Images") -> "Images":
+        picks = [(part.source, int(row)) for part in (self, others) for row in part.rows]
+        hashes = self.hashes + others.hashes
+        order = sorted(range(len(hashes)), key=hashes.__getitem__)
+        return Images(MixedSource(picks), np.array(order), [hashes[row] for row in order])
+
+    def subset(self, indices: Sequence[int] | np.ndarray) -> "Images":
+        ordered = np.sort(np.asarray(indices, dtype=np.int64))
+        return Images(self.source, self.rows[ordered], [self.hashes[index] for index in ordered])
+
+
+def as_path(given: Any) -> Path | None:
+    """The existing path that `given` names, or None if it is data in memory."""
+    if not isinstance(given, str | os.PathLike):
+        return None
+    path = Path(given).expanduser()
+    if not path.exists():
+        raise UsageError(f"{path} does not exist. Check the path.")
+    return path
+
+
+def open_images(given: Any, skip_bad: bool = False) -> Images:
+    """Read a folder, an image, a list file, an .npz, a list of paths, an array or a Dataset."""
+    if isinstance(given, Images):
+        return given
+    path = as_path(given)
+    if path is None:
+        return check_source(memory_source(given), "The given data", skip_bad)
+    source: Source
+    if path.is_dir():
+        source = FileSource(find_images(path))
+    elif path.suffix.lower() == ".npz":
+        source = archive_source(path)
+    elif is_image_name(path.name):
+        source = FileSource([path])
+    else:
+        source = listed_source(path, [row.path for row in read_listing(path).rows])
+    return check_source(source, str(path), skip_bad)
+
+
+def memory_source(items: Any) -> Source:
+    if isinstance(items, Image.Image):
+        items = [items]
+    if isinstance(items, torch.utils.data.DataLoader):
+        raise UsageError("Pass the DataLoader's `.dataset`, since images are read by index.")
+    if not (hasattr(items, "__len__") and hasattr(items, "__getitem__")):
+        raise UsageError(f"Cannot read images from a {type(items).__name__}. Give a path, an array or a Dataset.")
+    if len(items) and isinstance(items[0], str | os.PathLike):
+        return FileSource([Path(item) for item in items])
+    return MemorySource(items, [f"#{row}" for row in range(len(items))])
+
+
+def check_source(source: Source, origin: str, skip_bad: bool) -> Images:
+    """Hash and test every image, so that all the bad ones are named before any long work."""
+    count = len(source.names)
+    if count == 0:
+        raise UsageError(f"{origin} holds no images. JPEG, PNG, WebP, BMP, TIFF and GIF files are read, at any depth.")
+
+    def check(row: int) -> bytes | str:
+        try:
+            return source.check(row)
+        except UnreadableImageError as error:
+            return str(error)
+
+    results: list[bytes | str] = []
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool, progress("Checking images", count) as advance:
+        # A user's Dataset need not be safe across threads.
+        mapper: Any = pool.map if isinstance(source, FileSource) else map
+        for start in range(0, count, _CHECK_CHUNK):
+            rows = range(start, min(start + _CHECK_CHUNK, count))
+            results += mapper(check, rows)
+            advance(len(rows))
+
+    bad = {source.names[row]: result for row, result in enumerate(results) if isinstance(result, str)}
+    if bad:
+        lines = "".join(f"\n  {name}: {reason}" for name, reason in bad.items())
+        if not skip_bad or len(bad) == count:
+            remedy = "Repair or remove them" + (", or pass --skip-bad." if len(bad) < count else ".")
+            raise UsageError(f"{len(bad)} of {count} images cannot be read:{lines}\n{remedy}")
+        say(f"Skipping {len(bad)} unreadable images:{lines}")
+
+    reading = source.reading.encode() if isinstance(source, MemorySource) else b""
+    good = sorted(
+        (hashlib.sha256(result + reading).digest() if reading else result, row)
+        for row, result in enumerate(results)
+        if isinstance(result, bytes)
+    )
+    return Images(source, np.array([row for _, row in good]), [digest for digest, _ in good], bad)

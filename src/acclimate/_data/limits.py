@@ -1,0 +1,15 @@
+"""The stated limits on input. Each is checked before the memory for it is taken."""
+
+from acclimate._errors import UsageError
+
+MAX_PIXELS = 250_000_000
+MAX_CLASSES = 25_000
+MAX_ARRAY_BYTES = 8 * 2**30
+
+
+def check_class_count(count: int, origin: str) -> None:
+    if count > MAX_CLASSES:
+        raise UsageError(
+            f"{origin} has {count:,} classes, and the limit is {MAX_CLASSES:,}. "
+            "Check that the labels are class names and not one name for each image."
+        )

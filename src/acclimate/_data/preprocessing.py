@@ -1,0 +1,131 @@
+"""How a picture becomes a model's input."""
+
+from typing import Literal, Self
+
+import numpy as np
+import torch
+from PIL import Image
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
+
+from acclimate._data.images import Images
+from acclimate._errors import UsageError
+
+Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
+
+
+class Preprocessing(BaseModel):
+    """Resize, crop the centre, scale to 0..1, then subtract `mean` and divide by `std`.
+
+    Attributes:
+        size: The side of the square input, or its (height, width). None leaves pictures at their own size.
+        resize: The shorter side before cropping. It defaults to `size`.
+        squash: Resize both sides to `resize`, and so lose the aspect ratio.
+        mean: One value for a grey model, three for a colour one.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    size: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
+    resize: PositiveInt | None = None
+    squash: bool = False
+    interpolation: Interpolation = "bilinear"
+    mean: tuple[float, ...] = Field((0.0, 0.0, 0.0))
+    std: tuple[PositiveFloat, ...] = Field((1.0, 1.0, 1.0))
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(self.mean) not in (1, 3) or len(self.std) != len(self.mean):
+            raise ValueError("mean and std need one value each for grey input, or three each for colour")
+        if self.resize and (self.size is None or self.resize < min(input_shape(self))):
+            raise ValueError("resize must be at least the image size")
+        return self
+
+    def __str__(self) -> str:
+        scaling = f"mean {list(self.mean)}, std {list(self.std)}"
+        if self.size is None:
+            return f"no resizing, {scaling}"
+        height, width = input_shape(self)
+        sides = "both sides" if self.squash else "the shorter side"
+        return (
+            f"resize {sides} to {self.resize or min(height, width)} ({self.interpolation}), "
+            f"crop the centre {height} x {width}, {scaling}"
+        )
+
+
+def input_shape(preprocessing: Preprocessing) -> tuple[int, int]:
+    size = preprocessing.size
+    assert size is not None
+    return (size, size) if isinstance(size, int) else size
+
+
+def margin(preprocessing: Preprocessing) -> int:
+    """The border that is kept around the centre crop, for random crops to move into."""
+    return (preprocessing.resize - min(input_shape(preprocessing))) // 2 if preprocessing.resize else 0
+
+
+def at_size(preprocessing: Preprocessing, size: int) -> Preprocessing:
+    """The same preprocessing for another input size, keeping the share that is cropped."""
+    resize = preprocessing.resize and round(preprocessing.resize * size / min(input_shape(preprocessing)))
+    return preprocessing.model_copy(update={"size": size, "resize": resize})
+
+
+def canvas(images: Images, index: int, preprocessing: Preprocessing, pictures_only: bool = False) -> torch.Tensor:
+    """An image as uint8 C x H x W, with its margin. An input that came ready stays as it is, in float."""
+    ready = None if pictures_only else images.tensor(index, any_float=preprocessing == Preprocessing())
+    if ready is not None:
+        return ready
+    if preprocessing.size is None:
+        picture = images.picture(index)
+    else:
+        height, width = input_shape(preprocessing)
+        border = margin(preprocessing)
+        picture = _resize_and_crop(images.picture(index, max(height, width) + 2 * border), preprocessing)
+    if len(preprocessing.mean) == 1:
+        return torch.from_numpy(np.array(picture.convert("L")))[None]
+    return torch.from_numpy(np.array(picture)).permute(2, 0, 1)
+
+
+def _resize_and_crop(picture: Image.Image, preprocessing: Preprocessing) -> Image.Image:
+    height, width = input_shape(preprocessing)
+    border, extra = margin(preprocessing), (preprocessing.resize or min(height, width)) - min(height, width)
+    new_width, new_height = width + extra, height + extra
+    if not preprocessing.squash:
+        # Rounded as torchvision rounds, so that an imported model sees the pixels it was trained on.
+        if picture.width * new_height > picture.height * new_width:
+            new_width = int(new_height * picture.width / picture.height)
+        else:
+            new_height = int(new_width * picture.height / picture.width)
+    left, top = round((new_width - width) / 2) - border, round((new_height - height) / 2) - border
+    right, bottom = left + width + 2 * border, top + height + 2 * border
+    resample = Image.Resampling[preprocessing.interpolation.upper()]
+    if max(new_width, new_height) > 64 * max(height, width):
+        # Scaled up whole, a thin strip would take gigabytes.
+        scale = picture.width / new_width
+        box = (left * scale, top * scale, min(right * scale, picture.width), min(bottom * scale, picture.height))
+        return picture.resize((right - left, bottom - top), resample, box)
+    return picture.resize((new_width, new_height), resample).crop((left, top, right, bottom))
+
+
+def stack(canvases: list[torch.Tensor]) -> torch.Tensor:
+    if len({item.shape for item in canvases}) > 1:
+        raise UsageError(
+            "The images differ in size, and the model does not say what size it takes. "
+            "Pass preprocessing=acclimate.Preprocessing(size=...) to acclimate.wrap, or resize in your Dataset."
+        )
+    return torch.stack(canvases)
+
+
+def centre(canvases: torch.Tensor, preprocessing: Preprocessing) -> torch.Tensor:
+    """Canvases as model inputs, with no augmentation."""
+    if canvases.is_floating_point():
+        return canvases
+    border = margin(preprocessing)
+    return normalise(canvases[..., border : -border or None, border : -border or None].float(), preprocessing)
+
+
+def normalise(pixels: torch.Tensor, preprocessing: Preprocessing) -> torch.Tensor:
+    mean, std = (
+        torch.tensor(values).view(-1, 1, 1).to(pixels.device, non_blocking=True)
+        for values in (preprocessing.mean, preprocessing.std)
+    )
+    return ((pixels / 255 - mean) / std).contiguous(memory_format=torch.channels_last)

@@ -1,0 +1,5 @@
+"""Defaults that the command line shows without importing torch."""
+
+DEFAULT_BACKBONE = "facebook/dinov2-small"
+DEFAULT_TEACHER = "facebook/dinov2-small"
+DEFAULT_BUDGET = 5.0

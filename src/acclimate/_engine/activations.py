@@ -1,0 +1,210 @@
+"""What reaches the seam for each image: computed once, then read from the cache."""
+
+import hashlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+
+from acclimate._data.augment import DRAWS_PER_IMAGE, Augmentation, augment
+from acclimate._data.images import Images
+from acclimate._data.preprocessing import Preprocessing, canvas, centre, stack
+from acclimate._data.sources import FileSource
+from acclimate._engine.cache import Shelf
+from acclimate._engine.runtime import Runtime
+from acclimate._errors import UsageError, first_line
+from acclimate._models.seam import Seam, Tune
+from acclimate._models.trunk import Trunk
+from acclimate._progress import progress
+
+_SHARD_BYTES = 32 * 2**20
+_SHARD_SECONDS = 10
+_LARGEST_PASS = 512
+_RECENT_SETS = 6
+# Feature vectors are always held in memory. Pixels and feature maps are held only up to this size.
+_RESIDENT_BYTES = {"cpu": 2**28, "mps": 2**28, "cuda": 2**31}
+
+
+class Activations:
+    """One image set's rows at the seam, by index."""
+
+    def __init__(self, count: int, read: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        self._count, self._read = count, read
+
+    @classmethod
+    def of(cls, rows: torch.Tensor) -> "Activations":
+        def read(index: torch.Tensor) -> torch.Tensor:
+            return rows.index_select(0, index.to(rows.device, non_blocking=True))
+
+        return cls(len(rows), read)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: torch.Tensor) -> torch.Tensor:
+        return self._read(index)
+
+
+class Encoder:
+    """A trunk with its seam set: it turns images into activations, and activations into features."""
+
+    def __init__(
+        self,
+        trunk: Trunk,
+        preprocessing: Preprocessing,
+        tune: Tune,
+        runtime: Runtime,
+        sample: Images,
+        pictures_only: bool = False,
+    ) -> None:
+        self.preprocessing, self.runtime, self._pictures_only = preprocessing, runtime, pictures_only
+        example = centre(self._canvas(sample, 0)[None], preprocessing).to(runtime.device)
+        trunk.to(runtime.device).eval()
+        if trunk.architecture.library != "custom":
+            trunk.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        probe = torch.linspace(-1, 1, example.numel(), device=runtime.device).view(example.shape)
+        try:
+            response = trunk.respond(probe)
+        except (torch.OutOfMemoryError, UsageError):
+            raise
+        except (RuntimeError, AssertionError, ValueError) as error:
+            raise UsageError(
+                f"The model cannot take inputs of shape {tuple(example.shape[1:])}: {first_line(error)}\n"
+                "Check the image size and the preprocessing."
+            ) from error
+        self._recent: dict[tuple[str, int, str], Activations] = {}
+        self.width: int = response.shape[1]
+        self.seam = Seam(trunk, tune, probe)
+        pixels = example[0, 0].numel() if example.ndim == 4 else 1
+        self.pass_size = max(2, min(_LARGEST_PASS, runtime.pixels_per_pass // pixels))
+        self._identity = f"{preprocessing.model_dump_json()} {self.seam.position}"
+        if self.seam.position != "pixels":
+            self._identity += f" {self.seam.stage_name} {runtime.half_precision} {trunk.fingerprint(self.seam.tuned)}"
+            if trunk.architecture.library == "custom":
+                # Weights do not tell apart two modules whose code differs.
+                self._identity += hashlib.sha256(response.cpu().numpy().tobytes()).hexdigest()
+
+    def _canvas(self, images: Images, index: int) -> torch.Tensor:
+        return canvas(images, index, self.preprocessing, self._pictures_only)
+
+    def activations(self, images: Images, view: int = 0, augmentation: Augmentation = "jitter") -> Activations:
+        """View 0 is the centre crop. Later views are augmented, each image by its own hash."""
+        key = (images.fingerprint, view, augmentation)
+        self._recent[key] = self._recent.pop(key, None) or self._activations(images, view, augmentation)
+        if len(self._recent) > _RECENT_SETS:
+            del self._recent[next(iter(self._recent))]
+        return self._recent[key]
+
+    def _activations(self, images: Images, view: int, augmentation: Augmentation) -> Activations:
+        is_ready = self._canvas(images, 0).is_floating_point()
+        if is_ready and (self.seam.position == "pixels" or not list(self.seam.trunk.parameters())):
+            # The cache would only hold a copy of what is in memory already.
+            def read_live(index: torch.Tensor) -> torch.Tensor:
+                return self._compute(images, index.tolist(), self._canvases(images, index.tolist()), view, augmentation)
+
+            return self._resident_if_small(Activations(len(images), read_live))
+        identity = f"{self._identity} {is_ready} " + (f"{view} {augmentation}" if view else "")
+        shelf = Shelf(hashlib.sha256(identity.encode()).hexdigest()[:32])
+        self._fill(shelf, images, view, augmentation)
+        stored = Activations(len(images), lambda index: shelf.get([images.hashes[row] for row in index.tolist()]))
+        return self._resident_if_small(stored)
+
+    def _resident_if_small(self, stored: Activations) -> Activations:
+        first = stored[torch.arange(1)]
+        if first.ndim > 2 and first.nbytes * len(stored) > _RESIDENT_BYTES[self.runtime.device.type]:
+            return stored
+        rows = torch.empty((len(stored), *first.shape[1:]), dtype=first.dtype)
+        for index in torch.arange(len(stored)).split(max(1, _SHARD_BYTES // first.nbytes)):
+            rows[index] = stored[index]
+        fits_device = rows.nbytes <= _RESIDENT_BYTES[self.runtime.device.type]
+        return Activations.of(rows.to(self.runtime.device) if fits_device else rows)
+
+    def _fill(self, shelf: Shelf, images: Images, view: int, augmentation: Augmentation) -> None:
+        """Compute what is missing. Shards end on a batch's edge, so a resumed fill forms the very same batches."""
+        runtime = self.runtime
+        missing = set().union(*runtime.gather_objects(shelf.missing(images.hashes)))
+        if not missing:
+            return
+        todo = list({key: index for index, key in enumerate(images.hashes) if key in missing}.values())
+        batches = [todo[start : start + self.pass_size] for start in range(0, len(todo), self.pass_size)]
+        rounds = -(-len(batches) // runtime.world_size)
+        own = self._decoded(images, batches[runtime.rank :: runtime.world_size])
+        held: list[tuple[list[int], torch.Tensor]] = []
+        last_write = time.monotonic()
+
+        def write() -> None:
+            nonlocal held, last_write
+            done, held, last_write = held, [], time.monotonic()
+            # One writer a machine, so that the cache folder may be shared or local.
+            if done and runtime.fabric.local_rank == 0:
+                shelf.put([images.hashes[i] for batch, _ in done for i in batch], torch.cat([rows for _, rows in done]))
+
+        with progress("Reading images", len(todo)) as advance:
+            try:
+                for _ in range(rounds):
+                    mine = next(own, None)
+                    result = mine and (mine[0], self._compute(images, *mine, view, augmentation))
+                    arrived = [part for part in runtime.gather_objects(result) if part]
+                    held += arrived
+                    advance(sum(len(batch) for batch, _ in arrived))
+                    is_full = sum(rows.nbytes for _, rows in held) > _SHARD_BYTES
+                    if is_full or time.monotonic() - last_write > _SHARD_SECONDS:
+                        write()
+            finally:
+                write()
+        runtime.fabric.barrier()
+        shelf.missing(images.hashes)
+
+    def _canvases(self, images: Images, batch: Sequence[int]) -> torch.Tensor:
+        return stack([self._canvas(images, index) for index in batch])
+
+    def _decoded(self, images: Images, batches: list[list[int]]) -> Iterator[tuple[list[int], torch.Tensor]]:
+        """Each batch with its pixels. Decoding runs on all cores, and a batch ahead where a GPU does the rest."""
+        if not isinstance(images.source, FileSource):
+            yield from ((batch, self._canvases(images, batch)) for batch in batches)
+            return
+        ahead = 0 if self.runtime.device.type == "cpu" else 1
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            started = []
+            for position, batch in enumerate(batches):
+                for upcoming in batches[position + len(started) : position + ahead + 1]:
+                    started.append([pool.submit(self._canvas, images, index) for index in upcoming])
+                yield batch, stack([future.result() for future in started.pop(0)])
+
+    @torch.no_grad()
+    def _compute(
+        self, images: Images, batch: Sequence[int], canvases: torch.Tensor, view: int, augmentation: Augmentation
+    ) -> torch.Tensor:
+        if self.seam.position == "pixels":
+            return canvases
+        canvases = canvases.to(self.runtime.device)
+        if view:
+            seeds = (int.from_bytes(images.hashes[index][:7]) + view for index in batch)
+            draws = [torch.rand(DRAWS_PER_IMAGE, generator=torch.Generator().manual_seed(seed)) for seed in seeds]
+            inputs = augment(canvases, self.preprocessing, augmentation, torch.stack(draws))
+        else:
+            inputs = centre(canvases, self.preprocessing)
+        with self.runtime.autocast():
+            return self.seam.before(inputs).float().cpu()
+
+    def features(
+        self,
+        activations: torch.Tensor,
+        augmentation: Augmentation = "none",
+        draws: torch.Tensor | None = None,
+        through: Callable[[torch.Tensor], torch.Tensor] | None = None,
+    ) -> torch.Tensor:
+        """Run the trunk's tuned part. `through` stands in for the seam once it is compiled or distributed."""
+        activations = activations.to(self.runtime.device, non_blocking=True)
+        if self.seam.position == "features":
+            return activations
+        if self.seam.position == "pixels":
+            if draws is None:
+                activations = centre(activations, self.preprocessing)
+            else:
+                activations = augment(activations, self.preprocessing, augmentation, draws)
+        elif activations.ndim == 4 and self.seam.trunk.architecture.library != "custom":
+            activations = activations.contiguous(memory_format=torch.channels_last)
+        with self.runtime.autocast():
+            return (through or self.seam)(activations).float()

@@ -1,0 +1,97 @@
+"""The activation cache: immutable, checksummed shards of rows, keyed by image content.
+
+A shard appears by rename and is never edited, so runs can share the cache with no lock, and a crash leaves only
+whole shards. Its name ends in the checksum of its bytes, so a damaged one is dropped and computed again.
+"""
+
+import uuid
+import zlib
+from collections.abc import Collection, Sequence
+from itertools import groupby
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load, save
+
+from acclimate._cache_folder import activations_folder
+from acclimate._errors import UsageError
+from acclimate._files import write_bytes
+from acclimate._progress import say
+
+_KEY_BYTES = 32
+
+
+class Shelf:
+    """The cached outputs of one frozen function."""
+
+    def __init__(self, name: str) -> None:
+        self._folder = activations_folder() / name
+        self._places: dict[bytes, tuple[Path, int]] = {}
+        self._seen: set[Path] = set()
+
+    def missing(self, keys: Collection[bytes]) -> set[bytes]:
+        """Look at the shards that are new to this shelf, and return the keys that none of them holds."""
+        wanted = set(keys) - self._places.keys()
+        for shard in sorted(set(self._folder.glob("*.safetensors")) - self._seen):
+            try:
+                with safe_open(shard, "pt") as file:
+                    held = _keys(file.get_tensor("keys"))
+                if wanted.isdisjoint(held):
+                    continue
+                if not shard.stem.endswith(_checksum(shard.read_bytes())):
+                    raise SafetensorError("wrong checksum")
+            except FileNotFoundError:
+                continue
+            except (SafetensorError, ValueError):
+                say(f"A cache entry is damaged, and will be computed again: {shard}")
+                shard.unlink(missing_ok=True)
+                continue
+            self._register(shard, held)
+            wanted.difference_update(held)
+        return wanted
+
+    def put(self, keys: Sequence[bytes], values: torch.Tensor) -> None:
+        packed = torch.frombuffer(bytearray(b"".join(keys)), dtype=torch.uint8)
+        content = save({"keys": packed, "values": values.contiguous()})
+        shard = self._folder / f"{uuid.uuid4().hex}-{_checksum(content)}.safetensors"
+        try:
+            write_bytes(shard, content)
+        except OSError as error:
+            raise UsageError(
+                f"Cannot write to the cache in {activations_folder()}: {error.strerror}. Free some space (see "
+                "`acclimate cache`), or set ACCLIMATE_CACHE to another folder. What is cached so far is kept."
+            ) from None
+        self._register(shard, keys)
+
+    def get(self, keys: Sequence[bytes]) -> torch.Tensor:
+        places = sorted((*self._places[key], position) for position, key in enumerate(keys))
+        result = torch.empty(0)
+        for shard, group in groupby(places, key=lambda place: place[0]):
+            rows, positions = zip(*((row, position) for _, row, position in group), strict=True)
+            try:
+                if len(rows) > 8:
+                    values = load(shard.read_bytes())["values"][list(rows)]
+                else:
+                    with safe_open(shard, "pt") as file:
+                        values = torch.cat([file.get_slice("values")[row : row + 1] for row in rows])
+            except FileNotFoundError:
+                raise UsageError("The cache was cleared during this run. Run the same command to go on.") from None
+            if not len(result):
+                result = torch.empty((len(keys), *values.shape[1:]), dtype=values.dtype)
+            result[list(positions)] = values
+        return result
+
+    def _register(self, shard: Path, keys: Sequence[bytes]) -> None:
+        self._seen.add(shard)
+        for row, key in enumerate(keys):
+            self._places.setdefault(key, (shard, row))
+
+
+def _keys(packed: torch.Tensor) -> list[bytes]:
+    content = packed.view(torch.uint8).numpy().tobytes()
+    return [content[start : start + _KEY_BYTES] for start in range(0, len(content), _KEY_BYTES)]
+
+
+def _checksum(content: bytes) -> str:
+    return f"{zlib.crc32(content):08x}"

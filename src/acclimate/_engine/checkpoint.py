@@ -1,0 +1,79 @@
+"""Saving a run's state now and then, and on Ctrl-C."""
+
+import io
+import os
+import pickle
+import signal
+import threading
+import time
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from acclimate._engine.runtime import Runtime
+from acclimate._files import write_bytes
+from acclimate._progress import say
+
+State = dict[str, Any]
+
+
+class Checkpoint:
+    """One file of loop state. With no path, nothing is kept."""
+
+    def __init__(self, path: Path | None, runtime: Runtime) -> None:
+        self._path, self._runtime = path, runtime
+        self._interval = float(os.environ.get("ACCLIMATE_CHECKPOINT_SECONDS", 30))
+        self._saved_at = time.monotonic()
+
+    @property
+    def is_due(self) -> bool:
+        return self._path is not None and time.monotonic() - self._saved_at >= self._interval
+
+    def save(self, state: State) -> None:
+        if self._path is not None and self._runtime.rank == 0:
+            content = io.BytesIO()
+            torch.save(state, content)
+            write_bytes(self._path, content.getvalue())
+        self._saved_at = time.monotonic()
+
+    def load(self) -> State | None:
+        if self._path is None:
+            return None
+        return self._runtime.from_first(self._read(self._path) if self._runtime.rank == 0 else None)
+
+    @staticmethod
+    def _read(path: Path) -> State | None:
+        if not path.exists():
+            return None
+        try:
+            # torch.load does not look at the archive's checksums.
+            with zipfile.ZipFile(path) as archive:
+                if archive.testzip() is None:
+                    return torch.load(path, map_location="cpu", weights_only=True)
+        except (zipfile.BadZipFile, RuntimeError, pickle.UnpicklingError):
+            pass
+        say(f"The checkpoint {path} is damaged, so that part of the run starts again.")
+        return None
+
+
+@contextmanager
+def interrupts_held() -> Iterator[list[int]]:
+    """Note Ctrl-C or a scheduler's SIGTERM in the yielded list, so the caller can stop between two steps."""
+    received: list[int] = []
+    if threading.current_thread() is not threading.main_thread():
+        yield received
+        return
+
+    def note(number: int, _: object) -> None:
+        received.append(number)
+
+    previous = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler or signal.SIG_DFL)

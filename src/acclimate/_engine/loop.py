@@ -1,0 +1,226 @@
+"""The one training loop."""
+
+import copy
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from acclimate._engine.activations import Encoder
+from acclimate._engine.checkpoint import Checkpoint, State, interrupts_held
+from acclimate._engine.component import Batch, Component, Epoch, Parts
+from acclimate._engine.forward import Forward, Streams
+from acclimate._engine.passes import survey
+from acclimate._engine.schedule import Schedule
+from acclimate._engine.sharding import agree_on_gradients
+from acclimate._errors import DivergedError
+from acclimate._models.top import Top
+from acclimate._progress import progress, say
+
+
+@dataclass
+class Record:
+    """What the loop has done so far.
+
+    Attributes:
+        history: Each epoch's mean losses, and its held-out accuracy in source training.
+        trace: The predicted classes of all target images after chosen steps, for scoring afterwards.
+    """
+
+    step: int = 0
+    history: list[dict[str, float]] = field(default_factory=list)
+    trace: dict[int, Tensor] = field(default_factory=dict)
+    sums: dict[str, Tensor] = field(default_factory=dict)
+    best_score: float = -1.0
+    best_weights: State | None = None
+
+
+class Loop:
+    """Trains `top`, and the trunk's tuned part, in place. Build and run it inside `runtime.seeded`."""
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        top: Top,
+        components: Sequence[Component],
+        streams: Streams,
+        schedule: Schedule,
+        seed: int,
+    ) -> None:
+        self._encoder, self._streams, self._schedule = encoder, streams, schedule
+        self._runtime = runtime = encoder.runtime
+        self._top = top.to(runtime.device).requires_grad_(True)
+        self._components = list(components)
+        self._modules = nn.ModuleList(components).to(runtime.device).train()
+        if any(component.freezes_head for component in components):
+            top.head.requires_grad_(False)
+        encoder.seam.requires_grad_(False)
+        self._parts = Parts([parameter.requires_grad_() for parameter in encoder.seam.trainable()], top)
+        self._replicated = [p for p in (*top.parameters(), *self._modules.parameters()) if p.requires_grad]
+        self._optimisers = schedule.optimisers(self._replicated, list(self._parts.trunk))
+        self._forward = Forward(encoder, top, streams, schedule, seed)
+        self.steps_per_epoch = self._forward.steps_per_epoch
+        self.total_steps = schedule.epochs * self.steps_per_epoch
+        self.record = Record()
+
+    def run(
+        self,
+        title: str,
+        checkpoint_path: Path | None = None,
+        trace_steps: Collection[int] = (),
+        held_out_score: Callable[[], float] | None = None,
+        first_survey: Batch | None = None,
+    ) -> Record:
+        """Train to the end. With `held_out_score`, the weights of the best epoch are the ones kept.
+
+        Args:
+            first_survey: The target as the untrained model sees it, if the caller has made that pass already.
+        """
+        checkpoint = Checkpoint(checkpoint_path, self._runtime)
+        if saved := checkpoint.load():
+            self._restore(saved)
+            say(f"{title}: resuming at step {self.record.step} of {self.total_steps}.")
+        with progress(title, self.total_steps, self.record.step) as advance:
+            while self.record.step < self.total_steps:
+                last_good = copy.deepcopy(self._state())
+                try:
+                    if self.record.step % self.steps_per_epoch == 0:
+                        self._refresh(first_survey)
+                    stopped = self._finish_epoch(checkpoint, trace_steps, held_out_score, advance)
+                except DivergedError:
+                    self._restore(last_good)
+                    raise
+                except KeyboardInterrupt:
+                    checkpoint.save(last_good)
+                    raise
+                if stopped or self.record.step == self.total_steps:
+                    checkpoint.save(self._state())
+                if stopped:
+                    raise KeyboardInterrupt
+        if self.record.best_weights is not None:
+            self._load_weights(self.record.best_weights)
+        for module in (self._encoder.seam, self._top, self._modules):
+            module.eval().zero_grad()
+        return self.record
+
+    def survey(self, stream_name: str) -> Batch:
+        return survey(self._encoder, self._top, getattr(self._streams, stream_name).activations)
+
+    def _refresh(self, first_survey: Batch | None) -> None:
+        step = self.record.step
+        epoch = Epoch(step // self.steps_per_epoch, step / self.total_steps, self.survey)
+        if step == 0 and first_survey is not None:
+            epoch.target = first_survey
+        with torch.no_grad():
+            for component in self._components:
+                component.refresh(epoch)
+
+    def _finish_epoch(
+        self,
+        checkpoint: Checkpoint,
+        trace_steps: Collection[int],
+        held_out_score: Callable[[], float] | None,
+        advance: Callable[[int], None],
+    ) -> bool:
+        """Step to the epoch's end. Returns True if a signal asked for a stop."""
+        record = self.record
+        self._forward.enter_training_mode()
+        with interrupts_held() as signals:
+            while True:
+                self._step()
+                advance(1)
+                at_end = record.step % self.steps_per_epoch == 0
+                if record.step in trace_steps:
+                    record.trace[record.step] = self.survey("target").logits.argmax(1).short().cpu()
+                    self._forward.enter_training_mode()
+                is_due = checkpoint.is_due
+                if at_end or is_due or signals:
+                    self._check_finite(weights_too=True)
+                elif self._runtime.device.type == "cpu":
+                    # On an accelerator, looking at the loss would stall every step.
+                    self._check_finite(weights_too=False)
+                if at_end:
+                    self._close_epoch(held_out_score)
+                if is_due:
+                    checkpoint.save(self._state())
+                if at_end or signals:
+                    return bool(signals)
+
+    def _step(self) -> None:
+        record = self.record
+        step = self._forward(record.step, record.step / self.total_steps)
+        for component in self._components:
+            component.prepare(step)
+        losses: dict[str, Tensor] = {}
+        for component in self._components:
+            losses |= component.losses(step)
+        for optimiser in self._optimisers:
+            optimiser.zero_grad()
+        torch.stack(list(losses.values())).sum().backward()
+        if self._runtime.world_size > 1 and self._runtime.device.type != "cpu":
+            agree_on_gradients(self._replicated)
+        with torch.no_grad():
+            for component in self._components:
+                component.edit_gradients(self._parts)
+            for name, loss in losses.items():
+                record.sums[name] = record.sums.get(name, 0) + loss
+        for optimiser in self._optimisers:
+            optimiser.param_groups[0]["lr"] = optimiser.defaults["lr"] * self._schedule.rate_factor(step.progress)
+            optimiser.step()
+        record.step += 1
+
+    def _check_finite(self, weights_too: bool) -> None:
+        bad = [f"the loss `{name}`" for name, total in self.record.sums.items() if not total.isfinite()]
+        if weights_too and not bad:
+            tensors = (*self._replicated, *self._parts.trunk, *self._top.buffers())
+            bad = [] if torch.stack([tensor.isfinite().all() for tensor in tensors]).all() else ["a weight"]
+        if bad:
+            epoch = (self.record.step - 1) // self.steps_per_epoch + 1
+            raise DivergedError(
+                f"Training stopped in epoch {epoch}, because {bad[0]} is not finite. "
+                f"Try a lower rate, such as --set loop.lr={self._schedule.lr / 10:g}."
+            )
+
+    def _close_epoch(self, held_out_score: Callable[[], float] | None) -> None:
+        record = self.record
+        means = {name: float(total) / self.steps_per_epoch for name, total in record.sums.items()}
+        if held_out_score is not None:
+            means["held_out_accuracy"] = score = held_out_score()
+            if score >= record.best_score:
+                record.best_score, record.best_weights = score, copy.deepcopy(self._weights())
+        record.history.append(means)
+        record.sums = {}
+
+    def _weights(self) -> State:
+        seam = self._encoder.seam
+        return {"top": self._top.state_dict(), "trunk": seam.state_dict() if seam.tuned else None}
+
+    def _load_weights(self, weights: State) -> None:
+        self._top.load_state_dict(weights["top"])
+        if weights["trunk"] is not None:
+            self._encoder.seam.load_state_dict(weights["trunk"])
+
+    def _state(self) -> State:
+        device = self._runtime.device
+        return {
+            "weights": self._weights(),
+            "components": self._modules.state_dict(),
+            "optimisers": [optimiser.state_dict() for optimiser in self._optimisers],
+            "record": vars(self.record),
+            "random": torch.get_rng_state(),
+            "device_random": None if device.type == "cpu" else torch.get_device_module(device).get_rng_state(device),
+        }
+
+    def _restore(self, state: State) -> None:
+        device = self._runtime.device
+        self._load_weights(state["weights"])
+        self._modules.load_state_dict(state["components"])
+        for optimiser, saved in zip(self._optimisers, state["optimisers"], strict=True):
+            optimiser.load_state_dict(saved)
+        self.record = Record(**state["record"])
+        self.record.sums = {name: total.to(device) for name, total in self.record.sums.items()}
+        torch.set_rng_state(state["random"])
+        if state["device_random"] is not None and device.type != "cpu":
+            torch.get_device_module(device).set_rng_state(state["device_random"], device)

@@ -1,0 +1,82 @@
+"""Full passes over an image set, without gradients."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+import torch
+from torch import Tensor, nn
+
+from acclimate._engine.activations import Activations, Encoder
+from acclimate._engine.component import Batch
+from acclimate._engine.sharding import WholeBatchStatistics, gather_rows, own_share
+from acclimate._models.top import Top
+from acclimate._progress import progress
+
+_FEATURE_ROWS = 4096
+_STATISTICS_BATCH = 64
+
+
+def batch_norms(module: nn.Module) -> list[nn.Module]:
+    return [layer for layer in module.modules() if getattr(layer, "track_running_stats", False)]
+
+
+@contextmanager
+def statistics_kept(layers: list[nn.Module]) -> Iterator[None]:
+    """Let these BatchNorm layers normalise a batch by its own statistics, without remembering them."""
+    for layer in layers:
+        layer.track_running_stats = False  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        for layer in layers:
+            layer.track_running_stats = True  # type: ignore[assignment]
+
+
+@torch.no_grad()
+def trunk_features(encoder: Encoder, activations: Activations, index: Tensor) -> Tensor:
+    if encoder.seam.position == "features":
+        return encoder.features(activations[index])
+    encoder.seam.eval()
+    own = index[own_share(len(index), encoder.runtime)]
+    parts = [encoder.features(activations[part]) for part in own.split(encoder.pass_size) if len(part)]
+    rows = torch.cat(parts) if parts else torch.zeros(0, encoder.width, device=encoder.runtime.device)
+    return gather_rows(rows, len(index), encoder.runtime)
+
+
+@torch.no_grad()
+def survey(encoder: Encoder, top: Top, activations: Activations, with_features: bool = True) -> Batch:
+    """The neck's features and the logits of every image, in evaluation mode."""
+    device, count = encoder.runtime.device, len(activations)
+    top.to(device).eval()
+    features = torch.empty(count, top.width if with_features else 0, device=device)
+    logits = torch.empty(count, top.class_count, device=device)
+    is_cached = encoder.seam.position == "features"
+    rows = _FEATURE_ROWS if is_cached else 4 * encoder.pass_size * encoder.runtime.world_size
+    with nullcontext(lambda _: None) if is_cached else progress("Reading images", count) as advance:
+        for index in torch.arange(count).split(rows):
+            part = slice(int(index[0]), int(index[-1]) + 1)
+            neck_output, logits[part] = top(trunk_features(encoder, activations, index))
+            if with_features:
+                features[part] = neck_output
+            advance(len(index))
+    return Batch(torch.arange(count, device=device), features, logits)
+
+
+@torch.no_grad()
+def reestimate_statistics(encoder: Encoder, top: Top, activations: Activations) -> None:
+    """Replace every BatchNorm's statistics with those of these images."""
+    runtime, count = encoder.runtime, len(activations)
+    layers = batch_norms(encoder.seam) + batch_norms(top.to(runtime.device))
+    momenta = [layer.momentum for layer in layers]
+    for layer in layers:
+        layer.train()
+    for done, index in enumerate(torch.arange(count).tensor_split(math.ceil(count / _STATISTICS_BATCH))):
+        for layer in layers:
+            layer.momentum = 1 / (done + 1)  # type: ignore[assignment]
+        with WholeBatchStatistics() if runtime.world_size > 1 else nullcontext():
+            rows = encoder.features(activations[index[own_share(len(index), runtime)]])
+        top(gather_rows(rows, len(index), runtime))
+    for layer, momentum in zip(layers, momenta, strict=True):
+        layer.momentum = momentum
+        layer.eval()

@@ -1,0 +1,35 @@
+"""The classifier that source training starts from."""
+
+import torch
+
+from acclimate._data.labels import Labelled
+from acclimate._defaults import DEFAULT_BACKBONE
+from acclimate._errors import UsageError
+from acclimate._fitting.plan import Request
+from acclimate._fitting.workbench import Workbench
+from acclimate._models.classifier import Classifier, checked_classes
+from acclimate._models.hub import fetch
+from acclimate._models.top import Top
+from acclimate._models.trunk import Trunk
+
+_LARGEST_IMAGE_SIZE = 2048
+
+
+def backbone_name(given: object, request: Request, semi_supervised: bool = False) -> str:
+    return str(given or (request.paper.backbone(semi_supervised) if request.paper else DEFAULT_BACKBONE))
+
+
+def untrained(bench: Workbench, backbone: str, image_size: int | None, request: Request, data: Labelled) -> Classifier:
+    """A backbone with a placeholder for its neck and head."""
+    if image_size is not None and not 1 <= image_size <= _LARGEST_IMAGE_SIZE:
+        raise UsageError(f"The image size must be from 1 to {_LARGEST_IMAGE_SIZE}, not {image_size}.")
+    classes = checked_classes(data.classes)
+    with bench.runtime.seeded(request.seed):
+        found = fetch(backbone, image_size)
+    preprocessing = (
+        request.paper.preprocessing(found.preprocessing, image_size) if request.paper else found.preprocessing
+    )
+    trunk = Trunk(found.network, found.architecture)
+    placeholder = Classifier(trunk, Top.from_linear(torch.zeros(len(classes), 1), None), classes, preprocessing)
+    width = bench.encoder(placeholder, "head", data.images).width
+    return placeholder.with_top(Top.from_linear(torch.zeros(len(classes), width), None))

@@ -1,0 +1,175 @@
+"""Checking a request, and resolving it into everything that a run needs to know."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from acclimate._engine.component import Component, Options, Setup
+from acclimate._engine.schedule import Schedule
+from acclimate._errors import UsageError, listing
+from acclimate._fitting.recipes import PaperRecipe, Settings
+from acclimate._fitting.registry import METHODS, PLUGINS, find_method, find_plugin
+from acclimate._methods.supervised import GatedSourceTraining, SourceTraining
+from acclimate._models.architectures import SMALL_CNN
+from acclimate._models.seam import Tune
+
+_FROM_THE_LOOP = {"source", "views"}
+_SOURCE_LOOP = {"loop.epochs": 20, "loop.min_steps": 10}
+Parsed = TypeVar("Parsed", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options that `train`, `adapt` and `bench` share, as the user gave them."""
+
+    tune: str | None = None
+    recipe: str | None = None
+    epochs: int | None = None
+    batch_size: int | None = None
+    seed: int = 0
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.tune not in (None, *get_args(Tune)):
+            raise UsageError(f"Unknown --tune level {self.tune!r}. Choose from: {listing(get_args(Tune))}.")
+        if not 0 <= self.seed < 2**32:
+            raise UsageError(f"The seed must be from 0 to {2**32 - 1}, not {self.seed}.")
+        PaperRecipe.parse(self.recipe)
+
+    @property
+    def paper(self) -> PaperRecipe | None:
+        return PaperRecipe.parse(self.recipe)
+
+    @property
+    def overrides(self) -> Settings:
+        flags = {"loop.epochs": self.epochs, "loop.batch_size": self.batch_size}
+        return {key: value for key, value in flags.items() if value is not None} | dict(self.settings)
+
+
+@dataclass(frozen=True)
+class Choice:
+    kind: type[Component]
+    options: Options
+    arguments: dict[str, Any] = field(default_factory=dict)
+
+    def build(self, setup: Setup) -> Component:
+        return self.kind(self.options, setup, **self.arguments)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`choices` holds the method and then its plug-ins. `new_top` asks for the papers' own neck and head."""
+
+    choices: list[Choice]
+    schedule: Schedule
+    tune: Tune
+    seed: int
+    new_top: dict[str, Any] | None = None
+
+    @property
+    def name(self) -> str:
+        return "+".join(choice.kind.name for choice in self.choices)
+
+    def needs(self, what: str) -> bool:
+        return any(what in choice.kind.needs for choice in self.choices)
+
+    def provides(self, what: str) -> bool:
+        return any(what in choice.kind.provides for choice in self.choices)
+
+    def describe(self) -> Settings:
+        groups = {"loop": self.schedule} | {choice.kind.name: choice.options for choice in self.choices}
+        options = {f"{group}.{key}": value for group, model in groups.items() for key, value in model}
+        return {"method": self.name, "tune": self.tune, "seed": self.seed} | options
+
+
+def plan_source_training(request: Request, backbone: str, gates: bool) -> Plan:
+    defaults = _SOURCE_LOOP | (request.paper.source_settings() if request.paper else {})
+    # The small CNN has no pretrained weights, so a frozen one would be of no use.
+    tune = request.tune or ("all" if request.paper or backbone == SMALL_CNN else "head")
+    return resolve([GatedSourceTraining if gates else SourceTraining], request, defaults, tune)
+
+
+def plan_adaptation(
+    method: str, plugins: Sequence[str], request: Request, has_source: bool = False, has_labelled: bool = False
+) -> Plan:
+    kinds = [find_method(method), *map(find_plugin, plugins)]
+    _check_pairing(kinds)
+    uses_source = any("source" in kind.needs for kind in kinds)
+    if uses_source and not (has_source or has_labelled):
+        raise UsageError(
+            f"{method} needs labelled images. Give --source (the model's own training images) or --labelled "
+            "(a few target images), or choose a source-free method such as shot."
+        )
+    defaults: Settings = {}
+    paper, new_top = request.paper, None
+    if paper and uses_source:
+        has_second_head = "mdd" in (method, request.settings.get("transpar.over"))
+        setting = "ssl" if not has_source else "ssda" if has_labelled else "uda"
+        defaults |= paper.adversarial_settings(method, has_second_head, setting)
+        if "a discriminator" in kinds[0].provides:
+            width = 1024 if method in ("mdd", "transpar") else 256
+            new_top = {"neck": width, "relu": True, "head": "two-layer" if has_second_head else "linear"}
+    elif paper:
+        defaults |= paper.source_free_settings(method)
+    return resolve(kinds, request, defaults, request.tune or ("all" if paper else "head"), new_top)
+
+
+def _check_pairing(kinds: list[type[Component]]) -> None:
+    provided: dict[str, str] = {}
+    for kind in kinds:
+        for need in kind.needs - _FROM_THE_LOOP - provided.keys():
+            able = [name for name, other in (METHODS | PLUGINS).items() if need in other.provides]
+            raise UsageError(f"{kind.name} needs {need}, which {kinds[0].name} lacks. Use it with: {listing(able)}.")
+        for offer in kind.provides & provided.keys():
+            raise UsageError(f"{provided[offer]} and {kind.name} both supply {offer}. Choose one of them.")
+        provided |= dict.fromkeys(kind.provides, kind.name)
+    if len(set(kinds)) < len(kinds):
+        raise UsageError(f"A plug-in is given twice in {listing(kind.name for kind in kinds[1:])}.")
+
+
+def resolve(
+    kinds: Sequence[type[Component]],
+    request: Request,
+    defaults: Settings,
+    tune: str,
+    new_top: dict[str, Any] | None = None,
+) -> Plan:
+    groups = ["loop", *(kind.name for kind in kinds)]
+    check_groups(request.settings, groups)
+
+    def options(model: type[Parsed], group: str, preferred: Settings) -> Parsed:
+        aliases = {info.alias: name for name, info in model.model_fields.items() if info.alias}
+        keys = ((*key.split(".", 1), value) for key, value in (defaults | request.overrides).items())
+        given = {aliases.get(key, key): value for owner, key, value in keys if owner == group}
+        return parse_options(model, preferred | given, group)
+
+    choices = [Choice(kind, options(kind.Options, kind.name, {})) for kind in kinds]
+    preferred = {key: value for choice in choices for key, value in choice.kind.loop_settings(choice.options).items()}
+    return Plan(choices, options(Schedule, "loop", preferred), cast(Tune, tune), request.seed, new_top)
+
+
+def check_groups(settings: Mapping[str, Any], groups: Sequence[str]) -> None:
+    for key in settings:
+        if "." not in key or key.partition(".")[0] not in groups:
+            raise UsageError(
+                f"Unknown option {key!r}. Options are written GROUP.NAME, and this run's groups are: "
+                f"{listing(dict.fromkeys(groups), 99)}. `acclimate methods` lists their options."
+            )
+
+
+def only_groups(settings: Mapping[str, Any], groups: Sequence[str]) -> Settings:
+    return {key: value for key, value in settings.items() if key.partition(".")[0] in groups}
+
+
+def parse_options(model: type[Parsed], values: Mapping[str, Any], group: str) -> Parsed:
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = ".".join([group, *map(str, problem["loc"][:1])])
+        if problem["type"] == "extra_forbidden":
+            known = listing(model.model_fields, 99) or "none"
+            raise UsageError(f"Unknown option {name!r}. The options of {group} are: {known}.") from None
+        raise UsageError(f"{name} cannot be {problem['input']!r}. {problem['msg']}.") from None

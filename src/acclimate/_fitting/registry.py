@@ -1,0 +1,92 @@
+"""The methods and plug-ins, by name."""
+
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from acclimate._engine.component import Component, Options
+from acclimate._engine.schedule import Schedule
+from acclimate._errors import UsageError, listing
+from acclimate._methods.aad import AaD
+from acclimate._methods.cada import CADA
+from acclimate._methods.dann import DANN
+from acclimate._methods.elr import ELRAlone
+from acclimate._methods.gsfda import GSFDA
+from acclimate._methods.labelled_only import LabelledOnly
+from acclimate._methods.mdd import MDD
+from acclimate._methods.nrc import NRC
+from acclimate._methods.self_train import SelfTrain
+from acclimate._methods.shot import SHOT
+from acclimate._methods.supervised import SourceTraining
+from acclimate._methods.transpar import TransPar
+from acclimate._plugins.elr import ELRPlugin
+from acclimate._plugins.noise import GCE, GJS, MAE, NCE, SL
+from acclimate._plugins.plc import PLC
+from acclimate._plugins.utep import UTEP
+
+AUTO = "auto"
+METHODS: dict[str, type[Component]] = {
+    kind.name: kind for kind in (SelfTrain, ELRAlone, SHOT, NRC, GSFDA, AaD, DANN, CADA, MDD, TransPar, LabelledOnly)
+}
+PLUGINS: dict[str, type[Component]] = {kind.name: kind for kind in (ELRPlugin, GCE, SL, GJS, MAE, NCE, PLC, UTEP)}
+Kind = TypeVar("Kind", bound=type[Component])
+
+
+def register_method(kind: Kind) -> Kind:
+    """A class decorator that makes a Component available as `method=` under its `name`."""
+    return _register(METHODS, kind)
+
+
+def register_plugin(kind: Kind) -> Kind:
+    """A class decorator that makes a Component available in `plugins=` under its `name`."""
+    return _register(PLUGINS, kind)
+
+
+def _register(table: dict[str, type[Component]], kind: Kind) -> Kind:
+    taken = table.get(kind.name)
+    if kind.name in (AUTO, "loop") or (taken and taken.__module__ != kind.__module__):
+        raise UsageError(f"The name {kind.name!r} is taken.")
+    table[kind.name] = kind
+    return kind
+
+
+def find_method(name: str) -> type[Component]:
+    if name not in METHODS:
+        raise UsageError(f"Unknown method {name!r}. Choose from: {listing([AUTO, *METHODS], 99)}.")
+    return METHODS[name]
+
+
+def find_plugin(name: str) -> type[Component]:
+    if name not in PLUGINS:
+        raise UsageError(f"Unknown plug-in {name!r}. Choose from: {listing(PLUGINS, 99)}.")
+    return PLUGINS[name]
+
+
+@dataclass(frozen=True)
+class MethodInfo:
+    """A method, a plug-in or a group of settings. `options` maps each name to its default and its description."""
+
+    name: str
+    kind: str
+    summary: str
+    paper: str
+    needs: list[str]
+    options: dict[str, tuple[Any, str]]
+
+
+def methods() -> list[MethodInfo]:
+    """List every method and plug-in, and the other groups of options that `settings=` takes."""
+
+    def options(model: type[Options]) -> dict[str, tuple[Any, str]]:
+        return {name: (field.default, field.description or "") for name, field in model.model_fields.items()}
+
+    def info(kind: type[Component], role: str) -> MethodInfo:
+        summary = (kind.__doc__ or "").strip().partition("\n")[0]
+        return MethodInfo(kind.name, role, summary, kind.paper, sorted(kind.needs), options(kind.Options))
+
+    return [
+        MethodInfo(AUTO, "method", "Tries several candidates and picks one without labels. The default.", "", [], {}),
+        *(info(kind, "method") for kind in METHODS.values()),
+        *(info(kind, "plug-in") for kind in PLUGINS.values()),
+        MethodInfo("loop", "settings", "The training loop. A method may prefer others.", "", [], options(Schedule)),
+        MethodInfo("source", "settings", "Source training, in `train`.", "", [], options(SourceTraining.Options)),
+    ]

@@ -1,0 +1,78 @@
+"""What the adversarial methods share."""
+
+import math
+from typing import Any
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor
+
+from acclimate._engine.component import Batch, Component, Options, Setup, Step
+from acclimate.losses import GradientReversal, dropout_variance
+
+_PASS_ROWS = 1024
+
+
+class AdversaryOptions(Options):
+    hidden: PositiveInt = 256
+    """The adversary's width. The papers use 1024."""
+    dropout: float = Field(0.5, ge=0, lt=1)
+    """The adversary's dropout."""
+    ramp: PositiveFloat = 20.0
+    """The reversal's strength rises as 2 / (1 + exp(-ramp · t)) - 1."""
+    strength: NonNegativeFloat = 1.0
+    """The strength that the reversal rises to."""
+    smoothing: float = Field(0.0, ge=0, lt=1)
+    """Label smoothing on the source."""
+
+
+class Adversarial(Component):
+    """A method in which an adversary tells the domains apart, and the features learn to fool it."""
+
+    needs = frozenset({"source"})
+    provides = frozenset({"a discriminator"})
+
+    def __init__(self, options: Any, setup: Setup) -> None:
+        super().__init__(options, setup)
+        self.reversal = GradientReversal()
+
+    @classmethod
+    def loop_settings(cls, options: Any) -> dict[str, Any]:
+        # A trained model has no source error left to learn from. Dropout and decay give it some, and so keep it moving.
+        return {
+            "epochs": 10,
+            "min_steps": 100,
+            "decay": "cosine",
+            "lr": 0.03,
+            "weight_decay": 5e-3,
+            "feature_dropout": 0.5,
+        }
+
+    def reversed_features(self, step: Step) -> Tensor:
+        """The source's rows and then the target's, behind the gradient reversal."""
+        strength = self.options.strength * math.tanh(self.options.ramp * step.progress / 2)
+        return self.reversal(both_domains(step).features, strength)
+
+    def sample_beliefs(self, batch: Batch, passes: int) -> Tensor:
+        """The adversary's belief that each image is from the source: passes x images, with dropout and no reversal."""
+        raise NotImplementedError
+
+    def density_ratio(self, batch: Batch) -> Tensor:
+        """How much likelier each image is under the target than under the source."""
+        raise NotImplementedError
+
+    def uncertainty(self, batch: Batch, passes: int) -> Tensor:
+        """Each image's variance by Monte Carlo dropout."""
+        parts = zip(*(values.split(_PASS_ROWS) for values in (batch.index, batch.features, batch.logits)), strict=True)
+        return torch.cat([dropout_variance(self.sample_beliefs(Batch(*part), passes)) for part in parts])
+
+
+def both_domains(step: Step) -> Batch:
+    assert step.source is not None
+    pair = step.source, step.target
+    return Batch(*(torch.cat([getattr(batch, name) for batch in pair]) for name in ("index", "features", "logits")))
+
+
+def by_domain(values: Tensor, step: Step) -> tuple[Tensor, Tensor]:
+    cut = len(values) - len(step.target.index)
+    return values[:cut], values[cut:]

@@ -1,0 +1,53 @@
+import torch
+from pydantic import NonNegativeFloat
+from torch import Tensor, nn
+from torch.nn import functional
+
+from acclimate._engine.component import Setup, Step
+from acclimate._methods.adversarial import AdversaryOptions, by_domain
+from acclimate._methods.dann import DANN
+from acclimate._methods.supervised import cross_entropy
+from acclimate.losses import Aleatoric
+
+
+class CADA(DANN):
+    """DANN with predicted variances, and attention to the features that the discriminator is certain about."""
+
+    name = "cada"
+    paper = "Kurmi et al., Attending to Discriminative Certainty for Domain Adaptation, CVPR 2019"
+    # The domain's logit, and its variance before the softplus.
+    discriminator_outputs = 2
+
+    class Options(AdversaryOptions):
+        aleatoric: NonNegativeFloat = 0.2
+        """The weight of the two aleatoric losses."""
+
+    def __init__(self, options: Options, setup: Setup) -> None:
+        super().__init__(options, setup)
+        self.class_variance = nn.Linear(setup.width, 1)
+        self.aleatoric = Aleatoric()
+
+    def losses(self, step: Step) -> dict[str, Tensor]:
+        source = step.source
+        assert source is not None
+        verdict, raw_variance = self.discriminator(self.reversed_features(step)).unbind(1)
+        attended = source.features * (1 + self.attention(source.features))
+        logits = step.head(attended)
+        is_source = (torch.arange(len(verdict), device=verdict.device) < len(source.index)).long()
+        two_way = torch.stack([torch.zeros_like(verdict), verdict], dim=1)
+        aleatoric = self.aleatoric(logits, functional.softplus(self.class_variance(attended)), source.labels)
+        aleatoric = aleatoric + self.aleatoric(two_way, functional.softplus(raw_variance), is_source)
+        return {
+            "source": cross_entropy(source, logits, self.options.smoothing),
+            "domain": self.domain_loss(*by_domain(verdict, step), step.source_weights, step.target_weights),
+            "aleatoric": self.options.aleatoric * aleatoric,
+        }
+
+    def attention(self, features: Tensor) -> Tensor:
+        features = features.detach().requires_grad_()
+        variance = functional.softplus(self.discriminator(features)[:, 1:])
+        (gradient,) = torch.autograd.grad(variance.sum(), features)
+        certainty = (features * -gradient).detach()
+        masked = certainty <= 0
+        share = certainty.masked_fill(masked, torch.finfo(certainty.dtype).min).softmax(1) * ~masked
+        return ((1 - variance.detach()) * share).clamp(0, 1)

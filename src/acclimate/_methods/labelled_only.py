@@ -1,0 +1,22 @@
+from typing import Any
+
+from torch import Tensor
+
+from acclimate._engine.component import Component, Step
+from acclimate._methods.adversarial import Adversarial
+from acclimate._methods.supervised import cross_entropy
+
+
+class LabelledOnly(Component):
+    """The baseline for SSDA and SSL: the adversarial methods' schedule, with no loss on unlabelled images."""
+
+    name = "labelled-only"
+    needs = frozenset({"source"})
+
+    @classmethod
+    def loop_settings(cls, options: Any) -> dict[str, Any]:
+        # The unlabelled images must not reach the model through BatchNorm either.
+        return Adversarial.loop_settings(options) | {"freeze_statistics": True}
+
+    def losses(self, step: Step) -> dict[str, Tensor]:
+        return {"source": cross_entropy(step.source)}

@@ -1,0 +1,61 @@
+from typing import Any
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+from torch import Tensor, nn
+
+from acclimate._engine.component import Batch, Setup, Step
+from acclimate._methods.adversarial import Adversarial, AdversaryOptions, by_domain
+from acclimate._methods.supervised import cross_entropy
+from acclimate.losses import MarginDisparity
+from acclimate.losses._common import dropout
+
+
+class MDD(Adversarial):
+    """A second head that tries to agree with the first on the source and to differ on the target."""
+
+    name = "mdd"
+    paper = "Zhang et al., Bridging Theory and Algorithm for Domain Adaptation, ICML 2019"
+
+    class Options(AdversaryOptions):
+        strength: NonNegativeFloat = 0.1
+        """The strength that the reversal rises to."""
+        smoothing: float = Field(0.1, ge=0, lt=1)
+        """Label smoothing on the source."""
+        margin: PositiveFloat = 4.0
+        """The weight of agreement on the source."""
+
+    def __init__(self, options: Options, setup: Setup) -> None:
+        super().__init__(options, setup)
+        self.hidden, self.last = nn.Linear(setup.width, options.hidden), nn.Linear(options.hidden, setup.classes)
+        self.disparity = MarginDisparity(options.margin)
+
+    @classmethod
+    def loop_settings(cls, options: Any) -> dict[str, Any]:
+        # Reversed, the disparity has no upper bound, and at DANN's rate the features grow until they overflow.
+        return super().loop_settings(options) | {"lr": 0.01, "weight_decay": 0.01, "feature_dropout": 0.0}
+
+    def _second_head(self, features: Tensor, passes: int, drop: bool) -> Tensor:
+        hidden = self.hidden(features).relu().expand(passes, -1, -1)
+        return self.last(dropout(hidden, self.options.dropout * drop))
+
+    def losses(self, step: Step) -> dict[str, Tensor]:
+        assert step.source is not None
+        on_source, on_target = by_domain(self._second_head(self.reversed_features(step), 1, True)[0], step)
+        disparity = self.disparity(
+            step.source.logits, on_source, step.target.logits, on_target, step.source_weights, step.target_weights
+        )
+        return {"source": cross_entropy(step.source, smoothing=self.options.smoothing), "disparity": disparity}
+
+    def _agreement(self, batch: Batch, passes: int, drop: bool) -> Tensor:
+        predicted = batch.logits.argmax(1).expand(passes, -1)[..., None]
+        return self._second_head(batch.features, passes, drop).softmax(2).gather(2, predicted)[..., 0]
+
+    def sample_beliefs(self, batch: Batch, passes: int) -> Tensor:
+        """MDD has no binary discriminator. The second head's agreement with the first plays that part."""
+        return self._agreement(batch, passes, True)
+
+    def density_ratio(self, batch: Batch) -> Tensor:
+        # At its optimum the agreement is margin · p_s / (margin · p_s + p_t).
+        agreement = self._agreement(batch, 1, False)[0].clamp_min(torch.finfo(torch.float32).eps)
+        return self.options.margin * (1 - agreement) / agreement

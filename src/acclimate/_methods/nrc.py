@@ -1,0 +1,45 @@
+import torch
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor
+
+from acclimate._engine.component import Options, Setup, Step
+from acclimate._methods.banked import BankMethod
+from acclimate.losses import Diversity, NeighbourAgreement
+
+_WEAK_AFFINITY = 0.1
+
+
+class NRC(BankMethod):
+    """Agreement with neighbours, trusting most those that are neighbours both ways."""
+
+    name = "nrc"
+    paper = (
+        "Yang et al., Exploiting the Intrinsic Neighborhood Structure for Source-free Domain Adaptation, NeurIPS 2021"
+    )
+    provides = frozenset({"a diversity term"})
+
+    class Options(Options):
+        k: PositiveInt = 3
+        """Neighbours of each image."""
+        m: PositiveInt = 2
+        """Neighbours of each neighbour."""
+        self_weight: NonNegativeFloat = 0.0
+        """The weight of agreement with the image's own prediction. The paper has 1, and its program 0."""
+        diversity: NonNegativeFloat = 1.0
+        """The weight of the diversity term."""
+
+    def __init__(self, options: Options, setup: Setup) -> None:
+        super().__init__(options, setup, max(options.k, options.m))
+        self.agreement, self.diversity = NeighbourAgreement(), Diversity(setup.prior)
+
+    def losses(self, step: Step) -> dict[str, Tensor]:
+        logits, index, scores = step.target.logits, step.target.index, self.bank.scores
+        near = self.bank.neighbours(index, self.options.k)
+        expanded = self.bank.neighbours(near, self.options.m)
+        affinity = torch.where((expanded == index[:, None, None]).any(2), 1.0, _WEAK_AFFINITY)
+        return {
+            "neighbours": self.agreement(logits, scores[near], affinity),
+            "expanded": _WEAK_AFFINITY * self.agreement(logits, scores[expanded.flatten(1)]),
+            "self": self.options.self_weight * self.agreement(logits, scores[index, None]),
+            "diversity": self.options.diversity * self.diversity(logits),
+        }

@@ -1,0 +1,27 @@
+"""What the methods that train on one label per image share."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from acclimate._engine.component import Component, Setup, Step
+
+
+class PseudoLabelMethod(Component):
+    """Cross-entropy to the buffer `labels`, under the name that a noise loss replaces."""
+
+    labels: Tensor
+    label_weight = 1.0
+
+    def __init__(self, options: Any, setup: Setup) -> None:
+        super().__init__(options, setup)
+        self.register_buffer("labels", torch.zeros(setup.images, dtype=torch.long))
+
+    def prepare(self, step: Step) -> None:
+        step.pseudo_labels, step.pseudo_label_weight = self.labels[step.target.index], self.label_weight
+
+    def losses(self, step: Step) -> dict[str, Tensor]:
+        assert step.pseudo_labels is not None
+        return {"pseudo_label": self.label_weight * functional.cross_entropy(step.target.logits, step.pseudo_labels)}

@@ -1,0 +1,14 @@
+from acclimate._engine.component import Epoch
+from acclimate._methods.pseudo_labels import PseudoLabelMethod
+
+
+class SelfTrain(PseudoLabelMethod):
+    """Cross-entropy to the source model's labels, fixed at the start."""
+
+    name = "self-train"
+    paper = "Yi et al., When Source-Free Domain Adaptation Meets Learning with Noisy Labels, ICLR 2023"
+    provides = frozenset({"fixed labels"})
+
+    def refresh(self, epoch: Epoch) -> None:
+        if epoch.number == 0:
+            self.labels.copy_(epoch.target.logits.argmax(1))

@@ -1,0 +1,47 @@
+import torch
+from pydantic import NonNegativeFloat
+from torch import Tensor
+from torch.nn import functional
+
+from acclimate._engine.component import Epoch, Options, Setup, Step
+from acclimate._methods.pseudo_labels import PseudoLabelMethod
+from acclimate.losses import Diversity, Entropy
+
+
+class SHOT(PseudoLabelMethod):
+    """Confident and diverse predictions, plus labels from class centroids, with the head frozen."""
+
+    name = "shot"
+    paper = "Liang et al., Do We Really Need to Access the Source Data?, ICML 2020"
+    provides = frozenset({"a diversity term"})
+    freezes_head = True
+
+    class Options(Options):
+        label_weight: NonNegativeFloat = 0.3
+        """The weight of the cross-entropy to centroid labels."""
+        diversity: NonNegativeFloat = 1.0
+        """The weight of the diversity term."""
+
+    def __init__(self, options: Options, setup: Setup) -> None:
+        super().__init__(options, setup)
+        self.label_weight = options.label_weight
+        self.entropy, self.diversity = Entropy(), Diversity(setup.prior)
+
+    def refresh(self, epoch: Epoch) -> None:
+        self.labels.copy_(centroid_labels(epoch.target.features, epoch.target.probabilities))
+
+    def losses(self, step: Step) -> dict[str, Tensor]:
+        logits = step.target.logits
+        diversity = self.options.diversity * self.diversity(logits)
+        return super().losses(step) | {"entropy": self.entropy(logits), "diversity": diversity}
+
+
+def centroid_labels(features: Tensor, probabilities: Tensor) -> Tensor:
+    unit = functional.normalize(functional.pad(features, (0, 1), value=1.0))
+    membership, labels = probabilities, probabilities.argmax(1)
+    for _ in range(2):
+        absent = torch.bincount(labels, minlength=probabilities.shape[1]) == 0
+        similarity = unit @ functional.normalize(membership.T @ unit).T
+        labels = similarity.masked_fill_(absent, -torch.inf).argmax(1)
+        membership = torch.zeros_like(probabilities).scatter_(1, labels[:, None], 1.0)
+    return labels

@@ -1,0 +1,1 @@
+"""The classifier, its backbones, and the ways in and out of a model folder."""

@@ -1,0 +1,158 @@
+"""Pretrained timm and transformers networks, by hub name or from a folder."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import nn
+
+from acclimate._data.preprocessing import Preprocessing, at_size
+from acclimate._errors import UsageError, first_line, listing
+from acclimate._models.architectures import SMALL_CNN, Architecture, build_network, without_pooler
+
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+@dataclass
+class Pretrained:
+    network: nn.Module
+    architecture: Architecture
+    preprocessing: Preprocessing
+    classes: list[str] | None = None
+
+
+def fetch(name: str, image_size: int | None = None, as_classifier: bool = False) -> Pretrained:
+    """A backbone, or with `as_classifier` a whole classifier with its class names."""
+    if name == SMALL_CNN:
+        architecture = Architecture(library="acclimate", name=SMALL_CNN)
+        preprocessing = Preprocessing(size=image_size or 32, squash=True, mean=(0.5,) * 3, std=(0.5,) * 3)
+        return Pretrained(build_network(architecture), architecture, preprocessing)
+    try:
+        if not Path(name).is_dir() and "/" not in name:
+            name = _timm_repository(name)
+        config = _read_json(name, "config.json")
+        if "architecture" in config and "pretrained_cfg" in config:
+            found = _from_timm(name, config, image_size, as_classifier)
+        else:
+            found = _from_transformers(name, as_classifier)
+    except UsageError:
+        raise
+    except (OSError, ValueError, KeyError, RuntimeError) as error:
+        raise UsageError(
+            f"Cannot load {name!r}: {first_line(error)}\nGive the hub name of a timm or transformers image model, "
+            "or a folder that holds one. A first use by name needs the network."
+        ) from None
+    if image_size:
+        found.preprocessing = at_size(found.preprocessing, image_size)
+    return found
+
+
+def _timm_repository(name: str) -> str:
+    import timm
+
+    if not timm.is_model(name):
+        raise ValueError("it is neither a folder nor a timm model")
+    return str(timm.get_pretrained_cfg(name, allow_unregistered=False).hf_hub_id)
+
+
+def _read_json(name: str, file: str) -> dict[str, Any]:
+    if Path(name).is_dir():
+        return json.loads(Path(name, file).read_bytes())
+    from huggingface_hub import hf_hub_download
+
+    return json.loads(Path(hf_hub_download(name, file)).read_bytes())
+
+
+def timm_preprocessing(settings: dict[str, Any]) -> Preprocessing:
+    _, height, width = settings["input_size"]
+    return Preprocessing(
+        size=height if height == width else (height, width),
+        resize=max(min(height, width), int(min(height, width) / (settings.get("crop_pct") or 0.875))),
+        squash=settings.get("crop_mode") == "squash",
+        interpolation=settings.get("interpolation", "bicubic"),
+        mean=settings.get("mean", IMAGENET_MEAN),
+        std=settings.get("std", IMAGENET_STD),
+    )
+
+
+def _from_timm(name: str, config: dict[str, Any], image_size: int | None, as_classifier: bool) -> Pretrained:
+    import timm
+
+    options = dict(config.get("model_args", {}))
+    options["num_classes"] = config.get("num_classes", 0) if as_classifier else 0
+    if config["pretrained_cfg"].get("fixed_input_size"):
+        options["img_size"] = image_size or config["pretrained_cfg"]["input_size"][1:]
+    if config["pretrained_cfg"]["input_size"][0] != 3:
+        options["in_chans"] = config["pretrained_cfg"]["input_size"][0]
+    prefix = "local-dir" if Path(name).is_dir() else "hf-hub"
+    network = timm.create_model(f"{prefix}:{name}", pretrained=True, **options)
+    architecture = Architecture(library="timm", name=config["architecture"], config=options, origin=name)
+    classes = None
+    if as_classifier:
+        classes = config.get("label_names") or [str(index) for index in range(options["num_classes"])]
+        if "label_names" not in config and (subset := timm.data.infer_imagenet_subset(network)):
+            imagenet = timm.data.ImageNetInfo(subset)
+            classes = [imagenet.index_to_description(index) for index in range(imagenet.num_classes())]
+    return Pretrained(network, architecture, timm_preprocessing(network.pretrained_cfg), classes)
+
+
+def _from_transformers(name: str, as_classifier: bool) -> Pretrained:
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    settings = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    options = {"output_loading_info": True, "dtype": torch.float32, "trust_remote_code": False}
+    if as_classifier:
+        network, report = transformers.AutoModelForImageClassification.from_pretrained(name, **options)
+    else:
+        settings = getattr(settings, "vision_config", settings)
+        network, report = transformers.AutoModel.from_pretrained(
+            name, config=settings, **options, **without_pooler(settings)
+        )
+    if network.main_input_name != "pixel_values":
+        raise UsageError(f"{name} is not an image model.")
+    if missing := sorted(key for key in report["missing_keys"] if not key.endswith("num_batches_tracked")):
+        remedy = " If it is a backbone, give it to `acclimate train --backbone`." if as_classifier else ""
+        raise UsageError(f"{name} has no weights for {listing(missing, 4)}.{remedy}")
+    config = json.loads(network.config.to_json_string(use_diff=False))
+    config.pop("_name_or_path", None)
+    classes = [settings.id2label[index] for index in range(settings.num_labels)] if as_classifier else None
+    if not as_classifier:
+        config.pop("id2label", None), config.pop("label2id", None)
+    processor = _read_json(name, "preprocessor_config.json")
+    architecture = Architecture(
+        library="transformers", name=settings.model_type, config=config, processor=processor, origin=name
+    )
+    return Pretrained(network, architecture, _processor_settings(processor), classes)
+
+
+def _processor_settings(settings: dict[str, Any]) -> Preprocessing:
+    def sides(value: Any) -> tuple[int, int]:
+        if isinstance(value, int):
+            return value, value
+        return (value["height"], value["width"]) if "height" in value else (value["shortest_edge"],) * 2
+
+    given = settings.get("size", 224)
+    size, resize = sides(given), None
+    kind = settings.get("image_processor_type") or settings.get("feature_extractor_type") or ""
+    keeps_aspect = "shortest_edge" in given if isinstance(given, dict) else kind.startswith(("CLIP", "ConvNext", "Bit"))
+    if settings.get("do_center_crop") and "crop_size" in settings:
+        size, resize = sides(settings["crop_size"]), min(size)
+    elif settings.get("crop_pct") and keeps_aspect:
+        # The ConvNeXt processor, which ResNets also use, squashes from 384 pixels up.
+        resize, keeps_aspect = (int(size[0] / settings["crop_pct"]), True) if size[0] < 384 else (None, False)
+    normalises = settings.get("do_normalize", True)
+    return Preprocessing.model_validate(
+        {
+            "size": size[0] if size[0] == size[1] else size,
+            "resize": resize and max(resize, min(size)),
+            "squash": not keeps_aspect,
+            "interpolation": Image.Resampling(settings.get("resample", 2)).name.lower(),
+            "mean": settings.get("image_mean", IMAGENET_MEAN) if normalises else (0, 0, 0),
+            "std": settings.get("image_std", IMAGENET_STD) if normalises else (1, 1, 1),
+        }
+    )

@@ -1,0 +1,98 @@
+"""The model folder: `model.json` and `weights.safetensors`."""
+
+import copy
+import json
+from pathlib import Path
+
+import torch
+from pydantic import BaseModel, ValidationError
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from torch import nn
+
+from acclimate._data.preprocessing import Preprocessing
+from acclimate._errors import UsageError, first_line
+from acclimate._files import write_bytes, write_json
+from acclimate._models.architectures import Architecture, build_network
+from acclimate._models.classifier import Classifier, replace_layer
+from acclimate._models.top import Top, TopShape
+from acclimate._models.trunk import Trunk
+from acclimate._models.weights import load_strictly
+from acclimate._version import __version__
+
+FORMAT_VERSION = 1
+MODEL_FILE, WEIGHTS_FILE = "model.json", "weights.safetensors"
+
+
+class _Description(BaseModel):
+    format_version: int
+    architecture: Architecture
+    top: TopShape
+    classes: list[str]
+    preprocessing: Preprocessing
+
+
+def write_model(classifier: Classifier, folder: Path, training: object = None) -> None:
+    description = _Description(
+        format_version=FORMAT_VERSION,
+        architecture=classifier.trunk.architecture,
+        top=classifier.top.shape.model_copy(update={"gate": classifier.top.gate}),
+        classes=classifier.classes,
+        preprocessing=classifier.preprocessing,
+    )
+    write_bytes(folder / WEIGHTS_FILE, weights_as_bytes(classifier.state_dict()))
+    extra = {"acclimate_version": __version__, "training": training}
+    write_json(folder / MODEL_FILE, description.model_dump(mode="json") | extra)
+
+
+def weights_as_bytes(state: dict[str, torch.Tensor]) -> bytes:
+    plain = {key: value.detach().cpu().clone(memory_format=torch.contiguous_format) for key, value in state.items()}
+    return save(plain, metadata={"format": "pt"})
+
+
+def model_folder(path: Path) -> Path | None:
+    """Where the model is, if `path` is a MODEL or a RUN."""
+    return next((folder for folder in (path, path / "model") if (folder / MODEL_FILE).is_file()), None)
+
+
+def check_format(version: object, origin: Path) -> None:
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise UsageError(
+            f"{origin} has format version {version}, from a newer acclimate. This one ({__version__}) reads up to "
+            f"version {FORMAT_VERSION}. Upgrade acclimate to open it."
+        )
+
+
+def read_model(folder: Path, module: nn.Module | None = None) -> tuple[Classifier, object]:
+    """The classifier, and the record of its training."""
+    try:
+        content = json.loads((folder / MODEL_FILE).read_bytes())
+        check_format(content["format_version"], folder)
+        description = _Description.model_validate(content)
+        weights = load((folder / WEIGHTS_FILE).read_bytes())
+    except (
+        OSError,
+        json.JSONDecodeError,
+        UnicodeError,
+        KeyError,
+        TypeError,
+        ValidationError,
+        SafetensorError,
+    ) as error:
+        raise UsageError(f"The model in {folder} is damaged or incomplete: {first_line(error)}") from None
+    architecture = description.architecture
+    if architecture.library == "custom" and module is None:
+        raise UsageError(
+            f"{folder} holds the weights of a wrapped {architecture.name}, whose code is yours. "
+            f"Open it in Python, with acclimate.load(path, module={architecture.name}(...))."
+        )
+    with torch.random.fork_rng([]):
+        network = copy.deepcopy(module) if module is not None else build_network(architecture)
+        top = Top(description.top, len(description.classes))
+    if architecture.head is not None:
+        if architecture.head not in dict(network.named_modules()):
+            raise UsageError(f"The model in {folder} ends in a layer {architecture.head!r}, which this module lacks.")
+        network = replace_layer(network, architecture.head, nn.Identity())
+    classifier = Classifier(Trunk(network.float(), architecture), top, description.classes, description.preprocessing)
+    load_strictly(classifier, weights, str(folder))
+    return classifier, content.get("training")

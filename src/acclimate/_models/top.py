@@ -1,0 +1,138 @@
+"""The neck and the head: everything after the trunk."""
+
+from typing import Literal
+
+import torch
+from pydantic import BaseModel, ConfigDict, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional
+
+Domain = Literal["source", "target"]
+_DOMAINS: tuple[Domain, Domain] = ("source", "target")
+_PRINCIPAL_DIRECTIONS = 256
+# These give an identity neck the feature length, and about the speed of learning, of a trained neck.
+_FEATURE_NORM = 16.0
+_CORRECTION_GAIN = 1.0
+
+
+class TopShape(BaseModel):
+    """The layers of a neck and head, as a model folder records them."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    inputs: PositiveInt
+    neck: PositiveInt | None = None
+    relu: bool = False
+    head: Literal["linear", "weight-norm", "two-layer"] = "linear"
+    # For a model with G-SFDA's gates, the one that it predicts through.
+    gate: Domain | None = None
+
+
+class WeightNormLinear(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(nn.Linear(inputs, outputs).weight.detach())
+        self.scale = nn.Parameter(self.weight.detach().norm(dim=1))
+        self.bias = nn.Parameter(torch.zeros(outputs))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return functional.linear(features, self.weight * (self.scale / self.weight.norm(dim=1))[:, None], self.bias)
+
+
+class IdentityNeck(nn.Module):
+    """A neck for a model that has none. It starts by passing on all that the head reads, and learns a correction.
+
+    It keeps the head's own directions and the target's principal ones, at a standard scale. That makes one
+    learning rate suit any model, and keeps neighbour search cheap behind a wide trunk.
+    """
+
+    mean: Tensor
+    basis: Tensor
+
+    def __init__(self, head: nn.Linear, sample: Tensor, has_bias: bool) -> None:
+        super().__init__()
+        sample, weight = sample.detach().cpu().double(), head.weight.detach().cpu().double()
+        # A head with no bias must fold back into one with none, so nothing may be added to its features.
+        mean = sample.mean(0) * has_bias
+        spread = float((sample - mean).square().sum(1).mean().sqrt())
+        self.scale = _FEATURE_NORM / (spread or float(mean.norm()) or 1.0)
+        principal = torch.linalg.svd(sample - mean, full_matrices=False).Vh[:_PRINCIPAL_DIRECTIONS]
+        basis = torch.linalg.qr(torch.cat([weight, principal]).T).Q
+        self.gain = _CORRECTION_GAIN * self.scale / (float((weight - weight.mean(0)).norm(dim=1).mean()) or 1.0)
+        self.register_buffer("mean", mean.float())
+        self.register_buffer("basis", basis.float())
+        self.correction = _linear(torch.zeros_like(basis.T), torch.zeros(basis.shape[1]) if has_bias else None)
+
+    def forward(self, features: Tensor) -> Tensor:
+        standard = (features - self.mean) * self.scale
+        return standard @ self.basis + self.gain * self.correction(standard)
+
+
+class Top(nn.Module):
+    gates: Tensor | None
+
+    def __init__(self, shape: TopShape, class_count: int) -> None:
+        super().__init__()
+        self.shape, self.class_count = shape, class_count
+        self.width = shape.neck or shape.inputs
+        self.neck: nn.Module = nn.Identity()
+        if shape.neck:
+            linear = nn.Linear(shape.inputs, shape.neck)
+            self.neck = nn.Sequential(linear, nn.BatchNorm1d(shape.neck), nn.ReLU() if shape.relu else nn.Identity())
+        self.head: nn.Module
+        if shape.head == "two-layer":
+            hidden = nn.Linear(self.width, self.width), nn.ReLU(), nn.Dropout(0.5)
+            self.head = nn.Sequential(*hidden, nn.Linear(self.width, class_count))
+        else:
+            self.head = (WeightNormLinear if shape.head == "weight-norm" else nn.Linear)(self.width, class_count)
+        self.register_buffer("gates", torch.ones(2, self.width) if shape.gate else None)
+        self.gate: Domain | None = shape.gate
+
+    @classmethod
+    def from_linear(cls, weight: Tensor, bias: Tensor | None) -> "Top":
+        with torch.device("meta"):
+            top = cls(TopShape(inputs=weight.shape[1]), len(weight))
+        top.head = _linear(weight, torch.zeros(len(weight)) if bias is None else bias)
+        return top
+
+    def forward(self, trunk_features: Tensor) -> tuple[Tensor, Tensor]:
+        """The neck's features and the logits."""
+        features = self.neck(trunk_features)
+        if self.gates is not None and self.gate is not None:
+            features = features * self.gates[_DOMAINS.index(self.gate)]
+        return features, self.head(features)
+
+    def add_identity_neck(self, sample: Tensor, has_bias: bool) -> None:
+        """Give a neckless model something to train while its head is frozen. Its logits do not change."""
+        head = self.head
+        assert isinstance(head, nn.Linear)
+        neck = IdentityNeck(head, sample, has_bias)
+        weight, bias = head.weight.detach().cpu(), head.bias.detach().cpu()
+        self.neck, self.width = neck, neck.basis.shape[1]
+        self.head = _linear(weight @ neck.basis / neck.scale, bias + weight @ neck.mean if has_bias else None)
+        self.to(head.weight.device)
+
+    @property
+    def is_linear(self) -> bool:
+        return not self.shape.relu and self.shape.head != "two-layer"
+
+    @torch.no_grad()
+    def folded(self) -> "Top":
+        """The same function as one linear layer, read off from its response to each unit vector."""
+        assert self.is_linear
+        state = {key: value.cpu().double() for key, value in self.state_dict().items()}
+        probe = torch.cat([torch.zeros(1, self.shape.inputs), torch.eye(self.shape.inputs)]).double()
+        _, response = torch.func.functional_call(self.eval(), state, probe)
+        return Top.from_linear((response[1:] - response[0]).T, response[0])
+
+    def finished(self) -> "Top":
+        """The form that is kept after training: an identity neck is folded into the head."""
+        return self.folded() if isinstance(self.neck, IdentityNeck) else self.eval()
+
+
+def _linear(weight: Tensor, bias: Tensor | None) -> nn.Linear:
+    layer = nn.Linear(weight.shape[1], len(weight), bias is not None, device="meta")
+    for name, values in {"weight": weight, "bias": bias}.items():
+        if values is not None:
+            layer.register_parameter(name, nn.Parameter(values.detach().cpu().float().contiguous().clone()))
+    return layer

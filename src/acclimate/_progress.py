@@ -1,0 +1,58 @@
+"""Progress and notices, on standard error."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+_SECONDS_BETWEEN_LOG_LINES = 15
+_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+_muted: ContextVar[bool] = ContextVar("muted", default=False)
+
+
+def is_first_process() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
+def say(message: str) -> None:
+    if is_first_process() and not _muted.get():
+        _console.print(message)
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """Drop notices, for a caller that runs many jobs and reports on them itself."""
+    token = _muted.set(True)
+    try:
+        yield
+    finally:
+        _muted.reset(token)
+
+
+@contextmanager
+def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
+    """Yield a function that advances a bar. A log file gets an occasional line instead."""
+    if _console.is_terminal and is_first_process():
+        columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+        with Progress(*columns, TimeRemainingColumn(), console=_console, transient=True) as bar:
+            task = bar.add_task(title, total=total, completed=done)
+            yield lambda count: bar.advance(task, count)
+        return
+    started = last_line = time.monotonic()
+    advanced = 0
+
+    def advance(count: int) -> None:
+        nonlocal advanced, last_line
+        advanced += count
+        now = time.monotonic()
+        if now - last_line > _SECONDS_BETWEEN_LOG_LINES and is_first_process():
+            left = timedelta(seconds=round((now - started) / advanced * (total - done - advanced)))
+            _console.print(f"{title}: {done + advanced}/{total}, {left} remaining")
+            last_line = now
+
+    yield advance

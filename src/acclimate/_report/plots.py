@@ -1,0 +1,101 @@
+"""Plots, as PNG bytes."""
+
+import io
+import warnings
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+_MOST_BARS = 65
+_MOST_IN_LEGEND = 12
+
+
+def _panels(count: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(width, height), dpi=110, layout="constrained")
+    panels = [figure.add_subplot(1, count, position + 1) for position in range(count)]
+    for panel in panels:
+        panel.spines[["top", "right"]].set_visible(False)
+    return figure, panels
+
+
+def _png(figure: Figure) -> bytes:
+    content = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(content, format="png")
+    return content.getvalue()
+
+
+def _literal(name: str) -> str:
+    """Matplotlib reads text between dollar signs as a formula."""
+    return (name if len(name) <= 30 else name[:29] + "…").replace("$", r"\$")
+
+
+def loss_curves(history: Sequence[Mapping[str, float]]) -> bytes:
+    figure, (panel,) = _panels(1, 8, 3)
+    for name in history[0]:
+        panel.plot(
+            range(1, len(history) + 1), [epoch[name] for epoch in history], marker=".", label=name.replace("_", " ")
+        )
+    panel.set(xlabel="epoch", ylabel="mean loss")
+    panel.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    figure.legend(loc="outside right center", frameon=False)
+    return _png(figure)
+
+
+def feature_map(points: np.ndarray, colourings: Mapping[str, np.ndarray], names: Sequence[str]) -> bytes:
+    """The same points once for each colouring, which gives each point an index into `names`."""
+    figure, panels = _panels(len(colourings), 1.5 + 4 * len(colourings), 4)
+    palette = np.array(
+        colormaps["tab10"].colors if len(names) <= 10 else colormaps["tab20"].colors + colormaps["tab20b"].colors
+    )  # type: ignore[attr-defined]
+    for panel, (title, groups) in zip(panels, colourings.items(), strict=True):
+        panel.scatter(*points.T, c=palette[groups % len(palette)], s=12, linewidths=0, alpha=0.85)
+        panel.set_title(title)
+        panel.set_axis_off()
+    if len(names) <= _MOST_IN_LEGEND:
+        keys = [panels[0].scatter([], [], color=palette[index], s=24) for index in range(len(names))]
+        figure.legend(keys, list(map(_literal, names)), loc="outside right center", frameon=False)
+    return _png(figure)
+
+
+def class_bars(names: Sequence[str], series: Mapping[str, Sequence[float]], label: str) -> bytes:
+    """Grouped bars for each class. With too many classes, those highest in the first series."""
+    values = np.array(list(series.values()))
+    shown = np.sort(np.argsort(-values[0], kind="stable")[:_MOST_BARS])
+    figure, (panel,) = _panels(1, max(6, 0.28 * len(shown)), 4)
+    width = 0.8 / len(series)
+    for position, title in enumerate(series):
+        panel.bar(np.arange(len(shown)) + (position + 0.5) * width - 0.4, values[position, shown], width, label=title)
+    panel.set_xticks(range(len(shown)), [_literal(names[index]) for index in shown], rotation=60, ha="right")
+    panel.set_ylabel(label)
+    figure.legend(loc="outside upper center", ncols=len(series), frameon=False)
+    return _png(figure)
+
+
+def confidence_histogram(confidence: np.ndarray) -> bytes:
+    figure, (panel,) = _panels(1, 6, 3)
+    panel.hist(confidence, bins=20, range=(0, 1))
+    panel.set(xlabel="confidence (not accuracy)", ylabel="images")
+    return _png(figure)
+
+
+def early_time_curves(curves: Mapping[str, Mapping[str, Sequence[float]]], source_accuracy: float) -> bytes:
+    titles = {
+        "accuracy": "Accuracy on all images, %",
+        "mislabelled_accuracy": "Accuracy on the mislabelled images, %",
+        "memorised": "Wrong labels memorised, %",
+    }
+    figure, panels = _panels(3, 13, 4.2)
+    for panel, (measure, title) in zip(panels, titles.items(), strict=True):
+        for name, curve in curves.items():
+            if measure in curve:
+                style = "--" if "bounded" in name else "-"
+                panel.plot(curve["steps"], 100 * np.array(curve[measure]), style, linewidth=1.2, label=name)
+        panel.set(title=title, xlabel="training step", xscale="log")
+    panels[0].axhline(100 * source_accuracy, color="black", linestyle=":", label="source model")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
+    return _png(figure)

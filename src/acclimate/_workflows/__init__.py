@@ -1,0 +1,1 @@
+"""The jobs behind the commands. `acclimate` exports them."""

@@ -1,0 +1,206 @@
+"""`bench`: methods side by side on a data set, scored afterwards from saved predictions."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from acclimate._bench.datasets import DATASETS, Dataset, dataset_key, find_domains
+from acclimate._bench.harm import HARM_BACKBONES, harm_tables, make_cases, score_case, summarise_harm
+from acclimate._bench.runner import Runner
+from acclimate._bench.tables import SOURCE_ONLY, results_table, score_cell, summarise
+from acclimate._bench.tasks import Task, at_most, make_task, with_unseen
+from acclimate._bench.variants import Variant, make_variants
+from acclimate._data.images import as_path
+from acclimate._data.labels import Labelled, open_labelled, open_some_classes
+from acclimate._defaults import DEFAULT_BUDGET, DEFAULT_TEACHER
+from acclimate._environment import describe_environment
+from acclimate._errors import UsageError, listing
+from acclimate._files import StrPath, write_json, write_text
+from acclimate._fitting.backbones import backbone_name
+from acclimate._fitting.plan import Request
+from acclimate._fitting.recipes import PAPER_DATASETS
+from acclimate._fitting.workbench import Workbench
+from acclimate._models.importing import read_classes
+from acclimate._progress import is_first_process
+
+_HARM = "harm"
+
+
+@dataclass(frozen=True)
+class BenchResult:
+    """`results` is the content of results.json, and `markdown` that of results.md. Accuracies are percentages."""
+
+    path: Path
+    results: dict[str, Any]
+    markdown: str
+
+
+def bench(
+    dataset: str,
+    root: StrPath,
+    output: StrPath | None = None,
+    *,
+    methods: Sequence[str] = (),
+    plugins: Sequence[str] = (),
+    seeds: Sequence[int] = (0, 1, 2),
+    setting: str = "uda",
+    pairs: Sequence[str] = (),
+    sweep: Mapping[str, Sequence[Any]] | None = None,
+    backbone: StrPath | None = None,
+    image_size: int | None = None,
+    classes: StrPath | Sequence[str] | None = None,
+    max_images: int | None = None,
+    unseen: float = 0.0,
+    oracle: bool = False,
+    gates: bool = True,
+    teacher: str = DEFAULT_TEACHER,
+    budget: float = DEFAULT_BUDGET,
+    tune: str | None = None,
+    recipe: str | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    device: str = "auto",
+    skip_bad: bool = False,
+) -> BenchResult:
+    """Train a source model on each domain, adapt it to each other one, and score the last epoch.
+
+    Started again with the same output folder, it goes on from the runs that are finished.
+
+    Args:
+        dataset: office31, office-home, visda, domainnet, pacs, digits, folder or harm.
+        methods: Rows such as "shot+elr" or "shot+elr:elr.beta=0.9". The default is SHOT with ELR.
+        plugins: Plug-ins to add to every row.
+        setting: "uda", "ssda" (1% of the target labelled) or "ssl" (3 labelled images a class, and no source).
+        pairs: Only these pairs, such as "amazon:webcam".
+        sweep: Options with the values to try, such as {"elr.beta": [0.5, 0.9]}.
+        classes: Only these classes, as a list or a file.
+        max_images: At most this many images from each domain.
+        unseen: A share of each target that adaptation never sees, scored in a column of its own.
+        oracle: Add a column with the best epoch by target labels.
+        gates: Whether G-SFDA starts from a source model with gates.
+    """
+    key = dataset_key(dataset, [_HARM])
+    seeds = list(dict.fromkeys(seeds))
+    if setting not in ("uda", "ssda", "ssl"):
+        raise UsageError(f"Unknown setting {setting!r}. Choose uda, ssda or ssl.")
+    if not seeds or not 0 <= unseen < 1 or (max_images is not None and max_images < 2):
+        raise UsageError("A benchmark needs a seed, an unseen share from 0 to under 1, and --max-images of 2 or more.")
+    if key == _HARM and (setting != "uda" or pairs or classes or unseen or oracle):
+        raise UsageError("The harm suite has its own cases: drop --setting, --pair, --classes, --unseen and --oracle.")
+    if recipe == "paper" and key in PAPER_DATASETS:
+        recipe = f"paper:{key}"
+    request, *_ = (Request(tune, recipe, epochs, batch_size, seed, settings or {}) for seed in seeds)
+    default_rows = ["auto", "shot+elr", "nrc+elr"] if key == _HARM else ["shot" if plugins else "shot+elr"]
+    variants = make_variants(methods or default_rows, plugins, sweep or {}, request, setting, teacher, budget)
+    folder = Path(output or Path("results", key if setting == "uda" else f"{key}-{setting}")).expanduser()
+    workbench = Workbench(device)
+    name = backbone_name(backbone, request, setting == "ssl")
+    root = Path(root).expanduser()
+    wanted = read_classes(file) if (file := as_path(classes)) else classes
+
+    @cache
+    def read(path: Path, only: tuple[str, ...] = ()) -> Labelled:
+        only = tuple(wanted or only)  # type: ignore[arg-type]
+        return at_most(
+            open_some_classes(path, only, skip_bad) if only else open_labelled(path, None, skip_bad), max_images
+        )
+
+    results: dict[str, Any] = {
+        "dataset": key,
+        "setting": setting,
+        "seeds": seeds,
+        "recipe": recipe,
+        "max_images": max_images,
+    }
+    if key == _HARM:
+        backbones = {part: str(backbone or default) for part, default in HARM_BACKBONES.items()}
+        runners = {part: Runner(workbench, folder, backbones[part], image_size, request) for part in backbones}
+        records = _run_harm(root, read, runners, variants, seeds)
+        results |= {"backbone": backbones, "rows": summarise_harm(records), "cases": records}
+        table, name = harm_tables(results["rows"], records), listing(backbones.values())
+    else:
+        spec, runner = DATASETS[key], Runner(workbench, folder, name, image_size, request)
+        domains = find_domains(spec, root, bool(wanted))
+        chosen = _chosen_pairs(spec, list(domains), pairs, setting)
+        scores: dict[str, dict[str, list[dict[str, float]]]] = {}
+        tasks = [
+            (seed, _task(pair, domains, lambda path: read(path, tuple(spec.classes)), setting, unseen, seed))
+            for seed in seeds
+            for pair in chosen
+        ]
+        for seed, task in tasks:
+            for variant in sorted([None, *variants], key=lambda variant: bool(variant and variant.uses_gates)):
+                scored = score_cell(runner.cell(task, variant, seed, oracle, gates), task, spec.per_class_mean)
+                scores.setdefault(variant.title if variant else SOURCE_ONLY, {}).setdefault(task.name, []).append(
+                    scored
+                )
+        is_standard = setting == "uda" and not (wanted or max_images) and chosen == spec.pairs(spec.domains)
+        titles = [SOURCE_ONLY, *(variant.title for variant in variants)]
+        rows = [summarise(title, scores[title], spec.published.get(title) if is_standard else None) for title in titles]
+        metric = "per-class mean" if spec.per_class_mean else "accuracy"
+        results |= {"backbone": name, "metric": metric, "rows": rows}
+        table = (
+            f"{results_table(rows)}\nThe {metric} in %, at the last epoch. ± is the standard deviation over seeds.\n"
+        )
+        if is_standard and spec.published:
+            table += "The published figures are for a ResNet tuned whole, at its best epoch by target labels.\n"
+    results |= {"settings": {variant.title: variant.plan.describe() for variant in variants}}
+    results |= describe_environment(workbench.runtime.device)
+    markdown = f"# {key} ({setting}): {name}, seeds {listing(seeds)}\n\n{table}"
+    if is_first_process():
+        write_json(folder / "results.json", results)
+        write_text(folder / "results.md", markdown)
+    return BenchResult(folder, results, markdown)
+
+
+def _chosen_pairs(spec: Dataset, domains: list[str], given: Sequence[str], setting: str) -> list[tuple[str, str]]:
+    available = {f"{source}:{target}": (source, target) for source, target in spec.pairs(domains)}
+    if unknown := [pair for pair in given if pair not in available]:
+        raise UsageError(f"Unknown pair {unknown[0]!r}. Choose from: {listing(available, 30)}.")
+    pairs = [available[pair] for pair in dict.fromkeys(given or available)]
+    return list(dict.fromkeys((target, target) for _, target in pairs)) if setting == "ssl" else pairs
+
+
+def _task(
+    pair: tuple[str, str],
+    domains: dict[str, tuple[Path, Path | None]],
+    read: Callable[[Path], Labelled],
+    setting: str,
+    unseen: float,
+    seed: int,
+) -> Task:
+    source = read(domains[pair[0]][0])
+    target_path, test_path = domains[pair[1]]
+    name = pair[1] if setting == "ssl" else " → ".join(pair)
+    task = make_task(name, source, read(target_path).matched_to(source.classes), setting, seed)
+    if test_path and not unseen:
+        task = replace(task, unseen=read(test_path).matched_to(source.classes))
+    task = with_unseen(task, unseen, seed) if unseen else task
+    if not task.target:
+        raise UsageError(f"{pair[1]} is too small for this setting: no images are left to score.")
+    return task
+
+
+def _run_harm(
+    root: Path, read: Callable[[Path], Labelled], runners: dict[str, Runner], variants: list[Variant], seeds: list[int]
+) -> list[dict[str, Any]]:
+    if absent := [part for part in runners if not (root / part).is_dir()]:
+        raise UsageError(
+            f"The harm suite reads {listing(runners)} from one folder, and {root} lacks {listing(absent)}."
+        )
+    data = {
+        part: {name: read(path) for name, (path, _) in find_domains(DATASETS[part], root / part).items()}
+        for part in runners
+    }
+    records = []
+    for seed in seeds:
+        for part, runner in runners.items():
+            foreign = next(iter(data["pacs" if part == "office31" else "office31"].values()))
+            for case in make_cases(part, data[part], foreign, seed):
+                cells = {SOURCE_ONLY: runner.cell(case.task, None, seed)}
+                cells |= {variant.title: runner.cell(case.task, variant, seed) for variant in variants}
+                records.append(score_case(case, seed, cells))
+    return records

@@ -1,0 +1,51 @@
+"""`demo`: from printed to handwritten digits, with no download."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from acclimate._data.digits import handwritten_digits, printed_digits
+from acclimate._files import StrPath
+from acclimate._models.architectures import SMALL_CNN
+from acclimate._progress import say
+from acclimate._workflows.adapt import Run, adapt
+from acclimate._workflows.evaluate import evaluate
+from acclimate._workflows.output import MODEL_FILES, RUN_FILES, Output
+from acclimate._workflows.train import train
+
+
+@dataclass(frozen=True)
+class DemoResult:
+    """The accuracy on the handwritten digits, from 0 to 1, before and after the run."""
+
+    before: float
+    after: float
+    run: Run
+
+
+def demo(output: StrPath | None = None, *, seed: int = 0, device: str = "auto", force: bool = False) -> DemoResult:
+    """Train the small CNN on printed digits, and adapt it to handwritten ones without their labels.
+
+    Args:
+        output: A folder for the source model (`source/`) and the run (`run/`).
+    """
+    source_path, run_path = (None if output is None else Path(output, name) for name in ("source", "run"))
+    if source_path and run_path:
+        Output(run_path, RUN_FILES, force)
+        # A demo that stopped after training may train again; one that finished was refused just above.
+        Output(source_path, MODEL_FILES, force or (run_path / ".unfinished").exists())
+    say("Training on printed digits.")
+    model = train(
+        printed_digits(2000, seed),
+        source_path,
+        backbone=SMALL_CNN,
+        image_size=16,
+        epochs=6,
+        seed=seed,
+        device=device,
+        force=True,
+    )
+    say("Adapting to handwritten digits, without their labels.")
+    images, labels = handwritten_digits()
+    run = adapt(model, images, run_path, teacher=None, tune="all", seed=seed, device=device, force=force)
+    before, after = (evaluate(each, (images, labels), device=device).accuracy for each in (model, run.model))
+    return DemoResult(before, after, run)

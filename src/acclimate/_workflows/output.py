@@ -1,0 +1,113 @@
+"""An output folder: checked before the work, holding checkpoints during it, and filled in at the end."""
+
+import json
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from acclimate._errors import DivergedError, UsageError
+from acclimate._files import StrPath, write_json
+from acclimate._fitting.fit import StoppedError
+from acclimate._models.storage import FORMAT_VERSION, MODEL_FILE, WEIGHTS_FILE, check_format, write_model
+from acclimate._progress import is_first_process, say
+
+RUN_FILE = "run.json"
+# The last name of each marks the folder as finished, and is written last.
+MODEL_FILES = (WEIGHTS_FILE, MODEL_FILE)
+RUN_FILES = (
+    *(f"model/{name}" for name in MODEL_FILES),
+    "predictions.csv",
+    "report.html",
+    "transferability.csv",
+    RUN_FILE,
+)
+
+
+class Output:
+    """Only the files in `names` are ever replaced, so anything else that a user keeps in the folder is safe."""
+
+    def __init__(self, path: StrPath, names: Sequence[str], force: bool) -> None:
+        self.path, self._names, self._force = Path(path).expanduser(), names, force
+        self._work = self.path / ".unfinished"
+        self.checkpoints, self.staging = self._work / "checkpoints", self._work / "staging"
+        self._check()
+
+    def _check(self) -> None:
+        existing = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
+        if not existing.is_dir():
+            raise UsageError(f"{existing} is a file, and the output must be a folder.")
+        for marker, kind in ((MODEL_FILE, "a model"), (RUN_FILE, "a run")):
+            if marker not in self._names and (self.path / marker).exists():
+                raise UsageError(f"{self.path} holds {kind}. Choose another output folder.")
+        # A crash while the files were being moved in leaves some of them, but never the last.
+        was_publishing = (self.staging / self._names[-1]).exists() and not (self.path / self._names[-1]).exists()
+        taken = [name for name in self._names if (self.path / name).exists()]
+        if taken and not (self._force or was_publishing):
+            raise UsageError(f"{self.path} already exists, with {taken[-1]} in it. Pass --force to overwrite it.")
+
+    @contextmanager
+    def working(self, identity: dict[str, Any] | None = None) -> Iterator[None]:
+        """Run a job whose results are written into `staging`. `identity` is all that its result depends on."""
+        if not is_first_process():
+            yield
+            return
+        self._work.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self._work / "lock").acquire(timeout=0)
+        except Timeout:
+            raise UsageError(f"Another process is writing to {self.path}. Wait, or choose another folder.") from None
+        with lock:
+            self._check()
+            self._resume_or_start(json.loads(json.dumps(identity or {})))
+            try:
+                yield
+            except StoppedError as error:
+                write_model(error.last_good, self.path / "last-good")
+                self._discard_progress()
+                raise DivergedError(f"{error} The last good model is in {self.path / 'last-good'}.") from None
+            except UsageError:
+                if not self.checkpoints.exists():
+                    self._discard_progress()
+                raise
+            self._publish()
+        shutil.rmtree(self._work, ignore_errors=True)
+
+    def _resume_or_start(self, identity: dict[str, Any]) -> None:
+        record = self._work / "job.json"
+        if record.exists():
+            saved = json.loads(record.read_bytes())
+            check_format(saved["format_version"], self.path)
+            was = saved["identity"]
+            changes = [
+                f"\n  {key}: was {was.get(key)}, is now {identity.get(key)}"
+                for key in was | identity
+                if was.get(key) != identity.get(key)
+            ]
+            if not changes:
+                say(f"Resuming the unfinished work in {self.path}.")
+                return
+            if not self._force:
+                raise UsageError(
+                    f"{self.path} holds unfinished work, but these have changed:{''.join(changes)}\n"
+                    "Restore them to resume it, or pass --force to start again."
+                )
+        self._discard_progress()
+        write_json(record, {"format_version": FORMAT_VERSION, "identity": identity})
+
+    def _discard_progress(self) -> None:
+        (self._work / "job.json").unlink(missing_ok=True)
+        for folder in (self.checkpoints, self.staging):
+            if folder.exists():
+                shutil.rmtree(folder)
+
+    def _publish(self) -> None:
+        staged = [file.relative_to(self.staging) for file in self.staging.rglob("[!.]*") if file.is_file()]
+        for name in reversed(self._names):
+            (self.path / name).unlink(missing_ok=True)
+        for file in sorted(staged, key=lambda file: (str(file) == self._names[-1], file.name == MODEL_FILE)):
+            (self.path / file).parent.mkdir(exist_ok=True)
+            (self.staging / file).replace(self.path / file)

@@ -1,0 +1,68 @@
+"""`train`: a source model from labelled images."""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from typing import Any
+
+from acclimate._data.labels import open_labelled
+from acclimate._files import StrPath
+from acclimate._fitting.backbones import backbone_name, untrained
+from acclimate._fitting.fit import fit_source
+from acclimate._fitting.plan import Request, plan_source_training
+from acclimate._fitting.workbench import Workbench
+from acclimate._models.storage import write_model
+from acclimate._progress import is_first_process
+from acclimate._workflows.model import Model
+from acclimate._workflows.output import MODEL_FILES, Output
+
+
+def train(
+    labelled: Any,
+    output: StrPath | None = None,
+    *,
+    backbone: StrPath | None = None,
+    image_size: int | None = None,
+    gates: bool = False,
+    tune: str | None = None,
+    recipe: str | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    skip_bad: bool = False,
+    force: bool = False,
+) -> Model:
+    """Train a classifier, keeping the epoch that is best on a held-out tenth of the images.
+
+    Args:
+        labelled: Class folders, a table, a list, an .npz, an `(images, labels)` pair or a Dataset of pairs.
+        output: A folder to save the model in. With one, an interrupted run resumes.
+        backbone: A timm or transformers model, by hub name or folder, or "small-cnn". The default is DINOv2-small.
+        gates: Learn G-SFDA's gates too.
+        tune: "head", "last", "norm" or "all". The default is "head", or "all" for the small CNN.
+        settings: Options by their full names, such as {"loop.lr": 0.003}.
+    """
+    request = Request(tune, recipe, epochs, batch_size, seed, settings or {})
+    name = backbone_name(backbone, request)
+    plan = plan_source_training(request, name, gates)
+    folder = None if output is None else Output(output, MODEL_FILES, force)
+    bench = Workbench(device)
+    data = open_labelled(labelled, skip_bad=skip_bad)
+    start = untrained(bench, name, image_size, request, data)
+    resolved = plan.describe() | {"backbone": name, "gates": gates, "recipe": recipe}
+    identity = resolved | {"images": data.fingerprint, "model": start.fingerprint}
+    bench.checkpoints = folder and folder.checkpoints
+    with folder.working(identity) if folder else nullcontext():
+        classifier, record, held_out = fit_source(bench, start, data, plan)
+        training = {
+            "settings": resolved,
+            "images": len(data),
+            "held_out_images": len(held_out),
+            "held_out_accuracy": record.best_score if len(held_out) else None,
+            "history": record.history,
+            "skipped": data.images.skipped,
+        }
+        if folder and is_first_process():
+            write_model(classifier, folder.staging, training)
+    return Model(classifier, training)

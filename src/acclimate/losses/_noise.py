@@ -1,0 +1,100 @@
+"""Losses for noisy labels. Each takes logits, labels and optional per-image weights."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from acclimate.losses._common import at_labels, log_probabilities, require, weighted_mean
+
+
+class GCE(nn.Module):
+    """Generalised cross-entropy, `(1 − p_y^q) / q`. Zhang and Sabuncu, NeurIPS 2018."""
+
+    def __init__(self, q: float = 0.7) -> None:
+        super().__init__()
+        require(0 < q <= 1, f"q must be in (0, 1], not {q}")
+        self.q = q
+
+    def forward(self, logits: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
+        return weighted_mean((1 - (self.q * at_labels(log_probabilities(logits), labels)).exp()) / self.q, weights)
+
+
+class SL(nn.Module):
+    """Symmetric cross-entropy, `a · CE − b · log(1e-4) · (1 − p_y)`. Wang et al., ICCV 2019."""
+
+    def __init__(self, a: float = 0.1, b: float = 1.0) -> None:
+        super().__init__()
+        require(a >= 0 and b >= 0, f"a and b must not be negative, but are {a} and {b}")
+        self.a, self.b = a, b
+
+    def forward(self, logits: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
+        log_p = at_labels(log_probabilities(logits), labels)
+        return weighted_mean(-self.a * log_p - self.b * math.log(1e-4) * (1 - log_p.exp()), weights)
+
+
+class MAE(nn.Module):
+    """The absolute error against the one-hot label, `2 (1 − p_y)`. Ghosh et al., AAAI 2017."""
+
+    def forward(self, logits: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
+        return weighted_mean(2 * (1 - at_labels(log_probabilities(logits), labels).exp()), weights)
+
+
+class NCE(nn.Module):
+    """Normalised cross-entropy, `CE(y) / Σ_c CE(c)`. Ma et al., ICML 2020."""
+
+    def forward(self, logits: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
+        log_p = log_probabilities(logits)
+        return weighted_mean(at_labels(log_p, labels) / log_p.sum(1), weights)
+
+
+class GJS(nn.Module):
+    """Generalised Jensen-Shannon divergence between the label and the predictions for two views of each image.
+
+    It is `Σ_j π_j KL(d_j ‖ Σ π d) / (−(1 − π_1) log(1 − π_1))`, where the label has weight `π_1` and the views
+    share the rest. Englesson and Azizpour, NeurIPS 2021.
+    """
+
+    def __init__(self, pi: float = 0.5) -> None:
+        super().__init__()
+        require(0 < pi < 1, f"pi must be in (0, 1), not {pi}")
+        self.pi = pi
+
+    def forward(self, first: Tensor, second: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
+        views = torch.stack([log_probabilities(first), log_probabilities(second)])
+        share = (1 - self.pi) / 2
+        log_label = torch.full_like(views[0], -math.inf).scatter(1, labels[:, None], math.log(self.pi))
+        log_mixture = torch.cat([views + math.log(share), log_label[None]]).logsumexp(0)
+        divergence = share * (views.exp() * (views - log_mixture)).sum((0, 2)) - self.pi * at_labels(
+            log_mixture, labels
+        )
+        return weighted_mean(divergence / (-(1 - self.pi) * math.log(1 - self.pi)), weights)
+
+
+class PLC(nn.Module):
+    """Progressive label correction: cross-entropy to labels that `correct` revises. Zhang et al., ICLR 2021.
+
+    Example:
+        plc = PLC(noisy_labels)
+        loss = plc(logits, index)
+        plc.correct(logits_of_all_images, threshold=0.3)  # once an epoch, with a rising threshold
+    """
+
+    labels: Tensor
+
+    def __init__(self, labels: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("labels", labels.clone())
+
+    @torch.no_grad()
+    def correct(self, logits: Tensor, threshold: float) -> None:
+        """Relabel as the prediction wherever `p_y / max p` is under the threshold."""
+        log_p = log_probabilities(logits)
+        best, predicted = log_p.max(1)
+        doubted = (at_labels(log_p, self.labels) - best).exp() < threshold
+        self.labels.copy_(torch.where(doubted, predicted, self.labels))
+
+    def forward(self, logits: Tensor, index: Tensor, weights: Tensor | None = None) -> Tensor:
+        losses = functional.nll_loss(log_probabilities(logits), self.labels[index], reduction="none")
+        return weighted_mean(losses, weights)
