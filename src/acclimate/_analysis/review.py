@@ -24,7 +24,9 @@ def misfits(before: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
 def worth_labelling(before: np.ndarray, after: np.ndarray, neighbours: np.ndarray, count: int) -> list[int]:
     """The images that the two models are together least sure of, taking one from each neighbourhood first."""
     runner_up, best = np.partition(before + after, -2, axis=1)[:, -2:].T
-    spread, alike, covered = [], [], set[int]()
+    spread: list[int] = []
+    alike: list[int] = []
+    covered: set[int] = set()
     for index in np.argsort(best - runner_up, kind="stable")[: 20 * count].tolist():
         (alike if index in covered else spread).append(index)
         covered.update(neighbours[index].tolist())

@@ -5,14 +5,16 @@ import math
 import torch
 from torch import Tensor
 
+from acclimate._auto.regroup import estimated_groups
 from acclimate._auto.space import Space, silhouette
 
-# A teacher whose neighbours contradict the model this many times as often as the model's own do is set aside.
+# How many times worse, or better, than the model's own features a teacher's must be for it to count.
 _UNSUITED = 1.5
 # These were set on development seeds of the harm suite.
 _PRICE, _SMALL_CLASS_PRICE = 0.05, 1.5
 _NOISE, _SMALL_CLASS_NOISE = 0.2, 0.1
 _LEAST_TIGHTNESS = 0.03
+_LOST_BELOW, _LOST_PRICE = 0.06, 0.2
 _LABEL_WEIGHT, _LABEL_PRIOR = 0.5, 8
 
 SCORE_MEANING = (
@@ -22,8 +24,13 @@ SCORE_MEANING = (
 )
 
 
-def teacher_suits(teacher: Space, own: Space, predicted: Tensor) -> bool:
-    return teacher.disagreement(predicted) <= _UNSUITED * own.disagreement(predicted)
+def teacher_suits(teacher: Space, own: Space, source: Tensor) -> bool:
+    """A teacher is kept if its neighbours mostly bear the model out, or if it forms the clearer groups."""
+    predicted = source.argmax(1)
+    if teacher.disagreement(predicted) <= _UNSUITED * own.disagreement(predicted):
+        return True
+    clarity = [silhouette(space.centred, estimated_groups(space, source).argmax(1)) for space in (teacher, own)]
+    return clarity[0] > _UNSUITED * max(clarity[1], _LEAST_TIGHTNESS)
 
 
 class Judge:
@@ -36,8 +43,12 @@ class Judge:
     def __init__(self, space: Space, source: Tensor) -> None:
         self._space = space
         self._log_source = source.clamp_min(1e-8).log()
+        tightness = self._tightness(source.argmax(1))
         # Merging classes takes a negative silhouette to zero, and that is no gain.
-        self._baseline = max(self._tightness(source.argmax(1)), _LEAST_TIGHTNESS)
+        self._baseline = max(tightness, _LEAST_TIGHTNESS)
+        # A model whose classes cut across the groups, even with stray predictions outvoted, has little to defend.
+        is_lost = tightness < 0 and self._tightness(space.close_graph.spread(source).argmax(1)) < _LOST_BELOW
+        self._trust = _LOST_PRICE if is_lost else 1.0
 
     def _tightness(self, predicted: Tensor) -> float:
         return (2 * silhouette(self._space.centred, predicted) + silhouette(self._space.whitened, predicted)) / 3
@@ -50,7 +61,7 @@ class Judge:
         # With few images in a class, merging two real classes can look like tidying up one.
         price = _PRICE + _SMALL_CLASS_PRICE / _images_per_class(predicted)
         noise = _NOISE / math.sqrt(len(source)) + _SMALL_CLASS_NOISE / _images_per_class(source)
-        return self._tightness(predicted) - self._baseline - price * cost - noise
+        return self._tightness(predicted) - self._baseline - self._trust * price * cost - noise
 
 
 def _images_per_class(predicted: Tensor) -> float:

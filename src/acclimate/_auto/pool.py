@@ -27,7 +27,8 @@ _DISTILLING: Settings = {
     "loop.max_steps": 160,
     "loop.decay": "cosine",
     "loop.lr": 0.02,
-    "elr.weight": 0.3,
+    "loop.feature_dropout": 0.2,
+    "elr.weight": 1,
 }
 _DEEP: Settings = {
     "loop.batch_size": 32,

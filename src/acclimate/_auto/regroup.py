@@ -48,13 +48,13 @@ def centroids(unit: Tensor, source: Tensor, start: Tensor, sharpness: float, sha
     return beliefs
 
 
-def _with_estimated_shares(space: Space, source: Tensor) -> Tensor:
+def estimated_groups(space: Space, source: Tensor) -> Tensor:
     return centroids(space.whitened, source, space.wide_graph.spread(source), sharpness=20, share_weight=0.5)
 
 
 def _balanced_groups(space: Space, beliefs: Beliefs) -> Tensor:
     with_all_classes = centroids(space.whitened, beliefs.source, beliefs.source, sharpness=14, share_weight=0)
-    votes = with_all_classes + _with_estimated_shares(space, beliefs.source) + 0.7 * beliefs.balanced
+    votes = with_all_classes + estimated_groups(space, beliefs.source) + 0.7 * beliefs.balanced
     return space.fine_graph.spread(votes)
 
 
@@ -67,7 +67,7 @@ REGROUPINGS = (
     Regrouping(
         "estimated groups",
         "Gathers the images into classes, and estimates each one's share.",
-        lambda space, beliefs: space.fine_graph.spread(_with_estimated_shares(space, beliefs.source)),
+        lambda space, beliefs: space.fine_graph.spread(estimated_groups(space, beliefs.source)),
     ),
     Regrouping(
         "balanced groups",

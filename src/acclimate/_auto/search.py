@@ -116,7 +116,7 @@ class _Search:
             self.notes.append("These inputs are not pictures, so the teacher was not used.")
             return own, own
         taught = Space(teacher.features(images, self._start.preprocessing))
-        if teacher_suits(taught, own, self._source):
+        if teacher_suits(taught, own, tempered(self._logits)):
             return taught, own
         self.notes.append(
             f"The teacher ({teacher.name}) groups these images worse than your model does, so it was set aside."

@@ -77,7 +77,7 @@ def find_domains(dataset: Dataset, root: Path, any_classes: bool = False) -> dic
     folders = entries(root)[0]
     by_name = {_plain(path.stem): path for path in files} | {_plain(path.name): path for path in folders}
     names = dataset.domains or [path.name for path in folders] + [path.stem for path in files if path.suffix == ".npz"]
-    endings = [("", None), ("list", None)]
+    endings = [("", ""), ("list", "")]
     if dataset.classes:
         endings = [("trainmini", "testmini")] * (not any_classes) + [("train", "test"), *endings]
     found = {}

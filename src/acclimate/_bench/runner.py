@@ -69,9 +69,8 @@ class Runner:
             np.savez_compressed(content, allow_pickle=False, **cell)
             write_bytes(path, content.getvalue())
             shutil.rmtree(self._folder / "unfinished" / key, ignore_errors=True)
-            say(
-                f"{task.name}, seed {seed}, {variant.title if variant else 'source only'}: {time.monotonic() - started:.0f} s"
-            )
+            title = variant.title if variant else "source only"
+            say(f"{task.name}, seed {seed}, {title}: {time.monotonic() - started:.0f} s")
         with np.load(path) as saved:
             return dict(saved)
 

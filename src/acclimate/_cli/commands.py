@@ -22,6 +22,11 @@ app = Typer(
 )
 
 
+def _passed_on(arguments: dict[str, Any], **parsed: Any) -> dict[str, Any]:
+    """A command's parameters have the names of its function's. One that was not given takes the function's default."""
+    return {name: value for name, value in (arguments | parsed).items() if value is not None}
+
+
 def _print_version(wanted: bool) -> None:
     if wanted:
         show(f"acclimate {acclimate.__version__}")
@@ -66,7 +71,7 @@ def train(
     force: shared.Force = False,
 ) -> None:
     """Train a classifier on labelled images."""
-    model = acclimate.train(**locals() | {"settings": shared.pairs(settings)})
+    model = acclimate.train(**_passed_on(locals(), settings=shared.pairs(settings)))
     held_out = "" if model.held_out_accuracy is None else f" Held-out accuracy: {model.held_out_accuracy:.1%}."
     show(f"Saved a model with {len(model.classes)} classes in {output}.{held_out}")
 
@@ -94,7 +99,7 @@ def adapt(
     force: shared.Force = False,
 ) -> None:
     """Adapt a model to unlabelled images, and write a report."""
-    run = acclimate.adapt(**locals() | {"plugins": plugins or [], "settings": shared.pairs(settings)})
+    run = acclimate.adapt(**_passed_on(locals(), settings=shared.pairs(settings)))
     show("\n".join([run.verdict, *(f"Warning: {warning}" for warning in run.warnings)]))
     show(f"The model, its predictions and report.html are in {output}.")
 
@@ -108,7 +113,7 @@ def predict(
     skip_bad: shared.SkipBad = False,
 ) -> None:
     """Classify images, as CSV with the columns path,label,confidence."""
-    predictions = acclimate.predict(**locals())
+    predictions = acclimate.predict(**_passed_on(locals()))
     if output is None:
         show(predictions.to_csv())
 
@@ -148,7 +153,7 @@ def diagnose(
     force: shared.Force = False,
 ) -> None:
     """Show how a model sees some images, as plots and JSON."""
-    result = acclimate.diagnose(**locals() | {"settings": shared.pairs(settings)})
+    result = acclimate.diagnose(**_passed_on(locals(), settings=shared.pairs(settings)))
     figures = ("mean_confidence", "neighbour_agreement", "accuracy", "proxy_a_distance")
     show("\n".join(f"{name.replace('_', ' ')}: {result[name]:.3f}" for name in figures if name in result))
     show(f"The plots and diagnosis.json are in {output}.")
@@ -170,7 +175,7 @@ def import_model(
 ) -> None:
     """Make a model from a timm or torchvision checkpoint."""
     model = acclimate.import_model(
-        **locals() | {"mean": shared.numbers(mean, "--mean"), "std": shared.numbers(std, "--std")}
+        **_passed_on(locals(), mean=shared.numbers(mean, "--mean"), std=shared.numbers(std, "--std"))
     )
     show(f"Saved a model with {len(model.classes)} classes in {output}.\nPreprocessing: {model.preprocessing}")
     show("If training used anything else, import again with --image-size, --resize, --squash, --mean or --std.")
@@ -227,9 +232,7 @@ def bench(
     skip_bad: shared.SkipBad = False,
 ) -> None:
     """Compare methods on a data set, and write Markdown and JSON."""
-    given = {name: value for name, value in locals().items() if value is not None}
-    values = {name: text.split(",") for name, text in shared.pairs(sweep, "--sweep").items()}
-    show(acclimate.bench(**given | {"sweep": values, "settings": shared.pairs(settings)}).markdown)
+    show(acclimate.bench(**_passed_on(locals(), sweep=shared.sweeps(sweep), settings=shared.pairs(settings))).markdown)
 
 
 @app.command()

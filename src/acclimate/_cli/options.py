@@ -6,11 +6,9 @@ from typer import Argument, Option
 
 from acclimate._errors import UsageError
 
-ModelArgument = Annotated[str, Argument(metavar="MODEL", help="A model or run folder, or a hub classifier's name.")]
-ImagesArgument = Annotated[str, Argument(metavar="IMAGES", help="A folder at any depth, a list file or an .npz.")]
-LabelledArgument = Annotated[
-    str, Argument(metavar="LABELLED", help="A folder for each class, a path,label table, a list file or an .npz.")
-]
+ModelArgument = Annotated[str, Argument(help="A model or run folder, or a hub classifier's name.")]
+ImagesArgument = Annotated[str, Argument(help="A folder at any depth, a list file or an .npz.")]
+LabelledArgument = Annotated[str, Argument(help="A folder for each class, a path,label table, a list file or an .npz.")]
 Output = Annotated[str, Option("--output", "-o", help="The folder to write.")]
 Backbone = Annotated[
     str | None,
@@ -42,6 +40,10 @@ def pairs(texts: list[str] | None, flag: str = "--set") -> dict[str, str]:
         if "=" not in text:
             raise UsageError(f"{flag} takes NAME=VALUE, such as elr.beta=0.7, not {text!r}.")
     return dict(text.split("=", 1) for text in texts or [])
+
+
+def sweeps(texts: list[str] | None) -> dict[str, list[str]]:
+    return {name: values.split(",") for name, values in pairs(texts, "--sweep").items()}
 
 
 def numbers(text: str | None, flag: str) -> list[float] | None:

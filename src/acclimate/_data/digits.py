@@ -28,7 +28,7 @@ def printed_digits(count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
         glyph = sheet.crop(sheet.getbbox()).resize((int(generator.integers(18, 25)), 32), Image.Resampling.BILINEAR)
         centred = Image.new("L", (32, 32))
         centred.paste(glyph, ((32 - glyph.width) // 2, 0))
-        image[:] = centred.reduce(32 // _GRID)
+        image[:] = np.asarray(centred.reduce(32 // _GRID))
     return images, labels
 
 

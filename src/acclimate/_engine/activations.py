@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import torch
 
@@ -62,7 +62,7 @@ class Encoder:
         example = centre(self._canvas(sample, 0)[None], preprocessing).to(runtime.device)
         trunk.to(runtime.device).eval()
         if trunk.architecture.library != "custom":
-            trunk.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            trunk.to(memory_format=torch.channels_last)
         probe = torch.linspace(-1, 1, example.numel(), device=runtime.device).view(example.shape)
         try:
             response = trunk.respond(probe)
@@ -91,7 +91,9 @@ class Encoder:
     def activations(self, images: Images, view: int = 0, augmentation: Augmentation = "jitter") -> Activations:
         """View 0 is the centre crop. Later views are augmented, each image by its own hash."""
         key = (images.fingerprint, view, augmentation)
-        self._recent[key] = self._recent.pop(key, None) or self._activations(images, view, augmentation)
+        self._recent[key] = (
+            self._recent.pop(key) if key in self._recent else self._activations(images, view, augmentation)
+        )
         if len(self._recent) > _RECENT_SETS:
             del self._recent[next(iter(self._recent))]
         return self._recent[key]
@@ -166,7 +168,7 @@ class Encoder:
             return
         ahead = 0 if self.runtime.device.type == "cpu" else 1
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            started = []
+            started: list[list[Future[torch.Tensor]]] = []
             for position, batch in enumerate(batches):
                 for upcoming in batches[position + len(started) : position + ahead + 1]:
                     started.append([pool.submit(self._canvas, images, index) for index in upcoming])

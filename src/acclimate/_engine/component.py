@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from acclimate._models.top import Top
 
 
-class Options(BaseModel):
+class BaseOptions(BaseModel):
     """The base of a component's options. Each field's docstring is shown by `acclimate methods`."""
 
     model_config = ConfigDict(
@@ -95,6 +95,7 @@ class Component(nn.Module):
 
     Attributes:
         needs: What must be there: "source" or "views" from the loop, or something that the method `provides`.
+        Options: A subclass of BaseOptions with this component's options.
         provides: What this offers to others. Two components cannot provide the same thing.
     """
 
@@ -104,8 +105,7 @@ class Component(nn.Module):
     provides: ClassVar[frozenset[str]] = frozenset()
     freezes_head: ClassVar[bool] = False
 
-    class Options(Options):
-        pass
+    Options: ClassVar[Any] = BaseOptions
 
     def __init__(self, options: Any, setup: Setup) -> None:
         super().__init__()

@@ -57,7 +57,9 @@ class Loop:
         if any(component.freezes_head for component in components):
             top.head.requires_grad_(False)
         encoder.seam.requires_grad_(False)
-        self._parts = Parts([parameter.requires_grad_() for parameter in encoder.seam.trainable()], top)
+        self._parts = Parts(encoder.seam.trainable(), top)
+        for parameter in self._parts.trunk:
+            parameter.requires_grad_()
         self._replicated = [p for p in (*top.parameters(), *self._modules.parameters()) if p.requires_grad]
         self._optimisers = schedule.optimisers(self._replicated, list(self._parts.trunk))
         self._forward = Forward(encoder, top, streams, schedule, seed)

@@ -1,6 +1,7 @@
 """Cosine neighbour search, and the bank that the neighbour methods search in."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -57,7 +58,7 @@ def make_shortlist(unit: Tensor, length: int) -> Tensor:
     sample = unit[:: max(1, count // 20_000)].cpu()
     basis = torch.linalg.eigh(sample.T.cov().reshape(unit.shape[1], -1)).eigenvectors[:, -_INDEX_DIMENSIONS:]
     reduced = (unit @ basis.to(unit.device)).cpu().contiguous().numpy()
-    index = faiss.index_factory(reduced.shape[1], f"IVF{min(int(4 * math.sqrt(count)), max(1, count // 40))},Flat")
+    index: Any = faiss.index_factory(reduced.shape[1], f"IVF{min(int(4 * math.sqrt(count)), max(1, count // 40))},Flat")
     index.cp.niter, index.cp.max_points_per_centroid, index.nprobe = 5, 40, _INDEX_PROBES
     index.train(reduced)
     index.add(reduced)

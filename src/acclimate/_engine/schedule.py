@@ -10,15 +10,15 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from torch import nn
 
 from acclimate._data.augment import Augmentation
-from acclimate._engine.component import Options
+from acclimate._engine.component import BaseOptions
 
 
-class Schedule(Options):
+class Schedule(BaseOptions):
     epochs: PositiveInt = 15
     """Passes over the images."""
     batch_size: int = Field(64, ge=2)
     """Images in a step, shared equally between the source and the target."""
-    min_steps: NonNegativeInt = 0
+    min_steps: NonNegativeInt = 8
     """The fewest steps in an epoch."""
     max_steps: PositiveInt | None = None
     """The most steps in an epoch."""

@@ -173,9 +173,10 @@ def _starting_top(given: Top, plan: Plan, encoder: Encoder, streams: Streams) ->
         return Top(TopShape(inputs=encoder.width, **plan.new_top), given.class_count)
     top = copy.deepcopy(given)
     if not top.shape.neck:
-        domains = [stream.activations for stream in (streams.target, streams.source) if stream]
-        sample = [trunk_features(encoder, rows, torch.arange(min(len(rows), _NECK_SAMPLE))) for rows in domains]
-        top.add_identity_neck(torch.cat(sample), encoder.seam.trunk.architecture.head_bias)
+        # The head was fitted to the source's statistics, so those are the ones to keep where they are known.
+        rows = (streams.source if streams.source and plan.schedule.domain_statistics else streams.target).activations
+        sample = trunk_features(encoder, rows, torch.arange(min(len(rows), _NECK_SAMPLE)))
+        top.add_identity_neck(sample, encoder.seam.trunk.architecture.head_bias)
     if plan.provides("gates"):
         if top.gates is None:
             say("This model has no gates, so G-SFDA uses its neighbour loss alone. `train --gates` learns them.")

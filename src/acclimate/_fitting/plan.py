@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from acclimate._engine.component import Component, Options, Setup
+from acclimate._engine.component import BaseOptions, Component, Setup
 from acclimate._engine.schedule import Schedule
 from acclimate._errors import UsageError, listing
 from acclimate._fitting.recipes import PaperRecipe, Settings
@@ -51,7 +51,7 @@ class Request:
 @dataclass(frozen=True)
 class Choice:
     kind: type[Component]
-    options: Options
+    options: BaseOptions
     arguments: dict[str, Any] = field(default_factory=dict)
 
     def build(self, setup: Setup) -> Component:
@@ -102,7 +102,8 @@ def plan_adaptation(
             f"{method} needs labelled images. Give --source (the model's own training images) or --labelled "
             "(a few target images), or choose a source-free method such as shot."
         )
-    defaults: Settings = {}
+    # Labelled target images that stand in for the source are of the target's own domain.
+    defaults: Settings = {} if has_source or not uses_source else {"loop.domain_statistics": False}
     paper, new_top = request.paper, None
     if paper and uses_source:
         has_second_head = "mdd" in (method, request.settings.get("transpar.over"))

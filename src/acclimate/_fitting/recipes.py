@@ -26,7 +26,7 @@ _ELR_BETA_AND_WEIGHT = {
     "gsfda": ((0.8, 1), (0.9, 1), (0.5, 7), (0.8, 12)),
     "nrc": ((0.5, 1), (0.6, 3), (0.5, 3), (0.8, 3)),
 }
-_SGD: Settings = {"loop.trunk_optimiser": "sgd", "loop.augmentation": "crop-flip"}
+_SGD: Settings = {"loop.trunk_optimiser": "sgd", "loop.augmentation": "crop-flip", "loop.min_steps": 0}
 
 
 @dataclass(frozen=True)
@@ -58,13 +58,16 @@ class PaperRecipe:
         is_visda = self.dataset == "visda"
         return _SGD | {
             "loop.epochs": self._pick(_SOURCE_EPOCHS),
-            "loop.min_steps": 0,
             "loop.lr": 1e-3 if is_visda else 1e-2,
             "source.sparsity": 0.75 if is_visda else 0.15,
         }
 
     def source_free_settings(self, method: str) -> Settings:
-        settings = _SGD | {"loop.lr": 1e-3} | {key: self._pick(row) for key, row in _METHOD_OPTIONS.items()}
+        settings = (
+            _SGD
+            | {"loop.lr": 1e-3, "loop.weight_decay": 1e-3}
+            | {key: self._pick(row) for key, row in _METHOD_OPTIONS.items()}
+        )
         if method in _ELR_BETA_AND_WEIGHT:
             settings["elr.beta"], settings["elr.weight"] = self._pick(_ELR_BETA_AND_WEIGHT[method])
         elif method in ("elr", "self-train"):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from acclimate._engine.component import Component, Options
+from acclimate._engine.component import BaseOptions, Component
 from acclimate._engine.schedule import Schedule
 from acclimate._errors import UsageError, listing
 from acclimate._methods.aad import AaD
@@ -76,7 +76,7 @@ class MethodInfo:
 def methods() -> list[MethodInfo]:
     """List every method and plug-in, and the other groups of options that `settings=` takes."""
 
-    def options(model: type[Options]) -> dict[str, tuple[Any, str]]:
+    def options(model: type[BaseOptions]) -> dict[str, tuple[Any, str]]:
         return {name: (field.default, field.description or "") for name, field in model.model_fields.items()}
 
     def info(kind: type[Component], role: str) -> MethodInfo:

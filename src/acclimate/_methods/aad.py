@@ -2,7 +2,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from acclimate import losses
-from acclimate._engine.component import Options, Setup, Step
+from acclimate._engine.component import BaseOptions, Setup, Step
 from acclimate._methods.banked import BankMethod
 
 
@@ -12,7 +12,7 @@ class AaD(BankMethod):
     name = "aad"
     paper = "Yang et al., Attracting and Dispersing, NeurIPS 2022"
 
-    class Options(Options):
+    class Options(BaseOptions):
         k: PositiveInt = 3
         """Neighbours of each image."""
         decay: NonNegativeFloat = 1.0

@@ -7,13 +7,13 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from acclimate._engine.component import Batch, Component, Options, Setup, Step
+from acclimate._engine.component import BaseOptions, Batch, Component, Setup, Step
 from acclimate.losses import GradientReversal, dropout_variance
 
 _PASS_ROWS = 1024
 
 
-class AdversaryOptions(Options):
+class AdversaryOptions(BaseOptions):
     hidden: PositiveInt = 256
     """The adversary's width. The papers use 1024."""
     dropout: float = Field(0.5, ge=0, lt=1)

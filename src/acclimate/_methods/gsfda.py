@@ -1,7 +1,7 @@
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from acclimate._engine.component import Options, Parts, Setup, Step
+from acclimate._engine.component import BaseOptions, Parts, Setup, Step
 from acclimate._methods.banked import BankMethod
 from acclimate.losses import Diversity, NeighbourAgreement
 
@@ -13,7 +13,7 @@ class GSFDA(BankMethod):
     paper = "Yang et al., Generalized Source-free Domain Adaptation, ICCV 2021"
     provides = frozenset({"a diversity term", "gates"})
 
-    class Options(Options):
+    class Options(BaseOptions):
         k: PositiveInt = 3
         """Neighbours of each image."""
         diversity: NonNegativeFloat = 1.0

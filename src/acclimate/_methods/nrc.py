@@ -2,7 +2,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from acclimate._engine.component import Options, Setup, Step
+from acclimate._engine.component import BaseOptions, Setup, Step
 from acclimate._methods.banked import BankMethod
 from acclimate.losses import Diversity, NeighbourAgreement
 
@@ -18,7 +18,7 @@ class NRC(BankMethod):
     )
     provides = frozenset({"a diversity term"})
 
-    class Options(Options):
+    class Options(BaseOptions):
         k: PositiveInt = 3
         """Neighbours of each image."""
         m: PositiveInt = 2

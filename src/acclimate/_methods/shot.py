@@ -3,7 +3,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 from torch.nn import functional
 
-from acclimate._engine.component import Epoch, Options, Setup, Step
+from acclimate._engine.component import BaseOptions, Epoch, Setup, Step
 from acclimate._methods.pseudo_labels import PseudoLabelMethod
 from acclimate.losses import Diversity, Entropy
 
@@ -16,7 +16,7 @@ class SHOT(PseudoLabelMethod):
     provides = frozenset({"a diversity term"})
     freezes_head = True
 
-    class Options(Options):
+    class Options(BaseOptions):
         label_weight: NonNegativeFloat = 0.3
         """The weight of the cross-entropy to centroid labels."""
         diversity: NonNegativeFloat = 1.0

@@ -5,7 +5,7 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 from torch.nn import functional
 
-from acclimate._engine.component import Batch, Component, Options, Parts, Setup, Step
+from acclimate._engine.component import BaseOptions, Batch, Component, Parts, Setup, Step
 
 _SHARPEST = 100.0
 
@@ -20,7 +20,7 @@ class SourceTraining(Component):
 
     name = "source"
 
-    class Options(Options):
+    class Options(BaseOptions):
         smoothing: float = Field(0.1, ge=0, lt=1)
         """Label smoothing."""
         held_out: float = Field(0.1, ge=0, lt=1)

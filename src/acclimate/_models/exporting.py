@@ -42,7 +42,7 @@ def original_network(classifier: Classifier) -> nn.Module:
             raise UsageError("The original head has no bias, and this model's needs one. Export it as ONNX.")
         head.bias = None  # type: ignore[assignment]
     network = replace_layer(network, head_name, head)
-    return network.to(memory_format=torch.contiguous_format).requires_grad_(True).eval()  # type: ignore[call-overload]
+    return network.to(memory_format=torch.contiguous_format).requires_grad_(True).eval()
 
 
 def onnx_bytes(classifier: Classifier) -> bytes:
@@ -56,7 +56,7 @@ def onnx_bytes(classifier: Classifier) -> bytes:
     preprocessing = classifier.preprocessing
     if preprocessing.size is None:
         raise UsageError("ONNX needs an input size. Wrap the module with preprocessing=Preprocessing(size=...).")
-    network = copy.deepcopy(classifier).cpu().to(memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
+    network = copy.deepcopy(classifier).cpu().to(memory_format=torch.contiguous_format).eval()
     inputs = torch.randn(
         3, len(preprocessing.mean), *input_shape(preprocessing), generator=torch.Generator().manual_seed(0)
     )

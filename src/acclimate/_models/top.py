@@ -10,9 +10,8 @@ from torch.nn import functional
 Domain = Literal["source", "target"]
 _DOMAINS: tuple[Domain, Domain] = ("source", "target")
 _PRINCIPAL_DIRECTIONS = 256
-# These give an identity neck the feature length, and about the speed of learning, of a trained neck.
-_FEATURE_NORM = 16.0
-_CORRECTION_GAIN = 1.0
+# The length of a row of nn.Linear's initial weights. Before BatchNorm, it sets how fast a layer learns.
+_ROW_LENGTH = 3**-0.5
 
 
 class TopShape(BaseModel):
@@ -40,32 +39,35 @@ class WeightNormLinear(nn.Module):
 
 
 class IdentityNeck(nn.Module):
-    """A neck for a model that has none. It starts by passing on all that the head reads, and learns a correction.
+    """A neck for a model that has none. It starts by passing on, unchanged, everything that the head reads.
 
-    It keeps the head's own directions and the target's principal ones, at a standard scale. That makes one
-    learning rate suit any model, and keeps neighbour search cheap behind a wide trunk.
+    It keeps the head's own directions and the images' principal ones, mixed and at a standard scale. It then trains
+    like any other neck, whatever the trunk's scale, and neighbour search stays cheap behind a wide trunk.
     """
 
     mean: Tensor
-    basis: Tensor
 
     def __init__(self, head: nn.Linear, sample: Tensor, has_bias: bool) -> None:
         super().__init__()
         sample, weight = sample.detach().cpu().double(), head.weight.detach().cpu().double()
         # A head with no bias must fold back into one with none, so nothing may be added to its features.
         mean = sample.mean(0) * has_bias
-        spread = float((sample - mean).square().sum(1).mean().sqrt())
-        self.scale = _FEATURE_NORM / (spread or float(mean.norm()) or 1.0)
         principal = torch.linalg.svd(sample - mean, full_matrices=False).Vh[:_PRINCIPAL_DIRECTIONS]
         basis = torch.linalg.qr(torch.cat([weight, principal]).T).Q
-        self.gain = _CORRECTION_GAIN * self.scale / (float((weight - weight.mean(0)).norm(dim=1).mean()) or 1.0)
+        self.width = basis.shape[1]
+        self.basis = basis @ torch.linalg.qr(torch.randn(self.width, self.width).double()).Q
+        spreads = ((sample - mean) @ self.basis).square().mean(0).sqrt()
+        self.scale = 1 / (float(spreads.mean()) or float(mean.norm()) or 1.0)
         self.register_buffer("mean", mean.float())
-        self.register_buffer("basis", basis.float())
-        self.correction = _linear(torch.zeros_like(basis.T), torch.zeros(basis.shape[1]) if has_bias else None)
+        self.layers = nn.Sequential(_linear(self.basis.T * (_ROW_LENGTH if has_bias else 1), None))
+        if has_bias:
+            norm = nn.BatchNorm1d(self.width)
+            norm.running_var = (spreads * self.scale * _ROW_LENGTH).square().float()
+            norm.weight.data = (norm.running_var + norm.eps).sqrt() / _ROW_LENGTH
+            self.layers.append(norm.eval())
 
     def forward(self, features: Tensor) -> Tensor:
-        standard = (features - self.mean) * self.scale
-        return standard @ self.basis + self.gain * self.correction(standard)
+        return self.layers((features - self.mean) * self.scale)
 
 
 class Top(nn.Module):
@@ -108,8 +110,8 @@ class Top(nn.Module):
         assert isinstance(head, nn.Linear)
         neck = IdentityNeck(head, sample, has_bias)
         weight, bias = head.weight.detach().cpu(), head.bias.detach().cpu()
-        self.neck, self.width = neck, neck.basis.shape[1]
-        self.head = _linear(weight @ neck.basis / neck.scale, bias + weight @ neck.mean if has_bias else None)
+        self.neck, self.width = neck, neck.width
+        self.head = _linear(weight @ neck.basis.float() / neck.scale, bias + weight @ neck.mean if has_bias else None)
         self.to(head.weight.device)
 
     @property

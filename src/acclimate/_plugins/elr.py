@@ -1,7 +1,7 @@
 from pydantic import Field
 from torch import Tensor
 
-from acclimate._engine.component import Component, Options, Setup, Step
+from acclimate._engine.component import BaseOptions, Component, Setup, Step
 from acclimate.losses import ELR
 
 
@@ -12,7 +12,7 @@ class ELRPlugin(Component):
     paper = "Liu et al., Early-Learning Regularization Prevents Memorization of Noisy Labels, NeurIPS 2020"
     provides = frozenset({"the ELR term"})
 
-    class Options(Options):
+    class Options(BaseOptions):
         beta: float = Field(0.7, ge=0, lt=1)
         """The momentum of each image's running average."""
         weight: float = Field(1.0, ge=0, alias="lambda")

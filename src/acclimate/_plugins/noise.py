@@ -6,10 +6,10 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 
 from acclimate import losses
-from acclimate._engine.component import Component, Options, Setup, Step
+from acclimate._engine.component import BaseOptions, Component, Setup, Step
 
 
-class NoiseOptions(Options):
+class NoiseOptions(BaseOptions):
     weight: NonNegativeFloat = 1.0
     """A factor on the loss."""
 

@@ -2,7 +2,7 @@ import torch
 from pydantic import Field, PositiveInt
 
 from acclimate import losses
-from acclimate._engine.component import Component, Epoch, Options, Setup, Step
+from acclimate._engine.component import BaseOptions, Component, Epoch, Setup, Step
 
 
 class PLC(Component):
@@ -12,7 +12,7 @@ class PLC(Component):
     paper = "Zhang et al., Learning with Feature-Dependent Label Noise: A Progressive Approach, ICLR 2021"
     needs = frozenset({"fixed labels"})
 
-    class Options(Options):
+    class Options(BaseOptions):
         warm_up: PositiveInt = 1
         """Epochs before the first correction."""
         start: float = Field(0.3, ge=0, le=1)

@@ -2,7 +2,7 @@ import torch
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
-from acclimate._engine.component import Component, Epoch, Options, Setup, Step
+from acclimate._engine.component import BaseOptions, Component, Epoch, Setup, Step
 from acclimate._methods.adversarial import both_domains
 from acclimate.losses import BiasLoss, PseudoLabelLoss, normalise_uncertainty
 
@@ -16,7 +16,7 @@ class UTEP(Component):
     source_uncertainty: Tensor
     target_uncertainty: Tensor
 
-    class Options(Options):
+    class Options(BaseOptions):
         weighting: bool = True
         """Weight each image's adversarial loss by 1 + μ."""
         bias: NonNegativeFloat = 0.01

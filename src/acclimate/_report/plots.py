@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from matplotlib import colormaps
+from matplotlib import color_sequences
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -50,10 +50,10 @@ def feature_map(points: np.ndarray, colourings: Mapping[str, np.ndarray], names:
     """The same points once for each colouring, which gives each point an index into `names`."""
     figure, panels = _panels(len(colourings), 1.5 + 4 * len(colourings), 4)
     palette = np.array(
-        colormaps["tab10"].colors if len(names) <= 10 else colormaps["tab20"].colors + colormaps["tab20b"].colors
-    )  # type: ignore[attr-defined]
+        color_sequences["tab10"] if len(names) <= 10 else color_sequences["tab20"] + color_sequences["tab20b"]
+    )
     for panel, (title, groups) in zip(panels, colourings.items(), strict=True):
-        panel.scatter(*points.T, c=palette[groups % len(palette)], s=12, linewidths=0, alpha=0.85)
+        panel.scatter(points[:, 0], points[:, 1], c=palette[groups % len(palette)], s=12, linewidths=0, alpha=0.85)
         panel.set_title(title)
         panel.set_axis_off()
     if len(names) <= _MOST_IN_LEGEND:

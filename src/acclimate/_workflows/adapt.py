@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -24,7 +23,7 @@ from acclimate._models.storage import FORMAT_VERSION, write_model
 from acclimate._progress import is_first_process
 from acclimate._workflows.evidence import Review, outcome_of_method, outcome_of_search
 from acclimate._workflows.model import Model, as_model
-from acclimate._workflows.output import RUN_FILE, RUN_FILES, Output
+from acclimate._workflows.output import RUN_FILE, RUN_FILES, Output, resumable
 from acclimate._workflows.predictions import Predictions
 
 
@@ -103,8 +102,7 @@ def adapt(
     resolved = plan.describe() | {"recipe": recipe, "prior": prior if shares is None else shares.tolist()}
     inputs = {"model": start.fingerprint, "images": data.target.fingerprint}
     inputs |= {name: part.fingerprint for name, part in zip(("source", "labelled"), known, strict=True) if part}
-    bench.checkpoints = folder and folder.checkpoints
-    with folder.working(resolved | inputs) if folder else nullcontext():
+    with resumable(folder, bench, resolved | inputs):
         checked = time.monotonic()
         if prior == "estimate":
             data = with_estimated_prior(bench, start, data)
@@ -132,5 +130,5 @@ def adapt(
             review.write(folder, details["settings"] | details["versions"])
             details["timings"]["total"] = time.monotonic() - started
             write_json(folder.staging / RUN_FILE, details)
-    path = folder and folder.path
+    path = folder.path if folder else None
     return Run(Model(outcome.classifier), predictions, details["verdict"], review.warnings, details, path)

@@ -3,7 +3,6 @@
 import dataclasses
 import io
 from collections.abc import Mapping
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -27,7 +26,7 @@ from acclimate._models.classifier import Classifier
 from acclimate._progress import is_first_process
 from acclimate._report import plots
 from acclimate._workflows.model import Model, as_model
-from acclimate._workflows.output import Output
+from acclimate._workflows.output import Output, resumable
 
 _NEIGHBOURS = 2
 _FILES = (
@@ -95,9 +94,8 @@ def diagnose(
             raise UsageError("None of the labelled images is among the images to diagnose.")
     identity = {"model": classifier.fingerprint, "images": target.fingerprint, "labels": truth and truth.fingerprint}
     identity |= {f"{name}: {key}": value for name, plan in plans.items() for key, value in plan.describe().items()}
-    bench.checkpoints = folder and folder.checkpoints
     files: Files = {}
-    with folder.working(identity) if folder else nullcontext():
+    with resumable(folder, bench, identity):
         seen = bench.survey(classifier, target)
         result = _without_labels(seen, classifier.classes, files) | {"skipped": target.skipped}
         if truth:

@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 from acclimate._errors import DivergedError, UsageError
 from acclimate._files import StrPath, write_json
 from acclimate._fitting.fit import StoppedError
+from acclimate._fitting.workbench import Workbench
 from acclimate._models.storage import FORMAT_VERSION, MODEL_FILE, WEIGHTS_FILE, check_format, write_model
 from acclimate._progress import is_first_process, say
 
@@ -111,3 +112,11 @@ class Output:
         for file in sorted(staged, key=lambda file: (str(file) == self._names[-1], file.name == MODEL_FILE)):
             (self.path / file).parent.mkdir(exist_ok=True)
             (self.staging / file).replace(self.path / file)
+
+
+@contextmanager
+def resumable(output: Output | None, bench: Workbench, identity: dict[str, Any]) -> Iterator[None]:
+    """Run a job with its checkpoints in the output folder. With no folder, nothing is kept."""
+    bench.checkpoints = output.checkpoints if output else None
+    with output.working(identity) if output else nullcontext():
+        yield

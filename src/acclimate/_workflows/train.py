@@ -1,7 +1,6 @@
 """`train`: a source model from labelled images."""
 
 from collections.abc import Mapping
-from contextlib import nullcontext
 from typing import Any
 
 from acclimate._data.labels import open_labelled
@@ -13,7 +12,7 @@ from acclimate._fitting.workbench import Workbench
 from acclimate._models.storage import write_model
 from acclimate._progress import is_first_process
 from acclimate._workflows.model import Model
-from acclimate._workflows.output import MODEL_FILES, Output
+from acclimate._workflows.output import MODEL_FILES, Output, resumable
 
 
 def train(
@@ -52,8 +51,7 @@ def train(
     start = untrained(bench, name, image_size, request, data)
     resolved = plan.describe() | {"backbone": name, "gates": gates, "recipe": recipe}
     identity = resolved | {"images": data.fingerprint, "model": start.fingerprint}
-    bench.checkpoints = folder and folder.checkpoints
-    with folder.working(identity) if folder else nullcontext():
+    with resumable(folder, bench, identity):
         classifier, record, held_out = fit_source(bench, start, data, plan)
         training = {
             "settings": resolved,

@@ -1,0 +1,39 @@
+#!/usr/bin/env bash
+# The runs behind docs/results.md. Usage: benchmarks/accuracy.sh DATA TABLE...
+# DATA holds office31/, pacs/ and digits/. Each table is written to results/TABLE/results.md.
+set -euo pipefail
+data=$1
+shift
+
+rows() { printf -- '--method %s ' "$@"; }
+office="office31 $data/office31 --backbone timm/resnet50.a1_in1k"
+pacs="pacs $data/pacs --backbone timm/resnet18.a1_in1k"
+digits="digits $data/digits --backbone small-cnn --tune all --max-images 2000"
+source_free=$(rows self-train self-train+elr:elr.beta=0.9,elr.weight=3 elr {shot,nrc,gsfda,aad}{,+elr})
+noise=$(rows self-train+{gce,sl,gjs,mae,nce,plc} shot+{gce,sl,gjs})
+adversarial=$(rows {dann,cada,mdd,transpar}{,+utep})
+
+for table in "$@"; do
+  case $table in
+    office31) arguments="$office $source_free $noise" ;;
+    office31-no-gates) arguments="$office --no-gates $(rows gsfda gsfda+elr)" ;;
+    pacs) arguments="$pacs $source_free $noise" ;;
+    digits) arguments="$digits --epochs 5 $source_free $noise" ;;
+    adversarial) arguments="$office $adversarial" ;;
+    ablation)
+      arguments="$office --pair amazon:webcam --pair dslr:amazon $(rows dann dann+utep \
+        dann+utep:utep.weighting=0,utep.discount=0,utep.bias=0 dann+utep:utep.weighting=0 dann+utep:utep.bias=0 \
+        dann+utep:utep.pseudo_label=0)" ;;
+    ssda) arguments="$office --pair amazon:webcam --pair dslr:amazon --setting ssda $(rows labelled-only dann dann+utep shot+elr)" ;;
+    ssl) arguments="$office --pair amazon:webcam --pair dslr:amazon --setting ssl $(rows labelled-only dann dann+utep shot+elr)" ;;
+    digits-adversarial) arguments="$digits --epochs 3 --seeds 0 $adversarial" ;;
+    auto-resnet50) arguments="$office --method auto" ;;
+    auto-dinov2) arguments="office31 $data/office31 --method auto" ;;
+    auto-unseen) arguments="$office --seeds 0 --unseen 0.2 $(rows auto shot+elr)" ;;
+    auto-pacs) arguments="$pacs --seeds 0 --unseen 0.2 --method auto" ;;
+    harm) arguments="harm $data --seeds 0 --max-images 3000" ;;
+    *) echo "Unknown table: $table" >&2 && exit 2 ;;
+  esac
+  # shellcheck disable=SC2086
+  acclimate bench $arguments -o "results/$table"
+done

@@ -1,0 +1,59 @@
+import os
+import sys
+from types import SimpleNamespace
+
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["HF_HUB_OFFLINE"] = "1"
+
+import pytest
+from hypothesis import settings
+from support import blobs, linear_model, shape_images, write_folders
+
+import acclimate
+from acclimate._cli import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _session_cache(tmp_path_factory):
+    os.environ["ACCLIMATE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("ACCLIMATE_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory, _session_cache):
+    """Bars in three directions: a source, a washed-out and tinted target, and a small CNN trained on the source."""
+    root = tmp_path_factory.mktemp("shapes")
+    write_folders(root / "source", *shape_images(90, seed=0))
+    write_folders(root / "target", *shape_images(60, seed=1, shifted=True))
+    acclimate.train(root / "source", root / "model", backbone="small-cnn", image_size=16, epochs=4, device="cpu")
+    return SimpleNamespace(source=root / "source", target=root / "target", model=root / "model")
+
+
+@pytest.fixture(scope="session")
+def gaussians():
+    """Four Gaussian classes that have all moved, and a linear classifier from before the move."""
+    source, target = blobs(240, seed=0), blobs(240, seed=1, shift=1.0)
+    return SimpleNamespace(source=source, target=target, model=linear_model(*source))
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Run the command in this process."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["acclimate", *map(str, arguments)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(code=stopped.value.code, out=out, err=err)
+
+    return run

@@ -1,0 +1,82 @@
+import csv
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from selenium import webdriver
+from support import shape_images, write_folders
+
+import acclimate
+
+NAMES = ["<img src=x onerror=document.title=1>", r"$\oops$ & co", "=1+1"]
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    root = tmp_path_factory.mktemp("report")
+    write_folders(root / "source", *shape_images(90, seed=0), names=NAMES)
+    write_folders(root / '"><h1>target', *shape_images(60, seed=1, shifted=True), names=NAMES)
+    (root / '"><h1>target' / "<b>empty.png").touch()
+    model = acclimate.train(root / "source", backbone="small-cnn", image_size=16, epochs=4)
+    return acclimate.adapt(model, root / '"><h1>target', root / "run", teacher=None, skip_bad=True)
+
+
+@pytest.fixture
+def browser():
+    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    if not (chromium and driver):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium and chromedriver on PATH")
+    options = webdriver.ChromeOptions()
+    options.binary_location = chromium
+    for flag in (
+        "headless",
+        "disable-gpu",
+        "disable-quic",
+        "no-first-run",
+        "disable-background-networking",
+        "disable-component-update",
+        "disable-sync",
+    ):
+        options.add_argument(f"--{flag}")
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
+        yield opened
+
+
+def test_the_page_in_a_browser(run, browser, tmp_path):
+    browser.get(shutil.copy(run.path / "report.html", tmp_path / "alone.html").as_uri())
+    ask = browser.execute_script
+    text = ask("return document.body.innerText")
+    assert text.startswith("Use the adapted model") and "is not an accuracy" in text and "tiny" in text
+    assert all(name in text for name in [*NAMES, "<b>empty.png"])
+    assert browser.title == "acclimate report" and ask("return document.querySelectorAll('h1, script').length") == 1
+    sections = ask("return [...document.querySelectorAll('section')].map(s => s.id)")
+    assert {"candidates", "shares", "changed", "map", "curves", "label-next", "skipped"} <= set(sections)
+    assert ask("return document.querySelectorAll('#changed img').length") == min(24, run.details["changed"]) > 0
+    assert ask("return [...document.images].every(i => i.naturalWidth > 0 && i.src.startsWith('data:'))")
+    for width in (1280, 500):
+        browser.set_window_size(width, 900)
+        assert ask("return document.documentElement.scrollWidth <= window.innerWidth")
+
+
+def test_the_table_to_label_is_read_back_and_never_overwritten(run, tmp_path):
+    folder = shutil.copytree(run.path, tmp_path / "run")
+    rows = list(csv.DictReader((folder / "label-next.csv").read_text().splitlines()))
+    for row in rows[:5]:
+        row["label"] = Path(row["path"]).parent.name
+    with (folder / "label-next.csv").open("w", newline="") as file:
+        writer = csv.DictWriter(file, rows[0])
+        writer.writeheader()
+        writer.writerows(rows)
+    filled = (folder / "label-next.csv").read_text()
+    again = acclimate.adapt(
+        run.model, run.predictions.paths, folder, labelled=folder / "label-next.csv", teacher=None, force=True
+    )
+    assert again.details["inputs"]["labelled"].startswith("5 images")
+    assert (folder / "label-next.csv").read_text() == filled
+    assert rows[0]["path"] not in {
+        row["path"] for row in csv.DictReader((folder / "label-next-2.csv").read_text().splitlines())
+    }
+    assert "'=1+1" in {row["label"] for row in csv.DictReader((folder / "predictions.csv").read_text().splitlines())}

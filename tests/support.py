@@ -1,0 +1,105 @@
+"""Small data sets and models, made on the spot."""
+
+import os
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw
+from sklearn.linear_model import LogisticRegression
+from torch import nn
+
+import acclimate
+
+SHAPES = ["across", "down", "slant"]
+
+
+def shape_images(count, seed, shifted=False):
+    generator = np.random.default_rng(seed)
+    labels = np.arange(count) % 3
+    images = []
+    for label in labels:
+        image = Image.new("RGB", (24, 24), (140, 120, 100) if shifted else (20, 20, 20))
+        middle = int(generator.integers(8, 16))
+        line = [(0, middle, 23, middle), (middle, 0, middle, 23), (middle - 12, 0, middle + 12, 23)][label]
+        ImageDraw.Draw(image).line(line, (230, 220, 200) if shifted else (230, 230, 230), 4)
+        images.append((np.asarray(image) + generator.normal(0, 6, (24, 24, 3))).clip(0, 255).astype(np.uint8))
+    return np.stack(images), labels
+
+
+def write_folders(root, images, labels, names=SHAPES):
+    for number, (image, label) in enumerate(zip(images, labels, strict=True)):
+        (root / names[label]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(root / names[label] / f"{number:03}.png")
+    return root
+
+
+def blobs(count, seed, shift=0.0, classes=4):
+    """Each class has an axis of its own. The shift pushes every image towards class 0."""
+    labels = np.arange(count) % classes
+    points = 0.45 * np.random.default_rng(seed).standard_normal((count, 16)) + 3 * np.eye(16)[labels]
+    points[:, 0] += 2.6 * shift
+    return points.astype(np.float32), labels
+
+
+def linear_model(points, labels):
+    fitted = LogisticRegression(C=0.02).fit(points, labels)
+    layer = nn.Linear(*fitted.coef_.T.shape)
+    layer.load_state_dict({"weight": torch.tensor(fitted.coef_), "bias": torch.tensor(fitted.intercept_)})
+    return acclimate.wrap(layer, classes=fitted.classes_)
+
+
+def accuracy(model, labelled):
+    return acclimate.evaluate(model, labelled).accuracy
+
+
+def randomise_statistics(network):
+    """Untrained BatchNorm is the identity and some weights start at zero, which would hide a loading fault."""
+    with torch.no_grad():
+        for name, tensor in network.state_dict().items():
+            if tensor.is_floating_point() and tensor.ndim == 1:
+                tensor.uniform_(0.5, 1.0) if name.endswith(("weight", "running_var")) else tensor.normal_(0, 0.1)
+            elif tensor.is_floating_point() and not tensor.any():
+                tensor.normal_(0, 0.02)
+    return network.eval()
+
+
+def tiny_transformer(folder, kind="vit", classes=SHAPES):
+    """A transformers classifier saved as the hub would hold it."""
+    import transformers
+
+    torch.manual_seed(0)
+    names = {"id2label": dict(enumerate(classes)), "label2id": {name: i for i, name in enumerate(classes)}}
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
+    if kind == "resnet":
+        config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1], **names)
+        processor = transformers.ConvNextImageProcessor(size={"shortest_edge": 32}, crop_pct=0.875)
+    else:
+        config = transformers.AutoConfig.for_model(kind, **sizes, intermediate_size=64, **names)
+        processor = transformers.ViTImageProcessor(size={"height": 32, "width": 32})
+    network = randomise_statistics(transformers.AutoModelForImageClassification.from_config(config))
+    network.save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return network, processor
+
+
+def tiny_timm(folder, name="test_resnet", classes=SHAPES):
+    import timm
+
+    torch.manual_seed(0)
+    network = randomise_statistics(timm.create_model(name, num_classes=len(classes)))
+    folder.mkdir(parents=True, exist_ok=True)
+    timm.models._hub.save_for_hf(network, folder, {"label_names": classes}, safe_serialization=True)
+    return network
+
+
+def train_and_adapt(source, target, folder, ready):
+    """A whole job from a cold cache, for a process that may be killed at any moment."""
+    from acclimate._engine import activations
+
+    os.environ.update(ACCLIMATE_CACHE=str(folder / "cache"), ACCLIMATE_CHECKPOINT_SECONDS="0.1")
+    activations._LARGEST_PASS, activations._SHARD_SECONDS = 8, 0
+    ready.set()
+    if not (folder / "model/model.json").exists():
+        acclimate.train(source, folder / "model", backbone="small-cnn", image_size=16, epochs=4, device="cpu")
+    if not (folder / "run/run.json").exists():
+        acclimate.adapt(folder / "model", target, folder / "run", teacher=None, epochs=3, device="cpu")

@@ -1,0 +1,181 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+from support import SHAPES, shape_images, write_folders
+
+import acclimate
+from acclimate._bench import runner
+from acclimate._bench.datasets import DATASETS
+from acclimate._bench.tasks import make_task
+from acclimate._data.labels import open_labelled
+from acclimate._fitting.plan import Request, plan_adaptation, plan_source_training
+
+QUICK = {"backbone": "small-cnn", "image_size": 8, "tune": "head", "epochs": 1, "seeds": [0]}
+
+
+@pytest.fixture(autouse=True)
+def _short_source_training(monkeypatch):
+    monkeypatch.setattr("acclimate._fitting.plan._SOURCE_LOOP", {"loop.epochs": 3})
+
+
+def write_domains(root, names, count=12):
+    for seed, name in enumerate(names):
+        write_folders(root / name, *shape_images(count, seed, shifted=seed % 2))
+    return root
+
+
+def test_tables_spread_sweep_oracle_and_going_on(tmp_path, cli, monkeypatch):
+    write_domains(tmp_path / "data", ["amazon/images", "dslr/images", "webcam/images"])
+    command = [
+        "bench",
+        "office31",
+        tmp_path / "data",
+        "-o",
+        tmp_path / "out",
+        "--backbone",
+        "small-cnn",
+        "--image-size",
+        8,
+    ]
+    command += ["--seeds", 0, 1, "--method", "shot", "--with", "elr", "--epochs", 2, "--tune", "head", "--oracle"]
+    first = cli(*command)
+    source_only, shot = json.loads((tmp_path / "out/results.json").read_text())["rows"]
+    assert first.out == (tmp_path / "out/results.md").read_text() and "oracle: uses target labels" in first.out
+    assert (source_only["published"], shot["published"], len(shot["tasks"])) == (79.3, 89.3, 6)
+    by_seed = np.mean([task["seeds"] for task in shot["tasks"].values()], axis=0)
+    assert (shot["mean"], shot["std"]) == pytest.approx((by_seed.mean(), by_seed.std(ddof=1))) and shot[
+        "oracle"
+    ] >= shot["mean"]
+
+    swept = cli(*command, "--sweep", "elr.beta=0.5,0.7", "--pair", "dslr:webcam")
+    assert (
+        "| shot+elr elr.beta=0.5 |" in swept.out
+        and swept.err.count("elr.beta=0.5") == 2
+        and "beta=0.7" not in swept.err
+    )
+    monkeypatch.setattr(runner, "fit_source", None)
+    assert cli(*command).out == first.out
+
+
+@pytest.mark.parametrize(
+    ("name", "domains", "tasks"),
+    [
+        ("office-home", ["Art", "Clipart", "Product", "Real World"], 12),
+        ("pacs", ["photo", "art_painting"], 2),
+        ("folder", ["site a", "site b"], 2),
+    ],
+)
+def test_official_layouts(name, domains, tasks, tmp_path):
+    result = acclimate.bench(name, write_domains(tmp_path / "data", domains, 6), tmp_path / "out", **QUICK)
+    assert len(result.results["rows"][1]["tasks"]) == tasks
+
+
+def test_visda_is_scored_by_the_per_class_mean(tmp_path):
+    root = write_domains(tmp_path / "data", ["train", "validation"], 30)
+    for path in sorted((root / "validation/down").iterdir())[1:]:
+        path.unlink()
+    result = acclimate.bench("VisDA-C", root, tmp_path / "out", **QUICK)
+    expected = acclimate.evaluate(
+        acclimate.train(root / "train", backbone="small-cnn", image_size=8, tune="head"), root / "validation"
+    )
+    assert (
+        result.results["rows"][0]["mean"] == pytest.approx(100 * expected.balanced_accuracy) != 100 * expected.accuracy
+    )
+
+
+def test_domainnet_lists_keep_forty_classes_or_those_given(tmp_path):
+    names = [*DATASETS["domainnet"].classes, "zebra"]
+    for shade, (domain, split) in enumerate(
+        (domain, split) for domain in ("real", "sketch") for split in ("train", "test")
+    ):
+        for index, name in enumerate(names):
+            (tmp_path / domain / name).mkdir(parents=True, exist_ok=True)
+            Image.new("RGB", (4, 4), (index, shade, 0)).save(tmp_path / domain / name / f"{split}.png")
+        (tmp_path / f"{domain}_{split}.txt").write_text(
+            "".join(f"{domain}/{name}/{split}.png {i}\n" for i, name in enumerate(names))
+        )
+    for out, classes, count in (("forty", None, 40), ("two", ["zebra", "cat"], 2)):
+        result = acclimate.bench("domainnet", tmp_path, tmp_path / out, classes=classes, **QUICK)
+        assert {len(np.load(path)["unseen"]) for path in (result.path / "predictions").iterdir()} == {count}
+
+
+def test_the_settings_draw_their_splits_from_the_seed_and_score_only_the_rest():
+    data = open_labelled(shape_images(795, seed=0))
+    ssda, again, other = (make_task("", data, data, "ssda", seed) for seed in (0, 0, 1))
+    ssl = make_task("", data, data, "ssl", 0)
+    assert (
+        len(ssda.labelled) == 8
+        and ssda.labelled.fingerprint == again.labelled.fingerprint != other.labelled.fingerprint
+    )
+    assert np.bincount(ssl.labelled.labels).tolist() == [3, 3, 3] and ssl.source is None
+    for task in (ssda, ssl):
+        assert len(task.target) + len(task.labelled) == 795 and not set(task.target.images.hashes) & set(
+            task.labelled.images.hashes
+        )
+
+
+@pytest.mark.parametrize(("setting", "task"), [("ssda", "usps → mnist"), ("ssl", "mnist")])
+def test_the_settings_run_on_archives(setting, task, tmp_path):
+    for seed, name in enumerate(("usps", "mnist")):
+        np.savez(tmp_path / name, **dict(zip(("images", "labels"), shape_images(30, seed), strict=True)))
+    result = acclimate.bench(
+        "digits",
+        tmp_path,
+        tmp_path / "out",
+        methods=["labelled-only", "dann+utep", "shot"],
+        setting=setting,
+        settings={"loop.min_steps": 0},
+        **QUICK,
+    )
+    assert all(task in row["tasks"] for row in result.results["rows"]) and len(result.results["rows"]) == 4
+
+
+def test_the_harm_suite_covers_every_scenario_and_flags_harm(tmp_path):
+    for part, domains in {
+        "office31": ["amazon", "dslr"],
+        "pacs": ["photo", "sketch"],
+        "digits": ["usps", "mnist"],
+    }.items():
+        write_domains(tmp_path / part, domains, 18)
+    result = acclimate.bench(
+        "harm", tmp_path, tmp_path / "out", methods=["auto", "nrc"], teacher="none", **QUICK
+    ).results
+    assert len(result["cases"]) == 42 and len({case["scenario"] for case in result["cases"]}) == 7
+    for case in result["cases"]:
+        lost_images = (case["accuracy"]["source only"] - case["accuracy"]["nrc"]) * case["images"] / 100
+        assert ("nrc" in case["harmed"]) == (lost_images > 1.5)
+        assert case["pools"]["auto"]["accuracy"]["unchanged"] == pytest.approx(case["accuracy"]["source only"])
+
+
+def test_the_papers_recipe_has_the_papers_numbers():
+    def described(method, plugins, dataset, **given):
+        return plan_adaptation(method, plugins, Request(recipe=f"paper:{dataset}"), **given).describe().items()
+
+    assert (
+        described("shot", ["elr"], "visda")
+        >= {"elr.beta": 0.6, "elr.weight": 25, "tune": "all", "loop.lr": 1e-3}.items()
+    )
+    assert described("nrc", ["elr"], "office-home") >= {"nrc.k": 4, "nrc.m": 3, "elr.weight": 3}.items()
+    assert (
+        described("mdd", [], "office31", has_source=True)
+        >= {"loop.lr": 0.004, "mdd.hidden": 1024, "loop.max_steps": 1000}.items()
+    )
+    assert (
+        described("dann", [], "office-home", has_labelled=True)
+        >= {"loop.decay": "step", "loop.weight_decay": 5e-4}.items()
+    )
+    assert plan_source_training(Request(recipe="paper"), "", False).schedule.epochs == 100
+
+
+@pytest.mark.parametrize("method", ["shot", "mdd"])
+def test_the_papers_recipe_runs_and_its_model_opens(method, shapes, tmp_path):
+    model = acclimate.train(shapes.source, backbone="small-cnn", image_size=14, recipe="paper", epochs=1)
+    options = {"recipe": "paper", "epochs": 1, "settings": {"loop.max_steps": 2}}
+    run = acclimate.adapt(model, shapes.target, tmp_path, method=method, source=shapes.source, **options)
+    assert (model.preprocessing.resize, run.model.classes) == (16, SHAPES)
+    assert json.loads((tmp_path / "model/model.json").read_text())["top"]["neck"] == {"shot": 256, "mdd": 1024}[method]
+    np.testing.assert_allclose(
+        acclimate.predict(tmp_path, shapes.target).probabilities, run.predictions.probabilities, atol=1e-4
+    )
