@@ -71,6 +71,6 @@ def test_the_identity_neck_starts_as_the_identity_and_folds_into_the_head():
     original = copy.deepcopy(top)
     top.add_identity_neck(features[:10], has_bias=True)
     np.testing.assert_allclose(top(features)[1].detach(), original(features)[1].detach(), atol=1e-3)
-    nn.init.normal_(top.neck.correction.weight, std=0.1)
+    nn.init.normal_(top.neck.layers[0].weight, std=0.1)
     assert top.finished().state_dict().keys() == original.state_dict().keys()
     np.testing.assert_allclose(top.finished()(features)[1].detach(), top(features)[1].detach(), atol=1e-3)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from acclimate._auto.pool import AutoPlan
 from acclimate._auto.regroup import estimated_shares
 from acclimate._auto.space import Space
 from acclimate._data.images import as_path
@@ -27,8 +28,13 @@ def with_estimated_prior(bench: Workbench, start: Classifier, data: Data) -> Dat
     return replace(data, prior=estimated_shares(Space(features), bench.survey(start, data.target).logits[sample]))
 
 
-def with_prior_settings(plan: Plan, request: Request) -> Plan:
-    """Centring features on the target is itself a push towards equal shares, so a prior keeps the statistics."""
+def with_prior(plan: Plan | AutoPlan, request: Request) -> Plan | AutoPlan:
+    """The plan for a run with a prior other than the uniform one."""
+    if isinstance(plan, AutoPlan):
+        return plan
+    if not plan.provides("a diversity term"):
+        raise UsageError(f"{plan.name} has no diversity term, so it takes no prior. shot, nrc and gsfda do.")
+    # Centring features on the target is itself a push towards equal shares.
     if "loop.freeze_statistics" in request.settings:
         return plan
     return replace(plan, schedule=plan.schedule.model_copy(update={"freeze_statistics": True}))

@@ -13,6 +13,7 @@ import numpy as np
 
 from acclimate._analysis.curves import epoch_ends
 from acclimate._auto.pool import AutoPlan
+from acclimate._auto.prior import with_estimated_prior
 from acclimate._auto.search import search
 from acclimate._auto.teacher import Teacher
 from acclimate._bench.tasks import Task
@@ -57,7 +58,12 @@ class Runner:
         )
         plan = variant and replace(variant.plan, seed=seed)
         sets = [part and part.fingerprint for part in (task.images, task.target.images, task.labelled, task.unseen)]
-        key = _key(source_key, plan and plan.describe(), sets, trace and plan is not None)
+        key = _key(
+            source_key,
+            plan and plan.describe(),
+            sets + ["estimated prior"] * bool(variant and variant.estimates_prior),
+            trace and plan is not None,
+        )
         path = self._folder / "predictions" / f"{key}.npz"
         if not path.exists():
             started = time.monotonic()
@@ -93,6 +99,8 @@ class Runner:
     ) -> Cell:
         cell: Cell = {}
         data = Data(task.images, task.source if variant and variant.uses_source else None, task.labelled)
+        if variant and variant.estimates_prior:
+            data = with_estimated_prior(self._bench, model, data)
         if isinstance(plan, AutoPlan):
             if plan.teacher and self._teacher is None:
                 self._teacher = Teacher(plan.teacher, self._bench.runtime)

@@ -6,6 +6,7 @@ from itertools import product
 from typing import Any
 
 from acclimate._auto.pool import AutoPlan, plan_any
+from acclimate._auto.prior import with_prior
 from acclimate._errors import UsageError
 from acclimate._fitting.plan import Plan, Request, check_groups, only_groups
 
@@ -14,6 +15,7 @@ from acclimate._fitting.plan import Plan, Request, check_groups, only_groups
 class Variant:
     title: str
     plan: Plan | AutoPlan
+    estimates_prior: bool = False
 
     @property
     def uses_source(self) -> bool:
@@ -49,11 +51,17 @@ def make_variants(
         swept = only_groups(sweep, groups)
         for values in product(*swept.values()):
             shown = own | dict(zip(swept, values, strict=True))
-            row_request = replace(request, settings=only_groups(request.settings, groups) | shown)
+            settings = only_groups(request.settings, groups) | shown
+            prior = settings.pop("prior", "uniform")
+            if prior not in ("uniform", "estimate"):
+                raise UsageError(f"In a benchmark the prior is uniform or estimate, not {prior!r}.")
+            row_request = replace(request, settings=settings)
             has_source = setting != "ssl" and method != "auto"
             plan = plan_any(method, own_plugins, row_request, has_source, setting != "uda", teacher, budget)
             title = "+".join([method, *own_plugins]) + "".join(f" {key}={value}" for key, value in shown.items())
-            variants[title] = Variant(title, plan)
+            variants[title] = Variant(
+                title, with_prior(plan, row_request) if prior == "estimate" else plan, prior == "estimate"
+            )
     check_groups(request.settings, known)
     check_groups(sweep, [group for group in known if group != "source"])
     return list(variants.values())

@@ -7,6 +7,7 @@ import torch
 from torch.nn import functional
 
 from acclimate._data.preprocessing import Preprocessing, centre, margin, normalise
+from acclimate._transfer import sent_to
 
 # `jitter` never mirrors, since a mirrored digit, letter or road sign is another class. The rest are the papers'.
 Augmentation = Literal["none", "jitter", "flip", "crop-flip", "resized-crop-flip"]
@@ -24,7 +25,7 @@ def augment(
     count, channels, height, width = canvases.shape
     shape = [count, channels, height - 2 * border, width - 2 * border]
     crop_share = torch.tensor([shape[3] / width, shape[2] / height])
-    matrices = _matrices(kind, draws, crop_share, border).to(canvases.device, non_blocking=True)
+    matrices = sent_to(_matrices(kind, draws, crop_share, border), canvases.device)
     grid = functional.affine_grid(matrices, shape, align_corners=False)
     pixels = functional.grid_sample(canvases.float(), grid, padding_mode="border", align_corners=False)
     return pixels if is_ready else normalise(pixels, preprocessing)

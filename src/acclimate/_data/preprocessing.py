@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, m
 
 from acclimate._data.images import Images
 from acclimate._errors import UsageError
+from acclimate._transfer import sent_to
 
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
 
@@ -58,6 +59,10 @@ def input_shape(preprocessing: Preprocessing) -> tuple[int, int]:
     return (size, size) if isinstance(size, int) else size
 
 
+def is_unstated(preprocessing: Preprocessing) -> bool:
+    return preprocessing.size is None and set(preprocessing.mean) == {0} and set(preprocessing.std) == {1}
+
+
 def margin(preprocessing: Preprocessing) -> int:
     """The border that is kept around the centre crop, for random crops to move into."""
     return (preprocessing.resize - min(input_shape(preprocessing))) // 2 if preprocessing.resize else 0
@@ -71,7 +76,7 @@ def at_size(preprocessing: Preprocessing, size: int) -> Preprocessing:
 
 def canvas(images: Images, index: int, preprocessing: Preprocessing, pictures_only: bool = False) -> torch.Tensor:
     """An image as uint8 C x H x W, with its margin. An input that came ready stays as it is, in float."""
-    ready = None if pictures_only else images.tensor(index, any_float=preprocessing == Preprocessing())
+    ready = None if pictures_only else images.tensor(index, any_float=is_unstated(preprocessing))
     if ready is not None:
         return ready
     if preprocessing.size is None:
@@ -125,7 +130,7 @@ def centre(canvases: torch.Tensor, preprocessing: Preprocessing) -> torch.Tensor
 
 def normalise(pixels: torch.Tensor, preprocessing: Preprocessing) -> torch.Tensor:
     mean, std = (
-        torch.tensor(values).view(-1, 1, 1).to(pixels.device, non_blocking=True)
+        sent_to(torch.tensor(values).view(-1, 1, 1), pixels.device)
         for values in (preprocessing.mean, preprocessing.std)
     )
     return ((pixels / 255 - mean) / std).contiguous(memory_format=torch.channels_last)

@@ -9,14 +9,15 @@ import torch
 
 from acclimate._data.augment import DRAWS_PER_IMAGE, Augmentation, augment
 from acclimate._data.images import Images
-from acclimate._data.preprocessing import Preprocessing, canvas, centre, stack
+from acclimate._data.preprocessing import Preprocessing, canvas, centre, is_unstated, stack
 from acclimate._data.sources import FileSource
 from acclimate._engine.cache import Shelf
 from acclimate._engine.runtime import Runtime
 from acclimate._errors import UsageError, first_line
 from acclimate._models.seam import Seam, Tune
 from acclimate._models.trunk import Trunk
-from acclimate._progress import progress
+from acclimate._progress import progress, say
+from acclimate._transfer import sent_to
 
 _SHARD_BYTES = 32 * 2**20
 _SHARD_SECONDS = 10
@@ -35,7 +36,7 @@ class Activations:
     @classmethod
     def of(cls, rows: torch.Tensor) -> "Activations":
         def read(index: torch.Tensor) -> torch.Tensor:
-            return rows.index_select(0, index.to(rows.device, non_blocking=True))
+            return rows.index_select(0, sent_to(index, rows.device))
 
         return cls(len(rows), read)
 
@@ -59,7 +60,10 @@ class Encoder:
         pictures_only: bool = False,
     ) -> None:
         self.preprocessing, self.runtime, self._pictures_only = preprocessing, runtime, pictures_only
-        example = centre(self._canvas(sample, 0)[None], preprocessing).to(runtime.device)
+        first = self._canvas(sample, 0)
+        if is_unstated(preprocessing) and not first.is_floating_point():
+            say("The model states no preprocessing, so pictures go in at their own size, scaled to 0..1.")
+        example = centre(first[None], preprocessing).to(runtime.device)
         trunk.to(runtime.device).eval()
         if trunk.architecture.library != "custom":
             trunk.to(memory_format=torch.channels_last)
@@ -198,7 +202,7 @@ class Encoder:
         through: Callable[[torch.Tensor], torch.Tensor] | None = None,
     ) -> torch.Tensor:
         """Run the trunk's tuned part. `through` stands in for the seam once it is compiled or distributed."""
-        activations = activations.to(self.runtime.device, non_blocking=True)
+        activations = sent_to(activations, self.runtime.device)
         if self.seam.position == "features":
             return activations
         if self.seam.position == "pixels":

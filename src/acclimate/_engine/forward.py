@@ -15,6 +15,7 @@ from acclimate._engine.schedule import Schedule, batch_index, batches_per_pass
 from acclimate._engine.sharding import WholeBatchStatistics, gather_rows, own_share
 from acclimate._errors import UsageError
 from acclimate._models.top import Top
+from acclimate._transfer import sent_to
 from acclimate.losses._common import dropout
 
 # Statistics of fewer images than this are too noisy to replace the model's own.
@@ -104,7 +105,7 @@ class Forward:
         return features, logits
 
     def _on_device(self, values: Tensor) -> Tensor:
-        return values.to(self._runtime.device, non_blocking=self._runtime.device.type == "cuda")
+        return sent_to(values, self._runtime.device)
 
     def _trunk_features(self, reads: list[tuple[Activations, Tensor]], number: int) -> Tensor:
         encoder, runtime = self._encoder, self._runtime

@@ -12,6 +12,7 @@ from torch import nn
 from acclimate._data.preprocessing import Preprocessing, at_size
 from acclimate._errors import UsageError, first_line, listing
 from acclimate._models.architectures import SMALL_CNN, Architecture, build_network, without_pooler
+from acclimate._models.stable_names import quiet_transformers
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -100,10 +101,7 @@ def _from_timm(name: str, config: dict[str, Any], image_size: int | None, as_cla
 
 
 def _from_transformers(name: str, as_classifier: bool) -> Pretrained:
-    import transformers
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
+    transformers = quiet_transformers()
     settings = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     options = {"output_loading_info": True, "dtype": torch.float32, "trust_remote_code": False}
     if as_classifier:

@@ -13,8 +13,9 @@ from torch import nn
 from acclimate._data.preprocessing import Preprocessing
 from acclimate._errors import UsageError, first_line
 from acclimate._files import write_bytes, write_json
-from acclimate._models.architectures import Architecture, build_network
+from acclimate._models.architectures import Architecture, build_network, without_pooler
 from acclimate._models.classifier import Classifier, replace_layer
+from acclimate._models.stable_names import under_current_names, under_hub_names
 from acclimate._models.top import Top, TopShape
 from acclimate._models.trunk import Trunk
 from acclimate._models.weights import load_strictly
@@ -22,6 +23,7 @@ from acclimate._version import __version__
 
 FORMAT_VERSION = 1
 MODEL_FILE, WEIGHTS_FILE = "model.json", "weights.safetensors"
+_TRUNK, _TOP = "trunk.network.", "top."
 
 
 class _Description(BaseModel):
@@ -40,9 +42,16 @@ def write_model(classifier: Classifier, folder: Path, training: object = None) -
         classes=classifier.classes,
         preprocessing=classifier.preprocessing,
     )
-    write_bytes(folder / WEIGHTS_FILE, weights_as_bytes(classifier.state_dict()))
+    trunk = classifier.trunk
+    is_transformers = trunk.architecture.library == "transformers"
+    weights = _prefixed(_TRUNK, under_hub_names(trunk.network) if is_transformers else trunk.network.state_dict())
+    write_bytes(folder / WEIGHTS_FILE, weights_as_bytes(weights | _prefixed(_TOP, classifier.top.state_dict())))
     extra = {"acclimate_version": __version__, "training": training}
     write_json(folder / MODEL_FILE, description.model_dump(mode="json") | extra)
+
+
+def _prefixed(prefix: str, weights: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    return {prefix + key: value for key, value in weights.items()}
 
 
 def weights_as_bytes(state: dict[str, torch.Tensor]) -> bytes:
@@ -89,6 +98,10 @@ def read_model(folder: Path, module: nn.Module | None = None) -> tuple[Classifie
     with torch.random.fork_rng([]):
         network = copy.deepcopy(module) if module is not None else build_network(architecture)
         top = Top(description.top, len(description.classes))
+        if architecture.library == "transformers":
+            stored = {key.removeprefix(_TRUNK): weights.pop(key) for key in list(weights) if key.startswith(_TRUNK)}
+            options = {} if architecture.head else without_pooler(network.config)
+            weights |= _prefixed(_TRUNK, under_current_names(network, stored, options))
     if architecture.head is not None:
         if architecture.head not in dict(network.named_modules()):
             raise UsageError(f"The model in {folder} ends in a layer {architecture.head!r}, which this module lacks.")

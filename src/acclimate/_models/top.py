@@ -118,14 +118,15 @@ class Top(nn.Module):
     def is_linear(self) -> bool:
         return not self.shape.relu and self.shape.head != "two-layer"
 
-    @torch.no_grad()
     def folded(self) -> "Top":
-        """The same function as one linear layer, read off from its response to each unit vector."""
+        """The same function as one linear layer: its value at zero, and its gradient for each class."""
         assert self.is_linear
         state = {key: value.cpu().double() for key, value in self.state_dict().items()}
-        probe = torch.cat([torch.zeros(1, self.shape.inputs), torch.eye(self.shape.inputs)]).double()
-        _, response = torch.func.functional_call(self.eval(), state, probe)
-        return Top.from_linear((response[1:] - response[0]).T, response[0])
+        zeros = torch.zeros(self.class_count, self.shape.inputs, dtype=torch.float64, requires_grad=True)
+        with torch.enable_grad():
+            _, logits = torch.func.functional_call(self.eval(), state, zeros)
+            (weight,) = torch.autograd.grad(logits.trace(), zeros)
+        return Top.from_linear(weight, logits[0])
 
     def finished(self) -> "Top":
         """The form that is kept after training: an identity neck is folded into the head."""

@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from acclimate._auto.pool import AutoPlan, plan_any
-from acclimate._auto.prior import given_prior, with_estimated_prior, with_prior_settings
+from acclimate._auto.prior import given_prior, with_estimated_prior, with_prior
 from acclimate._auto.search import search
 from acclimate._auto.teacher import Teacher
 from acclimate._data.images import open_images
 from acclimate._data.labels import open_labelled
 from acclimate._defaults import DEFAULT_BUDGET, DEFAULT_TEACHER
 from acclimate._environment import describe_environment
-from acclimate._errors import UsageError
 from acclimate._files import StrPath, write_json
 from acclimate._fitting.fit import Data, fit_target
 from acclimate._fitting.plan import Plan, Request
@@ -86,10 +85,7 @@ def adapt(
     plugins = [plugins] if isinstance(plugins, str) else plugins
     plan = plan_any(method, plugins, request, source is not None, labelled is not None, teacher, budget)
     prior = None if prior == "uniform" else prior
-    if prior is not None and isinstance(plan, Plan):
-        if not plan.provides("a diversity term"):
-            raise UsageError(f"{method} has no diversity term, so it takes no prior. shot, nrc and gsfda do.")
-        plan = with_prior_settings(plan, request)
+    plan = plan if prior is None else with_prior(plan, request)
     folder = None if output is None else Output(output, RUN_FILES, force)
     bench, start = Workbench(device), as_model(model)._classifier
     shares = None if prior in (None, "estimate") else given_prior(prior, start.classes)

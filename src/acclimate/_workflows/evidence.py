@@ -68,7 +68,7 @@ def outcome_of_search(selection: Selection) -> Outcome:
         reason = f"None of the {tried} candidates grouped these images clearly better. " * bool(tried)
         reason += "The model in this run is yours, unchanged. More images, or a few labels, may find a gain."
     else:
-        headline = "Use the adapted model: it is probably better on images like these."
+        headline = "Use the adapted model: it is probably better on these images."
         reason = (
             f"Of {tried} candidates, “{chosen.name}” did best: it keeps look-alike images in one class clearly "
             "more often than your original model does."

@@ -108,8 +108,11 @@ def wrap(
     """
     while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel) or hasattr(module, "_orig_mod"):
         module = module.get_submodule("_orig_mod" if hasattr(module, "_orig_mod") else "module")
+    if preprocessing is None:
+        is_grey = next((layer.in_channels == 1 for layer in module.modules() if isinstance(layer, nn.Conv2d)), False)
+        preprocessing = Preprocessing(mean=(0,), std=(1,)) if is_grey else Preprocessing()
     architecture = Architecture(library="custom", name=type(module).__name__, head=head)
-    return Model(split_network(copy.deepcopy(module).cpu(), architecture, classes, preprocessing or Preprocessing()))
+    return Model(split_network(copy.deepcopy(module).cpu(), architecture, classes, preprocessing))
 
 
 def as_model(model: Any) -> Model:

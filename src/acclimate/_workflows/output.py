@@ -61,21 +61,31 @@ class Output:
             lock = FileLock(self._work / "lock").acquire(timeout=0)
         except Timeout:
             raise UsageError(f"Another process is writing to {self.path}. Wait, or choose another folder.") from None
-        with lock:
-            self._check()
-            self._resume_or_start(json.loads(json.dumps(identity or {})))
-            try:
-                yield
-            except StoppedError as error:
-                write_model(error.last_good, self.path / "last-good")
+        try:
+            with lock:
+                self._check()
+                self._resume_or_start(json.loads(json.dumps(identity or {})))
+                with self._progress_kept_where_useful():
+                    yield
+                self._publish()
                 self._discard_progress()
-                raise DivergedError(f"{error} The last good model is in {self.path / 'last-good'}.") from None
-            except UsageError:
-                if not self.checkpoints.exists():
-                    self._discard_progress()
-                raise
-            self._publish()
-        shutil.rmtree(self._work, ignore_errors=True)
+        finally:
+            if not (self._work / "job.json").exists():
+                shutil.rmtree(self._work, ignore_errors=True)
+
+    @contextmanager
+    def _progress_kept_where_useful(self) -> Iterator[None]:
+        """After divergence, or bad input found before any training, the next try will have other settings."""
+        try:
+            yield
+        except StoppedError as error:
+            write_model(error.last_good, self.path / "last-good")
+            self._discard_progress()
+            raise DivergedError(f"{error} The last good model is in {self.path / 'last-good'}.") from None
+        except UsageError:
+            if not self.checkpoints.exists():
+                self._discard_progress()
+            raise
 
     def _resume_or_start(self, identity: dict[str, Any]) -> None:
         record = self._work / "job.json"
