@@ -17,7 +17,8 @@ _OPERATIONS_PER_SECOND = {"cpu": 1.2e11, "mps": 1e12, "cuda": 1e13}
 # Per image and pass, for all that is not counted. It matters for tiny networks.
 _OVERHEAD = 2e7
 _TRAINING_PASSES = 3
-_FEWEST_EPOCHS, MOST_EPOCHS = 2, 5
+# The more of the network that moves, the longer it takes to settle.
+EPOCHS = {"all": 5, "norm": 5, "last": 2}
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,6 @@ def affordable_depth(encoder: Encoder, images: int, minutes: float) -> Depth | N
     options: tuple[tuple[Tune, float], ...] = (("all", 0.0), ("last", frozen))
     for tune, once in options:
         # The frozen part runs once. The tuned part runs before and after training, and in it.
-        epochs = int(
-            (allowed / images - once - 2 * (whole - once)) // (_TRAINING_PASSES * max(whole - once, _OVERHEAD))
-        )
-        if epochs >= _FEWEST_EPOCHS:
-            return Depth(tune, min(epochs, MOST_EPOCHS))
+        if images * (once + (2 + _TRAINING_PASSES * EPOCHS[tune]) * max(whole - once, _OVERHEAD)) <= allowed:
+            return Depth(tune, EPOCHS[tune])
     return Depth("head", 0) if allowed >= whole * images else None

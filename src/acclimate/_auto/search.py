@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from acclimate._auto.depth import MOST_EPOCHS, STATISTICS_IMAGES, Depth, affordable_depth
+from acclimate._auto.depth import EPOCHS, STATISTICS_IMAGES, Depth, affordable_depth
 from acclimate._auto.judge import Judge, teacher_suits, with_labels
 from acclimate._auto.pool import AutoPlan
 from acclimate._auto.regroup import ADVERSARIAL, REGROUPINGS, Beliefs, Regrouping, tempered
@@ -25,6 +25,7 @@ UNCHANGED = "unchanged"
 _FEWEST_IMAGES, _FEWEST_FOR_DEPTH = 10, 200
 _SAMPLE, _SAMPLE_PER_CLASS = 10_000, 10
 _LARGE_SHIFT, _POOR_FIT = 1 / 3, 0.9
+_DEPTH_ALLOWANCE = 0.005
 _SEED_WEIGHT = 5.0
 
 
@@ -206,9 +207,10 @@ class _Search:
         )
         deep = replace(deep, score=self._score_model(fitted, guide), fitted=fitted, labelled_right=None)
         self.candidates.append(deep)
-        if deep.score <= (self._score_model(chosen.fitted, chosen) if chosen.fitted else 0):
+        # A head can memorise the labels and score as well, but features that fit the images carry over to new ones.
+        if deep.score <= max(0, self._score_model(chosen.fitted, chosen) - _DEPTH_ALLOWANCE if chosen.fitted else 0):
             return None
-        guide.outcome = "Learned better by tuning deeper."
+        guide.outcome = "Learned again by tuning deeper."
         return deep
 
     def _depth(self, guide: Candidate) -> Depth | None:
@@ -216,7 +218,7 @@ class _Search:
         if tune == "head" or guide.score <= 0:
             return None
         if tune is not None:
-            return Depth(tune, MOST_EPOCHS)  # type: ignore[arg-type]
+            return Depth(tune, EPOCHS[tune])  # type: ignore[arg-type]
         learned = guide.fitted.after.logits.argmax(1).cpu() if guide.fitted else self._source
         is_large = guide.changed >= _LARGE_SHIFT * count or (learned == guide.predicted).float().mean() < _POOR_FIT
         if not is_large or count < _FEWEST_FOR_DEPTH:

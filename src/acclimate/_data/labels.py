@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
@@ -176,11 +177,11 @@ def _refuse_contradictions(path: Path, rows: list[Row]) -> None:
         by_spelling.setdefault(row.label, row)
     seen: dict[str, Row] = {}
     for label, row in by_spelling.items():
-        first = seen.setdefault(label.casefold(), row)
+        first = seen.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), row)
         # Single letters are classes in both cases, in character recognition.
         if first is not row and len(label) > 1:
             raise UsageError(
-                f"{path}: {first.label!r} on line {first.line} and {label!r} on line {row.line} differ only in case. "
+                f"{path}: {first.label!r} on line {first.line} and {label!r} on line {row.line} look like one class. "
                 "Spell one class one way, or give the two distinct names."
             )
 

@@ -1,19 +1,17 @@
 """`bench`: methods side by side on a data set, scored afterwards from saved predictions."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from acclimate._bench.datasets import DATASETS, Dataset, dataset_key, find_domains
-from acclimate._bench.harm import HARM_BACKBONES, harm_tables, make_cases, score_case, summarise_harm
+from acclimate._bench.harm import HARM_BACKBONES, harm_tables, summarise_harm
 from acclimate._bench.runner import Runner
-from acclimate._bench.tables import SOURCE_ONLY, results_table, score_cell, summarise
-from acclimate._bench.tasks import Task, at_most, make_task, with_unseen
-from acclimate._bench.variants import Variant, make_variants
+from acclimate._bench.suites import Reader, chosen_pairs, pair_task, run_harm, run_pairs
+from acclimate._bench.tables import results_table, summarise
+from acclimate._bench.variants import make_variants
 from acclimate._data.images import as_path
-from acclimate._data.labels import Labelled, open_labelled, open_some_classes
 from acclimate._defaults import DEFAULT_BUDGET, DEFAULT_TEACHER
 from acclimate._environment import describe_environment
 from acclimate._errors import UsageError, listing
@@ -100,13 +98,7 @@ def bench(
     name = backbone_name(backbone, request, setting == "ssl")
     root = Path(root).expanduser()
     wanted = read_classes(file) if (file := as_path(classes)) else classes
-
-    @cache
-    def read(path: Path, only: tuple[str, ...] = ()) -> Labelled:
-        only = tuple(wanted or only)  # type: ignore[arg-type]
-        return at_most(
-            open_some_classes(path, only, skip_bad) if only else open_labelled(path, None, skip_bad), max_images
-        )
+    read = Reader(wanted or DATASETS.get(key, Dataset()).classes, max_images, skip_bad)  # type: ignore[arg-type]
 
     results: dict[str, Any] = {
         "dataset": key,
@@ -118,35 +110,26 @@ def bench(
     if key == _HARM:
         backbones = {part: str(backbone or default) for part, default in HARM_BACKBONES.items()}
         runners = {part: Runner(workbench, folder, backbones[part], image_size, request) for part in backbones}
-        records = _run_harm(root, read, runners, variants, seeds)
+        records = run_harm(root, read, runners, variants, seeds)
         results |= {"backbone": backbones, "rows": summarise_harm(records), "cases": records}
         table, name = harm_tables(results["rows"], records), listing(backbones.values())
     else:
         spec, runner = DATASETS[key], Runner(workbench, folder, name, image_size, request)
         domains = find_domains(spec, root, bool(wanted))
-        chosen = _chosen_pairs(spec, list(domains), pairs, setting)
-        scores: dict[str, dict[str, list[dict[str, float]]]] = {}
-        tasks = [
-            (seed, _task(pair, domains, lambda path: read(path, tuple(spec.classes)), setting, unseen, seed))
-            for seed in seeds
-            for pair in chosen
-        ]
-        for seed, task in tasks:
-            for variant in sorted([None, *variants], key=lambda variant: bool(variant and variant.uses_gates)):
-                scored = score_cell(runner.cell(task, variant, seed, oracle, gates), task, spec.per_class_mean)
-                scores.setdefault(variant.title if variant else SOURCE_ONLY, {}).setdefault(task.name, []).append(
-                    scored
-                )
-        is_standard = setting == "uda" and not (wanted or max_images) and chosen == spec.pairs(spec.domains)
-        titles = [SOURCE_ONLY, *(variant.title for variant in variants)]
-        rows = [summarise(title, scores[title], spec.published.get(title) if is_standard else None) for title in titles]
+        chosen = chosen_pairs(spec, list(domains), pairs, setting)
+        tasks = [(seed, pair_task(pair, domains, read, setting, unseen, seed)) for seed in seeds for pair in chosen]
+        scores = run_pairs(runner, tasks, variants, spec.per_class_mean, oracle, gates)
+        is_standard = setting == "uda" and not (wanted or max_images or unseen) and chosen == spec.pairs(spec.domains)
+        published = spec.published if is_standard else {}
+        rows = [summarise(title, by_task, published.get(title)) for title, by_task in scores.items()]
         metric = "per-class mean" if spec.per_class_mean else "accuracy"
         results |= {"backbone": name, "metric": metric, "rows": rows}
         table = (
             f"{results_table(rows)}\nThe {metric} in %, at the last epoch. ± is the standard deviation over seeds.\n"
         )
-        if is_standard and spec.published:
+        if any(row["published"] for row in rows[1:]):
             table += "The published figures are for a ResNet tuned whole, at its best epoch by target labels.\n"
+    results["unseen"] = unseen
     results |= {"settings": {variant.title: variant.plan.describe() for variant in variants}}
     results |= describe_environment(workbench.runtime.device)
     markdown = f"# {key} ({setting}): {name}, seeds {listing(seeds)}\n\n{table}"
@@ -154,53 +137,3 @@ def bench(
         write_json(folder / "results.json", results)
         write_text(folder / "results.md", markdown)
     return BenchResult(folder, results, markdown)
-
-
-def _chosen_pairs(spec: Dataset, domains: list[str], given: Sequence[str], setting: str) -> list[tuple[str, str]]:
-    available = {f"{source}:{target}": (source, target) for source, target in spec.pairs(domains)}
-    if unknown := [pair for pair in given if pair not in available]:
-        raise UsageError(f"Unknown pair {unknown[0]!r}. Choose from: {listing(available, 30)}.")
-    pairs = [available[pair] for pair in dict.fromkeys(given or available)]
-    return list(dict.fromkeys((target, target) for _, target in pairs)) if setting == "ssl" else pairs
-
-
-def _task(
-    pair: tuple[str, str],
-    domains: dict[str, tuple[Path, Path | None]],
-    read: Callable[[Path], Labelled],
-    setting: str,
-    unseen: float,
-    seed: int,
-) -> Task:
-    source = read(domains[pair[0]][0])
-    target_path, test_path = domains[pair[1]]
-    name = pair[1] if setting == "ssl" else " → ".join(pair)
-    task = make_task(name, source, read(target_path).matched_to(source.classes), setting, seed)
-    if test_path and not unseen:
-        task = replace(task, unseen=read(test_path).matched_to(source.classes))
-    task = with_unseen(task, unseen, seed) if unseen else task
-    if not task.target:
-        raise UsageError(f"{pair[1]} is too small for this setting: no images are left to score.")
-    return task
-
-
-def _run_harm(
-    root: Path, read: Callable[[Path], Labelled], runners: dict[str, Runner], variants: list[Variant], seeds: list[int]
-) -> list[dict[str, Any]]:
-    if absent := [part for part in runners if not (root / part).is_dir()]:
-        raise UsageError(
-            f"The harm suite reads {listing(runners)} from one folder, and {root} lacks {listing(absent)}."
-        )
-    data = {
-        part: {name: read(path) for name, (path, _) in find_domains(DATASETS[part], root / part).items()}
-        for part in runners
-    }
-    records = []
-    for seed in seeds:
-        for part, runner in runners.items():
-            foreign = next(iter(data["pacs" if part == "office31" else "office31"].values()))
-            for case in make_cases(part, data[part], foreign, seed):
-                cells = {SOURCE_ONLY: runner.cell(case.task, None, seed)}
-                cells |= {variant.title: runner.cell(case.task, variant, seed) for variant in variants}
-                records.append(score_case(case, seed, cells))
-    return records
