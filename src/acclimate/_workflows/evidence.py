@@ -41,6 +41,7 @@ class Outcome:
     history: list[dict[str, float]]
     settings: dict[str, Any]
     transferability: dict[str, tuple[Images, Tensor, Tensor]]
+    was_judged: bool
 
 
 def outcome_of_method(plan: Plan, fitted: Fitted) -> Outcome:
@@ -58,6 +59,7 @@ def outcome_of_method(plan: Plan, fitted: Fitted) -> Outcome:
         fitted.record.history,
         {"loop.trunk_lr": fitted.schedule.trunk_lr},
         fitted.transferability,
+        was_judged=False,
     )
 
 
@@ -94,6 +96,7 @@ def outcome_of_search(selection: Selection) -> Outcome:
         fitted.record.history if fitted else [],
         {"chosen": chosen.name},
         {},
+        was_judged=True,
     )
 
 
@@ -104,15 +107,16 @@ class Review:
         self._outcome, self._data = outcome, data
         self._before, self._after = (seen.probabilities.numpy(force=True) for seen in (outcome.before, outcome.after))
         sample = slice(_REVIEWED_IMAGES)
-        space = Space(outcome.before.features[sample])
-        neighbours = space.wide_graph.neighbours.numpy()
+        neighbours = Space(outcome.before.features[sample]).wide_graph.neighbours.numpy()
         self._misfits = review.misfits(self._before[sample], neighbours)
         labelled = set(data.labelled.images.hashes if data.labelled else ())
         ranked = review.worth_labelling(
             self._before[sample], self._after[sample], neighbours, _TO_LABEL + len(labelled)
         )
         self._to_label = [index for index in ranked if data.target.hashes[index] not in labelled][:_TO_LABEL]
-        shares = estimated_shares(space, outcome.before.logits[sample]).numpy()
+        # A named method may have filled absent classes by force, so its own predictions cannot show them.
+        witness = outcome.after if outcome.was_judged else outcome.before
+        shares = estimated_shares(Space(witness.features[sample]), witness.logits[sample]).numpy()
         misfit_count = round(len(self._misfits) * len(data.target) / len(neighbours))
         classes = outcome.classifier.classes
         self.warnings = review.warnings_about(
