@@ -30,8 +30,8 @@ for table in "$@"; do
     auto-resnet50) arguments="$office --method auto" ;;
     auto-dinov2) arguments="office31 $data/office31 --method auto" ;;
     auto-unseen) arguments="$office --seeds 0 --unseen 0.2 $(rows auto shot+elr)" ;;
-    auto-pacs) arguments="$pacs --seeds 0 --unseen 0.2 --method auto" ;;
-    auto-pacs-head) arguments="$pacs --method auto --budget 0 --unseen 0.2" ;;
+    auto-pacs) arguments="$pacs --method auto" ;;
+    auto-pacs-unseen) arguments="$pacs --method auto --unseen 0.2" ;;
     harm) arguments="harm $data --seeds 0 --max-images 3000" ;;
     *) echo "Unknown table: $table" >&2 && exit 2 ;;
   esac

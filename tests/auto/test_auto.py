@@ -106,6 +106,7 @@ def test_a_large_shift_is_tuned_deeper_when_the_budget_allows(budget, tries, sha
     monkeypatch.setattr(search, "_LARGE_SHIFT", 0.1)
     target = shape_images(210, seed=4, shifted=True)
     run = acclimate.adapt(shapes.model, target[0], teacher=None, budget=budget)
-    assert ("new BatchNorm statistics and --tune all" in run.details["candidates"][-1]["description"]) == tries
+    assert ("--tune all" in run.details["candidates"][-1]["description"]) == tries
+    assert ("new statistics" in run.details["settings"]["chosen"]) == tries
     assert ("larger --budget" in run.verdict) != tries
     assert accuracy(run.model, target) > accuracy(shapes.model, target) + 0.25

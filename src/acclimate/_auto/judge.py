@@ -43,14 +43,14 @@ class Judge:
     def __init__(self, space: Space, source: Tensor) -> None:
         self._space = space
         self._log_source = source.clamp_min(1e-8).log()
-        tightness = self._tightness(source.argmax(1))
+        tightness = self.tightness(source.argmax(1))
         # Merging classes takes a negative silhouette to zero, and that is no gain.
         self._baseline = max(tightness, _LEAST_TIGHTNESS)
         # A model whose classes cut across the groups, even with stray predictions outvoted, has little to defend.
-        is_lost = tightness < 0 and self._tightness(space.close_graph.spread(source).argmax(1)) < _LOST_BELOW
-        self._trust = _LOST_PRICE if is_lost else 1.0
+        self.is_lost = tightness < 0 and self.tightness(space.close_graph.spread(source).argmax(1)) < _LOST_BELOW
+        self._trust = _LOST_PRICE if self.is_lost else 1.0
 
-    def _tightness(self, predicted: Tensor) -> float:
+    def tightness(self, predicted: Tensor) -> float:
         return (2 * silhouette(self._space.centred, predicted) + silhouette(self._space.whitened, predicted)) / 3
 
     def score(self, predicted: Tensor) -> float:
@@ -61,7 +61,7 @@ class Judge:
         # With few images in a class, merging two real classes can look like tidying up one.
         price = _PRICE + _SMALL_CLASS_PRICE / _images_per_class(predicted)
         noise = _NOISE / math.sqrt(len(source)) + _SMALL_CLASS_NOISE / _images_per_class(source)
-        return self._tightness(predicted) - self._baseline - self._trust * price * cost - noise
+        return self.tightness(predicted) - self._baseline - self._trust * price * cost - noise
 
 
 def _images_per_class(predicted: Tensor) -> float:

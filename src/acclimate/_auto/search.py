@@ -1,60 +1,29 @@
 """`auto`: make candidates, judge them without target labels, and return one as a model."""
 
-import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from acclimate._auto.depth import EPOCHS, STATISTICS_IMAGES, Depth, affordable_depth
+from acclimate._auto.candidates import UNCHANGED, Candidate, Selection
+from acclimate._auto.depth import EPOCHS, Depth, affordable_depth, with_target_statistics
 from acclimate._auto.judge import Judge, teacher_suits, with_labels
 from acclimate._auto.pool import AutoPlan
 from acclimate._auto.regroup import ADVERSARIAL, REGROUPINGS, Beliefs, Regrouping, tempered
 from acclimate._auto.space import Space
 from acclimate._auto.teacher import Teacher
-from acclimate._data.images import Images
-from acclimate._engine.component import Batch
-from acclimate._engine.passes import batch_norms, reestimate_statistics
+from acclimate._engine.passes import batch_norms
 from acclimate._fitting.fit import Data, Fitted, StoppedError, fit_target
 from acclimate._fitting.plan import Plan
 from acclimate._fitting.workbench import Workbench
 from acclimate._models.classifier import Classifier
 
-UNCHANGED = "unchanged"
 _FEWEST_IMAGES, _FEWEST_FOR_DEPTH = 10, 200
 _SAMPLE, _SAMPLE_PER_CLASS = 10_000, 10
 _LARGE_SHIFT, _POOR_FIT = 1 / 3, 0.9
-_DEPTH_ALLOWANCE = 0.005
+_CLEARLY_TIGHTER, _DEPTH_ALLOWANCE = 0.03, 0.005
 _SEED_WEIGHT = 5.0
-
-
-@dataclass
-class Candidate:
-    """One set of predictions for the images that were searched on. Only some have a model yet."""
-
-    name: str
-    description: str
-    predicted: Tensor
-    score: float
-    changed: int
-    labelled_right: int | None = None
-    assumes_shares: bool = False
-    fitted: Fitted | None = None
-    outcome: str = ""
-
-
-@dataclass
-class Selection:
-    """`before` and `after` cover the whole target; the candidates cover `searched`."""
-
-    classifier: Classifier
-    before: Batch
-    after: Batch
-    searched: Images
-    candidates: list[Candidate]
-    chosen: Candidate
-    notes: list[str] = field(default_factory=list)
 
 
 def search(bench: Workbench, start: Classifier, data: Data, plan: AutoPlan, teacher: Teacher | None) -> Selection:
@@ -94,14 +63,17 @@ class _Search:
             self.notes.append(f"Fewer than {_FEWEST_IMAGES} images are too few to judge any change by.")
         else:
             space, own = self._spaces(teacher)
-            source = tempered(self._logits)
-            self._judge = Judge(space, source)
-            self._make_candidates(space, source)
+            self._judge = Judge(space, tempered(self._logits))
+            self.candidates += self._candidates_from(self._start, space)
+            if self._is_large_shift() and batch_norms(self._start.trunk) and self._depth():
+                self._restart_with_new_statistics(space)
             chosen = self._best_model()
             chosen = self._deepen(chosen, has_teacher=space is not own) or chosen
         for candidate in self.candidates:
             if candidate is chosen:
                 candidate.outcome = "Chosen."
+            elif not candidate.outcome and candidate.score > chosen.score:
+                candidate.outcome = "Passed over for the model with new statistics, which names groups more soundly."
             elif not candidate.outcome:
                 is_better = candidate.score > 0 or candidate is unchanged
                 candidate.outcome = "Another scored higher." if is_better else "Not clearly better than your model."
@@ -143,15 +115,34 @@ class _Search:
             score = with_labels(score, right - (self.candidates[0].labelled_right or 0), len(self._labels))
         return Candidate(name, description, predicted, score, int((predicted != self._source).sum()), right)
 
-    def _make_candidates(self, space: Space, source: Tensor) -> None:
+    def _candidates_from(self, start: Classifier, space: Space) -> list[Candidate]:
+        source = tempered(self._bench.survey(start, self._data.target).logits.cpu())
+
         def trained(name: str) -> Tensor:
-            fitted = self._fit(name, self._plan.run(name))
+            fitted = self._fit(name if start is self._start else f"{name}-again", self._plan.run(name), start)
             return fitted.after.probabilities.cpu() if fitted else source
 
         beliefs = Beliefs(source, (trained("shot") + trained("aad")) / 2)
-        self.candidates += [self._regrouped(regrouping, space, beliefs) for regrouping in REGROUPINGS]
-        if self._data.source:
-            self.candidates.append(self._regrouped(ADVERSARIAL, space, replace(beliefs, source=trained("dann"))))
+        found = [self._regrouped(regrouping, space, beliefs) for regrouping in REGROUPINGS]
+        if self._data.source and start is self._start:
+            found.append(self._regrouped(ADVERSARIAL, space, replace(beliefs, source=trained("dann"))))
+        return found
+
+    def _is_large_shift(self) -> bool:
+        best = max(self.candidates, key=lambda candidate: candidate.score)
+        return self._judge.is_lost or best.changed >= _LARGE_SHIFT * len(self._source)
+
+    def _restart_with_new_statistics(self, space: Space) -> None:
+        """A group takes its name from the model's vote. On a large shift, new statistics make that vote far sounder."""
+        restated = with_target_statistics(self._bench, self._start, self._data.target)
+        predicted = self._bench.survey(restated, self._data.target).logits.argmax(1).cpu()
+        if self._judge.tightness(predicted) < self._judge.tightness(self._source) + _CLEARLY_TIGHTER:
+            self.notes.append("New BatchNorm statistics did not make the model's own predictions clearly tighter.")
+            return
+        for candidate in self._candidates_from(restated, space):
+            description = "The same, from the model with BatchNorm statistics re-estimated on these images."
+            name = f"{candidate.name}, new statistics"
+            self.candidates.append(replace(candidate, name=name, description=description, restarted_from=restated))
 
     def _regrouped(self, regrouping: Regrouping, space: Space, beliefs: Beliefs) -> Candidate:
         def predict(known: Tensor) -> Tensor:
@@ -172,13 +163,17 @@ class _Search:
         credit = taught_by.score - self._judge.score(taught_by.predicted)
         return self._judge.score(fitted.after.logits.argmax(1).cpu()) + credit
 
+    def _ranked(self) -> list[Candidate]:
+        """Those that beat the unchanged model, best first. No score can tell which names are right, so the sounder
+        vote of a model with new statistics goes first."""
+        better = [candidate for candidate in self.candidates if candidate.score > 0]
+        return sorted(better, key=lambda candidate: (candidate.restarted_from is None, -candidate.score))
+
     def _best_model(self) -> Candidate:
         """Distil the best labels into the user's architecture. The model itself must then score above zero."""
-        for candidate in sorted(self.candidates, key=lambda candidate: -candidate.score):
-            if candidate.score <= 0:
-                break
+        for candidate in self._ranked():
             plan = self._plan.distillation(candidate.predicted)
-            fitted = self._fit(f"distil-{candidate.name}", plan, with_labels=True)
+            fitted = self._fit(f"distil-{candidate.name}", plan, candidate.restarted_from, with_labels=True)
             if fitted and self._score_model(fitted, candidate) > 0:
                 candidate.fitted = fitted
                 return candidate
@@ -186,25 +181,28 @@ class _Search:
         return self.candidates[0]
 
     def _deepen(self, chosen: Candidate, has_teacher: bool) -> Candidate | None:
-        guide = max(self.candidates, key=lambda candidate: candidate.score) if chosen.fitted is None else chosen
-        depth = self._depth(guide)
-        if depth is None:
+        guide = chosen if chosen.fitted else next(iter(self._ranked()), None)
+        if guide is None:
             return None
-        start = self._with_target_statistics(guide.fitted.classifier if guide.fitted else self._start)
-        if depth.tune == "head" and start is None:
+        learned = guide.fitted.after.logits.argmax(1).cpu() if guide.fitted else self._source
+        is_poor_fit = bool((learned == guide.predicted).float().mean() < _POOR_FIT)
+        # Where the head has learned a teacher's labels, tuning deeper has nothing more to learn from.
+        is_wanted = self._plan.request.tune or is_poor_fit or (self._is_large_shift() and not has_teacher)
+        depth = self._depth() if is_wanted else None
+        if depth is None or depth.tune == "head":
+            if depth:
+                self._note_small_budget()
             return None
         if has_teacher or not guide.assumes_shares or self._data.labelled:
             plan = self._plan.distillation(guide.predicted, depth.tune, depth.epochs)
         else:
             # Without a teacher the labels are only as good as the frozen features, so the network must find its own.
             plan = self._plan.run("deep-shot", depth.tune, depth.epochs)
-        fitted = self._fit("deep", plan, start or (guide.fitted.classifier if guide.fitted else None), with_labels=True)
+        fitted = self._fit("deep", plan, guide.fitted.classifier if guide.fitted else guide.restarted_from, True)
         if fitted is None:
             return None
-        steps = ["new BatchNorm statistics"] * (start is not None) + [f"--tune {depth.tune}"] * (depth.tune != "head")
-        deep = self._candidate(
-            f"{guide.name}, deeper", f"The same, with {' and '.join(steps)}.", fitted.after.logits.argmax(1).cpu()
-        )
+        predicted = fitted.after.logits.argmax(1).cpu()
+        deep = self._candidate(f"{guide.name}, deeper", f"The same, with --tune {depth.tune}.", predicted)
         deep = replace(deep, score=self._score_model(fitted, guide), fitted=fitted, labelled_right=None)
         self.candidates.append(deep)
         # A head can memorise the labels and score as well, but features that fit the images carry over to new ones.
@@ -213,25 +211,17 @@ class _Search:
         guide.outcome = "Learned again by tuning deeper."
         return deep
 
-    def _depth(self, guide: Candidate) -> Depth | None:
+    def _depth(self) -> Depth | None:
         tune, count = self._plan.request.tune, len(self._source)
-        if tune == "head" or guide.score <= 0:
-            return None
         if tune is not None:
-            return Depth(tune, EPOCHS[tune])  # type: ignore[arg-type]
-        learned = guide.fitted.after.logits.argmax(1).cpu() if guide.fitted else self._source
-        is_large = guide.changed >= _LARGE_SHIFT * count or (learned == guide.predicted).float().mean() < _POOR_FIT
-        if not is_large or count < _FEWEST_FOR_DEPTH:
+            return None if tune == "head" else Depth(tune, EPOCHS[tune])  # type: ignore[arg-type]
+        if count < _FEWEST_FOR_DEPTH:
             return None
         depth = affordable_depth(self._bench.encoder(self._start, "head", self._data.target), count, self._plan.budget)
-        if depth is None or depth.tune != "all":
-            self.notes.append("The shift is large. A larger --budget would allow tuning deeper, which may help.")
+        if depth is None:
+            self._note_small_budget()
         return depth
 
-    def _with_target_statistics(self, classifier: Classifier) -> Classifier | None:
-        if not batch_norms(classifier.trunk):
-            return None
-        sample = self._data.target.subset(np.arange(min(len(self._source), STATISTICS_IMAGES)))
-        encoder, top = self._bench.encoder(classifier, "norm", sample), copy.deepcopy(classifier.top)
-        reestimate_statistics(encoder, top, encoder.activations(sample))
-        return Classifier(encoder.seam.trunk, top, classifier.classes, classifier.preprocessing)
+    def _note_small_budget(self) -> None:
+        note = "The shift is large. A larger --budget would allow going deeper, which may help."
+        self.notes += [note] * (note not in self.notes)

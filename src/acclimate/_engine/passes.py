@@ -64,10 +64,10 @@ def survey(encoder: Encoder, top: Top, activations: Activations, with_features: 
 
 
 @torch.no_grad()
-def reestimate_statistics(encoder: Encoder, top: Top, activations: Activations) -> None:
-    """Replace every BatchNorm's statistics with those of these images."""
+def reestimate_statistics(encoder: Encoder, activations: Activations) -> None:
+    """Replace the trunk's BatchNorm statistics with those of these images."""
     runtime, count = encoder.runtime, len(activations)
-    layers = batch_norms(encoder.seam) + batch_norms(top.to(runtime.device))
+    layers = batch_norms(encoder.seam)
     momenta = [layer.momentum for layer in layers]
     for layer in layers:
         layer.train()
@@ -75,8 +75,7 @@ def reestimate_statistics(encoder: Encoder, top: Top, activations: Activations) 
         for layer in layers:
             layer.momentum = 1 / (done + 1)  # type: ignore[assignment]
         with WholeBatchStatistics() if runtime.world_size > 1 else nullcontext():
-            rows = encoder.features(activations[index[own_share(len(index), runtime)]])
-        top(gather_rows(rows, len(index), runtime))
+            encoder.features(activations[index[own_share(len(index), runtime)]])
     for layer, momentum in zip(layers, momenta, strict=True):
         layer.momentum = momentum
         layer.eval()

@@ -10,9 +10,9 @@ import numpy as np
 from torch import Tensor
 
 from acclimate._analysis import review
+from acclimate._auto.candidates import UNCHANGED, Selection
 from acclimate._auto.judge import SCORE_MEANING
 from acclimate._auto.regroup import estimated_shares
-from acclimate._auto.search import UNCHANGED, Selection
 from acclimate._auto.space import Space
 from acclimate._data.images import Images
 from acclimate._data.tables import read_listing, table_text
