@@ -32,7 +32,7 @@ for table in "$@"; do
     auto-unseen) arguments="$office --seeds 0 --unseen 0.2 $(rows auto shot+elr)" ;;
     auto-pacs) arguments="$pacs --method auto" ;;
     auto-pacs-unseen) arguments="$pacs --method auto --unseen 0.2" ;;
-    harm) arguments="harm $data --seeds 0 --max-images 3000" ;;
+    harm) arguments="harm $data --seeds 0 --max-images 3000 $(rows auto shot+elr nrc+elr shot+elr:prior=estimate)" ;;
     *) echo "Unknown table: $table" >&2 && exit 2 ;;
   esac
   # shellcheck disable=SC2086

@@ -71,6 +71,7 @@ def test_import_adapt_and_export_keep_the_logits(arch, build, tmp_path, shapes):
             lambda weights: {"model": weights, "args": argparse.Namespace(lr=1), "best": np.float64(1)},
         ),
         ("a.ckpt", "model.", lambda weights: {"state_dict": weights, "epoch": 3, "optimizer_states": [{}]}),
+        ("b.ckpt", "backbone.", lambda weights: {"state_dict": weights}),
         ("a.pth", "module._orig_mod.", lambda weights: weights),
         ("a.safetensors", "model._orig_mod.", None),
     ],
@@ -177,7 +178,7 @@ def test_a_timm_folder_is_a_model_and_a_backbone(tmp_path, shapes):
 @pytest.mark.parametrize("kind", ["vit", "resnet", "dinov2"])
 def test_a_model_on_a_transformers_backbone_opens_without_it(kind, tmp_path, shapes):
     tiny_transformer(tmp_path / "hf", kind)
-    trained = acclimate.train(shapes.source, tmp_path / "model", backbone=tmp_path / "hf", epochs=1)
+    trained = acclimate.train(shapes.source, tmp_path / "model", backbone=tmp_path / "hf", image_size=24, epochs=1)
     (tmp_path / "hf").rename(tmp_path / "gone")
     assert_same_logits(acclimate.load(tmp_path / "model"), trained)
 

@@ -15,8 +15,8 @@ class LabelledOnly(Component):
 
     @classmethod
     def loop_settings(cls, options: Any) -> dict[str, Any]:
-        # The unlabelled images must not reach the model through BatchNorm either.
-        return Adversarial.loop_settings(options) | {"freeze_statistics": True}
+        # The unlabelled images must not reach the model through BatchNorm, and without it a high rate diverges.
+        return Adversarial.loop_settings(options) | {"freeze_statistics": True, "lr": 0.003}
 
     def losses(self, step: Step) -> dict[str, Tensor]:
         return {"source": cross_entropy(step.source)}

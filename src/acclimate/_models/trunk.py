@@ -1,6 +1,7 @@
 """Any image network, seen as a function from images to feature vectors."""
 
 import hashlib
+import inspect
 from collections.abc import Collection
 from typing import Any
 
@@ -10,6 +11,8 @@ from torch import nn
 from acclimate._errors import UsageError
 from acclimate._models.architectures import Architecture
 
+_RESIZE = "interpolate_pos_encoding"
+
 
 class Trunk(nn.Module):
     """A backbone, or a classifier whose last linear layer has been taken out."""
@@ -18,12 +21,15 @@ class Trunk(nn.Module):
         super().__init__()
         self.network = network
         self.architecture = architecture
+        # Without this, transformers' ViTs refuse any size but the one that they were trained at.
+        resizes = architecture.library == "transformers" and _RESIZE in inspect.signature(network.forward).parameters
+        self._options = {_RESIZE: True} if resizes else {}
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         if self.architecture.library == "custom":
             # A user's forward may call `view`, which channels-last tensors do not allow.
             inputs = inputs.contiguous()
-        return self._vectors(self.network(inputs))
+        return self._vectors(self.network(inputs, **self._options))
 
     def _vectors(self, output: Any) -> torch.Tensor:
         for name in ("logits", "pooler_output"):

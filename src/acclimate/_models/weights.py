@@ -67,6 +67,12 @@ def without_wrappers(weights: dict[str, Tensor], expected: Collection[str]) -> d
             key = key.partition(".")[2]
         return key
 
+    # A LightningModule may hold the network under any name.
+    outermost = {key.partition(".")[0] for key in weights}
+    if len(outermost) == 1 and expected and not any(plain(key) in expected for key in weights):
+        inner = {key.partition(".")[2]: value for key, value in weights.items()}
+        if any(plain(key) in expected for key in inner):
+            weights = inner
     renamed = {plain(key): value for key, value in weights.items()}
     # Were two keys to become one, a second copy of the network would silently replace the first.
     return renamed if len(renamed) == len(weights) else weights
