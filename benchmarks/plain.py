@@ -103,7 +103,10 @@ def skada_epoch(backbone: str, target: str, source: str) -> float:
     model = DANN(Network(backbone), "neck", num_features=256, **options)
     started = time.perf_counter()
     model.fit(inputs, labels, sample_domain=domains)
-    return time.perf_counter() - started
+    seconds = time.perf_counter() - started
+    trained_on = sum(model.history[-1, "batches", :, "train_batch_size"])
+    assert trained_on == len(rows), f"skada trained on {trained_on} of {len(rows)} images"
+    return seconds
 
 
 if __name__ == "__main__":

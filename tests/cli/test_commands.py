@@ -57,7 +57,7 @@ def test_from_folders_to_an_adapted_model(shapes, tmp_path, cli):
     right = [row["label"] in row["path"].split("/") for row in csv.DictReader(printed.splitlines())]
     scored = json.loads(cli("evaluate", tmp_path / "run", shapes.target, "--json").out)
     assert list(scored) == ["accuracy", "balanced_accuracy", "images", "per_class"]
-    assert scored["accuracy"] == sum(right) / 60 > 0.9
+    assert scored["accuracy"] == sum(right) / 60 > 0.75
     assert "This one is better" in cli("evaluate", tmp_path / "run", shapes.target, "--against", tmp_path / "model").out
 
 

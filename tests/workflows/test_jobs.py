@@ -88,7 +88,7 @@ def test_diagnose_without_and_with_labels(shapes, tmp_path, cli):
     assert {"CE", "GCE", "SL", "GJS", "PLC", "CE + ELR", "CE, bounded noise"} < full["curves"].keys()
     assert (
         full["curves"]["GJS"]["accuracy"] == (saved["GJS"] == saved["labels"]).mean(1).tolist()
-        and len(saved["GJS"]) == 8
+        and len(saved["GJS"]) == 16
     )
 
 
