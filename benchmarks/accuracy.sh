@@ -31,7 +31,7 @@ for table in "$@"; do
     auto-dinov2) arguments="office31 $data/office31 --method auto" ;;
     auto-unseen) arguments="$office --seeds 0 --unseen 0.2 $(rows auto shot+elr)" ;;
     auto-pacs) arguments="$pacs --method auto" ;;
-    auto-pacs-unseen) arguments="$pacs --method auto --unseen 0.2" ;;
+    auto-pacs-unseen) arguments="$pacs --seeds 0 --method auto --unseen 0.2" ;;
     harm) arguments="harm $data --seeds 0 --max-images 3000 $(rows auto shot+elr nrc+elr shot+elr:prior=estimate)" ;;
     *) echo "Unknown table: $table" >&2 && exit 2 ;;
   esac
