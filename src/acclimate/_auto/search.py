@@ -72,7 +72,7 @@ class _Search:
         for candidate in self.candidates:
             if candidate is chosen:
                 candidate.outcome = "Chosen."
-            elif not candidate.outcome and candidate.score > chosen.score:
+            elif not candidate.outcome and chosen.restarted_from and candidate.score > chosen.score:
                 candidate.outcome = "Passed over for the model with new statistics, which names groups more soundly."
             elif not candidate.outcome:
                 is_better = candidate.score > 0 or candidate is unchanged
@@ -204,6 +204,7 @@ class _Search:
         predicted = fitted.after.logits.argmax(1).cpu()
         deep = self._candidate(f"{guide.name}, deeper", f"The same, with --tune {depth.tune}.", predicted)
         deep = replace(deep, score=self._score_model(fitted, guide), fitted=fitted, labelled_right=None)
+        deep.restarted_from = guide.restarted_from
         self.candidates.append(deep)
         # A head can memorise the labels and score as well, but features that fit the images carry over to new ones.
         if deep.score <= max(0, self._score_model(chosen.fitted, chosen) - _DEPTH_ALLOWANCE if chosen.fitted else 0):
