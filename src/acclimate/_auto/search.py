@@ -88,7 +88,7 @@ class _Search:
         if not images.are_pictures:
             self.notes.append("These inputs are not pictures, so the teacher was not used.")
             return own, own
-        taught = Space(teacher.features(images, self._start.preprocessing))
+        taught = Space(teacher.features(images, self._start))
         if teacher_suits(taught, own, tempered(self._logits)):
             return taught, own
         self.notes.append(

@@ -12,6 +12,7 @@ from acclimate._data.images import Images
 from acclimate._data.preprocessing import Preprocessing, canvas, centre, is_unstated, stack
 from acclimate._data.sources import FileSource
 from acclimate._engine.cache import Shelf
+from acclimate._engine.precision import Precision, in_precision
 from acclimate._engine.runtime import Runtime
 from acclimate._errors import UsageError, first_line
 from acclimate._models.seam import Seam, Tune
@@ -58,6 +59,7 @@ class Encoder:
         runtime: Runtime,
         sample: Images,
         pictures_only: bool = False,
+        precision: Precision = "fp32",
     ) -> None:
         self.preprocessing, self.runtime, self._pictures_only = preprocessing, runtime, pictures_only
         first = self._canvas(sample, 0)
@@ -88,6 +90,10 @@ class Encoder:
             if trunk.architecture.library == "custom":
                 # Weights do not tell apart two modules whose code differs.
                 self._identity += hashlib.sha256(response.cpu().numpy().tobytes()).hexdigest()
+        if precision != "fp32":
+            assert tune == "head", "only a wholly frozen trunk runs in fewer bits"
+            self.seam = Seam(in_precision(trunk, precision), tune, probe)
+            self._identity += f" {precision}"
 
     def _canvas(self, images: Images, index: int) -> torch.Tensor:
         return canvas(images, index, self.preprocessing, self._pictures_only)
