@@ -94,10 +94,10 @@ def tiny_timm(folder, name="test_resnet", classes=SHAPES):
 
 def train_and_adapt(source, target, folder, ready):
     """A whole job from a cold cache, for a process that may be killed at any moment."""
-    from acclimate._engine import activations
+    from acclimate._engine import activations, runtime
 
     os.environ.update(ACCLIMATE_CACHE=str(folder / "cache"), ACCLIMATE_CHECKPOINT_SECONDS="0.1")
-    activations._LARGEST_PASS, activations._SHARD_SECONDS = 8, 0
+    runtime._LARGEST_PASS, activations._SHARD_SECONDS = 8, 0
     ready.set()
     if not (folder / "model/model.json").exists():
         acclimate.train(source, folder / "model", backbone="small-cnn", image_size=16, epochs=4, device="cpu")

@@ -13,15 +13,16 @@ from acclimate._version import __version__
 
 if _TYPE_CHECKING:
     from acclimate import extend, losses, theory
+    from acclimate._bench.command import BenchResult, bench
     from acclimate._data.preprocessing import Preprocessing
     from acclimate._fitting.registry import MethodInfo, methods
     from acclimate._workflows.adapt import Run, adapt
-    from acclimate._workflows.bench import BenchResult, bench
     from acclimate._workflows.demo import DemoResult, demo
     from acclimate._workflows.diagnose import diagnose
     from acclimate._workflows.evaluate import Comparison, Evaluation, evaluate
     from acclimate._workflows.exchange import export, import_model
-    from acclimate._workflows.model import Model, load, predict, wrap
+    from acclimate._workflows.model import Model, load, wrap
+    from acclimate._workflows.predict import predict
     from acclimate._workflows.predictions import Prediction, Predictions
     from acclimate._workflows.train import train
 
@@ -64,12 +65,13 @@ _LAZY = {
     "_data.preprocessing": ("Preprocessing",),
     "_fitting.registry": ("MethodInfo", "methods"),
     "_workflows.adapt": ("Run", "adapt"),
-    "_workflows.bench": ("BenchResult", "bench"),
+    "_bench.command": ("BenchResult", "bench"),
     "_workflows.demo": ("DemoResult", "demo"),
     "_workflows.diagnose": ("diagnose",),
     "_workflows.evaluate": ("Comparison", "Evaluation", "evaluate"),
     "_workflows.exchange": ("export", "import_model"),
-    "_workflows.model": ("Model", "load", "predict", "wrap"),
+    "_workflows.model": ("Model", "load", "wrap"),
+    "_workflows.predict": ("predict",),
     "_workflows.predictions": ("Prediction", "Predictions"),
     "_workflows.train": ("train",),
 }

@@ -1,19 +1,27 @@
-"""Where the activation cache lives, how large it is, and clearing it."""
+"""Where the activation cache lives, how large it is, and trimming or clearing it."""
 
+import math
 import os
 import shutil
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from acclimate._errors import UsageError
+
+_DEFAULT_GB = 10
+
 
 @dataclass(frozen=True)
 class CacheInfo:
-    """The cache's folder, and its size in bytes."""
+    """The cache's folder, its size in bytes, and the size that it is trimmed to."""
 
     path: Path
     bytes: int
+    limit: int = _DEFAULT_GB * 10**9
 
 
 def activations_folder() -> Path:
@@ -21,10 +29,42 @@ def activations_folder() -> Path:
     return Path(os.environ.get("ACCLIMATE_CACHE") or user_cache_path("acclimate")).expanduser() / "activations-v1"
 
 
+def cache_limit() -> int:
+    given = os.environ.get("ACCLIMATE_CACHE_GB") or _DEFAULT_GB
+    with suppress(ValueError):
+        if 0 <= float(given) < math.inf:
+            return round(float(given) * 10**9)
+    raise UsageError(f"ACCLIMATE_CACHE_GB must be a number of gigabytes, such as 10 or 0.5, not {given!r}.")
+
+
+def _entries() -> list[tuple[int, int, Path]]:
+    """Each file's last use and size, oldest first."""
+    found = []
+    for file in activations_folder().glob("*/*"):
+        # Another run may be trimming too.
+        with suppress(FileNotFoundError):
+            status = file.stat()
+            found.append((status.st_mtime_ns, status.st_size, file))
+    return sorted(found)
+
+
+def trim_cache(in_use: Collection[Path]) -> None:
+    """Delete the entries that were used longest ago, until the rest fit. A run that misses one computes it again."""
+    entries = _entries()
+    excess = sum(size for _, size, _ in entries) - cache_limit()
+    for _, size, file in entries:
+        if excess <= 0:
+            break
+        # Any other name is a shard that is still being written.
+        if file.suffix == ".safetensors" and file not in in_use:
+            with suppress(OSError):
+                file.unlink(missing_ok=True)
+                excess -= size
+
+
 def cache_info() -> CacheInfo:
-    """Say where the activation cache is and how much it holds."""
-    folder = activations_folder()
-    return CacheInfo(folder, sum(file.stat().st_size for file in folder.glob("*/*")))
+    """Say where the activation cache is, how much it holds, and its limit."""
+    return CacheInfo(activations_folder(), sum(size for _, size, _ in _entries()), cache_limit())
 
 
 def clear_cache() -> CacheInfo:

@@ -30,9 +30,13 @@ def write_bytes(path: Path, content: bytes) -> None:
         scratch.write_bytes(content)
 
 
-def write_text(path: Path, text: str) -> None:
+def encoded(text: str) -> bytes:
     # A file name need not be valid Unicode, and must not cost the user the run that lists it.
-    write_bytes(path, text.encode("utf-8", errors="backslashreplace"))
+    return text.encode("utf-8", errors="backslashreplace")
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, encoded(text))
 
 
 def write_json(path: Path, content: Any) -> None:

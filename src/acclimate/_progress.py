@@ -4,8 +4,9 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from datetime import timedelta
+from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -13,6 +14,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 _SECONDS_BETWEEN_LOG_LINES = 15
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 _muted: ContextVar[bool] = ContextVar("muted", default=False)
+_silent: ContextVar[bool] = ContextVar("silent", default=False)
+T = TypeVar("T")
 
 
 def is_first_process() -> bool:
@@ -20,7 +23,7 @@ def is_first_process() -> bool:
 
 
 def say(message: str) -> None:
-    if is_first_process() and not _muted.get():
+    if is_first_process() and not (_muted.get() or _silent.get()):
         _console.print(message)
 
 
@@ -34,12 +37,22 @@ def muted() -> Iterator[None]:
         _muted.reset(token)
 
 
+def silently(items: Iterator[T]) -> Iterator[T]:
+    """Run a generator with no notices and no progress. The caller's own code, between its items, is not silenced."""
+    context = copy_context()
+    context.run(_silent.set, True)
+    return iter(lambda: context.run(next, items, None), None)
+
+
 @contextmanager
 def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Yield a function that advances a bar. A log file gets an occasional line instead."""
-    if _console.is_terminal and is_first_process():
+    if total <= 1 or _silent.get() or not is_first_process():
+        yield lambda _: None
+        return
+    if _console.is_terminal:
         columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
-        with Progress(*columns, TimeRemainingColumn(), console=_console, transient=True) as bar:
+        with Progress(*columns, TimeRemainingColumn(), console=_console, transient=True, redirect_stdout=False) as bar:
             task = bar.add_task(title, total=total, completed=done)
             yield lambda count: bar.advance(task, count)
         return
@@ -50,7 +63,7 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], 
         nonlocal advanced, last_line
         advanced += count
         now = time.monotonic()
-        if now - last_line > _SECONDS_BETWEEN_LOG_LINES and is_first_process():
+        if now - last_line > _SECONDS_BETWEEN_LOG_LINES:
             left = timedelta(seconds=round((now - started) / advanced * (total - done - advanced)))
             _console.print(f"{title}: {done + advanced}/{total}, {left} remaining")
             last_line = now

@@ -8,7 +8,7 @@ from support import accuracy, blobs, shape_images, tiny_transformer
 from torch.nn import functional
 
 import acclimate
-from acclimate._auto import search
+from acclimate._auto import deciding, strategy
 from acclimate._auto.depth import affordable_depth
 from acclimate._auto.space import silhouette
 from acclimate._auto.teacher import Teacher
@@ -70,7 +70,7 @@ def test_the_source_adds_an_adversarial_candidate(gaussians):
 
 
 def test_a_large_target_is_searched_on_a_sample(gaussians, monkeypatch):
-    monkeypatch.setattr(search, "_SAMPLE", 120)
+    monkeypatch.setattr(strategy, "_SAMPLE", 120)
     run = acclimate.adapt(gaussians.model, gaussians.target[0])
     assert (
         "120 of the 240" in run.verdict and len(run.predictions) == 240 and accuracy(run.model, gaussians.target) > 0.95
@@ -103,7 +103,7 @@ def test_depth_follows_the_budget(shapes):
 
 @pytest.mark.parametrize(("budget", "tries"), [(0, False), (5, True)])
 def test_a_large_shift_is_tuned_deeper_when_the_budget_allows(budget, tries, shapes, monkeypatch):
-    monkeypatch.setattr(search, "_LARGE_SHIFT", 0.1)
+    monkeypatch.setattr(deciding, "_LARGE_SHIFT", 0.1)
     target = shape_images(210, seed=4, shifted=True)
     run = acclimate.adapt(shapes.model, target[0], teacher=None, budget=budget)
     assert ("--tune all" in run.details["candidates"][-1]["description"]) == tries

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from acclimate._engine.activations import Encoder
+from acclimate._models.trunk import Trunk
 
 
 def test_from_folders_to_an_adapted_model(shapes, tmp_path, cli):
@@ -47,6 +48,7 @@ def test_from_folders_to_an_adapted_model(shapes, tmp_path, cli):
         "predictions.csv",
         "report.html",
         "run.json",
+        "result.npz",
         "label-next.csv",
     }
     record = json.loads((tmp_path / "run/run.json").read_text())
@@ -111,7 +113,7 @@ def test_running_out_of_memory_gives_the_remedy(shapes, cli, monkeypatch):
     def exhausted(*_):
         raise torch.OutOfMemoryError("CUDA out of memory.")
 
-    monkeypatch.setattr(Encoder, "activations", exhausted)
+    monkeypatch.setattr(Trunk, "forward", exhausted)
     assert "Lower --batch-size" in cli("predict", shapes.model, shapes.target).err
 
 

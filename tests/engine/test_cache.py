@@ -5,15 +5,23 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from support import shape_images
 
 import acclimate
 from acclimate._data.images import open_images
 from acclimate._data.preprocessing import canvas, centre
-from acclimate._engine import activations, cache
+from acclimate._engine import activations, cache, runtime
 from acclimate._engine.activations import Encoder
+from acclimate._engine.loop import Loop
+from acclimate._fitting.workbench import Workbench
 from acclimate._models.seam import Seam
+from acclimate._workflows.model import as_model
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
+
+
+def cached(model, images):
+    return Workbench("cpu").survey(as_model(model)._classifier, open_images(images)).logits.numpy()
 
 
 @pytest.fixture
@@ -34,34 +42,34 @@ def test_cached_features_give_what_a_live_frozen_trunk_gives(shapes, monkeypatch
         settings = {"loop.augmentation": "none"}
         return acclimate.adapt(shapes.model, shapes.target, method="shot", plugins=["elr"], settings=settings)
 
-    cached, build = run(), Seam.__init__
+    stored, build = run(), Seam.__init__
 
     def live(self, *arguments):
         build(self, *arguments)
         self.position = "pixels"
 
     monkeypatch.setattr(Seam, "__init__", live)
-    np.testing.assert_allclose(run().predictions.probabilities, cached.predictions.probabilities, atol=1e-4)
+    np.testing.assert_allclose(run().predictions.probabilities, stored.predictions.probabilities, atol=1e-4)
 
-    images, model = open_images(shapes.target), cached.model
+    images, model = open_images(shapes.target), stored.model
     inputs = torch.stack([canvas(images, index, model.preprocessing) for index in images.given_order])
     np.testing.assert_allclose(
-        model(centre(inputs, model.preprocessing)).softmax(1), cached.predictions.probabilities, atol=1e-4
+        model(centre(inputs, model.preprocessing)).softmax(1), stored.predictions.probabilities, atol=1e-4
     )
 
 
 def test_copies_hit_and_changed_weights_or_preprocessing_miss(shapes, tmp_path, computed):
     model = acclimate.load(shapes.model)
-    model.predict(shapes.target)
+    cached(model, shapes.target)
     shutil.copytree(shapes.target, tmp_path / "copy")
     (tmp_path / "copy" / "down").rename(tmp_path / "copy" / "renamed")
-    acclimate.adapt(shapes.model, tmp_path / "copy", method="shot", epochs=1).model.predict(shapes.target)
+    cached(acclimate.adapt(shapes.model, tmp_path / "copy", method="shot", epochs=1).model, shapes.target)
     assert len(computed) == 60
     next(model._classifier.trunk.parameters()).data[0, 0, 0, 0] += 1e-3
-    model.predict(shapes.target)
+    cached(model, shapes.target)
     assert len(computed) == 120
     model._classifier.preprocessing = model.preprocessing.model_copy(update={"std": (0.4,) * 3})
-    model.predict(shapes.target)
+    cached(model, shapes.target)
     assert len(computed) == 180
 
 
@@ -81,15 +89,15 @@ def test_gjs_caches_two_different_augmented_views(shapes, computed, empty_cache)
     ],
 )
 def test_a_damaged_entry_is_computed_again(damage, shapes, empty_cache, computed):
-    expected = acclimate.predict(shapes.model, shapes.target).probabilities
+    expected = cached(shapes.model, shapes.target)
     (shard,) = empty_cache.rglob("*.safetensors")
     shard.write_bytes(damage(shard.read_bytes()))
-    np.testing.assert_array_equal(acclimate.predict(shapes.model, shapes.target).probabilities, expected)
+    np.testing.assert_array_equal(cached(shapes.model, shapes.target), expected)
     assert len(computed) == 120
 
 
 def test_a_full_disk_keeps_what_was_cached_and_the_fill_goes_on(shapes, monkeypatch, computed):
-    monkeypatch.setattr(activations, "_LARGEST_PASS", 10)
+    monkeypatch.setattr(runtime, "_LARGEST_PASS", 10)
     monkeypatch.setattr(activations, "_SHARD_SECONDS", 0)
     write, written = cache.write_bytes, []
 
@@ -100,13 +108,13 @@ def test_a_full_disk_keeps_what_was_cached_and_the_fill_goes_on(shapes, monkeypa
 
     monkeypatch.setattr(cache, "write_bytes", filling_up)
     with pytest.raises(acclimate.UsageError, match="No space left"):
-        acclimate.predict(shapes.model, shapes.target)
+        cached(shapes.model, shapes.target)
     monkeypatch.setattr(cache, "write_bytes", write)
     computed.clear()
-    resumed = acclimate.predict(shapes.model, shapes.target).probabilities
+    resumed = cached(shapes.model, shapes.target)
     assert computed == list(range(40, 60))
     acclimate.clear_cache()
-    np.testing.assert_array_equal(acclimate.predict(shapes.model, shapes.target).probabilities, resumed)
+    np.testing.assert_array_equal(cached(shapes.model, shapes.target), resumed)
 
 
 def test_writers_share_a_shelf_without_mixing_rows():
@@ -122,8 +130,37 @@ def test_writers_share_a_shelf_without_mixing_rows():
 
 
 def test_the_command_shows_and_clears_only_the_cache(shapes, cli, empty_cache):
-    acclimate.predict(shapes.model, shapes.target)
+    cached(shapes.model, shapes.target)
     (empty_cache / "mine.txt").touch()
     assert "0.2 MB" in cli("cache").out
     cli("cache", "--clear")
     assert acclimate.cache_info().bytes == 0 and (empty_cache / "mine.txt").exists()
+
+
+def test_the_entries_used_longest_ago_are_evicted(shapes, computed, monkeypatch):
+    first, second, third = (shape_images(60, seed)[0] for seed in (11, 12, 13))
+    cached(shapes.model, first)
+    monkeypatch.setenv("ACCLIMATE_CACHE_GB", str(2.5 * acclimate.cache_info().bytes / 1e9))
+    for images in (second, first, third, first, third):
+        cached(shapes.model, images)
+    assert len(computed) == 180 and acclimate.cache_info().bytes <= acclimate.cache_info().limit
+    cached(shapes.model, second)
+    assert len(computed) == 240
+
+
+def test_a_run_whose_entries_are_evicted_under_it_ends_the_same(shapes, monkeypatch):
+    monkeypatch.setattr(activations, "_RESIDENT_BYTES", {"cpu": 0})
+
+    def run():
+        options = {"method": "shot", "tune": "all", "epochs": 2, "device": "cpu"}
+        return acclimate.adapt(shapes.model, shapes.target, **options).predictions.probabilities
+
+    undisturbed, step = run(), Loop._step
+    monkeypatch.setattr(Loop, "_step", lambda loop: (acclimate.clear_cache(), step(loop)))
+    np.testing.assert_array_equal(run(), undisturbed)
+
+
+def test_a_mistyped_limit_is_named(shapes, monkeypatch):
+    monkeypatch.setenv("ACCLIMATE_CACHE_GB", "5GB")
+    with pytest.raises(acclimate.UsageError, match="ACCLIMATE_CACHE_GB must be a number"):
+        cached(shapes.model, shapes.target)

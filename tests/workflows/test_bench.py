@@ -2,14 +2,17 @@ import json
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from support import SHAPES, shape_images, write_folders
 
 import acclimate
-from acclimate._bench import runner
+from acclimate import extend
+from acclimate._bench import replay, runner
 from acclimate._bench.datasets import DATASETS
 from acclimate._bench.tasks import make_task
 from acclimate._data.labels import open_labelled
+from acclimate._fitting import registry
 from acclimate._fitting.plan import Request, plan_adaptation, plan_source_training
 
 QUICK = {"backbone": "small-cnn", "image_size": 8, "tune": "head", "epochs": 1, "seeds": [0]}
@@ -55,7 +58,7 @@ def test_tables_spread_sweep_oracle_and_going_on(tmp_path, cli, monkeypatch):
         and swept.err.count("elr.beta=0.5") == 2
         and "beta=0.7" not in swept.err
     )
-    monkeypatch.setattr(runner, "fit_source", None)
+    monkeypatch.setattr(runner, "train", None)
     assert cli(*command).out == first.out
 
 
@@ -139,10 +142,21 @@ def test_the_harm_suite_covers_every_scenario_and_flags_harm(tmp_path):
         "digits": ["usps", "mnist"],
     }.items():
         write_domains(tmp_path / part, domains, 18)
+    write_domains(tmp_path / "field/cells", ["lab", "ward"], 18)
+    write_folders(tmp_path / "field-unknown/cells/lab", *shape_images(3, seed=9))
     result = acclimate.bench(
         "harm", tmp_path, tmp_path / "out", methods=["auto", "nrc"], teacher="none", **QUICK
     ).results
-    assert len(result["cases"]) == 42 and len({case["scenario"] for case in result["cases"]}) == 7
+    assert len(result["cases"]) == 56
+    assert {case["scenario"] for case in result["cases"] if case["dataset"] == "cells"} == {
+        "whole",
+        "long tail",
+        "a third of the classes",
+        "a tenth foreign",
+        "bursts",
+        "untrained model",
+        "no shift",
+    }
     for case in result["cases"]:
         lost_images = (case["accuracy"]["source only"] - case["accuracy"]["nrc"]) * case["images"] / 100
         assert ("nrc" in case["harmed"]) == (lost_images > 1.5)
@@ -166,7 +180,7 @@ def test_the_papers_recipe_has_the_papers_numbers():
         described("dann", [], "office-home", has_labelled=True)
         >= {"loop.decay": "step", "loop.weight_decay": 5e-4}.items()
     )
-    assert plan_source_training(Request(recipe="paper"), "", False).schedule.epochs == 100
+    assert plan_source_training(Request(recipe="paper"), "").schedule.epochs == 100
 
 
 @pytest.mark.parametrize("method", ["shot", "mdd"])
@@ -179,3 +193,60 @@ def test_the_papers_recipe_runs_and_its_model_opens(method, shapes, tmp_path):
     np.testing.assert_allclose(
         acclimate.predict(tmp_path, shapes.target).probabilities, run.predictions.probabilities, atol=1e-4
     )
+
+
+def test_the_fields_are_scored_as_a_user_would_score_them_and_replayed(tmp_path, cli):
+    for name in ("cells", "tiles"):
+        write_domains(tmp_path / "field" / name, [f"{name}-a", f"{name}-b"], 45)
+    rows = ["auto", "auto:source=yes"]
+    quick = QUICK | {"epochs": None, "tune": None, "image_size": 16}
+    result = acclimate.bench(
+        "field",
+        tmp_path / "field",
+        tmp_path / "out",
+        methods=rows,
+        pairs=["cells-a:cells-b", "tiles-a:tiles-b"],
+        teacher="none",
+        **quick,
+    )
+    assert "| cells: cells-a → cells-b |" in result.markdown and "0 of 2" in result.markdown
+
+    source, target = (tmp_path / "field/cells" / name for name in ("cells-a", "cells-b"))
+    run = acclimate.adapt(acclimate.train(source, backbone="small-cnn", image_size=16), target, teacher=None)
+    case = result.results["cases"][0]
+    assert case["accuracy"]["auto"] == pytest.approx(100 * acclimate.evaluate(run, target).accuracy)
+    assert "dann+utep" in case["pools"]["auto source=yes"]["accuracy"].keys() - case["pools"]["auto"]["accuracy"].keys()
+    replayed = [replay.replayed(saved)[0] for saved in replay.saved_cases(tmp_path / "out")]
+    assert replayed == [case["pools"]["auto"]["chosen"] for case in result.results["cases"]]
+
+
+def define_method(monkeypatch, weight):
+    """As a notebook does: the class is in no file."""
+    monkeypatch.setitem(registry.METHODS, "mine", None)
+    code = f"""
+@extend.register_method
+class Mine(extend.Component):
+    name, needs = "mine", frozenset({{extend.Capability.SOURCE}})
+
+    def losses(self, step):
+        return {{"source": {weight} * torch.nn.functional.cross_entropy(step.source.logits, step.source.labels)}}
+"""
+    exec(code, {"extend": extend, "torch": torch, "__name__": "notebook"})
+
+
+def test_a_cell_is_run_again_only_once_its_methods_code_has_changed(tmp_path, monkeypatch, capsys):
+    root, runs = write_domains(tmp_path / "data", ["a", "b"]), []
+    for weight in (1.0, 1.0, 2.0):
+        define_method(monkeypatch, weight)
+        acclimate.bench("folder", root, tmp_path / "out", methods=["mine"], pairs=["a:b"], **QUICK)
+        runs.append(capsys.readouterr().err.count("mine:"))
+    assert runs == [1, 0, 1]
+
+
+def test_a_registered_method_runs_under_the_papers_recipe_with_its_own_settings(shapes, monkeypatch):
+    define_method(monkeypatch, 1.0)
+    options = {"method": "mine", "source": shapes.source, "recipe": "paper:visda", "settings": {"loop.max_steps": 2}}
+    assert acclimate.adapt(shapes.model, shapes.target, epochs=1, **options).details["settings"]["loop.lr"] == 0.01
+    hook = classmethod(lambda cls, options, paper: {"loop.lr": paper.pick(0.1, 0.2, 0.003, 0.4)})
+    monkeypatch.setattr(registry.METHODS["mine"], "paper_settings", hook)
+    assert acclimate.adapt(shapes.model, shapes.target, epochs=1, **options).details["settings"]["loop.lr"] == 0.003

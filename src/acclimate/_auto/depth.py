@@ -10,14 +10,16 @@ import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from acclimate._auto.job import Job
 from acclimate._data.images import Images
 from acclimate._engine.activations import Encoder
 from acclimate._engine.passes import reestimate_statistics
 from acclimate._fitting.workbench import Workbench
 from acclimate._models.classifier import Classifier
 from acclimate._models.seam import Seam, Tune
+from acclimate._result import Reason
 
-_STATISTICS_IMAGES = 256
+_FEWEST_IMAGES, _STATISTICS_IMAGES = 200, 256
 _OPERATIONS_PER_SECOND = {"cpu": 1.2e11, "mps": 1e12, "cuda": 1e13}
 # Per image and pass, for all that is not counted. It matters for tiny networks.
 _OVERHEAD = 2e7
@@ -30,6 +32,16 @@ EPOCHS = {"all": 5, "norm": 5, "last": 2}
 class Depth:
     tune: Tune
     epochs: int
+
+
+def depth_for(job: Job) -> tuple[Depth | None, list[Reason]]:
+    tune, images = job.plan.request.tune, job.data.target
+    if tune is not None:
+        return None if tune == "head" else Depth(tune, EPOCHS[tune]), []  # type: ignore[arg-type]
+    if len(images) < _FEWEST_IMAGES:
+        return None, []
+    depth = affordable_depth(job.bench.encoder(job.model, "head", images), len(images), job.plan.budget)
+    return depth, [] if depth else [Reason("small-budget")]
 
 
 def affordable_depth(encoder: Encoder, images: int, minutes: float) -> Depth | None:

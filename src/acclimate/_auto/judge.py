@@ -17,12 +17,6 @@ _LEAST_TIGHTNESS = 0.03
 _LOST_BELOW, _LOST_PRICE = 0.06, 0.2
 _LABEL_WEIGHT, _LABEL_PRIOR = 0.5, 8
 
-SCORE_MEANING = (
-    "The score says how much more tightly look-alike images share a class than under the original model, less a "
-    "price for overruling that model. It is worked out without labels, and is not an accuracy. "
-    "Only a score above zero can replace the original model."
-)
-
 
 def teacher_suits(teacher: Space, own: Space, source: Tensor) -> bool:
     """A teacher is kept if its neighbours mostly bear the model out, or if it forms the clearer groups."""

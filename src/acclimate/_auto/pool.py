@@ -1,94 +1,46 @@
-"""The plans of the training runs that `auto` makes."""
+"""The pool: all the evidence about one target, as plain arrays that can be saved and judged again."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Self
 
+import numpy as np
+import torch
 from torch import Tensor
 
-from acclimate._errors import UsageError
-from acclimate._fitting.plan import Plan, Request, check_groups, only_groups, plan_adaptation, resolve
-from acclimate._fitting.recipes import Settings
-from acclimate._fitting.registry import AUTO
-from acclimate._methods.given_labels import GivenLabels
-from acclimate._plugins.elr import ELRPlugin
+from acclimate._auto.space import Space
 
-_SHORT: Settings = {"loop.epochs": 8, "loop.min_steps": 10, "loop.max_steps": 30}
-_RUNS: dict[str, tuple[str, Settings]] = {
-    "shot": ("shot+elr", _SHORT),
-    "aad": ("aad+elr", _SHORT),
-    "dann": ("dann+utep", {"loop.max_steps": 100}),
-    "deep-shot": ("shot+elr", {}),
-}
-_DISTILLING: Settings = {
-    "loop.epochs": 15,
-    "loop.min_steps": 20,
-    "loop.max_steps": 160,
-    "loop.decay": "cosine",
-    "loop.lr": 0.02,
-    "loop.feature_dropout": 0.2,
-    "elr.weight": 1,
-}
-_DEEP: Settings = {
-    "loop.batch_size": 32,
-    "loop.min_steps": 0,
-    "loop.max_steps": None,
-    "loop.decay": "cosine",
-    "loop.lr": 0.01,
-}
+MODEL = "model"
 
 
-@dataclass(frozen=True)
-class AutoPlan:
-    request: Request
-    teacher: str | None
-    budget: float
-    seed: int
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """Every array but the last two has a row for each image.
 
-    def describe(self) -> Settings:
-        given = {"method": AUTO, "teacher": self.teacher, "budget": self.budget, "tune": self.request.tune}
-        return given | {"seed": self.seed} | self.request.overrides
+    Attributes:
+        opinions: Class probabilities, by the name of the opinion that gave them.
+        space: How alike the images look.
+        label_rows: The images that the user labelled, as `labels`.
+    """
 
-    def _request(self, groups: Sequence[str], defaults: Settings, tune: str) -> Request:
-        return Request(tune, seed=self.seed, settings=defaults | only_groups(self.request.overrides, ["loop", *groups]))
+    opinions: Mapping[str, Tensor]
+    space: Space
+    label_rows: Tensor
+    labels: Tensor
 
-    def run(self, name: str, tune: str = "head", epochs: int | None = None) -> Plan:
-        spec, defaults = _RUNS[name]
-        method, *plugins = spec.split("+")
-        request = self._request([method, *plugins], defaults | _depth_settings(tune, epochs), tune)
-        return plan_adaptation(method, plugins, request, has_source=True)
+    def __len__(self) -> int:
+        return len(self.opinions[MODEL])
 
-    def distillation(self, labels: Tensor, tune: str = "head", epochs: int | None = None) -> Plan:
-        request = self._request(["elr"], _DISTILLING | _depth_settings(tune, epochs), tune)
-        plan = resolve([GivenLabels, ELRPlugin], request, {}, tune)
-        return replace(plan, choices=[replace(plan.choices[0], arguments={"labels": labels}), plan.choices[1]])
+    def with_opinions(self, more: Mapping[str, Tensor]) -> Self:
+        return replace(self, opinions={**self.opinions, **more})
 
+    def arrays(self) -> dict[str, np.ndarray]:
+        tensors = {"features": self.space.features, "label_rows": self.label_rows, "labels": self.labels}
+        tensors |= {f"opinions/{name}": values for name, values in self.opinions.items()}
+        return {name: values.numpy() for name, values in tensors.items()}
 
-def _depth_settings(tune: str, epochs: int | None) -> Settings:
-    return {} if tune == "head" else _DEEP | {"loop.epochs": epochs}
-
-
-def plan_any(
-    method: str,
-    plugins: Sequence[str],
-    request: Request,
-    has_source: bool,
-    has_labelled: bool,
-    teacher: Any,
-    budget: float,
-) -> Plan | AutoPlan:
-    if method != AUTO:
-        return plan_adaptation(method, plugins, request, has_source, has_labelled)
-    if plugins or request.recipe:
-        flag = f"--with {plugins[0]}" if plugins else "--recipe paper"
-        raise UsageError(
-            f"auto chooses its own losses and schedules. To use {flag}, name a method, such as --method shot."
-        )
-    if not 0 <= budget < math.inf:
-        raise UsageError(f"The budget is a number of minutes, 0 or more, not {budget}.")
-    check_groups(request.settings, ["loop", *(name for spec, _ in _RUNS.values() for name in spec.split("+"))])
-    plan = AutoPlan(request, None if teacher in (None, "none") else str(teacher), budget, request.seed)
-    for name in _RUNS:
-        plan.run(name)
-    return plan
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+        tensors = {name: torch.from_numpy(values) for name, values in arrays.items()}
+        opinions = {name.partition("/")[2]: values for name, values in tensors.items() if name.startswith("opinions/")}
+        return cls(opinions, Space(tensors["features"]), tensors["label_rows"], tensors["labels"])

@@ -8,11 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from acclimate._auto.pool import AutoPlan
+from acclimate._auto.plan import AutoPlan
 from acclimate._auto.regroup import estimated_shares
 from acclimate._auto.space import Space
 from acclimate._data.images import as_path
 from acclimate._data.tables import clean_name, read_pairs
+from acclimate._engine.component import Capability
 from acclimate._errors import UsageError, listing
 from acclimate._fitting.fit import Data
 from acclimate._fitting.plan import Plan, Request
@@ -32,7 +33,7 @@ def with_prior(plan: Plan | AutoPlan, request: Request) -> Plan | AutoPlan:
     """The plan for a run with a prior other than the uniform one."""
     if isinstance(plan, AutoPlan):
         return plan
-    if not plan.provides("a diversity term"):
+    if not plan.provides(Capability.DIVERSITY):
         raise UsageError(f"{plan.name} has no diversity term, so it takes no prior. shot, nrc and gsfda do.")
     # Centring features on the target is itself a push towards equal shares.
     if "loop.freeze_statistics" in request.settings:

@@ -38,7 +38,7 @@ class Space:
     """Three views of one set of features, each of unit length."""
 
     def __init__(self, features: Tensor) -> None:
-        features = features.float().cpu()
+        self.features = features = features.float().cpu()
         self.plain = functional.normalize(features)
         self.centred = functional.normalize(features - features.mean(0))
 

@@ -26,10 +26,15 @@ class Teacher:
         self.name, self._runtime, self._precision = name, runtime, fastest_precision(runtime)
         self._trunk, self._preprocessing = Trunk(found.network, found.architecture), found.preprocessing
 
+    def __str__(self) -> str:
+        return self.name
+
     def features(self, images: Images, student: Classifier) -> Tensor:
         preprocessing = self._preprocessing_for(images, student.preprocessing)
         # The model's own trunk has to run in fp32 anyway, and one pass is faster than two.
-        is_students = preprocessing == student.preprocessing and self._trunk.fingerprint() == student.trunk.fingerprint()
+        is_students = (
+            preprocessing == student.preprocessing and self._trunk.fingerprint() == student.trunk.fingerprint()
+        )
         precision = "fp32" if is_students else self._precision
         encoder = Encoder(self._trunk, preprocessing, "head", self._runtime, images, True, precision)
         return encoder.activations(images)[torch.arange(len(images))].cpu()

@@ -8,6 +8,7 @@ from pathlib import Path
 from acclimate._data.finding import entries
 from acclimate._errors import UsageError, listing
 
+FIELD, HARM = "field", "harm"
 # The subset of DomainNet that Tan et al. (2020) chose.
 _DOMAINNET_40 = """airplane ambulance apple backpack banana bathtub bear bed bee bicycle bird book bridge bus butterfly
 cake calculator camera car cat chair clock cow dog dolphin donut drums duck elephant fence fork horse house rabbit
@@ -91,6 +92,20 @@ def find_domains(dataset: Dataset, root: Path, any_classes: bool = False) -> dic
             dataset.domains
         )
         raise UsageError(f"A benchmark needs two domains, and {root} has {len(found)}.{expected}")
+    return found
+
+
+def find_fields(root: Path) -> dict[str, dict[str, Path]]:
+    """The domains of each set, from ROOT/SET/DOMAIN/CLASS."""
+    sets = entries(root)[0] if root.is_dir() else []
+    if not sets:
+        raise UsageError(f"{root} holds no sets. The layout is ROOT/SET/DOMAIN/CLASS, with two or more domains a set.")
+    found = {
+        folder.name: {name: path for name, (path, _) in find_domains(Dataset(), folder).items()} for folder in sets
+    }
+    for path in (path for domains in found.values() for path in domains.values()):
+        if path.is_dir() and not entries(path)[0]:
+            raise UsageError(f"{path} has no class folders. The layout is ROOT/SET/DOMAIN/CLASS.")
     return found
 
 

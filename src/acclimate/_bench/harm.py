@@ -1,20 +1,31 @@
 """The harm suite: targets as skewed, small and dirty as real ones, and how often a method makes the model worse."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import permutations
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from acclimate._bench.bursts import in_bursts
+from acclimate._bench.datasets import FIELD
+from acclimate._bench.replay import replayed, save_truth, saved_case
 from acclimate._bench.runner import Cell
 from acclimate._bench.tables import SOURCE_ONLY, markdown_table
 from acclimate._bench.tasks import Task
+from acclimate._data.images import Images
 from acclimate._data.labels import Labelled
 from acclimate._models.architectures import SMALL_CNN
+from acclimate._result import UNCHANGED
 
 # The source models under test. Adaptation itself gets the same defaults in every case.
-HARM_BACKBONES = {"office31": "timm/resnet50.a1_in1k", "pacs": "timm/resnet18.a1_in1k", "digits": SMALL_CNN}
+HARM_BACKBONES = {
+    "office31": "timm/resnet50.a1_in1k",
+    "pacs": "timm/resnet18.a1_in1k",
+    "digits": SMALL_CNN,
+    FIELD: "timm/resnet18.a1_in1k",
+}
 _SKEWED = ("long tail", "a third of the classes", "three classes")
 _TAIL_RATIO = 20
 _TINY = 50
@@ -28,20 +39,40 @@ class Case:
     task: Task
 
 
-def make_cases(dataset: str, domains: dict[str, Labelled], foreign: Labelled, seed: int) -> Iterator[Case]:
+def make_cases(
+    dataset: str, domains: dict[str, Labelled], foreign: Mapping[str, Images], seed: int, in_full: bool
+) -> Iterator[Case]:
+    """`in_full` adds bursts, and an untrained source model, to every pair."""
+    prefix = f"{dataset}: " if in_full else ""
     for number, (source_name, target_name) in enumerate(permutations(domains, 2)):
         source = domains[source_name]
         target = domains[target_name].matched_to(source.classes)
         generator = np.random.default_rng([seed, number])
-        for scenario, chosen in _scenarios(target, generator).items():
-            part = target.subset(chosen)
-            images = part.images
-            if scenario == "a tenth foreign":
-                images = images.joined(foreign.images.subset(generator.permutation(len(foreign))[: len(part) // 9]))
-            yield Case(dataset, scenario, Task(f"{source_name} → {target_name}, {scenario}", source, images, part))
+
+        def case(scenario: str, part: Labelled, images: Images | None = None) -> Case:
+            name = f"{prefix}{source_name} → {target_name}, {scenario}"  # noqa: B023
+            task = Task(name, source, images or part.images, part, source)  # noqa: B023
+            return Case(dataset, scenario, replace(task, is_untrained=scenario == "untrained model"))
+
+        scenarios = _scenarios(target, generator)
+        # With few classes, these would repeat the whole target.
+        yield from (
+            case(name, target.subset(rows))
+            for name, rows in scenarios.items()
+            if name == "whole" or len(rows) < len(target) or not in_full
+        )
+        others = foreign[target_name]
+        yield case(
+            "a tenth foreign",
+            target,
+            target.images.joined(others.subset(generator.permutation(len(others))[: len(target) // 9])),
+        )
+        if in_full:
+            yield case("bursts", in_bursts(target, seed))
+            yield case("untrained model", target)
     for name, domain in domains.items():
         training, rest = domain.split(_NO_SHIFT_SHARE, seed)
-        yield Case(dataset, "no shift", Task(f"{name}, no shift", training, rest.images, rest))
+        yield Case(dataset, "no shift", Task(f"{prefix}{name}, no shift", training, rest.images, rest, training))
 
 
 def _scenarios(target: Labelled, generator: np.random.Generator) -> dict[str, np.ndarray]:
@@ -57,17 +88,19 @@ def _scenarios(target: Labelled, generator: np.random.Generator) -> dict[str, np
     return {
         "whole": np.arange(len(target)),
         "long tail": np.concatenate([rows[: max(1, round(size))] for rows, size in zip(members, sizes, strict=True)]),
-        "a third of the classes": some_classes(max(2, round(len(classes) / 3))),
+        "a third of the classes": some_classes(max(2 if len(classes) > 2 else 1, round(len(classes) / 3))),
         "three classes": some_classes(3),
         f"{_TINY} images": generator.permutation(len(target))[:_TINY],
-        "a tenth foreign": np.arange(len(target)),
     }
 
 
-def score_case(case: Case, seed: int, cells: dict[str, Cell]) -> dict[str, Any]:
+def is_harm(before: float, after: float, images: int) -> bool:
+    return before - after > max(1, 100 / images) + 1e-9
+
+
+def score_case(case: Case, seed: int, cells: dict[str, Cell], folder: Path) -> dict[str, Any]:
     labels = case.task.target.labels
     accuracy = {title: 100 * float((cell["predicted"] == labels).mean()) for title, cell in cells.items()}
-    allowed = max(1, 100 / len(labels)) + 1e-9
     record: dict[str, Any] = {
         "case": case.task.name,
         "dataset": case.dataset,
@@ -75,15 +108,19 @@ def score_case(case: Case, seed: int, cells: dict[str, Cell]) -> dict[str, Any]:
         "seed": seed,
         "images": len(labels),
         "accuracy": accuracy,
-        "harmed": [title for title, value in accuracy.items() if accuracy[SOURCE_ONLY] - value > allowed],
+        "harmed": [title for title, value in accuracy.items() if is_harm(accuracy[SOURCE_ONLY], value, len(labels))],
         "pools": {},
     }
     for title, cell in cells.items():
+        if "chosen" not in cell:
+            continue
+        # A target too small to search has no pool.
+        pool: dict[str, Any] = {"chosen": str(cell["chosen"]), "accuracy": {UNCHANGED: accuracy[SOURCE_ONLY]}}
         if "pool" in cell:
-            pool = dict(
-                zip(cell["pool_names"].tolist(), (100 * (cell["pool"] == labels).mean(1)).tolist(), strict=True)
-            )
-            record["pools"][title] = {"chosen": str(cell["chosen"]), "accuracy": pool}
+            pool["file"] = file = str(cell["pool"])
+            save_truth(folder / file, case.task.target)
+            pool["accuracy"] = replayed(saved_case(folder / file, record))[1]
+        record["pools"][title] = pool
     return record
 
 
@@ -113,8 +150,7 @@ def summarise_harm(records: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     return rows
 
 
-def harm_tables(rows: Sequence[dict[str, Any]], records: Sequence[dict[str, Any]]) -> str:
-    titles = list(records[0]["accuracy"])
+def harm_overview(rows: Sequence[dict[str, Any]]) -> str:
     figures = ("worst_change", "mean_gain", "skewed_office31_gain", "oracle_gap")
     overview = markdown_table(
         ["method", "cases harmed", "worst change", "mean gain", "gain on skewed Office-31", "gap to the pool's oracle"],
@@ -127,6 +163,12 @@ def harm_tables(rows: Sequence[dict[str, Any]], records: Sequence[dict[str, Any]
             for row in rows
         ),
     )
+    rule = "A case is harmed if it ends more than one point, and more than one image, under its source model."
+    return f"{overview}\n{rule}\n"
+
+
+def harm_tables(rows: Sequence[dict[str, Any]], records: Sequence[dict[str, Any]]) -> str:
+    titles = list(records[0]["accuracy"])
 
     def means(key: str) -> Iterator[list[str]]:
         for group in dict.fromkeys(case[key] for case in records):
@@ -146,5 +188,4 @@ def harm_tables(rows: Sequence[dict[str, Any]], records: Sequence[dict[str, Any]
             for case in records
         ),
     )
-    rule = "A case is harmed if it ends more than one point, and more than one image, under its source model."
-    return f"{overview}\n{rule}\n\n{by_group}\n{each}"
+    return f"{harm_overview(rows)}\n{by_group}\n{each}"

@@ -1,33 +1,32 @@
-"""Running benchmark cells and saving their predictions. No target label is read here."""
+"""Running benchmark cells through `train` and `adapt`, and saving their predictions. No target label is read here."""
 
 import hashlib
 import io
 import json
 import shutil
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from acclimate._analysis.curves import epoch_ends
-from acclimate._auto.pool import AutoPlan
-from acclimate._auto.prior import with_estimated_prior
-from acclimate._auto.search import search
+from acclimate._auto.plan import AutoPlan
 from acclimate._auto.teacher import Teacher
+from acclimate._bench.code import component_code, package_code
 from acclimate._bench.tasks import Task
 from acclimate._bench.variants import Variant
 from acclimate._data.labels import Labelled
 from acclimate._files import write_bytes
 from acclimate._fitting.backbones import untrained
-from acclimate._fitting.fit import Data, fit_source, fit_target
-from acclimate._fitting.plan import Plan, Request, only_groups, plan_source_training
+from acclimate._fitting.plan import Plan, Request, only_groups
 from acclimate._fitting.workbench import Workbench
-from acclimate._models.architectures import SMALL_CNN
-from acclimate._models.classifier import Classifier
-from acclimate._progress import muted, say
-from acclimate._version import __version__
+from acclimate._models.top import Top
+from acclimate._progress import is_first_process, muted, say
+from acclimate._workflows.adapt import adapt
+from acclimate._workflows.model import Model, load
+from acclimate._workflows.train import train
 
 Cell = dict[str, np.ndarray]
 
@@ -35,99 +34,90 @@ Cell = dict[str, np.ndarray]
 class Runner:
     """A cell's file is named by all that its result depends on, so a second start finds what is finished."""
 
-    def __init__(self, bench: Workbench, folder: Path, backbone: str, image_size: int | None, request: Request) -> None:
-        self._bench, self._folder = bench, folder
-        self._backbone, self._image_size = backbone, image_size
+    def __init__(self, device: str, folder: Path, backbone: str, image_size: int | None, request: Request) -> None:
+        self._device, self._bench, self.folder = device, Workbench(device), folder
         # `--epochs` and the loop's options are for adaptation; source models keep their own schedule.
         self._request = Request(request.tune, request.recipe, settings=only_groups(request.settings, ["source"]))
+        self._training: dict[str, Any] = {"backbone": backbone, "image_size": image_size}
         self._teacher: Teacher | None = None
-        self._start: tuple[object, Classifier] | None = None
-        self._latest: tuple[str, Classifier, Labelled] | None = None
+        self._latest: tuple[str, Model] | None = None
 
-    def cell(self, task: Task, variant: Variant | None, seed: int, trace: bool = False, gates: bool = True) -> Cell:
+    def cell(self, task: Task, variant: Variant | None, seed: int) -> Cell:
         """The saved predictions of one run. With no variant, those of the source model."""
-        gated = gates and variant is not None and variant.uses_gates
-        source_plan = plan_source_training(replace(self._request, seed=seed), self._backbone, gated)
-        source_key = _key(
-            self._backbone,
-            self._image_size,
-            self._request.recipe,
-            gated,
-            source_plan.describe(),
-            task.training.fingerprint,
-        )
-        plan = variant and replace(variant.plan, seed=seed)
+        options = self._training | vars(replace(self._request, seed=seed)) | (variant.source_options if variant else {})
+        source_key = _key(options, task.training.fingerprint, task.is_untrained)
         sets = [part and part.fingerprint for part in (task.images, task.target.images, task.labelled, task.unseen)]
-        key = _key(
-            source_key,
-            plan and plan.describe(),
-            sets + ["estimated prior"] * bool(variant and variant.estimates_prior),
-            trace and plan is not None,
-        )
-        path = self._folder / "predictions" / f"{key}.npz"
+        row = variant and [variant.identity, component_code(variant.components)]
+        path = self.folder / "predictions" / f"{_key(source_key, row, sets)}.npz"
         if not path.exists():
             started = time.monotonic()
             with muted():
-                model, held_out = self._source_model(task.training, source_plan, source_key)
-                self._bench.checkpoints = self._folder / "unfinished" / key
-                cell = self._run(task, variant, plan, model, held_out, trace)
+                cell = self._run(task, variant, self._source_model(task, options, source_key), seed, path.stem)
             content = io.BytesIO()
             np.savez_compressed(content, allow_pickle=False, **cell)
             write_bytes(path, content.getvalue())
-            shutil.rmtree(self._folder / "unfinished" / key, ignore_errors=True)
             title = variant.title if variant else "source only"
             say(f"{task.name}, seed {seed}, {title}: {time.monotonic() - started:.0f} s")
         with np.load(path) as saved:
             return dict(saved)
 
-    def _untrained(self, training: Labelled, seed: int) -> Classifier:
-        key = (training.classes, seed if self._backbone == SMALL_CNN else None)
-        if self._start is None or self._start[0] != key:
-            request = replace(self._request, seed=seed)
-            self._start = key, untrained(self._bench, self._backbone, self._image_size, request, training)
-        return self._start[1]
-
-    def _source_model(self, training: Labelled, plan: Plan, key: str) -> tuple[Classifier, Labelled]:
+    def _source_model(self, task: Task, options: Mapping[str, Any], key: str) -> Model:
         if self._latest is None or self._latest[0] != key:
-            self._bench.checkpoints = self._folder / "sources"
-            model, _, held_out = fit_source(self._bench, self._untrained(training, plan.seed), training, plan, key)
-            self._latest = key, model, held_out
-        return self._latest[1:]
+            folder = self.folder / "sources" / key
+            if task.is_untrained:
+                model = self._untrained(task.training, options["seed"])
+            elif (folder / "model.json").exists():
+                model = load(folder)
+            else:
+                model = train(task.training, folder, device=self._device, force=True, **options)
+            self._latest = key, model
+        return self._latest[1]
 
-    def _run(
-        self, task: Task, variant: Variant | None, plan: Any, model: Classifier, held_out: Labelled, trace: bool
-    ) -> Cell:
-        cell: Cell = {}
-        data = Data(task.images, task.source if variant and variant.uses_source else None, task.labelled)
-        if variant and variant.estimates_prior:
-            data = with_estimated_prior(self._bench, model, data)
-        if isinstance(plan, AutoPlan):
-            if plan.teacher and self._teacher is None:
-                self._teacher = Teacher(plan.teacher, self._bench.runtime)
-            selection = search(self._bench, model, data, plan, self._teacher)
-            model, rows = selection.classifier, task.images.positions_of(task.target.images)
-            cell["predicted"] = selection.after.logits.argmax(1).numpy(force=True)[rows]
-            if len(selection.searched) >= len(task.images):
-                rows = selection.searched.positions_of(task.target.images)
-                cell["pool"] = np.stack([candidate.predicted.numpy()[rows] for candidate in selection.candidates])
-            cell["pool_names"] = np.array([candidate.name for candidate in selection.candidates])
-            cell["chosen"] = np.array(selection.chosen.name)
-        elif plan is not None:
-            # With their own neck and head, the papers' adversarial runs start from the pretrained backbone.
-            start = self._untrained(task.training, plan.seed) if plan.new_top else model
-            fitted = fit_target(self._bench, start, data, plan, trace=epoch_ends if trace else None)
-            model, rows = fitted.classifier, task.images.positions_of(task.target.images)
-            cell["predicted"] = fitted.after.logits.argmax(1).numpy(force=True)[rows]
-            if trace:
-                cell["trace"] = np.stack([step.numpy()[rows] for step in fitted.record.trace.values()])
+    def _untrained(self, training: Labelled, seed: int) -> Model:
+        """The backbone as it comes, under a random head."""
+        request = replace(self._request, seed=seed)
+        start = untrained(self._bench, self._training["backbone"], self._training["image_size"], request, training)
+        with self._bench.runtime.seeded(seed):
+            return Model(start.with_top(Top(start.top.shape, len(start.classes))))
+
+    def _run(self, task: Task, variant: Variant | None, source: Model, seed: int, key: str) -> Cell:
+        cell, model = {}, source
+        if variant is None:
+            cell["predicted"] = self._bench.predict(model._classifier, task.target.images)
         else:
-            cell["predicted"] = self._bench.predict(model, task.target.images)
+            model, cell = self._adapted(task, variant, source, seed, key)
         if task.unseen:
-            cell["unseen"] = self._bench.predict(model, task.unseen.images)
-        if held_out and (variant is None or variant.uses_gates):
-            cell["source_accuracy"] = np.array(self._bench.accuracy(model.through_gate("source"), held_out))
+            cell["unseen"] = self._bench.predict(model._classifier, task.unseen.images)
+        if source.held_out_accuracy is not None and (variant is None or variant.kept_source_matters):
+            held_out = task.training.split(source._training["settings"]["source.held_out"], seed)[1]
+            cell["source_accuracy"] = np.array(self._bench.accuracy(model._classifier.for_domain("source"), held_out))
         return cell
+
+    def _adapted(self, task: Task, variant: Variant, start: Model, seed: int, key: str) -> tuple[Model, Cell]:
+        plan = variant.plan
+        arguments: dict[str, Any] = variant.arguments | {"seed": seed, "device": self._device}
+        if isinstance(plan, AutoPlan) and plan.teacher:
+            arguments["teacher"] = self._teacher = self._teacher or Teacher(plan.teacher, self._bench.runtime)
+        if isinstance(plan, Plan) and plan.new_top:
+            # With their own neck and head, the papers' adversarial runs start from the pretrained backbone.
+            start = self._untrained(task.training, seed)
+        # Only a run through the trunk is long enough to be worth checkpoints.
+        folder = self.folder / "unfinished" / key if plan.describe()["tune"] not in (None, "head") else None
+        source = task.source if variant.uses_source else None
+        run = adapt(start, task.images, folder, source=source, labelled=task.labelled, force=True, **arguments)
+        if folder and is_first_process():
+            shutil.rmtree(folder)
+        result, rows = run._result, task.images.positions_of(task.target.images)
+        cell = {"predicted": result.after.argmax(1)[rows]}
+        if result.trace is not None:
+            cell["trace"] = result.trace[:, rows]
+        if result.pool:
+            result.save(self.folder / "pools" / f"{key}.npz")
+            cell["pool"] = np.array(f"pools/{key}.npz")
+        if result.was_judged:
+            cell["chosen"] = np.array(result.chosen)
+        return run.model, cell
 
 
 def _key(*parts: object) -> str:
-    return hashlib.sha256(json.dumps([__version__, *parts], sort_keys=True).encode()).hexdigest()[:24]
+    return hashlib.sha256(json.dumps([package_code(), *parts], sort_keys=True, default=str).encode()).hexdigest()[:24]

@@ -1,16 +1,18 @@
 """Running a whole benchmark: every pair of a data set, or every case of the harm suite."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
-from acclimate._bench.datasets import DATASETS, Dataset, find_domains
-from acclimate._bench.harm import make_cases, score_case
-from acclimate._bench.runner import Runner
+from acclimate._bench.datasets import DATASETS, FIELD, Dataset, find_domains, find_fields
+from acclimate._bench.harm import Case, make_cases, score_case
+from acclimate._bench.runner import Cell, Runner
 from acclimate._bench.tables import SOURCE_ONLY, score_cell
 from acclimate._bench.tasks import Task, at_most, make_task, with_unseen
 from acclimate._bench.variants import Variant
+from acclimate._data.images import open_images
 from acclimate._data.labels import Labelled, open_labelled, open_some_classes
 from acclimate._errors import UsageError, listing
 
@@ -46,7 +48,7 @@ def chosen_pairs(dataset: Dataset, domains: list[str], given: Sequence[str], set
 
 def pair_task(
     pair: tuple[str, str],
-    domains: dict[str, tuple[Path, Path | None]],
+    domains: Mapping[str, tuple[Path, Path | None]],
     read: Reader,
     setting: str,
     unseen: float,
@@ -67,40 +69,72 @@ def pair_task(
 
 def run_pairs(
     runner: Runner,
-    tasks: Sequence[tuple[int, Task]],
+    cases: Sequence[tuple[int, Case]],
     variants: Sequence[Variant],
     per_class_mean: bool,
-    oracle: bool,
-    gates: bool,
-) -> Scores:
-    """Each row's scores for each task, in order of seed."""
+) -> tuple[Scores, list[dict[str, Any]]]:
+    """Each row's scores for each task, in order of seed, and a record of each case."""
     scores: Scores = {title: {} for title in (SOURCE_ONLY, *(variant.title for variant in variants))}
+    records = []
+    for seed, case in cases:
+        cells = _cells(runner, case.task, variants, seed)
+        for title, cell in cells.items():
+            scores[title].setdefault(case.task.name, []).append(score_cell(cell, case.task, per_class_mean))
+        records.append(score_case(case, seed, cells, runner.folder))
+    return scores, records
+
+
+def _cells(runner: Runner, task: Task, variants: Sequence[Variant], seed: int) -> dict[str, Cell]:
     # Rows that share a source model run together, so that it is loaded once.
-    ordered = [None, *sorted(variants, key=lambda variant: variant.uses_gates)]
-    for seed, task in tasks:
-        for variant in ordered:
-            scored = score_cell(runner.cell(task, variant, seed, oracle, gates), task, per_class_mean)
-            scores[variant.title if variant else SOURCE_ONLY].setdefault(task.name, []).append(scored)
-    return scores
+    ordered = sorted(variants, key=lambda variant: bool(variant.source_options))
+    cells = {SOURCE_ONLY: runner.cell(task, None, seed)} | {
+        each.title: runner.cell(task, each, seed) for each in ordered
+    }
+    return {title: cells[title] for title in (SOURCE_ONLY, *(variant.title for variant in variants))}
+
+
+def field_cases(
+    root: Path, read: Reader, given: Sequence[str], setting: str, unseen: float, seeds: Sequence[int]
+) -> list[tuple[int, Case]]:
+    sets = {name: {domain: (path, None) for domain, path in found.items()} for name, found in find_fields(root).items()}
+    available = {name: [":".join(pair) for pair in Dataset().pairs(list(domains))] for name, domains in sets.items()}
+    every = [pair for pairs in available.values() for pair in pairs]
+    if unknown := [pair for pair in given if pair not in every]:
+        raise UsageError(f"Unknown pair {unknown[0]!r}. Choose from: {listing(every, 30)}.")
+    cases = []
+    for seed, (name, domains) in product(seeds, sets.items()):
+        wanted = [pair for pair in available[name] if pair in given or not given]
+        for pair in chosen_pairs(Dataset(), list(domains), wanted, setting) if wanted else ():
+            task = pair_task(pair, domains, read, setting, unseen, seed)
+            cases.append((seed, Case(name, "whole", replace(task, name=f"{name}: {task.name}"))))
+    return cases
 
 
 def run_harm(
     root: Path, read: Reader, runners: dict[str, Runner], variants: list[Variant], seeds: list[int]
 ) -> list[dict[str, Any]]:
-    if absent := [part for part in runners if not (root / part).is_dir()]:
+    """Each data set that the root holds, with the fields' sets taken one by one."""
+    sets: list[tuple[str, str, dict[str, Path]]] = []
+    for part in (part for part in runners if (root / part).is_dir()):
+        if part == FIELD:
+            sets += [(part, name, domains) for name, domains in find_fields(root / part).items()]
+        else:
+            sets.append(
+                (part, part, {name: path for name, (path, _) in find_domains(DATASETS[part], root / part).items()})
+            )
+    if len(sets) < 2:
         raise UsageError(
-            f"The harm suite reads {listing(runners)} from one folder, and {root} lacks {listing(absent)}."
+            f"The harm suite needs two or more of {listing(runners)} in one folder, and {root} lacks them."
         )
-    data = {
-        part: {name: read(path) for name, (path, _) in find_domains(DATASETS[part], root / part).items()}
-        for part in runners
-    }
     records = []
-    for seed in seeds:
-        for part, runner in runners.items():
-            foreign = next(iter(data["pacs" if part == "office31" else "office31"].values()))
-            for case in make_cases(part, data[part], foreign, seed):
-                cells = {SOURCE_ONLY: runner.cell(case.task, None, seed)}
-                cells |= {variant.title: runner.cell(case.task, variant, seed) for variant in variants}
-                records.append(score_case(case, seed, cells))
+    for seed, (position, (part, name, paths)) in product(seeds, enumerate(sets)):
+        domains = {domain: read(path) for domain, path in paths.items()}
+        # Where a domain has no unknown classes of its own, another data set's images stand in.
+        other = read(next(iter(sets[1 if position == 0 else 0][2].values()))).images
+        own = {domain: root / f"{FIELD}-unknown" / name / domain for domain in domains}
+        foreign = {domain: open_images(path, read.skip_bad) if path.is_dir() else other for domain, path in own.items()}
+        for case in make_cases(name, domains, foreign, seed, in_full=part == FIELD):
+            records.append(
+                score_case(case, seed, _cells(runners[part], case.task, variants, seed), runners[part].folder)
+            )
     return records

@@ -52,20 +52,37 @@ def summarise(title: str, scores: dict[str, list[dict[str, float]]], published: 
     return row | {"tasks": {task: spread(by_seed) for task, by_seed in zip(scores, accuracies, strict=True)}}
 
 
-def results_table(rows: Sequence[Row]) -> str:
-    def with_spread(entry: Row) -> str:
-        return f"{entry['mean']:.1f}" + ("" if entry["std"] is None else f" ± {entry['std']:.1f}")
+def _with_spread(entry: Row) -> str:
+    return f"{entry['mean']:.1f}" + ("" if entry["std"] is None else f" ± {entry['std']:.1f}")
 
+
+def _extra_columns(rows: Sequence[Row]) -> dict[str, str]:
     extras = {"published": "published"} | _EXTRA_COLUMNS
-    shown = [name for name in extras if any(row.get(name) is not None for row in rows[1:])]
+    return {name: title for name, title in extras.items() if any(row.get(name) is not None for row in rows[1:])}
+
+
+def _extra_cell(row: Row, name: str) -> str:
+    return "" if row.get(name) is None else f"{row[name]:.1f}"
+
+
+def table_by_task(rows: Sequence[Row]) -> str:
+    """A line for each task, where there are more tasks than methods."""
+    lines = [[task, *(_with_spread(row["tasks"][task]) for row in rows)] for task in rows[0]["tasks"]]
+    lines.append(["**mean**", *(f"**{_with_spread(row)}**" for row in rows)])
+    lines += [[title, *(_extra_cell(row, name) for row in rows)] for name, title in _extra_columns(rows).items()]
+    return markdown_table(["pair", *(row["method"] for row in rows)], lines)
+
+
+def results_table(rows: Sequence[Row]) -> str:
+    shown = _extra_columns(rows)
     return markdown_table(
-        ["method", *rows[0]["tasks"], "mean", *(extras[name] for name in shown)],
+        ["method", *rows[0]["tasks"], "mean", *shown.values()],
         (
             [
                 row["method"],
-                *map(with_spread, row["tasks"].values()),
-                f"**{with_spread(row)}**",
-                *("" if row.get(name) is None else f"{row[name]:.1f}" for name in shown),
+                *map(_with_spread, row["tasks"].values()),
+                f"**{_with_spread(row)}**",
+                *(_extra_cell(row, name) for name in shown),
             ]
             for row in rows
         ),

@@ -17,6 +17,7 @@ class Task:
 
     Attributes:
         training: What the source model is trained on. In SSL that is the few labelled target images.
+        is_untrained: The source model gets a random head, and no training.
     """
 
     name: str
@@ -26,6 +27,7 @@ class Task:
     source: Labelled | None = None
     labelled: Labelled | None = None
     unseen: Labelled | None = None
+    is_untrained: bool = False
 
 
 def make_task(name: str, source: Labelled, target: Labelled, setting: str, seed: int) -> Task:

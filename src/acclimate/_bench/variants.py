@@ -5,25 +5,36 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
-from acclimate._auto.pool import AutoPlan, plan_any
+from acclimate._auto.plan import AutoPlan, plan_any
 from acclimate._auto.prior import with_prior
+from acclimate._engine.component import Capability, Component
 from acclimate._errors import UsageError
 from acclimate._fitting.plan import Plan, Request, check_groups, only_groups
 
 
 @dataclass(frozen=True)
 class Variant:
+    """`arguments` are for `adapt`, and `source_options` for `train`. `plan` is what `adapt` will make of them."""
+
     title: str
+    arguments: dict[str, Any]
     plan: Plan | AutoPlan
-    estimates_prior: bool = False
+    uses_source: bool
+    source_options: dict[str, Any]
 
     @property
-    def uses_source(self) -> bool:
-        return isinstance(self.plan, Plan) and self.plan.needs("source")
+    def components(self) -> list[type[Component]]:
+        return [choice.kind for choice in self.plan.choices] if isinstance(self.plan, Plan) else []
 
     @property
-    def uses_gates(self) -> bool:
-        return isinstance(self.plan, Plan) and self.plan.provides("gates")
+    def kept_source_matters(self) -> bool:
+        """Whether the method asks for a source model of its own, as those that protect the source do."""
+        return any(kind.source_options for kind in self.components)
+
+    @property
+    def identity(self) -> list[Any]:
+        """The same for two spellings of one run."""
+        return [self.plan.describe(), self.arguments["prior"], self.uses_source]
 
 
 def make_variants(
@@ -34,6 +45,8 @@ def make_variants(
     setting: str,
     teacher: str,
     budget: float,
+    oracle: bool = False,
+    own_source_models: bool = True,
 ) -> list[Variant]:
     """Each spec is METHOD[+PLUGIN]...[:OPTION=VALUE,...]. A shared or swept option goes to the rows that have it."""
     variants: dict[str, Variant] = {}
@@ -55,13 +68,20 @@ def make_variants(
             prior = settings.pop("prior", "uniform")
             if prior not in ("uniform", "estimate"):
                 raise UsageError(f"In a benchmark the prior is uniform or estimate, not {prior!r}.")
+            gives_source = settings.pop("source", "no")
+            if gives_source not in ("yes", "no") or (gives_source == "yes" and setting == "ssl"):
+                raise UsageError("A row takes source=yes or source=no, and --setting ssl has no source to give.")
+            if oracle and method != "auto":
+                settings["loop.trace"] = True
             row_request = replace(request, settings=settings)
-            has_source = setting != "ssl" and method != "auto"
-            plan = plan_any(method, own_plugins, row_request, has_source, setting != "uda", teacher, budget)
+            plan = plan_any(method, own_plugins, row_request, setting != "ssl", setting != "uda", teacher, budget)
+            plan = with_prior(plan, row_request) if prior == "estimate" else plan
+            arguments = vars(row_request) | {"method": method, "plugins": own_plugins, "prior": prior}
+            arguments |= {"teacher": teacher, "budget": budget}
+            uses_source = gives_source == "yes" or (isinstance(plan, Plan) and plan.needs(Capability.SOURCE))
+            wanted = plan.choices[0].kind.source_options if isinstance(plan, Plan) and own_source_models else {}
             title = "+".join([method, *own_plugins]) + "".join(f" {key}={value}" for key, value in shown.items())
-            variants[title] = Variant(
-                title, with_prior(plan, row_request) if prior == "estimate" else plan, prior == "estimate"
-            )
+            variants[title] = Variant(title, arguments, plan, uses_source, dict(wanted))
     check_groups(request.settings, known)
     check_groups(sweep, [group for group in known if group != "source"])
     return list(variants.values())

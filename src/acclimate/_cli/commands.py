@@ -109,13 +109,20 @@ def predict(
     model: shared.ModelArgument,
     images: shared.ImagesArgument,
     output: Annotated[str | None, Option("--output", "-o", help="A CSV file. Default: standard output.")] = None,
+    top_k: Annotated[int, Option(metavar="K", help="Add columns for the next likeliest classes, up to K.")] = 1,
+    embeddings: Annotated[str | None, Option(metavar="FILE.npy", help="Write each row's features here.")] = None,
     device: shared.Device = "auto",
     skip_bad: shared.SkipBad = False,
+    force: Annotated[bool, Option("--force", help="Overwrite a file that is not a predictions table.")] = False,
+    quiet: Annotated[bool, Option("--quiet", "-q", help="Show no progress and no notices.")] = False,
 ) -> None:
     """Classify images, as CSV with the columns path,label,confidence."""
-    predictions = acclimate.predict(**_passed_on(locals()))
-    if output is None:
-        show(predictions.to_csv())
+    arguments = _passed_on(locals())
+    from acclimate._workflows.predict import written_batches
+
+    for number, batch in enumerate(written_batches(**arguments)):
+        if output is None:
+            show(batch.to_csv(header=number == 0))
 
 
 @app.command()
@@ -203,7 +210,9 @@ class _SeedListCommand(TyperCommand):
 
 @app.command(cls=_SeedListCommand)
 def bench(
-    dataset: Annotated[str, Argument(help="office31, office-home, visda, domainnet, pacs, digits, folder or harm.")],
+    dataset: Annotated[
+        str, Argument(help="office31, office-home, visda, domainnet, pacs, digits, folder, field or harm.")
+    ],
     root: Annotated[str, Argument(help="The folder that holds the domains.")],
     output: Annotated[str | None, Option("--output", "-o", help="Default: results/DATASET.")] = None,
     methods: Annotated[list[str] | None, Option("--method", help="A row, such as nrc or shot+elr. Repeatable.")] = None,
@@ -230,6 +239,7 @@ def bench(
     settings: shared.Settings = None,
     device: shared.Device = "auto",
     skip_bad: shared.SkipBad = False,
+    force: Annotated[bool, Option("--force", help="Overwrite results that bench did not write.")] = False,
 ) -> None:
     """Compare methods on a data set, and write Markdown and JSON."""
     show(acclimate.bench(**_passed_on(locals(), sweep=shared.sweeps(sweep), settings=shared.pairs(settings))).markdown)
@@ -245,4 +255,5 @@ def methods() -> None:
 def cache(clear: Annotated[bool, Option("--clear", help="Delete it.")] = False) -> None:
     """Show the activation cache's folder and size, or clear it."""
     info = acclimate.clear_cache() if clear else acclimate.cache_info()
-    show(f"{'Cleared ' * clear}{info.bytes / 1e6:,.1f} MB in {info.path}")
+    held = f"{info.bytes / 1e6:,.1f} MB in {info.path}"
+    show(f"Cleared {held}" if clear else f"{held}\nThe limit is {info.limit / 1e9:g} GB; ACCLIMATE_CACHE_GB sets it.")

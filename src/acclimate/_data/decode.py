@@ -2,6 +2,8 @@
 
 import hashlib
 import importlib.util
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -33,16 +35,24 @@ class UnreadableImageError(Exception):
     """One image cannot be used; the message says why."""
 
 
-def check_file(path: Path) -> bytes:
-    """Return the file's content hash, once it is known to decode to its last pixel."""
-    try:
-        if path.stat().st_size == 0:
-            raise UnreadableImageError("the file is empty")
+def check_file(path: Path, hashed: bool = True) -> bytes:
+    """Return the file's content hash if it is wanted, once the file is known to decode to its last pixel."""
+    with _explained(path):
         with _open(path) as image:
             image.draft(None, (1, 1))
             image.load()
+        if not hashed:
+            return b""
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").digest()
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        if path.stat().st_size == 0:
+            raise UnreadableImageError("the file is empty")
+        yield
     except FileNotFoundError:
         raise UnreadableImageError("no such file") from None
     except UnidentifiedImageError:
@@ -56,7 +66,7 @@ def check_file(path: Path) -> bytes:
 
 
 def read_file(path: Path, needed_side: int | None = None) -> Image.Image:
-    with _open(path) as image:
+    with _explained(path), _open(path) as image:
         if needed_side:
             image.draft(None, (_DRAFT_HEADROOM * needed_side,) * 2)
         return to_rgb(ImageOps.exif_transpose(image))

@@ -2,10 +2,11 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from acclimate._errors import UsageError
 from acclimate._progress import progress, say
 
 _CHECK_CHUNK = 512
+_STREAMED_CHUNK = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +45,11 @@ class Images:
     def given_order(self) -> np.ndarray:
         """The indices that put the images back in the order in which the user gave them."""
         return np.argsort(self.rows, kind="stable")
+
+    @property
+    def hash_array(self) -> np.ndarray:
+        """A row of bytes for each image."""
+        return np.frombuffer(b"".join(self.hashes), dtype=np.uint8).reshape(len(self), -1)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -93,22 +100,53 @@ def open_images(given: Any, skip_bad: bool = False) -> Images:
     """Read a folder, an image, a list file, an .npz, a list of paths, an array or a Dataset."""
     if isinstance(given, Images):
         return given
+    return check_source(*_source_of(given), skip_bad)
+
+
+def _source_of(given: Any) -> tuple[Source, str]:
+    """Where the images are, and what to call that in a message."""
     path = as_path(given)
     if path is None:
-        return check_source(memory_source(given), "The given data", skip_bad)
-    source: Source
+        return memory_source([given] if _is_one_image(given) else given), "The given data"
     if path.is_dir():
-        source = FileSource(find_images(path))
-    elif path.suffix.lower() == ".npz":
-        source = archive_source(path)
-    elif is_image_name(path.name):
-        source = FileSource([path])
-    else:
-        source = listed_source(path, [row.path for row in read_listing(path).rows])
-    return check_source(source, str(path), skip_bad)
+        return FileSource(find_images(path)), str(path)
+    if path.suffix.lower() == ".npz":
+        return archive_source(path), str(path)
+    if is_image_name(path.name):
+        return FileSource([path]), str(path)
+    return listed_source(path, [row.path for row in read_listing(path).rows]), str(path)
 
 
-def memory_source(items: Any) -> Source:
+def _is_one_image(given: Any) -> bool:
+    """H x W x C, or H x W in whole numbers. No set of grey images is so narrow, and no feature vector is whole."""
+    if not isinstance(given, np.ndarray | torch.Tensor):
+        return False
+    if given.ndim == 2:
+        return not (given.is_floating_point() if isinstance(given, torch.Tensor) else given.dtype.kind not in "bui")
+    return given.ndim == 3 and (given.shape[2] == 3 or (given.shape[2] in (1, 4) and given.shape[1] > 4))
+
+
+class Chunk(MixedSource):
+    """A few images of a longer stream, which may all be skipped."""
+
+
+def streamed_sources(given: Any) -> Iterator[tuple[Source, str]]:
+    """The same as one source, or a few images at a time from a generator, each read as if it came alone."""
+    is_indexed = hasattr(given, "__len__") and not isinstance(given, torch.utils.data.IterableDataset)
+    if is_indexed or not isinstance(given, Iterable):
+        yield _source_of(given)
+        return
+    items = enumerate(given)
+    # With no images at all, the one empty source gets the usual message.
+    chunk = list(islice(items, _STREAMED_CHUNK))
+    while True:
+        alone = [memory_source([item], first_number=number) for number, item in chunk]
+        yield Chunk([(source, 0) for source in alone]), "The given data"
+        if not (chunk := list(islice(items, _STREAMED_CHUNK))):
+            return
+
+
+def memory_source(items: Any, first_number: int = 0) -> Source:
     if isinstance(items, Image.Image):
         items = [items]
     if isinstance(items, torch.utils.data.DataLoader):
@@ -117,18 +155,28 @@ def memory_source(items: Any) -> Source:
         raise UsageError(f"Cannot read images from a {type(items).__name__}. Give a path, an array or a Dataset.")
     if len(items) and isinstance(items[0], str | os.PathLike):
         return FileSource([Path(item) for item in items])
-    return MemorySource(items, [f"#{row}" for row in range(len(items))])
+    return MemorySource(items, [f"#{first_number + row}" for row in range(len(items))])
 
 
 def check_source(source: Source, origin: str, skip_bad: bool) -> Images:
-    """Hash and test every image, so that all the bad ones are named before any long work."""
+    found, bad = readable_rows(source, origin, skip_bad, hashed=True)
+    reading = source.reading.encode() if isinstance(source, MemorySource) else b""
+    good = sorted((hashlib.sha256(key + reading).digest() if reading else key, row) for row, key in found.items())
+    return Images(source, np.array([row for _, row in good]), [digest for digest, _ in good], bad)
+
+
+def readable_rows(source: Source, origin: str, skip_bad: bool, hashed: bool) -> tuple[dict[int, bytes], dict[str, str]]:
+    """Test every image, so that all the bad ones are named before any long work.
+
+    Returns the good rows with their hashes, and the names of the skipped ones with the reasons.
+    """
     count = len(source.names)
     if count == 0:
         raise UsageError(f"{origin} holds no images. JPEG, PNG, WebP, BMP, TIFF and GIF files are read, at any depth.")
 
     def check(row: int) -> bytes | str:
         try:
-            return source.check(row)
+            return source.check(row, hashed)
         except UnreadableImageError as error:
             return str(error)
 
@@ -144,15 +192,9 @@ def check_source(source: Source, origin: str, skip_bad: bool) -> Images:
     bad = {source.names[row]: result for row, result in enumerate(results) if isinstance(result, str)}
     if bad:
         lines = "".join(f"\n  {name}: {reason}" for name, reason in bad.items())
-        if not skip_bad or len(bad) == count:
-            remedy = "Repair or remove them" + (", or pass --skip-bad." if len(bad) < count else ".")
+        can_go_on = len(bad) < count or isinstance(source, Chunk)
+        if not (skip_bad and can_go_on):
+            remedy = "Repair or remove them" + (", or pass --skip-bad." if can_go_on else ".")
             raise UsageError(f"{len(bad)} of {count} images cannot be read:{lines}\n{remedy}")
         say(f"Skipping {len(bad)} unreadable images:{lines}")
-
-    reading = source.reading.encode() if isinstance(source, MemorySource) else b""
-    good = sorted(
-        (hashlib.sha256(result + reading).digest() if reading else result, row)
-        for row, result in enumerate(results)
-        if isinstance(result, bytes)
-    )
-    return Images(source, np.array([row for _, row in good]), [digest for digest, _ in good], bad)
+    return {row: result for row, result in enumerate(results) if isinstance(result, bytes)}, bad

@@ -8,7 +8,9 @@ from PIL import Image
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
 from acclimate._data.images import Images
+from acclimate._data.sources import Source
 from acclimate._errors import UsageError
+from acclimate._progress import say
 from acclimate._transfer import sent_to
 
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
@@ -63,6 +65,11 @@ def is_unstated(preprocessing: Preprocessing) -> bool:
     return preprocessing.size is None and set(preprocessing.mean) == {0} and set(preprocessing.std) == {1}
 
 
+def note_if_unstated(preprocessing: Preprocessing, canvases: torch.Tensor) -> None:
+    if is_unstated(preprocessing) and not canvases.is_floating_point():
+        say("The model states no preprocessing, so pictures go in at their own size, scaled to 0..1.")
+
+
 def margin(preprocessing: Preprocessing) -> int:
     """The border that is kept around the centre crop, for random crops to move into."""
     return (preprocessing.resize - min(input_shape(preprocessing))) // 2 if preprocessing.resize else 0
@@ -74,7 +81,9 @@ def at_size(preprocessing: Preprocessing, size: int) -> Preprocessing:
     return preprocessing.model_copy(update={"size": size, "resize": resize})
 
 
-def canvas(images: Images, index: int, preprocessing: Preprocessing, pictures_only: bool = False) -> torch.Tensor:
+def canvas(
+    images: Images | Source, index: int, preprocessing: Preprocessing, pictures_only: bool = False
+) -> torch.Tensor:
     """An image as uint8 C x H x W, with its margin. An input that came ready stays as it is, in float."""
     ready = None if pictures_only else images.tensor(index, any_float=is_unstated(preprocessing))
     if ready is not None:

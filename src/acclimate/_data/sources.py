@@ -2,11 +2,12 @@
 
 import hashlib
 import math
+import re
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -16,14 +17,22 @@ from acclimate._data import decode
 from acclimate._data.limits import MAX_ARRAY_BYTES
 from acclimate._errors import UsageError, first_line
 
+ARCHIVE_ROW = re.compile(r"(.+\.npz)#(\d+)", re.IGNORECASE)
 
+
+def files_named(names: Iterable[str]) -> Iterator[Path]:
+    """The files that these images were read from."""
+    return map(Path, {match[1] if (match := ARCHIVE_ROW.fullmatch(name)) else name for name in names})
+
+
+@runtime_checkable
 class Source(Protocol):
     names: Sequence[str]
 
-    def check(self, row: int) -> bytes:
-        """Return the content hash, or raise UnreadableImageError."""
+    def check(self, row: int, hashed: bool = True) -> bytes:
+        """Return the content hash if it is wanted, or raise UnreadableImageError."""
 
-    def picture(self, row: int, needed_side: int | None) -> Image.Image: ...
+    def picture(self, row: int, needed_side: int | None = None) -> Image.Image: ...
 
     def tensor(self, row: int, any_float: bool) -> torch.Tensor | None:
         """The item as a ready model input, or None where it is a picture to preprocess."""
@@ -33,10 +42,10 @@ class FileSource:
     def __init__(self, paths: Sequence[Path]) -> None:
         self.names: Sequence[str] = [str(path) for path in paths]
 
-    def check(self, row: int) -> bytes:
-        return decode.check_file(Path(self.names[row]))
+    def check(self, row: int, hashed: bool = True) -> bytes:
+        return decode.check_file(Path(self.names[row]), hashed)
 
-    def picture(self, row: int, needed_side: int | None) -> Image.Image:
+    def picture(self, row: int, needed_side: int | None = None) -> Image.Image:
         return decode.read_file(Path(self.names[row]), needed_side)
 
     def tensor(self, row: int, any_float: bool) -> None:
@@ -69,7 +78,7 @@ class MemorySource:
             raise UsageError(f"{self.names[row]} is a {type(item).__name__}, not an image or an array of numbers.")
         return item
 
-    def check(self, row: int) -> bytes:
+    def check(self, row: int, hashed: bool = True) -> bytes:
         item = np.asarray(self._item(row))
         if item.dtype.kind != "f" and not decode.has_picture_shape(item.shape):
             raise UsageError(f"{self.names[row]} has shape {item.shape}. Give N x H x W or N x H x W x C pixels.")
@@ -78,8 +87,8 @@ class MemorySource:
             if not math.isfinite(lowest + highest):
                 raise decode.UnreadableImageError("it holds NaN or infinite values")
             self._lowest, self._highest = min(self._lowest, lowest), max(self._highest, highest)
-            self._all_whole = self._all_whole and bool((item % 1 == 0).all())
-        return hashlib.sha256(f"{item.shape}{item.dtype}".encode() + item.tobytes()).digest()
+            self._all_whole = self._all_whole and bool((item == np.floor(item)).all())
+        return hashlib.sha256(f"{item.shape}{item.dtype}".encode() + item.tobytes()).digest() if hashed else b""
 
     @property
     def reading(self) -> str:
@@ -92,7 +101,7 @@ class MemorySource:
     def _is_normalised(self) -> bool:
         return self._lowest < 0 or (1 < self._highest < 32 and not self._all_whole)
 
-    def picture(self, row: int, needed_side: int | None) -> Image.Image:
+    def picture(self, row: int, needed_side: int | None = None) -> Image.Image:
         item = self._item(row)
         if isinstance(item, Image.Image):
             return item
@@ -125,11 +134,11 @@ class MixedSource:
         self.names: Sequence[str] = [source.names[row] for source, row in picks]
         self._picks = picks
 
-    def check(self, row: int) -> bytes:
+    def check(self, row: int, hashed: bool = True) -> bytes:
         source, inner = self._picks[row]
-        return source.check(inner)
+        return source.check(inner, hashed)
 
-    def picture(self, row: int, needed_side: int | None) -> Image.Image:
+    def picture(self, row: int, needed_side: int | None = None) -> Image.Image:
         source, inner = self._picks[row]
         return source.picture(inner, needed_side)
 

@@ -9,14 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
 from acclimate._data.finding import is_image_name
-from acclimate._data.sources import FileSource, MixedSource, Source, archive_source
+from acclimate._data.sources import ARCHIVE_ROW, FileSource, MixedSource, Source, archive_source
 from acclimate._errors import UsageError
 
 _PATH_HEADERS = ("path", "filepath", "imagepath", "file", "filename", "image")
 _LABEL_HEADERS = ("label", "class", "classname", "category")
 _DELIMITERS = ",;\t"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_ARCHIVE_ROW = re.compile(r"(.+\.npz)#(\d+)", re.IGNORECASE)
 _INDEXED_LINE = re.compile(r"(.+?)\s+(\d+)")
 
 
@@ -128,7 +127,7 @@ def _read_headed(path: Path, header: int, table: list[tuple[int, list[str]]]) ->
 
 
 def _names_image(text: str) -> bool:
-    return is_image_name(text) or _ARCHIVE_ROW.fullmatch(text) is not None
+    return is_image_name(text) or ARCHIVE_ROW.fullmatch(text) is not None
 
 
 def listed_source(listing: Path, names: Sequence[str]) -> Source:
@@ -136,7 +135,7 @@ def listed_source(listing: Path, names: Sequence[str]) -> Source:
     archives: dict[str, Source] = {}
     picks: list[tuple[Source, int]] = []
     for name in names:
-        if match := _ARCHIVE_ROW.fullmatch(name):
+        if match := ARCHIVE_ROW.fullmatch(name):
             if match[1] not in archives:
                 archives[match[1]] = archive_source(_locate(listing, match[1]))
                 # How an archive's numbers are read depends on all of them.
@@ -178,7 +177,8 @@ def table_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     writer = csv.writer(text, lineterminator="\n")
     # Spreadsheets in many locales split on semicolons, which would start a new cell inside a name.
     quoting_writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(header)
+    if header:
+        writer.writerow(header)
     for row in rows:
         splittable = any(isinstance(cell, str) and re.search(r"[;\t\r]", cell) for cell in row)
         (quoting_writer if splittable else writer).writerow(map(_guard, row))

@@ -2,27 +2,25 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 
 from acclimate._data.augment import DRAWS_PER_IMAGE, Augmentation, augment
+from acclimate._data.batches import decoded
 from acclimate._data.images import Images
-from acclimate._data.preprocessing import Preprocessing, canvas, centre, is_unstated, stack
-from acclimate._data.sources import FileSource
-from acclimate._engine.cache import Shelf
+from acclimate._data.preprocessing import Preprocessing, canvas, centre, note_if_unstated, stack
+from acclimate._engine.cache import EvictedError, Shelf, trim
 from acclimate._engine.precision import Precision, in_precision
 from acclimate._engine.runtime import Runtime
-from acclimate._errors import UsageError, first_line
 from acclimate._models.seam import Seam, Tune
 from acclimate._models.trunk import Trunk
-from acclimate._progress import progress, say
+from acclimate._progress import progress
 from acclimate._transfer import sent_to
 
 _SHARD_BYTES = 32 * 2**20
 _SHARD_SECONDS = 10
-_LARGEST_PASS = 512
 _RECENT_SETS = 6
 # Feature vectors are always held in memory. Pixels and feature maps are held only up to this size.
 _RESIDENT_BYTES = {"cpu": 2**28, "mps": 2**28, "cuda": 2**31}
@@ -62,28 +60,14 @@ class Encoder:
         precision: Precision = "fp32",
     ) -> None:
         self.preprocessing, self.runtime, self._pictures_only = preprocessing, runtime, pictures_only
-        first = self._canvas(sample, 0)
-        if is_unstated(preprocessing) and not first.is_floating_point():
-            say("The model states no preprocessing, so pictures go in at their own size, scaled to 0..1.")
-        example = centre(first[None], preprocessing).to(runtime.device)
-        trunk.to(runtime.device).eval()
-        if trunk.architecture.library != "custom":
-            trunk.to(memory_format=torch.channels_last)
-        probe = torch.linspace(-1, 1, example.numel(), device=runtime.device).view(example.shape)
-        try:
-            response = trunk.respond(probe)
-        except (torch.OutOfMemoryError, UsageError):
-            raise
-        except (RuntimeError, AssertionError, ValueError) as error:
-            raise UsageError(
-                f"The model cannot take inputs of shape {tuple(example.shape[1:])}: {first_line(error)}\n"
-                "Check the image size and the preprocessing."
-            ) from error
+        first = self._canvas(sample, 0)[None]
+        note_if_unstated(preprocessing, first)
+        example = centre(first, preprocessing).to(runtime.device)
+        probe, response = trunk.prepare(example)
         self._recent: dict[tuple[str, int, str], Activations] = {}
         self.width: int = response.shape[1]
         self.seam = Seam(trunk, tune, probe)
-        pixels = example[0, 0].numel() if example.ndim == 4 else 1
-        self.pass_size = max(2, min(_LARGEST_PASS, runtime.pixels_per_pass // pixels))
+        self.pass_size = runtime.pass_size(example)
         self._identity = f"{preprocessing.model_dump_json()} {self.seam.position}"
         if self.seam.position != "pixels":
             self._identity += f" {self.seam.stage_name} {runtime.half_precision} {trunk.fingerprint(self.seam.tuned)}"
@@ -109,18 +93,32 @@ class Encoder:
         return self._recent[key]
 
     def _activations(self, images: Images, view: int, augmentation: Augmentation) -> Activations:
+        def computed(rows: list[int]) -> torch.Tensor:
+            return self._compute(images, rows, stack([self._canvas(images, row) for row in rows]), view, augmentation)
+
         is_ready = self._canvas(images, 0).is_floating_point()
         if is_ready and (self.seam.position == "pixels" or not list(self.seam.trunk.parameters())):
             # The cache would only hold a copy of what is in memory already.
-            def read_live(index: torch.Tensor) -> torch.Tensor:
-                return self._compute(images, index.tolist(), self._canvases(images, index.tolist()), view, augmentation)
-
-            return self._resident_if_small(Activations(len(images), read_live))
+            return self._resident_if_small(Activations(len(images), lambda index: computed(index.tolist())))
         identity = f"{self._identity} {is_ready} " + (f"{view} {augmentation}" if view else "")
         shelf = Shelf(hashlib.sha256(identity.encode()).hexdigest()[:32])
-        self._fill(shelf, images, view, augmentation)
-        stored = Activations(len(images), lambda index: shelf.get([images.hashes[row] for row in index.tolist()]))
-        return self._resident_if_small(stored)
+        has_grown = self._fill(shelf, images, view, augmentation)
+
+        def read(index: torch.Tensor) -> torch.Tensor:
+            try:
+                return shelf.get([images.hashes[row] for row in index.tolist()])
+            except EvictedError:
+                rows = torch.cat([computed(part.tolist()) for part in index.split(self.pass_size)])
+                shelf.put([images.hashes[row] for row in index.tolist()], rows)
+                return rows
+
+        stored = Activations(len(images), read)
+        result = self._resident_if_small(stored)
+        if result is not stored:
+            shelf.shards.clear()
+        if has_grown:
+            trim()
+        return result
 
     def _resident_if_small(self, stored: Activations) -> Activations:
         first = stored[torch.arange(1)]
@@ -132,17 +130,18 @@ class Encoder:
         fits_device = rows.nbytes <= _RESIDENT_BYTES[self.runtime.device.type]
         return Activations.of(rows.to(self.runtime.device) if fits_device else rows)
 
-    def _fill(self, shelf: Shelf, images: Images, view: int, augmentation: Augmentation) -> None:
-        """Compute what is missing. Shards end on a batch's edge, so a resumed fill forms the very same batches."""
+    def _fill(self, shelf: Shelf, images: Images, view: int, augmentation: Augmentation) -> bool:
+        """Compute what is missing, if any. Shards end on a batch's edge, so a resumed fill forms the same batches."""
         runtime = self.runtime
         missing = set().union(*runtime.gather_objects(shelf.missing(images.hashes)))
         if not missing:
-            return
+            return False
         todo = list({key: index for index, key in enumerate(images.hashes) if key in missing}.values())
         batches = [todo[start : start + self.pass_size] for start in range(0, len(todo), self.pass_size)]
         rounds = -(-len(batches) // runtime.world_size)
-        own = self._decoded(images, batches[runtime.rank :: runtime.world_size])
-        held: list[tuple[list[int], torch.Tensor]] = []
+        read = partial(self._canvas, images)
+        own = decoded(images.source, read, batches[runtime.rank :: runtime.world_size], runtime.device)
+        held: list[tuple[Sequence[int], torch.Tensor]] = []
         last_write = time.monotonic()
 
         def write() -> None:
@@ -167,22 +166,7 @@ class Encoder:
                 write()
         runtime.fabric.barrier()
         shelf.missing(images.hashes)
-
-    def _canvases(self, images: Images, batch: Sequence[int]) -> torch.Tensor:
-        return stack([self._canvas(images, index) for index in batch])
-
-    def _decoded(self, images: Images, batches: list[list[int]]) -> Iterator[tuple[list[int], torch.Tensor]]:
-        """Each batch with its pixels. Decoding runs on all cores, and a batch ahead where a GPU does the rest."""
-        if not isinstance(images.source, FileSource):
-            yield from ((batch, self._canvases(images, batch)) for batch in batches)
-            return
-        ahead = 0 if self.runtime.device.type == "cpu" else 1
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            started: list[list[Future[torch.Tensor]]] = []
-            for position, batch in enumerate(batches):
-                for upcoming in batches[position + len(started) : position + ahead + 1]:
-                    started.append([pool.submit(self._canvas, images, index) for index in upcoming])
-                yield batch, stack([future.result() for future in started.pop(0)])
+        return True
 
     @torch.no_grad()
     def _compute(

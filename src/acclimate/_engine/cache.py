@@ -2,11 +2,15 @@
 
 A shard appears by rename and is never edited, so runs can share the cache with no lock, and a crash leaves only
 whole shards. Its name ends in the checksum of its bytes, so a damaged one is dropped and computed again.
+So is one that another run has evicted.
 """
 
+import os
 import uuid
+import weakref
 import zlib
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 
@@ -14,12 +18,22 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load, save
 
-from acclimate._cache_folder import activations_folder
+from acclimate._cache_folder import activations_folder, cache_limit, trim_cache
 from acclimate._errors import UsageError
 from acclimate._files import write_bytes
 from acclimate._progress import say
 
 _KEY_BYTES = 32
+_open_shelves: "weakref.WeakSet[Shelf]" = weakref.WeakSet()
+
+
+class EvictedError(Exception):
+    """Some of the wanted rows are no longer in the cache."""
+
+
+def trim() -> None:
+    """Bring the cache under its limit, sparing what this process still reads from."""
+    trim_cache({shard for shelf in list(_open_shelves) for shard in shelf.shards})
 
 
 class Shelf:
@@ -28,12 +42,14 @@ class Shelf:
     def __init__(self, name: str) -> None:
         self._folder = activations_folder() / name
         self._places: dict[bytes, tuple[Path, int]] = {}
-        self._seen: set[Path] = set()
+        self.shards: set[Path] = set()
+        cache_limit()  # A mistyped limit is refused before the work, and not after it.
+        _open_shelves.add(self)
 
     def missing(self, keys: Collection[bytes]) -> set[bytes]:
         """Look at the shards that are new to this shelf, and return the keys that none of them holds."""
         wanted = set(keys) - self._places.keys()
-        for shard in sorted(set(self._folder.glob("*.safetensors")) - self._seen):
+        for shard in sorted(set(self._folder.glob("*.safetensors")) - self.shards):
             try:
                 with safe_open(shard, "pt") as file:
                     held = _keys(file.get_tensor("keys"))
@@ -41,12 +57,15 @@ class Shelf:
                     continue
                 if not shard.stem.endswith(_checksum(shard.read_bytes())):
                     raise SafetensorError("wrong checksum")
-            except FileNotFoundError:
-                continue
-            except (SafetensorError, ValueError):
+            except (FileNotFoundError, SafetensorError, ValueError, RuntimeError):
+                if not shard.exists():
+                    continue
                 say(f"A cache entry is damaged, and will be computed again: {shard}")
                 shard.unlink(missing_ok=True)
                 continue
+            # Eviction goes by the last use. A cache that cannot be written to still serves.
+            with suppress(OSError):
+                os.utime(shard)
             self._register(shard, held)
             wanted.difference_update(held)
         return wanted
@@ -65,6 +84,8 @@ class Shelf:
         self._register(shard, keys)
 
     def get(self, keys: Sequence[bytes]) -> torch.Tensor:
+        if any(key not in self._places for key in keys):
+            raise EvictedError
         places = sorted((*self._places[key], position) for position, key in enumerate(keys))
         result = torch.empty(0)
         for shard, group in groupby(places, key=lambda place: place[0]):
@@ -75,15 +96,19 @@ class Shelf:
                 else:
                     with safe_open(shard, "pt") as file:
                         values = torch.cat([file.get_slice("values")[row : row + 1] for row in rows])
-            except FileNotFoundError:
-                raise UsageError("The cache was cleared during this run. Run the same command to go on.") from None
+            except (OSError, RuntimeError):
+                # safetensors opens a file twice, and torch reports its loss in between as a RuntimeError.
+                if shard.exists():
+                    raise
+                self._places = {key: place for key, place in self._places.items() if place[0] != shard}
+                raise EvictedError from None
             if not len(result):
                 result = torch.empty((len(keys), *values.shape[1:]), dtype=values.dtype)
             result[list(positions)] = values
         return result
 
     def _register(self, shard: Path, keys: Sequence[bytes]) -> None:
-        self._seen.add(shard)
+        self.shards.add(shard)
         for row, key in enumerate(keys):
             self._places.setdefault(key, (shard, row))
 

@@ -1,14 +1,47 @@
 """What a method or a plug-in is, and what the loop shows it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor, nn
 
 from acclimate._models.top import Top
+
+T = TypeVar("T")
+PAPER_DATASETS = ("office31", "office-home", "visda", "domainnet")
+
+
+class Capability(StrEnum):
+    """What a component `needs` or `provides`. The value is how a message names it. Your own may be any string."""
+
+    SOURCE = "source"
+    VIEWS = "views"
+    DISCRIMINATOR = "a discriminator"
+    DIVERSITY = "a diversity term"
+    ELR = "the ELR term"
+    FIXED_LABELS = "fixed labels"
+    NOISE_LOSS = "the pseudo-label loss"
+
+
+@dataclass(frozen=True)
+class Paper:
+    """What `--recipe paper` was asked for.
+
+    Attributes:
+        setting: "uda", "ssda" or "ssl".
+        shared: The settings that all methods of this kind get, by their full names.
+    """
+
+    dataset: str
+    setting: str = "uda"
+    shared: Mapping[str, Any] = field(default_factory=dict)
+
+    def pick(self, office31: T, office_home: T, visda: T, domainnet: T) -> T:
+        return (office31, office_home, visda, domainnet)[PAPER_DATASETS.index(self.dataset)]
 
 
 class BaseOptions(BaseModel):
@@ -94,9 +127,11 @@ class Component(nn.Module):
     moved, saved and resumed. Parameters are trained at the neck's rate.
 
     Attributes:
-        needs: What must be there: "source" or "views" from the loop, or something that the method `provides`.
+        needs: What must be there: SOURCE or VIEWS from the loop, or a Capability that the method `provides`.
         Options: A subclass of BaseOptions with this component's options.
         provides: What this offers to others. Two components cannot provide the same thing.
+        source_options: Arguments of `train` that make the source model which this method does best from.
+        table: The name of a CSV file in the run, for what `measure` returns.
     """
 
     name: ClassVar[str]
@@ -104,6 +139,8 @@ class Component(nn.Module):
     needs: ClassVar[frozenset[str]] = frozenset()
     provides: ClassVar[frozenset[str]] = frozenset()
     freezes_head: ClassVar[bool] = False
+    source_options: ClassVar[Mapping[str, Any]] = {}
+    table: ClassVar[str] = ""
 
     Options: ClassVar[Any] = BaseOptions
 
@@ -114,6 +151,29 @@ class Component(nn.Module):
     @classmethod
     def loop_settings(cls, options: Any) -> dict[str, Any]:
         """The loop's settings that this prefers to the defaults."""
+        return {}
+
+    @classmethod
+    def paper_settings(cls, options: Any, paper: Paper) -> dict[str, Any]:
+        """Settings for `--recipe paper`, by their full names. Those of a plug-in that is not in use are passed over."""
+        return {}
+
+    @classmethod
+    def new_top(cls, options: Any, paper: Paper | None) -> dict[str, Any] | None:
+        """The shape of a neck and head to train from scratch, in place of the model's own."""
+        if paper and Capability.SOURCE in cls.needs and Capability.DISCRIMINATOR in cls.provides:
+            return {"neck": 256, "relu": True, "head": "linear"}
+        return None
+
+    def prepare_top(self, top: Top) -> bool:
+        """Change the neck and head for training. Returns whether that changed their outputs."""
+        return False
+
+    def finish_top(self, top: Top) -> None:
+        """Undo whatever `prepare_top` did for training alone, before the model is scored or kept."""
+
+    def measure(self, batch: Batch) -> dict[str, Tensor]:
+        """The columns of `table`, for all the images of one domain. Called after training, without gradients."""
         return {}
 
     def refresh(self, epoch: Epoch) -> None:

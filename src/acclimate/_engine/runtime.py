@@ -19,6 +19,7 @@ from acclimate._errors import UsageError
 
 T = TypeVar("T")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_LARGEST_PASS = 512
 
 
 class Runtime:
@@ -26,9 +27,12 @@ class Runtime:
         self.fabric = fabric
         self.device = fabric.device
         self.rank, self.world_size = fabric.global_rank, fabric.world_size
-        # Small batches stay in a processor's cache; an accelerator wants large ones.
-        self.pixels_per_pass = (8 if self.device.type == "cpu" else 128) * 224 * 224
         self.half_precision = self.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+    def pass_size(self, example: torch.Tensor) -> int:
+        """How many such inputs to run at once. Small batches stay in a processor's cache; an accelerator wants more."""
+        pixels = example[0, 0].numel() if example.ndim == 4 else 1
+        return max(2, min(_LARGEST_PASS, (8 if self.device.type == "cpu" else 128) * 224 * 224 // pixels))
 
     def autocast(self) -> torch.autocast:
         """For the trunk alone: the neck, the losses and the banks stay in fp32."""

@@ -48,6 +48,8 @@ class Schedule(BaseOptions):
     """Normalise the source by its own statistics in the neck, and keep the target's."""
     compile: bool = False
     """Run the tuned part of the trunk through torch.compile."""
+    trace: bool = False
+    """Keep each epoch's predictions in the run's result."""
 
     def rate_factor(self, progress: float) -> float:
         if self.decay == "inverse":

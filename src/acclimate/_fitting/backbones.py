@@ -6,6 +6,7 @@ from acclimate._data.labels import Labelled
 from acclimate._defaults import DEFAULT_BACKBONE
 from acclimate._errors import UsageError
 from acclimate._fitting.plan import Request
+from acclimate._fitting.recipes import paper_backbone, paper_preprocessing
 from acclimate._fitting.workbench import Workbench
 from acclimate._models.classifier import Classifier, checked_classes
 from acclimate._models.hub import fetch
@@ -16,7 +17,7 @@ _LARGEST_IMAGE_SIZE = 2048
 
 
 def backbone_name(given: object, request: Request, semi_supervised: bool = False) -> str:
-    return str(given or (request.paper.backbone(semi_supervised) if request.paper else DEFAULT_BACKBONE))
+    return str(given or (paper_backbone(request.paper, semi_supervised) if request.paper else DEFAULT_BACKBONE))
 
 
 def untrained(bench: Workbench, backbone: str, image_size: int | None, request: Request, data: Labelled) -> Classifier:
@@ -26,9 +27,7 @@ def untrained(bench: Workbench, backbone: str, image_size: int | None, request: 
     classes = checked_classes(data.classes)
     with bench.runtime.seeded(request.seed):
         found = fetch(backbone, image_size)
-    preprocessing = (
-        request.paper.preprocessing(found.preprocessing, image_size) if request.paper else found.preprocessing
-    )
+    preprocessing = paper_preprocessing(found.preprocessing, image_size) if request.paper else found.preprocessing
     trunk = Trunk(found.network, found.architecture)
     placeholder = Classifier(trunk, Top.from_linear(torch.zeros(len(classes), 1), None), classes, preprocessing)
     width = bench.encoder(placeholder, "head", data.images).width

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from acclimate._analysis.curves import epoch_ends
 from acclimate._data.images import Images
 from acclimate._data.labels import Labelled
 from acclimate._engine.activations import Encoder
-from acclimate._engine.component import Batch, Component, Setup
+from acclimate._engine.component import Batch, Capability, Component, Setup
 from acclimate._engine.forward import Stream, Streams
 from acclimate._engine.loop import Loop, Record
 from acclimate._engine.passes import batch_norms, survey, trunk_features
@@ -19,15 +20,11 @@ from acclimate._engine.schedule import Schedule
 from acclimate._errors import DivergedError
 from acclimate._fitting.plan import Plan
 from acclimate._fitting.workbench import Workbench
-from acclimate._methods.adversarial import Adversarial
-from acclimate._methods.supervised import GatedSourceTraining, LabelledTarget
+from acclimate._methods.supervised import LabelledTarget
 from acclimate._models.classifier import Classifier
 from acclimate._models.top import Top, TopShape
-from acclimate._progress import say
 
-_NECK_WIDTH = 256
 _NECK_SAMPLE = 512
-_UNCERTAINTY_PASSES = 10
 
 
 @dataclass(frozen=True)
@@ -45,7 +42,7 @@ class Fitted:
     """A trained classifier. `before` and `after` are how it saw the target.
 
     Attributes:
-        transferability: For an adversarial method, each domain's images with their density ratio and uncertainty.
+        tables: For each component that has a `table`, its columns for each domain.
     """
 
     classifier: Classifier
@@ -53,7 +50,7 @@ class Fitted:
     schedule: Schedule
     before: Batch
     after: Batch
-    transferability: dict[str, tuple[Images, Tensor, Tensor]]
+    tables: dict[str, dict[str, dict[str, Tensor]]]
 
 
 class StoppedError(DivergedError):
@@ -73,24 +70,21 @@ def fit_source(
     encoder = bench.encoder(start, plan.tune, data.images)
     encoder.activations(data.images)
     streams = Streams(_stream(encoder, training))
-    gated = choice.kind is GatedSourceTraining
     with bench.runtime.seeded(plan.seed):
-        shape = TopShape(inputs=encoder.width, neck=_NECK_WIDTH, head="weight-norm", gate="source" if gated else None)
-        top = Top(shape, len(start.classes))
-        # The loss applies both gates itself, so the model's own is on only for scoring.
-        top.gate = None
+        top = Top(TopShape(inputs=encoder.width, **plan.new_top or {}), len(start.classes))
+        method = choice.build(Setup(len(training), len(start.classes), top.width))
+        method.prepare_top(top)
 
         def held_out_score() -> float:
-            top.gate = shape.gate
+            method.finish_top(top)
             logits = survey(encoder, top, encoder.activations(held_out.images), with_features=False).logits
-            top.gate = None
+            method.prepare_top(top)
             return float((logits.argmax(1).cpu().numpy() == held_out.labels).mean())
 
-        components = [choice.build(Setup(len(training), len(start.classes), top.width))]
-        loop = Loop(encoder, top, components, streams, _with_trunk_rate(plan, encoder), plan.seed)
+        loop = Loop(encoder, top, [method], streams, _with_trunk_rate(plan, encoder), plan.seed)
 
         def result() -> Classifier:
-            top.gate = shape.gate
+            method.finish_top(top)
             return Classifier(encoder.seam.trunk, top, start.classes, start.preprocessing)
 
         try:
@@ -115,13 +109,13 @@ def fit_target(
     """
     encoder = bench.encoder(start, plan.tune, data.target)
     source, labelled = data.source, data.labelled
-    if not plan.needs("source"):
+    if not plan.needs(Capability.SOURCE):
         source = None
     elif source is None:
         source, labelled = labelled, None
     target = encoder.activations(data.target)
     views = []
-    if plan.needs("views"):
+    if plan.needs(Capability.VIEWS):
         # Pixels are augmented anew at each step; behind a frozen trunk, two fixed views are cached.
         is_live = encoder.seam.position == "pixels"
         views = [target if is_live else encoder.activations(data.target, n, plan.schedule.augmentation) for n in (1, 2)]
@@ -137,13 +131,17 @@ def fit_target(
         components += [choice.build(dataclasses.replace(setup, method=method)) for choice in plan.choices[1:]]
         if labelled:
             components.append(LabelledTarget(None, setup))
+        changes = [component.prepare_top(top) for component in components]
         schedule = _with_trunk_rate(plan, encoder)
         loop = Loop(encoder, top, components, streams, schedule, plan.seed)
 
         def result() -> Classifier:
+            for component in components:
+                component.finish_top(top)
             return Classifier(encoder.seam.trunk, top.finished(), start.classes, start.preprocessing)
 
-        is_same_top = start.top.shape.neck and not plan.new_top and top.gate == start.top.gate
+        is_same_top = start.top.shape.neck and not plan.new_top and not any(changes)
+        trace = trace or (epoch_ends if schedule.trace else None)
         steps = trace(loop.steps_per_epoch, loop.total_steps) if trace else ()
         try:
             record = loop.run(
@@ -151,17 +149,13 @@ def fit_target(
             )
         except DivergedError as error:
             raise StoppedError(str(error), result()) from None
-        after = loop.survey("target")
-        transferability = {}
-        if isinstance(method, Adversarial) and source:
-            for domain, images, seen in (
-                ("source", source.images, loop.survey("source")),
-                ("target", data.target, after),
-            ):
-                with torch.no_grad():
-                    uncertainty = method.uncertainty(seen, _UNCERTAINTY_PASSES)
-                    transferability[domain] = (images, method.density_ratio(seen).cpu(), uncertainty.cpu())
-    return Fitted(result(), record, schedule, before, after, transferability)
+        classifier, after = result(), loop.survey("target")
+        tables: dict[str, dict[str, dict[str, Tensor]]] = {}
+        for component in (component for component in components if component.table):
+            domains = ({"source": loop.survey("source")} if source else {}) | {"target": after}
+            with torch.no_grad():
+                tables[component.table] = {domain: component.measure(seen) for domain, seen in domains.items()}
+    return Fitted(classifier, record, schedule, before, after, tables)
 
 
 def _stream(encoder: Encoder, data: Labelled) -> Stream:
@@ -177,11 +171,6 @@ def _starting_top(given: Top, plan: Plan, encoder: Encoder, streams: Streams) ->
         rows = (streams.source if streams.source and plan.schedule.domain_statistics else streams.target).activations
         sample = trunk_features(encoder, rows, torch.arange(min(len(rows), _NECK_SAMPLE)))
         top.add_identity_neck(sample, encoder.seam.trunk.architecture.head_bias)
-    if plan.provides("gates"):
-        if top.gates is None:
-            say("This model has no gates, so G-SFDA uses its neighbour loss alone. `train --gates` learns them.")
-        else:
-            top.gate = "target"
     return top
 
 

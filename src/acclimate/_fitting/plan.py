@@ -1,21 +1,27 @@
 """Checking a request, and resolving it into everything that a run needs to know."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from acclimate._engine.component import BaseOptions, Component, Setup
+from acclimate._engine.component import BaseOptions, Capability, Component, Paper, Setup
 from acclimate._engine.schedule import Schedule
 from acclimate._errors import UsageError, listing
-from acclimate._fitting.recipes import PaperRecipe, Settings
+from acclimate._fitting.recipes import (
+    Settings,
+    parse_recipe,
+    source_free_settings,
+    source_training_settings,
+    with_source_settings,
+)
 from acclimate._fitting.registry import METHODS, PLUGINS, find_method, find_plugin
-from acclimate._methods.supervised import GatedSourceTraining, SourceTraining
+from acclimate._methods.supervised import SourceTraining
 from acclimate._models.architectures import SMALL_CNN
 from acclimate._models.seam import Tune
 
-_FROM_THE_LOOP = {"source", "views"}
+_FROM_THE_LOOP = {Capability.SOURCE, Capability.VIEWS}
 _SOURCE_LOOP = {"loop.epochs": 20, "loop.min_steps": 10}
 Parsed = TypeVar("Parsed", bound=BaseModel)
 
@@ -36,11 +42,11 @@ class Request:
             raise UsageError(f"Unknown --tune level {self.tune!r}. Choose from: {listing(get_args(Tune))}.")
         if not 0 <= self.seed < 2**32:
             raise UsageError(f"The seed must be from 0 to {2**32 - 1}, not {self.seed}.")
-        PaperRecipe.parse(self.recipe)
+        parse_recipe(self.recipe)
 
     @property
-    def paper(self) -> PaperRecipe | None:
-        return PaperRecipe.parse(self.recipe)
+    def paper(self) -> Paper | None:
+        return parse_recipe(self.recipe)
 
     @property
     def overrides(self) -> Settings:
@@ -60,7 +66,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Plan:
-    """`choices` holds the method and then its plug-ins. `new_top` asks for the papers' own neck and head."""
+    """`choices` holds the method and then its plug-ins. `new_top` is the shape of a neck and head to start anew."""
 
     choices: list[Choice]
     schedule: Schedule
@@ -84,11 +90,11 @@ class Plan:
         return {"method": self.name, "tune": self.tune, "seed": self.seed} | options
 
 
-def plan_source_training(request: Request, backbone: str, gates: bool) -> Plan:
-    defaults = _SOURCE_LOOP | (request.paper.source_settings() if request.paper else {})
+def plan_source_training(request: Request, backbone: str, kind: type[SourceTraining] = SourceTraining) -> Plan:
+    paper = request.paper and replace(request.paper, shared=source_training_settings(request.paper))
     # The small CNN has no pretrained weights, so a frozen one would be of no use.
-    tune = request.tune or ("all" if request.paper or backbone == SMALL_CNN else "head")
-    return resolve([GatedSourceTraining if gates else SourceTraining], request, defaults, tune)
+    tune = request.tune or ("all" if paper or backbone == SMALL_CNN else "head")
+    return resolve([kind], request, _SOURCE_LOOP, tune, paper)
 
 
 def plan_adaptation(
@@ -96,7 +102,7 @@ def plan_adaptation(
 ) -> Plan:
     kinds = [find_method(method), *map(find_plugin, plugins)]
     _check_pairing(kinds)
-    uses_source = any("source" in kind.needs for kind in kinds)
+    uses_source = any(Capability.SOURCE in kind.needs for kind in kinds)
     if uses_source and not (has_source or has_labelled):
         raise UsageError(
             f"{method} needs labelled images. Give --source (the model's own training images) or --labelled "
@@ -104,17 +110,10 @@ def plan_adaptation(
         )
     # Labelled target images that stand in for the source are of the target's own domain.
     defaults: Settings = {} if has_source or not uses_source else {"loop.domain_statistics": False}
-    paper, new_top = request.paper, None
-    if paper and uses_source:
-        has_second_head = "mdd" in (method, request.settings.get("transpar.over"))
-        setting = "ssl" if not has_source else "ssda" if has_labelled else "uda"
-        defaults |= paper.adversarial_settings(method, has_second_head, setting)
-        if "a discriminator" in kinds[0].provides:
-            width = 1024 if method in ("mdd", "transpar") else 256
-            new_top = {"neck": width, "relu": True, "head": "two-layer" if has_second_head else "linear"}
-    elif paper:
-        defaults |= paper.source_free_settings(method)
-    return resolve(kinds, request, defaults, request.tune or ("all" if paper else "head"), new_top)
+    if paper := request.paper:
+        paper = replace(paper, setting="ssl" if uses_source and not has_source else "ssda" if has_labelled else "uda")
+        paper = replace(paper, shared=(with_source_settings if uses_source else source_free_settings)(paper))
+    return resolve(kinds, request, defaults, request.tune or ("all" if paper else "head"), paper)
 
 
 def _check_pairing(kinds: list[type[Component]]) -> None:
@@ -135,7 +134,7 @@ def resolve(
     request: Request,
     defaults: Settings,
     tune: str,
-    new_top: dict[str, Any] | None = None,
+    paper: Paper | None = None,
 ) -> Plan:
     groups = ["loop", *(kind.name for kind in kinds)]
     check_groups(request.settings, groups)
@@ -146,8 +145,13 @@ def resolve(
         given = {aliases.get(key, key): value for owner, key, value in keys if owner == group}
         return parse_options(model, preferred | given, group)
 
+    if paper:
+        # A plug-in's settings come first, since the right ones depend on the method that it is added to.
+        own = [kind.paper_settings(options(kind.Options, kind.name, {}), paper) for kind in reversed(kinds)]
+        defaults = {key: value for settings in (defaults, paper.shared, *own) for key, value in settings.items()}
     choices = [Choice(kind, options(kind.Options, kind.name, {})) for kind in kinds]
     preferred = {key: value for choice in choices for key, value in choice.kind.loop_settings(choice.options).items()}
+    new_top = kinds[0].new_top(choices[0].options, paper)
     return Plan(choices, options(Schedule, "loop", preferred), cast(Tune, tune), request.seed, new_top)
 
 

@@ -81,7 +81,7 @@ def methods() -> list[MethodInfo]:
 
     def info(kind: type[Component], role: str) -> MethodInfo:
         summary = (kind.__doc__ or "").strip().partition("\n")[0]
-        return MethodInfo(kind.name, role, summary, kind.paper, sorted(kind.needs), options(kind.Options))
+        return MethodInfo(kind.name, role, summary, kind.paper, sorted(map(str, kind.needs)), options(kind.Options))
 
     return [
         MethodInfo(AUTO, "method", "Tries several candidates and picks one without labels. The default.", "", [], {}),

@@ -1,8 +1,10 @@
+from typing import Any
+
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from acclimate import losses
-from acclimate._engine.component import BaseOptions, Setup, Step
+from acclimate._engine.component import BaseOptions, Paper, Setup, Step
 from acclimate._methods.banked import BankMethod
 
 
@@ -21,6 +23,10 @@ class AaD(BankMethod):
     def __init__(self, options: Options, setup: Setup) -> None:
         super().__init__(options, setup)
         self.loss = losses.AaD()
+
+    @classmethod
+    def paper_settings(cls, options: Any, paper: Paper) -> dict[str, Any]:
+        return {f"{cls.name}.k": paper.pick(3, 3, 5, 5), f"{cls.name}.decay": paper.pick(2, 0, 5, 1)}
 
     def losses(self, step: Step) -> dict[str, Tensor]:
         near = self.bank.neighbours(step.target.index, self.options.k)

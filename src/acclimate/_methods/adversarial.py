@@ -7,10 +7,11 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from acclimate._engine.component import BaseOptions, Batch, Component, Setup, Step
+from acclimate._engine.component import BaseOptions, Batch, Capability, Component, Paper, Setup, Step
 from acclimate.losses import GradientReversal, dropout_variance
 
 _PASS_ROWS = 1024
+_MEASURING_PASSES = 10
 
 
 class AdversaryOptions(BaseOptions):
@@ -29,8 +30,9 @@ class AdversaryOptions(BaseOptions):
 class Adversarial(Component):
     """A method in which an adversary tells the domains apart, and the features learn to fool it."""
 
-    needs = frozenset({"source"})
-    provides = frozenset({"a discriminator"})
+    needs = frozenset({Capability.SOURCE})
+    provides = frozenset({Capability.DISCRIMINATOR})
+    table = "transferability"
 
     def __init__(self, options: Any, setup: Setup) -> None:
         super().__init__(options, setup)
@@ -48,6 +50,12 @@ class Adversarial(Component):
             "feature_dropout": 0.5,
         }
 
+    @classmethod
+    def paper_settings(cls, options: Any, paper: Paper) -> dict[str, Any]:
+        # The ramp is in thousands of steps, and an epoch is one thousand.
+        own = {"hidden": 1024, "ramp": paper.shared["loop.epochs"], "smoothing": 0}
+        return {f"{cls.name}.{name}": value for name, value in own.items()}
+
     def reversed_features(self, step: Step) -> Tensor:
         """The source's rows and then the target's, behind the gradient reversal."""
         strength = self.options.strength * math.tanh(self.options.ramp * step.progress / 2)
@@ -60,6 +68,10 @@ class Adversarial(Component):
     def density_ratio(self, batch: Batch) -> Tensor:
         """How much likelier each image is under the target than under the source."""
         raise NotImplementedError
+
+    def measure(self, batch: Batch) -> dict[str, Tensor]:
+        uncertainty = self.uncertainty(batch, _MEASURING_PASSES)
+        return {"density_ratio": self.density_ratio(batch), "uncertainty": uncertainty}
 
     def uncertainty(self, batch: Batch, passes: int) -> Tensor:
         """Each image's variance by Monte Carlo dropout."""

@@ -3,7 +3,7 @@ from typing import Any
 from pydantic import Field
 from torch import Tensor
 
-from acclimate._engine.component import BaseOptions, Component, Setup, Step
+from acclimate._engine.component import BaseOptions, Capability, Component, Paper, Setup, Step
 from acclimate.losses import ELR
 
 
@@ -12,7 +12,7 @@ class ELRAlone(Component):
 
     name = "elr"
     paper = "Yi et al., When Source-Free Domain Adaptation Meets Learning with Noisy Labels, ICLR 2023"
-    provides = frozenset({"the ELR term"})
+    provides = frozenset({Capability.ELR})
     freezes_head = True
 
     class Options(BaseOptions):
@@ -27,6 +27,10 @@ class ELRAlone(Component):
     def loop_settings(cls, options: Any) -> dict[str, Any]:
         # The averages start at zero, so this one loss is small for many epochs, and decay would outweigh it.
         return {"lr": 0.05, "weight_decay": 0}
+
+    @classmethod
+    def paper_settings(cls, options: Any, paper: Paper) -> dict[str, Any]:
+        return {"elr.beta": paper.pick(0.9, 0.99, 0.99, 0.9)}
 
     def losses(self, step: Step) -> dict[str, Tensor]:
         return {"elr": self.elr(step.target.logits, step.target.index)}

@@ -1,9 +1,18 @@
-from pydantic import NonNegativeFloat, PositiveInt
-from torch import Tensor
+from types import MappingProxyType
+from typing import Any
 
-from acclimate._engine.component import BaseOptions, Parts, Setup, Step
+import torch
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor, nn
+
+from acclimate._engine.component import BaseOptions, Capability, Paper, Parts, Setup, Step
 from acclimate._methods.banked import BankMethod
+from acclimate._methods.supervised import SourceTraining, cross_entropy
+from acclimate._models.top import Top
+from acclimate._progress import say
 from acclimate.losses import Diversity, NeighbourAgreement
+
+_SHARPEST = 100.0
 
 
 class GSFDA(BankMethod):
@@ -11,7 +20,8 @@ class GSFDA(BankMethod):
 
     name = "gsfda"
     paper = "Yang et al., Generalized Source-free Domain Adaptation, ICCV 2021"
-    provides = frozenset({"a diversity term", "gates"})
+    provides = frozenset({Capability.DIVERSITY})
+    source_options = MappingProxyType({"gates": True})
 
     class Options(BaseOptions):
         k: PositiveInt = 3
@@ -22,6 +32,21 @@ class GSFDA(BankMethod):
     def __init__(self, options: Options, setup: Setup) -> None:
         super().__init__(options, setup)
         self.agreement, self.diversity = NeighbourAgreement(log=True), Diversity(setup.prior)
+
+    @classmethod
+    def paper_settings(cls, options: Any, paper: Paper) -> dict[str, Any]:
+        return {
+            f"{cls.name}.k": paper.pick(2, 2, 10, 5),
+            "elr.beta": paper.pick(0.8, 0.9, 0.5, 0.8),
+            "elr.weight": paper.pick(1, 1, 7, 12),
+        }
+
+    def prepare_top(self, top: Top) -> bool:
+        if top.gates is None:
+            say("This model has no gates, so G-SFDA uses its neighbour loss alone. `train --gates` learns them.")
+            return False
+        was, top.gate = top.gate, "target"
+        return was != "target"
 
     def losses(self, step: Step) -> dict[str, Tensor]:
         near = self.bank.neighbours(step.target.index, self.options.k)
@@ -41,3 +66,39 @@ class GSFDA(BankMethod):
             if parameter.grad is not None:
                 # The head's bias and scale serve both domains.
                 parameter.grad *= free if parameter.ndim == 2 else 0
+
+
+class GatedSourceTraining(SourceTraining):
+    """Source training through two learned gates over the neck's units, one for each domain."""
+
+    def __init__(self, options: SourceTraining.Options, setup: Setup) -> None:
+        super().__init__(options, setup)
+        self.embedding = nn.Parameter(torch.randn(2, setup.width))
+        self.sharpness = 1.0
+
+    @classmethod
+    def new_top(cls, options: Any, paper: Paper | None) -> dict[str, Any]:
+        return super().new_top(options, paper) | {"gate": "source"}
+
+    def prepare_top(self, top: Top) -> bool:
+        # The loss applies both gates itself, so the model's own is on only for scoring.
+        top.gate = None
+        return True
+
+    def finish_top(self, top: Top) -> None:
+        top.gate = "source"
+
+    def losses(self, step: Step) -> dict[str, Tensor]:
+        # Gates are as sharp as they get by mid-run, so the later epochs train the model that is kept.
+        self.sharpness = min(_SHARPEST, 1 + 2 * _SHARPEST * step.progress)
+        gates, batch = (self.sharpness * self.embedding).sigmoid(), step.target
+        through = [cross_entropy(batch, step.head(batch.features * gate), self.options.smoothing) for gate in gates]
+        return {"cross_entropy": through[0] + through[1], "sparsity": self.options.sparsity * gates.mean()}
+
+    def edit_gradients(self, parts: Parts) -> None:
+        assert self.embedding.grad is not None and parts.top.gates is not None
+        # Undo the sharpened sigmoid's saturation, so that a closed gate can open again.
+        saturation = ((self.sharpness * self.embedding).clamp(-50, 50).cosh() + 1) / (self.embedding.cosh() + 1)
+        self.embedding.grad *= _SHARPEST / self.sharpness * saturation
+        self.embedding.clamp_(-6, 6)
+        parts.top.gates.copy_((self.sharpness * self.embedding).sigmoid())

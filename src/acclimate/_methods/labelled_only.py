@@ -2,7 +2,7 @@ from typing import Any
 
 from torch import Tensor
 
-from acclimate._engine.component import Component, Step
+from acclimate._engine.component import Capability, Component, Step
 from acclimate._methods.adversarial import Adversarial
 from acclimate._methods.supervised import cross_entropy
 
@@ -11,7 +11,7 @@ class LabelledOnly(Component):
     """The baseline for SSDA and SSL: the adversarial methods' schedule, with no loss on unlabelled images."""
 
     name = "labelled-only"
-    needs = frozenset({"source"})
+    needs = frozenset({Capability.SOURCE})
 
     @classmethod
     def loop_settings(cls, options: Any) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
-from acclimate._engine.component import Batch, Setup, Step
+from acclimate._engine.component import Batch, Paper, Setup, Step
 from acclimate._methods.adversarial import Adversarial, AdversaryOptions, by_domain
 from acclimate._methods.supervised import cross_entropy
 from acclimate.losses import MarginDisparity
@@ -34,6 +34,18 @@ class MDD(Adversarial):
     def loop_settings(cls, options: Any) -> dict[str, Any]:
         # Reversed, the disparity has no upper bound, and at DANN's rate the features grow until they overflow.
         return super().loop_settings(options) | {"lr": 0.01, "weight_decay": 0.01, "feature_dropout": 0.0}
+
+    @classmethod
+    def paper_settings(cls, options: Any, paper: Paper) -> dict[str, Any]:
+        return super().paper_settings(options, paper) | cls.paper_rate(paper)
+
+    @staticmethod
+    def paper_rate(paper: Paper) -> dict[str, float]:
+        return {} if paper.setting == "ssl" else {"loop.lr": 0.004}
+
+    @classmethod
+    def new_top(cls, options: Any, paper: Paper | None) -> dict[str, Any] | None:
+        return {"neck": 1024, "relu": True, "head": "two-layer"} if paper else None
 
     def _second_head(self, features: Tensor, passes: int, drop: bool) -> Tensor:
         hidden = self.hidden(features).relu().expand(passes, -1, -1)

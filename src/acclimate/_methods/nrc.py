@@ -1,8 +1,10 @@
+from typing import Any
+
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from acclimate._engine.component import BaseOptions, Setup, Step
+from acclimate._engine.component import BaseOptions, Capability, Paper, Setup, Step
 from acclimate._methods.banked import BankMethod
 from acclimate.losses import Diversity, NeighbourAgreement
 
@@ -16,7 +18,7 @@ class NRC(BankMethod):
     paper = (
         "Yang et al., Exploiting the Intrinsic Neighborhood Structure for Source-free Domain Adaptation, NeurIPS 2021"
     )
-    provides = frozenset({"a diversity term"})
+    provides = frozenset({Capability.DIVERSITY})
 
     class Options(BaseOptions):
         k: PositiveInt = 3
@@ -31,6 +33,16 @@ class NRC(BankMethod):
     def __init__(self, options: Options, setup: Setup) -> None:
         super().__init__(options, setup, max(options.k, options.m))
         self.agreement, self.diversity = NeighbourAgreement(), Diversity(setup.prior)
+
+    @classmethod
+    def paper_settings(cls, options: Any, paper: Paper) -> dict[str, Any]:
+        return {
+            f"{cls.name}.k": paper.pick(2, 4, 5, 5),
+            f"{cls.name}.m": paper.pick(3, 3, 5, 5),
+            f"{cls.name}.self_weight": 1,
+            "elr.beta": paper.pick(0.5, 0.6, 0.5, 0.8),
+            "elr.weight": paper.pick(1, 3, 3, 3),
+        }
 
     def losses(self, step: Step) -> dict[str, Tensor]:
         logits, index, scores = step.target.logits, step.target.index, self.bank.scores

@@ -1,4 +1,7 @@
-from acclimate._engine.component import Epoch
+from typing import Any
+
+from acclimate._engine.component import Capability, Epoch, Paper
+from acclimate._methods.elr import ELRAlone
 from acclimate._methods.pseudo_labels import PseudoLabelMethod
 
 
@@ -7,7 +10,11 @@ class SelfTrain(PseudoLabelMethod):
 
     name = "self-train"
     paper = "Yi et al., When Source-Free Domain Adaptation Meets Learning with Noisy Labels, ICLR 2023"
-    provides = frozenset({"fixed labels"})
+    provides = frozenset({Capability.FIXED_LABELS})
+
+    @classmethod
+    def paper_settings(cls, options: Any, paper: Paper) -> dict[str, Any]:
+        return ELRAlone.paper_settings(options, paper)
 
     def refresh(self, epoch: Epoch) -> None:
         if epoch.number == 0:

@@ -1,9 +1,11 @@
+from typing import Any
+
 import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 from torch.nn import functional
 
-from acclimate._engine.component import BaseOptions, Epoch, Setup, Step
+from acclimate._engine.component import BaseOptions, Capability, Epoch, Paper, Setup, Step
 from acclimate._methods.pseudo_labels import PseudoLabelMethod
 from acclimate.losses import Diversity, Entropy
 
@@ -13,7 +15,7 @@ class SHOT(PseudoLabelMethod):
 
     name = "shot"
     paper = "Liang et al., Do We Really Need to Access the Source Data?, ICML 2020"
-    provides = frozenset({"a diversity term"})
+    provides = frozenset({Capability.DIVERSITY})
     freezes_head = True
 
     class Options(BaseOptions):
@@ -26,6 +28,10 @@ class SHOT(PseudoLabelMethod):
         super().__init__(options, setup)
         self.label_weight = options.label_weight
         self.entropy, self.diversity = Entropy(), Diversity(setup.prior)
+
+    @classmethod
+    def paper_settings(cls, options: Any, paper: Paper) -> dict[str, Any]:
+        return {"elr.beta": paper.pick(0.7, 0.6, 0.6, 0.7), "elr.weight": paper.pick(1, 3, 25, 7)}
 
     def refresh(self, epoch: Epoch) -> None:
         self.labels.copy_(centroid_labels(epoch.target.features, epoch.target.probabilities))

@@ -1,13 +1,12 @@
-"""Learning from true labels: source training, G-SFDA's gates, and the few labelled target images."""
+"""Learning from true labels: source training, and the few labelled target images."""
 
-import torch
+from typing import Any
+
 from pydantic import Field, NonNegativeFloat
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
-from acclimate._engine.component import BaseOptions, Batch, Component, Parts, Setup, Step
-
-_SHARPEST = 100.0
+from acclimate._engine.component import BaseOptions, Batch, Component, Paper, Step
 
 
 def cross_entropy(batch: Batch | None, logits: Tensor | None = None, smoothing: float = 0.0) -> Tensor:
@@ -28,32 +27,16 @@ class SourceTraining(Component):
         sparsity: NonNegativeFloat = 0.15
         """With --gates, the weight on their mean."""
 
+    @classmethod
+    def paper_settings(cls, options: Any, paper: Paper) -> dict[str, Any]:
+        return {"source.sparsity": paper.pick(0.15, 0.15, 0.75, 0.15)}
+
+    @classmethod
+    def new_top(cls, options: Any, paper: Paper | None) -> dict[str, Any]:
+        return {"neck": 256, "head": "weight-norm"}
+
     def losses(self, step: Step) -> dict[str, Tensor]:
         return {"cross_entropy": cross_entropy(step.target, smoothing=self.options.smoothing)}
-
-
-class GatedSourceTraining(SourceTraining):
-    """Source training through two learned gates over the neck's units, one for each domain."""
-
-    def __init__(self, options: SourceTraining.Options, setup: Setup) -> None:
-        super().__init__(options, setup)
-        self.embedding = nn.Parameter(torch.randn(2, setup.width))
-        self.sharpness = 1.0
-
-    def losses(self, step: Step) -> dict[str, Tensor]:
-        # Gates are as sharp as they get by mid-run, so the later epochs train the model that is kept.
-        self.sharpness = min(_SHARPEST, 1 + 2 * _SHARPEST * step.progress)
-        gates, batch = (self.sharpness * self.embedding).sigmoid(), step.target
-        through = [cross_entropy(batch, step.head(batch.features * gate), self.options.smoothing) for gate in gates]
-        return {"cross_entropy": through[0] + through[1], "sparsity": self.options.sparsity * gates.mean()}
-
-    def edit_gradients(self, parts: Parts) -> None:
-        assert self.embedding.grad is not None and parts.top.gates is not None
-        # Undo the sharpened sigmoid's saturation, so that a closed gate can open again.
-        saturation = ((self.sharpness * self.embedding).clamp(-50, 50).cosh() + 1) / (self.embedding.cosh() + 1)
-        self.embedding.grad *= _SHARPEST / self.sharpness * saturation
-        self.embedding.clamp_(-6, 6)
-        parts.top.gates.copy_((self.sharpness * self.embedding).sigmoid())
 
 
 class LabelledTarget(Component):

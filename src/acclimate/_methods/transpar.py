@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 
 from acclimate._analysis.domains import domain_probe_error
-from acclimate._engine.component import Batch, Epoch, Parts, Setup, Step
+from acclimate._engine.component import Batch, Epoch, Paper, Parts, Setup, Step
 from acclimate._methods.adversarial import Adversarial, AdversaryOptions
 from acclimate._methods.dann import DANN
 from acclimate._methods.mdd import MDD
@@ -47,6 +47,15 @@ class TransPar(Adversarial):
     @classmethod
     def loop_settings(cls, options: Any) -> dict[str, Any]:
         return (DANN if options.over == "dann" else MDD).loop_settings(options)
+
+    @classmethod
+    def paper_settings(cls, options: Any, paper: Paper) -> dict[str, Any]:
+        return super().paper_settings(options, paper) | (MDD.paper_rate(paper) if options.over == "mdd" else {})
+
+    @classmethod
+    def new_top(cls, options: Any, paper: Paper | None) -> dict[str, Any] | None:
+        shape = (DANN if options.over == "dann" else MDD).new_top(options, paper)
+        return shape and shape | {"neck": 1024}
 
     def get_extra_state(self) -> float:
         return self.share

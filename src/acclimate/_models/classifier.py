@@ -29,7 +29,7 @@ class Classifier(nn.Module):
         """A classifier that shares this one's trunk."""
         return Classifier(self.trunk, top, self.classes, self.preprocessing)
 
-    def through_gate(self, domain: Domain) -> "Classifier":
+    def for_domain(self, domain: Domain) -> "Classifier":
         """A model with G-SFDA's gates, predicting for one domain. Any other model is the same for both."""
         top = copy.deepcopy(self.top)
         top.gate = None if top.gates is None else domain

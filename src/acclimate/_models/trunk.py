@@ -2,13 +2,14 @@
 
 import hashlib
 import inspect
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import nn
 
-from acclimate._errors import UsageError
+from acclimate._errors import UsageError, first_line
 from acclimate._models.architectures import Architecture
 
 _RESIZE = "interpolate_pos_encoding"
@@ -42,6 +43,28 @@ class Trunk(nn.Module):
             has_class_token = hasattr(getattr(self.network, "embeddings", None), "cls_token")
             return hidden[:, 0] if has_class_token else hidden.mean(1)
         return (output[0] if isinstance(output, tuple | list) else output).flatten(1)
+
+    def prepare(self, example: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Get ready to run on inputs like `example`. Returns a fixed probe of that shape, and its features."""
+        self.to(example.device).eval()
+        if self.architecture.library != "custom":
+            self.to(memory_format=torch.channels_last)
+        probe = torch.linspace(-1, 1, example.numel(), device=example.device).view(example.shape)
+        with self.explaining_refusals(probe):
+            return probe, self.respond(probe)
+
+    @staticmethod
+    @contextmanager
+    def explaining_refusals(inputs: torch.Tensor) -> Iterator[None]:
+        try:
+            yield
+        except (RuntimeError, AssertionError, ValueError) as error:
+            if isinstance(error, torch.OutOfMemoryError | UsageError) or "allocate memory" in str(error):
+                raise
+            raise UsageError(
+                f"The model cannot take inputs of shape {tuple(inputs.shape[1:])}: {first_line(error)}\n"
+                "Check the image size and the preprocessing."
+            ) from error
 
     @torch.no_grad()
     def respond(self, probe: torch.Tensor) -> torch.Tensor:

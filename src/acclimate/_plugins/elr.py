@@ -1,7 +1,7 @@
 from pydantic import Field
 from torch import Tensor
 
-from acclimate._engine.component import BaseOptions, Component, Setup, Step
+from acclimate._engine.component import BaseOptions, Capability, Component, Setup, Step
 from acclimate.losses import ELR
 
 
@@ -10,7 +10,7 @@ class ELRPlugin(Component):
 
     name = "elr"
     paper = "Liu et al., Early-Learning Regularization Prevents Memorization of Noisy Labels, NeurIPS 2020"
-    provides = frozenset({"the ELR term"})
+    provides = frozenset({Capability.ELR})
 
     class Options(BaseOptions):
         beta: float = Field(0.7, ge=0, lt=1)

@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 
 from acclimate import losses
-from acclimate._engine.component import BaseOptions, Component, Setup, Step
+from acclimate._engine.component import BaseOptions, Capability, Component, Setup, Step
 
 
 class NoiseOptions(BaseOptions):
@@ -17,7 +17,7 @@ class NoiseOptions(BaseOptions):
 class NoiseLoss(Component):
     """Replaces a method's pseudo-label loss. A method with none gets one, with the prediction as the label."""
 
-    provides = frozenset({"the pseudo-label loss"})
+    provides = frozenset({Capability.NOISE_LOSS})
     loss_class: type[nn.Module]
 
     class Options(NoiseOptions):
@@ -29,7 +29,7 @@ class NoiseLoss(Component):
 
     def losses(self, step: Step) -> dict[str, Tensor]:
         labels = step.target.logits.argmax(1) if step.pseudo_labels is None else step.pseudo_labels
-        logits = step.view_logits if "views" in self.needs else [step.target.logits]
+        logits = step.view_logits if Capability.VIEWS in self.needs else [step.target.logits]
         return {"pseudo_label": self.options.weight * step.pseudo_label_weight * self.loss(*logits, labels)}
 
 
@@ -64,7 +64,7 @@ class GJS(NoiseLoss):
 
     name = "gjs"
     paper = "Englesson and Azizpour, Generalized Jensen-Shannon Divergence Loss, NeurIPS 2021"
-    needs = frozenset({"views"})
+    needs = frozenset({Capability.VIEWS})
     loss_class = losses.GJS
 
     class Options(NoiseOptions):

@@ -2,7 +2,7 @@ import torch
 from pydantic import Field, PositiveInt
 
 from acclimate import losses
-from acclimate._engine.component import BaseOptions, Component, Epoch, Setup, Step
+from acclimate._engine.component import BaseOptions, Capability, Component, Epoch, Setup, Step
 
 
 class PLC(Component):
@@ -10,7 +10,7 @@ class PLC(Component):
 
     name = "plc"
     paper = "Zhang et al., Learning with Feature-Dependent Label Noise: A Progressive Approach, ICLR 2021"
-    needs = frozenset({"fixed labels"})
+    needs = frozenset({Capability.FIXED_LABELS})
 
     class Options(BaseOptions):
         warm_up: PositiveInt = 1

@@ -2,7 +2,7 @@ import torch
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
-from acclimate._engine.component import BaseOptions, Component, Epoch, Setup, Step
+from acclimate._engine.component import BaseOptions, Capability, Component, Epoch, Setup, Step
 from acclimate._methods.adversarial import both_domains
 from acclimate.losses import BiasLoss, PseudoLabelLoss, normalise_uncertainty
 
@@ -12,7 +12,7 @@ class UTEP(Component):
 
     name = "utep"
     paper = "Hu et al., Learning Unbiased Transferability for Domain Adaptation by Uncertainty Modeling, ECCV 2022"
-    needs = frozenset({"a discriminator"})
+    needs = frozenset({Capability.DISCRIMINATOR})
     source_uncertainty: Tensor
     target_uncertainty: Tensor
 

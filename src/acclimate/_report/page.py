@@ -3,47 +3,30 @@
 import base64
 import io
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from acclimate._analysis import review
 from acclimate._analysis.domains import MAP_IMAGES, evenly_spaced, flat_map
 from acclimate._analysis.metrics import class_shares
 from acclimate._data.images import Images
-from acclimate._report import plots
+from acclimate._report import plots, wording
+from acclimate._result import Result
 
 _THUMBNAILS = 24
 _THUMBNAIL_SIDE = 128
 _MOST_CLASSES = 100
 
 
-@dataclass(frozen=True)
-class Evidence:
-    """`before` and `after` are probabilities, and every array has a row for each of `images`."""
-
-    headline: str
-    explanation: str
-    warnings: Sequence[str]
-    candidates: Sequence[Mapping[str, Any]]
-    score_meaning: str
-    images: Images
-    classes: Sequence[str]
-    before: np.ndarray
-    after: np.ndarray
-    features: np.ndarray
-    history: Sequence[Mapping[str, float]]
-    misfits: np.ndarray
-    to_label: Sequence[int]
-    to_label_file: str
-    facts: Mapping[str, Any]
-
-
-def render_report(evidence: Evidence) -> str:
-    images, classes, names = evidence.images, evidence.classes, evidence.images.names
-    before, after = evidence.before.argmax(1), evidence.after.argmax(1)
+def render_report(
+    result: Result, images: Images, to_label: Sequence[int], to_label_file: str, facts: Mapping[str, Any]
+) -> str:
+    classes, names = result.classes, images.names
+    before, after = result.before.argmax(1), result.after.argmax(1)
+    misfits = review.misfits(result.before[: len(result.neighbours)], result.neighbours)
     are_pictures = images.are_pictures
 
     def cards(indices: Any) -> list[dict[str, Any]]:
@@ -61,20 +44,29 @@ def render_report(evidence: Evidence) -> str:
     changed = np.flatnonzero(before != after)
     shares = np.stack([class_shares(predicted, len(classes)) for predicted in (before, after)], axis=1)
     shown = np.sort(np.argsort(-shares.max(1), kind="stable")[:_MOST_CLASSES])
-    sample = evenly_spaced(len(images), MAP_IMAGES)
+    sample = evenly_spaced(len(result.features), MAP_IMAGES)
     colourings = {"Predictions before": before[sample], "Predictions after": after[sample]}
     environment = Environment(loader=PackageLoader("acclimate._report", ""), autoescape=True, undefined=StrictUndefined)
     return environment.get_template("report.html").render(
-        run=evidence,
+        result=result,
+        images=images,
+        headline=wording.headline(result),
+        explanation=wording.explanation(result),
+        warnings=wording.warnings(result),
+        candidates=wording.candidate_rows(result),
+        score_meaning=wording.score_meaning(result),
+        to_label_file=to_label_file,
+        facts=facts,
+        misfit_count=len(misfits),
         changed_count=len(changed),
         # A fair sample, and not the most convincing changes: the reader is meant to judge from it.
         changed=cards(changed[evenly_spaced(len(changed), _THUMBNAILS)]),
-        misfits=cards(evidence.misfits[: _THUMBNAILS // 2]),
-        to_label=cards(evidence.to_label),
+        misfits=cards(misfits[: _THUMBNAILS // 2]),
+        to_label=cards(to_label),
         shares=[(classes[index], *shares[index]) for index in shown],
         largest_share=shares.max(),
-        curves=_data_url(plots.loss_curves(evidence.history), "png") if evidence.history else None,
-        feature_map=_data_url(plots.feature_map(flat_map(evidence.features[sample]), colourings, classes), "png"),
+        curves=_data_url(plots.loss_curves(result.history), "png") if result.history else None,
+        feature_map=_data_url(plots.feature_map(flat_map(result.features[sample]), colourings, classes), "png"),
         mapped=len(sample),
     )
 

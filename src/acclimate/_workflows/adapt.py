@@ -6,28 +6,34 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from acclimate._auto.pool import AutoPlan, plan_any
+from acclimate._auto.job import Job
+from acclimate._auto.plan import AutoPlan, plan_any
 from acclimate._auto.prior import given_prior, with_estimated_prior, with_prior
-from acclimate._auto.search import search
+from acclimate._auto.results import run_method
+from acclimate._auto.strategy import run_auto
 from acclimate._auto.teacher import Teacher
 from acclimate._data.images import open_images
 from acclimate._data.labels import open_labelled
 from acclimate._defaults import DEFAULT_BUDGET, DEFAULT_TEACHER
+from acclimate._engine.component import Capability
 from acclimate._environment import describe_environment
 from acclimate._files import StrPath, write_json
-from acclimate._fitting.fit import Data, fit_target
+from acclimate._fitting.fit import Data
 from acclimate._fitting.plan import Plan, Request
 from acclimate._fitting.workbench import Workbench
 from acclimate._models.storage import FORMAT_VERSION, write_model
 from acclimate._progress import is_first_process
-from acclimate._workflows.evidence import Review, outcome_of_method, outcome_of_search
+from acclimate._report import wording
+from acclimate._result import Reason, Result
+from acclimate._workflows.guard import ReadFromFiles, files_of
 from acclimate._workflows.model import Model, as_model
 from acclimate._workflows.output import RUN_FILE, RUN_FILES, Output, resumable
 from acclimate._workflows.predictions import Predictions
+from acclimate._workflows.run_files import write_evidence
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class Run(ReadFromFiles):
     """The result of `adapt`.
 
     Attributes:
@@ -42,6 +48,10 @@ class Run:
     warnings: list[str]
     details: dict[str, Any] = field(repr=False)
     path: Path | None
+    _result: Result = field(default=None, repr=False)  # type: ignore[assignment]
+
+    def _files_read(self) -> list[Path]:
+        return self.model._files_read()
 
 
 def adapt(
@@ -86,14 +96,18 @@ def adapt(
     plan = plan_any(method, plugins, request, source is not None, labelled is not None, teacher, budget)
     prior = None if prior == "uniform" else prior
     plan = plan if prior is None else with_prior(plan, request)
-    folder = None if output is None else Output(output, RUN_FILES, force)
+    tables = [f"{choice.kind.table}.csv" for choice in getattr(plan, "choices", ()) if choice.kind.table]
+    given = [model, images, source, labelled, teacher, prior]
+    folder = None if output is None else Output(output, (*tables, *RUN_FILES), force, given)
     bench, start = Workbench(device), as_model(model)._classifier
     shares = None if prior in (None, "estimate") else given_prior(prior, start.classes)
-    known = [None if given is None else open_labelled(given, start.classes, skip_bad) for given in (source, labelled)]
+    known = [None if part is None else open_labelled(part, start.classes, skip_bad) for part in (source, labelled)]
     data = Data(open_images(images, skip_bad), known[0], known[1], shares)
+    if folder:
+        folder.spare([data.target, *known])
     guide = None
     if isinstance(plan, AutoPlan) and plan.teacher and data.target.are_pictures:
-        guide = Teacher(plan.teacher, bench.runtime)
+        guide = teacher if isinstance(teacher, Teacher) else Teacher(plan.teacher, bench.runtime)
 
     resolved = plan.describe() | {"recipe": recipe, "prior": prior if shares is None else shares.tolist()}
     inputs = {"model": start.fingerprint, "images": data.target.fingerprint}
@@ -103,28 +117,43 @@ def adapt(
         if prior == "estimate":
             data = with_estimated_prior(bench, start, data)
         if isinstance(plan, AutoPlan):
-            outcome = outcome_of_search(search(bench, start, data, plan, guide))
+            classifier, result = run_auto(Job(bench, start, data, plan, guide), student=start)
         else:
-            outcome = outcome_of_method(plan, fit_target(bench, start, data, plan))
-        details: dict[str, Any] = {"format_version": FORMAT_VERSION, "settings": resolved | outcome.settings}
-        if data.source and isinstance(plan, Plan) and not plan.needs("source"):
-            before, after = (
-                bench.accuracy(each.through_gate("source"), data.source) for each in (start, outcome.classifier)
-            )
-            details["source_accuracy"] = {"before": before, "after": after}
-            kept = f"Its accuracy on the source images went from {before:.1%} to {after:.1%}."
-            outcome = replace(outcome, explanation=f"{outcome.explanation} {kept}")
-        adapted = time.monotonic()
-        review = Review(outcome, data)
-        predictions = Predictions._from_logits(data.target, outcome.after.logits, start.classes)
-        details |= {"inputs": inputs, **review.summary(), **describe_environment(bench.runtime.device)}
-        details["prior"] = None if data.prior is None else dict(zip(start.classes, data.prior.tolist(), strict=True))
-        details["timings"] = {"checking": checked - started, "adapting": adapted - checked}
+            classifier, result = run_method(bench, start, data, plan)
+        details: dict[str, Any] = {"format_version": FORMAT_VERSION, "settings": resolved | result.settings}
+        if result.was_judged:
+            details["settings"]["chosen"] = result.chosen
+        if data.source and isinstance(plan, Plan) and not plan.needs(Capability.SOURCE):
+            before, after = (bench.accuracy(each.for_domain("source"), data.source) for each in (start, classifier))
+            details["source_accuracy"] = kept = {"before": before, "after": after}
+            result = replace(result, reasons=[*result.reasons, Reason("source-accuracy", kept)])
+        details |= {"inputs": inputs, **_summary(result, data), **describe_environment(bench.runtime.device)}
+        details["timings"] = {"checking": checked - started, "adapting": time.monotonic() - checked}
+        order, names = data.target.given_order, data.target.names
+        predictions = Predictions._of(
+            [names[i] for i in order], result.after[order], result.classes, data.target.skipped
+        )
         if folder and is_first_process():
-            write_model(outcome.classifier, folder.staging / "model")
+            write_model(classifier, folder.staging / "model")
             predictions.save(folder.staging / "predictions.csv")
-            review.write(folder, details["settings"] | details["versions"])
+            write_evidence(folder, result, data, details["settings"] | details["versions"])
             details["timings"]["total"] = time.monotonic() - started
             write_json(folder.staging / RUN_FILE, details)
     path = folder.path if folder else None
-    return Run(Model(outcome.classifier), predictions, details["verdict"], review.warnings, details, path)
+    adapted = Model(classifier, home=path)
+    predictions = replace(predictions, _inputs=[file for part in (adapted, *given) for file in files_of(part)])
+    return Run(adapted, predictions, details["verdict"], details["warnings"], details, path, result)
+
+
+def _summary(result: Result, data: Data) -> dict[str, Any]:
+    sets = [data.target, *(part.images for part in (data.source, data.labelled) if part)]
+    return {
+        "verdict": f"{wording.headline(result)} {wording.explanation(result)}",
+        "warnings": wording.warnings(result),
+        "images": len(data.target),
+        "changed": int((result.before.argmax(1) != result.after.argmax(1)).sum()),
+        "skipped": {name: reason for images in sets for name, reason in images.skipped.items()},
+        "candidates": wording.candidate_rows(result),
+        "history": result.history,
+        "prior": None if data.prior is None else dict(zip(result.classes, data.prior.tolist(), strict=True)),
+    }

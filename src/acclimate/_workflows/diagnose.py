@@ -83,11 +83,13 @@ def diagnose(
     if curves and labels is None:
         raise UsageError("The early-time curves are accuracies, so --curves needs --labels.")
     plans = _curve_plans(Request(tune, recipe, epochs, batch_size, seed, settings or {}))
-    folder = None if output is None else Output(output, _FILES, force)
+    folder = None if output is None else Output(output, _FILES, force, [model, images, labels, source])
     bench, classifier = Workbench(device), as_model(model)._classifier
     target = open_images(images, skip_bad)
     source_images = None if source is None else open_images(source, skip_bad)
     truth = None if labels is None else open_labelled(labels, classifier.classes, skip_bad)
+    if folder:
+        folder.spare([target, source_images, truth])
     if truth is not None:
         truth = truth.subset(np.flatnonzero(target.positions_of(truth.images) >= 0))
         if not truth:

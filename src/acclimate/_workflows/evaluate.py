@@ -63,7 +63,7 @@ def evaluate(
     if domain is not None:
         if domain not in ("source", "target") or classifier.top.gates is None:
             raise UsageError("--domain takes source or target, and needs a model from `train --gates`.")
-        classifier = classifier.through_gate("source" if domain == "source" else "target")
+        classifier = classifier.for_domain("source" if domain == "source" else "target")
     other = None if against is None else as_model(against)._classifier
     data = open_labelled(labelled, classifier.classes, skip_bad)
     other_data = other and data.matched_to(other.classes)

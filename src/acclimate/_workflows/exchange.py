@@ -15,8 +15,11 @@ from acclimate._fitting.plan import parse_options
 from acclimate._models.exporting import onnx_bytes
 from acclimate._models.importing import import_checkpoint, read_classes
 from acclimate._models.storage import weights_as_bytes
+from acclimate._workflows.guard import check_file
 from acclimate._workflows.model import Model, as_model
 from acclimate._workflows.output import MODEL_FILES, Output
+
+_PRETRAINED_FILES = ("model.safetensors", "preprocessor_config.json", "config.json")
 
 
 def import_model(
@@ -42,7 +45,7 @@ def import_model(
         classes: The class names in the order of the outputs, or a file of them.
     """
     if output is not None:
-        Output(output, MODEL_FILES, force)
+        Output(output, MODEL_FILES, force, [checkpoint, classes])
     parse_options(Preprocessing, {"size": image_size}, "preprocessing")
     path, classes_file = as_path(os.fspath(checkpoint)), as_path(classes)
     assert path is not None
@@ -53,10 +56,9 @@ def import_model(
     given |= {key: [*values] * 3 for key, values in (("mean", mean), ("std", std)) if values and len(values) == 1}
     overrides = {key: value for key, value in given.items() if value is not None}
     classifier.preprocessing = parse_options(Preprocessing, dict(classifier.preprocessing) | overrides, "preprocessing")
-    model = Model(classifier)
     if output is not None:
-        model.save(output, force=force)
-    return model
+        Model(classifier).save(output, force=force)
+    return Model(classifier, home=None if output is None else Path(output))
 
 
 def export(model: Model | StrPath, output: StrPath, *, force: bool = False) -> Path:
@@ -69,8 +71,8 @@ def export(model: Model | StrPath, output: StrPath, *, force: bool = False) -> P
     suffix = path.suffix.lower()
     if suffix not in (".onnx", ".pt", ".pth", ".safetensors", ""):
         raise UsageError(f"Cannot export as {suffix}. Choose .onnx, .pt, .pth, .safetensors, or a folder.")
-    if suffix and path.exists() and not force:
-        raise UsageError(f"{path} already exists. Pass --force to overwrite it.")
+    if suffix:
+        check_file(path, [model], force)
     model = as_model(model)
     if suffix == ".onnx":
         write_bytes(path, onnx_bytes(model._classifier))
@@ -81,7 +83,7 @@ def export(model: Model | StrPath, output: StrPath, *, force: bool = False) -> P
         torch.save(model.unwrap().state_dict(), content)
         write_bytes(path, content.getvalue())
     else:
-        _save_pretrained(model, Output(path, ("model.safetensors", "preprocessor_config.json", "config.json"), force))
+        _save_pretrained(model, Output(path, _PRETRAINED_FILES, force, [model]))
     return path
 
 

@@ -2,35 +2,43 @@
 
 import copy
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from acclimate._data.images import open_images
+from acclimate._data.images import streamed_sources
 from acclimate._data.preprocessing import Preprocessing
+from acclimate._data.sources import Source
+from acclimate._engine.predictor import Predictor
+from acclimate._engine.runtime import get_runtime
 from acclimate._errors import UsageError
 from acclimate._files import StrPath
-from acclimate._fitting.workbench import Workbench
 from acclimate._models.architectures import Architecture
 from acclimate._models.classifier import Classifier, split_network
 from acclimate._models.exporting import original_network
 from acclimate._models.importing import hub_classifier
 from acclimate._models.storage import model_folder, read_model, write_model
+from acclimate._progress import silently
+from acclimate._workflows.guard import ReadFromFiles, files_of
 from acclimate._workflows.output import MODEL_FILES, Output
-from acclimate._workflows.predictions import Predictions
+from acclimate._workflows.predictions import Predictions, checked_top_k
 
 
-class Model:
+class Model(ReadFromFiles):
     """An image classifier with its class names and preprocessing. Get one from `load`, `wrap`, `train` or a run.
 
     Nothing in acclimate changes a Model: adaptation returns a new one.
     """
 
-    def __init__(self, classifier: Classifier, training: Any = None) -> None:
+    def __init__(self, classifier: Classifier, training: Any = None, home: Path | None = None) -> None:
         self._classifier, self._training = classifier, training
+        self._home, self._predictor = list(files_of(home)), Predictor(classifier)
+
+    def _files_read(self) -> list[Path]:
+        return self._home
 
     @property
     def classes(self) -> list[str]:
@@ -53,12 +61,64 @@ class Model:
         """The logits for a batch that is already preprocessed."""
         return self._classifier.to(inputs.device).eval()(inputs)
 
-    def predict(self, images: Any, *, device: str = "auto", skip_bad: bool = False) -> Predictions:
-        """Classify a folder, a list file, an .npz, an array or a Dataset."""
-        bench = Workbench(device)
-        opened = open_images(images, skip_bad)
-        logits = bench.survey(self._classifier, opened, with_features=False).logits
-        return Predictions._from_logits(opened, logits, self.classes)
+    def predict(
+        self,
+        images: Any,
+        *,
+        top_k: int = 1,
+        embeddings: bool = False,
+        device: str = "auto",
+        skip_bad: bool = False,
+        quiet: bool = False,
+    ) -> Predictions:
+        """Classify images. It uses no cache and writes nothing, so it suits a server.
+
+        Args:
+            images: One image (a path, a PIL image or an H x W x 3 array), a folder, a list file, an .npz, a list, an
+                array, a Dataset or a generator.
+            top_k: How many classes the result's tables give for each image.
+            embeddings: Keep each image's features too.
+            quiet: Show no progress and no notices.
+
+        Raises:
+            UsageError: An image cannot be read, and `skip_bad` is not set. All such images are named.
+        """
+        options: Any = {"top_k": top_k, "embeddings": embeddings, "device": device, "skip_bad": skip_bad}
+        return Predictions._joined(self.stream(images, quiet=quiet, **options))
+
+    def stream(
+        self,
+        images: Any,
+        *,
+        top_k: int = 1,
+        embeddings: bool = False,
+        device: str = "auto",
+        skip_bad: bool = False,
+        quiet: bool = False,
+    ) -> Iterator[Predictions]:
+        """`predict`, a batch at a time, for more images than there is memory for their results."""
+        return self._batches(streamed_sources(images), images, top_k, embeddings, device, skip_bad, quiet)
+
+    def _batches(
+        self,
+        sources: Iterable[tuple[Source, str]],
+        given: Any,
+        top_k: int = 1,
+        embeddings: bool = False,
+        device: str = "auto",
+        skip_bad: bool = False,
+        quiet: bool = False,
+    ) -> Iterator[Predictions]:
+        runtime, classes, top_k = get_runtime(device), self.classes, checked_top_k(top_k)
+        inputs = [*self._home, *files_of(given)]
+
+        def batches() -> Iterator[Predictions]:
+            for source, origin in sources:
+                for names, features, logits, skipped in self._predictor.answers(source, origin, skip_bad, runtime):
+                    kept = features.numpy() if embeddings else None
+                    yield Predictions._of(names, logits.softmax(1).numpy(), classes, skipped, top_k, kept, inputs)
+
+        return silently(batches()) if quiet else batches()
 
     def save(self, path: StrPath, *, force: bool = False) -> None:
         output = Output(path, MODEL_FILES, force)
@@ -78,9 +138,9 @@ def load(source: StrPath, *, module: nn.Module | None = None) -> Model:
     """
     path = Path(source).expanduser()
     if folder := model_folder(path):
-        return Model(*read_model(folder, module))
+        return Model(*read_model(folder, module), home=path)
     if (path / "config.json").is_file():
-        return Model(hub_classifier(str(path)))
+        return Model(hub_classifier(str(path)), home=path)
     if (path / ".unfinished").exists():
         raise UsageError(f"{path} is unfinished. Run the command that started it again, and it will go on.")
     if path.is_dir():
@@ -121,17 +181,3 @@ def as_model(model: Any) -> Model:
         raise UsageError("Wrap the module first, with acclimate.wrap(module, classes=[...]).")
     model = getattr(model, "model", model)
     return model if isinstance(model, Model) else load(model)
-
-
-def predict(
-    model: Model | StrPath, images: Any, output: StrPath | None = None, *, device: str = "auto", skip_bad: bool = False
-) -> Predictions:
-    """Classify images, and write the table to `output` if it is given."""
-    if output is not None and Path(output).is_dir():
-        raise UsageError(f"{output} is a folder. Give the name of a CSV file.")
-    if output is not None and isinstance(images, str | Path) and Path(images).resolve() == Path(output).resolve():
-        raise UsageError(f"{output} is the list of images. Choose another file for the predictions.")
-    predictions = as_model(model).predict(images, device=device, skip_bad=skip_bad)
-    if output is not None:
-        predictions.save(output)
-    return predictions

@@ -2,8 +2,9 @@
 
 import json
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,9 @@ from acclimate._fitting.fit import StoppedError
 from acclimate._fitting.workbench import Workbench
 from acclimate._models.storage import FORMAT_VERSION, MODEL_FILE, WEIGHTS_FILE, check_format, write_model
 from acclimate._progress import is_first_process, say
+from acclimate._workflows.guard import spare_inputs
 
-RUN_FILE = "run.json"
+RUN_FILE, RESULT_FILE = "run.json", "result.npz"
 # The last name of each marks the folder as finished, and is written last.
 MODEL_FILES = (WEIGHTS_FILE, MODEL_FILE)
 RUN_FILES = (
@@ -24,6 +26,7 @@ RUN_FILES = (
     "predictions.csv",
     "report.html",
     "transferability.csv",
+    RESULT_FILE,
     RUN_FILE,
 )
 
@@ -31,11 +34,29 @@ RUN_FILES = (
 class Output:
     """Only the files in `names` are ever replaced, so anything else that a user keeps in the folder is safe."""
 
-    def __init__(self, path: StrPath, names: Sequence[str], force: bool) -> None:
+    def __init__(self, path: StrPath, names: Sequence[str], force: bool, inputs: Iterable[Any] = ()) -> None:
         self.path, self._names, self._force = Path(path).expanduser(), names, force
         self._work = self.path / ".unfinished"
         self.checkpoints, self.staging = self._work / "checkpoints", self._work / "staging"
+        self._inputs: list[Any] = []
+        self.spare(inputs)
         self._check()
+
+    def spare(self, inputs: Iterable[Any]) -> None:
+        """Refuse to go on if one of these would be replaced. Images can be told only once they are opened."""
+        inputs = list(inputs)
+        spare_inputs([*(self.path / name for name in self._names), self._work], inputs)
+        self._inputs += inputs
+
+    def free_name(self, stem: str, suffix: str = "", is_spent: Callable[[Path], bool] = lambda _: False) -> str:
+        """The first of `stem`, `stem-2` and so on that is unused, or is spent and not an input."""
+        for number in count(1):
+            path = self.path / (f"{stem}{suffix}" if number == 1 else f"{stem}-{number}{suffix}")
+            with suppress(UsageError):
+                spare_inputs([path], self._inputs)
+                if not path.exists() or is_spent(path):
+                    break
+        return path.name
 
     def _check(self) -> None:
         existing = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
@@ -79,9 +100,10 @@ class Output:
         try:
             yield
         except StoppedError as error:
-            write_model(error.last_good, self.path / "last-good")
+            last_good = self.path / self.free_name("last-good")
+            write_model(error.last_good, last_good)
             self._discard_progress()
-            raise DivergedError(f"{error} The last good model is in {self.path / 'last-good'}.") from None
+            raise DivergedError(f"{error} The last good model is in {last_good}.") from None
         except UsageError:
             if not self.checkpoints.exists():
                 self._discard_progress()
@@ -96,7 +118,8 @@ class Output:
             changes = [
                 f"\n  {key}: was {was.get(key)}, is now {identity.get(key)}"
                 for key in was | identity
-                if was.get(key) != identity.get(key)
+                # An earlier release did not record the settings that came after it, which are off by default.
+                if was.get(key) != identity.get(key) and (key in was or identity[key])
             ]
             if not changes:
                 say(f"Resuming the unfinished work in {self.path}.")

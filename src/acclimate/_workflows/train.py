@@ -9,6 +9,8 @@ from acclimate._fitting.backbones import backbone_name, untrained
 from acclimate._fitting.fit import fit_source
 from acclimate._fitting.plan import Request, plan_source_training
 from acclimate._fitting.workbench import Workbench
+from acclimate._methods.gsfda import GatedSourceTraining
+from acclimate._methods.supervised import SourceTraining
 from acclimate._models.storage import write_model
 from acclimate._progress import is_first_process
 from acclimate._workflows.model import Model
@@ -44,10 +46,12 @@ def train(
     """
     request = Request(tune, recipe, epochs, batch_size, seed, settings or {})
     name = backbone_name(backbone, request)
-    plan = plan_source_training(request, name, gates)
-    folder = None if output is None else Output(output, MODEL_FILES, force)
+    plan = plan_source_training(request, name, GatedSourceTraining if gates else SourceTraining)
+    folder = None if output is None else Output(output, MODEL_FILES, force, [labelled, backbone])
     bench = Workbench(device)
     data = open_labelled(labelled, skip_bad=skip_bad)
+    if folder:
+        folder.spare([data])
     start = untrained(bench, name, image_size, request, data)
     resolved = plan.describe() | {"backbone": name, "gates": gates, "recipe": recipe}
     identity = resolved | {"images": data.fingerprint, "model": start.fingerprint}
@@ -63,4 +67,4 @@ def train(
         }
         if folder and is_first_process():
             write_model(classifier, folder.staging, training)
-    return Model(classifier, training)
+    return Model(classifier, training, folder.path if folder else None)

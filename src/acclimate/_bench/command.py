@@ -1,29 +1,29 @@
 """`bench`: methods side by side on a data set, scored afterwards from saved predictions."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from acclimate._bench.datasets import DATASETS, Dataset, dataset_key, find_domains
-from acclimate._bench.harm import HARM_BACKBONES, harm_tables, summarise_harm
+from acclimate._bench.datasets import DATASETS, FIELD, HARM, Dataset, dataset_key, find_domains
+from acclimate._bench.harm import HARM_BACKBONES, Case, harm_overview, harm_tables, summarise_harm
 from acclimate._bench.runner import Runner
-from acclimate._bench.suites import Reader, chosen_pairs, pair_task, run_harm, run_pairs
-from acclimate._bench.tables import results_table, summarise
+from acclimate._bench.suites import Reader, chosen_pairs, field_cases, pair_task, run_harm, run_pairs
+from acclimate._bench.tables import results_table, summarise, table_by_task
 from acclimate._bench.variants import make_variants
 from acclimate._data.images import as_path
 from acclimate._defaults import DEFAULT_BUDGET, DEFAULT_TEACHER
+from acclimate._engine.component import PAPER_DATASETS
+from acclimate._engine.runtime import get_runtime
 from acclimate._environment import describe_environment
 from acclimate._errors import UsageError, listing
 from acclimate._files import StrPath, write_json, write_text
 from acclimate._fitting.backbones import backbone_name
 from acclimate._fitting.plan import Request
-from acclimate._fitting.recipes import PAPER_DATASETS
-from acclimate._fitting.workbench import Workbench
 from acclimate._models.importing import read_classes
 from acclimate._progress import is_first_process
-
-_HARM = "harm"
+from acclimate._workflows.guard import check_file, first_line_matches
 
 
 @dataclass(frozen=True)
@@ -62,14 +62,15 @@ def bench(
     settings: Mapping[str, Any] | None = None,
     device: str = "auto",
     skip_bad: bool = False,
+    force: bool = False,
 ) -> BenchResult:
     """Train a source model on each domain, adapt it to each other one, and score the last epoch.
 
     Started again with the same output folder, it goes on from the runs that are finished.
 
     Args:
-        dataset: office31, office-home, visda, domainnet, pacs, digits, folder or harm.
-        methods: Rows such as "shot+elr" or "shot+elr:elr.beta=0.9". The default is SHOT with ELR.
+        dataset: office31, office-home, visda, domainnet, pacs, digits, folder, field or harm.
+        methods: Rows such as "shot+elr" or "shot+elr:elr.beta=0.9". "auto:source=yes" gives auto the source.
         plugins: Plug-ins to add to every row.
         setting: "uda", "ssda" (1% of the target labelled) or "ssl" (3 labelled images a class, and no source).
         pairs: Only these pairs, such as "amazon:webcam".
@@ -79,22 +80,28 @@ def bench(
         unseen: A share of each target that adaptation never sees, scored in a column of its own.
         oracle: Add a column with the best epoch by target labels.
         gates: Whether G-SFDA starts from a source model with gates.
+        force: Replace a results.json or results.md that `bench` did not write.
     """
-    key = dataset_key(dataset, [_HARM])
+    key = dataset_key(dataset, [FIELD, HARM])
     seeds = list(dict.fromkeys(seeds))
     if setting not in ("uda", "ssda", "ssl"):
         raise UsageError(f"Unknown setting {setting!r}. Choose uda, ssda or ssl.")
     if not seeds or not 0 <= unseen < 1 or (max_images is not None and max_images < 2):
         raise UsageError("A benchmark needs a seed, an unseen share from 0 to under 1, and --max-images of 2 or more.")
-    if key == _HARM and (setting != "uda" or pairs or classes or unseen or oracle):
+    if key == HARM and (setting != "uda" or pairs or classes or unseen or oracle):
         raise UsageError("The harm suite has its own cases: drop --setting, --pair, --classes, --unseen and --oracle.")
     if recipe == "paper" and key in PAPER_DATASETS:
         recipe = f"paper:{key}"
     request, *_ = (Request(tune, recipe, epochs, batch_size, seed, settings or {}) for seed in seeds)
-    default_rows = ["auto", "shot+elr", "nrc+elr"] if key == _HARM else ["shot" if plugins else "shot+elr"]
-    variants = make_variants(methods or default_rows, plugins, sweep or {}, request, setting, teacher, budget)
+    default_rows = {HARM: ["auto", "shot+elr", "nrc+elr"], FIELD: ["auto", "shot+elr"]}.get(key, ["shot+elr"])
+    rows_asked = methods or (["shot"] if plugins else default_rows)
+    variants = make_variants(rows_asked, plugins, sweep or {}, request, setting, teacher, budget, oracle, gates)
     folder = Path(output or Path("results", key if setting == "uda" else f"{key}-{setting}")).expanduser()
-    workbench = Workbench(device)
+    check_file(folder / "results.json", [classes], force, _is_earlier_results)
+    check_file(
+        folder / "results.md", [classes], force, first_line_matches(r"# [\w-]+ \((uda|ssda|ssl)\): .*, seeds .*")
+    )
+    runtime = get_runtime(device)
     name = backbone_name(backbone, request, setting == "ssl")
     root = Path(root).expanduser()
     wanted = read_classes(file) if (file := as_path(classes)) else classes
@@ -107,23 +114,31 @@ def bench(
         "recipe": recipe,
         "max_images": max_images,
     }
-    if key == _HARM:
+    if key == HARM:
         backbones = {part: str(backbone or default) for part, default in HARM_BACKBONES.items()}
-        runners = {part: Runner(workbench, folder, backbones[part], image_size, request) for part in backbones}
+        runners = {part: Runner(device, folder, backbones[part], image_size, request) for part in backbones}
         records = run_harm(root, read, runners, variants, seeds)
         results |= {"backbone": backbones, "rows": summarise_harm(records), "cases": records}
         table, name = harm_tables(results["rows"], records), listing(backbones.values())
+    elif key == FIELD:
+        cases = field_cases(root, read, pairs, setting, unseen, seeds)
+        scores, records = run_pairs(Runner(device, folder, name, image_size, request), cases, variants, False)
+        rows, harm = [summarise(title, by_task, None) for title, by_task in scores.items()], summarise_harm(records)
+        results |= {"backbone": name, "metric": "accuracy", "rows": rows, "harm": harm, "cases": records}
+        note = "The accuracy in %. ± is the standard deviation over seeds."
+        table = f"{table_by_task(rows)}\n{note}\n\n{harm_overview(harm)}"
     else:
-        spec, runner = DATASETS[key], Runner(workbench, folder, name, image_size, request)
+        spec, runner = DATASETS[key], Runner(device, folder, name, image_size, request)
         domains = find_domains(spec, root, bool(wanted))
         chosen = chosen_pairs(spec, list(domains), pairs, setting)
         tasks = [(seed, pair_task(pair, domains, read, setting, unseen, seed)) for seed in seeds for pair in chosen]
-        scores = run_pairs(runner, tasks, variants, spec.per_class_mean, oracle, gates)
+        cases = [(seed, Case(key, "whole", task)) for seed, task in tasks]
+        scores, records = run_pairs(runner, cases, variants, spec.per_class_mean)
         is_standard = setting == "uda" and not (wanted or max_images or unseen) and chosen == spec.pairs(spec.domains)
         published = spec.published if is_standard else {}
         rows = [summarise(title, by_task, published.get(title)) for title, by_task in scores.items()]
         metric = "per-class mean" if spec.per_class_mean else "accuracy"
-        results |= {"backbone": name, "metric": metric, "rows": rows}
+        results |= {"backbone": name, "metric": metric, "rows": rows, "cases": records}
         table = (
             f"{results_table(rows)}\nThe {metric} in %, at the last epoch. ± is the standard deviation over seeds.\n"
         )
@@ -131,9 +146,16 @@ def bench(
             table += "The published figures are for a ResNet tuned whole, at its best epoch by target labels.\n"
     results["unseen"] = unseen
     results |= {"settings": {variant.title: variant.plan.describe() for variant in variants}}
-    results |= describe_environment(workbench.runtime.device)
+    results |= describe_environment(runtime.device)
     markdown = f"# {key} ({setting}): {name}, seeds {listing(seeds)}\n\n{table}"
     if is_first_process():
         write_json(folder / "results.json", results)
         write_text(folder / "results.md", markdown)
     return BenchResult(folder, results, markdown)
+
+
+def _is_earlier_results(path: Path) -> bool:
+    try:
+        return {"dataset", "setting", "seeds", "rows"} <= json.loads(path.read_bytes()).keys()
+    except (ValueError, AttributeError):
+        return False

@@ -1,0 +1,62 @@
+"""From trained models to a `Result`, and the strategy of one named method."""
+
+from typing import Any
+
+import torch
+
+from acclimate._auto.regroup import estimated_shares
+from acclimate._auto.space import Space
+from acclimate._data.images import Images
+from acclimate._engine.component import Batch
+from acclimate._fitting.fit import Data, fit_target
+from acclimate._fitting.plan import Plan
+from acclimate._fitting.workbench import Workbench
+from acclimate._models.classifier import Classifier
+from acclimate._result import Result, Tried
+
+_REVIEWED_IMAGES = 10_000
+
+
+def run_method(bench: Workbench, start: Classifier, data: Data, plan: Plan) -> tuple[Classifier, Result]:
+    fitted = fit_target(bench, start, data, plan)
+    changed = int((fitted.before.logits.argmax(1) != fitted.after.logits.argmax(1)).sum())
+    summary = (plan.choices[0].kind.__doc__ or "").strip().partition("\n")[0]
+    trace = list(fitted.record.trace.values())
+    return fitted.classifier, result_of(
+        start,
+        data.target,
+        fitted.before,
+        fitted.after,
+        False,
+        plan.name,
+        [Tried(plan.name, summary, changed, "asked-for")],
+        history=fitted.record.history,
+        settings={"loop.trunk_lr": fitted.schedule.trunk_lr},
+        trace=torch.stack(trace).numpy() if trace else None,
+        tables={
+            f"{table}/{domain}/{column}": values.numpy(force=True)
+            for table, domains in fitted.tables.items()
+            for domain, columns in domains.items()
+            for column, values in columns.items()
+        },
+    )
+
+
+def result_of(
+    classifier: Classifier, images: Images, before: Batch, after: Batch, was_judged: bool, *rest: Any, **facts: Any
+) -> Result:
+    sample = slice(_REVIEWED_IMAGES)
+    # A named method may have filled absent classes by force, so its own predictions cannot show them.
+    witness = after if was_judged else before
+    return Result(
+        classifier.classes,
+        images.hash_array,
+        before.probabilities.numpy(force=True),
+        after.probabilities.numpy(force=True),
+        after.features[sample].numpy(force=True),
+        Space(before.features[sample]).wide_graph.neighbours.numpy(),
+        estimated_shares(Space(witness.features[sample]), witness.logits[sample]).numpy(),
+        was_judged,
+        *rest,
+        **facts,
+    )

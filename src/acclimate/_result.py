@@ -1,0 +1,101 @@
+"""A run's evidence, as arrays and facts. Every way to adapt ends in one `Result`, which the RUN keeps."""
+
+import io
+import json
+import zipfile
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from acclimate._errors import UsageError, first_line
+from acclimate._files import write_bytes
+
+UNCHANGED = "unchanged"
+
+
+@dataclass(frozen=True)
+class Reason:
+    """Something that a run found. `_report.wording` has a sentence for each code, which `values` fill in."""
+
+    code: str
+    values: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Tried:
+    """One candidate, and what became of it. `outcome` is a code."""
+
+    name: str
+    description: str
+    changed: int
+    outcome: str
+    score: float | None = None
+    labelled_right: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """The rows of `hashes`, `before` and `after` are the target's images, in order of content hash.
+
+    Attributes:
+        before: The class probabilities of the model that was given; `after` has those of the one that is returned.
+        features: What the returned model's head reads, for a fair sample: the first images.
+        neighbours: The nearest images to each of that sample, as the given model sees them.
+        shares: The class shares, as estimated without assuming any.
+        was_judged: Whether the result was compared with the given model.
+        settings: Those that were settled only during the run.
+        pool: The arrays that `auto` decided from.
+        trace: With `loop.trace`, the predicted classes after each epoch.
+    """
+
+    classes: list[str]
+    hashes: np.ndarray
+    before: np.ndarray
+    after: np.ndarray
+    features: np.ndarray
+    neighbours: np.ndarray
+    shares: np.ndarray
+    was_judged: bool
+    chosen: str
+    candidates: list[Tried]
+    reasons: list[Reason] = field(default_factory=list)
+    history: list[dict[str, float]] = field(default_factory=list)
+    settings: dict[str, Any] = field(default_factory=dict)
+    pool: dict[str, np.ndarray] = field(default_factory=dict)
+    trace: np.ndarray | None = None
+    # A method's own columns, as "TABLE/DOMAIN/COLUMN".
+    tables: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def save(self, path: Path) -> None:
+        facts: dict[str, Any] = {}
+        arrays: dict[str, np.ndarray] = {}
+        for name, value in vars(self).items():
+            if name in _GROUPS:
+                arrays |= {f"{name}/{key}": array for key, array in value.items()}
+            elif isinstance(value, np.ndarray):
+                arrays[name] = value
+            else:
+                facts[name] = value
+        content = io.BytesIO()
+        np.savez(content, allow_pickle=False, facts=np.array(json.dumps(facts, default=asdict).encode()), **arrays)
+        write_bytes(path, content.getvalue())
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            with np.load(path) as saved:
+                arrays = dict(saved)
+            values = json.loads(arrays.pop("facts").item()) | {name: {} for name in _GROUPS}
+            for key, array in arrays.items():
+                name, _, inner = key.partition("/")
+                values[name] = values[name] | {inner: array} if inner else array
+            values["candidates"] = [Tried(**row) for row in values["candidates"]]
+            values["reasons"] = [Reason(**reason) for reason in values["reasons"]]
+            return cls(**{each.name: values[each.name] for each in fields(cls) if each.name in values})
+        except (OSError, zipfile.BadZipFile, EOFError, ValueError, KeyError, TypeError) as error:
+            raise UsageError(f"{path} is damaged or missing: {first_line(error)}") from None
+
+
+_GROUPS = ("pool", "tables")

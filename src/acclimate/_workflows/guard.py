@@ -1,0 +1,94 @@
+"""The one guard on what a job may write over."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from acclimate._data.images import Images
+from acclimate._data.labels import Labelled
+from acclimate._data.sources import Source, files_named
+from acclimate._errors import UsageError
+
+# What a model or a run is read from: acclimate's own files, and those of timm and transformers.
+_PARTS_OF_A_MODEL = (
+    "model.json",
+    "weights.safetensors",
+    "run.json",
+    "result.npz",
+    "config.json",
+    "preprocessor_config.json",
+    "model*.safetensors*",
+    "pytorch_model*.bin*",
+)
+
+
+class ReadFromFiles:
+    """An object in memory that knows the files which it came from."""
+
+    def _files_read(self) -> Iterable[Path]:
+        raise NotImplementedError
+
+
+def spare_inputs(outputs: Iterable[Path], inputs: Iterable[Any]) -> None:
+    """Refuse an output that is an input or a part of one, by any spelling or link. No flag lifts this.
+
+    Args:
+        outputs: Files that will be replaced, or folders that will be emptied.
+        inputs: Paths, models, runs and opened images. Anything else is data in memory, and is passed over.
+    """
+    files = [file for output in outputs for file in (output.rglob("*") if output.is_dir() else [output])]
+    at_risk = {identity: file for file in files if (identity := _identity(file))}
+    if not at_risk:
+        return
+    for given in inputs:
+        for file in files_of(given):
+            if output := at_risk.get(_identity(file)):  # type: ignore[arg-type]
+                raise UsageError(
+                    f"{output} is an input of this command, or a part of one, so it is never written over, even with "
+                    "--force. Choose another output."
+                )
+
+
+def check_file(
+    path: Path, inputs: Iterable[Any], force: bool, is_ours: Callable[[Path], bool] = lambda _: False
+) -> None:
+    """Check an output that is one file. `is_ours` knows an earlier result that may be replaced unasked."""
+    if path.exists() and not path.is_file():
+        raise UsageError(f"{path} is {'a folder' if path.is_dir() else 'not a plain file'}. Give the name of a file.")
+    spare_inputs([path], inputs)
+    if path.exists() and path.stat().st_size and not (force or is_ours(path)):
+        raise UsageError(f"{path} already exists. Pass --force to overwrite it, or choose another name.")
+
+
+def first_line_matches(pattern: str) -> Callable[[Path], bool]:
+    def matches(path: Path) -> bool:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            return re.fullmatch(pattern, file.readline(2**20).rstrip("\n")) is not None
+
+    return matches
+
+
+def files_of(given: Any) -> Iterator[Path]:
+    if isinstance(given, Labelled):
+        given = given.images
+    if isinstance(given, Images):
+        given = given.source
+    if isinstance(given, str | os.PathLike):
+        path = Path(given).expanduser().absolute()
+        yield path
+        for folder in (path, path / "model") if path.is_dir() else ():
+            yield from (file for pattern in _PARTS_OF_A_MODEL for file in folder.glob(pattern))
+    elif isinstance(given, Source):
+        yield from files_named(given.names)
+    elif isinstance(given, ReadFromFiles):
+        yield from given._files_read()
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino

@@ -1,0 +1,66 @@
+"""The files of a RUN that show its `Result`."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from acclimate._analysis import review
+from acclimate._data.images import Images
+from acclimate._data.tables import read_listing, table_text
+from acclimate._errors import UsageError
+from acclimate._files import write_text
+from acclimate._fitting.fit import Data
+from acclimate._report.page import render_report
+from acclimate._result import Result
+from acclimate._workflows.guard import first_line_matches
+from acclimate._workflows.output import RESULT_FILE, Output
+
+_TO_LABEL = 48
+_TO_LABEL_COLUMNS = ("path", "label", "suggestion")
+
+
+def write_evidence(folder: Output, result: Result, data: Data, facts: Mapping[str, Any]) -> None:
+    result.save(folder.staging / RESULT_FILE)
+    names, to_label = data.target.names, _worth_labelling(result, data)
+    label_file = folder.free_name("label-next", ".csv", _is_not_filled_in)
+    rows = ((_absolute(names[index]), "", result.classes[result.after[index].argmax()]) for index in to_label)
+    write_text(folder.staging / label_file, table_text(_TO_LABEL_COLUMNS, rows))
+    # With no source, the labelled images stand in for it.
+    source = data.source or data.labelled
+    domains = ({"source": source.images} if source else {}) | {"target": data.target}
+    for table in dict.fromkeys(key.partition("/")[0] for key in result.tables):
+        columns = [key.split("/", 2)[2] for key in result.tables if key.startswith(f"{table}/target/")]
+        text = table_text(("path", "domain", *columns), _measures(result, table, columns, domains))
+        write_text(folder.staging / f"{table}.csv", text)
+    write_text(folder.staging / "report.html", render_report(result, data.target, to_label, label_file, facts))
+
+
+def _worth_labelling(result: Result, data: Data) -> list[int]:
+    labelled, sample = set(data.labelled.images.hashes if data.labelled else ()), slice(len(result.neighbours))
+    ranked = review.worth_labelling(
+        result.before[sample], result.after[sample], result.neighbours, _TO_LABEL + len(labelled)
+    )
+    return [index for index in ranked if data.target.hashes[index] not in labelled][:_TO_LABEL]
+
+
+def _measures(result: Result, table: str, columns: list[str], domains: dict[str, Images]) -> Iterator[list[Any]]:
+    for domain, images in domains.items():
+        if f"{table}/{domain}/{columns[0]}" in result.tables:
+            names = images.names
+            values = np.stack([result.tables[f"{table}/{domain}/{column}"] for column in columns], axis=1)
+            yield from ([names[i], domain, *(float(f"{value:.6g}") for value in values[i])] for i in images.given_order)
+
+
+def _absolute(name: str) -> str:
+    """The table must find its images from any folder. An image in memory has only a number."""
+    return name if name.startswith("#") else str(Path(name).absolute())
+
+
+def _is_not_filled_in(path: Path) -> bool:
+    try:
+        is_ours = first_line_matches(",".join(_TO_LABEL_COLUMNS))(path)
+        return is_ours and not any(row.label for row in read_listing(path).rows)
+    except (UsageError, OSError):
+        return False
