@@ -1,9 +1,12 @@
 import os
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["HF_HUB_OFFLINE"] = "1"
+# No test may depend on what this machine has downloaded.
+os.environ["HF_HUB_CACHE"] = str(Path(__file__).with_name("no-downloads"))
 
 import pytest
 from hypothesis import settings

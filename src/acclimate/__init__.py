@@ -24,6 +24,7 @@ if _TYPE_CHECKING:
     from acclimate._workflows.model import Model, load, wrap
     from acclimate._workflows.predict import predict
     from acclimate._workflows.predictions import Prediction, Predictions
+    from acclimate._workflows.profile import profile
     from acclimate._workflows.train import train
 
 __all__ = [
@@ -55,6 +56,7 @@ __all__ = [
     "losses",
     "methods",
     "predict",
+    "profile",
     "theory",
     "train",
     "wrap",
@@ -73,6 +75,7 @@ _LAZY = {
     "_workflows.model": ("Model", "load", "wrap"),
     "_workflows.predict": ("predict",),
     "_workflows.predictions": ("Prediction", "Predictions"),
+    "_workflows.profile": ("profile",),
     "_workflows.train": ("train",),
 }
 

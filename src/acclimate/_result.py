@@ -13,6 +13,7 @@ from acclimate._errors import UsageError, first_line
 from acclimate._files import write_bytes
 
 UNCHANGED = "unchanged"
+ADOPT, KEEP, UNSURE = "adopt", "keep", "unsure"
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class Result:
         neighbours: The nearest images to each of that sample, as the given model sees them.
         shares: The class shares, as estimated without assuming any.
         was_judged: Whether the result was compared with the given model.
+        estimates: The estimated accuracy "before", "after" and of the "best_guess", where there is a profile.
+        best_guess: The probabilities of the model that was taught but not adopted.
         settings: Those that were settled only during the run.
         pool: The arrays that `auto` decided from.
         trace: With `loop.trace`, the predicted classes after each epoch.
@@ -60,6 +63,10 @@ class Result:
     was_judged: bool
     chosen: str
     candidates: list[Tried]
+    decision: str = ADOPT
+    unreliable: bool = False
+    estimates: dict[str, float] = field(default_factory=dict)
+    best_guess: np.ndarray | None = None
     reasons: list[Reason] = field(default_factory=list)
     history: list[dict[str, float]] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
@@ -67,6 +74,11 @@ class Result:
     trace: np.ndarray | None = None
     # A method's own columns, as "TABLE/DOMAIN/COLUMN".
     tables: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def likeliest(self) -> np.ndarray:
+        """The probabilities that the run believes most, whether or not it adopted them."""
+        return self.after if self.best_guess is None else self.best_guess
 
     def save(self, path: Path) -> None:
         facts: dict[str, Any] = {}

@@ -8,9 +8,9 @@ from support import accuracy, blobs, shape_images, tiny_transformer
 from torch.nn import functional
 
 import acclimate
-from acclimate._auto import deciding, strategy
+from acclimate._auto import deciding, duplicates, strategy
 from acclimate._auto.depth import affordable_depth
-from acclimate._auto.space import silhouette
+from acclimate._auto.scorers import silhouette
 from acclimate._auto.teacher import Teacher
 from acclimate._data.images import open_images
 from acclimate._fitting.workbench import Workbench
@@ -104,9 +104,10 @@ def test_depth_follows_the_budget(shapes):
 @pytest.mark.parametrize(("budget", "tries"), [(0, False), (5, True)])
 def test_a_large_shift_is_tuned_deeper_when_the_budget_allows(budget, tries, shapes, monkeypatch):
     monkeypatch.setattr(deciding, "_LARGE_SHIFT", 0.1)
+    monkeypatch.setattr(duplicates, "_FEATURE_DISTANCE", 0)
     target = shape_images(210, seed=4, shifted=True)
     run = acclimate.adapt(shapes.model, target[0], teacher=None, budget=budget)
     assert ("--tune all" in run.details["candidates"][-1]["description"]) == tries
-    assert ("new statistics" in run.details["settings"]["chosen"]) == tries
+    assert ("with new BatchNorm statistics" in run.verdict) == tries
     assert ("larger --budget" in run.verdict) != tries
     assert accuracy(run.model, target) > accuracy(shapes.model, target) + 0.25

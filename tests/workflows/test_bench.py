@@ -216,7 +216,7 @@ def test_the_fields_are_scored_as_a_user_would_score_them_and_replayed(tmp_path,
     case = result.results["cases"][0]
     assert case["accuracy"]["auto"] == pytest.approx(100 * acclimate.evaluate(run, target).accuracy)
     assert "dann+utep" in case["pools"]["auto source=yes"]["accuracy"].keys() - case["pools"]["auto"]["accuracy"].keys()
-    replayed = [replay.replayed(saved)[0] for saved in replay.saved_cases(tmp_path / "out")]
+    replayed = [replay.replayed(saved).chosen for saved in replay.saved_cases(tmp_path / "out")]
     assert replayed == [case["pools"]["auto"]["chosen"] for case in result.results["cases"]]
 
 

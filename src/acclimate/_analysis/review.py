@@ -33,27 +33,55 @@ def worth_labelling(before: np.ndarray, after: np.ndarray, neighbours: np.ndarra
     return (spread + alike)[:count]
 
 
+def typical_and_doubtful(
+    probabilities: np.ndarray, features: np.ndarray, label: int, count: int
+) -> tuple[list[int], ...]:
+    """Of the images predicted as a class: some from across its surer half, and those that it is least sure of."""
+    members = np.flatnonzero(probabilities.argmax(1) == label)
+    members = members[np.argsort(-probabilities[members, label], kind="stable")]
+    surer, rest = np.array_split(members, 2)
+    typical = surer[:1].tolist()
+    # Each is the least like those before it, so that a class made of two unlike groups shows both.
+    distance = np.full(len(surer), np.inf)
+    while len(typical) < min(count, len(surer)):
+        distance = np.minimum(distance, np.linalg.norm(features[surer] - features[typical[-1]], axis=1))
+        distance[surer == typical[-1]] = -1
+        typical.append(int(surer[distance.argmax()]))
+    return typical, rest[::-1][: count // 2].tolist()
+
+
 def warnings_about(
-    before: np.ndarray, after: np.ndarray, estimated_shares: np.ndarray, misfit_count: int, classes: list[str]
+    before: np.ndarray,
+    after: np.ndarray,
+    estimated_shares: np.ndarray,
+    misfit_count: int,
+    classes: list[str],
+    was_judged: bool = False,
 ) -> list[str]:
     """`before` and `after` are predicted classes; `estimated_shares` assumes nothing about class balance."""
     count, found = len(after), []
     shares_before, shares = (class_shares(predicted, len(classes)) for predicted in (before, after))
-    if count > 1 and shares.max() > 0.9:
+    if count > 1 and shares.max() > 0.9 and was_judged:
+        found.append(
+            f"{shares.max():.0%} of the images are predicted as {classes[shares.argmax()]}. "
+            "If you expect other class shares, give them with --prior."
+        )
+    elif count > 1 and shares.max() > 0.9:
         found.append(
             f"Possible collapse: {shares.max():.0%} of the images are now predicted as {classes[shares.argmax()]}. "
             "Unless that is what you expect, do not use this model."
         )
     elif _effective_classes(shares) < _effective_classes(shares_before) / 2:
         found.append(
-            "Possible collapse: the predictions now use less than half as many classes as before. That is right if "
-            "your images show only a few classes, so check the class shares."
+            f"{'The' if was_judged else 'Possible collapse: the'} predictions now use less than half as many classes "
+            "as before. That is right if your images show only a few classes, so check the class shares."
         )
     rare = np.flatnonzero(np.minimum(shares, estimated_shares) < _RARE_SHARE / len(classes))
     if len(rare):
         found.append(
             f"{len(rare)} of {len(classes)} classes seem absent or very rare: {listing(classes[i] for i in rare)}. "
-            "An adapted model may do badly on them later, and methods that assume balanced classes can do harm here."
+            "An adapted model may do badly on them later."
+            + ("" if was_judged else " Methods that assume balanced classes can do harm here.")
         )
     if count < max(_FEW_IMAGES, _FEW_PER_CLASS * len(classes)):
         found.append(f"The target is tiny: {count} images for {len(classes)} classes. More images give a surer result.")

@@ -17,6 +17,7 @@ from acclimate._engine.passes import reestimate_statistics
 from acclimate._fitting.workbench import Workbench
 from acclimate._models.classifier import Classifier
 from acclimate._models.seam import Seam, Tune
+from acclimate._progress import say
 from acclimate._result import Reason
 
 _FEWEST_IMAGES, _STATISTICS_IMAGES = 200, 256
@@ -24,6 +25,7 @@ _OPERATIONS_PER_SECOND = {"cpu": 1.2e11, "mps": 1e12, "cuda": 1e13}
 # Per image and pass, for all that is not counted. It matters for tiny networks.
 _OVERHEAD = 2e7
 _TRAINING_PASSES = 3
+_HEAD_BATCH, _HEAD_STEP_SECONDS = 64, 0.003
 # The more of the network that moves, the longer it takes to settle.
 EPOCHS = {"all": 5, "norm": 5, "last": 2}
 
@@ -37,19 +39,43 @@ class Depth:
 def depth_for(job: Job) -> tuple[Depth | None, list[Reason]]:
     tune, images = job.plan.request.tune, job.data.target
     if tune is not None:
-        return None if tune == "head" else Depth(tune, EPOCHS[tune]), []  # type: ignore[arg-type]
+        return None if tune == "head" else Depth(tune, job.plan.epochs or EPOCHS[tune]), []  # type: ignore[arg-type]
     if len(images) < _FEWEST_IMAGES:
         return None, []
-    depth = affordable_depth(job.bench.encoder(job.model, "head", images), len(images), job.plan.budget)
+    encoder = job.bench.encoder(job.model, "head", images)
+    depth = affordable_depth(encoder, len(images), job.plan.budget, job.plan.epochs)
     return depth, [] if depth else [Reason("small-budget")]
 
 
-def affordable_depth(encoder: Encoder, images: int, minutes: float) -> Depth | None:
+def affordable_depth(encoder: Encoder, images: int, minutes: float, epochs: int | None = None) -> Depth | None:
     """The deepest tuning that fits. "head" stands for new BatchNorm statistics alone."""
+    for tune, needed in _minutes_needed(encoder, images, epochs).items():
+        if needed <= minutes:
+            return Depth(tune, 0 if tune == "head" else epochs or EPOCHS[tune])
+    return None
+
+
+def over_budget(job: Job) -> list[Reason]:
+    """Say so beforehand, where the user's own --epochs or --tune will take longer than the budget."""
+    plan, images, minutes = job.plan, job.data.target, 0.0
+    if plan.epochs:
+        steps = sum(plan.run(name).schedule.steps_per_epoch(len(images), _HEAD_BATCH) for name in ("shot", "aad"))
+        minutes += plan.epochs * (steps + len(images) / _HEAD_BATCH) * _HEAD_STEP_SECONDS / 60
+    if plan.request.tune not in (None, "head"):
+        needed = _minutes_needed(job.bench.encoder(job.model, "head", images), len(images), plan.epochs)
+        minutes += needed.get("last" if plan.request.tune == "last" else "all", 0.0)
+    if minutes <= plan.budget:
+        return []
+    say(f"With this --epochs or --tune, training takes about {minutes:.3g} minutes, which is over the budget.")
+    return [Reason("over-budget", {"minutes": minutes, "budget": plan.budget})]
+
+
+def _minutes_needed(encoder: Encoder, images: int, epochs: int | None) -> dict[Tune, float]:
+    """For each depth, the deepest first. There is none for a trunk with nothing to tune."""
     trunk, example = encoder.seam.trunk, encoder.seam.example
     last = Seam(trunk, "last", example)
     if not last.tuned:
-        return None
+        return {}
 
     def operations(run: object) -> float:
         with torch.no_grad(), FlopCounterMode(display=False) as counter:
@@ -57,16 +83,17 @@ def affordable_depth(encoder: Encoder, images: int, minutes: float) -> Depth | N
         return counter.get_total_flops() + _OVERHEAD
 
     whole = operations(trunk)
-    frozen = operations(last.before) if last.position == "stage" else 0.0
-    allowed = 60 * minutes * _OPERATIONS_PER_SECOND[encoder.runtime.device.type] * encoder.runtime.world_size
     # New statistics come first, and every image must then be read again.
-    allowed -= whole * (min(images, _STATISTICS_IMAGES) + images)
-    options: tuple[tuple[Tune, float], ...] = (("all", 0.0), ("last", frozen))
-    for tune, once in options:
+    statistics = whole * (min(images, _STATISTICS_IMAGES) + images)
+
+    def tuning(tune: Tune, frozen: float) -> float:
         # The frozen part runs once. The tuned part runs before and after training, and in it.
-        if images * (once + (2 + _TRAINING_PASSES * EPOCHS[tune]) * max(whole - once, _OVERHEAD)) <= allowed:
-            return Depth(tune, EPOCHS[tune])
-    return Depth("head", 0) if allowed >= 0 else None
+        return images * (frozen + (2 + _TRAINING_PASSES * (epochs or EPOCHS[tune])) * max(whole - frozen, _OVERHEAD))
+
+    frozen = operations(last.before) if last.position == "stage" else 0.0
+    needed: dict[Tune, float] = {"all": tuning("all", 0), "last": tuning("last", frozen), "head": 0}
+    per_minute = 60 * _OPERATIONS_PER_SECOND[encoder.runtime.device.type] * encoder.runtime.world_size
+    return {tune: (statistics + count) / per_minute for tune, count in needed.items()}
 
 
 def with_target_statistics(bench: Workbench, classifier: Classifier, images: Images) -> Classifier:

@@ -11,7 +11,7 @@ from acclimate._errors import UsageError
 from acclimate._fitting.plan import Plan, Request, check_groups, only_groups, plan_adaptation, resolve
 from acclimate._fitting.recipes import Settings
 from acclimate._fitting.registry import AUTO
-from acclimate._methods.given_labels import GivenLabels
+from acclimate._methods.distil import Distillation
 from acclimate._plugins.elr import ELRPlugin
 
 _SHORT: Settings = {"loop.epochs": 8, "loop.min_steps": 10, "loop.max_steps": 30}
@@ -26,9 +26,9 @@ _DISTILLING: Settings = {
     "loop.min_steps": 20,
     "loop.max_steps": 160,
     "loop.decay": "cosine",
-    "loop.lr": 0.02,
-    "loop.feature_dropout": 0.2,
-    "elr.weight": 1,
+    "loop.lr": 0.05,
+    "loop.feature_dropout": 0.1,
+    "elr.weight": 0.3,
 }
 _DEEP: Settings = {
     "loop.batch_size": 32,
@@ -50,6 +50,11 @@ class AutoPlan:
         given = {"method": AUTO, "teacher": self.teacher, "budget": self.budget, "tune": self.request.tune}
         return given | {"seed": self.seed} | self.request.overrides
 
+    @property
+    def epochs(self) -> int | None:
+        """The user's own number, which replaces that of every run."""
+        return self.run("shot").schedule.epochs if "loop.epochs" in self.request.overrides else None
+
     def _request(self, groups: Sequence[str], defaults: Settings, tune: str) -> Request:
         return Request(tune, seed=self.seed, settings=defaults | only_groups(self.request.overrides, ["loop", *groups]))
 
@@ -59,10 +64,11 @@ class AutoPlan:
         request = self._request([method, *plugins], defaults | _depth_settings(tune, epochs), tune)
         return plan_adaptation(method, plugins, request, has_source=True)
 
-    def distillation(self, labels: Tensor, tune: str = "head", epochs: int | None = None) -> Plan:
+    def distillation(self, targets: Tensor, weights: Tensor, tune: str = "head", epochs: int | None = None) -> Plan:
         request = self._request(["elr"], _DISTILLING | _depth_settings(tune, epochs), tune)
-        plan = resolve([GivenLabels, ELRPlugin], request, {}, tune)
-        return replace(plan, choices=[replace(plan.choices[0], arguments={"labels": labels}), plan.choices[1]])
+        plan = resolve([Distillation, ELRPlugin], request, {}, tune)
+        given = replace(plan.choices[0], arguments={"targets": targets, "weights": weights})
+        return replace(plan, choices=[given, plan.choices[1]])
 
 
 def _depth_settings(tune: str, epochs: int | None) -> Settings:

@@ -1,7 +1,7 @@
 """The pool: all the evidence about one target, as plain arrays that can be saved and judged again."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -10,37 +10,70 @@ from torch import Tensor
 
 from acclimate._auto.space import Space
 
-MODEL = "model"
+MODEL, PROFILE, PROFILE_AS_IS, NAMER = "model", "profile", "profile, as is", "namer"
+# With this ending, an opinion is that of the model with new BatchNorm statistics.
+RESTATED = ", new statistics"
 
 
 @dataclass(frozen=True, eq=False)
 class Pool:
-    """Every array but the last two has a row for each image.
+    """A row is one image, which stands for any that are nearly identical to it.
 
     Attributes:
-        opinions: Class probabilities, by the name of the opinion that gave them.
+        opinions: Class logits, by the name of the opinion that gave them.
         space: How alike the images look.
         label_rows: The images that the user labelled, as `labels`.
+        prior: The class shares, if the user gave them.
+        facts: Single numbers, where they are known. `_auto.gathering` says what each means.
     """
 
     opinions: Mapping[str, Tensor]
     space: Space
-    label_rows: Tensor
-    labels: Tensor
+    label_rows: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.long))
+    labels: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.long))
+    prior: Tensor | None = None
+    facts: Mapping[str, float] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.opinions[MODEL])
+
+    @property
+    def class_count(self) -> int:
+        return self.opinions[MODEL].shape[1]
+
+    @property
+    def is_restated(self) -> bool:
+        return MODEL + RESTATED in self.opinions
+
+    @property
+    def has_second_opinion(self) -> bool:
+        """Whether anything but the model can say which class a group of images is."""
+        return PROFILE in self.opinions or NAMER in self.opinions
+
+    def has(self, name: str) -> bool:
+        return (name + RESTATED if self.is_restated else name) in self.opinions
+
+    def soundest(self, name: str) -> Tensor:
+        """An opinion of the model's, with new statistics if they were found to help."""
+        return self.opinions[name + RESTATED if self.is_restated else name]
 
     def with_opinions(self, more: Mapping[str, Tensor]) -> Self:
         return replace(self, opinions={**self.opinions, **more})
 
     def arrays(self) -> dict[str, np.ndarray]:
         tensors = {"features": self.space.features, "label_rows": self.label_rows, "labels": self.labels}
+        tensors |= {} if self.prior is None else {"prior": self.prior}
         tensors |= {f"opinions/{name}": values for name, values in self.opinions.items()}
-        return {name: values.numpy() for name, values in tensors.items()}
+        facts = {f"facts/{name}": np.array(value) for name, value in self.facts.items()}
+        return {name: values.numpy() for name, values in tensors.items()} | facts
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
         tensors = {name: torch.from_numpy(values) for name, values in arrays.items()}
-        opinions = {name.partition("/")[2]: values for name, values in tensors.items() if name.startswith("opinions/")}
-        return cls(opinions, Space(tensors["features"]), tensors["label_rows"], tensors["labels"])
+
+        def group(prefix: str) -> dict[str, Tensor]:
+            return {name.removeprefix(prefix): values for name, values in tensors.items() if name.startswith(prefix)}
+
+        facts = {name: float(value) for name, value in group("facts/").items()}
+        known = tensors["label_rows"], tensors["labels"], tensors.get("prior")
+        return cls(group("opinions/"), Space(tensors["features"]), *known, facts)

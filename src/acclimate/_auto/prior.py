@@ -43,7 +43,9 @@ def with_prior(plan: Plan | AutoPlan, request: Request) -> Plan | AutoPlan:
 
 def given_prior(prior: Any, classes: Sequence[str]) -> Tensor:
     """Shares from a mapping or a `label,share` table. Counts will do, and a class that is left out has none."""
-    if isinstance(prior, Mapping):
+    if prior == "uniform":
+        pairs: list[tuple[Any, Any]] = [(name, 1) for name in classes]
+    elif isinstance(prior, Mapping):
         pairs = list(prior.items())
     elif path := as_path(prior):
         pairs = list(read_pairs(path))

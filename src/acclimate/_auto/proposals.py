@@ -1,16 +1,30 @@
 """Step two: opinions, combined and regrouped into candidates."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-import torch
 from torch import Tensor
-from torch.nn import functional
 
-from acclimate._auto.opinions import RESTATED
+from acclimate._auto import regroup
+from acclimate._auto.labels import corrected
+from acclimate._auto.logits import debiased, softened, tempered, with_shares
 from acclimate._auto.pool import MODEL, Pool
-from acclimate._auto.regroup import ADVERSARIAL, REGROUPINGS, Beliefs, Regrouping
+from acclimate._auto.rule import RULE, Rule
+from acclimate._auto.vote import vote
 
-_SEED_WEIGHT = 5.0
+VOTE = "vote"
+_DESCRIPTIONS = {
+    "neighbours": "Very similar images share their predictions. Assumes nothing about class shares.",
+    "estimated groups": "Gathers the images into classes, and estimates each one's share.",
+    "balanced groups": "Gathers the images into classes, with a vote from SHOT and AaD. Assumes all are common.",
+    "debiased": "Takes away the model's lean towards some classes on these images. Assumes all are common.",
+    "shot+elr": "A short run of SHOT with ELR, then similar images share predictions. Assumes all classes are common.",
+    "aad+elr": "The same, with AaD.",
+    "dann+utep": "Trains until these images look like the source. Assumes the source's shares.",
+    VOTE: "Weighs the opinions together, and each image also hears those that look like it.",
+    "vote in groups": "The vote, gathered into tight groups.",
+}
+_ASSUME_SHARES = ("balanced groups", "debiased", "shot+elr", "aad+elr", "dann+utep")
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,42 +32,42 @@ class Candidate:
     """`unaided` holds the labelled images' classes, each as predicted without its own label."""
 
     name: str
-    description: str
     probabilities: Tensor
     unaided: Tensor
-    assumes_shares: bool = False
-    is_restated: bool = False
+
+    @property
+    def description(self) -> str:
+        return _DESCRIPTIONS[self.name]
+
+    @property
+    def assumes_shares(self) -> bool:
+        return self.name in _ASSUME_SHARES
 
     @property
     def predicted(self) -> Tensor:
         return self.probabilities.argmax(1)
 
 
-def propose(pool: Pool) -> list[Candidate]:
-    def beliefs(ending: str) -> Beliefs:
-        source = pool.opinions[MODEL + ending]
-        shot, aad = (pool.opinions.get(name + ending, source) for name in ("shot", "aad"))
-        return Beliefs(source, (shot + aad) / 2)
+def propose(pool: Pool, rule: Rule = RULE) -> list[Candidate]:
+    def bound(probabilities: Tensor) -> Tensor:
+        return probabilities if pool.prior is None else with_shares(probabilities, pool.prior)
 
-    found = [_regrouped(pool, regrouping, beliefs("")) for regrouping in REGROUPINGS]
+    return [Candidate(name, *corrected(pool, bound(beliefs))) for name, beliefs in _labellings(pool, rule)]
+
+
+def _labellings(pool: Pool, rule: Rule) -> Iterator[tuple[str, Tensor]]:
+    space, source = pool.space, tempered(pool.soundest(MODEL))
+    runs = {name: pool.soundest(name).softmax(1) for name in ("shot", "aad") if pool.has(name)}
+    yield "neighbours", space.close_graph.spread(source)
+    yield "estimated groups", space.fine_graph.spread(regroup.estimated_groups(space, source))
+    yield "balanced groups", regroup.balanced_groups(space, source, sum(runs.values(), 0 * source) / 2)
+    yield "debiased", regroup.relearned(space, debiased(pool.soundest(MODEL)), rule)
+    yield from ((f"{name}+elr", space.wide_graph.spread(beliefs, 0.7)) for name, beliefs in runs.items())
     if "dann" in pool.opinions:
-        found.append(_regrouped(pool, ADVERSARIAL, replace(beliefs(""), source=pool.opinions["dann"])))
-    if MODEL + RESTATED in pool.opinions:
-        description = "The same, from the model with BatchNorm statistics re-estimated on these images."
-        again = (_regrouped(pool, regrouping, beliefs(RESTATED)) for regrouping in REGROUPINGS)
-        found += [replace(each, name=each.name + RESTATED, description=description, is_restated=True) for each in again]
-    return found
-
-
-def _regrouped(pool: Pool, regrouping: Regrouping, beliefs: Beliefs) -> Candidate:
-    def knowing(known: Tensor) -> Tensor:
-        rows, given = pool.label_rows[known], functional.one_hot(pool.labels[known], beliefs.source.shape[1]).float()
-        seeded = Beliefs(*(values.index_copy(0, rows, _SEED_WEIGHT * given) for values in vars(beliefs).values()))
-        return regrouping.run(pool.space, seeded).index_copy(0, rows, given)
-
-    # Each half of the labelled images is predicted with the help of the other half alone.
-    every, unaided = torch.arange(len(pool.labels)), pool.labels.clone()
-    if len(every):
-        for held, known in ((every[1::2], every[::2]), (every[::2], every[1::2])):
-            unaided[held] = knowing(known)[pool.label_rows[held]].argmax(1)
-    return Candidate(regrouping.name, regrouping.description, knowing(every), unaided, regrouping.assumes_shares)
+        yield "dann+utep", space.fine_graph.spread(pool.opinions["dann"].softmax(1))
+    if pool.has_second_opinion or pool.prior is not None or len(pool.labels):
+        logits = vote(pool, rule)
+        voted = regroup.relearned(space, logits, rule)
+        yield VOTE, voted
+        grouped = regroup.centroids(space.whitened, softened(logits), voted, sharpness=10, share_weight=0)
+        yield "vote in groups", space.fine_graph.spread(grouped, rule.neighbour_share)

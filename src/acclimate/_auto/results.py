@@ -1,6 +1,6 @@
 """From trained models to a `Result`, and the strategy of one named method."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -17,12 +17,19 @@ from acclimate._result import Result, Tried
 _REVIEWED_IMAGES = 10_000
 
 
-def run_method(bench: Workbench, start: Classifier, data: Data, plan: Plan) -> tuple[Classifier, Result]:
+class Models(NamedTuple):
+    """The model to use, and the best guess where the decision is `unsure`."""
+
+    chosen: Classifier
+    best_guess: Classifier | None = None
+
+
+def run_method(bench: Workbench, start: Classifier, data: Data, plan: Plan) -> tuple[Models, Result]:
     fitted = fit_target(bench, start, data, plan)
     changed = int((fitted.before.logits.argmax(1) != fitted.after.logits.argmax(1)).sum())
     summary = (plan.choices[0].kind.__doc__ or "").strip().partition("\n")[0]
     trace = list(fitted.record.trace.values())
-    return fitted.classifier, result_of(
+    return Models(fitted.classifier), result_of(
         start,
         data.target,
         fitted.before,

@@ -8,6 +8,7 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn import functional
 
+from acclimate._auto.scorers import silhouette
 from acclimate._engine.neighbours import all_nearest
 
 _WHITENED_WIDTH = 256
@@ -69,20 +70,25 @@ class Space:
     def fine_graph(self) -> Graph:
         return Graph(self.whitened, 5)
 
+    @cached_property
+    def _ridge(self) -> tuple[Tensor, Tensor]:
+        unit = self.centred
+        if len(unit) < unit.shape[1]:
+            solved = torch.linalg.solve(unit @ unit.T + torch.eye(len(unit)), unit)
+        else:
+            solved = torch.linalg.solve(unit.T @ unit + torch.eye(unit.shape[1]), unit.T).T
+        return solved, (solved * unit).sum(1, keepdim=True)
+
+    def left_out(self, targets: Tensor) -> Tensor:
+        """What a ridge regression on all the other rows predicts for each row."""
+        (solved, own_part), deviations = self._ridge, targets - targets.mean(0)
+        return (solved @ (self.centred.T @ deviations) - own_part * deviations) / (1 - own_part) + targets.mean(0)
+
     def disagreement(self, predicted: Tensor) -> float:
         """How often an image and its three nearest neighbours are predicted differently, smoothed for small sets."""
         differs = predicted[self.wide_graph.neighbours[:, :3]] != predicted[:, None]
         return float(differs.sum()) / max(1, differs.numel()) + 2 / len(predicted)
 
-
-def silhouette(unit: Tensor, labels: Tensor) -> float:
-    """The mean cosine silhouette. Mean distances come from class sums, so the cost is linear in the images."""
-    classes, labels, sizes = labels.unique(return_inverse=True, return_counts=True)
-    if len(classes) < 2:
-        return 0.0
-    totals = unit @ unit.new_zeros(len(classes), unit.shape[1]).index_add_(0, labels, unit).T
-    own_total = totals.gather(1, labels[:, None])[:, 0] - unit.square().sum(1)
-    within = 1 - own_total / (sizes[labels] - 1).clamp_min(1)
-    between = (1 - totals / sizes).scatter_(1, labels[:, None], torch.inf).min(1).values
-    widths = (between - within) / torch.maximum(within, between).clamp_min(1e-6)
-    return float((widths * (sizes[labels] > 1)).mean())
+    def tightness(self, predicted: Tensor) -> float:
+        """How much closer the images of a class are to each other than to the next class."""
+        return (2 * silhouette(self.centred, predicted) + silhouette(self.whitened, predicted)) / 3

@@ -3,68 +3,70 @@
 from dataclasses import replace
 
 import numpy as np
-import torch
+from torch import Tensor
 
 from acclimate._auto.deciding import Decision, decide, unchanged
-from acclimate._auto.depth import depth_for, with_target_statistics
+from acclimate._auto.depth import over_budget
+from acclimate._auto.gathering import FEWEST_IMAGES, Gathered, gather, with_new_statistics
 from acclimate._auto.job import Job
-from acclimate._auto.judge import teacher_suits
-from acclimate._auto.opinions import RESTATED, ask
-from acclimate._auto.pool import MODEL, Pool
+from acclimate._auto.pool import MODEL, PROFILE
 from acclimate._auto.proposals import propose
-from acclimate._auto.results import result_of
-from acclimate._auto.space import Space
+from acclimate._auto.results import Models, result_of
 from acclimate._auto.teaching import deepen, teach
 from acclimate._engine.passes import batch_norms
 from acclimate._models.classifier import Classifier
-from acclimate._result import UNCHANGED, Reason, Result
+from acclimate._result import ADOPT, KEEP, UNCHANGED, UNSURE, Reason, Result
 
-_FEWEST_IMAGES = 10
 _SAMPLE, _SAMPLE_PER_CLASS = 10_000, 10
-_CLEARLY_TIGHTER = 0.03
 
 
-def run_auto(whole: Job, student: Classifier) -> tuple[Classifier, Result]:
+def run_auto(whole: Job, student: Classifier) -> tuple[Models, Result]:
     bench, target = whole.bench, whole.data.target
     job, before = _on_a_sample(whole), bench.survey(whole.model, target)
     searched = job.data.target
-    if len(searched) < _FEWEST_IMAGES:
-        rows, reason = [replace(unchanged(), outcome="chosen")], Reason("too-few", {"fewest": _FEWEST_IMAGES})
-        return whole.model, result_of(whole.model, target, before, before, True, UNCHANGED, rows, reasons=[reason])
+    if len(searched) < FEWEST_IMAGES:
+        rows, reason = [replace(unchanged(), outcome="chosen")], Reason("too-few", {"fewest": FEWEST_IMAGES})
+        result = result_of(whole.model, target, before, before, True, UNCHANGED, rows, decision=KEEP, reasons=[reason])
+        return Models(whole.model), result
 
-    pool, has_teacher, reasons = _gather(job)
-    decision, restated = decide(pool, propose(pool)), None
-    if decision.is_large_shift and batch_norms(job.model.trunk):
-        pool, restated, more = _with_new_statistics(job, pool, decision)
-        decision = decide(pool, propose(pool)) if restated else decision
-        reasons += more
-    taught = teach(job, decision, student, restated)
-    start = restated if restated and decision.ranked and decision.ranked[0].is_restated else student
-    taught = deepen(job, pool, decision, taught, start, has_teacher)
-
+    reasons = over_budget(job)
+    gathered, decision = _decided(job)
+    student = gathered.restated or student
+    taught = deepen(gathered, decision, teach(gathered, decision, student), student)
+    outcome = decision.outcome if taught.fitted else KEEP
     tried = decision.tried | taught.tried
-    chosen = tried[taught.name] = replace(tried[taught.name], outcome="chosen")
-    for name, row in tried.items():
-        if RESTATED in chosen.name and row.outcome == "outscored" and (row.score or 0) > (chosen.score or 0):
-            tried[name] = replace(row, outcome="passed-over")
-    reasons += [reason for reason in taught.reasons if reason not in reasons]
+    chosen = taught.name if outcome == ADOPT else UNCHANGED
+    tried[taught.name] = replace(tried[taught.name], outcome="best-guess")
+    tried[chosen] = replace(tried[chosen], outcome="chosen")
+    reasons += [*(decision.doubts if outcome == UNSURE else ()), *gathered.reasons, *taught.reasons]
     if len(searched) < len(target):
         reasons.append(Reason("sampled", {"searched": len(searched), "images": len(target)}))
-    classifier, after = whole.model, before
-    if taught.fitted:
-        classifier = taught.fitted.classifier
-        after = taught.fitted.after if searched.fingerprint == target.fingerprint else bench.survey(classifier, target)
-    return classifier, result_of(
-        classifier,
+
+    predicted = {"before": gathered.pool.opinions[MODEL].argmax(1)}
+    predicted["after"], models, after, guess = predicted["before"], Models(whole.model), before, None
+    if fitted := taught.fitted:
+        is_whole = gathered.job.data.target.fingerprint == target.fingerprint
+        seen = fitted.after if is_whole else bench.survey(fitted.classifier, target)
+        predicted["after" if outcome == ADOPT else "best_guess"] = fitted.after.logits.argmax(1).cpu()
+        if outcome == ADOPT:
+            models, after = Models(fitted.classifier), seen
+        else:
+            models, guess = Models(whole.model, fitted.classifier), seen.probabilities.numpy(force=True)
+    return models, result_of(
+        whole.model,
         target,
         before,
         after,
         True,
-        chosen.name,
+        chosen,
         list(tried.values()),
-        reasons=reasons,
-        history=taught.fitted.record.history if taught.fitted else [],
-        pool=pool.arrays() | {"hashes": searched.hash_array},
+        decision=outcome,
+        unreliable=decision.is_unreliable(predicted["after"]),
+        estimates=_estimates(gathered, decision, predicted),
+        best_guess=guess,
+        reasons=[reason for place, reason in enumerate(reasons) if reason not in reasons[:place]],
+        history=fitted.record.history if fitted else [],
+        pool=gathered.pool.arrays() | {"hashes": searched.hash_array, "rows": gathered.rows.numpy()},
     )
 
 
@@ -74,36 +76,21 @@ def _on_a_sample(job: Job) -> Job:
     searched = target.subset(np.arange(min(len(target), max(_SAMPLE, _SAMPLE_PER_CLASS * len(job.model.classes)))))
     if labelled and (extra := labelled.without(searched)):
         searched = searched.joined(extra.images)
-    return replace(job, data=replace(job.data, target=searched))
+    return job.on(searched)
 
 
-def _gather(job: Job) -> tuple[Pool, bool, list[Reason]]:
-    """The pool, and whether its space is the teacher's."""
-    images, labelled = job.data.target, job.data.labelled
-    opinions, reasons = ask(job)
-    space = own = Space(job.bench.encoder(job.model, "head", images).activations(images)[torch.arange(len(images))])
-    if job.plan.teacher and not images.are_pictures:
-        reasons.append(Reason("not-pictures"))
-    elif job.teacher:
-        taught = Space(job.teacher.features(images, job.model))
-        if teacher_suits(taught, own, opinions[MODEL]):
-            space = taught
-        else:
-            reasons.append(Reason("teacher-unsuited", {"teacher": job.teacher.name}))
-    rows = labels = torch.zeros(0, dtype=torch.long)
-    if labelled:
-        rows, labels = torch.from_numpy(images.positions_of(labelled.images)), torch.from_numpy(labelled.labels)
-    return Pool(opinions, space, rows, labels), space is not own, reasons
+def _decided(job: Job) -> tuple[Gathered, Decision]:
+    gathered = gather(job)
+    decision = decide(gathered.pool, propose(gathered.pool))
+    if decision.is_large_shift and batch_norms(job.model.trunk):
+        gathered = with_new_statistics(gathered)
+        if gathered.restated:
+            decision = decide(gathered.pool, propose(gathered.pool))
+    return gathered, decision
 
 
-def _with_new_statistics(job: Job, pool: Pool, decision: Decision) -> tuple[Pool, Classifier | None, list[Reason]]:
-    """A group takes its name from the model's vote. On a large shift, new statistics make that vote far sounder."""
-    depth, reasons = depth_for(job)
-    if depth is None:
-        return pool, None, reasons
-    restated = with_target_statistics(job.bench, job.model, job.data.target)
-    predicted, tightness = job.bench.survey(restated, job.data.target).logits.argmax(1).cpu(), decision.judge.tightness
-    if tightness(predicted) < tightness(pool.opinions[MODEL].argmax(1)) + _CLEARLY_TIGHTER:
-        return pool, None, [Reason("statistics-no-gain")]
-    opinions, reasons = ask(replace(job, model=restated), (MODEL, "shot", "aad"), RESTATED)
-    return pool.with_opinions(opinions), restated, reasons
+def _estimates(gathered: Gathered, decision: Decision, predicted: dict[str, Tensor]) -> dict[str, float]:
+    """Without a profile, an estimate is too rough to show."""
+    if PROFILE not in gathered.pool.opinions:
+        return {}
+    return {name: round(decision.evidence.accuracy_of(classes), 3) for name, classes in predicted.items()}

@@ -1,6 +1,7 @@
 """The teacher: a frozen second backbone, which knows what looks alike but no class names."""
 
 import math
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -10,7 +11,6 @@ from acclimate._data.preprocessing import Preprocessing, at_size, input_shape
 from acclimate._engine.activations import Encoder
 from acclimate._engine.precision import fastest_precision
 from acclimate._engine.runtime import Runtime
-from acclimate._errors import UsageError
 from acclimate._models.classifier import Classifier
 from acclimate._models.hub import fetch
 from acclimate._models.trunk import Trunk
@@ -18,26 +18,32 @@ from acclimate._models.trunk import Trunk
 
 class Teacher:
     def __init__(self, name: str, runtime: Runtime) -> None:
-        try:
-            with runtime.seeded(0):
-                found = fetch(name)
-        except UsageError as error:
-            raise UsageError(f"{error}\nThis is the teacher. To adapt without one, pass --teacher none.") from None
+        with runtime.seeded(0):
+            found = fetch(name)
         self.name, self._runtime, self._precision = name, runtime, fastest_precision(runtime)
         self._trunk, self._preprocessing = Trunk(found.network, found.architecture), found.preprocessing
+        self._encoders: dict[tuple[Preprocessing, str], Encoder] = {}
 
     def __str__(self) -> str:
         return self.name
 
+    @cached_property
+    def space(self) -> str:
+        """Identifies the weights, by their values alone, since libraries rename and reorder layers."""
+        weights = [weight.detach().cpu().double() for weight in self._trunk.parameters()]
+        return f"{sum(map(torch.numel, weights))} {math.fsum(float(weight.abs().sum()) for weight in weights):.6e}"
+
+    def is_trunk_of(self, student: Classifier) -> bool:
+        return self._trunk.fingerprint() == student.trunk.fingerprint()
+
     def features(self, images: Images, student: Classifier) -> Tensor:
         preprocessing = self._preprocessing_for(images, student.preprocessing)
         # The model's own trunk has to run in fp32 anyway, and one pass is faster than two.
-        is_students = (
-            preprocessing == student.preprocessing and self._trunk.fingerprint() == student.trunk.fingerprint()
-        )
-        precision = "fp32" if is_students else self._precision
-        encoder = Encoder(self._trunk, preprocessing, "head", self._runtime, images, True, precision)
-        return encoder.activations(images)[torch.arange(len(images))].cpu()
+        precision = "fp32" if preprocessing == student.preprocessing and self.is_trunk_of(student) else self._precision
+        if (preprocessing, precision) not in self._encoders:
+            encoder = Encoder(self._trunk, preprocessing, "head", self._runtime, images, True, precision)
+            self._encoders[preprocessing, precision] = encoder
+        return self._encoders[preprocessing, precision].activations(images)[torch.arange(len(images))].cpu()
 
     def _preprocessing_for(self, images: Images, student: Preprocessing) -> Preprocessing:
         if self._trunk.architecture.name != "dinov2":

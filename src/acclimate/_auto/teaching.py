@@ -1,18 +1,27 @@
-"""Step four: the chosen labels, distilled into a student with ELR."""
+"""Step four: the chosen probabilities, distilled into a student with ELR and a weight for each image."""
 
+import zlib
 from dataclasses import dataclass, field, replace
 
+import torch
+from torch import Tensor
+from torch.nn import functional
+
 from acclimate._auto.deciding import Decision
-from acclimate._auto.depth import depth_for
+from acclimate._auto.depth import Depth, depth_for
+from acclimate._auto.gathering import Gathered
 from acclimate._auto.job import Job
-from acclimate._auto.pool import MODEL, Pool
+from acclimate._auto.logits import one_hot
+from acclimate._auto.pool import MODEL
 from acclimate._auto.proposals import Candidate
 from acclimate._fitting.fit import Fitted
 from acclimate._models.classifier import Classifier
 from acclimate._result import UNCHANGED, Reason, Tried
 
-_POOR_FIT = 0.9
+_SHARPENING, _HARDNESS = 4, 0.7
+_POOR_FIT = 0.85
 _DEPTH_ALLOWANCE = 0.005
+_MOST_TRIES = 3
 
 
 @dataclass(frozen=True)
@@ -25,55 +34,66 @@ class Taught:
     reasons: list[Reason] = field(default_factory=list)
 
 
-def teach(job: Job, decision: Decision, student: Classifier, restated: Classifier | None) -> Taught:
-    """The best candidate that a new head can learn. The taught model must itself score above zero."""
+def teach(gathered: Gathered, decision: Decision, student: Classifier) -> Taught:
+    """The best candidate that a new head can learn. To be adopted, the taught model must itself score above zero."""
     failed: dict[str, Tried] = {}
-    for candidate in decision.ranked:
-        start = restated if restated and candidate.is_restated else student
-        fitted = job.fit(
-            f"distil-{candidate.name}", job.plan.distillation(candidate.predicted), start, with_labels=True
-        )
-        if fitted and _score(decision, fitted, candidate) > 0:
+    for candidate in decision.ranked[:_MOST_TRIES]:
+        fitted = _distilled(gathered.job, candidate, student)
+        if fitted and (decision.doubts or _score(decision, fitted, candidate) > 0):
             return Taught(candidate.name, fitted, failed)
         failed[candidate.name] = replace(decision.tried[candidate.name], outcome="not-learned")
     return Taught(tried=failed)
 
 
-def deepen(job: Job, pool: Pool, decision: Decision, taught: Taught, start: Classifier, has_teacher: bool) -> Taught:
+def _distilled(job: Job, candidate: Candidate, start: Classifier, depth: Depth | None = None) -> Fitted | None:
+    # Near-ties would teach nothing, so the likeliest class always gets most of the target.
+    sharp = functional.normalize(candidate.probabilities**_SHARPENING, p=1)
+    targets = torch.lerp(sharp, one_hot(sharp), _HARDNESS)
+    weights = candidate.probabilities.max(1).values
+    plan = job.plan.distillation(targets, weights / weights.mean(), *((depth.tune, depth.epochs) if depth else ()))
+    # A resumed run may have other opinions, such as a namer that can now be downloaded.
+    lesson = zlib.crc32(candidate.predicted.numpy().tobytes())
+    return job.fit(f"{'deep' if depth else 'head'}-{lesson:08x}", plan, start, with_labels=True)
+
+
+def deepen(gathered: Gathered, decision: Decision, taught: Taught, student: Classifier) -> Taught:
     """Teach again through the trunk, where that is asked for or needed, and keep the result if it scores as well."""
     if not decision.ranked:
         return taught
+    job, has_guide = gathered.job, gathered.has_teacher
     guide = next((candidate for candidate in decision.ranked if candidate.name == taught.name), decision.ranked[0])
-    source = pool.opinions[MODEL].argmax(1)
-    learned = taught.fitted.after.logits.argmax(1).cpu() if taught.fitted else source
+    model = gathered.pool.opinions[MODEL].argmax(1)
+    learned = _predicted(taught.fitted) if taught.fitted else model
     is_poor_fit = bool((learned == guide.predicted).float().mean() < _POOR_FIT)
     # Where the head has learned a teacher's labels, tuning deeper has nothing more to learn from.
-    if not (job.plan.request.tune or is_poor_fit or (decision.is_large_shift and not has_teacher)):
+    if not (job.plan.request.tune or is_poor_fit or (decision.is_large_shift and not has_guide)):
         return taught
     depth, reasons = depth_for(job)
     if depth is None or depth.tune == "head":
         return replace(taught, reasons=[Reason("small-budget")] if depth else reasons)
-    if has_teacher or not guide.assumes_shares or job.data.labelled:
-        plan = job.plan.distillation(guide.predicted, depth.tune, depth.epochs)
+    start, taught = taught.fitted.classifier if taught.fitted else student, replace(taught, reasons=reasons)
+    if has_guide or not guide.assumes_shares or job.data.labelled or job.data.prior is not None:
+        fitted = _distilled(job, guide, start, depth)
     else:
         # Without a teacher the labels are only as good as the frozen features, so the network must find its own.
-        plan = job.plan.run("deep-shot", depth.tune, depth.epochs)
-    fitted = job.fit("deep", plan, taught.fitted.classifier if taught.fitted else start, with_labels=True)
+        fitted = job.fit("deep-shot", job.plan.run("deep-shot", depth.tune, depth.epochs), start)
     if fitted is None:
-        return replace(taught, reasons=[Reason("diverged", {"run": plan.name})])
+        return replace(taught, reasons=[*reasons, Reason("diverged", {"run": f"--tune {depth.tune}"})])
     name, score = f"{guide.name}, deeper", _score(decision, fitted, guide)
-    changed = int((fitted.after.logits.argmax(1).cpu() != source).sum())
-    row = Tried(
-        name, f"The same, with --tune {depth.tune}.", changed, "outscored" if score > 0 else "not-better", score
-    )
+    changed, outcome = int((_predicted(fitted) != model).sum()), "outscored" if score > 0 else "not-better"
+    row = Tried(name, f"The same, with --tune {depth.tune}.", changed, outcome, score)
     # A head can memorise the labels and score as well, but features that fit the images carry over to new ones.
     if score <= max(0, _score(decision, taught.fitted, guide) - _DEPTH_ALLOWANCE if taught.fitted else 0):
         return replace(taught, tried=taught.tried | {name: row})
     relearned = replace(decision.tried[guide.name], outcome="relearned")
-    return Taught(name, fitted, taught.tried | {guide.name: relearned, name: row})
+    return Taught(name, fitted, taught.tried | {guide.name: relearned, name: row}, reasons)
+
+
+def _predicted(fitted: Fitted) -> Tensor:
+    return torch.argmax(fitted.after.logits, 1).cpu()
 
 
 def _score(decision: Decision, fitted: Fitted, taught_by: Candidate) -> float:
     """A model that has learned the labelled images gets only the credit that its teacher earned on them."""
     credit = decision.score(taught_by) - decision.judge.score(taught_by.predicted)
-    return decision.judge.score(fitted.after.logits.argmax(1).cpu()) + credit
+    return decision.judge.score(_predicted(fitted)) + credit

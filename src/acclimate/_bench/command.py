@@ -8,12 +8,13 @@ from typing import Any
 
 from acclimate._bench.datasets import DATASETS, FIELD, HARM, Dataset, dataset_key, find_domains
 from acclimate._bench.harm import HARM_BACKBONES, Case, harm_overview, harm_tables, summarise_harm
+from acclimate._bench.honesty import honesty_table, summarise_honesty
 from acclimate._bench.runner import Runner
 from acclimate._bench.suites import Reader, chosen_pairs, field_cases, pair_task, run_harm, run_pairs
 from acclimate._bench.tables import results_table, summarise, table_by_task
 from acclimate._bench.variants import make_variants
 from acclimate._data.images import as_path
-from acclimate._defaults import DEFAULT_BUDGET, DEFAULT_TEACHER
+from acclimate._defaults import DEFAULT_BUDGET, DEFAULT_NAMER, DEFAULT_TEACHER
 from acclimate._engine.component import PAPER_DATASETS
 from acclimate._engine.runtime import get_runtime
 from acclimate._environment import describe_environment
@@ -54,6 +55,7 @@ def bench(
     oracle: bool = False,
     gates: bool = True,
     teacher: str = DEFAULT_TEACHER,
+    namer: str = DEFAULT_NAMER,
     budget: float = DEFAULT_BUDGET,
     tune: str | None = None,
     recipe: str | None = None,
@@ -70,7 +72,8 @@ def bench(
 
     Args:
         dataset: office31, office-home, visda, domainnet, pacs, digits, folder, field or harm.
-        methods: Rows such as "shot+elr" or "shot+elr:elr.beta=0.9". "auto:source=yes" gives auto the source.
+        methods: Rows such as "shot+elr" or "shot+elr:elr.beta=0.9". auto also takes source=yes, profile=no and
+            namer=none.
         plugins: Plug-ins to add to every row.
         setting: "uda", "ssda" (1% of the target labelled) or "ssl" (3 labelled images a class, and no source).
         pairs: Only these pairs, such as "amazon:webcam".
@@ -95,7 +98,7 @@ def bench(
     request, *_ = (Request(tune, recipe, epochs, batch_size, seed, settings or {}) for seed in seeds)
     default_rows = {HARM: ["auto", "shot+elr", "nrc+elr"], FIELD: ["auto", "shot+elr"]}.get(key, ["shot+elr"])
     rows_asked = methods or (["shot"] if plugins else default_rows)
-    variants = make_variants(rows_asked, plugins, sweep or {}, request, setting, teacher, budget, oracle, gates)
+    variants = make_variants(rows_asked, plugins, sweep or {}, request, setting, teacher, namer, budget, oracle, gates)
     folder = Path(output or Path("results", key if setting == "uda" else f"{key}-{setting}")).expanduser()
     check_file(folder / "results.json", [classes], force, _is_earlier_results)
     check_file(
@@ -144,6 +147,7 @@ def bench(
         )
         if any(row["published"] for row in rows[1:]):
             table += "The published figures are for a ResNet tuned whole, at its best epoch by target labels.\n"
+    table += honesty_table(summarise_honesty(records))
     results["unseen"] = unseen
     results |= {"settings": {variant.title: variant.plan.describe() for variant in variants}}
     results |= describe_environment(runtime.device)

@@ -1,5 +1,6 @@
 """The harm suite: targets as skewed, small and dirty as real ones, and how often a method makes the model worse."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations
@@ -10,7 +11,7 @@ import numpy as np
 
 from acclimate._bench.bursts import in_bursts
 from acclimate._bench.datasets import FIELD
-from acclimate._bench.replay import replayed, save_truth, saved_case
+from acclimate._bench.replay import candidate_accuracies, save_truth, saved_case
 from acclimate._bench.runner import Cell
 from acclimate._bench.tables import SOURCE_ONLY, markdown_table
 from acclimate._bench.tasks import Task
@@ -29,6 +30,7 @@ HARM_BACKBONES = {
 _SKEWED = ("long tail", "a third of the classes", "three classes")
 _TAIL_RATIO = 20
 _TINY = 50
+_BAD_HARM = 5
 _NO_SHIFT_SHARE = 0.3
 
 
@@ -112,14 +114,16 @@ def score_case(case: Case, seed: int, cells: dict[str, Cell], folder: Path) -> d
         "pools": {},
     }
     for title, cell in cells.items():
-        if "chosen" not in cell:
+        if "said" not in cell:
             continue
         # A target too small to search has no pool.
-        pool: dict[str, Any] = {"chosen": str(cell["chosen"]), "accuracy": {UNCHANGED: accuracy[SOURCE_ONLY]}}
+        pool: dict[str, Any] = json.loads(str(cell["said"])) | {"accuracy": {UNCHANGED: accuracy[SOURCE_ONLY]}}
+        if "best_guess" in cell:
+            pool["best_guess"] = 100 * float((cell["best_guess"] == labels).mean())
         if "pool" in cell:
             pool["file"] = file = str(cell["pool"])
             save_truth(folder / file, case.task.target)
-            pool["accuracy"] = replayed(saved_case(folder / file, record))[1]
+            pool["accuracy"] = candidate_accuracies(saved_case(folder / file, record))
         record["pools"][title] = pool
     return record
 
@@ -141,6 +145,7 @@ def summarise_harm(records: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
                 "method": title,
                 "cases": len(records),
                 "harmed": sum(title in case["harmed"] for case in records),
+                "badly_harmed": sum(gain < -_BAD_HARM for gain in gains(title, records)),
                 "worst_change": min(gains(title, records)),
                 "mean_gain": float(np.mean(gains(title, records))),
                 "skewed_office31_gain": float(np.mean(gains(title, skewed))) if skewed else None,
@@ -153,11 +158,20 @@ def summarise_harm(records: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
 def harm_overview(rows: Sequence[dict[str, Any]]) -> str:
     figures = ("worst_change", "mean_gain", "skewed_office31_gain", "oracle_gap")
     overview = markdown_table(
-        ["method", "cases harmed", "worst change", "mean gain", "gain on skewed Office-31", "gap to the pool's oracle"],
+        [
+            "method",
+            "cases harmed",
+            f"by over {_BAD_HARM} points",
+            "worst change",
+            "mean gain",
+            "gain on skewed Office-31",
+            "gap to the pool's oracle",
+        ],
         (
             [
                 row["method"],
                 f"{row['harmed']} of {row['cases']}",
+                str(row["badly_harmed"]),
                 *("" if row[key] is None else f"{row[key]:.1f}" for key in figures),
             ]
             for row in rows

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from acclimate._auto.namer import Namer
 from acclimate._auto.plan import AutoPlan
 from acclimate._auto.teacher import Teacher
 from acclimate._bench.code import component_code, package_code
@@ -26,6 +27,7 @@ from acclimate._models.top import Top
 from acclimate._progress import is_first_process, muted, say
 from acclimate._workflows.adapt import adapt
 from acclimate._workflows.model import Model, load
+from acclimate._workflows.profile import profile
 from acclimate._workflows.train import train
 
 Cell = dict[str, np.ndarray]
@@ -40,6 +42,7 @@ class Runner:
         self._request = Request(request.tune, request.recipe, settings=only_groups(request.settings, ["source"]))
         self._training: dict[str, Any] = {"backbone": backbone, "image_size": image_size}
         self._teacher: Teacher | None = None
+        self._namers: dict[str, Namer] = {}
         self._latest: tuple[str, Model] | None = None
 
     def cell(self, task: Task, variant: Variant | None, seed: int) -> Cell:
@@ -69,7 +72,7 @@ class Runner:
             elif (folder / "model.json").exists():
                 model = load(folder)
             else:
-                model = train(task.training, folder, device=self._device, force=True, **options)
+                model = train(task.training, folder, profile=False, device=self._device, force=True, **options)
             self._latest = key, model
         return self._latest[1]
 
@@ -98,6 +101,10 @@ class Runner:
         arguments: dict[str, Any] = variant.arguments | {"seed": seed, "device": self._device}
         if isinstance(plan, AutoPlan) and plan.teacher:
             arguments["teacher"] = self._teacher = self._teacher or Teacher(plan.teacher, self._bench.runtime)
+            if (namer := arguments["namer"]) != "none":
+                arguments["namer"] = self._namers.setdefault(namer, Namer(namer, self._bench.runtime))
+        if variant.has_profile and task.training.images.are_pictures:
+            start = profile(start, task.training, teacher=arguments["teacher"], device=self._device)
         if isinstance(plan, Plan) and plan.new_top:
             # With their own neck and head, the papers' adversarial runs start from the pretrained backbone.
             start = self._untrained(task.training, seed)
@@ -109,13 +116,16 @@ class Runner:
             shutil.rmtree(folder)
         result, rows = run._result, task.images.positions_of(task.target.images)
         cell = {"predicted": result.after.argmax(1)[rows]}
+        if result.best_guess is not None:
+            cell["best_guess"] = result.best_guess.argmax(1)[rows]
         if result.trace is not None:
             cell["trace"] = result.trace[:, rows]
         if result.pool:
             result.save(self.folder / "pools" / f"{key}.npz")
             cell["pool"] = np.array(f"pools/{key}.npz")
         if result.was_judged:
-            cell["chosen"] = np.array(result.chosen)
+            said = {key: run.details[key] for key in ("decision", "unreliable", "estimated_accuracy")}
+            cell["said"] = np.array(json.dumps(said | {"chosen": result.chosen}))
         return run.model, cell
 
 

@@ -21,6 +21,7 @@ class Variant:
     plan: Plan | AutoPlan
     uses_source: bool
     source_options: dict[str, Any]
+    has_profile: bool
 
     @property
     def components(self) -> list[type[Component]]:
@@ -34,7 +35,13 @@ class Variant:
     @property
     def identity(self) -> list[Any]:
         """The same for two spellings of one run."""
-        return [self.plan.describe(), self.arguments["prior"], self.uses_source]
+        return [
+            self.plan.describe(),
+            self.arguments["prior"],
+            self.arguments["namer"],
+            self.uses_source,
+            self.has_profile,
+        ]
 
 
 def make_variants(
@@ -44,6 +51,7 @@ def make_variants(
     request: Request,
     setting: str,
     teacher: str,
+    namer: str,
     budget: float,
     oracle: bool = False,
     own_source_models: bool = True,
@@ -65,23 +73,29 @@ def make_variants(
         for values in product(*swept.values()):
             shown = own | dict(zip(swept, values, strict=True))
             settings = only_groups(request.settings, groups) | shown
-            prior = settings.pop("prior", "uniform")
-            if prior not in ("uniform", "estimate"):
+            prior = settings.pop("prior", None)
+            if prior not in (None, "uniform", "estimate"):
                 raise UsageError(f"In a benchmark the prior is uniform or estimate, not {prior!r}.")
             gives_source = settings.pop("source", "no")
             if gives_source not in ("yes", "no") or (gives_source == "yes" and setting == "ssl"):
                 raise UsageError("A row takes source=yes or source=no, and --setting ssl has no source to give.")
+            wants_profile, row_namer = settings.pop("profile", "yes"), settings.pop("namer", namer)
+            if wants_profile not in ("yes", "no"):
+                raise UsageError("A row takes profile=yes or profile=no.")
             if oracle and method != "auto":
                 settings["loop.trace"] = True
             row_request = replace(request, settings=settings)
             plan = plan_any(method, own_plugins, row_request, setting != "ssl", setting != "uda", teacher, budget)
             plan = with_prior(plan, row_request) if prior == "estimate" else plan
             arguments = vars(row_request) | {"method": method, "plugins": own_plugins, "prior": prior}
-            arguments |= {"teacher": teacher, "budget": budget}
+            arguments |= {"teacher": teacher, "namer": row_namer, "budget": budget}
+            if prior == "uniform" and method != "auto":
+                arguments["prior"] = None
+            has_profile = wants_profile == "yes" and isinstance(plan, AutoPlan) and plan.teacher is not None
             uses_source = gives_source == "yes" or (isinstance(plan, Plan) and plan.needs(Capability.SOURCE))
             wanted = plan.choices[0].kind.source_options if isinstance(plan, Plan) and own_source_models else {}
             title = "+".join([method, *own_plugins]) + "".join(f" {key}={value}" for key, value in shown.items())
-            variants[title] = Variant(title, arguments, plan, uses_source, dict(wanted))
+            variants[title] = Variant(title, arguments, plan, uses_source, dict(wanted), has_profile)
     check_groups(request.settings, known)
     check_groups(sweep, [group for group in known if group != "source"])
     return list(variants.values())

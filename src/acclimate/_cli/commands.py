@@ -10,7 +10,7 @@ from typer.core import TyperCommand
 import acclimate
 from acclimate._cli import options as shared
 from acclimate._cli.printing import evaluation_text, method_text, show
-from acclimate._defaults import DEFAULT_BUDGET, DEFAULT_TEACHER
+from acclimate._defaults import DEFAULT_BUDGET, DEFAULT_NAMER, DEFAULT_TEACHER
 
 app = Typer(
     help="Adapt an image classifier to a new camera, site or style, from unlabelled images.",
@@ -60,6 +60,7 @@ def train(
     backbone: shared.Backbone = None,
     image_size: shared.ImageSize = None,
     gates: Annotated[bool, Option("--gates", help="Learn G-SFDA's gates too.")] = False,
+    profile: Annotated[bool, Option(help="Store statistics of the images with the model, for adapting.")] = True,
     tune: shared.Tune = None,
     recipe: shared.Recipe = None,
     epochs: shared.Epochs = None,
@@ -77,6 +78,21 @@ def train(
 
 
 @app.command()
+def profile(
+    model: shared.ModelArgument,
+    source: Annotated[str, Argument(help="The images that the model was trained on, with or without their labels.")],
+    output: Annotated[str, Option("--output", "-o", help="The folder to write. It may be MODEL itself.")],
+    teacher: Annotated[str, Option(metavar="NAME", help="The teacher that `adapt` will use.")] = DEFAULT_TEACHER,
+    device: shared.Device = "auto",
+    skip_bad: shared.SkipBad = False,
+    force: shared.Force = False,
+) -> None:
+    """Add statistics of its source to a model, which make adapting far surer."""
+    acclimate.profile(**_passed_on(locals()))
+    show(f"Saved the model with its profile in {output}.")
+
+
+@app.command()
 def adapt(
     model: shared.ModelArgument,
     images: shared.ImagesArgument,
@@ -87,6 +103,8 @@ def adapt(
     source: Annotated[str | None, Option(metavar="LABELLED", help="The labelled source images.")] = None,
     labelled: Annotated[str | None, Option(metavar="LABELLED", help="A few labelled target images.")] = None,
     teacher: shared.Teacher = DEFAULT_TEACHER,
+    namer: shared.Namer = DEFAULT_NAMER,
+    describe: Annotated[str | None, Option(metavar="FILE", help="For the namer: a label,description table.")] = None,
     budget: shared.Budget = DEFAULT_BUDGET,
     prior: Annotated[str | None, Option(metavar="uniform|estimate|FILE", help="The target's class shares.")] = None,
     tune: shared.Tune = None,
@@ -231,6 +249,7 @@ def bench(
     oracle: Annotated[bool, Option("--oracle", help="Add the best epoch by target labels, marked as such.")] = False,
     gates: Annotated[bool, Option(help="Whether G-SFDA's source model has gates.")] = True,
     teacher: shared.Teacher = DEFAULT_TEACHER,
+    namer: shared.Namer = DEFAULT_NAMER,
     budget: shared.Budget = DEFAULT_BUDGET,
     tune: shared.Tune = None,
     recipe: shared.Recipe = None,

@@ -32,6 +32,7 @@ Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Leave out unreadable images, and record them.")]
 Force = Annotated[bool, Option("--force", help="Overwrite a finished output.")]
 Teacher = Annotated[str, Option(metavar="NAME|none", help="For auto: a second backbone that regroups the predictions.")]
+Namer = Annotated[str, Option(metavar="NAME|none", help="For auto: an image-text model that reads the class names.")]
 Budget = Annotated[float, Option(metavar="MINUTES", help="For auto: the time that tuning deeper may take.")]
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from acclimate._data.finding import entries, find_images, natural_key
+from acclimate._data.finding import entries, find_images, is_image_name, natural_key
 from acclimate._data.images import Images, as_path, check_source, memory_source
 from acclimate._data.limits import check_class_count
 from acclimate._data.sources import FileSource, MixedSource, Source, archive_source, read_array
@@ -96,6 +96,24 @@ def open_labelled(given: Any, classes: Sequence[str] | None = None, skip_bad: bo
         found = _from_memory(given) if path is None else _from_path(path, classes or [])
         given = _assemble(found, str(path or "The labelled data"), skip_bad)
     return given if classes is None else given.matched_to(classes)
+
+
+def has_labels(given: Any, classes: Sequence[str]) -> bool:
+    """Whether images come with classes. Folders do only if one is named after a class of the model."""
+    if isinstance(given, Labelled | Images):
+        return isinstance(given, Labelled)
+    path = as_path(given)
+    if path is None:
+        if isinstance(given, tuple):
+            return len(given) == 2 and np.ndim(given[1]) in (1, 2) and len(given[1]) == len(given[0])
+        item = given[0] if hasattr(given, "__getitem__") and len(given) else None
+        return (isinstance(item, tuple) and len(item) > 1) or (isinstance(item, dict) and "label" in item)
+    if path.is_dir():
+        folders = {part for file in find_images(path) for part in file.relative_to(path).parts[:-1]}
+        return not set(map(clean_name, folders)).isdisjoint(classes)
+    if path.suffix.lower() == ".npz":
+        return read_array(path, "labels") is not None
+    return not is_image_name(path.name) and any(row.label for row in read_listing(path).rows)
 
 
 def open_some_classes(path: Path, wanted: Sequence[str], skip_bad: bool) -> Labelled:

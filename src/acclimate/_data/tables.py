@@ -75,7 +75,7 @@ def read_listing(path: Path) -> Listing:
     )
 
 
-def read_pairs(path: Path) -> list[tuple[str, str]]:
+def read_pairs(path: Path, second: str = "share") -> list[tuple[str, str]]:
     """A table of names and values, with or without a header."""
     text = read_text(path)
     for delimiter in reversed(_DELIMITERS):
@@ -83,7 +83,7 @@ def read_pairs(path: Path) -> list[tuple[str, str]]:
         if table and all(len(cells) == 2 for cells in table):
             has_header = _column(table[0], _LABEL_HEADERS) == [0] and not table[0][1][:1].isdigit()
             return [(name, value) for name, value in table[has_header:]]
-    raise UsageError(f"{path} must have two columns, `label` and `share`.")
+    raise UsageError(f"{path} must have two columns, `label` and `{second}`. Quote a cell that holds a comma.")
 
 
 def _cells(text: str, delimiter: str) -> list[tuple[int, list[str]]]:

@@ -68,16 +68,16 @@ class Encoder:
         self.width: int = response.shape[1]
         self.seam = Seam(trunk, tune, probe)
         self.pass_size = runtime.pass_size(example)
-        self._identity = f"{preprocessing.model_dump_json()} {self.seam.position}"
+        self.identity = f"{preprocessing.model_dump_json()} {self.seam.position}"
         if self.seam.position != "pixels":
-            self._identity += f" {self.seam.stage_name} {runtime.half_precision} {trunk.fingerprint(self.seam.tuned)}"
+            self.identity += f" {self.seam.stage_name} {runtime.half_precision} {trunk.fingerprint(self.seam.tuned)}"
             if trunk.architecture.library == "custom":
                 # Weights do not tell apart two modules whose code differs.
-                self._identity += hashlib.sha256(response.cpu().numpy().tobytes()).hexdigest()
+                self.identity += hashlib.sha256(response.cpu().numpy().tobytes()).hexdigest()
         if precision != "fp32":
             assert tune == "head", "only a wholly frozen trunk runs in fewer bits"
             self.seam = Seam(in_precision(trunk, precision), tune, probe)
-            self._identity += f" {precision}"
+            self.identity += f" {precision}"
 
     def _canvas(self, images: Images, index: int) -> torch.Tensor:
         return canvas(images, index, self.preprocessing, self._pictures_only)
@@ -100,7 +100,7 @@ class Encoder:
         if is_ready and (self.seam.position == "pixels" or not list(self.seam.trunk.parameters())):
             # The cache would only hold a copy of what is in memory already.
             return self._resident_if_small(Activations(len(images), lambda index: computed(index.tolist())))
-        identity = f"{self._identity} {is_ready} " + (f"{view} {augmentation}" if view else "")
+        identity = f"{self.identity} {is_ready} " + (f"{view} {augmentation}" if view else "")
         shelf = Shelf(hashlib.sha256(identity.encode()).hexdigest()[:32])
         has_grown = self._fill(shelf, images, view, augmentation)
 

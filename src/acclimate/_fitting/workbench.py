@@ -4,6 +4,7 @@ import copy
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from acclimate._data.images import Images
 from acclimate._data.labels import Labelled
@@ -41,6 +42,10 @@ class Workbench:
         """The classifier's features and logits for every image, through the cache."""
         encoder = self.encoder(classifier, "head", images)
         return survey(encoder, classifier.top, encoder.activations(images), with_features)
+
+    def features(self, classifier: Classifier, images: Images) -> torch.Tensor:
+        """The trunk's output for every image."""
+        return self.encoder(classifier, "head", images).activations(images)[torch.arange(len(images))].cpu()
 
     def predict(self, classifier: Classifier, images: Images) -> np.ndarray:
         return self.survey(classifier, images, with_features=False).logits.argmax(1).numpy(force=True)

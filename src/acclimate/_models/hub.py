@@ -1,6 +1,7 @@
 """Pretrained timm and transformers networks, by hub name or from a folder."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,10 @@ from acclimate._data.preprocessing import Preprocessing, at_size
 from acclimate._errors import UsageError, first_line, listing
 from acclimate._models.architectures import SMALL_CNN, Architecture, build_network, without_pooler
 from acclimate._models.stable_names import quiet_transformers
+from acclimate._progress import say
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_WEIGHTS_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
 @dataclass
@@ -23,6 +26,16 @@ class Pretrained:
     architecture: Architecture
     preprocessing: Preprocessing
     classes: list[str] | None = None
+
+
+@dataclass
+class ImageText:
+    """`projection` takes the features of `vision` into the space of the texts."""
+
+    whole: Any
+    tokenizer: Any
+    vision: Pretrained
+    projection: nn.Module
 
 
 def fetch(name: str, image_size: int | None = None, as_classifier: bool = False) -> Pretrained:
@@ -35,6 +48,7 @@ def fetch(name: str, image_size: int | None = None, as_classifier: bool = False)
         if not Path(name).is_dir() and "/" not in name:
             name = _timm_repository(name)
         config = _read_json(name, "config.json")
+        _announce_download(name)
         if "architecture" in config and "pretrained_cfg" in config:
             found = _from_timm(name, config, image_size, as_classifier)
         else:
@@ -49,6 +63,36 @@ def fetch(name: str, image_size: int | None = None, as_classifier: bool = False)
     if image_size:
         found.preprocessing = at_size(found.preprocessing, image_size)
     return found
+
+
+def fetch_image_text(name: str) -> ImageText:
+    """A SigLIP or CLIP model from transformers."""
+    transformers = quiet_transformers()
+    try:
+        if "text_config" not in _read_json(name, "config.json"):
+            raise ValueError("it is not an image-text model such as SigLIP or CLIP")
+        _announce_download(name)
+        whole = transformers.AutoModel.from_pretrained(name, dtype=torch.float32, trust_remote_code=False).eval()
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        processor = _read_json(name, "preprocessor_config.json")
+        network = whole.vision_model
+    except (OSError, ValueError, KeyError, RuntimeError, ImportError, AttributeError) as error:
+        raise UsageError(f"Cannot load {name!r}: {first_line(error)}") from None
+    architecture = Architecture(library="transformers", name=network.config.model_type)
+    vision = Pretrained(network, architecture, _processor_settings(processor))
+    return ImageText(whole, tokenizer, vision, getattr(whole, "visual_projection", nn.Identity()))
+
+
+def _announce_download(name: str) -> None:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    if Path(name).is_dir() or any(isinstance(try_to_load_from_cache(name, file), str) for file in _WEIGHTS_FILES):
+        return
+    for file in _WEIGHTS_FILES:
+        with suppress(OSError):
+            if size := hf_hub_download(name, file, dry_run=True).file_size:
+                say(f"Downloading {name} ({size / 1e6:,.0f} MB). This happens once.")
+                return
 
 
 def _timm_repository(name: str) -> str:

@@ -1,4 +1,4 @@
-"""The model folder: `model.json` and `weights.safetensors`."""
+"""The model folder: `model.json`, `weights.safetensors` and perhaps a profile."""
 
 import copy
 import json
@@ -15,6 +15,7 @@ from acclimate._errors import UsageError, first_line
 from acclimate._files import write_bytes, write_json
 from acclimate._models.architectures import Architecture, build_network, without_pooler
 from acclimate._models.classifier import Classifier, replace_layer
+from acclimate._models.profile import PROFILE_FILE, Profile
 from acclimate._models.stable_names import under_current_names, under_hub_names
 from acclimate._models.top import Top, TopShape
 from acclimate._models.trunk import Trunk
@@ -34,7 +35,7 @@ class _Description(BaseModel):
     preprocessing: Preprocessing
 
 
-def write_model(classifier: Classifier, folder: Path, training: object = None) -> None:
+def write_model(classifier: Classifier, folder: Path, training: object = None, profile: Profile | None = None) -> None:
     description = _Description(
         format_version=FORMAT_VERSION,
         architecture=classifier.trunk.architecture,
@@ -46,6 +47,8 @@ def write_model(classifier: Classifier, folder: Path, training: object = None) -
     is_transformers = trunk.architecture.library == "transformers"
     weights = _prefixed(_TRUNK, under_hub_names(trunk.network) if is_transformers else trunk.network.state_dict())
     write_bytes(folder / WEIGHTS_FILE, weights_as_bytes(weights | _prefixed(_TOP, classifier.top.state_dict())))
+    if profile:
+        write_bytes(folder / PROFILE_FILE, profile.as_bytes(classifier.classes))
     extra = {"acclimate_version": __version__, "training": training}
     write_json(folder / MODEL_FILE, description.model_dump(mode="json") | extra)
 

@@ -19,13 +19,15 @@ from acclimate._result import Result
 _THUMBNAILS = 24
 _THUMBNAIL_SIDE = 128
 _MOST_CLASSES = 100
+_MOST_GALLERIES, _TYPICAL = 40, 6
 
 
 def render_report(
     result: Result, images: Images, to_label: Sequence[int], to_label_file: str, facts: Mapping[str, Any]
 ) -> str:
     classes, names = result.classes, images.names
-    before, after = result.before.argmax(1), result.after.argmax(1)
+    # When unsure, the reader is to judge the best guess.
+    before, after = result.before.argmax(1), result.likeliest.argmax(1)
     misfits = review.misfits(result.before[: len(result.neighbours)], result.neighbours)
     are_pictures = images.are_pictures
 
@@ -44,6 +46,12 @@ def render_report(
     changed = np.flatnonzero(before != after)
     shares = np.stack([class_shares(predicted, len(classes)) for predicted in (before, after)], axis=1)
     shown = np.sort(np.argsort(-shares.max(1), kind="stable")[:_MOST_CLASSES])
+    galleries = []
+    for label in np.sort(np.argsort(-shares[:, 1], kind="stable")[:_MOST_GALLERIES]) if are_pictures else ():
+        known = result.likeliest[: len(result.features)]
+        typical, doubtful = map(cards, review.typical_and_doubtful(known, result.features, label, _TYPICAL))
+        count = int((after == label).sum())
+        galleries.append({"name": classes[label], "count": count, "typical": typical, "doubtful": doubtful})
     sample = evenly_spaced(len(result.features), MAP_IMAGES)
     colourings = {"Predictions before": before[sample], "Predictions after": after[sample]}
     environment = Environment(loader=PackageLoader("acclimate._report", ""), autoescape=True, undefined=StrictUndefined)
@@ -51,7 +59,12 @@ def render_report(
         result=result,
         images=images,
         headline=wording.headline(result),
-        explanation=wording.explanation(result),
+        reason=wording.reason(result),
+        estimate=wording.estimate(result),
+        next_step=wording.next_step(result).replace("label-next.csv", to_label_file),
+        notes=wording.notes(result),
+        subject="the best guess" if result.best_guess is not None else "this run's model",
+        galleries=galleries,
         warnings=wording.warnings(result),
         candidates=wording.candidate_rows(result),
         score_meaning=wording.score_meaning(result),

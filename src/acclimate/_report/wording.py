@@ -4,60 +4,133 @@ from dataclasses import asdict
 from typing import Any
 
 from acclimate._analysis import review
-from acclimate._result import UNCHANGED, Result
+from acclimate._result import ADOPT, KEEP, UNSURE, Result
 
-_REASONS = {
+# The mean error of the estimate, in points, on whole targets and on skewed ones. docs/auto.md has the method.
+_ESTIMATE_ERROR = (6, 12)
+_DOUBTS = {
+    "model-guesses": "Your model seems to know nothing of these classes, so nothing here can vouch for a change to it.",
+    "opinions-disagree": "The opinions on these images agree little more than they would by chance.",
+    "shares-may-differ": (
+        "Your model puts most images in a few classes, and other opinions do too. Either the new site misleads them "
+        "all, or it really has those class shares."
+    ),
+    "unclear-groups": "Only your model can say which class is which, and the images form no clear groups to go by.",
+}
+_NOTES = {
     "too-few": "Fewer than {fewest} images are too few to judge any change by.",
     "sampled": "The search used a random {searched:,} of the {images:,} images.",
-    "not-pictures": "These inputs are not pictures, so the teacher was not used.",
+    "repeats": "{repeats:,} images are near-identical to others, and each scene was counted once.",
+    "not-pictures": "These inputs are not pictures, so the teacher and the namer were not used.",
     "teacher-unsuited": "The teacher ({teacher}) groups these images worse than your model does, so it was set aside.",
+    "no-profile": "The model has no profile. With its training images, `acclimate profile` makes adapting surer.",
+    "other-teacher": "The model's profile was not used, since it needs the teacher {teacher}.",
+    "namer-off": "The namer was skipped, because of {flag}.",
+    "names-are-codes": "The namer was skipped, since the class names are codes. --describe can say what they mean.",
+    "namer-unavailable": "The namer was skipped. {problem}.",
     "diverged": "A training run ({run}) diverged, and was left out.",
-    "statistics-no-gain": "New BatchNorm statistics did not make the model's own predictions clearly tighter.",
+    "restated": "The model's opinion was taken with new BatchNorm statistics from these images.",
+    "statistics-no-gain": "New BatchNorm statistics did not make the model's own predictions sounder.",
     "small-budget": "The shift is large. A larger --budget would allow going deeper, which may help.",
+    "over-budget": "Your --epochs or --tune took about {minutes:.3g} minutes, which is over the budget of {budget:g}.",
     "source-accuracy": "Its accuracy on the source images went from {before:.1%} to {after:.1%}.",
 }
 _OUTCOMES = {
     "asked-for": "You asked for it.",
     "chosen": "Chosen.",
-    "outscored": "Another scored higher.",
+    "best-guess": "The best guess, but not adopted.",
+    "outscored": "Scored above zero, but another was preferred.",
     "not-better": "Not clearly better than your model.",
-    "passed-over": "Passed over for the model with new statistics, which names groups more soundly.",
     "not-learned": "Your model could not learn these predictions well enough.",
     "relearned": "Learned again by tuning deeper.",
 }
+_OPINIONS = {"profile": "the profile of its source", "namer": "the class names"}
+_LABEL = "label the images in label-next.csv and adapt again with --labelled"
+
+
+def verdict(result: Result) -> str:
+    return " ".join(
+        filter(None, [headline(result), reason(result), estimate(result), next_step(result), *notes(result)])
+    )
 
 
 def headline(result: Result) -> str:
     if not result.was_judged:
         return f"Adapted with {result.chosen}. Check the result before you use it."
-    if result.chosen == UNCHANGED:
-        return "Keep your model: nothing was clearly better."
+    if result.decision == UNSURE:
+        return "Unsure: keep your model until you have checked the best guess."
+    if result.decision == KEEP:
+        return "Keep your model: nothing was clearly better." + (
+            " Do not rely on it here." if result.unreliable else ""
+        )
+    if result.unreliable:
+        return "The adapted model is probably better, but do not rely on it yet: it may well be poor."
     return "Use the adapted model: it is probably better on these images."
 
 
-def explanation(result: Result) -> str:
+def reason(result: Result) -> str:
     tried = len(result.candidates) - 1
     if not result.was_judged:
-        why = "You named the method, so the result was not compared with your original model. --method auto does that."
-    elif result.chosen == UNCHANGED:
-        why = f"None of the {tried} candidates grouped these images clearly better. " if tried else ""
-        why += "The model in this run is yours, unchanged. More images, or a few labels, may find a gain."
+        return "You named the method, so the result was not compared with your original model. --method auto does that."
+    if result.decision == UNSURE:
+        doubts = [_DOUBTS[each.code] for each in result.reasons if each.code in _DOUBTS]
+        return " ".join([*doubts, "The model in this run is yours, unchanged."])
+    if result.decision == KEEP:
+        why = f"None of the {tried} candidates did clearly better. " if tried else ""
+        why += "The model in this run is yours, unchanged."
     else:
-        why = (
-            f"Of {tried} candidates, “{result.chosen}” did best: it keeps look-alike images in one class clearly "
-            "more often than your original model does."
-        )
-    return " ".join([why, *(_REASONS[reason.code].format(**reason.values) for reason in result.reasons)])
+        heard = [words for name, words in _OPINIONS.items() if f"opinions/{name}" in result.pool]
+        heard += ["your labels"] if len(result.pool["labels"]) else []
+        heard += ["the class shares that you gave"] if "prior" in result.pool else []
+        why = f"Of {tried} candidates, “{result.chosen}” did best"
+        if heard:
+            why += f", by the weighed opinions of {', '.join(['your model', *heard[:-1]])} and {heard[-1]}."
+        else:
+            why += ": the images form clear groups, and it keeps each in one class. Only your model names the groups."
+    return why + (" The opinions bear its predictions out only weakly." if result.unreliable else "")
+
+
+def estimate(result: Result) -> str:
+    if not result.estimates:
+        return ""
+    shown = {name: f"{value:.0%}" for name, value in result.estimates.items()}
+    figures = f"{shown['before']} before and {shown['after']} after"
+    if result.decision != ADOPT:
+        figures = shown["before"] + (f", and {shown['best_guess']} for the best guess" if "best_guess" in shown else "")
+    return (
+        f"Estimated accuracy: {figures}. This is an estimate, not a measurement. In tests it was off by about "
+        "{} points on average, and by {} where the class shares had changed.".format(*_ESTIMATE_ERROR)
+    )
+
+
+def next_step(result: Result) -> str:
+    if result.decision == UNSURE:
+        knows_shares = any(each.code in ("shares-may-differ", "unclear-groups") for each in result.reasons)
+        step = f"Next: see each class's images in the report. If they are right, use best-guess. If not, {_LABEL}."
+        return step + (" If you know the class shares, give them with --prior." if knows_shares else "")
+    if result.unreliable:
+        return f"Next: {_LABEL}."
+    if result.decision == KEEP:
+        return "Next: nothing. If you know that it does badly here, a few labels with --labelled may find a gain."
+    return (
+        "Next: check each class's images in the report, and measure it on a labelled sample with `acclimate evaluate`."
+    )
+
+
+def notes(result: Result) -> list[str]:
+    return [_NOTES[each.code].format(**each.values) for each in result.reasons if each.code in _NOTES]
 
 
 def score_meaning(result: Result) -> str:
     if not result.was_judged:
         return "One method was run, so there is no score."
-    return (
-        "The score says how much more tightly look-alike images share a class than under the original model, less a "
-        "price for overruling that model. It is worked out without labels, and is not an accuracy. "
-        "Only a score above zero can replace the original model."
-    )
+    if any(candidate.name == "vote" for candidate in result.candidates):
+        meaning = "how much more support the weighed opinions give to a candidate than to the original model"
+    else:
+        meaning = (
+            "how much more tightly look-alike images share a class, less a price for overruling the original model"
+        )
+    return f"The score says {meaning}. It is not an accuracy. Only a score above zero can replace the original model."
 
 
 def candidate_rows(result: Result) -> list[dict[str, Any]]:
@@ -74,4 +147,4 @@ def warnings(result: Result) -> list[str]:
     sampled = len(result.neighbours)
     misfits = round(len(review.misfits(result.before[:sampled], result.neighbours)) * len(result.after) / sampled)
     before, after = result.before.argmax(1), result.after.argmax(1)
-    return review.warnings_about(before, after, result.shares, misfits, result.classes)
+    return review.warnings_about(before, after, result.shares, misfits, result.classes, result.was_judged)

@@ -15,6 +15,7 @@ from acclimate._errors import UsageError
 _PARTS_OF_A_MODEL = (
     "model.json",
     "weights.safetensors",
+    "profile.safetensors",
     "run.json",
     "result.npz",
     "config.json",

@@ -20,6 +20,7 @@ from acclimate._models.architectures import Architecture
 from acclimate._models.classifier import Classifier, split_network
 from acclimate._models.exporting import original_network
 from acclimate._models.importing import hub_classifier
+from acclimate._models.profile import Profile, read_profile
 from acclimate._models.storage import model_folder, read_model, write_model
 from acclimate._progress import silently
 from acclimate._workflows.guard import ReadFromFiles, files_of
@@ -33,8 +34,10 @@ class Model(ReadFromFiles):
     Nothing in acclimate changes a Model: adaptation returns a new one.
     """
 
-    def __init__(self, classifier: Classifier, training: Any = None, home: Path | None = None) -> None:
-        self._classifier, self._training = classifier, training
+    def __init__(
+        self, classifier: Classifier, training: Any = None, home: Path | None = None, profile: Profile | None = None
+    ) -> None:
+        self._classifier, self._training, self._profile = classifier, training, profile
         self._home, self._predictor = list(files_of(home)), Predictor(classifier)
 
     def _files_read(self) -> list[Path]:
@@ -52,6 +55,11 @@ class Model(ReadFromFiles):
     def held_out_accuracy(self) -> float | None:
         """For a model from `train`, its accuracy on the held-out source images."""
         return (self._training or {}).get("held_out_accuracy")
+
+    @property
+    def has_profile(self) -> bool:
+        """Whether it carries statistics of its source. See `acclimate.profile`."""
+        return self._profile is not None
 
     def __repr__(self) -> str:
         return f"Model({self._classifier.trunk.architecture.name}, {len(self.classes)} classes)"
@@ -123,7 +131,7 @@ class Model(ReadFromFiles):
     def save(self, path: StrPath, *, force: bool = False) -> None:
         output = Output(path, MODEL_FILES, force)
         with output.working():
-            write_model(self._classifier, output.staging, self._training)
+            write_model(self._classifier, output.staging, self._training, self._profile)
 
     def unwrap(self) -> nn.Module:
         """A new module of the original class, with this model's weights."""
@@ -138,7 +146,8 @@ def load(source: StrPath, *, module: nn.Module | None = None) -> Model:
     """
     path = Path(source).expanduser()
     if folder := model_folder(path):
-        return Model(*read_model(folder, module), home=path)
+        classifier, training = read_model(folder, module)
+        return Model(classifier, training, path, read_profile(folder, classifier.classes))
     if (path / "config.json").is_file():
         return Model(hub_classifier(str(path)), home=path)
     if (path / ".unfinished").exists():

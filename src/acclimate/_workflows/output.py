@@ -14,15 +14,16 @@ from acclimate._errors import DivergedError, UsageError
 from acclimate._files import StrPath, write_json
 from acclimate._fitting.fit import StoppedError
 from acclimate._fitting.workbench import Workbench
+from acclimate._models.profile import PROFILE_FILE
 from acclimate._models.storage import FORMAT_VERSION, MODEL_FILE, WEIGHTS_FILE, check_format, write_model
 from acclimate._progress import is_first_process, say
 from acclimate._workflows.guard import spare_inputs
 
-RUN_FILE, RESULT_FILE = "run.json", "result.npz"
+RUN_FILE, RESULT_FILE, BEST_GUESS = "run.json", "result.npz", "best-guess"
 # The last name of each marks the folder as finished, and is written last.
-MODEL_FILES = (WEIGHTS_FILE, MODEL_FILE)
+MODEL_FILES = (PROFILE_FILE, WEIGHTS_FILE, MODEL_FILE)
 RUN_FILES = (
-    *(f"model/{name}" for name in MODEL_FILES),
+    *(f"{folder}/{name}" for folder in (BEST_GUESS, "model") for name in MODEL_FILES),
     "predictions.csv",
     "report.html",
     "transferability.csv",
@@ -142,6 +143,9 @@ class Output:
         staged = [file.relative_to(self.staging) for file in self.staging.rglob("[!.]*") if file.is_file()]
         for name in reversed(self._names):
             (self.path / name).unlink(missing_ok=True)
+            if (self.path / name).parent != self.path:
+                with suppress(OSError):
+                    (self.path / name).parent.rmdir()
         for file in sorted(staged, key=lambda file: (str(file) == self._names[-1], file.name == MODEL_FILE)):
             (self.path / file).parent.mkdir(exist_ok=True)
             (self.staging / file).replace(self.path / file)

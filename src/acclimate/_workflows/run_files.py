@@ -25,7 +25,7 @@ def write_evidence(folder: Output, result: Result, data: Data, facts: Mapping[st
     result.save(folder.staging / RESULT_FILE)
     names, to_label = data.target.names, _worth_labelling(result, data)
     label_file = folder.free_name("label-next", ".csv", _is_not_filled_in)
-    rows = ((_absolute(names[index]), "", result.classes[result.after[index].argmax()]) for index in to_label)
+    rows = ((_absolute(names[index]), "", result.classes[result.likeliest[index].argmax()]) for index in to_label)
     write_text(folder.staging / label_file, table_text(_TO_LABEL_COLUMNS, rows))
     # With no source, the labelled images stand in for it.
     source = data.source or data.labelled
@@ -40,7 +40,7 @@ def write_evidence(folder: Output, result: Result, data: Data, facts: Mapping[st
 def _worth_labelling(result: Result, data: Data) -> list[int]:
     labelled, sample = set(data.labelled.images.hashes if data.labelled else ()), slice(len(result.neighbours))
     ranked = review.worth_labelling(
-        result.before[sample], result.after[sample], result.neighbours, _TO_LABEL + len(labelled)
+        result.before[sample], result.likeliest[sample], result.neighbours, _TO_LABEL + len(labelled)
     )
     return [index for index in ranked if data.target.hashes[index] not in labelled][:_TO_LABEL]
 

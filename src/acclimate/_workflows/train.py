@@ -3,7 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from acclimate._data.labels import open_labelled
+from acclimate._auto.profiling import make_profile
+from acclimate._auto.teacher import Teacher
+from acclimate._data.labels import Labelled, open_labelled
+from acclimate._defaults import DEFAULT_TEACHER
+from acclimate._errors import UsageError, first_line
 from acclimate._files import StrPath
 from acclimate._fitting.backbones import backbone_name, untrained
 from acclimate._fitting.fit import fit_source
@@ -11,8 +15,10 @@ from acclimate._fitting.plan import Request, plan_source_training
 from acclimate._fitting.workbench import Workbench
 from acclimate._methods.gsfda import GatedSourceTraining
 from acclimate._methods.supervised import SourceTraining
+from acclimate._models.classifier import Classifier
+from acclimate._models.profile import Profile
 from acclimate._models.storage import write_model
-from acclimate._progress import is_first_process
+from acclimate._progress import is_first_process, say
 from acclimate._workflows.model import Model
 from acclimate._workflows.output import MODEL_FILES, Output, resumable
 
@@ -24,6 +30,7 @@ def train(
     backbone: StrPath | None = None,
     image_size: int | None = None,
     gates: bool = False,
+    profile: bool = True,
     tune: str | None = None,
     recipe: str | None = None,
     epochs: int | None = None,
@@ -41,6 +48,7 @@ def train(
         output: A folder to save the model in. With one, an interrupted run resumes.
         backbone: A timm or transformers model, by hub name or folder, or "small-cnn". The default is DINOv2-small.
         gates: Learn G-SFDA's gates too.
+        profile: Store statistics of these images with the model. It needs the teacher, and is left out without it.
         tune: "head", "last", "norm" or "all". The default is "head", or "all" for the small CNN.
         settings: Options by their full names, such as {"loop.lr": 0.003}.
     """
@@ -65,6 +73,22 @@ def train(
             "history": record.history,
             "skipped": data.images.skipped,
         }
+        made = _profile_if_possible(bench, classifier, data) if profile else None
         if folder and is_first_process():
-            write_model(classifier, folder.staging, training)
-    return Model(classifier, training, folder.path if folder else None)
+            write_model(classifier, folder.staging, training, made)
+    return Model(classifier, training, folder.path if folder else None, made)
+
+
+def _profile_if_possible(bench: Workbench, classifier: Classifier, data: Labelled) -> Profile | None:
+    if not data.images.are_pictures:
+        say("Made no profile, since these inputs are not pictures.")
+        return None
+    teacher, problem = None, ""
+    try:
+        teacher = Teacher(DEFAULT_TEACHER, bench.runtime)
+    except UsageError as error:
+        problem = first_line(error)
+    if problem := max(bench.runtime.gather_objects(problem)):
+        say(f"Made no profile. {problem}\nThe model works without one, and `acclimate profile` adds one later.")
+        return None
+    return make_profile(bench, classifier, data, teacher)

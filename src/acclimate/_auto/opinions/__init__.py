@@ -1,4 +1,4 @@
-"""Step one. An opinion gives class probabilities for the target, or the reason why it has none.
+"""Step one. An opinion gives class logits for the target, or the reason why it has none.
 
 Each is a function of the job in a file of its own, whose docstring states its cost and its needs.
 """
@@ -8,22 +8,22 @@ from collections.abc import Callable, Iterable
 from torch import Tensor
 
 from acclimate._auto.job import Job
-from acclimate._auto.opinions import adversarial, model, short_runs
-from acclimate._auto.pool import MODEL
+from acclimate._auto.opinions import adversarial, model, names, profile, short_runs
+from acclimate._auto.pool import MODEL, NAMER, PROFILE, PROFILE_AS_IS
 from acclimate._result import Reason
 
-Opinion = Callable[[Job, str], Tensor | Reason | None]
-OPINIONS: dict[str, Opinion] = {
+OPINIONS: dict[str, Callable[[Job], Tensor | Reason | None]] = {
     MODEL: model.as_it_is,
     "shot": short_runs.shot,
     "aad": short_runs.aad,
     "dann": adversarial.dann,
+    PROFILE: profile.standardised,
+    PROFILE_AS_IS: profile.as_it_is,
+    NAMER: names.by_name,
 }
-# With this ending, an opinion is that of the model with new BatchNorm statistics.
-RESTATED = ", new statistics"
 
 
-def ask(job: Job, names: Iterable[str] = OPINIONS, ending: str = "") -> tuple[dict[str, Tensor], list[Reason]]:
-    answers = {name + ending: OPINIONS[name](job, f"{name}-again" if ending else name) for name in names}
+def ask(job: Job, asked: Iterable[str] = OPINIONS) -> tuple[dict[str, Tensor], list[Reason]]:
+    answers = {name: OPINIONS[name](job) for name in asked}
     given = {name: answer.cpu() for name, answer in answers.items() if isinstance(answer, Tensor)}
     return given, [answer for answer in answers.values() if isinstance(answer, Reason)]

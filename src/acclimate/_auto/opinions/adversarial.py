@@ -7,5 +7,5 @@ from acclimate._auto.opinions.short_runs import after_run
 from acclimate._result import Reason
 
 
-def dann(job: Job, checkpoint: str) -> Tensor | Reason | None:
-    return after_run(job, "dann", checkpoint) if job.data.source else None
+def dann(job: Job) -> Tensor | Reason | None:
+    return after_run(job, "dann") if job.data.source else None

@@ -3,8 +3,7 @@
 from torch import Tensor
 
 from acclimate._auto.job import Job
-from acclimate._auto.regroup import tempered
 
 
-def as_it_is(job: Job, checkpoint: str) -> Tensor:
-    return tempered(job.bench.survey(job.model, job.data.target).logits.cpu())
+def as_it_is(job: Job) -> Tensor:
+    return job.bench.survey(job.model, job.data.target, with_features=False).logits

@@ -6,15 +6,15 @@ from acclimate._auto.job import Job
 from acclimate._result import Reason
 
 
-def after_run(job: Job, run: str, checkpoint: str) -> Tensor | Reason:
+def after_run(job: Job, run: str) -> Tensor | Reason:
     plan = job.plan.run(run)
-    fitted = job.fit(checkpoint, plan, job.model)
-    return fitted.after.probabilities if fitted else Reason("diverged", {"run": plan.name})
+    fitted = job.fit(run, plan, job.model)
+    return fitted.after.logits if fitted else Reason("diverged", {"run": plan.name})
 
 
-def shot(job: Job, checkpoint: str) -> Tensor | Reason:
-    return after_run(job, "shot", checkpoint)
+def shot(job: Job) -> Tensor | Reason:
+    return after_run(job, "shot")
 
 
-def aad(job: Job, checkpoint: str) -> Tensor | Reason:
-    return after_run(job, "aad", checkpoint)
+def aad(job: Job) -> Tensor | Reason:
+    return after_run(job, "aad")

@@ -1,0 +1,103 @@
+"""How far the opinions bear each other out: the grounds for doubt, and for an estimate of the accuracy."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import combinations
+
+import torch
+from torch import Tensor
+
+from acclimate._auto.pool import MODEL, NAMER, PROFILE, PROFILE_AS_IS, Pool
+from acclimate._auto.regroup import shared_with_neighbours
+from acclimate._auto.rule import Rule
+from acclimate._auto.scorers import agreement, kappa
+from acclimate._auto.vote import vote, witnesses
+from acclimate._result import Reason
+
+# Shares of the way from chance to certainty.
+_GUESSING, _MODEST = 0.2, 0.5
+# A share of the images.
+_MANY = 0.2
+_SUREST_ESTIMATE = 0.99
+
+
+class Evidence:
+    """`reference` is the best labelling that the opinions give, before any is held against the model."""
+
+    def __init__(self, pool: Pool, reference: Tensor, rule: Rule) -> None:
+        self._pool, self._reference, self._rule = pool, reference, rule
+        self._heard = {name: self._shared(logits) for name, logits in witnesses(pool).items()}
+        self._kappas = {pair: kappa(*(self._heard[name] for name in pair)) for pair in combinations(self._heard, 2)}
+
+    def _shared(self, logits: Tensor) -> Tensor:
+        return shared_with_neighbours(self._pool.space, logits, self._rule)
+
+    def _above_chance(self, share: float) -> float:
+        chance = 1 / self._pool.class_count
+        return (share - chance) / (1 - chance)
+
+    @cached_property
+    def corroboration(self) -> float:
+        """The agreement of the two opinions that agree best. A third that knows nothing takes nothing from it."""
+        kappas = {pair: max(0.0, value) for pair, value in self._kappas.items()}
+        if self._pool.facts.get("same_space") and (MODEL, PROFILE) in kappas:
+            # Two classifiers of the same features share their mistakes.
+            kappas[MODEL, PROFILE] = kappas[MODEL, PROFILE] ** 2 if len(kappas) == 1 else 0.0
+        return max(kappas.values(), default=max(0.0, kappa(self._heard[MODEL], self._reference)) ** 2)
+
+    @cached_property
+    def _reference_accuracy(self) -> float:
+        steadiness = agreement(self._reference, vote(self._pool, self._rule))
+        estimate = steadiness * (self._rule.accuracy_floor + self._rule.accuracy_slope * self.corroboration)
+        return min(estimate, _SUREST_ESTIMATE)
+
+    def accuracy_of(self, predicted: Tensor) -> float:
+        """Right with the reference where they agree, and on some of the reference's mistakes where they do not."""
+        same, right = float((predicted == self._reference.argmax(1)).float().mean()), self._reference_accuracy
+        return same * right + (1 - same) * (1 - right) / min(3, self._pool.class_count - 1)
+
+    @property
+    def _model_support(self) -> float:
+        """Whether the model knows these classes at all: from the source if possible, or else from the others."""
+        if "source_accuracy" in self._pool.facts:
+            return self._above_chance(self._pool.facts["source_accuracy"])
+        others = [value for pair, value in self._kappas.items() if MODEL in pair]
+        return max(others, default=self.corroboration)
+
+    @property
+    def model_is_unsupported(self) -> bool:
+        return self._model_support < _GUESSING
+
+    @property
+    def model_guesses(self) -> bool:
+        sureness = self._above_chance(float(self._pool.opinions[MODEL].softmax(1).max(1).values.mean()))
+        is_timid = sureness < _GUESSING and self._model_support < _MODEST
+        return is_timid or self._model_support < self._rule.least_agreement
+
+    def doubts(self, probabilities: Tensor) -> Iterator[Reason]:
+        """Why a candidate that scores above the model may still be no better."""
+        pool, rule = self._pool, self._rule
+        if self.model_guesses:
+            yield Reason("model-guesses")
+        elif not pool.has_second_opinion:
+            if pool.prior is None and pool.space.tightness(probabilities.argmax(1)) < rule.clear_groups:
+                yield Reason("unclear-groups")
+        elif self.corroboration < rule.least_agreement:
+            yield Reason("opinions-disagree")
+        elif (
+            pool.prior is None and agreement(probabilities, pool.opinions[MODEL]) < 1 - _MANY and self._lean_is_backed()
+        ):
+            yield Reason("shares-may-differ")
+
+    def _lean_is_backed(self) -> bool:
+        """A lean towards some classes is either the shift's doing or the truth about the new site."""
+        pool, model = self._pool, self._pool.opinions[MODEL]
+        as_is = {
+            name: self._shared(pool.opinions[name]) for name in (MODEL, PROFILE_AS_IS, NAMER) if name in pool.opinions
+        }
+        votes = torch.stack([each.argmax(1) for each in as_is.values()])
+        if (votes == votes[0]).all(0).float().mean() > self._rule.unanimous:
+            return True
+        # The namer never saw the source, so a lean that it shares with the model is not from the move away from it.
+        is_shared = NAMER in as_is and agreement(as_is[NAMER], model) > agreement(as_is[NAMER], self._reference) + _MANY
+        return is_shared and self._kappas.get((PROFILE, NAMER), 1) < self._rule.least_agreement

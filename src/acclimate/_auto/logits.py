@@ -1,0 +1,66 @@
+"""Putting different networks' logits on one footing. Each takes a row for an image and a column for a class."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_TINY = 1e-9
+_SOFTENED_SCALE = 3.0
+_SUREST = 0.95
+_FITTING_ROUNDS = 100
+
+
+def centred(logits: Tensor) -> Tensor:
+    return logits - logits.mean(1, keepdim=True)
+
+
+def debiased(logits: Tensor) -> Tensor:
+    """Less each class's mean. A shift mostly moves all images one way, which favours some classes throughout."""
+    return centred(logits - logits.mean(0))
+
+
+def scale_of(logits: Tensor) -> Tensor:
+    return logits.std(1, correction=0).mean().clamp_min(_TINY)
+
+
+def in_unit_scale(logits: Tensor) -> Tensor:
+    return centred(logits) / scale_of(logits)
+
+
+def softened(logits: Tensor) -> Tensor:
+    """Probabilities of one sharpness, however sure or unsure the network is by habit."""
+    return (_SOFTENED_SCALE * in_unit_scale(logits)).softmax(1)
+
+
+def tempered(logits: Tensor) -> Tensor:
+    """Probabilities, softened if need be so that an over-confident model can still be outvoted."""
+    for _ in range(40):
+        probabilities = logits.softmax(1)
+        if probabilities.max(1).values.quantile(0.9) <= _SUREST:
+            break
+        logits = logits / 1.2
+    return probabilities
+
+
+def log_of(probabilities: Tensor) -> Tensor:
+    return probabilities.clamp_min(_TINY).log()
+
+
+def skew(logits: Tensor) -> Tensor:
+    """High for a class whose logit is high on few images. No shift of all the images can change it."""
+    deviations = debiased(logits)
+    return deviations.pow(3).mean(0) / deviations.square().mean(0).clamp_min(_TINY)
+
+
+def with_shares(probabilities: Tensor, shares: Tensor) -> Tensor:
+    """Each class reweighted until it is the likeliest for about its share of the images, by Sinkhorn's iteration."""
+    # Sharp rows make the shares hold for the predicted classes, and not only for the mean probabilities.
+    sharp, offset = 4 * log_of(probabilities).double(), shares.log().double()
+    for _ in range(_FITTING_ROUNDS):
+        found = (sharp + offset).log_softmax(1).logsumexp(0)
+        offset = torch.where(shares > 0, offset + (shares * len(sharp)).log() - found, offset)
+    return ((sharp + offset) / 4).softmax(1).float()
+
+
+def one_hot(probabilities: Tensor) -> Tensor:
+    return functional.one_hot(probabilities.argmax(1), probabilities.shape[1]).float()

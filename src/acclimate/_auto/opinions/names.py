@@ -1,0 +1,47 @@
+"""What the class names say. Costs a pass of the namer over a sample, and needs the teacher and names that are words."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from acclimate._auto.job import Job
+from acclimate._auto.logits import centred
+from acclimate._auto.prompts import prompts
+from acclimate._auto.space import Space
+from acclimate._errors import UsageError, first_line
+from acclimate._result import Reason
+
+# On a third of the images, the namer costs about what the teacher does on all of them.
+_SHARE, _FEWEST, _MOST = 1 / 3, 200, 1000
+_SHARPNESS, _NOISE = 2.0, 0.3
+
+
+def by_name(job: Job) -> Tensor | Reason | None:
+    images = job.data.target
+    if not images.are_pictures:
+        return None
+    if job.namer is None or job.teacher is None:
+        return Reason("namer-off", {"flag": "--namer none" if job.teacher else "--teacher none"})
+    texts = prompts(job.model.classes, job.descriptions)
+    if texts is None:
+        return Reason("names-are-codes")
+    try:
+        job.namer.load()
+        problem = None
+    except UsageError as error:
+        problem = first_line(error)
+    # All the processes must run the namer, or none.
+    if problem := next(filter(None, job.bench.runtime.gather_objects(problem)), None):
+        return Reason("namer-unavailable", {"problem": problem.rstrip(".")})
+    seen = min(len(images), max(_FEWEST, min(_MOST, round(_SHARE * len(images)))))
+    logits = torch.zeros(seen, len(texts))
+    has_text = torch.tensor([text is not None for text in texts])
+    logits[:, has_text] = centred(job.namer.logits(images.subset(np.arange(seen)), list(filter(None, texts))))
+    return _carried_to_all(logits, Space(job.features(images)).centred)
+
+
+def _carried_to_all(logits: Tensor, unit: Tensor) -> Tensor:
+    """Kernel ridge regression from the first rows, over the similarities that the teacher sees."""
+    seen, mean = len(logits), logits.mean(0)
+    kernel = torch.exp(_SHARPNESS * (unit @ unit[:seen].T - 1))
+    return kernel @ torch.linalg.solve(kernel[:seen] + _NOISE * torch.eye(seen), logits - mean) + mean

@@ -1,0 +1,59 @@
+"""From what the user gave to a job for `auto`: its teacher, its namer and the profile."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from acclimate._auto.job import Job
+from acclimate._auto.namer import Namer
+from acclimate._auto.plan import AutoPlan
+from acclimate._auto.profiling import make_profile
+from acclimate._auto.teacher import Teacher
+from acclimate._errors import UsageError
+from acclimate._fitting.fit import Data
+from acclimate._fitting.workbench import Workbench
+from acclimate._result import Reason
+from acclimate._workflows.model import Model
+
+
+def job_for(
+    bench: Workbench,
+    model: Model,
+    data: Data,
+    plan: AutoPlan,
+    teacher: Any,
+    namer: Any,
+    descriptions: Mapping[str, str],
+) -> Job:
+    """`teacher` and `namer` are names, or are loaded already by a caller that runs many jobs."""
+    if not (plan.teacher and data.target.are_pictures):
+        teacher = None
+    elif not isinstance(teacher, Teacher):
+        try:
+            teacher = Teacher(plan.teacher, bench.runtime)
+        except UsageError as error:
+            raise UsageError(f"{error}\nThis is the teacher. To adapt without one, pass --teacher none.") from None
+    if not isinstance(namer, Namer):
+        namer = None if namer in (None, "none") else Namer(str(namer), bench.runtime)
+    return Job(
+        bench, model._classifier, data, plan, teacher, namer, model._profile, descriptions, _held_out_error(model)
+    )
+
+
+def _held_out_error(model: Model) -> float | None:
+    """With two mistakes added, since none in a small sample proves little."""
+    if model.held_out_accuracy is None:
+        return None
+    return 1 - model.held_out_accuracy + 2 / model._training["held_out_images"]
+
+
+def with_profile(job: Job) -> tuple[Job, list[Reason]]:
+    """A profile of the source if that was given, or else the model's own if this teacher can read it."""
+    reasons = [Reason("not-pictures")] if job.plan.teacher and not job.teacher else []
+    if job.data.source:
+        return replace(job, profile=make_profile(job.bench, job.model, job.data.source, job.teacher)), reasons
+    if job.profile is None:
+        return job, reasons or ([Reason("no-profile")] if job.teacher else [])
+    if job.teacher is None or job.teacher.space != job.profile.space:
+        return replace(job, profile=None), [*reasons, Reason("other-teacher", {"teacher": job.profile.teacher})]
+    return job, reasons

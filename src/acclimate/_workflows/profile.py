@@ -1,0 +1,74 @@
+"""`profile`: statistics of its source, for a model that has none."""
+
+from pathlib import Path
+from typing import Any
+
+from acclimate._auto.profiling import make_profile
+from acclimate._auto.teacher import Teacher
+from acclimate._data.images import open_images
+from acclimate._data.labels import has_labels, open_labelled
+from acclimate._defaults import DEFAULT_TEACHER
+from acclimate._errors import UsageError, listing
+from acclimate._files import StrPath, write_bytes
+from acclimate._fitting.workbench import Workbench
+from acclimate._models.profile import PROFILE_FILE
+from acclimate._models.storage import model_folder, write_model
+from acclimate._progress import is_first_process, say
+from acclimate._workflows.guard import check_file, files_of
+from acclimate._workflows.model import Model, as_model
+from acclimate._workflows.output import MODEL_FILES, Output
+
+_FEWEST_IMAGES = 10
+
+
+def profile(
+    model: Model | StrPath,
+    source: Any,
+    output: StrPath | None = None,
+    *,
+    teacher: StrPath = DEFAULT_TEACHER,
+    device: str = "auto",
+    skip_bad: bool = False,
+    force: bool = False,
+) -> Model:
+    """The same model, with statistics of its source that `adapt` takes as a second opinion. They hold no image.
+
+    Args:
+        source: The images that the model was trained on. Without labels, the model's predictions stand in.
+        output: A folder to save the model in. In the model's own folder, only the profile is written.
+        teacher: The teacher that `adapt` will be given.
+        force: Replace a profile or a model that is there.
+    """
+    given = as_model(model)
+    home = _own_folder(given, output)
+    folder = Output(output, MODEL_FILES, force, [given, source, teacher]) if output is not None and not home else None
+    if home:
+        check_file(home / PROFILE_FILE, [source], force)
+    if teacher in (None, "none"):
+        raise UsageError("A profile lies in a teacher's space, so it needs one. Leave --teacher out for the default.")
+    bench, classifier = Workbench(device), given._classifier
+    is_labelled = has_labels(source, classifier.classes)
+    data: Any = open_labelled(source, classifier.classes, skip_bad) if is_labelled else open_images(source, skip_bad)
+    if len(data) < _FEWEST_IMAGES or not (data.images if is_labelled else data).are_pictures:
+        raise UsageError(f"A profile needs {_FEWEST_IMAGES} or more pictures.")
+    if folder:
+        folder.spare([data])
+    if not is_labelled:
+        say("These images have no labels that name the model's classes, so its own predictions stand in for them.")
+    loaded = teacher if isinstance(teacher, Teacher) else Teacher(str(teacher), bench.runtime)
+    made = make_profile(bench, classifier, data, loaded)
+    if unseen := [name for name, count in zip(classifier.classes, made.counts, strict=True) if not count]:
+        say(f"The profile has no image of these classes, so it will not recognise them: {listing(unseen)}.")
+    if home and is_first_process():
+        write_bytes(home / PROFILE_FILE, made.as_bytes(classifier.classes))
+    elif folder and is_first_process():
+        with folder.working():
+            write_model(classifier, folder.staging, given._training, made)
+    return Model(classifier, given._training, None if output is None else Path(output), made)
+
+
+def _own_folder(model: Model, output: StrPath | None) -> Path | None:
+    """Where the model's files are, if the output names the folder that it was read from."""
+    folder = None if output is None else model_folder(Path(output).expanduser())
+    is_own = folder and any(file.exists() and file.samefile(folder / "model.json") for file in files_of(model))
+    return folder if is_own else None
