@@ -1,6 +1,6 @@
-"""Try the present proposals and rule for deciding on the pools that `bench harm` or `bench field` saved.
+"""Try the present proposals and rule for deciding on the pools that `bench` saved.
 
-Usage: python benchmarks/replay.py RESULTS_FOLDER [--row auto]
+Usage: python benchmarks/replay.py RESULTS_FOLDER [--row auto] [--without OPINION]...
 
 It scores the chosen candidate's labels. A full run scores the model that has learned them.
 """
@@ -17,14 +17,17 @@ from acclimate._bench.replay import replayed, saved_cases
 parser = argparse.ArgumentParser()
 parser.add_argument("folder", type=Path)
 parser.add_argument("--row", default="auto")
+parser.add_argument("--without", action="append", default=[], choices=["profile", "namer", "shot", "aad", "dann"])
 arguments = parser.parse_args()
 
-started, changes, harmed = time.perf_counter(), [], 0
+started, outcomes, harmed = time.perf_counter(), [], 0
 for case in saved_cases(arguments.folder, arguments.row):
-    chosen, accuracy = replayed(case)
-    before, after = accuracy["unchanged"], accuracy[chosen]
-    changes.append(after - before)
-    harmed += is_harm(before, after, case.record["images"])
-    print(f"{case.record['case']:60} {before:5.1f} → {after:5.1f}  {chosen}")
-print(f"{harmed} of {len(changes)} harmed, worst change {min(changes):.1f}, mean gain {np.mean(changes):.1f}")
+    outcomes.append(outcome := replayed(case.without(*arguments.without)))
+    harmed += is_harm(outcome.before, outcome.after, case.record["images"])
+    print(
+        f"{case.record['case']:60} {outcome.before:5.1f} → {outcome.after:5.1f}  {outcome.decision}, {outcome.chosen}"
+    )
+before, after = np.array([(outcome.before, outcome.after) for outcome in outcomes]).T
+print(f"Mean {before.mean():.1f} → {after.mean():.1f}")
+print(f"{harmed} of {len(after)} harmed, worst change {min(after - before):.1f}")
 print(f"{time.perf_counter() - started:.0f} s")

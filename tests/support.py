@@ -43,8 +43,10 @@ def blobs(count, seed, shift=0.0, classes=4):
 
 def linear_model(points, labels):
     fitted = LogisticRegression(C=0.02).fit(points, labels)
-    layer = nn.Linear(*fitted.coef_.T.shape)
-    layer.load_state_dict({"weight": torch.tensor(fitted.coef_), "bias": torch.tensor(fitted.intercept_)})
+    weights = torch.tensor(np.column_stack([fitted.coef_, fitted.intercept_]))
+    weights = torch.cat([-weights / 2, weights / 2]) if len(weights) == 1 else weights
+    layer = nn.Linear(points.shape[1], len(weights))
+    layer.load_state_dict({"weight": weights[:, :-1], "bias": weights[:, -1]})
     return acclimate.wrap(layer, classes=fitted.classes_)
 
 
@@ -80,6 +82,28 @@ def tiny_transformer(folder, kind="vit", classes=SHAPES):
     network.save_pretrained(folder)
     processor.save_pretrained(folder)
     return network, processor
+
+
+def tiny_image_text(folder, kind="siglip"):
+    """An image-text model with random weights, and a tokenizer that knows a few words."""
+    import tokenizers
+    import transformers
+
+    torch.manual_seed(0)
+    words = ["<pad>", "<unk>", "a", "photo", "of", ".", "flat", "line", *SHAPES]
+    cutter = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: i for i, word in enumerate(words)}, "<unk>"))
+    cutter.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=cutter, pad_token="<pad>", unk_token="<unk>")
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+    text = sizes | {"vocab_size": len(words), "max_position_embeddings": 8, "bos_token_id": 1, "eos_token_id": 5}
+    config = transformers.AutoConfig.for_model(
+        kind, text_config=text | {"pad_token_id": 0}, vision_config=sizes | {"image_size": 32, "patch_size": 8}
+    )
+    network = randomise_statistics(transformers.AutoModel.from_config(config))
+    processor = transformers.ViTImageProcessor(size={"height": 32, "width": 32})
+    for part in (network, tokenizer, processor):
+        part.save_pretrained(folder)
+    return network, tokenizer, processor
 
 
 def tiny_timm(folder, name="test_resnet", classes=SHAPES):

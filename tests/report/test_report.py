@@ -53,6 +53,11 @@ def test_the_page_in_a_browser(run, browser, tmp_path):
     assert all(name in text for name in [*NAMES, "<b>empty.png"])
     assert browser.title == "acclimate report" and ask("return document.querySelectorAll('h1, script').length") == 1
     sections = ask("return [...document.querySelectorAll('section')].map(s => s.id)")
+    assert ask("return document.querySelector('#next-step').getBoundingClientRect().bottom < window.innerHeight")
+    for row in browser.find_elements("css selector", ".class"):
+        name, typical = row.find_element("tag name", "h3").text, row.find_elements("css selector", ".typical img")
+        assert {name.startswith(Path(image.get_attribute("title")).parent.name) for image in typical} == {True}
+    assert ask("return document.querySelectorAll('.class .doubtful img').length") == 9
     assert {"candidates", "shares", "changed", "map", "curves", "label-next", "skipped"} <= set(sections)
     assert ask("return document.querySelectorAll('#changed img').length") == min(24, run.details["changed"]) > 0
     assert ask("return [...document.images].every(i => i.naturalWidth > 0 && i.src.startsWith('data:'))")

@@ -86,4 +86,4 @@ def _labels_settle_it(was_right: Tensor, is_right: Tensor) -> bool:
 
 
 def unchanged(labelled_right: int | None = None) -> Tried:
-    return Tried(UNCHANGED, "Your model, as it is.", 0, "outscored", 0.0, labelled_right)
+    return Tried(UNCHANGED, "Your model, as it is.", 0, "baseline", 0.0, labelled_right)

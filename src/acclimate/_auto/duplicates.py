@@ -11,10 +11,9 @@ from torch.nn import functional
 from acclimate._data.images import Images
 from acclimate._engine.neighbours import all_nearest
 
-_COMPARED = 32
-# Of the mean squared distance between two images' features.
-_FEATURE_DISTANCE = 0.15
-_SIDE, _PIXEL_CORRELATION = 16, 0.95
+_COMPARED, _SIDE, _TYPICAL_OF = 32, 16, 64
+# Each is a share of the mean squared distance between two of the images, since some sets are alike throughout.
+_FEATURE_DISTANCE, _PIXEL_DISTANCE = 0.06, 0.1
 
 
 def scenes(images: Images, features: Tensor) -> Tensor:
@@ -30,9 +29,16 @@ def scenes(images: Images, features: Tensor) -> Tensor:
         pixels = torch.from_numpy(np.asarray(small, dtype=np.float32)).reshape(_SIDE**2, -1)
         return functional.normalize((pixels - pixels.mean(0)).flatten(), dim=0)
 
+    @cache
+    def pixel_limit() -> float:
+        return _PIXEL_DISTANCE * _mean_distance(torch.stack(list(map(thumbnail, range(len(images))[:_TYPICAL_OF]))))
+
+    def is_repeat(row: int, earlier: int) -> bool:
+        return 1 - float(thumbnail(row) @ thumbnail(earlier)) < pixel_limit()
+
     unit, are_pictures = functional.normalize(features.float()), images.are_pictures
     similarity, neighbours = all_nearest(unit, _COMPARED)
-    is_close = (1 - similarity) < _FEATURE_DISTANCE * (1 - unit.mean(0).square().sum())
+    is_close = (1 - similarity) < _FEATURE_DISTANCE * _mean_distance(unit)
     first = list(range(len(images)))
     for row in range(1, len(images)):
         if images.hashes[row] == images.hashes[row - 1]:
@@ -40,5 +46,10 @@ def scenes(images: Images, features: Tensor) -> Tensor:
         elif are_pictures:
             # Only the first frame of a scene is compared with, so that slow drift never chains two scenes together.
             earlier = dict.fromkeys(first[other] for other in neighbours[row][is_close[row]].tolist() if other < row)
-            first[row] = next((each for each in earlier if thumbnail(row) @ thumbnail(each) > _PIXEL_CORRELATION), row)
+            first[row] = next((each for each in earlier if is_repeat(row, each)), row)
     return torch.tensor(first)
+
+
+def _mean_distance(unit: Tensor) -> float:
+    """One less the mean cosine between two rows."""
+    return float(1 - unit.mean(0).square().sum())

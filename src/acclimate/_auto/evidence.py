@@ -65,13 +65,19 @@ class Evidence:
         return max(others, default=self.corroboration)
 
     @property
+    def _sureness(self) -> float:
+        return self._above_chance(float(self._pool.opinions[MODEL].softmax(1).max(1).values.mean()))
+
+    @property
     def model_is_unsupported(self) -> bool:
-        return self._model_support < _GUESSING
+        # A random network names clear groups too. With no record and no second opinion, only its sureness tells.
+        has_record = self._above_chance(1 - self._pool.facts.get("held_out_error", 1)) > _GUESSING
+        is_unvouched = not (self._pool.has_second_opinion or has_record) and self._sureness < _MODEST
+        return is_unvouched or self._model_support < _GUESSING
 
     @property
     def model_guesses(self) -> bool:
-        sureness = self._above_chance(float(self._pool.opinions[MODEL].softmax(1).max(1).values.mean()))
-        is_timid = sureness < _GUESSING and self._model_support < _MODEST
+        is_timid = self._sureness < _GUESSING and self._model_support < _MODEST
         return is_timid or self._model_support < self._rule.least_agreement
 
     def doubts(self, probabilities: Tensor) -> Iterator[Reason]:

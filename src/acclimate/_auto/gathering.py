@@ -73,15 +73,14 @@ def _each_scene_once(job: Job) -> tuple[Job, Tensor]:
 
 
 def _facts(job: Job) -> dict[str, float]:
-    if (profile := job.profile) is None:
-        return {}
-    facts = {
-        "shift": profile.shift(job.features(job.data.target)),
-        "same_space": float(job.teacher is None or job.teacher.is_trunk_of(job.model)),
-        "profile_error": profile.measured.get("error"),
-        "source_accuracy": profile.measured.get(f"accuracy of {job.model.fingerprint}"),
-        "held_out_error": job.held_out_error,
-    }
+    facts = {"held_out_error": job.held_out_error}
+    if profile := job.profile:
+        facts |= {
+            "shift": profile.shift(job.features(job.data.target)),
+            "same_space": float(job.teacher is None or job.teacher.is_trunk_of(job.model)),
+            "profile_error": profile.measured.get("error"),
+            "source_accuracy": profile.measured.get(f"accuracy of {job.model.fingerprint}"),
+        }
     return {name: value for name, value in facts.items() if value is not None}
 
 

@@ -5,10 +5,11 @@ from typing import Protocol
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from acclimate._auto.logits import log_of
 from acclimate._auto.rule import Rule
-from acclimate._auto.scorers import images_per_class
+from acclimate._auto.scorers import images_per_class, kappa
 from acclimate._auto.space import Space
 
 _PRICE, _SMALL_CLASS_PRICE = 0.05, 1.5
@@ -27,7 +28,7 @@ class SupportJudge:
 
     def __init__(self, space: Space, model: Tensor, voted: Tensor, rule: Rule) -> None:
         self._space, self._voted, self._rule, self._model = space, voted, rule, model.argmax(1)
-        self._support, self._tightness = self._support_for(self._model), space.tightness(self._model)
+        self._support, self._tightness = self._support_for(self._model), space.tightness(voted.argmax(1))
 
     def _support_for(self, predicted: Tensor) -> float:
         return float(self._voted.gather(1, predicted[:, None]).mean())
@@ -36,8 +37,9 @@ class SupportJudge:
         if torch.equal(predicted, self._model):
             return 0.0
         gain = self._support_for(predicted) - self._support - self._rule.noise / math.sqrt(100 * len(predicted))
-        # Tight groups choose between candidates that the opinions support, and never make the case alone.
-        tighter = self._space.tightness(predicted) - self._tightness
+        # Tight groups may refine the vote. The further they are from it, the likelier they are stains and not classes.
+        closeness = max(0.0, kappa(functional.one_hot(predicted, self._voted.shape[1]), self._voted))
+        tighter = closeness**2 * (self._space.tightness(predicted) - self._tightness)
         return max(gain + self._rule.tightness_weight * tighter, gain / 100) if gain > 0 else gain
 
 

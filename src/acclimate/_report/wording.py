@@ -38,6 +38,7 @@ _NOTES = {
 _OUTCOMES = {
     "asked-for": "You asked for it.",
     "chosen": "Chosen.",
+    "baseline": "The others are scored against it.",
     "best-guess": "The best guess, but not adopted.",
     "outscored": "Scored above zero, but another was preferred.",
     "not-better": "Not clearly better than your model.",

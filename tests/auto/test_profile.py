@@ -1,0 +1,89 @@
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from support import SHAPES, blobs, shape_images, tiny_transformer
+
+import acclimate
+from acclimate._models.profile import Profile
+
+
+@pytest.fixture(scope="module")
+def teacher(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("teacher")
+    tiny_transformer(folder, "dinov2")
+    return folder
+
+
+def test_a_profile_classifies_as_scikit_learns_shrunk_discriminant_does():
+    points, labels = map(torch.from_numpy, blobs(400, seed=0))
+    points = points @ torch.randn(16, 16, generator=torch.Generator().manual_seed(0))
+    made = Profile.of(points, labels, 4, "", "")
+    standard = made.standardised(points)
+
+    class Shrunk:
+        def fit(self, rows):
+            plain = np.cov(rows.T, bias=True)
+            self.covariance_ = plain + plain.trace() / 16 * np.eye(16)
+
+    expected = LinearDiscriminantAnalysis("lsqr", covariance_estimator=Shrunk()).fit(standard, labels)
+    np.testing.assert_allclose(made.logits(standard).softmax(1), expected.predict_proba(standard), atol=1e-3)
+
+
+def test_a_change_of_shares_is_no_shift_but_a_move_is():
+    points, labels = map(torch.from_numpy, blobs(800, seed=0))
+    made = Profile.of(points, labels, 4, "", "")
+    assert made.shift(points[labels == 0]) < 0.02 and made.shift(points + 2 * torch.eye(16)[9]) > 0.5
+
+
+@pytest.mark.parametrize(("width", "classes"), [(1536, 3), (384, 25_000)])
+def test_a_profile_stays_under_ten_megabytes(width, classes):
+    made = Profile.of(torch.randn(600, width), torch.arange(600) % classes, classes, "", "")
+    assert len(made.as_bytes([str(number) for number in range(classes)])) < 10e6
+
+
+def test_train_makes_one_unless_told_not_to_or_offline(shapes, teacher, cli, tmp_path, monkeypatch):
+    train = ("train", shapes.source, "--backbone", "small-cnn", "--image-size", 16, "--epochs", 1, "-o")
+    offline = cli(*train, tmp_path / "offline")
+    assert offline.code == 0 and "Made no profile" in offline.err
+    monkeypatch.setattr("acclimate._workflows.train.DEFAULT_TEACHER", str(teacher))
+    cli(*train, tmp_path / "with"), cli(*train, tmp_path / "without", "--no-profile")
+    assert [acclimate.load(tmp_path / name).has_profile for name in ("offline", "with", "without")] == [0, 1, 0]
+
+
+@pytest.mark.parametrize("is_labelled", [True, False])
+def test_a_profile_is_added_in_place_and_travels(is_labelled, shapes, teacher, cli, tmp_path):
+    model = shutil.copytree(shapes.model, tmp_path / "model")
+    source = shapes.source
+    if not is_labelled:
+        np.savez(source := tmp_path / "plain.npz", images=shape_images(90, seed=0)[0])
+    added = cli("profile", model, source, "-o", model, "--teacher", teacher)
+    assert added.code == 0 and ("predictions stand in" in added.err) != is_labelled
+    assert all((model / file.name).read_bytes() == file.read_bytes() for file in shapes.model.iterdir())
+    assert "--force" in cli("profile", model, source, "-o", model, "--teacher", teacher).err
+
+    run = acclimate.adapt(model, shapes.target, tmp_path / "run", teacher=teacher, namer=None)
+    assert set(run.estimated_accuracy) == {"before", "after"} and "not a measurement" in run.verdict
+    acclimate.adapt(model, shapes.target, method="shot", epochs=1).model.save(tmp_path / "shot")
+    for folder in ("run/model", "shot"):
+        assert (tmp_path / folder / "profile.safetensors").read_bytes() == (model / "profile.safetensors").read_bytes()
+
+
+def test_the_source_makes_a_profile_on_the_spot(shapes, teacher):
+    without, given = (
+        acclimate.adapt(shapes.model, shapes.target, teacher=teacher, namer=None, source=source, epochs=1)
+        for source in (None, shapes.source)
+    )
+    assert without.estimated_accuracy is None and "has no profile" in without.verdict
+    assert given.estimated_accuracy and given.model.has_profile
+
+
+def test_a_profile_that_cannot_be_used_says_why(shapes, teacher, tmp_path):
+    acclimate.profile(shapes.model, shapes.source, tmp_path, teacher=teacher)
+    run = acclimate.adapt(tmp_path, shapes.target, teacher=None)
+    assert "profile was not used" in run.verdict and run.model.has_profile and run.model.classes == SHAPES
+    (tmp_path / "profile.safetensors").write_bytes((tmp_path / "profile.safetensors").read_bytes()[:100])
+    with pytest.raises(acclimate.UsageError, match="safetensors is damaged"):
+        acclimate.load(tmp_path)
