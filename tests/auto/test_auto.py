@@ -8,7 +8,7 @@ from support import accuracy, blobs, shape_images, tiny_transformer
 from torch.nn import functional
 
 import acclimate
-from acclimate._auto import deciding, duplicates, strategy
+from acclimate._auto import deciding, duplicates, statistics, strategy
 from acclimate._auto.depth import affordable_depth
 from acclimate._auto.scorers import silhouette
 from acclimate._auto.teacher import Teacher
@@ -111,3 +111,12 @@ def test_a_large_shift_is_tuned_deeper_when_the_budget_allows(budget, tries, sha
     assert ("with new BatchNorm statistics" in run.verdict) == tries
     assert ("larger --budget" in run.verdict) != tries
     assert accuracy(run.model, target) > accuracy(shapes.model, target) + 0.25
+
+
+def test_cached_statistics_are_those_that_were_computed(shapes, empty_cache, monkeypatch):
+    model, images = acclimate.load(shapes.model)._classifier, open_images(shapes.target)
+    computed = statistics.with_target_statistics(Workbench("cpu"), model, images)
+    other = statistics.with_target_statistics(Workbench("cpu"), model, open_images(shapes.source))
+    monkeypatch.setattr(statistics, "reestimate_statistics", None)
+    cached = statistics.with_target_statistics(Workbench("cpu"), model, images)
+    assert cached.fingerprint == computed.fingerprint not in (model.fingerprint, other.fingerprint)

@@ -21,6 +21,7 @@ def by_stain(count, seed, is_target):
         generator.integers(0, 2, count) if is_target else np.where(generator.random(count) < 0.7, labels, 1 - labels)
     )
     points[:, :4] += 0.8 * labels[:, None] + 0.8 * is_target
+    points[:, 10:] += 2 * is_target
     points[:, 4:10] += 3 * stain[:, None]
     return points.astype(np.float32), labels
 

@@ -1,4 +1,4 @@
-"""Going below the head: new BatchNorm statistics, and how deep tuning can go within a budget.
+"""How far below the head `auto` can go within a budget.
 
 Time is estimated from counted operations at a fixed rate for each kind of device, and never from a clock, so the
 same command always makes the same choice.
@@ -6,21 +6,17 @@ same command always makes the same choice.
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from acclimate._auto.job import Job
-from acclimate._data.images import Images
+from acclimate._auto.statistics import STATISTICS_IMAGES
 from acclimate._engine.activations import Encoder
-from acclimate._engine.passes import reestimate_statistics
-from acclimate._fitting.workbench import Workbench
-from acclimate._models.classifier import Classifier
 from acclimate._models.seam import Seam, Tune
 from acclimate._progress import say
 from acclimate._result import Reason
 
-_FEWEST_IMAGES, _STATISTICS_IMAGES = 200, 256
+_FEWEST_IMAGES = 200
 _OPERATIONS_PER_SECOND = {"cpu": 1.2e11, "mps": 1e12, "cuda": 1e13}
 # Per image and pass, for all that is not counted. It matters for tiny networks.
 _OVERHEAD = 2e7
@@ -84,7 +80,7 @@ def _minutes_needed(encoder: Encoder, images: int, epochs: int | None) -> dict[T
 
     whole = operations(trunk)
     # New statistics come first, and every image must then be read again.
-    statistics = whole * (min(images, _STATISTICS_IMAGES) + images)
+    statistics = whole * (min(images, STATISTICS_IMAGES) + images)
 
     def tuning(tune: Tune, frozen: float) -> float:
         # The frozen part runs once. The tuned part runs before and after training, and in it.
@@ -94,11 +90,3 @@ def _minutes_needed(encoder: Encoder, images: int, epochs: int | None) -> dict[T
     needed: dict[Tune, float] = {"all": tuning("all", 0), "last": tuning("last", frozen), "head": 0}
     per_minute = 60 * _OPERATIONS_PER_SECOND[encoder.runtime.device.type] * encoder.runtime.world_size
     return {tune: (statistics + count) / per_minute for tune, count in needed.items()}
-
-
-def with_target_statistics(bench: Workbench, classifier: Classifier, images: Images) -> Classifier:
-    """The trunk's statistics only: centring the neck as well would assume balanced classes."""
-    sample = images.subset(np.arange(min(len(images), _STATISTICS_IMAGES)))
-    encoder = bench.encoder(classifier, "norm", sample)
-    reestimate_statistics(encoder, encoder.activations(sample))
-    return Classifier(encoder.seam.trunk, classifier.top, classifier.classes, classifier.preprocessing)

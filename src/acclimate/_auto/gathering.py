@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from acclimate._auto.depth import depth_for, with_target_statistics
+from acclimate._auto.depth import depth_for
 from acclimate._auto.duplicates import scenes
 from acclimate._auto.job import Job
 from acclimate._auto.logits import in_unit_scale, tempered
@@ -21,6 +21,7 @@ from acclimate._auto.pool import MODEL, RESTATED, Pool
 from acclimate._auto.regroup import estimated_groups
 from acclimate._auto.scorers import correlation, silhouette
 from acclimate._auto.space import Space
+from acclimate._auto.statistics import with_target_statistics
 from acclimate._auto.vote import witnesses
 from acclimate._models.classifier import Classifier
 from acclimate._result import Reason
