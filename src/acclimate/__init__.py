@@ -16,10 +16,11 @@ if _TYPE_CHECKING:
     from acclimate._bench.command import BenchResult, bench
     from acclimate._data.preprocessing import Preprocessing
     from acclimate._fitting.registry import MethodInfo, methods
+    from acclimate._label.command import label
     from acclimate._workflows.adapt import Run, adapt
     from acclimate._workflows.demo import DemoResult, demo
     from acclimate._workflows.diagnose import diagnose
-    from acclimate._workflows.evaluate import Comparison, Evaluation, evaluate
+    from acclimate._workflows.evaluate import Comparison, Confusion, Evaluation, evaluate
     from acclimate._workflows.exchange import export, import_model
     from acclimate._workflows.model import Model, load, wrap
     from acclimate._workflows.predict import predict
@@ -31,6 +32,7 @@ __all__ = [
     "BenchResult",
     "CacheInfo",
     "Comparison",
+    "Confusion",
     "DemoResult",
     "DivergedError",
     "Evaluation",
@@ -52,6 +54,7 @@ __all__ = [
     "export",
     "extend",
     "import_model",
+    "label",
     "load",
     "losses",
     "methods",
@@ -70,7 +73,8 @@ _LAZY = {
     "_bench.command": ("BenchResult", "bench"),
     "_workflows.demo": ("DemoResult", "demo"),
     "_workflows.diagnose": ("diagnose",),
-    "_workflows.evaluate": ("Comparison", "Evaluation", "evaluate"),
+    "_workflows.evaluate": ("Comparison", "Confusion", "Evaluation", "evaluate"),
+    "_label.command": ("label",),
     "_workflows.exchange": ("export", "import_model"),
     "_workflows.model": ("Model", "load", "wrap"),
     "_workflows.predict": ("predict",),

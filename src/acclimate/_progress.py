@@ -15,6 +15,7 @@ _SECONDS_BETWEEN_LOG_LINES = 15
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 _muted: ContextVar[bool] = ContextVar("muted", default=False)
 _silent: ContextVar[bool] = ContextVar("silent", default=False)
+_watcher: ContextVar[Callable[[str, int, int], None] | None] = ContextVar("watcher", default=None)
 T = TypeVar("T")
 
 
@@ -37,6 +38,16 @@ def muted() -> Iterator[None]:
         _muted.reset(token)
 
 
+@contextmanager
+def watched_by(watcher: Callable[[str, int, int], None]) -> Iterator[None]:
+    """Send progress, as its title, count and total, to a function in place of the terminal."""
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
+
+
 def silently(items: Iterator[T]) -> Iterator[T]:
     """Run a generator with no notices and no progress. The caller's own code, between its items, is not silenced."""
     context = copy_context()
@@ -49,6 +60,15 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], 
     """Yield a function that advances a bar. A log file gets an occasional line instead."""
     if total <= 1 or _silent.get() or not is_first_process():
         yield lambda _: None
+        return
+    if watcher := _watcher.get():
+
+        def tell(count: int) -> None:
+            nonlocal done
+            watcher(title, done := done + count, total)
+
+        tell(0)
+        yield tell
         return
     if _console.is_terminal:
         columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()

@@ -50,6 +50,8 @@ class Result:
         best_guess: The probabilities of the model that was taught but not adopted.
         settings: Those that were settled only during the run.
         pool: The arrays that `auto` decided from.
+        labels: The path, class and content hash of each label that later rounds keep.
+        request: What is needed to adapt again: the arguments, the images' files and the RUN's own path.
         trace: With `loop.trace`, the predicted classes after each epoch.
     """
 
@@ -71,6 +73,8 @@ class Result:
     history: list[dict[str, float]] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
     pool: dict[str, np.ndarray] = field(default_factory=dict)
+    labels: list[list[str]] = field(default_factory=list)
+    request: dict[str, Any] = field(default_factory=dict)
     trace: np.ndarray | None = None
     # A method's own columns, as "TABLE/DOMAIN/COLUMN".
     tables: dict[str, np.ndarray] = field(default_factory=dict)

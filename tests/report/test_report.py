@@ -1,10 +1,8 @@
 import csv
-import os
 import shutil
 from pathlib import Path
 
 import pytest
-from selenium import webdriver
 from support import shape_images, write_folders
 
 import acclimate
@@ -20,29 +18,6 @@ def run(tmp_path_factory):
     (root / '"><h1>target' / "<b>empty.png").touch()
     model = acclimate.train(root / "source", backbone="small-cnn", image_size=16, epochs=4)
     return acclimate.adapt(model, root / '"><h1>target', root / "run", teacher=None, skip_bad=True)
-
-
-@pytest.fixture
-def browser():
-    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (chromium and driver):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium and chromedriver on PATH")
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    for flag in (
-        "headless",
-        "disable-gpu",
-        "disable-quic",
-        "no-first-run",
-        "disable-background-networking",
-        "disable-component-update",
-        "disable-sync",
-    ):
-        options.add_argument(f"--{flag}")
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        options.add_argument("--no-sandbox")
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
-        yield opened
 
 
 def test_the_page_in_a_browser(run, browser, tmp_path):

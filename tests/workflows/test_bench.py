@@ -220,6 +220,24 @@ def test_the_fields_are_scored_as_a_user_would_score_them_and_replayed(tmp_path,
     assert replayed == [case["pools"]["auto"]["chosen"] for case in result.results["cases"]]
 
 
+def test_accuracy_is_drawn_against_the_number_of_labels(tmp_path, cli):
+    write_domains(tmp_path / "data", ["a", "b"], 45)
+    options = ("--backbone", "small-cnn", "--image-size", 8, "--teacher", "none", "--seeds", 0, "--pair", "a:b")
+    shown = cli("bench", "folder", tmp_path / "data", "-o", tmp_path / "out", *options, "--labels", 3, 9, "--epochs", 4)
+    results = json.loads((tmp_path / "out/results.json").read_text())
+    curves = {
+        title: {count: point["mean"] for count, point in curve.items()} for title, curve in results["labels"].items()
+    }
+    assert list(curves) == ["auto, in rounds", "auto, at once", "auto, at random", "the random labels alone"]
+    assert (curves["the random labels alone"]["0"], curves["auto, at once"]["0"]) == tuple(
+        row["mean"] for row in results["rows"]
+    )
+    assert curves["auto, in rounds"]["9"] > curves["the random labels alone"]["0"] + 20
+    # The nine labelled images are not scored.
+    assert 36 in {len(np.load(path)["predicted"]) for path in (tmp_path / "out/predictions").iterdir()}
+    assert "| labels | 0 | 3 | 9 |" in shown.out and Image.open(tmp_path / "out/labels.png").width > 500
+
+
 def define_method(monkeypatch, weight):
     """As a notebook does: the class is in no file."""
     monkeypatch.setitem(registry.METHODS, "mine", None)

@@ -1,5 +1,7 @@
 """Scoring saved predictions against true labels."""
 
+from collections import Counter
+
 import numpy as np
 
 
@@ -18,6 +20,20 @@ def class_shares(predicted: np.ndarray, classes: int) -> np.ndarray:
 
 def harmonic_mean(first: float, second: float) -> float:
     return 2 * first * second / (first + second) if first + second else 0.0
+
+
+def wilson_interval(right: np.ndarray) -> tuple[float, float]:
+    """A 95% interval for an accuracy, on a sample whose size was fixed beforehand."""
+    from scipy.stats import binomtest
+
+    low, high = binomtest(int(right.sum()), len(right)).proportion_ci(method="wilson")
+    return float(low), float(high)
+
+
+def commonest_confusions(predicted: np.ndarray, labels: np.ndarray, count: int) -> list[tuple[int, int, int]]:
+    """The true class, the predicted one and the number of images."""
+    mistakes = Counter(zip(labels[predicted != labels].tolist(), predicted[predicted != labels].tolist(), strict=True))
+    return sorted(((*pair, images) for pair, images in mistakes.items()), key=lambda row: (-row[2], row))[:count]
 
 
 def paired_interval(wins: int, losses: int, images: int) -> tuple[float, float]:

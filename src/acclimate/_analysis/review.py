@@ -21,18 +21,6 @@ def misfits(before: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
     return order[above_chance[order] < _MISFIT_CONFIDENCE]
 
 
-def worth_labelling(before: np.ndarray, after: np.ndarray, neighbours: np.ndarray, count: int) -> list[int]:
-    """The images that the two models are together least sure of, taking one from each neighbourhood first."""
-    runner_up, best = np.partition(before + after, -2, axis=1)[:, -2:].T
-    spread: list[int] = []
-    alike: list[int] = []
-    covered: set[int] = set()
-    for index in np.argsort(best - runner_up, kind="stable")[: 20 * count].tolist():
-        (alike if index in covered else spread).append(index)
-        covered.update(neighbours[index].tolist())
-    return (spread + alike)[:count]
-
-
 def typical_and_doubtful(
     probabilities: np.ndarray, features: np.ndarray, label: int, count: int
 ) -> tuple[list[int], ...]:

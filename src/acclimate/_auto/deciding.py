@@ -2,22 +2,24 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
 from acclimate._auto.evidence import Evidence
 from acclimate._auto.judge import GroupingJudge, Judge, SupportJudge, with_labels
+from acclimate._auto.labels import Corrector
 from acclimate._auto.logits import tempered
 from acclimate._auto.pool import MODEL, Pool
-from acclimate._auto.proposals import VOTE, Candidate
+from acclimate._auto.proposals import LABELS, VOTE, Candidate
 from acclimate._auto.rule import RULE, Rule
 from acclimate._result import ADOPT, KEEP, UNCHANGED, UNSURE, Reason, Tried
 
 _LARGE_SHIFT = 1 / 3
 _POOR = 2 / 3
 # In standard errors of a sign test.
-_LABELS_SETTLE_IT = 1.5
+_CLEAR = 1.5
+_ENOUGH_LABELS = 8
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Decision:
     is_large_shift: bool
     judge: Judge
     evidence: Evidence
+    # Whether there are enough labels to speak for the result, whatever the model knew.
+    is_vouched_for: bool = False
 
     @property
     def outcome(self) -> str:
@@ -39,21 +43,23 @@ class Decision:
         return self.tried[candidate.name].score or 0.0
 
     def is_unreliable(self, predicted: Tensor) -> bool:
-        return self.evidence.accuracy_of(predicted) < _POOR or self.evidence.model_is_unsupported
+        is_unsupported = self.evidence.model_is_unsupported and not self.is_vouched_for
+        return is_unsupported or self.evidence.accuracy_of(predicted) < _POOR
 
 
 def decide(pool: Pool, candidates: Sequence[Candidate], rule: Rule = RULE) -> Decision:
+    decision = _without_labels(pool, candidates, rule)
+    return _with_labels(pool, decision, candidates, rule) if len(pool.labels) else decision
+
+
+def _without_labels(pool: Pool, candidates: Sequence[Candidate], rule: Rule) -> Decision:
     by_name, model = {candidate.name: candidate for candidate in candidates}, tempered(pool.opinions[MODEL])
-    judge: Judge = GroupingJudge(pool.space, model)
-    is_lost = judge.is_lost  # type: ignore[attr-defined]
-    if VOTE in by_name:
-        judge = SupportJudge(pool.space, model, by_name[VOTE].probabilities, rule)
-    was_right = model.argmax(1)[pool.label_rows] == pool.labels
-    tried = {UNCHANGED: unchanged(int(was_right.sum()) if len(was_right) else None)}
-    tried |= {candidate.name: _tried(pool, candidate, judge, was_right) for candidate in candidates}
-    scores = {name: row.score or 0.0 for name, row in tried.items()}
+    by_groups = GroupingJudge(pool.space, model)
+    judge: Judge = SupportJudge(pool.space, model, by_name[VOTE].probabilities, rule) if VOTE in by_name else by_groups
+    scores = {candidate.name: judge.score(candidate.predicted) for candidate in candidates}
+    tried = {UNCHANGED: unchanged()} | {each.name: _tried(pool, each, scores[each.name]) for each in candidates}
     ranked = sorted((each for each in candidates if scores[each.name] > 0), key=lambda each: -scores[each.name])
-    is_large_shift = is_lost or (bool(ranked) and tried[ranked[0].name].changed >= _LARGE_SHIFT * len(pool))
+    is_large_shift = by_groups.is_lost or (bool(ranked) and tried[ranked[0].name].changed >= _LARGE_SHIFT * len(pool))
 
     reference = by_name.get(VOTE) or by_name["debiased"]
     if VOTE not in by_name and ranked:
@@ -64,26 +70,44 @@ def decide(pool: Pool, candidates: Sequence[Candidate], rule: Rule = RULE) -> De
             ranked = [reference, *(each for each in ranked if each is not reference)]
     evidence = Evidence(pool, reference.probabilities, rule)
     doubts = list(evidence.doubts(ranked[0].probabilities)) if ranked else []
-    if ranked and _labels_settle_it(was_right, ranked[0].unaided == pool.labels):
-        doubts = []
     return Decision(ranked, tried, doubts, is_large_shift, judge, evidence)
 
 
-def _tried(pool: Pool, candidate: Candidate, judge: Judge, was_right: Tensor) -> Tried:
-    score, right = judge.score(candidate.predicted), None
-    if len(pool.labels):
-        right = int((candidate.unaided == pool.labels).sum())
-        score = with_labels(score, right - int(was_right.sum()), len(pool.labels))
-    changed = int((candidate.predicted != pool.opinions[MODEL].argmax(1)).sum())
-    return Tried(
-        candidate.name, candidate.description, changed, "outscored" if score > 0 else "not-better", score, right
-    )
+def corrector_for(pool: Pool, decision: Decision, candidates: Sequence[Candidate], rule: Rule = RULE) -> Corrector:
+    """Labels start from what would have been chosen without them."""
+    start = decision.ranked[0].probabilities if decision.ranked else tempered(pool.opinions[MODEL])
+    return Corrector(pool, start, [each.probabilities for each in candidates if each.assumes_shares], rule)
 
 
-def _labels_settle_it(was_right: Tensor, is_right: Tensor) -> bool:
+def _with_labels(pool: Pool, without: Decision, candidates: Sequence[Candidate], rule: Rule) -> Decision:
+    """The labels have weighed all the other candidates already, so only the corrected one can be adopted."""
+    rows, labels, model = pool.label_rows, pool.labels, tempered(pool.opinions[MODEL])
+    corrector = corrector_for(pool, without, candidates, rule)
+    candidate = Candidate(LABELS, corrector.corrected(rows, labels))
+    was_right, is_right = model.argmax(1)[rows] == labels, corrector.unaided(rows, labels) == labels
     won, lost = int((is_right & ~was_right).sum()), int((was_right & ~is_right).sum())
-    return won - lost > _LABELS_SETTLE_IT * math.sqrt(won + lost)
+    judge, chance = SupportJudge(pool.space, model, candidate.probabilities, rule), _CLEAR * math.sqrt(won + lost)
+    # Labels that never contradict the model give no reason to leave it, and a stray one gives none to keep it.
+    is_vetoed = lost - won > chance or (lost > 0 and was_right.all() and len(labels) >= _ENOUGH_LABELS)
+    score = with_labels(judge.score(candidate.predicted), won - lost, len(labels), bool(is_vetoed))
+
+    right = {each.name: each.predicted[rows] == labels for each in candidates} | {
+        UNCHANGED: was_right,
+        LABELS: is_right,
+    }
+    tried = without.tried | {LABELS: _tried(pool, candidate, score)}
+    tried = {name: replace(row, labelled_right=int(right[name].sum())) for name, row in tried.items()}
+    evidence = without.evidence.with_labels(candidate.probabilities)
+    has_enough = won - lost > chance or len(labels) >= _ENOUGH_LABELS
+    ranked, doubts = [candidate] if score > 0 else [], [] if has_enough else without.doubts
+    is_vouched_for = len(labels) >= max(_ENOUGH_LABELS, pool.class_count)
+    return Decision(ranked, tried, doubts, without.is_large_shift, judge, evidence, is_vouched_for)
 
 
-def unchanged(labelled_right: int | None = None) -> Tried:
-    return Tried(UNCHANGED, "Your model, as it is.", 0, "baseline", 0.0, labelled_right)
+def _tried(pool: Pool, candidate: Candidate, score: float) -> Tried:
+    changed = int((candidate.predicted != pool.opinions[MODEL].argmax(1)).sum())
+    return Tried(candidate.name, candidate.description, changed, "outscored" if score > 0 else "not-better", score)
+
+
+def unchanged() -> Tried:
+    return Tried(UNCHANGED, "Your model, as it is.", 0, "baseline", 0.0)

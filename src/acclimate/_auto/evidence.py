@@ -1,5 +1,6 @@
 """How far the opinions bear each other out: the grounds for doubt, and for an estimate of the accuracy."""
 
+import copy
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import combinations
@@ -19,6 +20,7 @@ _GUESSING, _MODEST = 0.2, 0.5
 # A share of the images.
 _MANY = 0.2
 _SUREST_ESTIMATE = 0.99
+_MARGIN_SCALE, _HALF_TRUSTED = 0.2, 3
 
 
 class Evidence:
@@ -51,6 +53,16 @@ class Evidence:
         estimate = steadiness * (self._rule.accuracy_floor + self._rule.accuracy_slope * self.corroboration)
         return min(estimate, _SUREST_ESTIMATE)
 
+    def with_labels(self, corrected: Tensor) -> "Evidence":
+        """Labels move the reference away from the vote, so its own margins take over as the sign of its accuracy."""
+        best, runner_up = corrected.topk(2).values.T
+        by_margins = 1 - float(torch.exp((runner_up - best) / _MARGIN_SCALE).mean())
+        share = len(self._pool.labels) / (len(self._pool.labels) + _HALF_TRUSTED)
+        changed = copy.copy(self)
+        changed._reference = corrected
+        changed._reference_accuracy = min(share * by_margins + (1 - share) * self._reference_accuracy, _SUREST_ESTIMATE)
+        return changed
+
     def accuracy_of(self, predicted: Tensor) -> float:
         """Right with the reference where they agree, and on some of the reference's mistakes where they do not."""
         same, right = float((predicted == self._reference.argmax(1)).float().mean()), self._reference_accuracy
@@ -69,16 +81,20 @@ class Evidence:
         return self._above_chance(float(self._pool.opinions[MODEL].softmax(1).max(1).values.mean()))
 
     @property
+    def _has_record(self) -> bool:
+        """Whether it did well on held-out images when it was trained."""
+        return self._above_chance(1 - self._pool.facts.get("held_out_error", 1)) > _GUESSING
+
+    @property
     def model_is_unsupported(self) -> bool:
         # A random network names clear groups too. With no record and no second opinion, only its sureness tells.
-        has_record = self._above_chance(1 - self._pool.facts.get("held_out_error", 1)) > _GUESSING
-        is_unvouched = not (self._pool.has_second_opinion or has_record) and self._sureness < _MODEST
+        is_unvouched = not (self._pool.has_second_opinion or self._has_record) and self._sureness < _MODEST
         return is_unvouched or self._model_support < _GUESSING
 
     @property
     def model_guesses(self) -> bool:
         is_timid = self._sureness < _GUESSING and self._model_support < _MODEST
-        return is_timid or self._model_support < self._rule.least_agreement
+        return not self._has_record and (is_timid or self._model_support < self._rule.least_agreement)
 
     def doubts(self, probabilities: Tensor) -> Iterator[Reason]:
         """Why a candidate that scores above the model may still be no better."""

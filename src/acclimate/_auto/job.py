@@ -43,9 +43,9 @@ class Job:
         """The teacher's, or with none the model's own."""
         return self.teacher.features(images, self.model) if self.teacher else self.bench.features(self.model, images)
 
-    def fit(self, name: str, plan: Plan, start: Classifier, with_labels: bool = False) -> Fitted | None:
-        """None if the run diverged."""
-        data = self.data if with_labels else replace(self.data, labelled=None)
+    def fit(self, name: str, plan: Plan, start: Classifier) -> Fitted | None:
+        """None if the run diverged. Labels reach a run only through what it is taught."""
+        data = replace(self.data, labelled=None)
         try:
             return fit_target(self.bench, start, data, plan, name + self.checkpoint_ending)
         except StoppedError:

@@ -70,7 +70,7 @@ class GroupingJudge:
         return self._space.tightness(predicted) - self._baseline - self._trust * price * cost - noise
 
 
-def with_labels(score: float, gained: int, labelled: int) -> float:
-    """Fold in how many more labelled images are right than under the source model. Fewer is a veto."""
+def with_labels(score: float, gained: int, labelled: int, is_vetoed: bool) -> float:
+    """Fold in how many more labelled images are right than under the source model."""
     bonus = _LABEL_WEIGHT * gained / (labelled + _LABEL_PRIOR)
-    return score + bonus if gained >= 0 else min(score + bonus, bonus)
+    return min(score + bonus, bonus) if is_vetoed else score + bonus

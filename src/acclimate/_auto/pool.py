@@ -69,7 +69,7 @@ class Pool:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
-        tensors = {name: torch.from_numpy(values) for name, values in arrays.items()}
+        tensors = {name: torch.tensor(values) for name, values in arrays.items()}
 
         def group(prefix: str) -> dict[str, Tensor]:
             return {name.removeprefix(prefix): values for name, values in tensors.items() if name.startswith(prefix)}

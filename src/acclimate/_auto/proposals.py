@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from acclimate._auto import regroup
-from acclimate._auto.labels import corrected
 from acclimate._auto.logits import debiased, softened, tempered, with_shares
 from acclimate._auto.pool import MODEL, Pool
 from acclimate._auto.rule import RULE, Rule
 from acclimate._auto.vote import vote
 
-VOTE = "vote"
+VOTE, LABELS = "vote", "labels"
 _DESCRIPTIONS = {
     "neighbours": "Very similar images share their predictions. Assumes nothing about class shares.",
     "estimated groups": "Gathers the images into classes, and estimates each one's share.",
@@ -23,17 +22,15 @@ _DESCRIPTIONS = {
     "dann+utep": "Trains until these images look like the source. Assumes the source's shares.",
     VOTE: "Weighs the opinions together, and each image also hears those that look like it.",
     "vote in groups": "The vote, gathered into tight groups.",
+    LABELS: "Weighs the others by how well they agree with your labels, and spreads what those correct.",
 }
 _ASSUME_SHARES = ("balanced groups", "debiased", "shot+elr", "aad+elr", "dann+utep")
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """`unaided` holds the labelled images' classes, each as predicted without its own label."""
-
     name: str
     probabilities: Tensor
-    unaided: Tensor
 
     @property
     def description(self) -> str:
@@ -52,7 +49,7 @@ def propose(pool: Pool, rule: Rule = RULE) -> list[Candidate]:
     def bound(probabilities: Tensor) -> Tensor:
         return probabilities if pool.prior is None else with_shares(probabilities, pool.prior)
 
-    return [Candidate(name, *corrected(pool, bound(beliefs))) for name, beliefs in _labellings(pool, rule)]
+    return [Candidate(name, bound(beliefs)) for name, beliefs in _labellings(pool, rule)]
 
 
 def _labellings(pool: Pool, rule: Rule) -> Iterator[tuple[str, Tensor]]:
@@ -65,7 +62,7 @@ def _labellings(pool: Pool, rule: Rule) -> Iterator[tuple[str, Tensor]]:
     yield from ((f"{name}+elr", space.wide_graph.spread(beliefs, 0.7)) for name, beliefs in runs.items())
     if "dann" in pool.opinions:
         yield "dann+utep", space.fine_graph.spread(pool.opinions["dann"].softmax(1))
-    if pool.has_second_opinion or pool.prior is not None or len(pool.labels):
+    if pool.has_second_opinion or pool.prior is not None:
         logits = vote(pool, rule)
         voted = regroup.relearned(space, logits, rule)
         yield VOTE, voted

@@ -27,6 +27,9 @@ class Graph:
         scale = sparse.diags_array((weights.sum(1) + 1e-6) ** -0.5)
         self._weights = (scale @ weights @ scale).tocsr()
 
+    def mean_of_neighbours(self, rows: Tensor) -> Tensor:
+        return torch.from_numpy(self._weights @ rows.numpy()).float()
+
     def spread(self, start: Tensor, share: float = 0.9, rounds: int = 30) -> Tensor:
         """Repeat `q ← share · W q + (1 − share) · start`."""
         beliefs = own = start.numpy()
@@ -69,6 +72,11 @@ class Space:
     @cached_property
     def fine_graph(self) -> Graph:
         return Graph(self.whitened, 5)
+
+    @cached_property
+    def smoothed(self) -> Tensor:
+        """Each image moved halfway to its neighbours, so that it is nearer to the rest of its group."""
+        return functional.normalize(self.centred + self.fine_graph.mean_of_neighbours(self.centred))
 
     @cached_property
     def _ridge(self) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,6 @@ from torch.nn import functional
 from acclimate._auto.deciding import Decision
 from acclimate._auto.depth import Depth, depth_for
 from acclimate._auto.gathering import Gathered
-from acclimate._auto.job import Job
 from acclimate._auto.logits import one_hot
 from acclimate._auto.pool import MODEL
 from acclimate._auto.proposals import Candidate
@@ -19,6 +18,7 @@ from acclimate._models.classifier import Classifier
 from acclimate._result import UNCHANGED, Reason, Tried
 
 _SHARPENING, _HARDNESS = 4, 0.7
+_LABEL_WEIGHT = 4.0
 _POOR_FIT = 0.85
 _DEPTH_ALLOWANCE = 0.005
 _MOST_TRIES = 3
@@ -38,22 +38,25 @@ def teach(gathered: Gathered, decision: Decision, student: Classifier) -> Taught
     """The best candidate that a new head can learn. To be adopted, the taught model must itself score above zero."""
     failed: dict[str, Tried] = {}
     for candidate in decision.ranked[:_MOST_TRIES]:
-        fitted = _distilled(gathered.job, candidate, student)
+        fitted = _distilled(gathered, candidate, student)
         if fitted and (decision.doubts or _score(decision, fitted, candidate) > 0):
             return Taught(candidate.name, fitted, failed)
         failed[candidate.name] = replace(decision.tried[candidate.name], outcome="not-learned")
     return Taught(tried=failed)
 
 
-def _distilled(job: Job, candidate: Candidate, start: Classifier, depth: Depth | None = None) -> Fitted | None:
+def _distilled(
+    gathered: Gathered, candidate: Candidate, start: Classifier, depth: Depth | None = None
+) -> Fitted | None:
     # Near-ties would teach nothing, so the likeliest class always gets most of the target.
     sharp = functional.normalize(candidate.probabilities**_SHARPENING, p=1)
     targets = torch.lerp(sharp, one_hot(sharp), _HARDNESS)
-    weights = candidate.probabilities.max(1).values
+    job, weights = gathered.job, candidate.probabilities.max(1).values
+    weights = weights.index_fill(0, gathered.pool.label_rows, _LABEL_WEIGHT)
     plan = job.plan.distillation(targets, weights / weights.mean(), *((depth.tune, depth.epochs) if depth else ()))
     # A resumed run may have other opinions, such as a namer that can now be downloaded.
     lesson = zlib.crc32(candidate.predicted.numpy().tobytes())
-    return job.fit(f"{'deep' if depth else 'head'}-{lesson:08x}", plan, start, with_labels=True)
+    return job.fit(f"{'deep' if depth else 'head'}-{lesson:08x}", plan, start)
 
 
 def deepen(gathered: Gathered, decision: Decision, taught: Taught, student: Classifier) -> Taught:
@@ -73,7 +76,7 @@ def deepen(gathered: Gathered, decision: Decision, taught: Taught, student: Clas
         return replace(taught, reasons=[Reason("small-budget")] if depth else reasons)
     start, taught = taught.fitted.classifier if taught.fitted else student, replace(taught, reasons=reasons)
     if has_guide or not guide.assumes_shares or job.data.labelled or job.data.prior is not None:
-        fitted = _distilled(job, guide, start, depth)
+        fitted = _distilled(gathered, guide, start, depth)
     else:
         # Without a teacher the labels are only as good as the frozen features, so the network must find its own.
         fitted = job.fit("deep-shot", job.plan.run("deep-shot", depth.tune, depth.epochs), start)

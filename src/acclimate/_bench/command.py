@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from acclimate._bench.datasets import DATASETS, FIELD, HARM, Dataset, dataset_key, find_domains
 from acclimate._bench.harm import HARM_BACKBONES, Case, harm_overview, harm_tables, summarise_harm
 from acclimate._bench.honesty import honesty_table, summarise_honesty
+from acclimate._bench.labels import curves_table, label_curves
 from acclimate._bench.runner import Runner
 from acclimate._bench.suites import Reader, chosen_pairs, field_cases, pair_task, run_harm, run_pairs
 from acclimate._bench.tables import results_table, summarise, table_by_task
@@ -19,11 +20,12 @@ from acclimate._engine.component import PAPER_DATASETS
 from acclimate._engine.runtime import get_runtime
 from acclimate._environment import describe_environment
 from acclimate._errors import UsageError, listing
-from acclimate._files import StrPath, write_json, write_text
+from acclimate._files import StrPath, write_bytes, write_json, write_text
 from acclimate._fitting.backbones import backbone_name
 from acclimate._fitting.plan import Request
 from acclimate._models.importing import read_classes
 from acclimate._progress import is_first_process
+from acclimate._report.plots import accuracy_by_labels
 from acclimate._workflows.guard import check_file, first_line_matches
 
 
@@ -52,6 +54,7 @@ def bench(
     classes: StrPath | Sequence[str] | None = None,
     max_images: int | None = None,
     unseen: float = 0.0,
+    labels: Sequence[int] = (),
     oracle: bool = False,
     gates: bool = True,
     teacher: str = DEFAULT_TEACHER,
@@ -81,6 +84,7 @@ def bench(
         classes: Only these classes, as a list or a file.
         max_images: At most this many images from each domain.
         unseen: A share of each target that adaptation never sees, scored in a column of its own.
+        labels: Numbers of target labels at which to score each auto row too, with a plot in labels.png.
         oracle: Add a column with the best epoch by target labels.
         gates: Whether G-SFDA starts from a source model with gates.
         force: Replace a results.json or results.md that `bench` did not write.
@@ -93,17 +97,21 @@ def bench(
         raise UsageError("A benchmark needs a seed, an unseen share from 0 to under 1, and --max-images of 2 or more.")
     if key == HARM and (setting != "uda" or pairs or classes or unseen or oracle):
         raise UsageError("The harm suite has its own cases: drop --setting, --pair, --classes, --unseen and --oracle.")
+    if labels and (key == HARM or setting != "uda" or min(labels) < 1):
+        raise UsageError("--labels takes numbers of 1 or more, and suits neither the harm suite nor --setting.")
     if recipe == "paper" and key in PAPER_DATASETS:
         recipe = f"paper:{key}"
     request, *_ = (Request(tune, recipe, epochs, batch_size, seed, settings or {}) for seed in seeds)
     default_rows = {HARM: ["auto", "shot+elr", "nrc+elr"], FIELD: ["auto", "shot+elr"]}.get(key, ["shot+elr"])
-    rows_asked = methods or (["shot"] if plugins else default_rows)
+    rows_asked = methods or (["shot"] if plugins else ["auto"] if labels else default_rows)
     variants = make_variants(rows_asked, plugins, sweep or {}, request, setting, teacher, namer, budget, oracle, gates)
     folder = Path(output or Path("results", key if setting == "uda" else f"{key}-{setting}")).expanduser()
     check_file(folder / "results.json", [classes], force, _is_earlier_results)
     check_file(
         folder / "results.md", [classes], force, first_line_matches(r"# [\w-]+ \((uda|ssda|ssl)\): .*, seeds .*")
     )
+    if labels:
+        check_file(folder / "labels.png", [classes], force, lambda _: _is_earlier_results(folder / "results.json"))
     runtime = get_runtime(device)
     name = backbone_name(backbone, request, setting == "ssl")
     root = Path(root).expanduser()
@@ -117,6 +125,7 @@ def bench(
         "recipe": recipe,
         "max_images": max_images,
     }
+    runner = Runner(device, folder, name, image_size, request)
     if key == HARM:
         backbones = {part: str(backbone or default) for part, default in HARM_BACKBONES.items()}
         runners = {part: Runner(device, folder, backbones[part], image_size, request) for part in backbones}
@@ -125,13 +134,13 @@ def bench(
         table, name = harm_tables(results["rows"], records), listing(backbones.values())
     elif key == FIELD:
         cases = field_cases(root, read, pairs, setting, unseen, seeds)
-        scores, records = run_pairs(Runner(device, folder, name, image_size, request), cases, variants, False)
+        scores, records = run_pairs(runner, cases, variants, False)
         rows, harm = [summarise(title, by_task, None) for title, by_task in scores.items()], summarise_harm(records)
         results |= {"backbone": name, "metric": "accuracy", "rows": rows, "harm": harm, "cases": records}
         note = "The accuracy in %. ± is the standard deviation over seeds."
         table = f"{table_by_task(rows)}\n{note}\n\n{harm_overview(harm)}"
     else:
-        spec, runner = DATASETS[key], Runner(device, folder, name, image_size, request)
+        spec = DATASETS[key]
         domains = find_domains(spec, root, bool(wanted))
         chosen = chosen_pairs(spec, list(domains), pairs, setting)
         tasks = [(seed, pair_task(pair, domains, read, setting, unseen, seed)) for seed in seeds for pair in chosen]
@@ -148,6 +157,14 @@ def bench(
         if any(row["published"] for row in rows[1:]):
             table += "The published figures are for a ResNet tuned whole, at its best epoch by target labels.\n"
     table += honesty_table(summarise_honesty(records))
+    if labels:
+        (alone,) = make_variants(["labelled-only"], (), {}, Request(tune, recipe), "ssl", teacher, namer, budget)
+        results["labels"] = curves = label_curves(
+            runner, cases, variants, replace(alone, uses_source=False), sorted(set(labels))
+        )
+        table += curves_table(curves)
+        means = {title: {count: point["mean"] for count, point in curve.items()} for title, curve in curves.items()}
+        write_bytes(folder / "labels.png", accuracy_by_labels(means))
     results["unseen"] = unseen
     results |= {"settings": {variant.title: variant.plan.describe() for variant in variants}}
     results |= describe_environment(runtime.device)
@@ -161,5 +178,5 @@ def bench(
 def _is_earlier_results(path: Path) -> bool:
     try:
         return {"dataset", "setting", "seeds", "rows"} <= json.loads(path.read_bytes()).keys()
-    except (ValueError, AttributeError):
+    except (ValueError, AttributeError, FileNotFoundError):
         return False

@@ -101,7 +101,9 @@ def adapt(
     plugins: shared.Plugins = None,
     settings: shared.Settings = None,
     source: Annotated[str | None, Option(metavar="LABELLED", help="The labelled source images.")] = None,
-    labelled: Annotated[str | None, Option(metavar="LABELLED", help="A few labelled target images.")] = None,
+    labelled: Annotated[
+        list[str] | None, Option(metavar="LABELLED", help="A few labelled target images. Repeatable.")
+    ] = None,
     teacher: shared.Teacher = DEFAULT_TEACHER,
     namer: shared.Namer = DEFAULT_NAMER,
     describe: Annotated[str | None, Option(metavar="FILE", help="For the namer: a label,description table.")] = None,
@@ -120,6 +122,22 @@ def adapt(
     run = acclimate.adapt(**_passed_on(locals(), settings=shared.pairs(settings)))
     show("\n".join([run.verdict, *(f"Warning: {warning}" for warning in run.warnings)]))
     show(f"The model, its predictions and report.html are in {output}.")
+
+
+@app.command()
+def label(
+    run: Annotated[str, Argument(help="The folder that `adapt` wrote.")],
+    port: Annotated[
+        int, Option(metavar="N", min=0, max=65535, help="Default: any that is free.", show_default=False)
+    ] = 0,
+    browser: Annotated[bool, Option(help="Whether to open the page.")] = True,
+    images: Annotated[
+        str | None, Option("--images", metavar="IMAGES", help="Where the images are, if they have moved.")
+    ] = None,
+    device: shared.Device = "auto",
+) -> None:
+    """Label a few images in the browser, to fix a run's model and to measure it."""
+    acclimate.label(**_passed_on(locals()))
 
 
 @app.command()
@@ -216,17 +234,18 @@ def export(
     show(f"Wrote {acclimate.export(model, output, force=force)}.")
 
 
-class _SeedListCommand(TyperCommand):
+class _NumberListCommand(TyperCommand):
     """Reads `--seeds 0 1 2`, although an option takes only one value."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         spread: list[str] = []
         for argument in args:
-            spread += ["--seeds", argument] if spread[-2:-1] == ["--seeds"] and argument.isdecimal() else [argument]
+            is_further = spread[-2:-1] in (["--seeds"], ["--labels"]) and argument.isdecimal()
+            spread += [spread[-2], argument] if is_further else [argument]
         return super().parse_args(ctx, spread)
 
 
-@app.command(cls=_SeedListCommand)
+@app.command(cls=_NumberListCommand)
 def bench(
     dataset: Annotated[
         str, Argument(help="office31, office-home, visda, domainnet, pacs, digits, folder, field or harm.")
@@ -246,6 +265,9 @@ def bench(
     classes: Annotated[str | None, Option(metavar="FILE", help="Only these classes.")] = None,
     max_images: Annotated[int | None, Option(help="At most this many images from each domain.")] = None,
     unseen: Annotated[float, Option(metavar="SHARE", help="Also score a share that adaptation never sees.")] = 0.0,
+    labels: Annotated[
+        list[int] | None, Option(metavar="N...", help="Also score auto with so many target labels.")
+    ] = None,
     oracle: Annotated[bool, Option("--oracle", help="Add the best epoch by target labels, marked as such.")] = False,
     gates: Annotated[bool, Option(help="Whether G-SFDA's source model has gates.")] = True,
     teacher: shared.Teacher = DEFAULT_TEACHER,

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -84,6 +85,11 @@ class Images:
     def subset(self, indices: Sequence[int] | np.ndarray) -> "Images":
         ordered = np.sort(np.asarray(indices, dtype=np.int64))
         return Images(self.source, self.rows[ordered], [self.hashes[index] for index in ordered])
+
+
+def absolute_name(name: str) -> str:
+    """For a table that must find its images from any folder. An image in memory has only a number."""
+    return name if re.fullmatch(r"#\d+", name) else str(Path(name).absolute())
 
 
 def as_path(given: Any) -> Path | None:

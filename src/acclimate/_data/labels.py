@@ -18,6 +18,7 @@ from acclimate._data.tables import Row, clean_name, listed_source, read_listing
 from acclimate._errors import UsageError, listing
 from acclimate._progress import say
 
+UNKNOWN = "(unknown)"
 _SPLIT_FOLDERS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
@@ -95,7 +96,17 @@ def open_labelled(given: Any, classes: Sequence[str] | None = None, skip_bad: bo
         path = as_path(given)
         found = _from_memory(given) if path is None else _from_path(path, classes or [])
         given = _assemble(found, str(path or "The labelled data"), skip_bad)
-    return given if classes is None else given.matched_to(classes)
+    return given if classes is None else _of_known_classes(given, classes).matched_to(classes)
+
+
+def _of_known_classes(data: Labelled, classes: Sequence[str]) -> Labelled:
+    if UNKNOWN in classes or UNKNOWN not in data.classes:
+        return data
+    known = data.subset(np.flatnonzero(data.labels != data.classes.index(UNKNOWN)))
+    if not known:
+        raise UsageError(f"Every image of {data.origin} is labelled {UNKNOWN}. Label some with the model's classes.")
+    say(f"Leaving out {len(data) - len(known)} images of {data.origin} that are labelled {UNKNOWN}.")
+    return replace(known, images=replace(known.images, skipped=data.images.skipped))
 
 
 def has_labels(given: Any, classes: Sequence[str]) -> bool:

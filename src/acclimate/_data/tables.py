@@ -24,6 +24,8 @@ class Row:
     line: int
     path: str
     label: str
+    # The image's hash, in the tables of the labelling page.
+    content: str = ""
 
 
 @dataclass(frozen=True)
@@ -113,16 +115,16 @@ def _read_headed(path: Path, header: int, table: list[tuple[int, list[str]]]) ->
     paths, labels = _column(titles, _PATH_HEADERS), _column(titles, _LABEL_HEADERS)
     if len(paths) > 1 or len(labels) > 1:
         raise UsageError(f"{path}, line {header_line}: the path or label column appears twice. Keep one of each.")
-    rows = []
+    rows, contents = [], _column(titles, ["contenthash"])
     for number, cells in table[header + 1 :]:
         if cells == titles:
             continue
         if any(cells[len(titles) :]):
             raise UsageError(f"{path}, line {number}: more cells than the header has. Quote names that hold a comma.")
         cells = cells + [""] * len(titles)
-        if not _names_image(cells[paths[0]]):
-            raise UsageError(f"{path}, line {number}: {cells[paths[0]][:80]!r} is not the path of an image.")
-        rows.append(Row(number, cells[paths[0]], cells[labels[0]] if labels else ""))
+        rows.append(row := Row(number, *(cells[found[0]] if found else "" for found in (paths, labels, contents))))
+        if not (row.content or _names_image(row.path)):
+            raise UsageError(f"{path}, line {number}: {row.path[:80]!r} is not the path of an image.")
     return Listing(rows)
 
 

@@ -61,7 +61,7 @@ def render_report(
         headline=wording.headline(result),
         reason=wording.reason(result),
         estimate=wording.estimate(result),
-        next_step=wording.next_step(result).replace("label-next.csv", to_label_file),
+        next_step=wording.next_step(result),
         notes=wording.notes(result),
         subject="the best guess" if result.best_guess is not None else "this run's model",
         galleries=galleries,

@@ -83,6 +83,15 @@ def confidence_histogram(confidence: np.ndarray) -> bytes:
     return _png(figure)
 
 
+def accuracy_by_labels(curves: Mapping[str, Mapping[int, float]]) -> bytes:
+    figure, (panel,) = _panels(1, 9, 4)
+    for title, curve in curves.items():
+        panel.plot(list(curve), list(curve.values()), "--" if "random" in title else "-", marker=".", label=title)
+    panel.set(xlabel="labels", ylabel="accuracy on the other images, %", xticks=list(curve))
+    figure.legend(loc="outside right center", frameon=False)
+    return _png(figure)
+
+
 def early_time_curves(curves: Mapping[str, Mapping[str, Sequence[float]]], source_accuracy: float) -> bytes:
     titles = {
         "accuracy": "Accuracy on all images, %",

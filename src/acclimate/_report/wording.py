@@ -46,7 +46,7 @@ _OUTCOMES = {
     "relearned": "Learned again by tuning deeper.",
 }
 _OPINIONS = {"profile": "the profile of its source", "namer": "the class names"}
-_LABEL = "label the images in label-next.csv and adapt again with --labelled"
+_LABEL = "label a few images with `acclimate label RUN`, which takes about five minutes"
 
 
 def verdict(result: Result) -> str:
@@ -112,10 +112,8 @@ def next_step(result: Result) -> str:
     if result.unreliable:
         return f"Next: {_LABEL}."
     if result.decision == KEEP:
-        return "Next: nothing. If you know that it does badly here, a few labels with --labelled may find a gain."
-    return (
-        "Next: check each class's images in the report, and measure it on a labelled sample with `acclimate evaluate`."
-    )
+        return "Next: nothing. If you know that it does badly here, `acclimate label RUN` may find a gain."
+    return "Next: check each class's images in the report, and measure it with `acclimate label RUN`."
 
 
 def notes(result: Result) -> list[str]:
@@ -125,7 +123,7 @@ def notes(result: Result) -> list[str]:
 def score_meaning(result: Result) -> str:
     if not result.was_judged:
         return "One method was run, so there is no score."
-    if any(candidate.name == "vote" for candidate in result.candidates):
+    if any(candidate.name in ("vote", "labels") for candidate in result.candidates):
         meaning = "how much more support the weighed opinions give to a candidate than to the original model"
     else:
         meaning = (

@@ -13,6 +13,7 @@ from acclimate._auto.results import run_method
 from acclimate._auto.strategy import run_auto
 from acclimate._data.images import open_images
 from acclimate._data.labels import open_labelled
+from acclimate._data.target_labels import as_several
 from acclimate._defaults import DEFAULT_BUDGET, DEFAULT_NAMER, DEFAULT_TEACHER
 from acclimate._engine.component import Capability
 from acclimate._environment import describe_environment
@@ -21,15 +22,17 @@ from acclimate._fitting.fit import Data
 from acclimate._fitting.plan import Plan, Request
 from acclimate._fitting.workbench import Workbench
 from acclimate._models.storage import FORMAT_VERSION, write_model
+from acclimate._models.trained_on import with_images
 from acclimate._progress import is_first_process
 from acclimate._report import wording
 from acclimate._result import Reason, Result
 from acclimate._workflows.auto_job import job_for, with_profile
 from acclimate._workflows.guard import ReadFromFiles, files_of
 from acclimate._workflows.model import Model, as_model
-from acclimate._workflows.output import BEST_GUESS, RUN_FILE, RUN_FILES, Output, resumable
+from acclimate._workflows.output import BEST_GUESS, RUN_FILE, RUN_FILES, UNADAPTED, Output, resumable
 from acclimate._workflows.predictions import Predictions
-from acclimate._workflows.run_files import write_evidence
+from acclimate._workflows.rounds import gather_labels
+from acclimate._workflows.run_files import request_record, write_evidence
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +107,8 @@ def adapt(
         settings: Options by their full names, such as {"elr.beta": 0.7}.
         source: The labelled source images. auto makes a profile of them. A source-free method only reports its
             accuracy on them.
-        labelled: A few labelled target images.
+        labelled: A few labelled target images, or a list of such sets. auto also keeps the labels of earlier
+            rounds: those of `model` if it is a run, and, where new ones are given, those in `output`.
         teacher: For auto, a second backbone. None or "none" needs no network.
         namer: For auto, an image-text model that reads the class names. It is skipped if it cannot be loaded.
         describe: For the namer, a description of each class: a mapping, or a `label,description` table.
@@ -115,22 +119,30 @@ def adapt(
     started = time.monotonic()
     request = Request(tune, recipe, epochs, batch_size, seed, settings or {})
     plugins = [plugins] if isinstance(plugins, str) else plugins
-    plan = plan_any(method, plugins, request, source is not None, labelled is not None, teacher, budget)
+    labelled = as_several(labelled)
+    plan = plan_any(method, plugins, request, source is not None, bool(labelled), teacher, budget)
     is_auto = isinstance(plan, AutoPlan)
     # Equal shares are what a named method assumes anyway, and auto estimates the shares anyway.
     prior = None if prior == ("estimate" if is_auto else "uniform") else prior
     plan = plan if prior is None else with_prior(plan, request)
     tables = [f"{choice.kind.table}.csv" for choice in getattr(plan, "choices", ()) if choice.kind.table]
-    given = [model, images, source, labelled, teacher, namer, describe, prior]
+    given = [model, images, source, *labelled, teacher, namer, describe, prior]
     folder = None if output is None else Output(output, (*tables, *RUN_FILES), force, given)
     bench, original = Workbench(device), as_model(model)
     start = original._classifier
     shares = None if prior in (None, "estimate") else given_prior(prior, start.classes)
     descriptions = given_descriptions(describe, start.classes)
-    known = [None if part is None else open_labelled(part, start.classes, skip_bad) for part in (source, labelled)]
-    data = Data(open_images(images, skip_bad), known[0], known[1], shares)
+    old_site, target = (
+        None if source is None else open_labelled(source, start.classes, skip_bad),
+        open_images(images, skip_bad),
+    )
+    path = folder.path if folder else None
+    earlier = [model, path if labelled else None] if is_auto else []
+    labels = gather_labels(labelled, earlier, path, target, start.classes, skip_bad)
+    known = [old_site, labels.labelled]
+    data = Data(target, old_site, labels.labelled, shares)
     if folder:
-        folder.spare([data.target, *known])
+        folder.spare([target, *known])
     job = job_for(bench, original, data, plan, teacher, namer, descriptions) if isinstance(plan, AutoPlan) else None
 
     resolved = plan.describe() | {"recipe": recipe, "prior": prior if shares is None else shares.tolist()}
@@ -159,18 +171,31 @@ def adapt(
         predictions = Predictions._of(
             [names[i] for i in order], result.after[order], result.classes, data.target.skipped
         )
-        training = original._training if models.chosen is start else None
+        taught = [
+            key
+            for part in (None if "source_accuracy" in details else old_site, labels.labelled)
+            if part
+            for key in part.images.hashes
+        ]
+        learned = with_images(original._training, labelled=taught, unlabelled=target.hashes)
+        training = original._training if models.chosen is start else learned
+        result = replace(result, labels=labels.to_keep)
         if folder and is_first_process():
+            again = vars(request) | {"method": method, "plugins": list(plugins), "budget": budget}
+            again |= {"teacher": teacher, "namer": namer, "describe": descriptions, "source": source}
+            again["prior"] = prior if shares is None or prior == "uniform" else details["prior"]
+            result = replace(result, request=request_record(again, target, folder.path))
             write_model(models.chosen, folder.staging / "model", training, profile)
+            if models.chosen is not start:
+                write_model(start, folder.staging / UNADAPTED, original._training, profile)
             if models.best_guess:
-                write_model(models.best_guess, folder.staging / BEST_GUESS, profile=profile)
+                write_model(models.best_guess, folder.staging / BEST_GUESS, learned, profile)
             predictions.save(folder.staging / "predictions.csv")
             write_evidence(folder, result, data, details["settings"] | details["versions"])
             details["timings"]["total"] = time.monotonic() - started
             write_json(folder.staging / RUN_FILE, details)
-    path = folder.path if folder else None
     adapted = Model(models.chosen, training, path, profile)
-    guess = Model(models.best_guess, None, path and path / BEST_GUESS, profile) if models.best_guess else None
+    guess = Model(models.best_guess, learned, path and path / BEST_GUESS, profile) if models.best_guess else None
     predictions = replace(predictions, _inputs=[file for part in (adapted, *given) for file in files_of(part)])
     return Run(adapted, predictions, details["verdict"], details["warnings"], details, path, result, guess)
 

@@ -1,16 +1,23 @@
 """`demo`: from printed to handwritten digits, with no download."""
 
+import io
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from acclimate._data.digits import handwritten_digits, printed_digits
-from acclimate._files import StrPath
+from acclimate._files import StrPath, write_bytes
 from acclimate._models.architectures import SMALL_CNN
 from acclimate._progress import say
 from acclimate._workflows.adapt import Run, adapt
 from acclimate._workflows.evaluate import evaluate
+from acclimate._workflows.guard import check_file
 from acclimate._workflows.output import MODEL_FILES, RUN_FILES, Output
 from acclimate._workflows.train import train
+
+_IMAGES = "handwritten.npz"
 
 
 @dataclass(frozen=True)
@@ -26,13 +33,15 @@ def demo(output: StrPath | None = None, *, seed: int = 0, device: str = "auto", 
     """Train the small CNN on printed digits, and adapt it to handwritten ones without their labels.
 
     Args:
-        output: A folder for the source model (`source/`) and the run (`run/`).
+        output: A folder for the source model (`source/`), the run (`run/`) and its images (`run/handwritten.npz`).
     """
     source_path, run_path = (None if output is None else Path(output, name) for name in ("source", "run"))
     if source_path and run_path:
         Output(run_path, RUN_FILES, force)
         # A demo that stopped after training may train again; one that finished was refused just above.
-        Output(source_path, MODEL_FILES, force or (run_path / ".unfinished").exists())
+        may_replace = force or (run_path / ".unfinished").exists()
+        Output(source_path, MODEL_FILES, may_replace)
+        check_file(run_path / _IMAGES, [], may_replace)
     say("Training on printed digits.")
     model = train(
         printed_digits(2000, seed),
@@ -47,6 +56,12 @@ def demo(output: StrPath | None = None, *, seed: int = 0, device: str = "auto", 
     )
     say("Adapting to handwritten digits, without their labels.")
     images, labels = handwritten_digits()
-    run = adapt(model, images, run_path, teacher=None, tune="all", seed=seed, device=device, force=force)
+    target: Any = images
+    if run_path:
+        # `acclimate label` needs the images in a file.
+        content, target = io.BytesIO(), run_path / _IMAGES
+        np.savez_compressed(content, images=images, labels=labels)
+        write_bytes(target, content.getvalue())
+    run = adapt(model, target, run_path, teacher=None, tune="all", seed=seed, device=device, force=force)
     before, after = (evaluate(each, (images, labels), device=device).accuracy for each in (model, run.model))
     return DemoResult(before, after, run)

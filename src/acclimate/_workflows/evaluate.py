@@ -1,14 +1,19 @@
 """`evaluate`: accuracy on labelled images, alone or against another model."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 from acclimate._analysis import metrics
-from acclimate._data.labels import open_labelled
+from acclimate._data.labels import Labelled, open_labelled
 from acclimate._errors import UsageError
 from acclimate._files import StrPath
 from acclimate._fitting.workbench import Workbench
+from acclimate._models.trained_on import count_known
+from acclimate._progress import say
 from acclimate._workflows.model import Model, as_model
+
+_CONFUSIONS = 5
 
 
 @dataclass(frozen=True)
@@ -32,8 +37,23 @@ class Comparison:
 
 
 @dataclass(frozen=True)
+class Confusion:
+    """`images` of the class `label` were taken for `predicted`."""
+
+    label: str
+    predicted: str
+    images: int
+
+
+@dataclass(frozen=True)
 class Evaluation:
-    """Accuracies from 0 to 1. `per_class` and `balanced_accuracy` cover the classes that have images."""
+    """Accuracies from 0 to 1. `per_class` and `balanced_accuracy` cover the classes that have images.
+
+    Attributes:
+        interval: A 95% confidence interval for the accuracy. `per_class_intervals` has one for each class.
+        confusions: The commonest mistakes, the commonest first.
+        warnings: Why the accuracy may be too high, such as images that the model was trained on.
+    """
 
     accuracy: float
     balanced_accuracy: float
@@ -41,6 +61,10 @@ class Evaluation:
     per_class: dict[str, float]
     skipped: dict[str, str]
     against: Comparison | None = None
+    interval: tuple[float, float] = (0.0, 1.0)
+    per_class_intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
+    confusions: list[Confusion] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 def evaluate(
@@ -58,13 +82,14 @@ def evaluate(
         against: A second model to compare with, such as the one that was adapted.
         domain: For a model with G-SFDA's gates, "source" predicts through the source's gate.
     """
-    bench = Workbench(device)
-    classifier = as_model(model)._classifier
+    bench, scored = Workbench(device), as_model(model)
+    classifier = scored._classifier
     if domain is not None:
         if domain not in ("source", "target") or classifier.top.gates is None:
             raise UsageError("--domain takes source or target, and needs a model from `train --gates`.")
         classifier = classifier.for_domain("source" if domain == "source" else "target")
-    other = None if against is None else as_model(against)._classifier
+    rival = None if against is None else as_model(against)
+    other = rival._classifier if rival else None
     data = open_labelled(labelled, classifier.classes, skip_bad)
     other_data = other and data.matched_to(other.classes)
     predicted = bench.predict(classifier, data.images)
@@ -75,8 +100,28 @@ def evaluate(
         wins, losses = int((right & ~other_right).sum()), int((other_right & ~right).sum())
         interval, p_value = metrics.paired_interval(wins, losses, len(data)), metrics.paired_p_value(wins, losses)
         comparison = Comparison(float(other_right.mean()), (wins - losses) / len(data), interval, p_value, wins, losses)
-    per_class = {
-        data.classes[label]: value for label, value in metrics.per_class_accuracy(predicted, data.labels).items()
-    }
-    balanced = metrics.balanced_accuracy(predicted, data.labels)
-    return Evaluation(float(right.mean()), balanced, len(data), per_class, data.images.skipped, comparison)
+    names, by_class = data.classes, metrics.per_class_accuracy(predicted, data.labels)
+    warnings = [*_overlaps(scored, "The model", data), *(_overlaps(rival, "The other model", data) if rival else ())]
+    for warning in warnings:
+        say(f"Warning: {warning}")
+    confusions = metrics.commonest_confusions(predicted, data.labels, _CONFUSIONS)
+    return Evaluation(
+        float(right.mean()),
+        metrics.balanced_accuracy(predicted, data.labels),
+        len(data),
+        {names[label]: value for label, value in by_class.items()},
+        data.images.skipped,
+        comparison,
+        metrics.wilson_interval(right),
+        {names[label]: metrics.wilson_interval(right[data.labels == label]) for label in by_class},
+        [Confusion(names[label], names[taken_for], images) for label, taken_for, images in confusions],
+        warnings,
+    )
+
+
+def _overlaps(model: Model, subject: str, data: Labelled) -> Iterator[str]:
+    hashes = data.images.hashes
+    if count := count_known(model._training, "labelled", hashes):
+        yield f"{subject} was trained on {count} of these images and their labels, so its accuracy here is too high."
+    elif count := count_known(model._training, "unlabelled", hashes):
+        yield f"{subject} was adapted on {count} of these images, without labels. New ones often score a little lower."

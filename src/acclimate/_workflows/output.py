@@ -19,11 +19,11 @@ from acclimate._models.storage import FORMAT_VERSION, MODEL_FILE, WEIGHTS_FILE, 
 from acclimate._progress import is_first_process, say
 from acclimate._workflows.guard import spare_inputs
 
-RUN_FILE, RESULT_FILE, BEST_GUESS = "run.json", "result.npz", "best-guess"
+RUN_FILE, RESULT_FILE, BEST_GUESS, UNADAPTED = "run.json", "result.npz", "best-guess", "unadapted-model"
 # The last name of each marks the folder as finished, and is written last.
 MODEL_FILES = (PROFILE_FILE, WEIGHTS_FILE, MODEL_FILE)
 RUN_FILES = (
-    *(f"{folder}/{name}" for folder in (BEST_GUESS, "model") for name in MODEL_FILES),
+    *(f"{folder}/{name}" for folder in (UNADAPTED, BEST_GUESS, "model") for name in MODEL_FILES),
     "predictions.csv",
     "report.html",
     "transferability.csv",
@@ -50,14 +50,7 @@ class Output:
         self._inputs += inputs
 
     def free_name(self, stem: str, suffix: str = "", is_spent: Callable[[Path], bool] = lambda _: False) -> str:
-        """The first of `stem`, `stem-2` and so on that is unused, or is spent and not an input."""
-        for number in count(1):
-            path = self.path / (f"{stem}{suffix}" if number == 1 else f"{stem}-{number}{suffix}")
-            with suppress(UsageError):
-                spare_inputs([path], self._inputs)
-                if not path.exists() or is_spent(path):
-                    break
-        return path.name
+        return free_name(self.path, stem, suffix, is_spent, self._inputs)
 
     def _check(self) -> None:
         existing = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
@@ -149,6 +142,23 @@ class Output:
         for file in sorted(staged, key=lambda file: (str(file) == self._names[-1], file.name == MODEL_FILE)):
             (self.path / file).parent.mkdir(exist_ok=True)
             (self.staging / file).replace(self.path / file)
+
+
+def free_name(
+    folder: Path,
+    stem: str,
+    suffix: str = "",
+    is_spent: Callable[[Path], bool] = lambda _: False,
+    inputs: Sequence[Any] = (),
+) -> str:
+    """The first of `stem`, `stem-2` and so on that is unused, or is spent and not an input."""
+    for number in count(1):
+        path = folder / (f"{stem}{suffix}" if number == 1 else f"{stem}-{number}{suffix}")
+        with suppress(UsageError):
+            spare_inputs([path], inputs)
+            if not path.exists() or is_spent(path):
+                break
+    return path.name
 
 
 @contextmanager

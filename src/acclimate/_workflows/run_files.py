@@ -1,13 +1,16 @@
 """The files of a RUN that show its `Result`."""
 
+import json
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from acclimate._analysis import review
-from acclimate._data.images import Images
+from acclimate._auto.questions import Questions
+from acclimate._data.images import Images, absolute_name
+from acclimate._data.sources import files_named
 from acclimate._data.tables import read_listing, table_text
 from acclimate._errors import UsageError
 from acclimate._files import write_text
@@ -25,7 +28,7 @@ def write_evidence(folder: Output, result: Result, data: Data, facts: Mapping[st
     result.save(folder.staging / RESULT_FILE)
     names, to_label = data.target.names, _worth_labelling(result, data)
     label_file = folder.free_name("label-next", ".csv", _is_not_filled_in)
-    rows = ((_absolute(names[index]), "", result.classes[result.likeliest[index].argmax()]) for index in to_label)
+    rows = ((absolute_name(names[index]), "", result.classes[result.likeliest[index].argmax()]) for index in to_label)
     write_text(folder.staging / label_file, table_text(_TO_LABEL_COLUMNS, rows))
     # With no source, the labelled images stand in for it.
     source = data.source or data.labelled
@@ -37,12 +40,28 @@ def write_evidence(folder: Output, result: Result, data: Data, facts: Mapping[st
     write_text(folder.staging / "report.html", render_report(result, data.target, to_label, label_file, facts))
 
 
+def request_record(arguments: Mapping[str, Any], target: Images, run: Path) -> dict[str, Any]:
+    """What `label` needs to adapt again, from any folder. Data that was in memory is recorded as None."""
+
+    def located(given: Any) -> str | None:
+        if not isinstance(given, str | os.PathLike):
+            return getattr(given, "name", None)
+        path = Path(given).expanduser()
+        return str(path.absolute()) if path.exists() else str(given)
+
+    places = {name: located(arguments[name]) for name in ("teacher", "namer", "source")}
+    files = sorted(str(file) for file in files_named(map(absolute_name, target.names)) if file.is_absolute())
+    return {
+        "arguments": json.loads(json.dumps({**arguments, **places}, default=str)),
+        "files": files,
+        "run": str(run.absolute()),
+    }
+
+
 def _worth_labelling(result: Result, data: Data) -> list[int]:
-    labelled, sample = set(data.labelled.images.hashes if data.labelled else ()), slice(len(result.neighbours))
-    ranked = review.worth_labelling(
-        result.before[sample], result.likeliest[sample], result.neighbours, _TO_LABEL + len(labelled)
-    )
-    return [index for index in ranked if data.target.hashes[index] not in labelled][:_TO_LABEL]
+    labelled = data.labelled
+    answers = dict(zip(labelled.images.hashes, labelled.labels.tolist(), strict=True)) if labelled else {}
+    return [question.index for question in Questions(result).next(answers, _TO_LABEL, may_spend_check=True)]
 
 
 def _measures(result: Result, table: str, columns: list[str], domains: dict[str, Images]) -> Iterator[list[Any]]:
@@ -51,11 +70,6 @@ def _measures(result: Result, table: str, columns: list[str], domains: dict[str,
             names = images.names
             values = np.stack([result.tables[f"{table}/{domain}/{column}"] for column in columns], axis=1)
             yield from ([names[i], domain, *(float(f"{value:.6g}") for value in values[i])] for i in images.given_order)
-
-
-def _absolute(name: str) -> str:
-    """The table must find its images from any folder. An image in memory has only a number."""
-    return name if name.startswith("#") else str(Path(name).absolute())
 
 
 def _is_not_filled_in(path: Path) -> bool:

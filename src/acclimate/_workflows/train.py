@@ -18,6 +18,7 @@ from acclimate._methods.supervised import SourceTraining
 from acclimate._models.classifier import Classifier
 from acclimate._models.profile import Profile
 from acclimate._models.storage import write_model
+from acclimate._models.trained_on import with_images
 from acclimate._progress import is_first_process, say
 from acclimate._workflows.model import Model
 from acclimate._workflows.output import MODEL_FILES, Output, resumable
@@ -72,7 +73,7 @@ def train(
             "held_out_accuracy": record.best_score if len(held_out) else None,
             "history": record.history,
             "skipped": data.images.skipped,
-        }
+        } | with_images(None, labelled=data.images.hashes)
         made = _profile_if_possible(bench, classifier, data) if profile else None
         if folder and is_first_process():
             write_model(classifier, folder.staging, training, made)

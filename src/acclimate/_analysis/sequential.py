@@ -1,0 +1,47 @@
+"""95% intervals that hold at every sample size at once, so that a person may stop as soon as the result looks good.
+
+A mean is ruled out once betting against it would have multiplied a stake by 20. By Ville's inequality, that ever
+happens to the true mean with a chance of at most 5%. The stake is spread over bets of every size, both ways.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+from scipy.special import logsumexp
+
+_LOG_ODDS = np.log(20)
+_BETS = np.linspace(0.025, 0.975, 20)[:, None]
+_STEP = 0.001
+_MEANS = np.arange(_STEP, 1, _STEP)
+
+
+def accuracy_interval(right: int, images: int) -> tuple[float, float]:
+    return _interval({1.0: right, 0.0: images - right})
+
+
+def difference_interval(wins: float, losses: float, images: int) -> tuple[float, float]:
+    """For two accuracies on the same images."""
+    low, high = _interval({1.0: wins, 0.0: losses, 0.5: images - wins - losses})
+    return 2 * low - 1, 2 * high - 1
+
+
+def images_to_settle(wins: int, losses: int, images: int, most: int) -> int | None:
+    """The sample size at which the difference would be clear if it went on as it has, unless that is over `most`."""
+    size = images + 1
+    while images and size <= most:
+        low, high = difference_interval(wins * size / images, losses * size / images, size)
+        if low > 0 or high < 0:
+            return size
+        size += 1 + size // 10
+    return None
+
+
+def _interval(counts: Mapping[float, float]) -> tuple[float, float]:
+    """For the mean of values from 0 to 1."""
+    log_wealth = np.zeros((2, len(_BETS), len(_MEANS)))
+    for value, count in counts.items():
+        payouts = np.stack([value / _MEANS, (1 - value) / (1 - _MEANS)])[:, None]
+        log_wealth += count * np.log1p(_BETS * (payouts - 1))
+    against = logsumexp(log_wealth, axis=(0, 1), b=1 / (2 * len(_BETS)))
+    possible = _MEANS[(against < _LOG_ODDS) | (against == against.min())]
+    return round(float(possible[0] - _STEP), 3), round(float(possible[-1] + _STEP), 3)

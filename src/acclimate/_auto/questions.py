@@ -1,0 +1,110 @@
+"""Which images to ask about: first those that cover the target, then those whose answers would change the most."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from acclimate._auto.deciding import corrector_for, decide
+from acclimate._auto.labels import NOISE
+from acclimate._auto.logits import log_of
+from acclimate._auto.pool import MODEL, Pool
+from acclimate._auto.proposals import propose
+from acclimate._auto.space import Space
+from acclimate._result import Result
+
+_CHECK_SHARE, _MOST_CHECKS = 1 / 3, 1000
+_SAMPLE, _SAMPLE_PER_CLASS = 1500, 3
+_COVERING, _COVERING_WEIGHT, _DOUBT_SCALE = 6, 0.3, 0.4
+# A share of the mean distance between two images.
+_TOO_ALIKE = 0.1
+_SUGGESTIONS = 9
+
+
+def check_sample(hashes: np.ndarray) -> list[int]:
+    """The images that are kept for measuring, in the order of asking. Each first part of it is a random sample."""
+    # The images are sorted by the start of their hashes, which other samples go by, so this takes the end.
+    _, order = np.unique(hashes[:, ::-1], axis=0, return_index=True)
+    return order[: min(_MOST_CHECKS, round(_CHECK_SHARE * len(order)))].tolist()
+
+
+@dataclass(frozen=True)
+class Question:
+    """`index` is a row of the `Result`, and `suggestions` holds the likeliest classes, the best first."""
+
+    index: int
+    suggestions: list[int]
+
+
+class Questions:
+    def __init__(self, result: Result) -> None:
+        pool, self._rows = _pool_of(result)
+        self._corrector = corrector_for(pool, decide(pool, candidates := propose(pool)), candidates)
+        self._all = torch.arange(len(pool))
+        self._kernel = self._corrector.kernel(self._all, self._all)
+        plain = pool.space.plain
+        self._is_alike = 1 - plain @ plain.T <= _TOO_ALIKE * (1 - plain.mean(0).square().sum()) + 1e-6
+        self._index = {row.tobytes(): index for index, row in enumerate(result.hashes)}
+        self._for_check = {result.hashes[index].tobytes() for index in check_sample(result.hashes)}
+
+    def next(
+        self, answers: Mapping[bytes, int], count: int, passed: Collection[bytes] = (), may_spend_check: bool = False
+    ) -> list[Question]:
+        """Images are named by their hashes. Those in `passed` are not asked, nor any that look just like them.
+
+        Args:
+            may_spend_check: Where the rest are too few, also ask those that are kept for measuring.
+        """
+        known = {key: label for key, label in answers.items() if key in self._rows}
+        rows, labels = (
+            torch.tensor(each, dtype=torch.long) for each in ([*map(self._rows.get, known)], [*known.values()])
+        )
+        scores = self._corrector.scores(rows, labels, self._all)
+        gram = self._kernel[rows][:, rows] + NOISE * torch.eye(len(rows))
+        covariance = self._kernel - self._kernel[:, rows] @ torch.linalg.solve(gram, self._kernel[rows])
+        best, runner_up = scores.topk(2).values.T
+        if len(known) < _COVERING:
+            doubt = _COVERING_WEIGHT + (1 - (best - runner_up)).clamp_min(0)
+        else:
+            doubt = torch.exp((runner_up - best) / (_DOUBT_SCALE * covariance.diag().clamp_min(1e-6).sqrt()))
+
+        # An image of each scene that can be asked, with those that are not kept for measuring last, so that they win.
+        is_open = [key for key in self._rows if key in self._index and key not in answers and key not in passed]
+        usable = [key for key in is_open if may_spend_check and key in self._for_check]
+        askable = {self._rows[key]: key for key in (*usable, *(key for key in is_open if key not in self._for_check))}
+        rank = torch.zeros(len(self._all))
+        rank[list(askable)] = torch.tensor([1.0 if key in self._for_check else 3.0 for key in askable.values()])
+        done = [self._rows[key] for key in (*known, *passed) if key in self._rows]
+        is_covered = self._is_alike[done].any(0)
+        rank[done] = 0
+        questions = []
+        for _ in range(min(count, int(rank.count_nonzero()))):
+            # How much an answer would lessen the variance of the doubtful images.
+            gain = (
+                (doubt @ covariance.square()) / (covariance.diag() + NOISE) * (doubt if len(known) >= _COVERING else 1)
+            )
+            tier = rank + (rank > 0) * ~is_covered
+            row = int(gain.masked_fill(tier < tier.max(), -1).argmax())
+            suggestions = scores[row].topk(min(_SUGGESTIONS, scores.shape[1])).indices.tolist()
+            questions.append(Question(self._index[askable[row]], suggestions))
+            covariance = covariance - torch.outer(covariance[row], covariance[row]) / (covariance[row, row] + NOISE)
+            is_covered, rank[row] = is_covered | self._is_alike[row], 0
+        return questions
+
+
+def _pool_of(result: Result) -> tuple[Pool, dict[bytes, int]]:
+    """A pool with no labels, of a size that keeps each question quick, and the row of each image that it holds."""
+    if result.pool:
+        pool, hashes, rows = Pool.from_arrays(result.pool), result.pool["hashes"], result.pool["rows"].tolist()
+    else:
+        # A named method leaves no pool, so its model is the only opinion.
+        hashes, rows = result.hashes[: len(result.features)], list(range(len(result.features)))
+        pool = Pool({MODEL: log_of(torch.tensor(result.after[rows]))}, Space(torch.tensor(result.features)))
+    size = max(_SAMPLE, _SAMPLE_PER_CLASS * pool.class_count)
+    kept: Tensor = torch.cat([torch.arange(min(len(pool), size)), pool.label_rows[:size]]).unique()
+    sample = Pool({name: each[kept] for name, each in pool.opinions.items()}, Space(pool.space.features[kept]))
+    places = {row: place for place, row in enumerate(kept.tolist())}
+    found = {key.tobytes(): places[row] for key, row in zip(hashes, rows, strict=True) if row in places}
+    return replace(sample, prior=pool.prior, facts=pool.facts), found

@@ -1,0 +1,83 @@
+"""Accuracy against the number of labels. The true labels answer the questions, and those images are not scored."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from acclimate._auto.plan import AutoPlan
+from acclimate._auto.questions import Questions
+from acclimate._bench.harm import Case
+from acclimate._bench.runner import Runner
+from acclimate._bench.tables import markdown_table
+from acclimate._bench.tasks import Task
+from acclimate._bench.variants import Variant
+from acclimate._errors import UsageError
+from acclimate._result import Result
+
+_ALONE = "the random labels alone"
+
+
+def label_curves(
+    runner: Runner,
+    cases: Sequence[tuple[int, Case]],
+    variants: Sequence[Variant],
+    alone: Variant,
+    counts: Sequence[int],
+) -> dict[str, dict[int, dict[str, Any]]]:
+    """For each curve and each number of labels, the mean accuracy and that of each case."""
+    scores: dict[str, dict[int, list[float]]] = {}
+    for seed, case in cases:
+        for title, count, variant, asked in _points(runner, case.task, variants, alone, counts, seed):
+            task = _with_labels(case.task, asked)
+            predicted = runner.cell(task, variant, seed)["predicted"]
+            scores.setdefault(title, {}).setdefault(count, []).append(
+                100 * float((predicted == task.target.labels).mean())
+            )
+    return {
+        title: {count: {"mean": float(np.mean(each)), "cases": each} for count, each in curve.items()}
+        for title, curve in scores.items()
+    }
+
+
+def _points(
+    runner: Runner, task: Task, variants: Sequence[Variant], alone: Variant, counts: Sequence[int], seed: int
+) -> Iterator[tuple[str, int, Variant | None, Sequence[int]]]:
+    if max(counts) > len(task.target) / 2:
+        raise UsageError(f"{task.name} has {len(task.target)} images, which is too few for {max(counts)} labels.")
+    at_random = np.random.default_rng(seed).permutation(len(task.target)).tolist()
+    for variant in (each for each in variants if isinstance(each.plan, AutoPlan)):
+        questions = Questions(Result.load(runner.folder / str(runner.cell(task, variant, seed)["pool"])))
+        in_rounds = _one_by_one(questions, task, max(counts))
+        for count in (0, *counts):
+            at_once = [question.index for question in questions.next({}, count)]
+            for way, asked in (("in rounds", in_rounds), ("at once", at_once), ("at random", at_random)):
+                yield f"{variant.title}, {way}", count, variant, asked[:count]
+    yield from ((_ALONE, count, alone if count else None, at_random[:count]) for count in (0, *counts))
+
+
+def _one_by_one(questions: Questions, task: Task, count: int) -> list[int]:
+    """As the page asks: the next image is on show before the last answer has been heard."""
+    asked: list[int] = []
+    while len(asked) < count:
+        heard = {task.target.images.hashes[index]: int(task.target.labels[index]) for index in asked[:-1]}
+        found = [question.index for question in questions.next(heard, 2) if question.index not in asked]
+        if not found:
+            break
+        asked.append(found[0])
+    return asked
+
+
+def _with_labels(task: Task, asked: Sequence[int]) -> Task:
+    if not asked:
+        return task
+    labelled = task.target.subset(asked)
+    return replace(task, labelled=labelled, target=task.target.without(labelled.images), unseen=None)
+
+
+def curves_table(curves: dict[str, dict[int, dict[str, Any]]]) -> str:
+    counts = list(next(iter(curves.values())))
+    lines = ([title, *(f"{curve[count]['mean']:.1f}" for count in counts)] for title, curve in curves.items())
+    table = markdown_table(["labels", *map(str, counts)], lines)
+    return f"\n{table}\n![Accuracy against the number of labels](labels.png)\n"

@@ -1,0 +1,83 @@
+"""`label`: a page for labelling a few of a run's images."""
+
+import secrets
+import socket
+import threading
+import webbrowser
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from torch import nn
+
+from acclimate._data.answers import ANSWERS_FILE
+from acclimate._errors import UsageError
+from acclimate._files import StrPath
+from acclimate._label.server import make_app
+from acclimate._label.session import Session
+from acclimate._progress import say
+from acclimate._workflows.adapt import Run
+
+
+def label(
+    run: Run | StrPath,
+    *,
+    port: int = 0,
+    browser: bool = True,
+    images: Any = None,
+    module: nn.Module | None = None,
+    device: str = "auto",
+) -> None:
+    """Serve the labelling page of a run on this computer, and print its address. It returns on Ctrl-C.
+
+    Args:
+        run: A run that was saved, or its folder.
+        port: The default takes any that is free.
+        browser: Whether to open the page.
+        images: The run's images, if they have moved or were in memory.
+        module: To update a wrapped model, an instance of the wrapped class.
+
+    Raises:
+        UsageError: The run or its images cannot be found, or the port is taken.
+    """
+    folder = run.path if isinstance(run, Run) else Path(run).expanduser()
+    if folder is None:
+        raise UsageError("This run was not saved. Give `adapt` an output folder, which the answers will go in.")
+    with _listening(port) as listener, serving(Session(folder, images, module, device), listener) as address:
+        print(address, flush=True)
+        say(f"Open that address to label. Each answer is saved at once, in {folder / ANSWERS_FILE}. Ctrl-C stops.")
+        with suppress(KeyboardInterrupt):
+            if browser:
+                # A text browser would hold the terminal until it closed.
+                threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+            # Windows does not interrupt a wait that has no end.
+            while not threading.Event().wait(1):
+                pass
+
+
+def _listening(port: int) -> socket.socket:
+    try:
+        return socket.create_server(("127.0.0.1", port))
+    except (OSError, OverflowError) as error:
+        raise UsageError(
+            f"Cannot listen on port {port}, which may be in use ({error}). Choose another --port, or leave it out."
+        ) from None
+
+
+@contextmanager
+def serving(session: Session, listener: socket.socket) -> Iterator[str]:
+    """Yield the address. The server has a thread of its own, since a notebook's already runs an event loop."""
+    session.state()
+    token = secrets.token_urlsafe(24)
+    config = uvicorn.Config(make_app(session, token), log_config=None, access_log=False, timeout_graceful_shutdown=2)
+    server = uvicorn.Server(config)
+    thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+    address = f"http://127.0.0.1:{listener.getsockname()[1]}/{token}/"
+    thread.start()
+    try:
+        yield address
+    finally:
+        server.should_exit = True
+        thread.join()

@@ -1,0 +1,62 @@
+"""Opening a RUN, and finding its images again."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from acclimate._data.images import Images, check_source, open_images
+from acclimate._data.sources import FileSource, MixedSource, Source, archive_source
+from acclimate._errors import UsageError
+from acclimate._progress import muted, say
+from acclimate._result import Result
+from acclimate._workflows.output import RESULT_FILE, RUN_FILE
+
+
+def read_run(folder: Path) -> Result:
+    if not (folder / RUN_FILE).is_file():
+        raise UsageError(f"{folder} is not a finished run: it has no {RUN_FILE}. Make one with `acclimate adapt`.")
+    if (folder / RESULT_FILE).exists() and (result := Result.load(folder / RESULT_FILE)).request:
+        return result
+    raise UsageError(
+        f"{folder} is from an earlier acclimate, which did not keep what labelling needs. Its model still works. "
+        "To label, first adapt again into a new folder:\n  acclimate adapt MODEL IMAGES -o NEW_RUN"
+    )
+
+
+def find_images(folder: Path, result: Result, given: Any = None) -> Images:
+    """Those of the run's images that are in `given`, or else still where the run saw them."""
+    files = [_present(Path(file), Path(result.request["run"]), folder) for file in result.request["files"]]
+    if given is None and not files:
+        raise UsageError(f"The images of {folder} were in memory. Pass them again, as label(run, images=...).")
+    with muted():
+        found = open_images(given, skip_bad=True) if given is not None else _opened(list(filter(None, files)))
+    wanted = {row.tobytes() for row in result.hashes}
+    rows = [index for index, key in enumerate(found.hashes) if key in wanted] if found else []
+    if found is None or len(rows) < len(result.hashes) / 2:
+        where = os.path.commonpath(result.request["files"]) if given is None else given
+        raise UsageError(
+            f"Only {len(rows)} of the run's {len(result.hashes)} images are in "
+            f"{where if isinstance(where, str | os.PathLike) else 'the given data'}. "
+            f"If they have moved, say where they are:\n  acclimate label {folder} --images IMAGES"
+        )
+    if len(rows) < len(result.hashes):
+        say(f"{len(result.hashes) - len(rows)} of the run's images are gone or have changed, and are left out.")
+    if not (images := found.subset(rows)).are_pictures:
+        raise UsageError(f"The inputs of {folder} are not pictures. Label them in its label-next.csv instead.")
+    return images
+
+
+def _present(file: Path, run_then: Path, run_now: Path) -> Path | None:
+    """A whole project may have moved, with the run and the images side by side."""
+    beside = Path(os.path.relpath(file, run_then)) if file.anchor == run_then.anchor else file
+    return next((path for path in (file, Path(os.path.abspath(run_now / beside))) if path.is_file()), None)  # noqa: PTH100
+
+
+def _opened(files: list[Path]) -> Images | None:
+    archives = [file for file in files if file.suffix.lower() == ".npz"]
+    sources: list[Source] = [archive_source(file) for file in archives]
+    sources += [FileSource([file for file in files if file not in archives])] if len(files) > len(archives) else []
+    if not sources:
+        return None
+    mixed = MixedSource([(source, row) for source in sources for row in range(len(source.names))])
+    return check_source(sources[0] if len(sources) == 1 else mixed, "The run", skip_bad=True)

@@ -1,0 +1,133 @@
+"""All that the page shows and does. The RUN's files are the only state, so tabs and restarts agree."""
+
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from acclimate._auto.questions import Questions, check_sample
+from acclimate._data.answers import ANSWERS_FILE, CHECK_FILE, AnswerTable
+from acclimate._data.images import absolute_name
+from acclimate._data.labels import UNKNOWN
+from acclimate._data.tables import Row, clean_name
+from acclimate._errors import UsageError
+from acclimate._label.check import conclusion, measure
+from acclimate._label.finding import find_images, read_run
+from acclimate._label.updating import Updater
+from acclimate._workflows.output import RESULT_FILE
+from acclimate._workflows.rounds import kept_rows
+
+TEACH, CHECK = "teach", "check"
+_QUEUE, _EXAMPLES, _GOAL = 4, 3, 48
+
+
+class Session:
+    """An image is known by its content hash, in hexadecimal. One call at a time."""
+
+    def __init__(self, folder: Path, images: Any = None, module: nn.Module | None = None, device: str = "auto") -> None:
+        self.folder, self._stamp = folder, 0
+        self._read_run()
+        self.images = find_images(folder, self.result, images)
+        self.places = {key.hex(): index for index, key in enumerate(self.images.hashes)}
+        self._paths = dict(
+            zip((key.hex() for key in self.images.hashes), map(absolute_name, self.images.names), strict=True)
+        )
+        self._tables = {TEACH: AnswerTable(folder / ANSWERS_FILE), CHECK: AnswerTable(folder / CHECK_FILE)}
+        for table in self._tables.values():
+            table.follow(self._paths)
+        self._updater = Updater(folder, self.images, module, device)
+
+    def _read_run(self) -> None:
+        self.result = result = read_run(self.folder)
+        self._stamp = (self.folder / RESULT_FILE).stat().st_mtime_ns
+        self._ids = [row.tobytes().hex() for row in result.hashes]
+        self._rows = {key: row for row, key in enumerate(self._ids)}
+        self._numbers = {clean_name(name): number for number, name in enumerate(result.classes)}
+        self._questions, self._sample = Questions(result), [self._ids[row] for row in check_sample(result.hashes)]
+
+    def _keep_up(self) -> None:
+        """An update replaces the run's files one by one, so some may be missing for a moment."""
+        with suppress(UsageError, OSError):
+            if (self.folder / RESULT_FILE).stat().st_mtime_ns != self._stamp:
+                self._read_run()
+
+    def _answers(self, mode: str) -> dict[str, str]:
+        """In the order in which they were given."""
+        rows = self._tables[mode].rows()
+        for row in rows:
+            if clean_name(row.label) not in ("", UNKNOWN, *self._numbers):
+                raise UsageError(f"{self._tables[mode].path}, line {row.line}: the model has no class {row.label!r}.")
+        return self._here(rows)
+
+    def _here(self, rows: list[Row]) -> dict[str, str]:
+        return {
+            row.content: clean_name(row.label)
+            for row in rows
+            if row.content in self.places and row.content in self._rows
+        }
+
+    def _classes_of(self, answers: dict[str, str]) -> dict[str, int]:
+        return {key: self._numbers[label] for key, label in answers.items() if label in self._numbers}
+
+    def _to_check(self, taught: dict[str, str]) -> list[str]:
+        return [key for key in self._sample if key in self.places and key not in taught]
+
+    def state(self) -> dict[str, Any]:
+        status = self._updater.status
+        self._keep_up()
+        answers, checked = self._answers(TEACH), self._answers(CHECK)
+        taught = self._here(kept_rows(self.result)) | answers
+        examples: dict[int, list[str]] = {}
+        for key, label in self._classes_of(taught | checked).items():
+            examples[label] = [*examples.get(label, []), key][:_EXAMPLES]
+        return {
+            "classes": self.result.classes,
+            "examples": examples,
+            TEACH: self._teaching(taught, checked, next(reversed(answers), None)) | {"answered": list(answers)},
+            CHECK: self._checking(checked, taught) | {"answered": list(checked)},
+            "version": str(self._stamp),
+            "update": asdict(status) | {"is_possible": bool(self._classes_of(answers))},
+        }
+
+    def _teaching(self, taught: dict[str, str], checked: dict[str, str], last: str | None) -> dict[str, Any]:
+        labels = {bytes.fromhex(key): label for key, label in self._classes_of(taught).items()}
+        passed = map(bytes.fromhex, {*taught, *checked, *(self._rows.keys() - self.places.keys())})
+        questions = self._questions.next(labels, _QUEUE, set(passed))
+        queue = [{"id": self._ids[each.index], "suggestions": each.suggestions} for each in questions]
+        return {"queue": queue, "last": last and _unaided(last), "done": len(labels), "goal": _GOAL}
+
+    def _checking(self, checked: dict[str, str], taught: dict[str, str]) -> dict[str, Any]:
+        sample = self._to_check(taught)
+        checked = {key: label for key, label in checked.items() if key in sample}
+        waiting, truth = [key for key in sample if key not in checked], self._classes_of(checked)
+        check = measure(self.result, {self._rows[key]: label for key, label in truth.items()}, len(waiting))
+        subject = "the adapted model" if self.result.best_guess is None else "the best guess"
+        return {
+            # No suggestion is sent, since one would sway the answer.
+            "queue": list(map(_unaided, waiting[:_QUEUE])),
+            "last": next(map(_unaided, reversed(checked)), None),
+            "done": len(checked),
+            "goal": len(sample),
+            "unscored": len(checked) - len(truth),
+            "subject": subject,
+            "figures": check and asdict(check) | {"conclusion": conclusion(check, subject)},
+        }
+
+    def answer(self, mode: str, image: str, label: int | str) -> None:
+        """`label` is a class's number, "unknown" or "skip"."""
+        names = dict[int | str, str](enumerate(self.result.classes)) | {"unknown": UNKNOWN, "skip": ""}
+        if image not in self.places or label not in names or (image in self._sample) != (mode == CHECK):
+            raise UsageError("That is no answer to a question of this run. Reload the page.")
+        self._tables[mode].put(image, self._paths[image], names[label])
+
+    def undo(self, mode: str, image: str) -> None:
+        self._tables[mode].remove(image)
+
+    def update(self) -> None:
+        self._updater.start(self.result.request["arguments"])
+
+
+def _unaided(image: str) -> dict[str, Any]:
+    return {"id": image, "suggestions": []}
