@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# The runs behind docs/results.md. Usage: benchmarks/accuracy.sh DATA TABLE...
-# DATA holds office31/, pacs/ and digits/. Each table is written to results/TABLE/results.md.
+# The runs behind the docs' tables. Usage: benchmarks/accuracy.sh DATA TABLE...
+# DATA holds office31/, pacs/, digits/, field/ and field-unknown/. Each table is written to results/TABLE/results.md.
 set -euo pipefail
 data=$1
 shift
@@ -9,6 +9,7 @@ rows() { printf -- '--method %s ' "$@"; }
 office="office31 $data/office31 --backbone timm/resnet50.a1_in1k"
 pacs="pacs $data/pacs --backbone timm/resnet18.a1_in1k"
 digits="digits $data/digits --backbone small-cnn --tune all --max-images 2000"
+field="field $data/field --backbone timm/resnet18.a1_in1k"
 source_free=$(rows self-train self-train+elr:elr.beta=0.9,elr.weight=3 elr {shot,nrc,gsfda,aad}{,+elr})
 noise=$(rows self-train+{gce,sl,gjs,mae,nce,plc} shot+{gce,sl,gjs})
 adversarial=$(rows {dann,cada,mdd,transpar}{,+utep})
@@ -27,12 +28,14 @@ for table in "$@"; do
     ssda) arguments="$office --pair amazon:webcam --pair dslr:amazon --setting ssda $(rows labelled-only dann dann+utep shot+elr)" ;;
     ssl) arguments="$office --pair amazon:webcam --pair dslr:amazon --setting ssl $(rows labelled-only dann dann+utep shot+elr)" ;;
     digits-adversarial) arguments="$digits --epochs 3 --seeds 0 $adversarial" ;;
-    auto-resnet50) arguments="$office --method auto" ;;
-    auto-dinov2) arguments="office31 $data/office31 --method auto" ;;
-    auto-unseen) arguments="$office --seeds 0 --unseen 0.2 $(rows auto shot+elr)" ;;
-    auto-pacs) arguments="$pacs --method auto" ;;
-    auto-pacs-unseen) arguments="$pacs --seeds 0 --method auto --unseen 0.2" ;;
-    harm) arguments="harm $data --seeds 0 --max-images 3000 $(rows auto shot+elr nrc+elr shot+elr:prior=estimate)" ;;
+    field) arguments="$field --seeds 0 $(rows auto auto:profile=no shot+elr)" ;;
+    field-dinov2) arguments="field $data/field --seeds 0 --method auto" ;;
+    field-unseen) arguments="$field --seeds 0 --unseen 0.2 $(rows auto auto:elr.weight=0 shot+elr)" ;;
+    labels) arguments="$field --seeds 0 --labels 16 48 $(rows auto auto:profile=no)" ;;
+    auto-resnet50) arguments="$office --seeds 0 --method auto" ;;
+    auto-dinov2) arguments="office31 $data/office31 --seeds 0 --method auto" ;;
+    auto-pacs) arguments="$pacs --seeds 0 --pair photo:cartoon --method auto" ;;
+    harm) arguments="harm $data --seeds 0 --max-images 400 $(rows auto shot+elr)" ;;
     *) echo "Unknown table: $table" >&2 && exit 2 ;;
   esac
   # shellcheck disable=SC2086

@@ -13,7 +13,7 @@ from acclimate._engine.component import Component
 
 _PACKAGE = Path(__file__).parents[1]
 # These only show results.
-_NO_EFFECT = ("_cli", "_report")
+_NO_EFFECT = ("_cli", "_label", "_report")
 
 
 @functools.cache

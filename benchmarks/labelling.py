@@ -1,0 +1,35 @@
+"""How long the labelling page takes to choose the next question, and to update the model, with a warm cache.
+
+Usage: python benchmarks/labelling.py SOURCE TARGET    (each a folder of class folders)
+"""
+
+import argparse
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import acclimate
+from acclimate._label.session import TEACH, Session
+from acclimate._label.updating import update
+
+ANSWERS = 48
+parser = argparse.ArgumentParser()
+parser.add_argument("source", type=Path)
+parser.add_argument("target", type=Path)
+arguments = parser.parse_args()
+
+with tempfile.TemporaryDirectory() as name:
+    run = Path(name)
+    acclimate.adapt(acclimate.train(arguments.source, backbone="timm/resnet18.a1_in1k"), arguments.target, run)
+    session, seconds = Session(run), []
+    state, names = session.state(), session.images.names
+    for _ in range(ANSWERS):
+        image, started = state[TEACH]["queue"][0]["id"], time.perf_counter()
+        session.answer(TEACH, image, state["classes"].index(Path(names[session.places[image]]).parent.name))
+        state = session.state()
+        seconds.append(time.perf_counter() - started)
+    print(f"saving an answer and choosing again: {statistics.median(seconds):.3f} s, at most {max(seconds):.3f} s")
+    started = time.perf_counter()
+    update(run, session.images, session.result.request["arguments"], None, "auto")
+    print(f"an update with {ANSWERS} labels on {len(names)} images: {time.perf_counter() - started:.1f} s")
