@@ -19,7 +19,9 @@ from acclimate._bench.replay import SavedCase, replayed, saved_cases
 from acclimate._bench.tables import markdown_table
 
 OF_THE_ESTIMATE = {"accuracy_floor": (0.55, 0.75), "accuracy_slope": (0.3, 0.5)}
-OTHER_VALUES = {name: (value / 2, value * 2) for name, value in vars(RULE).items()} | OF_THE_ESTIMATE
+OTHER_VALUES = {
+    name: (value / 2, value * 2) for name, value in vars(RULE).items() if "unknown" not in name
+} | OF_THE_ESTIMATE
 OTHER_VALUES |= {"neighbour_share": (0.5, 0.85), "unanimous": (0.9, 0.99)}
 parser = argparse.ArgumentParser()
 parser.add_argument("folders", type=Path, nargs="+")

@@ -17,15 +17,17 @@ if _TYPE_CHECKING:
     from acclimate._data.preprocessing import Preprocessing
     from acclimate._fitting.registry import MethodInfo, methods
     from acclimate._label.command import label
-    from acclimate._workflows.adapt import Run, adapt
+    from acclimate._workflows.adapt import adapt
     from acclimate._workflows.demo import DemoResult, demo
     from acclimate._workflows.diagnose import diagnose
+    from acclimate._workflows.drift import Drift, drift
     from acclimate._workflows.evaluate import Comparison, Confusion, Evaluation, evaluate
     from acclimate._workflows.exchange import export, import_model
     from acclimate._workflows.model import Model, load, wrap
     from acclimate._workflows.predict import predict
     from acclimate._workflows.predictions import Prediction, Predictions
     from acclimate._workflows.profile import profile
+    from acclimate._workflows.run import Run
     from acclimate._workflows.train import train
 
 __all__ = [
@@ -35,6 +37,7 @@ __all__ = [
     "Confusion",
     "DemoResult",
     "DivergedError",
+    "Drift",
     "Evaluation",
     "MethodInfo",
     "Model",
@@ -50,6 +53,7 @@ __all__ = [
     "clear_cache",
     "demo",
     "diagnose",
+    "drift",
     "evaluate",
     "export",
     "extend",
@@ -69,7 +73,9 @@ __all__ = [
 _LAZY = {
     "_data.preprocessing": ("Preprocessing",),
     "_fitting.registry": ("MethodInfo", "methods"),
-    "_workflows.adapt": ("Run", "adapt"),
+    "_workflows.adapt": ("adapt",),
+    "_workflows.run": ("Run",),
+    "_workflows.drift": ("Drift", "drift"),
     "_bench.command": ("BenchResult", "bench"),
     "_workflows.demo": ("DemoResult", "demo"),
     "_workflows.diagnose": ("diagnose",),

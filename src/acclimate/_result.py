@@ -48,6 +48,8 @@ class Result:
         was_judged: Whether the result was compared with the given model.
         estimates: The estimated accuracy "before", "after" and of the "best_guess", where there is a profile.
         best_guess: The probabilities of the model that was taught but not adopted.
+        expected: For auto, the chance that each prediction of the returned model is right.
+        unknown: For auto, which images clearly seem to be of no known class.
         settings: Those that were settled only during the run.
         pool: The arrays that `auto` decided from.
         labels: The path, class and content hash of each label that later rounds keep.
@@ -69,6 +71,8 @@ class Result:
     unreliable: bool = False
     estimates: dict[str, float] = field(default_factory=dict)
     best_guess: np.ndarray | None = None
+    expected: np.ndarray | None = None
+    unknown: np.ndarray | None = None
     reasons: list[Reason] = field(default_factory=list)
     history: list[dict[str, float]] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)

@@ -1,3 +1,4 @@
+import dataclasses
 import shutil
 
 import numpy as np
@@ -41,6 +42,7 @@ def test_a_change_of_shares_is_no_shift_but_a_move_is():
 @pytest.mark.parametrize(("width", "classes"), [(1536, 3), (384, 25_000)])
 def test_a_profile_stays_under_ten_megabytes(width, classes):
     made = Profile.of(torch.randn(600, width), torch.arange(600) % classes, classes, "", "")
+    made = dataclasses.replace(made, own=made, site=made)
     assert len(made.as_bytes([str(number) for number in range(classes)])) < 10e6
 
 
@@ -68,7 +70,7 @@ def test_a_profile_is_added_in_place_and_travels(is_labelled, shapes, teacher, c
     assert set(run.estimated_accuracy) == {"before", "after"} and "not a measurement" in run.verdict
     acclimate.adapt(model, shapes.target, method="shot", epochs=1).model.save(tmp_path / "shot")
     for folder in ("run/model", "shot"):
-        assert (tmp_path / folder / "profile.safetensors").read_bytes() == (model / "profile.safetensors").read_bytes()
+        assert torch.equal(*(acclimate.load(each)._profile.class_means for each in (tmp_path / folder, model)))
 
 
 def test_the_source_makes_a_profile_on_the_spot(shapes, teacher):

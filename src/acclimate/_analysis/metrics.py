@@ -22,6 +22,19 @@ def harmonic_mean(first: float, second: float) -> float:
     return 2 * first * second / (first + second) if first + second else 0.0
 
 
+def h_score(predicted: np.ndarray, labels: np.ndarray, unknown: int) -> float | None:
+    """The harmonic mean of the unknowns' recall and the known classes' mean accuracy, where there are both."""
+    by_class = per_class_accuracy(predicted, labels)
+    recall = by_class.pop(unknown, None)
+    return None if recall is None or not by_class else harmonic_mean(recall, float(np.mean(list(by_class.values()))))
+
+
+def calibration_error(confidences: np.ndarray, right: np.ndarray, bins: int = 15) -> float:
+    """The expected calibration error, over bins of equal width."""
+    places = np.minimum((confidences * bins).astype(int), bins - 1)
+    return float(np.abs(np.bincount(places, right - confidences)).sum() / len(right))
+
+
 def wilson_interval(right: np.ndarray) -> tuple[float, float]:
     """A 95% interval for an accuracy, on a sample whose size was fixed beforehand."""
     from scipy.stats import binomtest

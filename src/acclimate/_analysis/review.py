@@ -1,5 +1,7 @@
 """What a person should know about a run, worked out without labels."""
 
+import math
+
 import numpy as np
 
 from acclimate._analysis.metrics import class_shares
@@ -10,6 +12,7 @@ _FEW_PER_CLASS = 3
 _RARE_SHARE = 0.1
 _MISFIT_CONFIDENCE = 0.15
 _MISFIT_SHARE = 0.03
+_MOST_GROUPS = 8
 
 
 def misfits(before: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
@@ -36,6 +39,25 @@ def typical_and_doubtful(
         distance[surer == typical[-1]] = -1
         typical.append(int(surer[distance.argmax()]))
     return typical, rest[::-1][: count // 2].tolist()
+
+
+def by_threshold(confidences: np.ndarray, expected: np.ndarray | None) -> list[tuple[float, int, float | None]]:
+    """For each threshold, how many images clear it, and how accurate those are expected to be."""
+    rows = [(threshold, confidences >= threshold) for threshold in (0, 0.5, 0.7, 0.8, 0.9, 0.95)]
+    return [
+        (threshold, int(clear.sum()), float(expected[clear].mean()) if expected is not None and clear.any() else None)
+        for threshold, clear in rows
+    ]
+
+
+def in_groups(features: np.ndarray) -> list[np.ndarray]:
+    """Rows that look alike, the largest group first, and in each the most typical row first."""
+    from sklearn.cluster import AgglomerativeClustering
+
+    count = min(_MOST_GROUPS, math.ceil(math.sqrt(len(features) / 10)))
+    groups = AgglomerativeClustering(count).fit_predict(features) if count > 1 else np.zeros(len(features))
+    members = sorted((np.flatnonzero(groups == group) for group in np.unique(groups)), key=len, reverse=True)
+    return [rows[np.argsort(np.linalg.norm(features[rows] - features[rows].mean(0), axis=1))] for rows in members]
 
 
 def warnings_about(

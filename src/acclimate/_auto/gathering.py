@@ -17,13 +17,14 @@ from acclimate._auto.duplicates import scenes
 from acclimate._auto.job import Job
 from acclimate._auto.logits import in_unit_scale, tempered
 from acclimate._auto.opinions import ask
-from acclimate._auto.pool import MODEL, RESTATED, Pool
+from acclimate._auto.pool import MODEL, PROFILE, PROFILE_AS_IS, RESTATED, Pool
 from acclimate._auto.regroup import estimated_groups
 from acclimate._auto.scorers import correlation, silhouette
 from acclimate._auto.space import Space
 from acclimate._auto.statistics import with_target_statistics
 from acclimate._auto.vote import witnesses
 from acclimate._models.classifier import Classifier
+from acclimate._models.profile import Profile
 from acclimate._result import Reason
 
 FEWEST_IMAGES = 10
@@ -43,12 +44,21 @@ class Gathered:
     reasons: list[Reason]
     restated: Classifier | None = None
 
+    def without(self, is_left_out: Tensor) -> "Gathered":
+        """`rows` still refers to the whole pool."""
+        kept = (~is_left_out).nonzero()[:, 0]
+        if not FEWEST_IMAGES <= len(kept) < len(self.pool):
+            return self
+        return replace(self, job=self.job.on(self.job.data.target.subset(kept.numpy())), pool=self.pool.subset(kept))
+
 
 def gather(given: Job) -> Gathered:
     job, rows = _each_scene_once(given)
     images, has_teacher = job.data.target, job.teacher is not None
     opinions, reasons = ask(job)
-    pool = Pool(opinions, Space(job.features(images)), prior=job.data.prior, facts=_facts(job))
+    features = job.features(images)
+    likeness = job.profile.likeness(features) if job.profile else None
+    pool = Pool(opinions, Space(features), prior=job.data.prior, facts=_facts(job), likeness=likeness)
     if len(images) < len(rows):
         reasons.append(Reason("repeats", {"repeats": len(rows) - len(images)}))
     if job.teacher and not pool.has_second_opinion:
@@ -59,7 +69,19 @@ def gather(given: Job) -> Gathered:
     if labelled := job.data.labelled:
         label_rows = rows[given.data.target.positions_of(labelled.images)]
         pool = replace(pool, label_rows=label_rows, labels=torch.from_numpy(labelled.labels).long())
+    if job.data.unknown:
+        pool = replace(pool, unknown_rows=rows[given.data.target.positions_of(job.data.unknown)])
     return Gathered(job, pool, rows, has_teacher, reasons)
+
+
+def profile_pool(profile: Profile, features: Tensor, logits: Tensor, is_same_space: bool) -> Pool:
+    """The opinions that need no training and no namer."""
+    opinions = {
+        PROFILE: profile.logits_once_moved(features),
+        PROFILE_AS_IS: profile.logits(profile.standardised(features)),
+    }
+    facts = {"shift": profile.shift(features), "same_space": float(is_same_space)}
+    return Pool({MODEL: logits} | opinions, Space(features), facts=facts)
 
 
 def _each_scene_once(job: Job) -> tuple[Job, Tensor]:

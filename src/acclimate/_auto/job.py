@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from torch import Tensor
 
 from acclimate._auto.namer import Namer
+from acclimate._auto.old_site import OldSite
 from acclimate._auto.plan import AutoPlan
 from acclimate._auto.teacher import Teacher
 from acclimate._data.images import Images
@@ -22,6 +23,7 @@ class Job:
 
     Attributes:
         held_out_error: The model's error on source images that it was not trained on, if that is known.
+        old_site: With --keep-source, what the student must go on knowing.
         checkpoint_ending: Sets the checkpoints of this model and these images apart from the run's others.
     """
 
@@ -34,6 +36,7 @@ class Job:
     profile: Profile | None = None
     descriptions: Mapping[str, str] = field(default_factory=dict)
     held_out_error: float | None = None
+    old_site: OldSite | None = None
     checkpoint_ending: str = ""
 
     def on(self, images: Images) -> "Job":
@@ -43,9 +46,9 @@ class Job:
         """The teacher's, or with none the model's own."""
         return self.teacher.features(images, self.model) if self.teacher else self.bench.features(self.model, images)
 
-    def fit(self, name: str, plan: Plan, start: Classifier) -> Fitted | None:
+    def fit(self, name: str, plan: Plan, start: Classifier, extra: Tensor | None = None) -> Fitted | None:
         """None if the run diverged. Labels reach a run only through what it is taught."""
-        data = replace(self.data, labelled=None)
+        data = replace(self.data, labelled=None, extra=extra)
         try:
             return fit_target(self.bench, start, data, plan, name + self.checkpoint_ending)
         except StoppedError:

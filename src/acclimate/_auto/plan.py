@@ -45,10 +45,16 @@ class AutoPlan:
     teacher: str | None
     budget: float
     seed: int
+    unknown: bool = False
+    keeps_source: bool = False
 
     def describe(self) -> Settings:
         given = {"method": AUTO, "teacher": self.teacher, "budget": self.budget, "tune": self.request.tune}
-        return given | {"seed": self.seed} | self.request.overrides
+        return (
+            given
+            | {"seed": self.seed, "unknown": self.unknown, "keep_source": self.keeps_source}
+            | self.request.overrides
+        )
 
     @property
     def epochs(self) -> int | None:
@@ -73,6 +79,17 @@ class AutoPlan:
 
 def _depth_settings(tune: str, epochs: int | None) -> Settings:
     return {} if tune == "head" else _DEEP | {"loop.epochs": epochs}
+
+
+def with_extras(plan: Plan | AutoPlan, unknown: bool, keep_source: bool) -> Plan | AutoPlan:
+    if not isinstance(plan, AutoPlan):
+        if unknown or keep_source:
+            raise UsageError(f"--{'unknown' if unknown else 'keep-source'} needs --method auto, and not {plan.name}.")
+        return plan
+    if keep_source and plan.request.tune not in (None, "head"):
+        raise UsageError("--keep-source leaves the trunk as it is, so it goes with no --tune but head.")
+    request = replace(plan.request, tune="head") if keep_source else plan.request
+    return replace(plan, request=request, unknown=unknown, keeps_source=keep_source)
 
 
 def plan_any(

@@ -25,6 +25,8 @@ class Pool:
         label_rows: The images that the user labelled, as `labels`.
         prior: The class shares, if the user gave them.
         facts: Single numbers, where they are known. `_auto.gathering` says what each means.
+        likeness: With a profile, how like a source class each image is.
+        unknown_rows: The images that the user labelled as of no class.
     """
 
     opinions: Mapping[str, Tensor]
@@ -33,6 +35,8 @@ class Pool:
     labels: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.long))
     prior: Tensor | None = None
     facts: Mapping[str, float] = field(default_factory=dict)
+    likeness: Tensor | None = None
+    unknown_rows: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.long))
 
     def __len__(self) -> int:
         return len(self.opinions[MODEL])
@@ -60,9 +64,24 @@ class Pool:
     def with_opinions(self, more: Mapping[str, Tensor]) -> Self:
         return replace(self, opinions={**self.opinions, **more})
 
+    def subset(self, rows: Tensor) -> "Pool":
+        places = torch.full((len(self),), -1).index_copy(0, rows, torch.arange(len(rows)))
+        is_kept, unknown = places[self.label_rows] >= 0, places[self.unknown_rows]
+        return Pool(
+            {name: logits[rows] for name, logits in self.opinions.items()},
+            Space(self.space.features[rows]),
+            places[self.label_rows][is_kept],
+            self.labels[is_kept],
+            self.prior,
+            self.facts,
+            None if self.likeness is None else self.likeness[rows],
+            unknown[unknown >= 0],
+        )
+
     def arrays(self) -> dict[str, np.ndarray]:
         tensors = {"features": self.space.features, "label_rows": self.label_rows, "labels": self.labels}
-        tensors |= {} if self.prior is None else {"prior": self.prior}
+        optional = {"prior": self.prior, "likeness": self.likeness, "unknown_rows": self.unknown_rows}
+        tensors |= {name: values for name, values in optional.items() if values is not None}
         tensors |= {f"opinions/{name}": values for name, values in self.opinions.items()}
         facts = {f"facts/{name}": np.array(value) for name, value in self.facts.items()}
         return {name: values.numpy() for name, values in tensors.items()} | facts
@@ -75,5 +94,9 @@ class Pool:
             return {name.removeprefix(prefix): values for name, values in tensors.items() if name.startswith(prefix)}
 
         facts = {name: float(value) for name, value in group("facts/").items()}
-        known = tensors["label_rows"], tensors["labels"], tensors.get("prior")
-        return cls(group("opinions/"), Space(tensors["features"]), *known, facts)
+        rest = {
+            name: tensors[name]
+            for name in ("label_rows", "labels", "prior", "likeness", "unknown_rows")
+            if name in tensors
+        }
+        return cls(group("opinions/"), Space(tensors["features"]), facts=facts, **rest)

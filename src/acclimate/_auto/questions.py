@@ -42,7 +42,7 @@ class Questions:
     def __init__(self, result: Result) -> None:
         pool, self._rows = _pool_of(result)
         self._corrector = corrector_for(pool, decide(pool, candidates := propose(pool)), candidates)
-        self._all = torch.arange(len(pool))
+        self._all, self._classes = torch.arange(len(pool)), pool.class_count
         self._kernel = self._corrector.kernel(self._all, self._all)
         plain = pool.space.plain
         self._is_alike = 1 - plain @ plain.T <= _TOO_ALIKE * (1 - plain.mean(0).square().sum()) + 1e-6
@@ -57,7 +57,7 @@ class Questions:
         Args:
             may_spend_check: Where the rest are too few, also ask those that are kept for measuring.
         """
-        known = {key: label for key, label in answers.items() if key in self._rows}
+        known = {key: label for key, label in answers.items() if key in self._rows and label < self._classes}
         rows, labels = (
             torch.tensor(each, dtype=torch.long) for each in ([*map(self._rows.get, known)], [*known.values()])
         )
@@ -76,7 +76,7 @@ class Questions:
         askable = {self._rows[key]: key for key in (*usable, *(key for key in is_open if key not in self._for_check))}
         rank = torch.zeros(len(self._all))
         rank[list(askable)] = torch.tensor([1.0 if key in self._for_check else 3.0 for key in askable.values()])
-        done = [self._rows[key] for key in (*known, *passed) if key in self._rows]
+        done = [self._rows[key] for key in (*answers, *passed) if key in self._rows]
         is_covered = self._is_alike[done].any(0)
         rank[done] = 0
         questions = []
@@ -104,7 +104,7 @@ def _pool_of(result: Result) -> tuple[Pool, dict[bytes, int]]:
         pool = Pool({MODEL: log_of(torch.tensor(result.after[rows]))}, Space(torch.tensor(result.features)))
     size = max(_SAMPLE, _SAMPLE_PER_CLASS * pool.class_count)
     kept: Tensor = torch.cat([torch.arange(min(len(pool), size)), pool.label_rows[:size]]).unique()
-    sample = Pool({name: each[kept] for name, each in pool.opinions.items()}, Space(pool.space.features[kept]))
+    sample = pool.subset(kept)
     places = {row: place for place, row in enumerate(kept.tolist())}
     found = {key.tobytes(): places[row] for key, row in zip(hashes, rows, strict=True) if row in places}
-    return replace(sample, prior=pool.prior, facts=pool.facts), found
+    return replace(sample, label_rows=kept[:0], labels=kept[:0]), found

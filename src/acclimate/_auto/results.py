@@ -2,7 +2,9 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from torch.nn import functional
 
 from acclimate._auto.regroup import estimated_shares
 from acclimate._auto.space import Space
@@ -55,14 +57,19 @@ def result_of(
     sample = slice(_REVIEWED_IMAGES)
     # A named method may have filled absent classes by force, so its own predictions cannot show them.
     witness = after if was_judged else before
+
+    def widened(values: torch.Tensor) -> np.ndarray:
+        """With a column for `(unknown)`, where only the new model has that output."""
+        return functional.pad(values, (0, len(classifier.classes) - values.shape[-1])).numpy(force=True)
+
     return Result(
         classifier.classes,
         images.hash_array,
-        before.probabilities.numpy(force=True),
-        after.probabilities.numpy(force=True),
+        widened(before.probabilities),
+        widened(after.probabilities),
         after.features[sample].numpy(force=True),
         Space(before.features[sample]).wide_graph.neighbours.numpy(),
-        estimated_shares(Space(witness.features[sample]), witness.logits[sample]).numpy(),
+        widened(estimated_shares(Space(witness.features[sample]), witness.logits[sample])),
         was_judged,
         *rest,
         **facts,

@@ -33,6 +33,10 @@ class Rule:
     # The accuracy of a steady vote among opinions that agree by chance, and what perfect agreement adds to it.
     accuracy_floor: float = 0.65
     accuracy_slope: float = 0.4
+    # The fit, beside the 1 of a target's better images, under which an image is of no known class.
+    unknown_fit: float = 0.35
+    # How much of its fit an image loses if the vote on it is wholly unsure.
+    unknown_doubt: float = 0.25
 
 
 RULE = Rule()

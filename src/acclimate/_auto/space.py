@@ -92,6 +92,11 @@ class Space:
         (solved, own_part), deviations = self._ridge, targets - targets.mean(0)
         return (solved @ (self.centred.T @ deviations) - own_part * deviations) / (1 - own_part) + targets.mean(0)
 
+    def averaged(self, values: Tensor) -> Tensor:
+        """The mean over each image and its ten neighbours."""
+        neighbours = self.wide_graph.neighbours
+        return (values + values[neighbours].sum(1)) / (1 + neighbours.shape[1])
+
     def disagreement(self, predicted: Tensor) -> float:
         """How often an image and its three nearest neighbours are predicted differently, smoothed for small sets."""
         differs = predicted[self.wide_graph.neighbours[:, :3]] != predicted[:, None]

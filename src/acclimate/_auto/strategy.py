@@ -3,70 +3,87 @@
 from dataclasses import replace
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from acclimate._auto.calibration import calibrating_factor
 from acclimate._auto.deciding import Decision, decide, unchanged
 from acclimate._auto.depth import over_budget
 from acclimate._auto.gathering import FEWEST_IMAGES, Gathered, gather, with_new_statistics
 from acclimate._auto.job import Job
 from acclimate._auto.pool import MODEL, PROFILE
 from acclimate._auto.proposals import propose
+from acclimate._auto.rejecting import with_unknown_output
 from acclimate._auto.results import Models, result_of
-from acclimate._auto.teaching import deepen, teach
+from acclimate._auto.teaching import Taught, deepen, teach
+from acclimate._auto.unknown import find_unknowns
 from acclimate._engine.passes import batch_norms
 from acclimate._models.classifier import Classifier
-from acclimate._result import ADOPT, KEEP, UNCHANGED, UNSURE, Reason, Result
+from acclimate._result import ADOPT, KEEP, UNCHANGED, UNSURE, Reason, Result, Tried
 
 _SAMPLE, _SAMPLE_PER_CLASS = 10_000, 10
+_NOTABLE_UNKNOWNS = 0.03
 
 
-def run_auto(whole: Job, student: Classifier) -> tuple[Models, Result]:
+def run_auto(whole: Job, given: Classifier) -> tuple[Models, Result]:
+    """`given` is the student. The job's model is asked for opinions, and knows nothing of an `(unknown)` output."""
     bench, target = whole.bench, whole.data.target
-    job, before = _on_a_sample(whole), bench.survey(whole.model, target)
+    job, before = _on_a_sample(whole), bench.survey(given, target)
     searched = job.data.target
     if len(searched) < FEWEST_IMAGES:
         rows, reason = [replace(unchanged(), outcome="chosen")], Reason("too-few", {"fewest": FEWEST_IMAGES})
-        result = result_of(whole.model, target, before, before, True, UNCHANGED, rows, decision=KEEP, reasons=[reason])
-        return Models(whole.model), result
+        result = result_of(given, target, before, before, True, UNCHANGED, rows, decision=KEEP, reasons=[reason])
+        return Models(given), result
 
-    reasons = over_budget(job)
-    gathered, decision = _decided(job)
-    student = gathered.restated or student
+    reasons, everything = over_budget(job), gather(job)
+    is_unknown, is_clear = _unknowns(everything)
+    gathered, decision = _decided(everything.without(is_unknown))
+    student = gathered.restated or given.known_part()
     taught = deepen(gathered, decision, teach(gathered, decision, student), student)
     outcome = decision.outcome if taught.fitted else KEEP
-    tried = decision.tried | taught.tried
-    chosen = taught.name if outcome == ADOPT else UNCHANGED
-    tried[taught.name] = replace(tried[taught.name], outcome="best-guess")
-    tried[chosen] = replace(tried[chosen], outcome="chosen")
     reasons += [*(decision.doubts if outcome == UNSURE else ()), *gathered.reasons, *taught.reasons]
     if len(searched) < len(target):
         reasons.append(Reason("sampled", {"searched": len(searched), "images": len(target)}))
 
-    predicted = {"before": gathered.pool.opinions[MODEL].argmax(1)}
-    predicted["after"], models, after, guess = predicted["before"], Models(whole.model), before, None
-    if fitted := taught.fitted:
-        is_whole = gathered.job.data.target.fingerprint == target.fingerprint
-        seen = fitted.after if is_whole else bench.survey(fitted.classifier, target)
-        predicted["after" if outcome == ADOPT else "best_guess"] = fitted.after.logits.argmax(1).cpu()
-        if outcome == ADOPT:
-            models, after = Models(fitted.classifier), seen
-        else:
-            models, guess = Models(whole.model, fitted.classifier), seen.probabilities.numpy(force=True)
+    logits = {"before": gathered.pool.opinions[MODEL]}
+    logits["after"] = taught.fitted.after.logits.cpu() if taught.fitted else logits["before"]
+    estimates = {when: decision.evidence.accuracy_of(each.argmax(1)) for when, each in logits.items()}
+    factors = {when: calibrating_factor(logits[when], estimates[when]) for when in logits}
+    adapted = taught.fitted.classifier.scaled(factors["after"]) if taught.fitted else None
+    if job.plan.unknown and (adapted or not given.rejects):
+        old_site = job.old_site.features if job.old_site else None
+        adapted = with_unknown_output(everything.job, adapted or given, is_unknown, old_site)
+        outcome = ADOPT if outcome == KEEP else outcome
+    elif not job.plan.unknown and is_clear.float().mean() > _NOTABLE_UNKNOWNS:
+        reasons.append(Reason("seem-unknown", {"share": float(is_clear.float().mean())}))
+
+    models = Models(adapted) if adapted and outcome == ADOPT else Models(given, adapted)
+    after, own = bench.survey(models.chosen, target), "after" if outcome == ADOPT else "before"
+    shown = {"before": estimates["before"], "after": estimates[own]}
+    shown |= {"best_guess": estimates["after"]} if models.best_guess else {}
+    is_calibrated = outcome == ADOPT and taught.fitted is not None
+    stored = everything if is_unknown.any() else gathered
     return models, result_of(
-        whole.model,
+        adapted or given,
         target,
         before,
         after,
         True,
-        chosen,
-        list(tried.values()),
+        taught.name if outcome == ADOPT else UNCHANGED,
+        _rows(decision, taught, outcome),
         decision=outcome,
-        unreliable=decision.is_unreliable(predicted["after"]),
-        estimates=_estimates(gathered, decision, predicted),
-        best_guess=guess,
+        unreliable=decision.is_unreliable(logits[own].argmax(1)),
+        # Without a profile, an estimate is too rough to show.
+        estimates={when: round(value, 3) for when, value in shown.items() if PROFILE in gathered.pool.opinions},
+        best_guess=models.best_guess and bench.survey(models.best_guess, target).probabilities.numpy(force=True),
+        expected=(after.logits * (1 if is_calibrated else factors["before"]))
+        .softmax(1)
+        .max(1)
+        .values.numpy(force=True),
+        unknown=np.isin(np.array(target.hashes), np.array(searched.hashes)[is_clear[everything.rows].numpy()]),
         reasons=[reason for place, reason in enumerate(reasons) if reason not in reasons[:place]],
-        history=fitted.record.history if fitted else [],
-        pool=gathered.pool.arrays() | {"hashes": searched.hash_array, "rows": gathered.rows.numpy()},
+        history=taught.fitted.record.history if taught.fitted else [],
+        pool=stored.pool.arrays() | {"hashes": searched.hash_array, "rows": everything.rows.numpy()},
     )
 
 
@@ -74,23 +91,30 @@ def _on_a_sample(job: Job) -> Job:
     target, labelled = job.data.target, job.data.labelled
     # Hashing has shuffled the images, so the first are a fair sample.
     searched = target.subset(np.arange(min(len(target), max(_SAMPLE, _SAMPLE_PER_CLASS * len(job.model.classes)))))
-    if labelled and (extra := labelled.without(searched)):
-        searched = searched.joined(extra.images)
+    for answered in filter(None, [labelled.images if labelled else None, job.data.unknown]):
+        if len(extra := np.flatnonzero(searched.positions_of(answered) < 0)):
+            searched = searched.joined(answered.subset(extra))
     return job.on(searched)
 
 
-def _decided(job: Job) -> tuple[Gathered, Decision]:
-    gathered = gather(job)
+def _unknowns(gathered: Gathered) -> tuple[Tensor, Tensor]:
+    """The rows to keep out of teaching, and those that are clearly of no known class."""
+    pool, found = gathered.pool, find_unknowns(gathered.pool)
+    told = torch.zeros(len(pool), dtype=torch.bool).index_fill(0, pool.unknown_rows, True)
+    return found.rejected if gathered.job.plan.unknown else told, found.clear
+
+
+def _decided(gathered: Gathered) -> tuple[Gathered, Decision]:
     decision = decide(gathered.pool, propose(gathered.pool))
-    if decision.is_large_shift and batch_norms(job.model.trunk):
+    if decision.is_large_shift and batch_norms(gathered.job.model.trunk):
         gathered = with_new_statistics(gathered)
         if gathered.restated:
             decision = decide(gathered.pool, propose(gathered.pool))
     return gathered, decision
 
 
-def _estimates(gathered: Gathered, decision: Decision, predicted: dict[str, Tensor]) -> dict[str, float]:
-    """Without a profile, an estimate is too rough to show."""
-    if PROFILE not in gathered.pool.opinions:
-        return {}
-    return {name: round(decision.evidence.accuracy_of(classes), 3) for name, classes in predicted.items()}
+def _rows(decision: Decision, taught: Taught, outcome: str) -> list[Tried]:
+    tried, chosen = decision.tried | taught.tried, taught.name if outcome == ADOPT else UNCHANGED
+    tried[taught.name] = replace(tried[taught.name], outcome="best-guess")
+    tried[chosen] = replace(tried[chosen], outcome="chosen")
+    return list(tried.values())

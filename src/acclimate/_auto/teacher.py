@@ -1,6 +1,7 @@
 """The teacher: a frozen second backbone, which knows what looks alike but no class names."""
 
 import math
+from collections.abc import Iterable
 from functools import cached_property
 
 import torch
@@ -16,6 +17,12 @@ from acclimate._models.hub import fetch
 from acclimate._models.trunk import Trunk
 
 
+def identity_of(tensors: Iterable[Tensor]) -> str:
+    """Identifies weights by their values alone, since libraries rename and reorder layers."""
+    weights = [weight.detach().cpu() for weight in tensors if weight.is_floating_point()]
+    return f"{sum(map(torch.numel, weights))} {math.fsum(float(each.double().abs().sum()) for each in weights):.8e}"
+
+
 class Teacher:
     def __init__(self, name: str, runtime: Runtime) -> None:
         with runtime.seeded(0):
@@ -29,9 +36,7 @@ class Teacher:
 
     @cached_property
     def space(self) -> str:
-        """Identifies the weights, by their values alone, since libraries rename and reorder layers."""
-        weights = [weight.detach().cpu().double() for weight in self._trunk.parameters()]
-        return f"{sum(map(torch.numel, weights))} {math.fsum(float(weight.abs().sum()) for weight in weights):.6e}"
+        return identity_of(self._trunk.parameters())
 
     def is_trunk_of(self, student: Classifier) -> bool:
         return self._trunk.fingerprint() == student.trunk.fingerprint()

@@ -53,10 +53,15 @@ def _distilled(
     targets = torch.lerp(sharp, one_hot(sharp), _HARDNESS)
     job, weights = gathered.job, candidate.probabilities.max(1).values
     weights = weights.index_fill(0, gathered.pool.label_rows, _LABEL_WEIGHT)
+    weights, old_site = weights / weights.mean(), job.old_site
+    if old_site:
+        # The two sites weigh the same, however many rows each has.
+        targets = torch.cat([targets, functional.one_hot(old_site.labels, targets.shape[1]).float()])
+        weights = torch.cat([weights / len(weights), torch.full((len(old_site.labels),), 1 / len(old_site.labels))])
     plan = job.plan.distillation(targets, weights / weights.mean(), *((depth.tune, depth.epochs) if depth else ()))
     # A resumed run may have other opinions, such as a namer that can now be downloaded.
     lesson = zlib.crc32(candidate.predicted.numpy().tobytes())
-    return job.fit(f"{'deep' if depth else 'head'}-{lesson:08x}", plan, start)
+    return job.fit(f"{'deep' if depth else 'head'}-{lesson:08x}", plan, start, old_site.features if old_site else None)
 
 
 def deepen(gathered: Gathered, decision: Decision, taught: Taught, student: Classifier) -> Taught:

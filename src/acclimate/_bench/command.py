@@ -6,14 +6,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from acclimate._bench.datasets import DATASETS, FIELD, HARM, Dataset, dataset_key, find_domains
+from acclimate._bench.datasets import DATASETS, DAYS, DRIFT, FIELD, HARM, OPEN_SET, Dataset, dataset_key, find_domains
+from acclimate._bench.days import run_days
 from acclimate._bench.harm import HARM_BACKBONES, Case, harm_overview, harm_tables, summarise_harm
 from acclimate._bench.honesty import honesty_table, summarise_honesty
 from acclimate._bench.labels import curves_table, label_curves
+from acclimate._bench.open_set import run_open_set
 from acclimate._bench.runner import Runner
 from acclimate._bench.suites import Reader, chosen_pairs, field_cases, pair_task, run_harm, run_pairs
 from acclimate._bench.tables import results_table, summarise, table_by_task
 from acclimate._bench.variants import make_variants
+from acclimate._bench.watching import run_drift
 from acclimate._data.images import as_path
 from acclimate._defaults import DEFAULT_BUDGET, DEFAULT_NAMER, DEFAULT_TEACHER
 from acclimate._engine.component import PAPER_DATASETS
@@ -27,6 +30,13 @@ from acclimate._models.importing import read_classes
 from acclimate._progress import is_first_process
 from acclimate._report.plots import accuracy_by_labels
 from acclimate._workflows.guard import check_file, first_line_matches
+
+_DEFAULT_ROWS = {
+    HARM: ["auto", "shot+elr", "nrc+elr"],
+    FIELD: ["auto", "shot+elr"],
+    OPEN_SET: ["auto:unknown=yes"],
+    DAYS: ["auto"],
+}
 
 
 @dataclass(frozen=True)
@@ -74,9 +84,9 @@ def bench(
     Started again with the same output folder, it goes on from the runs that are finished.
 
     Args:
-        dataset: office31, office-home, visda, domainnet, pacs, digits, folder, field or harm.
-        methods: Rows such as "shot+elr" or "shot+elr:elr.beta=0.9". auto also takes source=yes, profile=no and
-            namer=none.
+        dataset: office31, office-home, visda, domainnet, pacs, digits, folder, field, harm, unknown, drift or days.
+        methods: Rows such as "shot+elr" or "shot+elr:elr.beta=0.9". auto also takes source=yes, profile=no,
+            namer=none, unknown=yes and keep-source=yes.
         plugins: Plug-ins to add to every row.
         setting: "uda", "ssda" (1% of the target labelled) or "ssl" (3 labelled images a class, and no source).
         pairs: Only these pairs, such as "amazon:webcam".
@@ -89,7 +99,7 @@ def bench(
         gates: Whether G-SFDA starts from a source model with gates.
         force: Replace a results.json or results.md that `bench` did not write.
     """
-    key = dataset_key(dataset, [FIELD, HARM])
+    key = dataset_key(dataset, [FIELD, HARM, OPEN_SET, DRIFT, DAYS])
     seeds = list(dict.fromkeys(seeds))
     if setting not in ("uda", "ssda", "ssl"):
         raise UsageError(f"Unknown setting {setting!r}. Choose uda, ssda or ssl.")
@@ -97,12 +107,14 @@ def bench(
         raise UsageError("A benchmark needs a seed, an unseen share from 0 to under 1, and --max-images of 2 or more.")
     if key == HARM and (setting != "uda" or pairs or classes or unseen or oracle):
         raise UsageError("The harm suite has its own cases: drop --setting, --pair, --classes, --unseen and --oracle.")
-    if labels and (key == HARM or setting != "uda" or min(labels) < 1):
-        raise UsageError("--labels takes numbers of 1 or more, and suits neither the harm suite nor --setting.")
+    if key in (OPEN_SET, DRIFT, DAYS) and (setting != "uda" or oracle or teacher == "none"):
+        raise UsageError(f"`bench {key}` needs the teacher, and takes neither --setting nor --oracle.")
+    if labels and (key not in (FIELD, *DATASETS) or setting != "uda" or min(labels) < 1):
+        raise UsageError("--labels takes numbers of 1 or more, and suits only a data set's pairs, with no --setting.")
     if recipe == "paper" and key in PAPER_DATASETS:
         recipe = f"paper:{key}"
     request, *_ = (Request(tune, recipe, epochs, batch_size, seed, settings or {}) for seed in seeds)
-    default_rows = {HARM: ["auto", "shot+elr", "nrc+elr"], FIELD: ["auto", "shot+elr"]}.get(key, ["shot+elr"])
+    default_rows = _DEFAULT_ROWS.get(key, ["shot+elr"])
     rows_asked = methods or (["shot"] if plugins else ["auto"] if labels else default_rows)
     variants = make_variants(rows_asked, plugins, sweep or {}, request, setting, teacher, namer, budget, oracle, gates)
     folder = Path(output or Path("results", key if setting == "uda" else f"{key}-{setting}")).expanduser()
@@ -126,9 +138,21 @@ def bench(
         "max_images": max_images,
     }
     runner = Runner(device, folder, name, image_size, request)
-    if key == HARM:
-        backbones = {part: str(backbone or default) for part, default in HARM_BACKBONES.items()}
-        runners = {part: Runner(device, folder, backbones[part], image_size, request) for part in backbones}
+    backbones = {part: str(backbone or default) for part, default in HARM_BACKBONES.items()}
+    runners = {part: Runner(device, folder, backbones[part], image_size, request) for part in backbones}
+    if key == OPEN_SET:
+        if len(variants) > 1 or not variants[0].arguments["unknown"]:
+            raise UsageError("`bench unknown` takes one row, with unknown=yes.")
+        cases_found, table = run_open_set(root, read, runners, variants[0], seeds, unseen)
+        results |= {"backbone": backbones, "rows": [], "cases": cases_found}
+        name = listing(dict.fromkeys(backbones[case["part"]] for case in cases_found))
+    elif key in (DRIFT, DAYS):
+        cases = field_cases(root, read, pairs, setting, 0, seeds)
+        cases_found, table = (
+            run_drift(runner, cases, teacher, device) if key == DRIFT else run_days(runner, cases, variants)
+        )
+        results |= {"backbone": name, "rows": [], "cases": cases_found}
+    elif key == HARM:
         records = run_harm(root, read, runners, variants, seeds)
         results |= {"backbone": backbones, "rows": summarise_harm(records), "cases": records}
         table, name = harm_tables(results["rows"], records), listing(backbones.values())
@@ -156,7 +180,8 @@ def bench(
         )
         if any(row["published"] for row in rows[1:]):
             table += "The published figures are for a ResNet tuned whole, at its best epoch by target labels.\n"
-    table += honesty_table(summarise_honesty(records))
+    if results["rows"]:
+        table += honesty_table(summarise_honesty(records))
     if labels:
         (alone,) = make_variants(["labelled-only"], (), {}, Request(tune, recipe), "ssl", teacher, namer, budget)
         results["labels"] = curves = label_curves(

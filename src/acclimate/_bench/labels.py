@@ -10,7 +10,7 @@ from acclimate._auto.plan import AutoPlan
 from acclimate._auto.questions import Questions
 from acclimate._bench.harm import Case
 from acclimate._bench.runner import Runner
-from acclimate._bench.tables import markdown_table
+from acclimate._bench.tables import markdown_table, score_cell
 from acclimate._bench.tasks import Task
 from acclimate._bench.variants import Variant
 from acclimate._errors import UsageError
@@ -27,18 +27,19 @@ def label_curves(
     counts: Sequence[int],
 ) -> dict[str, dict[int, dict[str, Any]]]:
     """For each curve and each number of labels, the mean accuracy and that of each case."""
-    scores: dict[str, dict[int, list[float]]] = {}
+    scores: dict[str, dict[int, list[dict[str, float]]]] = {}
     for seed, case in cases:
         for title, count, variant, asked in _points(runner, case.task, variants, alone, counts, seed):
             task = _with_labels(case.task, asked)
-            predicted = runner.cell(task, variant, seed)["predicted"]
             scores.setdefault(title, {}).setdefault(count, []).append(
-                100 * float((predicted == task.target.labels).mean())
+                score_cell(runner.cell(task, variant, seed), task, False)
             )
-    return {
-        title: {count: {"mean": float(np.mean(each)), "cases": each} for count, each in curve.items()}
-        for title, curve in scores.items()
-    }
+
+    def point(runs: list[dict[str, float]]) -> dict[str, Any]:
+        accuracies, errors = ([run[key] for run in runs] for key in ("accuracy", "calibration"))
+        return {"mean": float(np.mean(accuracies)), "cases": accuracies, "calibration": float(np.mean(errors))}
+
+    return {title: {count: point(runs) for count, runs in curve.items()} for title, curve in scores.items()}
 
 
 def _points(
@@ -78,6 +79,9 @@ def _with_labels(task: Task, asked: Sequence[int]) -> Task:
 
 def curves_table(curves: dict[str, dict[int, dict[str, Any]]]) -> str:
     counts = list(next(iter(curves.values())))
-    lines = ([title, *(f"{curve[count]['mean']:.1f}" for count in counts)] for title, curve in curves.items())
-    table = markdown_table(["labels", *map(str, counts)], lines)
+    lines = (
+        [title, *(f"{curve[count]['mean']:.1f}" for count in counts), f"{curve[counts[-1]]['calibration']:.1f}"]
+        for title, curve in curves.items()
+    )
+    table = markdown_table(["labels", *map(str, counts), f"calibration error at {counts[-1]}, points"], lines)
     return f"\n{table}\n![Accuracy against the number of labels](labels.png)\n"

@@ -18,6 +18,7 @@ from acclimate._auto.teacher import Teacher
 from acclimate._bench.code import component_code, package_code
 from acclimate._bench.tasks import Task
 from acclimate._bench.variants import Variant
+from acclimate._data.images import Images
 from acclimate._data.labels import Labelled
 from acclimate._files import write_bytes
 from acclimate._fitting.backbones import untrained
@@ -28,6 +29,7 @@ from acclimate._progress import is_first_process, muted, say
 from acclimate._workflows.adapt import adapt
 from acclimate._workflows.model import Model, load
 from acclimate._workflows.profile import profile
+from acclimate._workflows.run import Run
 from acclimate._workflows.train import train
 
 Cell = dict[str, np.ndarray]
@@ -47,8 +49,7 @@ class Runner:
 
     def cell(self, task: Task, variant: Variant | None, seed: int) -> Cell:
         """The saved predictions of one run. With no variant, those of the source model."""
-        options = self._training | vars(replace(self._request, seed=seed)) | (variant.source_options if variant else {})
-        source_key = _key(options, task.training.fingerprint, task.is_untrained)
+        options, source_key = self._source_options(task, variant, seed)
         sets = [part and part.fingerprint for part in (task.images, task.target.images, task.labelled, task.unseen)]
         row = variant and [variant.identity, component_code(variant.components)]
         path = self.folder / "predictions" / f"{_key(source_key, row, sets)}.npz"
@@ -63,6 +64,30 @@ class Runner:
             say(f"{task.name}, seed {seed}, {title}: {time.monotonic() - started:.0f} s")
         with np.load(path) as saved:
             return dict(saved)
+
+    def teacher(self, name: str) -> Teacher:
+        self._teacher = self._teacher or Teacher(name, self._bench.runtime)
+        return self._teacher
+
+    def profiled(self, task: Task, teacher: str, seed: int) -> Model:
+        """The task's source model, as `train` would give it."""
+        model = self._source_model(task, *self._source_options(task, None, seed))
+        return profile(model, task.training, teacher=self.teacher(teacher), device=self._device)  # type: ignore[arg-type]
+
+    def adapted(self, start: Model, images: Images, variant: Variant, seed: int, **more: Any) -> Run:
+        arguments: dict[str, Any] = variant.arguments | {"seed": seed, "device": self._device}
+        if isinstance(variant.plan, AutoPlan) and variant.plan.teacher:
+            arguments["teacher"] = self.teacher(variant.plan.teacher)
+            if (namer := arguments["namer"]) != "none":
+                arguments["namer"] = self._namers.setdefault(namer, Namer(namer, self._bench.runtime))
+        return adapt(start, images, **arguments | more)
+
+    def predicted(self, model: Model, images: Images) -> np.ndarray:
+        return self._bench.predict(model._classifier, images)
+
+    def _source_options(self, task: Task, variant: Variant | None, seed: int) -> tuple[dict[str, Any], str]:
+        options = self._training | vars(replace(self._request, seed=seed)) | (variant.source_options if variant else {})
+        return options, _key(options, task.training.fingerprint, task.is_untrained)
 
     def _source_model(self, task: Task, options: Mapping[str, Any], key: str) -> Model:
         if self._latest is None or self._latest[0] != key:
@@ -86,36 +111,38 @@ class Runner:
     def _run(self, task: Task, variant: Variant | None, source: Model, seed: int, key: str) -> Cell:
         cell, model = {}, source
         if variant is None:
-            cell["predicted"] = self._bench.predict(model._classifier, task.target.images)
+            best = self._bench.survey(model._classifier, task.target.images, with_features=False).probabilities.max(1)
+            cell = {"predicted": best.indices.numpy(force=True), "confidence": best.values.numpy(force=True)}
         else:
             model, cell = self._adapted(task, variant, source, seed, key)
         if task.unseen:
-            cell["unseen"] = self._bench.predict(model._classifier, task.unseen.images)
+            cell["unseen"] = self.predicted(model, task.unseen.images)
         if source.held_out_accuracy is not None and (variant is None or variant.kept_source_matters):
-            held_out = task.training.split(source._training["settings"]["source.held_out"], seed)[1]
+            held_out = _split(task, source, seed)[1]
             cell["source_accuracy"] = np.array(self._bench.accuracy(model._classifier.for_domain("source"), held_out))
         return cell
 
     def _adapted(self, task: Task, variant: Variant, start: Model, seed: int, key: str) -> tuple[Model, Cell]:
-        plan = variant.plan
-        arguments: dict[str, Any] = variant.arguments | {"seed": seed, "device": self._device}
-        if isinstance(plan, AutoPlan) and plan.teacher:
-            arguments["teacher"] = self._teacher = self._teacher or Teacher(plan.teacher, self._bench.runtime)
-            if (namer := arguments["namer"]) != "none":
-                arguments["namer"] = self._namers.setdefault(namer, Namer(namer, self._bench.runtime))
-        if variant.has_profile and task.training.images.are_pictures:
-            start = profile(start, task.training, teacher=arguments["teacher"], device=self._device)
+        plan, training, source = variant.plan, task.training, task.source if variant.uses_source else None
+        if variant.arguments["keep_source"] and not task.is_untrained:
+            # What is kept of the source is scored on its held-out images, so nothing may see those.
+            training = _split(task, start, seed)[0]
+            source = training if source else None
+        if variant.has_profile and training.images.are_pictures:
+            teacher: Any = self.teacher(variant.arguments["teacher"])
+            start = profile(start, training, teacher=teacher, device=self._device)
         if isinstance(plan, Plan) and plan.new_top:
             # With their own neck and head, the papers' adversarial runs start from the pretrained backbone.
             start = self._untrained(task.training, seed)
         # Only a run through the trunk is long enough to be worth checkpoints.
         folder = self.folder / "unfinished" / key if plan.describe()["tune"] not in (None, "head") else None
-        source = task.source if variant.uses_source else None
-        run = adapt(start, task.images, folder, source=source, labelled=task.labelled, force=True, **arguments)
+        run = self.adapted(
+            start, task.images, variant, seed, output=folder, source=source, labelled=task.labelled, force=True
+        )
         if folder and is_first_process():
             shutil.rmtree(folder)
         result, rows = run._result, task.images.positions_of(task.target.images)
-        cell = {"predicted": result.after.argmax(1)[rows]}
+        cell = {"predicted": result.after.argmax(1)[rows], "confidence": result.after.max(1)[rows]}
         if result.best_guess is not None:
             cell["best_guess"] = result.best_guess.argmax(1)[rows]
         if result.trace is not None:
@@ -127,6 +154,11 @@ class Runner:
             said = {key: run.details[key] for key in ("decision", "unreliable", "estimated_accuracy")}
             cell["said"] = np.array(json.dumps(said | {"chosen": result.chosen}))
         return run.model, cell
+
+
+def _split(task: Task, source: Model, seed: int) -> tuple[Labelled, Labelled]:
+    """What the source model was trained on, and what it held out."""
+    return task.training.split(source._training["settings"]["source.held_out"], seed)
 
 
 def _key(*parts: object) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from acclimate._analysis.metrics import balanced_accuracy, harmonic_mean
+from acclimate._analysis.metrics import balanced_accuracy, calibration_error, harmonic_mean
 from acclimate._bench.runner import Cell
 from acclimate._bench.tasks import Task
 
@@ -15,6 +15,7 @@ _EXTRA_COLUMNS = {
     "unseen": "unseen images",
     "source": "held-out source",
     "harmonic": "harmonic mean",
+    "calibration": "calibration error, points",
     "oracle": "best epoch (oracle: uses target labels)",
 }
 
@@ -26,6 +27,7 @@ def score_cell(cell: Cell, task: Task, per_class_mean: bool) -> dict[str, float]
         return 100 * (balanced_accuracy(predicted, labels) if per_class_mean else float((predicted == labels).mean()))
 
     scores = {"accuracy": score(cell["predicted"], task.target.labels)}
+    scores["calibration"] = 100 * calibration_error(cell["confidence"], cell["predicted"] == task.target.labels)
     if task.unseen:
         scores["unseen"] = score(cell["unseen"], task.unseen.labels)
     if "source_accuracy" in cell:

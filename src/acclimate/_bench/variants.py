@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
-from acclimate._auto.plan import AutoPlan, plan_any
+from acclimate._auto.plan import AutoPlan, plan_any, with_extras
 from acclimate._auto.prior import with_prior
 from acclimate._engine.component import Capability, Component
 from acclimate._errors import UsageError
 from acclimate._fitting.plan import Plan, Request, check_groups, only_groups
+
+_SWITCHES = {"source": "no", "profile": "yes", "unknown": "no", "keep-source": "no"}
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,8 @@ class Variant:
 
     @property
     def kept_source_matters(self) -> bool:
-        """Whether the method asks for a source model of its own, as those that protect the source do."""
-        return any(kind.source_options for kind in self.components)
+        """True for auto, and for a method that asks for a source model of its own in order to protect the source."""
+        return isinstance(self.plan, AutoPlan) or any(kind.source_options for kind in self.components)
 
     @property
     def identity(self) -> list[Any]:
@@ -76,26 +78,32 @@ def make_variants(
             prior = settings.pop("prior", None)
             if prior not in (None, "uniform", "estimate"):
                 raise UsageError(f"In a benchmark the prior is uniform or estimate, not {prior!r}.")
-            gives_source = settings.pop("source", "no")
-            if gives_source not in ("yes", "no") or (gives_source == "yes" and setting == "ssl"):
-                raise UsageError("A row takes source=yes or source=no, and --setting ssl has no source to give.")
-            wants_profile, row_namer = settings.pop("profile", "yes"), settings.pop("namer", namer)
-            if wants_profile not in ("yes", "no"):
-                raise UsageError("A row takes profile=yes or profile=no.")
+            switches = {name: _switch(settings, name, default) for name, default in _SWITCHES.items()}
+            if switches["source"] and setting == "ssl":
+                raise UsageError("--setting ssl has no source to give.")
+            row_namer = settings.pop("namer", namer)
             if oracle and method != "auto":
                 settings["loop.trace"] = True
             row_request = replace(request, settings=settings)
             plan = plan_any(method, own_plugins, row_request, setting != "ssl", setting != "uda", teacher, budget)
+            plan = with_extras(plan, switches["unknown"], switches["keep-source"])
             plan = with_prior(plan, row_request) if prior == "estimate" else plan
             arguments = vars(row_request) | {"method": method, "plugins": own_plugins, "prior": prior}
             arguments |= {"teacher": teacher, "namer": row_namer, "budget": budget}
+            arguments |= {"unknown": switches["unknown"], "keep_source": switches["keep-source"]}
             if prior == "uniform" and method != "auto":
                 arguments["prior"] = None
-            has_profile = wants_profile == "yes" and isinstance(plan, AutoPlan) and plan.teacher is not None
-            uses_source = gives_source == "yes" or (isinstance(plan, Plan) and plan.needs(Capability.SOURCE))
+            has_profile = switches["profile"] and isinstance(plan, AutoPlan) and plan.teacher is not None
+            uses_source = switches["source"] or (isinstance(plan, Plan) and plan.needs(Capability.SOURCE))
             wanted = plan.choices[0].kind.source_options if isinstance(plan, Plan) and own_source_models else {}
             title = "+".join([method, *own_plugins]) + "".join(f" {key}={value}" for key, value in shown.items())
             variants[title] = Variant(title, arguments, plan, uses_source, dict(wanted), has_profile)
     check_groups(request.settings, known)
     check_groups(sweep, [group for group in known if group != "source"])
     return list(variants.values())
+
+
+def _switch(settings: dict[str, Any], name: str, default: str) -> bool:
+    if (value := settings.pop(name, default)) not in ("yes", "no"):
+        raise UsageError(f"A row takes {name}=yes or {name}=no.")
+    return bool(value == "yes")

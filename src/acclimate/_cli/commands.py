@@ -9,7 +9,7 @@ from typer.core import TyperCommand
 
 import acclimate
 from acclimate._cli import options as shared
-from acclimate._cli.printing import evaluation_text, method_text, show
+from acclimate._cli.printing import drift_text, evaluation_text, method_text, show
 from acclimate._defaults import DEFAULT_BUDGET, DEFAULT_NAMER, DEFAULT_TEACHER
 
 app = Typer(
@@ -107,6 +107,8 @@ def adapt(
     teacher: shared.Teacher = DEFAULT_TEACHER,
     namer: shared.Namer = DEFAULT_NAMER,
     describe: Annotated[str | None, Option(metavar="FILE", help="For the namer: a label,description table.")] = None,
+    unknown: Annotated[bool, Option("--unknown", help="For auto: label images of no known class (unknown).")] = False,
+    keep_source: Annotated[bool, Option("--keep-source", help="For auto: one model for both sites.")] = False,
     budget: shared.Budget = DEFAULT_BUDGET,
     prior: Annotated[str | None, Option(metavar="uniform|estimate|FILE", help="The target's class shares.")] = None,
     tune: shared.Tune = None,
@@ -175,6 +177,21 @@ def evaluate(
     result = acclimate.evaluate(model, labelled, against=against, domain=domain, device=device, skip_bad=skip_bad)
     present = {key: value for key, value in dataclasses.asdict(result).items() if value not in (None, {})}
     show(json.dumps(present, indent=2) if as_json else evaluation_text(result))
+
+
+@app.command()
+def drift(
+    model: shared.ModelArgument,
+    images: shared.ImagesArgument,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    teacher: Annotated[str | None, Option(metavar="NAME", help="The profile's teacher, if it has moved.")] = None,
+    device: shared.Device = "auto",
+    skip_bad: shared.SkipBad = False,
+) -> None:
+    """Say whether to adapt again. Exits 0 with no drift, 3 with drift, and 2 if it cannot tell."""
+    found = acclimate.drift(model, images, teacher=teacher, device=device, skip_bad=skip_bad)
+    show(json.dumps(dataclasses.asdict(found), indent=2) if as_json else drift_text(found))
+    raise Exit({False: 0, True: 3, None: 2}[found.drifted])
 
 
 @app.command()
@@ -248,7 +265,10 @@ class _NumberListCommand(TyperCommand):
 @app.command(cls=_NumberListCommand)
 def bench(
     dataset: Annotated[
-        str, Argument(help="office31, office-home, visda, domainnet, pacs, digits, folder, field or harm.")
+        str,
+        Argument(
+            help="office31, office-home, visda, domainnet, pacs, digits, folder, field, harm, unknown, drift or days."
+        ),
     ],
     root: Annotated[str, Argument(help="The folder that holds the domains.")],
     output: Annotated[str | None, Option("--output", "-o", help="Default: results/DATASET.")] = None,

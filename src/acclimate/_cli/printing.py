@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from acclimate._progress import is_first_process
 
 if TYPE_CHECKING:
-    from acclimate import Evaluation, MethodInfo
+    from acclimate import Drift, Evaluation, MethodInfo
 
 
 def show(text: str) -> None:
@@ -26,6 +26,10 @@ def evaluation_text(result: "Evaluation") -> str:
         f"Accuracy {result.accuracy:.1%}, balanced {result.balanced_accuracy:.1%}, on {result.images} images. "
         f"The accuracy's 95% interval is {_between(result.interval)}."
     )
+    if result.h_score is not None:
+        lines.append(
+            f"H-score {result.h_score:.1%}: the harmonic mean of the known classes' and the unknowns' accuracy."
+        )
     if other := result.against:
         low, high = other.interval
         verdict = "better" if low > 0 else "worse" if high < 0 else "not clearly different on this sample"
@@ -34,6 +38,22 @@ def evaluation_text(result: "Evaluation") -> str:
             f"(95% interval {100 * low:+.1f} to {100 * high:+.1f}; {other.wins} images won, {other.losses} lost)."
         )
     return "\n".join(lines)
+
+
+def drift_text(found: "Drift") -> str:
+    if found.drifted is None:
+        return found.verdict
+    lines = [
+        found.verdict,
+        f"Shift: {found.shift:.2f}, where over {found.threshold:.2f} is drift, on {found.scenes} unlike images of "
+        f"{found.images}. {found.unusual_share:.0%} lie outside what the model has seen.",
+        f"Estimated accuracy: {found.estimated_accuracy:.0%}. This is an estimate, not a measurement.",
+    ]
+    if found.only_shares_moved:
+        moved = sorted(found.shares.items(), key=lambda row: -abs(row[1][1] - row[1][0]))[:5]
+        lines += ["The shares that moved most:", *(f"  {was:4.0%} → {now:4.0%}  {name}" for name, (was, now) in moved)]
+    lines.append("The most unusual images, where over 1 is outside:")
+    return "\n".join([*lines, *(f"  {distance:.2f}  {name}" for name, distance in found.unusual.items())])
 
 
 def _between(interval: tuple[float, float]) -> str:

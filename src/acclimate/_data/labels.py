@@ -87,6 +87,11 @@ class _Found:
     numbers: dict[str, int] | None = None
 
 
+def known_classes(classes: Sequence[str]) -> list[str]:
+    """A model that can reject an image has `(unknown)` as its last class."""
+    return list(classes[:-1] if len(classes) > 2 and classes[-1] == UNKNOWN else classes)
+
+
 def open_labelled(given: Any, classes: Sequence[str] | None = None, skip_bad: bool = False) -> Labelled:
     """Read class folders, a table, a list, an .npz, an `(images, labels)` pair or a Dataset of pairs.
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from acclimate._analysis.curves import epoch_ends
 from acclimate._data.images import Images
 from acclimate._data.labels import Labelled
-from acclimate._engine.activations import Encoder
+from acclimate._engine.activations import Activations, Encoder
 from acclimate._engine.component import Batch, Capability, Component, Setup
 from acclimate._engine.forward import Stream, Streams
 from acclimate._engine.loop import Loop, Record
@@ -29,12 +29,19 @@ _NECK_SAMPLE = 512
 
 @dataclass(frozen=True)
 class Data:
-    """What adaptation may see. The target has no labels."""
+    """What adaptation may see. The target has no labels.
+
+    Attributes:
+        unknown: Images that the user labelled as of no class.
+        extra: Outputs of a frozen trunk, which are trained on as if they followed the target's.
+    """
 
     target: Images
     source: Labelled | None = None
     labelled: Labelled | None = None
     prior: Tensor | None = None
+    unknown: Images | None = None
+    extra: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -114,6 +121,9 @@ def fit_target(
     elif source is None:
         source, labelled = labelled, None
     target = encoder.activations(data.target)
+    if data.extra is not None:
+        rows = target[torch.arange(len(target))]
+        target = Activations.of(torch.cat([rows, data.extra.to(rows.device)]))
     views = []
     if plan.needs(Capability.VIEWS):
         # Pixels are augmented anew at each step; behind a frozen trunk, two fixed views are cached.
@@ -125,7 +135,7 @@ def fit_target(
 
     with bench.runtime.seeded(plan.seed):
         top = _starting_top(start.top, plan, encoder, streams)
-        setup = Setup(len(data.target), len(start.classes), top.width, len(source or ()), data.prior)
+        setup = Setup(len(target), len(start.classes), top.width, len(source or ()), data.prior)
         method = plan.choices[0].build(setup)
         components: list[Component] = [method]
         components += [choice.build(dataclasses.replace(setup, method=method)) for choice in plan.choices[1:]]
@@ -155,6 +165,9 @@ def fit_target(
             domains = ({"source": loop.survey("source")} if source else {}) | {"target": after}
             with torch.no_grad():
                 tables[component.table] = {domain: component.measure(seen) for domain, seen in domains.items()}
+    if data.extra is not None:
+        real = slice(len(data.target))
+        before, after = (Batch(each.index[real], each.features[real], each.logits[real]) for each in (before, after))
     return Fitted(classifier, record, schedule, before, after, tables)
 
 

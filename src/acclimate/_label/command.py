@@ -18,7 +18,7 @@ from acclimate._files import StrPath
 from acclimate._label.server import make_app
 from acclimate._label.session import Session
 from acclimate._progress import say
-from acclimate._workflows.adapt import Run
+from acclimate._workflows.run import Run
 
 
 def label(

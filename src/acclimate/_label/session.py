@@ -10,7 +10,7 @@ from torch import nn
 from acclimate._auto.questions import Questions, check_sample
 from acclimate._data.answers import ANSWERS_FILE, CHECK_FILE, AnswerTable
 from acclimate._data.images import absolute_name
-from acclimate._data.labels import UNKNOWN
+from acclimate._data.labels import UNKNOWN, known_classes
 from acclimate._data.tables import Row, clean_name
 from acclimate._errors import UsageError
 from acclimate._label.check import conclusion, measure
@@ -83,12 +83,12 @@ class Session:
         for key, label in self._classes_of(taught | checked).items():
             examples[label] = [*examples.get(label, []), key][:_EXAMPLES]
         return {
-            "classes": self.result.classes,
+            "classes": known_classes(self.result.classes),
             "examples": examples,
             TEACH: self._teaching(taught, checked, next(reversed(answers), None)) | {"answered": list(answers)},
             CHECK: self._checking(checked, taught) | {"answered": list(checked)},
             "version": str(self._stamp),
-            "update": asdict(status) | {"is_possible": bool(self._classes_of(answers))},
+            "update": asdict(status) | {"is_possible": any(answers.values())},
         }
 
     def _teaching(self, taught: dict[str, str], checked: dict[str, str], last: str | None) -> dict[str, Any]:

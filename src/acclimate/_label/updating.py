@@ -16,7 +16,7 @@ from acclimate._errors import DivergedError, UsageError
 from acclimate._models.storage import WEIGHTS_FILE
 from acclimate._progress import watched_by
 from acclimate._workflows.adapt import adapt
-from acclimate._workflows.model import Model, load
+from acclimate._workflows.model import load
 from acclimate._workflows.output import BEST_GUESS, UNADAPTED, free_name
 
 _EARLIER = "earlier-model"
@@ -69,7 +69,7 @@ def update(folder: Path, images: Images, arguments: dict[str, Any], module: nn.M
     latest = folder / ("model" if is_adapted else BEST_GUESS)
     earlier = _set_aside(latest, folder) if latest.is_dir() else ""
     # The run writes this model back as it is, so here its files are not inputs to be spared.
-    start = Model(own._classifier, own._training, profile=own._profile)
+    start = own._at(None)
     adapt(start, images, folder, labelled=folder / ANSWERS_FILE, device=device, force=True, **arguments)
     return earlier
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from acclimate._data.labels import known_classes
 from acclimate._data.limits import check_class_count
 from acclimate._data.preprocessing import Preprocessing
 from acclimate._data.tables import clean_name
@@ -34,6 +35,21 @@ class Classifier(nn.Module):
         top = copy.deepcopy(self.top)
         top.gate = None if top.gates is None else domain
         return self.with_top(top)
+
+    def scaled(self, factor: float) -> "Classifier":
+        """With its logits multiplied, which changes its confidences and none of its predictions."""
+        return self.with_top(self.top.with_outputs(lambda weight, bias: (factor * weight, factor * bias)))
+
+    @property
+    def rejects(self) -> bool:
+        return len(self.classes) > len(known_classes(self.classes))
+
+    def known_part(self) -> "Classifier":
+        """Without its `(unknown)` output, if it has one."""
+        if not self.rejects:
+            return self
+        top = self.top.with_outputs(lambda weight, bias: (weight[:-1], bias[:-1]))
+        return Classifier(self.trunk, top, self.classes[:-1], self.preprocessing)
 
     @property
     def fingerprint(self) -> str:

@@ -4,6 +4,7 @@ import copy
 import json
 import logging
 import warnings
+from typing import Any
 
 import numpy as np
 import torch
@@ -42,6 +43,10 @@ def original_network(classifier: Classifier) -> nn.Module:
             raise UsageError("The original head has no bias, and this model's needs one. Export it as ONNX.")
         head.bias = None  # type: ignore[assignment]
     network = replace_layer(network, head_name, head)
+    if architecture.library == "transformers" and classifier.rejects:
+        settings: Any = network.config
+        settings.id2label = dict(enumerate(classifier.classes))
+        settings.label2id = {name: number for number, name in settings.id2label.items()}
     return network.to(memory_format=torch.contiguous_format).requires_grad_(True).eval()
 
 

@@ -12,12 +12,15 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
+from torch.nn.functional import normalize, pad
 
+from acclimate._data.labels import known_classes
 from acclimate._errors import UsageError, first_line
 
 PROFILE_FILE = "profile.safetensors"
-# Together these keep the file under 10 MB, for any teacher and any number of classes.
-_MOST_AXES, _MOST_VALUES = 512, 1_800_000
+# These keep the file's three parts under 10 MB together, for any teacher and any number of classes.
+_MOST_AXES, _MOST_VALUES = 512, 760_000
+_PARTS = ("own", "site")
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,9 +29,11 @@ class Profile:
 
     Attributes:
         teacher: Its name, for people to read. `space` identifies its weights and how it was fed.
-        measured: Accuracies on the source. There are none where the classes are the model's own predictions.
+        measured: Accuracies, and how far held-out images lie: "typical" on average, and "far" at the 99th percentile.
         covariance: Within a class, shared by all of them.
         counts: The images of each class.
+        own: The same images, as the model's own trunk sees them.
+        site: The images that the model was last adapted to.
     """
 
     teacher: str
@@ -40,6 +45,8 @@ class Profile:
     class_means: Tensor
     covariance: Tensor
     counts: Tensor
+    own: "Profile | None" = None
+    site: "Profile | None" = None
 
     @classmethod
     def of(
@@ -53,7 +60,8 @@ class Profile:
     ) -> Self:
         mean, spread = features.mean(0), spread_of(features)
         standard = (features - mean) / spread
-        kept = min(_MOST_AXES, max(1, _MOST_VALUES // (features.shape[1] + classes)))
+        width = features.shape[1]
+        kept = min(_MOST_AXES, max(1, _MOST_VALUES // (width + classes + min(width, _MOST_AXES))))
         axes = torch.linalg.svd(standard, full_matrices=False).Vh[:kept].T
         turned, counts = standard @ axes, torch.bincount(labels, minlength=classes)
         means = turned.new_zeros(classes, axes.shape[1]).index_add_(0, labels, turned) / counts.clamp_min(1)[:, None]
@@ -64,10 +72,23 @@ class Profile:
         return (features - self.mean) / self.spread
 
     @cached_property
+    def _shrinkage(self) -> Tensor:
+        """The mean variance. It is added, since a direction that was quiet in the source need not be in the target."""
+        return (self.covariance.trace() / len(self.mean)).clamp_min(1e-3)
+
+    @cached_property
     def _precision(self) -> Tensor:
-        # The mean variance is added, since a direction that was quiet in the source need not be so in the target.
-        shrinkage = (self.covariance.trace() / len(self.mean)).clamp_min(1e-3)
-        return torch.linalg.inv(self.covariance + shrinkage * torch.eye(len(self.covariance)))
+        return torch.linalg.inv(self.covariance + self._shrinkage * torch.eye(len(self.covariance)))
+
+    @cached_property
+    def _whitening(self) -> Tensor:
+        return torch.linalg.cholesky(self._precision)
+
+    @cached_property
+    def _class_directions(self) -> Tensor:
+        _, lengths, directions = torch.linalg.svd(self.class_means @ self._whitening, full_matrices=False)
+        # With as many classes as axes, a change of shares would explain everything.
+        return directions[lengths > 1e-3 * lengths[0]][: len(self._whitening) // 2]
 
     def logits(self, standard: Tensor) -> Tensor:
         """Linear discriminant analysis of standardised features, with no prior. An unseen class scores the mean."""
@@ -76,24 +97,67 @@ class Profile:
         seen = self.counts > 0
         return torch.where(seen, logits, logits[:, seen].mean(1, keepdim=True))
 
-    def shift(self, features: Tensor) -> float:
-        """How far these images' mean has moved in ways that no change of class shares explains.
+    def logits_once_moved(self, features: Tensor) -> Tensor:
+        """With these images moved onto the source, feature by feature. That assumes the source's class shares."""
+        return self.logits((features - features.mean(0)) / spread_of(features))
 
-        It is a squared Mahalanobis distance, scaled so that a typical image is 1 from the mean of its class.
-        """
-        whitening = torch.linalg.cholesky(self._precision)
-        move, classes = self.standardised(features).mean(0) @ self.axes @ whitening, self.class_means @ whitening
-        _, lengths, directions = torch.linalg.svd(classes, full_matrices=False)
-        # With as many classes as axes, a change of shares would explain everything.
-        directions = directions[lengths > 1e-3 * lengths[0]][: len(move) // 2]
-        unexplained = move - directions.T @ (directions @ move)
-        return float(unexplained.square().sum() / (self._precision * self.covariance).sum().clamp_min(1e-6))
+    def likeness(self, features: Tensor) -> Tensor:
+        """Each image's best cosine to a class: the mean of that as it is, and once it is moved and whitened."""
+        means, origin = self.class_means[self.counts > 0], origin_of(features)
+        as_is = features - origin, means @ self.axes.T * self.spread + self.mean - origin
+        moved = (
+            (features - features.mean(0)) / spread_of(features) @ self.axes @ self._whitening,
+            means @ self._whitening,
+        )
+        best = [(normalize(rows) @ normalize(classes).T).max(1).values for rows, classes in (as_is, moved)]
+        return (best[0] + best[1]) / 2
+
+    def whitened(self, features: Tensor) -> Tensor:
+        """Coordinates in which distances are Mahalanobis distances: those along the axes, then what they leave."""
+        standard = self.standardised(features)
+        turned = standard @ self.axes
+        return torch.cat([turned @ self._whitening, (standard - turned @ self.axes.T) / self._shrinkage.sqrt()], 1)
+
+    def distances(self, features: Tensor) -> Tensor:
+        """From each image to the nearest class."""
+        centres = pad(self.class_means[self.counts > 0] @ self._whitening, (0, len(self.mean)))
+        return torch.cdist(self.whitened(features), centres).min(1).values
+
+    def unexplained(self, features: Tensor) -> Tensor:
+        """`whitened`, less all that tells the classes apart, so that no change of class shares moves its mean."""
+        points, directions = self.whitened(features), pad(self._class_directions, (0, len(self.mean)))
+        return points - points @ directions.T @ directions
+
+    def shift(self, features: Tensor) -> float:
+        """The squared move of these images' mean, where 1 is a source image's distance from its class."""
+        move = self.unexplained(features.mean(0, keepdim=True))[0, : len(self._whitening)]
+        return float(move.square().sum() / (self._precision * self.covariance).sum().clamp_min(1e-6))
+
+    def drawn(self, count: int, seed: int) -> tuple[Tensor, Tensor]:
+        """Features and classes, drawn as if each class were Gaussian."""
+        generator = torch.Generator().manual_seed(seed)
+        labels = torch.multinomial(self.counts.float(), count, replacement=True, generator=generator)
+        variances, directions = torch.linalg.eigh(self.covariance)
+        noise = torch.randn(count, len(variances), generator=generator) * variances.clamp_min(0).sqrt() @ directions.T
+        return (self.class_means[labels] + noise) @ self.axes.T * self.spread + self.mean, labels
 
     def as_bytes(self, classes: Sequence[str]) -> bytes:
-        values = {each.name: getattr(self, each.name) for each in fields(self)}
-        tensors = {name: value.contiguous() for name, value in values.items() if isinstance(value, Tensor)}
-        facts = {name: value for name, value in values.items() if name not in tensors}
-        return save(tensors, {"facts": json.dumps(facts | {"classes": _checksum(classes)})})
+        tensors: dict[str, Tensor] = {}
+        facts = {}
+        for name, part in {"source": self, "own": self.own, "site": self.site}.items():
+            values = {each.name: getattr(part, each.name) for each in fields(self) if part and each.name not in _PARTS}
+            tensors |= {
+                f"{name}.{key}": value.clone(memory_format=torch.contiguous_format)
+                for key, value in values.items()
+                if isinstance(value, Tensor)
+            }
+            facts[name] = {key: value for key, value in values.items() if not isinstance(value, Tensor)}
+        return save(tensors, {"facts": json.dumps({**facts, "classes": _checksum(classes)})})
+
+
+def origin_of(features: Tensor) -> Tensor:
+    """Where to measure cosines from. Features that are never negative all point one way, unless they are centred."""
+    return features.mean(0) * bool(features.min() >= 0)
 
 
 def spread_of(features: Tensor) -> Tensor:
@@ -112,7 +176,11 @@ def read_profile(folder: Path, classes: Sequence[str]) -> Profile | None:
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         if facts.pop("classes") != _checksum(classes):
             raise ValueError("it was made for other classes")
-        return Profile(**facts, **tensors)
+        for key, tensor in tensors.items():
+            part, name = key.split(".")
+            facts[part][name] = tensor
+        own, site = (Profile(**facts[part]) if facts[part] else None for part in _PARTS)
+        return Profile(**facts["source"], own=own, site=site)
     except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
         raise UsageError(
             f"{path} is damaged: {first_line(error)}\nDelete it. `acclimate profile` makes a new one."
@@ -120,4 +188,4 @@ def read_profile(folder: Path, classes: Sequence[str]) -> Profile | None:
 
 
 def _checksum(classes: Sequence[str]) -> int:
-    return zlib.crc32(json.dumps(list(classes)).encode())
+    return zlib.crc32(json.dumps(known_classes(classes)).encode())

@@ -1,6 +1,8 @@
 """The neck and the head: everything after the trunk."""
 
-from typing import Literal
+import copy
+from collections.abc import Callable
+from typing import Any, Literal
 
 import torch
 from pydantic import BaseModel, ConfigDict, PositiveInt
@@ -127,6 +129,25 @@ class Top(nn.Module):
             _, logits = torch.func.functional_call(self.eval(), state, zeros)
             (weight,) = torch.autograd.grad(logits.trace(), zeros)
         return Top.from_linear(weight, logits[0])
+
+    def last_inputs(self, trunk_features: Tensor) -> Tensor:
+        """What the last linear layer reads."""
+        features = self(trunk_features)[0]
+        return self.head[:-1](features) if isinstance(self.head, nn.Sequential) else features
+
+    def with_outputs(self, change: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]) -> "Top":
+        """A copy, in which `change` has made a new weight and bias of those of the last linear layer."""
+        top = copy.deepcopy(self).cpu()
+        last: Any = top.head[-1] if isinstance(top.head, nn.Sequential) else top.head
+        is_normed = isinstance(last, WeightNormLinear)
+        weight, bias = change(
+            last.weight * (last.scale / last.weight.norm(dim=1))[:, None] if is_normed else last.weight, last.bias
+        )
+        last.weight, last.bias = nn.Parameter(weight.detach().clone()), nn.Parameter(bias.detach().clone())
+        last.out_features = top.class_count = len(weight)
+        if is_normed:
+            last.scale = nn.Parameter(last.weight.detach().norm(dim=1))
+        return top
 
     def finished(self) -> "Top":
         """The form that is kept after training: an identity neck is folded into the head."""

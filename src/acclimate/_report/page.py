@@ -13,6 +13,7 @@ from acclimate._analysis import review
 from acclimate._analysis.domains import MAP_IMAGES, evenly_spaced, flat_map
 from acclimate._analysis.metrics import class_shares
 from acclimate._data.images import Images
+from acclimate._data.labels import known_classes
 from acclimate._report import plots, wording
 from acclimate._result import Result
 
@@ -20,6 +21,7 @@ _THUMBNAILS = 24
 _THUMBNAIL_SIDE = 128
 _MOST_CLASSES = 100
 _MOST_GALLERIES, _TYPICAL = 40, 6
+_MOST_GROUPED, _IN_A_GROUP = 2000, 9
 
 
 def render_report(
@@ -47,7 +49,11 @@ def render_report(
     shares = np.stack([class_shares(predicted, len(classes)) for predicted in (before, after)], axis=1)
     shown = np.sort(np.argsort(-shares.max(1), kind="stable")[:_MOST_CLASSES])
     galleries = []
-    for label in np.sort(np.argsort(-shares[:, 1], kind="stable")[:_MOST_GALLERIES]) if are_pictures else ():
+    for label in (
+        np.sort(np.argsort(-shares[: len(known_classes(classes)), 1], kind="stable")[:_MOST_GALLERIES])
+        if are_pictures
+        else ()
+    ):
         known = result.likeliest[: len(result.features)]
         typical, doubtful = map(cards, review.typical_and_doubtful(known, result.features, label, _TYPICAL))
         count = int((after == label).sum())
@@ -64,7 +70,12 @@ def render_report(
         next_step=wording.next_step(result),
         notes=wording.notes(result),
         subject="the best guess" if result.best_guess is not None else "this run's model",
+        old_site=wording.old_site(result),
         galleries=galleries,
+        unknown_groups=[
+            {"count": len(rows), "cards": cards(rows[:_IN_A_GROUP])} for rows in _unknown_groups(result) if are_pictures
+        ],
+        thresholds=review.by_threshold(result.after.max(1), result.expected),
         warnings=wording.warnings(result),
         candidates=wording.candidate_rows(result),
         score_meaning=wording.score_meaning(result),
@@ -82,6 +93,15 @@ def render_report(
         feature_map=_data_url(plots.feature_map(flat_map(result.features[sample]), colourings, classes), "png"),
         mapped=len(sample),
     )
+
+
+def _unknown_groups(result: Result) -> list[np.ndarray]:
+    """Those that the model rejects, or else those that only seem unknown, if they are more than strays."""
+    is_unknown = result.likeliest.argmax(1) >= len(known_classes(result.classes))
+    if result.unknown is not None and any(reason.code == "seem-unknown" for reason in result.reasons):
+        is_unknown = result.unknown
+    rows = np.flatnonzero(is_unknown[: len(result.features)])[:_MOST_GROUPED]
+    return [rows[group] for group in review.in_groups(result.features[rows])]
 
 
 def _thumbnail(images: Images, index: int) -> str:

@@ -4,7 +4,8 @@ from dataclasses import asdict
 from typing import Any
 
 from acclimate._analysis import review
-from acclimate._result import ADOPT, KEEP, UNSURE, Result
+from acclimate._data.labels import known_classes
+from acclimate._result import ADOPT, KEEP, UNCHANGED, UNSURE, Result
 
 # The mean error of the estimate, in points, on whole targets and on skewed ones. docs/auto.md has the method.
 _ESTIMATE_ERROR = (6, 12)
@@ -33,8 +34,14 @@ _NOTES = {
     "statistics-no-gain": "New BatchNorm statistics did not make the model's own predictions sounder.",
     "small-budget": "The shift is large. A larger --budget would allow going deeper, which may help.",
     "over-budget": "Your --epochs or --tune took about {minutes:.3g} minutes, which is over the budget of {budget:g}.",
-    "source-accuracy": "Its accuracy on the source images went from {before:.1%} to {after:.1%}.",
+    "seem-unknown": "About {share:.0%} of the images seem to be of no known class. --unknown would label them so.",
 }
+_OLD_SITE = {
+    "source-accuracy": "Its accuracy on the source images went from {before:.1%} to {after:.1%}.",
+    "source-estimate": "On the old site, the profile suggests that its accuracy went from {before:.0%} to {after:.0%}.",
+    "source-unknown": "What adapting costs on the old site cannot be told without --source, and it may be much.",
+}
+_MUCH_LOST = 0.03
 _OUTCOMES = {
     "asked-for": "You asked for it.",
     "chosen": "Chosen.",
@@ -51,7 +58,10 @@ _LABEL = "label a few images with `acclimate label RUN`, which takes about five 
 
 def verdict(result: Result) -> str:
     return " ".join(
-        filter(None, [headline(result), reason(result), estimate(result), next_step(result), *notes(result)])
+        filter(
+            None,
+            [headline(result), reason(result), estimate(result), old_site(result), next_step(result), *notes(result)],
+        )
     )
 
 
@@ -64,6 +74,8 @@ def headline(result: Result) -> str:
         return "Keep your model: nothing was clearly better." + (
             " Do not rely on it here." if result.unreliable else ""
         )
+    if result.chosen == UNCHANGED and not result.unreliable:
+        return "Use the new model: it is yours, with an (unknown) class added."
     if result.unreliable:
         return "The adapted model is probably better, but do not rely on it yet: it may well be poor."
     return "Use the adapted model: it is probably better on these images."
@@ -76,9 +88,13 @@ def reason(result: Result) -> str:
     if result.decision == UNSURE:
         doubts = [_DOUBTS[each.code] for each in result.reasons if each.code in _DOUBTS]
         return " ".join([*doubts, "The model in this run is yours, unchanged."])
-    if result.decision == KEEP:
+    if result.chosen == UNCHANGED:
         why = f"None of the {tried} candidates did clearly better. " if tried else ""
-        why += "The model in this run is yours, unchanged."
+        why += (
+            "The model in this run is yours, unchanged."
+            if result.decision == KEEP
+            else "Its other classes are as they were."
+        )
     else:
         heard = [words for name, words in _OPINIONS.items() if f"opinions/{name}" in result.pool]
         heard += ["your labels"] if len(result.pool["labels"]) else []
@@ -102,6 +118,17 @@ def estimate(result: Result) -> str:
         f"Estimated accuracy: {figures}. This is an estimate, not a measurement. In tests it was off by about "
         "{} points on average, and by {} where the class shares had changed.".format(*_ESTIMATE_ERROR)
     )
+
+
+def old_site(result: Result) -> str:
+    found = next((each for each in result.reasons if each.code in _OLD_SITE), None)
+    if found is None:
+        return ""
+    text = _OLD_SITE[found.code].format(**found.values)
+    if result.best_guess is not None:
+        text = text.replace("Its", "The best guess's").replace("its", "the best guess's")
+    is_lost = found.values and found.values["before"] - found.values["after"] > _MUCH_LOST
+    return text + (" Keep your original model for that site, or adapt with --keep-source." if is_lost else "")
 
 
 def next_step(result: Result) -> str:
@@ -143,7 +170,10 @@ def candidate_rows(result: Result) -> list[dict[str, Any]]:
 
 
 def warnings(result: Result) -> list[str]:
-    sampled = len(result.neighbours)
-    misfits = round(len(review.misfits(result.before[:sampled], result.neighbours)) * len(result.after) / sampled)
-    before, after = result.before.argmax(1), result.after.argmax(1)
-    return review.warnings_about(before, after, result.shares, misfits, result.classes, result.was_judged)
+    sampled, classes = len(result.neighbours), known_classes(result.classes)
+    before, after = (each[:, : len(classes)] for each in (result.before, result.after))
+    misfits = round(len(review.misfits(before[:sampled], result.neighbours)) * len(after) / sampled)
+    # A model that can say (unknown) has dealt with its misfits.
+    misfits = misfits if classes == result.classes else 0
+    shares = result.shares[: len(classes)]
+    return review.warnings_about(before.argmax(1), after.argmax(1), shares, misfits, classes, result.was_judged)

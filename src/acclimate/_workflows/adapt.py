@@ -2,17 +2,17 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import replace
 from typing import Any, cast
 
-from acclimate._auto.plan import AutoPlan, plan_any
+from acclimate._auto.old_site import old_site_cost
+from acclimate._auto.plan import AutoPlan, plan_any, with_extras
 from acclimate._auto.prior import given_prior, with_estimated_prior, with_prior
 from acclimate._auto.prompts import given_descriptions
 from acclimate._auto.results import run_method
 from acclimate._auto.strategy import run_auto
 from acclimate._data.images import open_images
-from acclimate._data.labels import open_labelled
+from acclimate._data.labels import known_classes, open_labelled
 from acclimate._data.target_labels import as_several
 from acclimate._defaults import DEFAULT_BUDGET, DEFAULT_NAMER, DEFAULT_TEACHER
 from acclimate._engine.component import Capability
@@ -21,57 +21,18 @@ from acclimate._files import StrPath, write_json
 from acclimate._fitting.fit import Data
 from acclimate._fitting.plan import Plan, Request
 from acclimate._fitting.workbench import Workbench
-from acclimate._models.storage import FORMAT_VERSION, write_model
-from acclimate._models.trained_on import with_images
+from acclimate._models.storage import FORMAT_VERSION
 from acclimate._progress import is_first_process
-from acclimate._report import wording
-from acclimate._result import Reason, Result
 from acclimate._workflows.auto_job import job_for, with_profile
-from acclimate._workflows.guard import ReadFromFiles, files_of
+from acclimate._workflows.guard import files_of
 from acclimate._workflows.model import Model, as_model
-from acclimate._workflows.output import BEST_GUESS, RUN_FILE, RUN_FILES, UNADAPTED, Output, resumable
+from acclimate._workflows.output import BEST_GUESS, RUN_FILE, RUN_FILES, Output, resumable
 from acclimate._workflows.predictions import Predictions
 from acclimate._workflows.rounds import gather_labels
+from acclimate._workflows.run import Run, models_to_save, summary, write_models
 from acclimate._workflows.run_files import request_record, write_evidence
 
-
-@dataclass(frozen=True, eq=False)
-class Run(ReadFromFiles):
-    """The result of `adapt`.
-
-    Attributes:
-        verdict: What was done and why, in plain words.
-        details: The content of run.json.
-        path: The folder that it was saved in, if any.
-        best_guess: Where the decision is "unsure", the adapted model that was not adopted.
-    """
-
-    model: Model
-    predictions: Predictions
-    verdict: str
-    warnings: list[str]
-    details: dict[str, Any] = field(repr=False)
-    path: Path | None
-    _result: Result = field(default=None, repr=False)  # type: ignore[assignment]
-    best_guess: Model | None = None
-
-    @property
-    def decision(self) -> str:
-        """One of "adopt", "keep" and "unsure". Unless it is "adopt", `model` is the one that was given."""
-        return str(self.details["decision"])
-
-    @property
-    def unreliable(self) -> bool:
-        """Whether `model` is probably poor on these images, even if it is better than before."""
-        return bool(self.details["unreliable"])
-
-    @property
-    def estimated_accuracy(self) -> dict[str, float] | None:
-        """With a profile, "before" and "after", from 0 to 1. These are estimates made without labels."""
-        return self.details["estimated_accuracy"]
-
-    def _files_read(self) -> list[Path]:
-        return self.model._files_read()
+_MEASURED = 300
 
 
 def adapt(
@@ -87,6 +48,8 @@ def adapt(
     teacher: StrPath | None = DEFAULT_TEACHER,
     namer: StrPath | None = DEFAULT_NAMER,
     describe: StrPath | Mapping[str, str] | None = None,
+    unknown: bool = False,
+    keep_source: bool = False,
     budget: float = DEFAULT_BUDGET,
     prior: StrPath | Mapping[str, float] | None = None,
     tune: str | None = None,
@@ -112,6 +75,9 @@ def adapt(
         teacher: For auto, a second backbone. None or "none" needs no network.
         namer: For auto, an image-text model that reads the class names. It is skipped if it cannot be loaded.
         describe: For the namer, a description of each class: a mapping, or a `label,description` table.
+        unknown: For auto: keep images of no known class out of teaching, and give the model a last class,
+            "(unknown)". A model that has it keeps it.
+        keep_source: For auto: make one model for both sites. It needs `source` or a profile.
         budget: For auto, the minutes that tuning deeper than the head may take.
         prior: The target's class shares: "uniform", "estimate", a mapping, or a `label,share` table.
         tune: "head", "last", "norm" or "all". The default is "head"; auto goes deeper where it helps.
@@ -121,6 +87,7 @@ def adapt(
     plugins = [plugins] if isinstance(plugins, str) else plugins
     labelled = as_several(labelled)
     plan = plan_any(method, plugins, request, source is not None, bool(labelled), teacher, budget)
+    plan = with_extras(plan, unknown, keep_source)
     is_auto = isinstance(plan, AutoPlan)
     # Equal shares are what a named method assumes anyway, and auto estimates the shares anyway.
     prior = None if prior == ("estimate" if is_auto else "uniform") else prior
@@ -130,90 +97,70 @@ def adapt(
     folder = None if output is None else Output(output, (*tables, *RUN_FILES), force, given)
     bench, original = Workbench(device), as_model(model)
     start = original._classifier
-    shares = None if prior in (None, "estimate") else given_prior(prior, start.classes)
-    descriptions = given_descriptions(describe, start.classes)
-    old_site, target = (
-        None if source is None else open_labelled(source, start.classes, skip_bad),
-        open_images(images, skip_bad),
-    )
-    path = folder.path if folder else None
+    if isinstance(plan, AutoPlan) and start.rejects:
+        plan = replace(plan, unknown=True)
+    classes = known_classes(start.classes) if is_auto else start.classes
+    shares = None if prior in (None, "estimate") else given_prior(prior, classes)
+    descriptions = given_descriptions(describe, classes)
+    old_site = None if source is None else open_labelled(source, classes, skip_bad)
+    target, path = open_images(images, skip_bad), folder.path if folder else None
     earlier = [model, path if labelled else None] if is_auto else []
-    labels = gather_labels(labelled, earlier, path, target, start.classes, skip_bad)
-    known = [old_site, labels.labelled]
-    data = Data(target, old_site, labels.labelled, shares)
+    labels = gather_labels(labelled, earlier, path, target, classes, skip_bad)
+    known, of_no_class = labels.by_kind(classes)
+    data = Data(target, old_site, known, shares, of_no_class)
     if folder:
-        folder.spare([target, *known])
+        folder.spare([target, old_site, labels.labelled])
     job = job_for(bench, original, data, plan, teacher, namer, descriptions) if isinstance(plan, AutoPlan) else None
 
     resolved = plan.describe() | {"recipe": recipe, "prior": prior if shares is None else shares.tolist()}
-    inputs = {"model": start.fingerprint, "images": data.target.fingerprint}
-    inputs |= {name: part.fingerprint for name, part in zip(("source", "labelled"), known, strict=True) if part}
+    inputs = {"model": start.fingerprint, "images": target.fingerprint}
+    parts = {"source": old_site, "labelled": known, "labelled unknown": of_no_class}
+    inputs |= {name: part.fingerprint for name, part in parts.items() if part}
     # The namer is no part of this: a checkpoint of teaching is named by what it teaches.
     with resumable(folder, bench, resolved | inputs | ({"prior": None} if prior == "uniform" else {})):
-        checked, profile = time.monotonic(), original._profile
+        checked = time.monotonic()
         if job:
             job, found = with_profile(job)
-            models, result = run_auto(job, student=start)
+            models, result = run_auto(job, start)
             result = replace(result, reasons=[*result.reasons, *found])
-            profile = job.profile if job.profile and job.teacher else profile
             resolved |= {"namer": job.namer and job.namer.name, "chosen": result.chosen}
         else:
             data = with_estimated_prior(bench, start, data) if prior == "estimate" else data
             models, result = run_method(bench, start, data, cast(Plan, plan))
         details: dict[str, Any] = {"format_version": FORMAT_VERSION, "settings": resolved | result.settings}
-        if data.source and isinstance(plan, Plan) and not plan.needs(Capability.SOURCE):
-            before, after = (bench.accuracy(each.for_domain("source"), data.source) for each in (start, models.chosen))
-            details["source_accuracy"] = kept = {"before": before, "after": after}
-            result = replace(result, reasons=[*result.reasons, Reason("source-accuracy", kept)])
-        details |= {"inputs": inputs, **_summary(result, data), **describe_environment(bench.runtime.device)}
-        details["timings"] = {"checking": checked - started, "adapting": time.monotonic() - checked}
-        order, names = data.target.given_order, data.target.names
-        predictions = Predictions._of(
-            [names[i] for i in order], result.after[order], result.classes, data.target.skipped
+        learns_source = is_auto or cast(Plan, plan).needs(Capability.SOURCE)
+        if (taught := models.best_guess or models.chosen) is not start:
+            # A source-free method is given the source for this alone. For the others, a sample will do.
+            measured = old_site.subset(range(len(old_site))[:_MEASURED]) if old_site and learns_source else old_site
+            cost = old_site_cost(bench, start, taught, measured, original._profile)
+            result = replace(result, reasons=[*result.reasons, cost])
+            details |= {cost.code.replace("-", "_"): cost.values} if cost.values else {}
+        details |= {"inputs": inputs, **summary(result, data), **describe_environment(bench.runtime.device)}
+        saved = models_to_save(
+            bench, original, models, result, data if learns_source else replace(data, source=None), job
         )
-        taught = [
-            key
-            for part in (None if "source_accuracy" in details else old_site, labels.labelled)
-            if part
-            for key in part.images.hashes
-        ]
-        learned = with_images(original._training, labelled=taught, unlabelled=target.hashes)
-        training = original._training if models.chosen is start else learned
+        details["timings"] = {"checking": checked - started, "adapting": time.monotonic() - checked}
+        order, names, width = target.given_order, target.names, len(models.chosen.classes)
+        predictions = Predictions._of(
+            [names[i] for i in order], result.after[order, :width], models.chosen.classes, target.skipped
+        )
         result = replace(result, labels=labels.to_keep)
         if folder and is_first_process():
-            again = vars(request) | {"method": method, "plugins": list(plugins), "budget": budget}
-            again |= {"teacher": teacher, "namer": namer, "describe": descriptions, "source": source}
-            again["prior"] = prior if shares is None or prior == "uniform" else details["prior"]
+            again = vars(request) | {"method": method, "plugins": list(plugins), "budget": budget, "source": source}
+            again |= {"teacher": teacher, "namer": namer, "describe": descriptions, "unknown": unknown}
+            again |= {
+                "keep_source": keep_source,
+                "prior": prior if shares is None or prior == "uniform" else details["prior"],
+            }
             result = replace(result, request=request_record(again, target, folder.path))
-            write_model(models.chosen, folder.staging / "model", training, profile)
-            if models.chosen is not start:
-                write_model(start, folder.staging / UNADAPTED, original._training, profile)
-            if models.best_guess:
-                write_model(models.best_guess, folder.staging / BEST_GUESS, learned, profile)
+            write_models(folder.staging, saved)
             predictions.save(folder.staging / "predictions.csv")
             write_evidence(folder, result, data, details["settings"] | details["versions"])
             details["timings"]["total"] = time.monotonic() - started
             write_json(folder.staging / RUN_FILE, details)
-    adapted = Model(models.chosen, training, path, profile)
-    guess = Model(models.best_guess, learned, path and path / BEST_GUESS, profile) if models.best_guess else None
+    adapted, guess = (
+        saved["model"]._at(path),
+        saved[BEST_GUESS]._at(path and path / BEST_GUESS) if models.best_guess else None,
+    )
     predictions = replace(predictions, _inputs=[file for part in (adapted, *given) for file in files_of(part)])
     return Run(adapted, predictions, details["verdict"], details["warnings"], details, path, result, guess)
-
-
-def _summary(result: Result, data: Data) -> dict[str, Any]:
-    sets = [data.target, *(part.images for part in (data.source, data.labelled) if part)]
-    return {
-        "decision": result.decision,
-        "unreliable": result.unreliable,
-        "estimated_accuracy": {when: result.estimates[when] for when in ("before", "after")}
-        if result.estimates
-        else None,
-        "verdict": wording.verdict(result),
-        "warnings": wording.warnings(result),
-        "images": len(data.target),
-        "changed": int((result.before.argmax(1) != result.after.argmax(1)).sum()),
-        "skipped": {name: reason for images in sets for name, reason in images.skipped.items()},
-        "candidates": wording.candidate_rows(result),
-        "history": result.history,
-        "prior": None if data.prior is None else dict(zip(result.classes, data.prior.tolist(), strict=True)),
-    }

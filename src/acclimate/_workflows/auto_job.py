@@ -6,9 +6,11 @@ from typing import Any
 
 from acclimate._auto.job import Job
 from acclimate._auto.namer import Namer
+from acclimate._auto.old_site import can_replay, replay
 from acclimate._auto.plan import AutoPlan
 from acclimate._auto.profiling import make_profile
 from acclimate._auto.teacher import Teacher
+from acclimate._data.labels import UNKNOWN
 from acclimate._errors import UsageError
 from acclimate._fitting.fit import Data
 from acclimate._fitting.workbench import Workbench
@@ -35,9 +37,15 @@ def job_for(
             raise UsageError(f"{error}\nThis is the teacher. To adapt without one, pass --teacher none.") from None
     if not isinstance(namer, Namer):
         namer = None if namer in (None, "none") else Namer(str(namer), bench.runtime)
-    return Job(
-        bench, model._classifier, data, plan, teacher, namer, model._profile, descriptions, _held_out_error(model)
-    )
+    known = model._classifier.known_part()
+    if plan.unknown and UNKNOWN in known.classes:
+        raise UsageError(f"The model was trained with a class {UNKNOWN}, so it needs no --unknown.")
+    if plan.keeps_source and not (data.source or can_replay(known, model._profile)):
+        raise UsageError(
+            "--keep-source needs the source images, or a profile that was made with this model's trunk. Give --source, "
+            "or add one with `acclimate profile`. If the model is a run, start from its unadapted-model."
+        )
+    return Job(bench, known, data, plan, teacher, namer, model._profile, descriptions, _held_out_error(model))
 
 
 def _held_out_error(model: Model) -> float | None:
@@ -50,6 +58,8 @@ def _held_out_error(model: Model) -> float | None:
 def with_profile(job: Job) -> tuple[Job, list[Reason]]:
     """A profile of the source if that was given, or else the model's own if this teacher can read it."""
     reasons = [Reason("not-pictures")] if job.plan.teacher and not job.teacher else []
+    if job.plan.keeps_source:
+        job = replace(job, old_site=replay(job.bench, job.model, job.data.source, job.profile, job.plan.seed))
     if job.data.source:
         return replace(job, profile=make_profile(job.bench, job.model, job.data.source, job.teacher)), reasons
     if job.profile is None:

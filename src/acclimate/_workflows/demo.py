@@ -11,10 +11,11 @@ from acclimate._data.digits import handwritten_digits, printed_digits
 from acclimate._files import StrPath, write_bytes
 from acclimate._models.architectures import SMALL_CNN
 from acclimate._progress import say
-from acclimate._workflows.adapt import Run, adapt
+from acclimate._workflows.adapt import adapt
 from acclimate._workflows.evaluate import evaluate
 from acclimate._workflows.guard import check_file
 from acclimate._workflows.output import MODEL_FILES, RUN_FILES, Output
+from acclimate._workflows.run import Run
 from acclimate._workflows.train import train
 
 _IMAGES = "handwritten.npz"

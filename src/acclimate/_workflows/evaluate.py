@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from acclimate._analysis import metrics
-from acclimate._data.labels import Labelled, open_labelled
+from acclimate._data.labels import UNKNOWN, Labelled, open_labelled
 from acclimate._errors import UsageError
 from acclimate._files import StrPath
 from acclimate._fitting.workbench import Workbench
@@ -52,6 +52,7 @@ class Evaluation:
     Attributes:
         interval: A 95% confidence interval for the accuracy. `per_class_intervals` has one for each class.
         confusions: The commonest mistakes, the commonest first.
+        h_score: Where some labels are "(unknown)", the harmonic mean of their accuracy and the other classes' mean.
         warnings: Why the accuracy may be too high, such as images that the model was trained on.
     """
 
@@ -65,6 +66,7 @@ class Evaluation:
     per_class_intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
     confusions: list[Confusion] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    h_score: float | None = None
 
 
 def evaluate(
@@ -90,8 +92,8 @@ def evaluate(
         classifier = classifier.for_domain("source" if domain == "source" else "target")
     rival = None if against is None else as_model(against)
     other = rival._classifier if rival else None
-    data = open_labelled(labelled, classifier.classes, skip_bad)
-    other_data = other and data.matched_to(other.classes)
+    data = open_labelled(labelled, _with_unknown(classifier.classes), skip_bad)
+    other_data = other and data.matched_to(_with_unknown(other.classes))
     predicted = bench.predict(classifier, data.images)
     right = predicted == data.labels
     comparison = None
@@ -116,7 +118,13 @@ def evaluate(
         {names[label]: metrics.wilson_interval(right[data.labels == label]) for label in by_class},
         [Confusion(names[label], names[taken_for], images) for label, taken_for, images in confusions],
         warnings,
+        metrics.h_score(predicted, data.labels, names.index(UNKNOWN)),
     )
+
+
+def _with_unknown(classes: list[str]) -> list[str]:
+    """A model that cannot say `(unknown)` gets those images wrong."""
+    return classes if UNKNOWN in classes else [*classes, UNKNOWN]
 
 
 def _overlaps(model: Model, subject: str, data: Labelled) -> Iterator[str]:

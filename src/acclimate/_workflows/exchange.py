@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from acclimate._data.images import as_path
+from acclimate._data.labels import UNKNOWN
 from acclimate._data.preprocessing import Preprocessing
 from acclimate._errors import UsageError
 from acclimate._files import StrPath, write_bytes, write_json
@@ -15,6 +16,7 @@ from acclimate._fitting.plan import parse_options
 from acclimate._models.exporting import onnx_bytes
 from acclimate._models.importing import import_checkpoint, read_classes
 from acclimate._models.storage import weights_as_bytes
+from acclimate._progress import say
 from acclimate._workflows.guard import check_file
 from acclimate._workflows.model import Model, as_model
 from acclimate._workflows.output import MODEL_FILES, Output
@@ -74,6 +76,8 @@ def export(model: Model | StrPath, output: StrPath, *, force: bool = False) -> P
     if suffix:
         check_file(path, [model], force)
     model = as_model(model)
+    if model._classifier.rejects:
+        say(f"The model has {len(model.classes)} outputs, and the last is {UNKNOWN}. Whatever loads it needs as many.")
     if suffix == ".onnx":
         write_bytes(path, onnx_bytes(model._classifier))
     elif suffix == ".safetensors":

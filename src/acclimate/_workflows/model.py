@@ -43,6 +43,9 @@ class Model(ReadFromFiles):
     def _files_read(self) -> list[Path]:
         return self._home
 
+    def _at(self, home: Path | None) -> "Model":
+        return Model(self._classifier, self._training, home, self._profile)
+
     @property
     def classes(self) -> list[str]:
         return list(self._classifier.classes)

@@ -46,7 +46,7 @@ def profile(
         check_file(home / PROFILE_FILE, [source], force)
     if teacher in (None, "none"):
         raise UsageError("A profile lies in a teacher's space, so it needs one. Leave --teacher out for the default.")
-    bench, classifier = Workbench(device), given._classifier
+    bench, classifier = Workbench(device), given._classifier.known_part()
     is_labelled = has_labels(source, classifier.classes)
     data: Any = open_labelled(source, classifier.classes, skip_bad) if is_labelled else open_images(source, skip_bad)
     if len(data) < _FEWEST_IMAGES or not (data.images if is_labelled else data).are_pictures:
@@ -63,8 +63,8 @@ def profile(
         write_bytes(home / PROFILE_FILE, made.as_bytes(classifier.classes))
     elif folder and is_first_process():
         with folder.working():
-            write_model(classifier, folder.staging, given._training, made)
-    return Model(classifier, given._training, None if output is None else Path(output), made)
+            write_model(given._classifier, folder.staging, given._training, made)
+    return Model(given._classifier, given._training, None if output is None else Path(output), made)
 
 
 def _own_folder(model: Model, output: StrPath | None) -> Path | None:

@@ -1,13 +1,15 @@
 """The labels of one round of `adapt`: those that are given, and those that earlier rounds left in a RUN."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from acclimate._data.answers import ANSWERS_FILE, AnswerTable
 from acclimate._data.images import Images, absolute_name
-from acclimate._data.labels import Labelled
+from acclimate._data.labels import UNKNOWN, Labelled
 from acclimate._data.tables import Row
 from acclimate._data.target_labels import from_answers, merged, open_target_labels, refuse_contradictions
 from acclimate._errors import UsageError
@@ -23,6 +25,16 @@ class Round:
     labelled: Labelled | None
     to_keep: list[list[str]]
 
+    def by_kind(self, classes: list[str]) -> tuple[Labelled | None, Images | None]:
+        """Those of these classes, and the images that are of none."""
+        if (every := self.labelled) is None:
+            return None, None
+        known, unknown = (
+            every.subset(np.flatnonzero(kind)) for kind in (every.labels < len(classes), every.labels >= len(classes))
+        )
+        known = replace(known, classes=classes, images=replace(known.images, skipped=every.images.skipped))
+        return known or None, unknown.images or None
+
 
 def gather_labels(
     given: Sequence[Any],
@@ -33,6 +45,7 @@ def gather_labels(
     skip_bad: bool,
 ) -> Round:
     """`earlier` holds Runs and folders, the oldest first. One that is no RUN adds nothing."""
+    classes = classes if UNKNOWN in classes else [*classes, UNKNOWN]
     own_page = output and (output / ANSWERS_FILE).resolve()
     new = [part for each in given if (part := open_target_labels(each, target, classes, skip_bad))]
     if given and not new:

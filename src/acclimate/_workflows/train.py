@@ -92,4 +92,5 @@ def _profile_if_possible(bench: Workbench, classifier: Classifier, data: Labelle
     if problem := max(bench.runtime.gather_objects(problem)):
         say(f"Made no profile. {problem}\nThe model works without one, and `acclimate profile` adds one later.")
         return None
-    return make_profile(bench, classifier, data, teacher)
+    known = classifier.known_part()
+    return make_profile(bench, known, open_labelled(data, known.classes), teacher)

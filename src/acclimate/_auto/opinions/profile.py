@@ -3,15 +3,10 @@
 from torch import Tensor
 
 from acclimate._auto.job import Job
-from acclimate._models.profile import spread_of
 
 
 def standardised(job: Job) -> Tensor | None:
-    """With the target moved onto the source, feature by feature. That assumes the source's class shares."""
-    if job.profile is None:
-        return None
-    features = job.features(job.data.target)
-    return job.profile.logits((features - features.mean(0)) / spread_of(features))
+    return job.profile.logits_once_moved(job.features(job.data.target)) if job.profile else None
 
 
 def as_it_is(job: Job) -> Tensor | None:

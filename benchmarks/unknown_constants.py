@@ -1,0 +1,57 @@
+"""Set the constants for unknown images with one data set left out, and score the result on that data set.
+
+Usage: python benchmarks/unknown_constants.py RESULTS_FOLDER    (that of `bench unknown`)
+
+It scores the vote's labels, before teaching. The best H-score wins, less 5 for each point rejected over 5% on a target
+with no unknowns.
+"""
+
+import argparse
+import json
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+
+from acclimate._analysis.metrics import h_score
+from acclimate._auto.regroup import relearned
+from acclimate._auto.rule import RULE
+from acclimate._auto.unknown import find_unknowns
+from acclimate._auto.vote import vote
+from acclimate._bench.replay import saved_case
+
+parser = argparse.ArgumentParser()
+parser.add_argument("folder", type=Path)
+folder = parser.parse_args().folder
+records = json.loads((folder / "results.json").read_bytes())["cases"]
+cases = [saved_case(folder / file, record) for record in records for file in record["pools"]]
+labels = [relearned(case.pool.space, vote(case.pool, RULE), RULE).argmax(1).numpy() for case in cases]
+datasets = np.array([case.record["dataset"] for case in cases])
+
+
+def outcomes(fit: float, doubt: float) -> np.ndarray:
+    """For each case, the H-score if it has unknowns, and the share rejected if it has none."""
+    rows = []
+    for case, known in zip(cases, labels, strict=True):
+        rejected = find_unknowns(case.pool, replace(RULE, unknown_fit=fit, unknown_doubt=doubt)).rejected.numpy()
+        score = h_score(np.where(rejected, case.pool.class_count, known)[case.rows], case.truth, case.pool.class_count)
+        rows.append([np.nan, 100 * rejected.mean()] if score is None else [100 * score, np.nan])
+    return np.array(rows)
+
+
+def merit(rows: np.ndarray) -> float:
+    return np.nanmean(rows[:, 0]) - 5 * np.nansum(np.maximum(0, rows[:, 1] - 5))
+
+
+tried = {values: outcomes(*values) for values in product((0.25, 0.3, 0.35, 0.4, 0.45), (0, 0.25, 0.5))}
+shipped = tried[RULE.unknown_fit, RULE.unknown_doubt]
+left_out = shipped.copy()
+for dataset in dict.fromkeys(datasets):
+    best = max(tried, key=lambda values: merit(tried[values][datasets != dataset]))
+    left_out[datasets == dataset] = tried[best][datasets == dataset]
+    print(f"Without {dataset}: {best}")
+for title, rows in (("shipped", shipped), ("left out", left_out)):
+    office, fields = (np.nanmean(rows[(datasets == "office31") == is_office, 0]) for is_office in (True, False))
+    print(f"{title}: H-score {office:.1f} on Office-31, {fields:.1f} on the fields")
+    print(f"{title}: with no unknowns, {np.nanmean(rows[:, 1]):.1f}% rejected, at most {np.nanmax(rows[:, 1]):.1f}%")

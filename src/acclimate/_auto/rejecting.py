@@ -1,0 +1,66 @@
+"""Teaching a model one more output, `(unknown)`, which leaves its other outputs as they are."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from acclimate._auto.job import Job
+from acclimate._data.images import Images, open_images
+from acclimate._data.labels import UNKNOWN
+from acclimate._models.classifier import Classifier
+
+_DECAY, _ROUNDS = 3e-3, 200
+_FLAT_COLOURS = [(level,) * 3 for level in (0, 32, 64, 128, 192, 224, 255)] + [(0, 0, 255), (0, 255, 0), (255, 0, 0)]
+
+
+def with_unknown_output(job: Job, classifier: Classifier, is_unknown: Tensor, old_site: Tensor | None) -> Classifier:
+    """A logistic regression of whether `(unknown)` should outscore the best class.
+
+    Args:
+        is_unknown: For each of the job's images.
+        old_site: Trunk features of further images that are known.
+    """
+    images = job.data.target
+    parts = [(job.bench.features(classifier, images), is_unknown.float())]
+    if old_site is not None:
+        parts.append((old_site, torch.zeros(len(old_site))))
+    if images.are_pictures and images.tensor(0, any_float=False) is None:
+        blank = job.bench.features(classifier, _blank_frames(images))
+        parts.append((blank, torch.ones(len(blank))))
+    features, wanted = (torch.cat(column) for column in zip(*parts, strict=True))
+    # A neck has learned to drop whatever did not tell the known classes apart.
+    top = classifier.top.folded() if classifier.top.is_linear else classifier.top.cpu()
+    with torch.no_grad():
+        inputs, best = top.last_inputs(features), top(features)[1].max(1).values
+    mean, scale = inputs.mean(0), inputs.var(0).mean().sqrt().clamp_min(1e-9)
+    weight, bias = _regression((inputs - mean) / scale, best, wanted)
+    row, offset = (weight / scale)[None], (bias - weight @ mean / scale)[None]
+    top = top.with_outputs(lambda weights, biases: (torch.cat([weights, row]), torch.cat([biases, offset])))
+    return Classifier(classifier.trunk, top, [*classifier.classes, UNKNOWN], classifier.preprocessing)
+
+
+def _regression(inputs: Tensor, offsets: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    weight, bias = torch.zeros(inputs.shape[1], requires_grad=True), (offsets.mean() - 2).requires_grad_()
+    optimiser = torch.optim.LBFGS([weight, bias], max_iter=_ROUNDS, line_search_fn="strong_wolfe")
+    # Halfway to equal weights for the two kinds, since unknowns are few and each is a kind of its own.
+    rarity = ((1 - wanted).sum().clamp_min(1) / wanted.sum().clamp_min(1)).sqrt().clamp_min(1)
+
+    def loss() -> Tensor:
+        optimiser.zero_grad()
+        fit = functional.binary_cross_entropy_with_logits(inputs @ weight + bias - offsets, wanted, pos_weight=rarity)
+        (total := fit + _DECAY * weight.square().sum()).backward()
+        return total
+
+    with torch.enable_grad():
+        optimiser.step(loss)
+    return weight.detach(), bias.detach()
+
+
+def _blank_frames(like: Images) -> Images:
+    """What a covered or broken camera gives, which few targets hold."""
+    width, height = like.picture(0, 256).size
+    generator, shape = np.random.default_rng(0), (height, width, 3)
+    frames = [generator.normal(colour, grain, shape) for colour in _FLAT_COLOURS for grain in (0, 4)]
+    frames += [generator.uniform(0, 256, shape) for _ in range(4)]
+    return open_images(np.stack(frames).clip(0, 255).astype(np.uint8))

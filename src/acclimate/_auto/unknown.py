@@ -1,0 +1,67 @@
+"""Which images of a pool are of no known class."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from acclimate._auto.logits import in_unit_scale
+from acclimate._auto.pool import Pool
+from acclimate._auto.regroup import shared_with_neighbours
+from acclimate._auto.rule import RULE, Rule
+from acclimate._auto.vote import vote
+from acclimate._models.profile import origin_of
+
+# Any target has about this share of odd images of known classes. A share beyond it raises the threshold.
+_ODD_SHARE, _MOST_THRESHOLD = 0.1, 0.6
+# Where no image is clearly unknown, this share of the worst may go, if they fit this badly.
+_DOUBTFUL_SHARE, _DOUBTFUL_FIT = 0.035, 0.7
+_SHARPNESS, _NOISE = 4.0, 0.2
+
+
+@dataclass(frozen=True)
+class Unknowns:
+    """`rejected` holds the `clear` ones, and a few that are merely doubtful."""
+
+    clear: Tensor
+    rejected: Tensor
+
+
+def find_unknowns(pool: Pool, rule: Rule = RULE) -> Unknowns:
+    fit = _with_labels(pool, _fit(pool, rule))
+    poor = float((fit < rule.unknown_fit + 0.1).float().mean())
+    threshold = min(_MOST_THRESHOLD, rule.unknown_fit + max(0.0, poor - _ODD_SHARE))
+    lenient = min(_DOUBTFUL_FIT, float(fit.quantile(_DOUBTFUL_SHARE, interpolation="lower")))
+    return Unknowns(fit < threshold, fit < max(threshold, lenient))
+
+
+def _fit(pool: Pool, rule: Rule) -> Tensor:
+    """How like a known class each image and its neighbours are, where 1 is as like as the target's better images."""
+    space, logits = pool.space, in_unit_scale(vote(pool, rule))
+    predicted, sureness = shared_with_neighbours(space, logits, rule).argmax(1), space.averaged(logits.max(1).values)
+    to_source = None if pool.likeness is None else space.averaged(pool.likeness)
+    rank, unit = (
+        sureness if to_source is None else to_source,
+        functional.normalize(space.features - origin_of(space.features)),
+    )
+    # The shift makes all images less like the source, but not less like the surer half of their own class.
+    centres = [
+        unit[(predicted == label) & (rank >= rank[predicted == label].median())].mean(0) for label in predicted.unique()
+    ]
+    likeness = space.averaged((unit @ functional.normalize(torch.stack(centres)).T).max(1).values)
+    if to_source is not None:
+        likeness = (likeness + 2 * to_source) / 3
+    doubt = (1 - sureness / sureness.quantile(0.8).clamp_min(1e-6)).clamp_min(0)
+    return likeness / likeness.quantile(0.75).clamp_min(1e-6) * (1 - rule.unknown_doubt * doubt)
+
+
+def _with_labels(pool: Pool, fit: Tensor) -> Tensor:
+    """Kernel ridge regression on what the answers add, so that each also speaks for the images that look like it."""
+    rows = torch.cat([pool.label_rows, pool.unknown_rows])
+    if not len(rows):
+        return fit
+    wanted = torch.cat([fit[pool.label_rows].clamp_min(0.9), fit[pool.unknown_rows].clamp_max(0.0)])
+    kernel = torch.exp(_SHARPNESS * (pool.space.smoothed @ pool.space.smoothed[rows].T - 1))
+    weights = torch.linalg.solve(kernel[rows] + _NOISE * torch.eye(len(rows)), wanted - fit[rows])
+    return (fit + kernel @ weights).index_copy(0, rows, wanted)

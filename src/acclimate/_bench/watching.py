@@ -1,0 +1,68 @@
+"""`bench drift`: false alarms on held-out images of a model's own site, and shifts found on the other."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from acclimate._bench.bursts import in_bursts
+from acclimate._bench.harm import Case
+from acclimate._bench.runner import Runner
+from acclimate._bench.tables import markdown_table
+from acclimate._data.labels import Labelled
+from acclimate._progress import muted
+from acclimate._workflows.drift import drift
+
+_HELD_OUT, _BATCH, _DRAWS = 0.4, 50, 10
+
+
+def run_drift(
+    runner: Runner, cases: Sequence[tuple[int, Case]], teacher: str, device: str
+) -> tuple[list[dict[str, Any]], str]:
+    records: list[dict[str, Any]] = []
+    loaded: Any = runner.teacher(teacher)
+    for seed, case in cases:
+        training, same = case.task.training.split(_HELD_OUT, seed)
+        with muted():
+            model = runner.profiled(replace(case.task, training=training), teacher, seed)
+        for kind, batch in _batches(same, case.task.target, seed):
+            found = drift(model, batch.images, teacher=loaded, device=device)
+            accuracy = float((runner.predicted(model, batch.images) == batch.labels).mean())
+            records.append(
+                {"case": case.task.name, "dataset": case.dataset, "batch": kind, "accuracy": accuracy}
+                | {
+                    key: getattr(found, key)
+                    for key in (
+                        "drifted",
+                        "shift",
+                        "threshold",
+                        "unusual_share",
+                        "only_shares_moved",
+                        "estimated_accuracy",
+                    )
+                }
+            )
+    return records, _table(records)
+
+
+def _batches(same: Labelled, other: Labelled, seed: int) -> Iterator[tuple[str, Labelled]]:
+    generator = np.random.default_rng(seed)
+    for _ in range(_DRAWS):
+        yield f"same site, {_BATCH} images", same.subset(generator.permutation(len(same))[:_BATCH])
+        yield f"other site, {_BATCH} images", other.subset(generator.permutation(len(other))[:_BATCH])
+    yield "same site, all held-out images", same
+    yield "same site, one class", same.subset(np.flatnonzero(same.labels == np.bincount(same.labels).argmax()))
+    yield "same site, bursts", in_bursts(same.subset(np.arange(min(len(same), _BATCH))), seed)
+    yield "other site, all images", other
+
+
+def _table(records: Sequence[dict[str, Any]]) -> str:
+    lines = []
+    for kind in sorted({record["batch"] for record in records}, reverse=True):
+        some = [record for record in records if record["batch"] == kind]
+        errors = [abs(each["estimated_accuracy"] - each["accuracy"]) for each in some if each["drifted"] is not None]
+        counts = [sum(each["drifted"] is verdict for each in some) for verdict in (True, None)]
+        counts.append(sum(each["only_shares_moved"] for each in some))
+        lines.append([kind, str(len(some)), *map(str, counts), f"{100 * np.mean(errors):.1f}" if errors else ""])
+    return markdown_table(["batch", "batches", "drift", "cannot tell", "only shares", "estimate's error"], lines)
