@@ -28,13 +28,16 @@ for table in "$@"; do
     ssda) arguments="$office --pair amazon:webcam --pair dslr:amazon --setting ssda $(rows labelled-only dann dann+utep shot+elr)" ;;
     ssl) arguments="$office --pair amazon:webcam --pair dslr:amazon --setting ssl $(rows labelled-only dann dann+utep shot+elr)" ;;
     digits-adversarial) arguments="$digits --epochs 3 --seeds 0 $adversarial" ;;
-    field) arguments="$field --seeds 0 $(rows auto auto:profile=no shot+elr)" ;;
+    field) arguments="$field --seeds 0 $(rows auto auto:profile=no auto:keep-source=yes shot+elr)" ;;
     field-dinov2) arguments="field $data/field --seeds 0 --method auto" ;;
     field-unseen) arguments="$field --seeds 0 --unseen 0.2 $(rows auto auto:elr.weight=0 shot+elr)" ;;
     labels) arguments="$field --seeds 0 --labels 16 48 $(rows auto auto:profile=no)" ;;
     auto-resnet50) arguments="$office --seeds 0 --method auto" ;;
     auto-dinov2) arguments="office31 $data/office31 --seeds 0 --method auto" ;;
     auto-pacs) arguments="$pacs --seeds 0 --pair photo:cartoon --method auto" ;;
+    unknown) arguments="unknown $data --seeds 0 --unseen 0.2" ;;
+    drift) arguments="drift $data/field --backbone timm/resnet18.a1_in1k --seeds 0" ;;
+    days) arguments="days $data/field --backbone timm/resnet18.a1_in1k --seeds 0 --max-images 400" ;;
     harm) arguments="harm $data --seeds 0 --max-images 400 $(rows auto shot+elr)" ;;
     *) echo "Unknown table: $table" >&2 && exit 2 ;;
   esac

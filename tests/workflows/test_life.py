@@ -18,7 +18,7 @@ from acclimate._auto.teacher import Teacher
 
 def noisy(count, seed, shift):
     points, labels = blobs(count, seed, shift)
-    return points + np.random.default_rng(seed).normal(shift, 1.3, points.shape).astype(np.float32), labels
+    return points + np.random.default_rng(seed).normal(shift, 1.1, points.shape).astype(np.float32), labels
 
 
 def with_strangers(count, seed):

@@ -14,6 +14,7 @@ from acclimate._models.profile import Profile
 from acclimate._result import Reason
 
 _REPLAYED, _REPLAYED_PER_CLASS = 2000, 10
+_STILL_KNOWN = 0.8
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,11 @@ def replay(bench: Workbench, model: Classifier, source: Labelled | None, profile
         sample = source.subset(np.arange(min(len(source), count)))
         return OldSite(bench.features(model, sample.images), torch.from_numpy(sample.labels).long())
     assert profile and profile.own
-    return OldSite(*profile.own.drawn(count, seed))
+    features, labels = profile.own.drawn(count, seed)
+    with torch.no_grad():
+        said = model.for_domain("source").top.cpu()(features)[1].argmax(1)
+    # The model learned from the real images, so it knows the borders better than Gaussians do, unless it has forgotten.
+    return OldSite(features, said if (said == labels).float().mean() > _STILL_KNOWN else labels)
 
 
 def old_site_cost(
@@ -47,7 +52,8 @@ def old_site_cost(
         return Reason("source-accuracy", {"before": before, "after": after})
     if not all(can_replay(each, profile) for each in models):
         return Reason("source-unknown")
-    drawn = replay(bench, start, None, profile, seed=-1)
+    assert profile and profile.own
+    drawn = OldSite(*profile.own.drawn(_REPLAYED, seed=-1))
     with torch.no_grad():
         before, after = (
             float((each.top.cpu()(drawn.features)[1].argmax(1) == drawn.labels).float().mean()) for each in models

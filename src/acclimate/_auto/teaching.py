@@ -18,7 +18,7 @@ from acclimate._models.classifier import Classifier
 from acclimate._result import UNCHANGED, Reason, Tried
 
 _SHARPENING, _HARDNESS = 4, 0.7
-_LABEL_WEIGHT = 4.0
+_LABEL_WEIGHT, _OLD_SITE_WEIGHT = 4.0, 3.0
 _POOR_FIT = 0.85
 _DEPTH_ALLOWANCE = 0.005
 _MOST_TRIES = 3
@@ -55,9 +55,9 @@ def _distilled(
     weights = weights.index_fill(0, gathered.pool.label_rows, _LABEL_WEIGHT)
     weights, old_site = weights / weights.mean(), job.old_site
     if old_site:
-        # The two sites weigh the same, however many rows each has.
+        # The old site's classes are known, and the new one's only guessed, so it weighs more.
         targets = torch.cat([targets, functional.one_hot(old_site.labels, targets.shape[1]).float()])
-        weights = torch.cat([weights / len(weights), torch.full((len(old_site.labels),), 1 / len(old_site.labels))])
+        weights = torch.cat([weights / len(weights), torch.full((len(old_site.labels),), _OLD_SITE_WEIGHT / len(old_site.labels))])
     plan = job.plan.distillation(targets, weights / weights.mean(), *((depth.tune, depth.epochs) if depth else ()))
     # A resumed run may have other opinions, such as a namer that can now be downloaded.
     lesson = zlib.crc32(candidate.predicted.numpy().tobytes())

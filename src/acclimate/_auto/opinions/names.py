@@ -11,8 +11,8 @@ from acclimate._auto.space import Space
 from acclimate._errors import UsageError, first_line
 from acclimate._result import Reason
 
-# On a third of the images, the namer costs about what the teacher does on all of them.
-_SHARE, _FEWEST, _MOST = 1 / 3, 200, 1000
+# On a quarter of the images, the namer costs about two thirds of what the teacher does on all of them.
+_SHARE, _FEWEST, _MOST = 1 / 4, 150, 1000
 _SHARPNESS, _NOISE = 2.0, 0.3
 
 
