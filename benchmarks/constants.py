@@ -22,7 +22,7 @@ OF_THE_ESTIMATE = {"accuracy_floor": (0.55, 0.75), "accuracy_slope": (0.3, 0.5)}
 OTHER_VALUES = {
     name: (value / 2, value * 2) for name, value in vars(RULE).items() if "unknown" not in name
 } | OF_THE_ESTIMATE
-OTHER_VALUES |= {"neighbour_share": (0.5, 0.85), "unanimous": (0.9, 0.99)}
+OTHER_VALUES |= {"neighbour_share": (0.5, 0.85), "unanimous": (0.9, 0.99), "steady_groups": (0.65, 0.85)}
 parser = argparse.ArgumentParser()
 parser.add_argument("folders", type=Path, nargs="+")
 cases = [case for folder in parser.parse_args().folders for case in saved_cases(folder)]

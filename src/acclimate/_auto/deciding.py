@@ -1,7 +1,7 @@
 """Step three: adopt, keep or unsure. A pure function of arrays, so it can be replayed on a saved pool."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from torch import Tensor
@@ -13,10 +13,12 @@ from acclimate._auto.logits import tempered
 from acclimate._auto.pool import MODEL, Pool
 from acclimate._auto.proposals import LABELS, VOTE, Candidate
 from acclimate._auto.rule import RULE, Rule
+from acclimate._auto.scorers import kappa
 from acclimate._result import ADOPT, KEEP, UNCHANGED, UNSURE, Reason, Tried
 
 _LARGE_SHIFT = 1 / 3
 _POOR = 2 / 3
+_KIN = 0.5
 # In standard errors of a sign test.
 _CLEAR = 1.5
 _ENOUGH_LABELS = 8
@@ -62,15 +64,26 @@ def _without_labels(pool: Pool, candidates: Sequence[Candidate], rule: Rule) -> 
     is_large_shift = by_groups.is_lost or (bool(ranked) and tried[ranked[0].name].changed >= _LARGE_SHIFT * len(pool))
 
     reference = by_name.get(VOTE) or by_name["debiased"]
-    if VOTE not in by_name and ranked:
-        if pool.space.tightness(ranked[0].predicted) >= rule.clear_groups:
-            reference = ranked[0]
-        else:
-            # Where there are no clear groups, the tightest labelling is not the best guess.
-            ranked = [reference, *(each for each in ranked if each is not reference)]
+    is_unclear = VOTE not in by_name and bool(ranked) and not _groups_are_clear(pool, ranked[0], by_name, rule)
+    if is_unclear:
+        # Where there are no clear groups, the tightest labelling is not the best guess.
+        ranked = [reference, *(each for each in ranked if each is not reference)]
+    elif VOTE not in by_name and ranked:
+        reference = ranked[0]
     evidence = Evidence(pool, reference.probabilities, rule)
     doubts = list(evidence.doubts(ranked[0].probabilities)) if ranked else []
+    if is_unclear and not doubts:
+        doubts = [Reason("unclear-groups")]
     return Decision(ranked, tried, doubts, is_large_shift, judge, evidence)
+
+
+def _groups_are_clear(pool: Pool, best: Candidate, by_name: Mapping[str, Candidate], rule: Rule) -> bool:
+    """They are tight; or they follow the model's classes, and come out the same whatever shares are assumed."""
+    if pool.space.tightness(best.predicted) >= rule.clear_groups:
+        return True
+    balanced = by_name.get("shot+elr", by_name["balanced groups"])
+    is_steady = kappa(by_name["estimated groups"].probabilities, balanced.probabilities) >= rule.steady_groups
+    return is_steady and kappa(best.probabilities, pool.opinions[MODEL]) >= _KIN
 
 
 def corrector_for(pool: Pool, decision: Decision, candidates: Sequence[Candidate], rule: Rule = RULE) -> Corrector:

@@ -102,8 +102,7 @@ class Evidence:
         if self.model_guesses:
             yield Reason("model-guesses")
         elif not pool.has_second_opinion:
-            if pool.prior is None and pool.space.tightness(probabilities.argmax(1)) < rule.clear_groups:
-                yield Reason("unclear-groups")
+            return
         elif self.corroboration < rule.least_agreement:
             yield Reason("opinions-disagree")
         elif (

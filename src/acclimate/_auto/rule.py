@@ -30,6 +30,8 @@ class Rule:
     unanimous: float = 0.95
     # The tightness that groups need if they are the only evidence.
     clear_groups: float = 0.2
+    # Or the agreement that they need between estimated shares and equal ones.
+    steady_groups: float = 0.75
     # The accuracy of a steady vote among opinions that agree by chance, and what perfect agreement adds to it.
     accuracy_floor: float = 0.65
     accuracy_slope: float = 0.4

@@ -57,7 +57,9 @@ def _distilled(
     if old_site:
         # The old site's classes are known, and the new one's only guessed, so it weighs more.
         targets = torch.cat([targets, functional.one_hot(old_site.labels, targets.shape[1]).float()])
-        weights = torch.cat([weights / len(weights), torch.full((len(old_site.labels),), _OLD_SITE_WEIGHT / len(old_site.labels))])
+        weights = torch.cat(
+            [weights / len(weights), torch.full((len(old_site.labels),), _OLD_SITE_WEIGHT / len(old_site.labels))]
+        )
     plan = job.plan.distillation(targets, weights / weights.mean(), *((depth.tune, depth.epochs) if depth else ()))
     # A resumed run may have other opinions, such as a namer that can now be downloaded.
     lesson = zlib.crc32(candidate.predicted.numpy().tobytes())

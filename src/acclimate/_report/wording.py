@@ -39,7 +39,7 @@ _NOTES = {
 _OLD_SITE = {
     "source-accuracy": "Its accuracy on the source images went from {before:.1%} to {after:.1%}.",
     "source-estimate": "On the old site, the profile suggests that its accuracy went from {before:.0%} to {after:.0%}.",
-    "source-unknown": "What adapting costs on the old site cannot be told without --source, and it may be much.",
+    "source-unknown": "Adapting may cost much on the old site. Here only --source could tell.",
 }
 _MUCH_LOST = 0.03
 _OUTCOMES = {
