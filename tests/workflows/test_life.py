@@ -196,3 +196,13 @@ def test_the_benchmarks_of_a_models_life(suite, line, profiled, tmp_path):
             suite, root, tmp_path / "out", teacher=str(tmp_path / "teacher"), pairs=pairs, **options
         ).markdown
     )
+
+
+def test_an_adapted_model_finds_its_way_back_to_the_first_site(profiled, shapes, tmp_path):
+    options = {"teacher": tmp_path / "teacher", "namer": None, "epochs": 5}
+    pixels, labels = shape_images(60, seed=1, shifted=True)
+    # Labels that swap two classes stand in for a site that the model cannot serve together with the first.
+    away = acclimate.adapt(profiled, pixels, labelled=(pixels, np.array([1, 0, 2])[labels]), **options).model
+    home = shape_images(60, seed=9)
+    back = acclimate.adapt(away, home[0], **options)
+    assert accuracy(away, home) < 0.7 and back.decision == "adopt" and accuracy(back, home) > 0.85

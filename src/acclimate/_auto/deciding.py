@@ -38,6 +38,11 @@ class Decision:
     is_vouched_for: bool = False
 
     @property
+    def cautions(self) -> list[Reason]:
+        is_open = self.outcome == ADOPT and not self.is_vouched_for
+        return list(self.evidence.cautions(self.ranked[0].probabilities)) if is_open else []
+
+    @property
     def outcome(self) -> str:
         return KEEP if not self.ranked else UNSURE if self.doubts else ADOPT
 
@@ -46,7 +51,7 @@ class Decision:
 
     def is_unreliable(self, predicted: Tensor) -> bool:
         is_unsupported = self.evidence.model_is_unsupported and not self.is_vouched_for
-        return is_unsupported or self.evidence.accuracy_of(predicted) < _POOR
+        return is_unsupported or bool(self.cautions) or self.evidence.accuracy_of(predicted) < _POOR
 
 
 def decide(pool: Pool, candidates: Sequence[Candidate], rule: Rule = RULE) -> Decision:

@@ -17,8 +17,8 @@ from acclimate._result import Reason
 
 # Shares of the way from chance to certainty.
 _GUESSING, _MODEST = 0.2, 0.5
-# A share of the images.
-_MANY = 0.2
+# Shares of the images.
+_MANY, _MOSTLY = 0.2, 0.8
 _SUREST_ESTIMATE = 0.99
 _MARGIN_SCALE, _HALF_TRUSTED = 0.2, 3
 
@@ -49,6 +49,8 @@ class Evidence:
 
     @cached_property
     def _reference_accuracy(self) -> float:
+        if self._is_back_home and "profile_error" in self._pool.facts:
+            return min(1 - self._pool.facts["profile_error"], _SUREST_ESTIMATE)
         steadiness = agreement(self._reference, vote(self._pool, self._rule))
         estimate = steadiness * (self._rule.accuracy_floor + self._rule.accuracy_slope * self.corroboration)
         return min(estimate, _SUREST_ESTIMATE)
@@ -89,35 +91,55 @@ class Evidence:
     def model_is_unsupported(self) -> bool:
         # A random network names clear groups too. With no record and no second opinion, only its sureness tells.
         is_unvouched = not (self._pool.has_second_opinion or self._has_record) and self._sureness < _MODEST
-        return is_unvouched or self._model_support < _GUESSING
+        return is_unvouched or (self._model_support < _GUESSING and not self._is_back_home)
 
     @property
     def model_guesses(self) -> bool:
         is_timid = self._sureness < _GUESSING and self._model_support < _MODEST
         return not self._has_record and (is_timid or self._model_support < self._rule.least_agreement)
 
+    @property
+    def _is_back_home(self) -> bool:
+        """Whether the images are like the source, and the model is not. The profile then needs no second voice."""
+        facts = self._pool.facts
+        return facts.get("shift", 1) < self._rule.small_shift < facts.get("model_shift", 0)
+
     def doubts(self, probabilities: Tensor) -> Iterator[Reason]:
         """Why a candidate that scores above the model may still be no better."""
         pool, rule = self._pool, self._rule
+        if self._is_back_home:
+            return
         if self.model_guesses:
             yield Reason("model-guesses")
         elif not pool.has_second_opinion:
             return
         elif self.corroboration < rule.least_agreement:
             yield Reason("opinions-disagree")
-        elif (
-            pool.prior is None and agreement(probabilities, pool.opinions[MODEL]) < 1 - _MANY and self._lean_is_backed()
-        ):
+        elif self._overrules_a_lean(probabilities) and self._lean_is_backed():
             yield Reason("shares-may-differ")
+
+    def cautions(self, probabilities: Tensor) -> Iterator[Reason]:
+        """What falls short of a doubt, but makes a result unreliable."""
+        if self._pool.has_second_opinion and self._overrules_a_lean(probabilities) and self._unanimity > _MOSTLY:
+            yield Reason("shares-assumed")
+
+    def _overrules_a_lean(self, probabilities: Tensor) -> bool:
+        return self._pool.prior is None and agreement(probabilities, self._pool.opinions[MODEL]) < 1 - _MANY
+
+    @cached_property
+    def _as_is(self) -> dict[str, Tensor]:
+        opinions = self._pool.opinions
+        return {name: self._shared(opinions[name]) for name in (MODEL, PROFILE_AS_IS, NAMER) if name in opinions}
+
+    @property
+    def _unanimity(self) -> float:
+        votes = torch.stack([each.argmax(1) for each in self._as_is.values()])
+        return float((votes == votes[0]).all(0).float().mean())
 
     def _lean_is_backed(self) -> bool:
         """A lean towards some classes is either the shift's doing or the truth about the new site."""
-        pool, model = self._pool, self._pool.opinions[MODEL]
-        as_is = {
-            name: self._shared(pool.opinions[name]) for name in (MODEL, PROFILE_AS_IS, NAMER) if name in pool.opinions
-        }
-        votes = torch.stack([each.argmax(1) for each in as_is.values()])
-        if (votes == votes[0]).all(0).float().mean() > self._rule.unanimous:
+        as_is, model = self._as_is, self._pool.opinions[MODEL]
+        if self._unanimity > self._rule.unanimous:
             return True
         # The namer never saw the source, so a lean that it shares with the model is not from the move away from it.
         is_shared = NAMER in as_is and agreement(as_is[NAMER], model) > agreement(as_is[NAMER], self._reference) + _MANY

@@ -2,6 +2,7 @@
 
 A pool's facts are:
     shift: How far the images have moved from the source in ways that no class explains. 1 is the spread of a class.
+    model_shift: For an adapted model, the same from the images that it was last adapted to.
     profile_error, held_out_error: The profile's and the model's error on source images that they had not seen.
     source_accuracy: This very model's accuracy on the source.
     same_space: 1 where the profile reads the model's own features.
@@ -104,6 +105,8 @@ def _facts(job: Job) -> dict[str, float]:
             "profile_error": profile.measured.get("error"),
             "source_accuracy": profile.measured.get(f"accuracy of {job.model.fingerprint}"),
         }
+        if profile.site and profile.site.space == profile.space and facts["source_accuracy"] is None:
+            facts["model_shift"] = profile.site.shift(job.features(job.data.target))
     return {name: value for name, value in facts.items() if value is not None}
 
 

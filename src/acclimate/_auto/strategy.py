@@ -41,7 +41,7 @@ def run_auto(whole: Job, given: Classifier) -> tuple[Models, Result]:
     student = gathered.restated or given.known_part()
     taught = deepen(gathered, decision, teach(gathered, decision, student), student)
     outcome = decision.outcome if taught.fitted else KEEP
-    reasons += [*(decision.doubts if outcome == UNSURE else ()), *gathered.reasons, *taught.reasons]
+    reasons += [*(decision.doubts if outcome == UNSURE else decision.cautions), *gathered.reasons, *taught.reasons]
     if len(searched) < len(target):
         reasons.append(Reason("sampled", {"searched": len(searched), "images": len(target)}))
 

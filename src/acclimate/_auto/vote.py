@@ -36,9 +36,10 @@ def vote(pool: Pool, rule: Rule) -> Tensor:
     if PROFILE in heard:
         # The less the images have moved, the more a lean towards a class is the truth and not a bias.
         lean = centred(pool.opinions[PROFILE_AS_IS] - pool.opinions[PROFILE]).mean(0) / scale_of(heard[PROFILE])
-        total = total + (lean + in_unit_scale(pool.opinions[MODEL])) / (
-            1 + (pool.facts["shift"] / rule.small_shift) ** 2
-        )
+        # A model that has been adapted is at home on its last site, and may have forgotten the source.
+        shifts = pool.facts["shift"], pool.facts.get("model_shift", pool.facts["shift"])
+        for as_is, shift in zip((lean, in_unit_scale(pool.opinions[MODEL])), shifts, strict=True):
+            total = total + as_is / (1 + (shift / rule.small_shift) ** 2)
     return total
 
 

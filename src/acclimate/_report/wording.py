@@ -104,6 +104,11 @@ def reason(result: Result) -> str:
             why += f", by the weighed opinions of {', '.join(['your model', *heard[:-1]])} and {heard[-1]}."
         else:
             why += ": the images form clear groups, and it keeps each in one class. Only your model names the groups."
+    if any(each.code == "shares-assumed" for each in result.reasons):
+        return why + (
+            " But as they are, the opinions put most images in the same few classes, and this model takes that for the "
+            "shift's doing. If the site really has those class shares, it is worse than yours: give them with --prior."
+        )
     return why + (" The opinions bear its predictions out only weakly." if result.unreliable else "")
 
 
