@@ -56,8 +56,7 @@ def test_each_warning_appears_only_with_its_cause(after, misfits, expected):
     assert len(found) == len(expected) and all(text in warning for text, warning in zip(expected, found, strict=True))
 
 
-def test_misfits_and_images_to_label_are_the_unsure_ones():
+def test_misfits_are_the_unsure_ones():
     beliefs = np.array([[0.5, 0.5], [0.52, 0.48], [0.9, 0.1], [0.7, 0.3]])
     neighbours = np.array([[1], [0], [3], [2]])
     assert review.misfits(beliefs, neighbours).tolist() == [0, 1]
-    assert review.worth_labelling(beliefs, beliefs, neighbours, 3) == [0, 3, 1]

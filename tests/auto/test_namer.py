@@ -77,7 +77,8 @@ def test_the_namer_sees_a_bounded_sample_and_the_rest_follow(shapes, networks, m
     monkeypatch.setattr("acclimate._auto.teacher.Teacher.features", lambda _, seen, __: in_groups(labels[seen.rows]))
     run = acclimate.adapt(shapes.model, pixels, describe={"across": "a flat line"}, **networks)
     assert asked == [(pytest.approx(22, abs=2), ["a flat line", "a photo of a down.", "a photo of a slant."])]
-    assert (run._result.pool["opinions/namer"].argmax(1) == labels[open_images(pixels).rows]).all()
+    pool = run._result.pool
+    assert (pool["opinions/namer"].argmax(1)[pool["rows"]] == labels[open_images(pixels).rows]).all()
     assert "the class names" in run.verdict and np.mean(np.array(SHAPES)[labels] == run.predictions.labels) > 0.9
 
 

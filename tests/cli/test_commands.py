@@ -49,6 +49,7 @@ def test_from_folders_to_an_adapted_model(shapes, tmp_path, cli):
         "report.html",
         "run.json",
         "result.npz",
+        "unadapted-model",
         "label-next.csv",
     }
     record = json.loads((tmp_path / "run/run.json").read_text())
@@ -58,7 +59,7 @@ def test_from_folders_to_an_adapted_model(shapes, tmp_path, cli):
     assert printed == (tmp_path / "run/predictions.csv").read_text() and printed.startswith("path,label,confidence\n")
     right = [row["label"] in row["path"].split("/") for row in csv.DictReader(printed.splitlines())]
     scored = json.loads(cli("evaluate", tmp_path / "run", shapes.target, "--json").out)
-    assert list(scored) == ["accuracy", "balanced_accuracy", "images", "per_class"]
+    assert list(scored)[:5] == ["accuracy", "balanced_accuracy", "images", "per_class", "interval"]
     assert scored["accuracy"] == sum(right) / 60 > 0.75
     assert "This one is better" in cli("evaluate", tmp_path / "run", shapes.target, "--against", tmp_path / "model").out
 

@@ -105,8 +105,9 @@ def _with_labels(pool: Pool, without: Decision, candidates: Sequence[Candidate],
     was_right, is_right = model.argmax(1)[rows] == labels, corrector.unaided(rows, labels) == labels
     won, lost = int((is_right & ~was_right).sum()), int((was_right & ~is_right).sum())
     judge, chance = SupportJudge(pool.space, model, candidate.probabilities, rule), _CLEAR * math.sqrt(won + lost)
-    # Labels that never contradict the model give no reason to leave it, and a stray one gives none to keep it.
-    is_vetoed = lost - won > chance or (lost > 0 and was_right.all() and len(labels) >= _ENOUGH_LABELS)
+    # Labels that contradict a change, and never the model, keep it. A stray one does not.
+    is_contradicted = lost > 0 or any((each.predicted[rows] != labels).any() for each in without.ranked[:1])
+    is_vetoed = lost - won > chance or (is_contradicted and was_right.all() and len(labels) >= _ENOUGH_LABELS)
     score = with_labels(judge.score(candidate.predicted), won - lost, len(labels), bool(is_vetoed))
 
     right = {each.name: each.predicted[rows] == labels for each in candidates} | {

@@ -120,7 +120,8 @@ class Evidence:
 
     def cautions(self, probabilities: Tensor) -> Iterator[Reason]:
         """What falls short of a doubt, but makes a result unreliable."""
-        if self._pool.has_second_opinion and self._overrules_a_lean(probabilities) and self._unanimity > _MOSTLY:
+        least = _MOSTLY if self._has_two_views else self._rule.unanimous
+        if self._pool.has_second_opinion and self._overrules_a_lean(probabilities) and self._unanimity > least:
             yield Reason("shares-assumed")
 
     def _overrules_a_lean(self, probabilities: Tensor) -> bool:
@@ -132,6 +133,11 @@ class Evidence:
         return {name: self._shared(opinions[name]) for name in (MODEL, PROFILE_AS_IS, NAMER) if name in opinions}
 
     @property
+    def _has_two_views(self) -> bool:
+        """One shift pushes two classifiers of the same features the same way, so their agreement says less."""
+        return NAMER in self._pool.opinions or not self._pool.facts.get("same_space")
+
+    @property
     def _unanimity(self) -> float:
         votes = torch.stack([each.argmax(1) for each in self._as_is.values()])
         return float((votes == votes[0]).all(0).float().mean())
@@ -139,7 +145,7 @@ class Evidence:
     def _lean_is_backed(self) -> bool:
         """A lean towards some classes is either the shift's doing or the truth about the new site."""
         as_is, model = self._as_is, self._pool.opinions[MODEL]
-        if self._unanimity > self._rule.unanimous:
+        if self._has_two_views and self._unanimity > self._rule.unanimous:
             return True
         # The namer never saw the source, so a lean that it shares with the model is not from the move away from it.
         is_shared = NAMER in as_is and agreement(as_is[NAMER], model) > agreement(as_is[NAMER], self._reference) + _MANY

@@ -73,4 +73,4 @@ class GroupingJudge:
 def with_labels(score: float, gained: int, labelled: int, is_vetoed: bool) -> float:
     """Fold in how many more labelled images are right than under the source model."""
     bonus = _LABEL_WEIGHT * gained / (labelled + _LABEL_PRIOR)
-    return min(score + bonus, bonus) if is_vetoed else score + bonus
+    return min(score + bonus, bonus, 0.0) if is_vetoed else score + bonus
