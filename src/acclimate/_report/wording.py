@@ -7,8 +7,8 @@ from acclimate._analysis import review
 from acclimate._data.labels import known_classes
 from acclimate._result import ADOPT, KEEP, UNCHANGED, UNSURE, Result
 
-# The mean error of the estimate, in points, on whole targets and on skewed ones. docs/auto.md has the method.
-_ESTIMATE_ERROR = (6, 12)
+# The mean error of the estimate, in points, on the harm suite's field cases. docs/auto-results.md has the method.
+_ESTIMATE_ERROR = (7.5, 17)
 _DOUBTS = {
     "model-guesses": "Your model seems to know nothing of these classes, so nothing here can vouch for a change to it.",
     "opinions-disagree": "The opinions on these images agree little more than they would by chance.",
@@ -121,7 +121,7 @@ def estimate(result: Result) -> str:
         figures = shown["before"] + (f", and {shown['best_guess']} for the best guess" if "best_guess" in shown else "")
     return (
         f"Estimated accuracy: {figures}. This is an estimate, not a measurement. In tests it was off by about "
-        "{} points on average, and by {} where the class shares had changed.".format(*_ESTIMATE_ERROR)
+        "{:.0f} points on average, and by {} where the class shares had changed.".format(*_ESTIMATE_ERROR)
     )
 
 
