@@ -109,6 +109,28 @@ def test_split_folders_and_loose_images_are_not_taken_for_classes(tmp_path):
         open_labelled(tmp_path / "train" / "down")
 
 
+@pytest.mark.parametrize(
+    ("names", "are_splits"),
+    [
+        (["train", "test"], True),
+        (["Train_set", "valid", "unlabelled"], True),
+        (["seg_train", "seg_test", "seg_pred"], True),
+        (["train2017", "val2017"], True),
+        (["car", "train"], False),
+        (["freight_train", "passenger_train"], False),
+        (["contest", "strain", "valve"], False),
+        (["bus", "car", "test_tube", "train", "van"], False),
+    ],
+)
+def test_flat_splits_never_become_classes(names, are_splits, tmp_path):
+    write_folders(tmp_path, shape_images(len(names), seed=0)[0], range(len(names)), names)
+    if are_splits:
+        with pytest.raises(UsageError, match=f"splits, not classes.*{names[0]}"):
+            open_labelled(tmp_path)
+    else:
+        assert open_labelled(tmp_path).classes == names
+
+
 def test_a_table_can_name_rows_of_an_archive(tmp_path):
     images = shape_images(3, seed=0)[0]
     np.savez(tmp_path / "set.npz", images=images)

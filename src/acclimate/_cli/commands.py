@@ -231,6 +231,7 @@ def import_model(
     interpolation: Annotated[str | None, Option(help="nearest, bilinear, bicubic or lanczos.")] = None,
     mean: Annotated[str | None, Option(metavar="R,G,B", help="Subtracted from pixels in 0..1.")] = None,
     std: Annotated[str | None, Option(metavar="R,G,B", help="What the pixels are then divided by.")] = None,
+    ema: Annotated[bool | None, Option("--ema/--no-ema", help="Take the averaged weights. Default: the raw.")] = None,
     force: shared.Force = False,
 ) -> None:
     """Make a model from a timm or torchvision checkpoint."""

@@ -20,6 +20,11 @@ from acclimate._progress import say
 
 UNKNOWN = "(unknown)"
 _SPLIT_FOLDERS = {"train", "training", "val", "valid", "validation", "test", "testing"}
+_SPLIT_NAME = re.compile(
+    r"(?<![a-z])(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id(?:ation)?)?|dev|eval)|(?P<test>test(?:ing)?))"
+    r"(?:set|data|images)?(?![a-z])",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,12 +175,26 @@ def _from_folders(root: Path, known: Sequence[str]) -> _Found:
             f"{root} has images outside any class folder: {listing((file.name for file in loose), 3)}. "
             "Put each image in a folder named after its class, or give a `path,label` table."
         )
-    if contents and all(folder.name.lower() in _SPLIT_FOLDERS and not entries(folder)[1] for folder in contents):
-        raise UsageError(f"{root} holds splits, not classes. Give one of them, such as {next(iter(contents))}.")
+    if split := _training_split(list(contents), known):
+        raise UsageError(
+            f"{root} holds splits, not classes. Give one that has a folder for each class, such as {split}, or a "
+            "`path,label` table."
+        )
     if contents and (empty := [folder.name for folder in folders if folder not in contents]):
         say(f"Leaving out folders with no images in {root}: {listing(empty)}")
     names = [clean_name(folder.name) for folder, files in contents.items() for _ in files]
     return _Found(FileSource([file for files in contents.values() for file in files]), names)
+
+
+def _training_split(folders: list[Path], known: Sequence[str]) -> Path | None:
+    """One folder called "train" is a vehicle, but with one called "test" or "val" it is a split."""
+    if all(clean_name(folder.name) in known for folder in folders):
+        return None
+    kinds = {folder: match.lastgroup for folder in folders if (match := _SPLIT_NAME.search(folder.name))}
+    is_nested = all(folder.name.lower() in _SPLIT_FOLDERS and not entries(folder)[1] for folder in folders)
+    if is_nested or (len(set(kinds.values())) > 1 and 2 * len(kinds) >= len(folders)):
+        return min(kinds, key=lambda folder: kinds[folder] != "train")
+    return None
 
 
 def _from_listing(path: Path) -> _Found:

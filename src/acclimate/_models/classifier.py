@@ -14,6 +14,7 @@ from acclimate._errors import UsageError, listing
 from acclimate._models.architectures import Architecture
 from acclimate._models.top import Domain, Top
 from acclimate._models.trunk import Trunk, find_head
+from acclimate._models.weights import refuse_broken_weights
 
 
 class Classifier(nn.Module):
@@ -72,6 +73,7 @@ def split_network(
 ) -> Classifier:
     """Take a whole classifier's last linear layer out as the head. The network is changed in place."""
     names = checked_classes(classes)
+    refuse_broken_weights(network, architecture.origin or architecture.name)
     head_name = architecture.head if architecture.head is not None else find_head(network, len(names))
     head = dict(network.named_modules()).get(head_name)
     if not isinstance(head, nn.Linear) or head.out_features != len(names):

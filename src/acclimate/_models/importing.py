@@ -1,6 +1,7 @@
 """Classifiers that were trained elsewhere."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 
 from acclimate._data.limits import check_class_count
 from acclimate._data.preprocessing import Preprocessing, at_size
-from acclimate._data.tables import read_text
+from acclimate._data.tables import clean_name, read_text
 from acclimate._errors import UsageError
 from acclimate._models.architectures import Architecture, build_network
 from acclimate._models.classifier import Classifier, checked_classes, replace_layer, split_network
@@ -23,6 +24,11 @@ from acclimate._progress import say
 
 Library = Literal["torchvision", "timm"]
 _SHOT_FILES = ("source_F.pt", "source_B.pt", "source_C.pt")
+_INDEXED_LINES = [
+    re.compile(r"(?P<index>\d+)\s*(?:[,;\t]|:(?!\d))(?P<name>.*)"),
+    re.compile(r"(?P<name>.*)[,;\t]\s*(?P<index>\d+)"),
+    re.compile(r"(?P<index>\d+) +(?P<name>.+)"),
+]
 
 
 def hub_classifier(name: str) -> Classifier:
@@ -35,12 +41,13 @@ def hub_classifier(name: str) -> Classifier:
 
 
 def read_classes(path: Path) -> list[str]:
-    """Class names in output order: one on each line, or a JSON list, or a JSON map between names and indices."""
+    """Class names in output order: one on each line, with or without its index, or a JSON list or map."""
     text = read_text(path)
     if path.suffix.lower() != ".json":
         lines = text.strip().split("\n")
         check_class_count(len(lines), str(path))
-        return [line for line in lines if line.strip()]
+        lines = [line.strip() for line in lines if line.strip()]
+        return _by_index(lines, path) or lines
     try:
         content = json.loads(text)
         if isinstance(content, list):
@@ -54,12 +61,33 @@ def read_classes(path: Path) -> list[str]:
         ) from None
 
 
-def import_checkpoint(path: Path, arch: str, classes: Sequence[object], image_size: int | None) -> Classifier:
+def _by_index(lines: list[str], path: Path) -> list[str] | None:
+    """None unless every line, after any header, has a number and a name."""
+    for pattern in _INDEXED_LINES:
+        matches = [pattern.fullmatch(line) for line in lines]
+        found = matches[1:] if len(lines) > 2 and not matches[0] and re.search("[,;\t]", lines[0]) else matches
+        names = {int(match["index"]): match["name"].strip().strip("\"'") for match in found if match}
+        if not found or not all(found):
+            continue
+        # With only a space between, numbers that count nothing are part of the names, as in "30 km/h".
+        is_counted = len(names) == len(found) and min(names) in (0, 1) and max(names) - min(names) == len(names) - 1
+        if is_counted and (pattern is not _INDEXED_LINES[-1] or min(names) == 0):
+            return [names[index] for index in sorted(names)]
+        if pattern is _INDEXED_LINES[0]:
+            raise UsageError(f"{path} numbers its classes, but not once each from 0 or 1 up. Mend the numbers.")
+    return None
+
+
+def import_checkpoint(
+    path: Path, arch: str, classes: Sequence[object], image_size: int | None, ema: bool | None
+) -> Classifier:
+    if blank := [place for place, name in enumerate(classes) if name is None or not clean_name(name)]:
+        raise UsageError(f"Class {blank[0]}, counting from 0, has a blank name. Give every output a name.")
     names = checked_classes(classes)
     if path.is_dir() or path.name in _SHOT_FILES:
         classifier = _import_shot(path if path.is_dir() else path.parent, arch, names)
     else:
-        classifier = _import_whole(read_checkpoint(path), str(path), arch, names, image_size)
+        classifier = _import_whole(read_checkpoint(path, ema), str(path), arch, names, image_size)
     if image_size:
         classifier.preprocessing = at_size(classifier.preprocessing, image_size)
     return classifier

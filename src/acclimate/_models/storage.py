@@ -111,4 +111,6 @@ def read_model(folder: Path, module: nn.Module | None = None) -> tuple[Classifie
         network = replace_layer(network, architecture.head, nn.Identity())
     classifier = Classifier(Trunk(network.float(), architecture), top, description.classes, description.preprocessing)
     load_strictly(classifier, weights, str(folder))
+    if not isinstance(content.get("training"), dict | None):
+        raise UsageError(f"The model in {folder} is damaged: `training` in {MODEL_FILE} is not a record.")
     return classifier, content.get("training")

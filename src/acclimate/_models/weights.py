@@ -1,40 +1,76 @@
 """Reading other people's checkpoints without running their code, and loading weights strictly."""
 
-import argparse
-import pathlib
 import pickle
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from acclimate._errors import UsageError, first_line, listing
+from acclimate._progress import say
 
 _NESTING_KEYS = ("state_dict", "model_state_dict", "model", "net")
+_EMA_KEYS = ("state_dict_ema", "model_ema", "ema_state_dict", "ema_model", "model_state_dict_ema", "ema")
 _WRAPPER_PREFIXES = ("module.", "model.", "_orig_mod.")
-# Plain values that training scripts save beside the weights: their arguments, paths and NumPy scores.
-_PLAIN_VALUES: list[Any] = [
-    argparse.Namespace,
-    pathlib.PosixPath,
-    np.dtype,
-    np.float64(0).__reduce__()[0],
-    *(type(np.dtype(kind)) for kind in ("float32", "float64", "int32", "int64")),
+_NOT_OF_THE_NETWORK = re.compile(
+    r"([^.]*(loss|criterion|metric)[^.]*\..*|(class|pos)_weights?|n_averaged)", re.IGNORECASE
+)
+# What training scripts save beside the weights: their arguments, paths, dates and NumPy scores.
+_PLAIN_VALUES = [
+    "argparse.Namespace",
+    "types.SimpleNamespace",
+    "numpy.dtype",
+    "numpy.ndarray",
+    *(f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")),
+    *(
+        f"{module}.{pure}{kind}Path"
+        for module in ("pathlib", "pathlib._local")
+        for pure in ("", "Pure")
+        for kind in ("Posix", "Windows")
+    ),
+    *(f"datetime.{name}" for name in ("date", "datetime", "timedelta", "timezone")),
 ]
 
 
-def read_checkpoint(path: Path) -> dict[str, Tensor]:
+class _Unread:
+    """Takes the place of a plain value, so that not even its own library's code runs on the file's bytes."""
+
+    def __init__(self, *_: object) -> None:
+        pass
+
+    def __setstate__(self, _: object) -> None:
+        pass
+
+
+def read_checkpoint(path: Path, ema: bool | None = None) -> dict[str, Tensor]:
     """The weights in a .pt, .pth, .ckpt or safetensors file, wherever in it they are nested."""
+    content, averaged = _loaded(path), None
+    while isinstance(content, Mapping) and (
+        nested := [k for k in (*_NESTING_KEYS, *_EMA_KEYS) if isinstance(content.get(k), Mapping)]
+    ):
+        if found := next((key for key in nested if key in _EMA_KEYS), None):
+            averaged = found
+            if ema is None and found != nested[0]:
+                say(f"{path} holds raw and EMA weights. Taking the raw ones; for those in `{found}`, pass --ema.")
+        content = content[found if found and ema else nested[0]]
+    if ema and not averaged:
+        raise UsageError(f"{path} holds no EMA weights under {listing(_EMA_KEYS)}. Leave --ema out.")
+    if not isinstance(content, Mapping) or not content or not all(isinstance(v, Tensor) for v in content.values()):
+        holds = f"the keys {listing(content)}" if isinstance(content, Mapping) else "no table of weights"
+        raise UsageError(f"{path} holds {holds}. The weights must be at the top, or under {listing(_NESTING_KEYS)}.")
+    return dict(content)
+
+
+def _loaded(path: Path) -> object:
     try:
         if path.suffix.lower() == ".safetensors":
             return load_file(path)
-        with torch.serialization.safe_globals(_PLAIN_VALUES):
-            content = torch.load(path, map_location="cpu", weights_only=True)
+        with torch.serialization.safe_globals([(_Unread, name) for name in _PLAIN_VALUES]):
+            return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         needed = re.search(r"GLOBAL (\S+)", str(error))
         if needed is None:
@@ -48,14 +84,6 @@ def read_checkpoint(path: Path) -> dict[str, Tensor]:
             f"Cannot read {path} as a checkpoint: {first_line(error)[:200]}\n"
             'Save the weights again with torch.save(model.state_dict(), "weights.pt").'
         ) from None
-    while isinstance(content, Mapping) and (
-        nested := [k for k in _NESTING_KEYS if isinstance(content.get(k), Mapping)]
-    ):
-        content = content[nested[0]]
-    if not isinstance(content, Mapping) or not content or not all(isinstance(v, Tensor) for v in content.values()):
-        holds = f"the keys {listing(content)}" if isinstance(content, Mapping) else f"a {type(content).__name__}"
-        raise UsageError(f"{path} holds {holds}. The weights must be at the top, or under {listing(_NESTING_KEYS)}.")
-    return dict(content)
 
 
 def without_wrappers(weights: dict[str, Tensor], expected: Collection[str]) -> dict[str, Tensor]:
@@ -67,7 +95,10 @@ def without_wrappers(weights: dict[str, Tensor], expected: Collection[str]) -> d
             key = key.partition(".")[2]
         return key
 
-    # A LightningModule may hold the network under any name.
+    # A LightningModule may hold the network under any name, and its loss beside it.
+    weights = {
+        key: value for key, value in weights.items() if plain(key) in expected or not _NOT_OF_THE_NETWORK.fullmatch(key)
+    }
     outermost = {key.partition(".")[0] for key in weights}
     if len(outermost) == 1 and expected and not any(plain(key) in expected for key in weights):
         inner = {key.partition(".")[2]: value for key, value in weights.items()}
@@ -97,3 +128,16 @@ def load_strictly(module: nn.Module, weights: dict[str, Tensor], origin: str) ->
             "Check the architecture's name and the number of classes."
         )
     module.load_state_dict(weights)
+    refuse_broken_weights(module, origin)
+
+
+def refuse_broken_weights(module: nn.Module, origin: str) -> None:
+    """Other buffers are passed over, since an attention mask may be infinite on purpose."""
+    statistics = (
+        (key, value) for key, value in module.named_buffers() if key.endswith(("running_mean", "running_var"))
+    )
+    if broken := [key for key, value in (*module.named_parameters(), *statistics) if not value.isfinite().all()]:
+        raise UsageError(
+            f"{origin} has NaN or infinite weights, in {listing(broken, 4)}. Its training probably diverged: "
+            "use an earlier checkpoint."
+        )

@@ -36,6 +36,7 @@ def import_model(
     interpolation: str | None = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
+    ema: bool | None = None,
     force: bool = False,
 ) -> Model:
     """Make a Model from a timm or torchvision checkpoint, or from a folder with SHOT's three files.
@@ -45,6 +46,7 @@ def import_model(
     Args:
         arch: Such as "torchvision/resnet50" or "timm/vit_small_patch16_224".
         classes: The class names in the order of the outputs, or a file of them.
+        ema: Where the checkpoint has both, take the averaged weights and not the raw ones.
     """
     if output is not None:
         Output(output, MODEL_FILES, force, [checkpoint, classes])
@@ -52,7 +54,7 @@ def import_model(
     path, classes_file = as_path(os.fspath(checkpoint)), as_path(classes)
     assert path is not None
     names = read_classes(classes_file) if classes_file else list(classes)  # type: ignore[arg-type]
-    classifier = import_checkpoint(path, arch, names, image_size)
+    classifier = import_checkpoint(path, arch, names, image_size, ema)
     given = {"resize": resize, "squash": squash, "interpolation": interpolation, "mean": mean, "std": std}
     # One value stands for all three channels.
     given |= {key: [*values] * 3 for key, values in (("mean", mean), ("std", std)) if values and len(values) == 1}

@@ -105,10 +105,7 @@ class Output:
 
     def _resume_or_start(self, identity: dict[str, Any]) -> None:
         record = self._work / "job.json"
-        if record.exists():
-            saved = json.loads(record.read_bytes())
-            check_format(saved["format_version"], self.path)
-            was = saved["identity"]
+        if record.exists() and (was := self._recorded_identity(record)) is not None:
             changes = [
                 f"\n  {key}: was {was.get(key)}, is now {identity.get(key)}"
                 for key in was | identity
@@ -125,6 +122,18 @@ class Output:
                 )
         self._discard_progress()
         write_json(record, {"format_version": FORMAT_VERSION, "identity": identity})
+
+    def _recorded_identity(self, record: Path) -> dict[str, Any] | None:
+        """None if the record is damaged, and the work may start again."""
+        try:
+            saved = json.loads(record.read_bytes())
+            version, was = saved["format_version"], dict(saved["identity"])
+        except (ValueError, KeyError, TypeError):
+            if self._force:
+                return None
+            raise UsageError(f"{record} is damaged, so the work cannot resume. Pass --force to start again.") from None
+        check_format(version, self.path)
+        return was
 
     def _discard_progress(self) -> None:
         (self._work / "job.json").unlink(missing_ok=True)

@@ -1,0 +1,97 @@
+"""Checkpoints and class lists as training scripts really leave them."""
+
+import datetime
+import zipfile
+from pathlib import PureWindowsPath
+
+import numpy as np
+import pytest
+import timm
+import torch
+from support import SHAPES, randomise_statistics
+
+import acclimate
+from acclimate._models.importing import read_classes
+
+INPUTS = torch.randn(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+
+
+def network(seed):
+    torch.manual_seed(seed)
+    return randomise_statistics(timm.create_model("test_resnet", num_classes=3))
+
+
+def imported(path, **options):
+    return acclimate.import_model(path, **{"arch": "timm/test_resnet", "classes": SHAPES} | options)
+
+
+@pytest.mark.parametrize("numpy_core", [b"numpy._core.", b"numpy.core."])
+def test_harmless_values_beside_the_weights(numpy_core, tmp_path):
+    weights = {f"net.{key}": value for key, value in network(0).state_dict().items()}
+    beside = {"best": np.float16(1), "per_class": np.eye(3), "names": np.array(["a"]), "when": datetime.datetime.now()}
+    weights |= {"criterion.weight": torch.ones(3), "class_weights": torch.ones(3)}
+    torch.save({"state_dict": weights, "data": PureWindowsPath("C:/data"), **beside}, tmp_path / "new.pt")
+    with zipfile.ZipFile(tmp_path / "new.pt") as source, zipfile.ZipFile(tmp_path / "a.pt", "w") as target:
+        for name in source.namelist():
+            target.writestr(name, source.read(name).replace(b"numpy._core.", numpy_core))
+    torch.testing.assert_close(imported(tmp_path / "a.pt")(INPUTS), network(0)(INPUTS), atol=1e-4, rtol=0)
+
+
+def test_raw_and_ema_weights(tmp_path, capsys):
+    averaged = torch.optim.swa_utils.AveragedModel(network(1)).state_dict()
+    torch.save({"model": network(0).state_dict(), "model_ema": averaged}, tmp_path / "a.pt")
+    for ema, seed in ((None, 0), (False, 0), (True, 1)):
+        torch.testing.assert_close(
+            imported(tmp_path / "a.pt", ema=ema)(INPUTS), network(seed)(INPUTS), atol=1e-4, rtol=0
+        )
+        assert ("pass --ema" in capsys.readouterr().err) == (ema is None)
+    torch.save(network(0).state_dict(), tmp_path / "a.pt")
+    with pytest.raises(acclimate.UsageError, match="no EMA weights"):
+        imported(tmp_path / "a.pt", ema=True)
+
+
+@pytest.mark.parametrize(("key", "value"), [("fc.weight", torch.nan), ("bn1.running_var", torch.inf)])
+def test_broken_weights_are_refused(key, value, tmp_path):
+    broken = network(0)
+    broken.state_dict()[key].view(-1)[0] = value
+    torch.save(broken.state_dict(), tmp_path / "a.pt")
+    for attempt in (lambda: imported(tmp_path / "a.pt"), lambda: acclimate.wrap(broken, SHAPES)):
+        with pytest.raises(acclimate.UsageError, match=f"NaN or infinite weights, in {key}"):
+            attempt()
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("2,house\n0,dog\n1,guitar", None),
+        ('id;name\r\n3;"house"\r\n1;dog\r\n2;guitar\r\n', None),
+        ("1: guitar\n0: dog\n2: house", None),
+        ("0 dog\n2 house\n1 guitar", None),
+        ("house\t2\ndog\t0\nguitar\t1", None),
+        ("30 km/h\n50 km/h\n1 way", ["30 km/h", "50 km/h", "1 way"]),
+        ("2 doors\n1 door", ["2 doors", "1 door"]),
+        ("2\n0\n1", ["2", "0", "1"]),
+        ("tench, Tinca tinca\ngoldfish", ["tench, Tinca tinca", "goldfish"]),
+    ],
+)
+def test_a_classes_file_is_read_by_index_where_it_has_one(text, expected, tmp_path):
+    (tmp_path / "classes.txt").write_text(text)
+    assert read_classes(tmp_path / "classes.txt") == (expected or ["dog", "guitar", "house"])
+
+
+@pytest.mark.parametrize(("text", "message"), [("0,a\n1,b\n1,c", "once each"), ("0,a\n1,\n2,c", "Class 1.* blank")])
+def test_an_unclear_classes_file_is_refused(text, message, tmp_path):
+    (tmp_path / "classes.txt").write_text(text)
+    torch.save(network(0).state_dict(), tmp_path / "a.pt")
+    with pytest.raises(acclimate.UsageError, match=message):
+        imported(tmp_path / "a.pt", classes=tmp_path / "classes.txt")
+
+
+@pytest.mark.parametrize("content", ["", "[]", '{"format_version": 1}'])
+def test_a_damaged_record_of_unfinished_work(content, gaussians, tmp_path):
+    (tmp_path / ".unfinished").mkdir()
+    (tmp_path / ".unfinished/job.json").write_text(content)
+    options = {"method": "shot", "epochs": 1}
+    with pytest.raises(acclimate.UsageError, match=r"damaged.*--force"):
+        acclimate.adapt(gaussians.model, gaussians.target[0][:12], tmp_path, **options)
+    assert acclimate.adapt(gaussians.model, gaussians.target[0][:12], tmp_path, force=True, **options).path == tmp_path
