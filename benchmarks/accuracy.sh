@@ -38,7 +38,7 @@ for table in "$@"; do
     unknown) arguments="unknown $data --seeds 0 --unseen 0.2" ;;
     drift) arguments="drift $data/field --backbone timm/resnet18.a1_in1k --seeds 0" ;;
     days) arguments="days $data/field --backbone timm/resnet18.a1_in1k --seeds 0 --max-images 400" ;;
-    harm) arguments="harm $data --seeds 0 --max-images 400 $(rows auto shot+elr)" ;;
+    harm) arguments="harm $data --seeds 0 --max-images 400 $(rows auto shot+elr shot+elr:prior=estimate)" ;;
     *) echo "Unknown table: $table" >&2 && exit 2 ;;
   esac
   # shellcheck disable=SC2086

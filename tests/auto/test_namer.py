@@ -57,8 +57,16 @@ def test_names_are_read_as_words_and_codes_are_not(classes, expected):
     assert prompts(classes, {}) == (expected and [name and f"a photo of a {name}." for name in expected])
 
 
-def test_descriptions_give_codes_a_meaning(tmp_path):
-    (tmp_path / "d.csv").write_text('\ufefflabel;description\r\n0;"a cell, cracked"\r\n1;a whole cell\r\n')
+@pytest.mark.parametrize(
+    "text",
+    [
+        '\ufefflabel;description\r\n0;"a cell, cracked"\r\n1;a whole cell\r\n',
+        'Our classes,,\n\nDescription,note,Label,\n"a cell, cracked",x,0.0,\na whole cell,,1.0,\n',
+        '0,"a cell, cracked"\n1,a whole cell\n',
+    ],
+)
+def test_descriptions_give_codes_a_meaning(text, tmp_path):
+    (tmp_path / "d.csv").write_text(text)
     described = given_descriptions(tmp_path / "d.csv", ["0", "1"])
     assert prompts(["0", "1"], described) == ["a cell, cracked", "a whole cell"]
     with pytest.raises(acclimate.UsageError, match="lacks: 1"):

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from acclimate._data.images import as_path
-from acclimate._data.tables import clean_name, read_pairs
+from acclimate._data.tables import class_named, clean_name, read_pairs
 from acclimate._errors import UsageError, listing
 
 _FILLERS = frozenset({"class", "cls", "label", "category", "type", "group", "cluster", "grade", "level", "stage"})
@@ -22,7 +22,7 @@ def given_descriptions(describe: Any, classes: Sequence[str]) -> dict[str, str]:
     else:
         raise UsageError("The descriptions must be a file, or a mapping from class names to text.")
     found: dict[str, str] = {}
-    for name, text in ((clean_name(name), clean_name(text)) for name, text in pairs):
+    for name, text in ((class_named(name, classes), clean_name(text)) for name, text in pairs):
         if text and found.setdefault(name, text) != text:
             raise UsageError(f"{name!r} has two descriptions. Keep one of them.")
     if unknown := found.keys() - set(classes):

@@ -14,7 +14,7 @@ from acclimate._data.finding import entries, find_images, is_image_name, natural
 from acclimate._data.images import Images, as_path, check_source, memory_source
 from acclimate._data.limits import check_class_count
 from acclimate._data.sources import FileSource, MixedSource, Source, archive_source, read_array
-from acclimate._data.tables import Row, clean_name, listed_source, read_listing
+from acclimate._data.tables import Row, clean_name, label_text, listed_source, read_listing
 from acclimate._errors import UsageError, listing
 from acclimate._progress import say
 
@@ -199,7 +199,7 @@ def _training_split(folders: list[Path], known: Sequence[str]) -> Path | None:
 
 def _from_listing(path: Path) -> _Found:
     table = read_listing(path)
-    rows = [replace(row, label=_label_text(row.label)) for row in table.rows if row.label]
+    rows = [replace(row, label=label_text(row.label)) for row in table.rows if row.label]
     if not rows:
         raise UsageError(f"{path} has no labels. Give a `path,label` table with the `label` column filled in.")
     if blank := [row.line for row in table.rows if not row.label]:
@@ -239,11 +239,6 @@ def _refuse_contradictions(path: Path, rows: list[Row]) -> None:
             )
 
 
-def _label_text(label: object) -> str:
-    """A column with gaps turns 3 into 3.0."""
-    return re.sub(r"^(\d+)\.0+$", r"\1", clean_name(label))
-
-
 def _numbers_of(names: list[str]) -> dict[str, int] | None:
     return {name: int(name) for name in set(names)} if all(name.isdecimal() for name in names) else None
 
@@ -274,7 +269,7 @@ def _from_values(source: Source, labels: np.ndarray, classes: Any, origin: str) 
         raise UsageError(f"{origin} has {count} images but labels of shape {labels.shape}. Give one label an image.")
     if labels.dtype.kind == "f" and not np.isfinite(labels).all():
         raise UsageError(f"{origin} has NaN among its labels. Leave those images out.")
-    names = [_label_text(label) for label in labels.ravel().astype(str)]
+    names = [label_text(label) for label in labels.ravel().astype(str)]
     numbers = _numbers_of(names)
     if classes is None or numbers is None:
         return _Found(source, names, numbers)

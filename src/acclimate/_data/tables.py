@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
@@ -38,6 +38,15 @@ class Listing:
 def clean_name(name: object) -> str:
     """macOS and spreadsheets spell accents differently, and cells gather spaces."""
     return unicodedata.normalize("NFC", str(name)).strip()
+
+
+def label_text(label: object) -> str:
+    """A column with gaps turns 3 into 3.0."""
+    return re.sub(r"^(\d+)\.0+$", r"\1", clean_name(label))
+
+
+def class_named(label: object, classes: Collection[str]) -> str:
+    return name if (name := clean_name(label)) in classes else label_text(name)
 
 
 def read_text(path: Path) -> str:
@@ -80,8 +89,14 @@ def read_listing(path: Path) -> Listing:
 def read_pairs(path: Path, second: str = "share") -> list[tuple[str, str]]:
     """A table of names and values, with or without a header."""
     text = read_text(path)
-    for delimiter in reversed(_DELIMITERS):
-        table = [cells for _, cells in _cells(text, delimiter)]
+    tables = [[cells for _, cells in _cells(text, delimiter)] for delimiter in reversed(_DELIMITERS)]
+    for table in tables:
+        for place, titles in enumerate(table):
+            if len(columns := _column(titles, _LABEL_HEADERS) + _column(titles, [second])) == 2:
+                rows = [cells + [""] * len(titles) for cells in table[place + 1 :]]
+                if not any(any(cells[len(titles) :]) for cells in rows):
+                    return [(cells[columns[0]], cells[columns[1]]) for cells in rows]
+    for table in tables:
         if table and all(len(cells) == 2 for cells in table):
             has_header = _column(table[0], _LABEL_HEADERS) == [0] and not table[0][1][:1].isdigit()
             return [(name, value) for name, value in table[has_header:]]

@@ -13,7 +13,7 @@ from acclimate._data.answers import CHECK_FILE
 from acclimate._data.images import Images, as_path, check_source
 from acclimate._data.labels import UNKNOWN, Labelled, open_labelled
 from acclimate._data.sources import FileSource, MixedSource
-from acclimate._data.tables import Row, clean_name, listed_source, read_listing
+from acclimate._data.tables import Row, class_named, clean_name, listed_source, read_listing
 from acclimate._errors import UsageError, listing
 from acclimate._progress import say
 
@@ -40,7 +40,7 @@ def open_target_labels(given: Any, target: Images, classes: Sequence[str], skip_
     rows = read_listing(path).rows if path and path.is_file() and path.suffix.lower() == ".csv" else []
     if path and any(row.content for row in rows):
         names = {"", UNKNOWN, *map(clean_name, classes)}
-        if wrong := next((row for row in rows if clean_name(row.label) not in names), None):
+        if wrong := next((row for row in rows if class_named(row.label, names) not in names), None):
             raise UsageError(
                 f"{path}, line {wrong.line}: the model has no class {wrong.label!r}. Its classes are: "
                 f"{listing(classes, 40)}."
@@ -55,7 +55,7 @@ def from_answers(rows: Sequence[Row], table: Path, target: Images, classes: Sequ
     numbers = {clean_name(name): number for number, name in enumerate(classes)}
     labels: _Labels = {}
     lost = 0
-    for row in (row for row in rows if clean_name(row.label) in numbers):
+    for row in (row for row in rows if class_named(row.label, numbers) in numbers):
         images, index = target, places.get(row.content)
         if index is None:
             with suppress(UsageError):
@@ -63,7 +63,7 @@ def from_answers(rows: Sequence[Row], table: Path, target: Images, classes: Sequ
         if index is None:
             lost += 1
         else:
-            labels[images.hashes[index]] = images, index, numbers[clean_name(row.label)]
+            labels[images.hashes[index]] = images, index, numbers[class_named(row.label, numbers)]
     if lost:
         say(f"Leaving out {lost} labels of {table}, whose images are no longer there.")
     return _assembled(labels, classes, str(table))

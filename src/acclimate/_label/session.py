@@ -11,7 +11,7 @@ from acclimate._auto.questions import Questions, check_sample
 from acclimate._data.answers import ANSWERS_FILE, CHECK_FILE, AnswerTable
 from acclimate._data.images import absolute_name
 from acclimate._data.labels import UNKNOWN, known_classes
-from acclimate._data.tables import Row, clean_name
+from acclimate._data.tables import Row, class_named, clean_name
 from acclimate._errors import UsageError
 from acclimate._label.check import conclusion, measure
 from acclimate._label.finding import find_images, read_run
@@ -57,13 +57,13 @@ class Session:
         """In the order in which they were given."""
         rows = self._tables[mode].rows()
         for row in rows:
-            if clean_name(row.label) not in ("", UNKNOWN, *self._numbers):
+            if class_named(row.label, self._numbers) not in ("", UNKNOWN, *self._numbers):
                 raise UsageError(f"{self._tables[mode].path}, line {row.line}: the model has no class {row.label!r}.")
         return self._here(rows)
 
     def _here(self, rows: list[Row]) -> dict[str, str]:
         return {
-            row.content: clean_name(row.label)
+            row.content: class_named(row.label, self._numbers)
             for row in rows
             if row.content in self.places and row.content in self._rows
         }
