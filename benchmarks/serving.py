@@ -18,6 +18,7 @@ import transformers
 import acclimate
 from acclimate._auto.teacher import Teacher
 from acclimate._data.images import open_images
+from acclimate._engine.precision import fastest_precision
 from acclimate._engine.runtime import get_runtime
 
 BACKBONE, TEACHER, CALLS, IMAGES = "timm/resnet18.a1_in1k", "facebook/dinov2-small", 1000, 96
@@ -48,7 +49,7 @@ plain(eight)
 baseline = sum(seconds(plain, eight) for _ in range(IMAGES // 8))
 print(f"the teacher in plain torch fp32, with no decoding: {IMAGES / baseline:.1f} images a second")
 images, features = open_images(paths[:IMAGES]), {}
-for precision in ("fp32", "bf16", "int8"):
+for precision in dict.fromkeys(("fp32", fastest_precision(get_runtime("cpu")), "int8")):
     with tempfile.TemporaryDirectory() as cache:
         os.environ.update(ACCLIMATE_CACHE=cache, ACCLIMATE_PRECISION=precision)
         teacher = Teacher(TEACHER, get_runtime("cpu"))

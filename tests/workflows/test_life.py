@@ -93,6 +93,16 @@ def test_a_blank_frame_is_unknown_in_the_saved_model_and_its_export(shapes, cli,
     )
 
 
+def test_a_transformers_export_names_the_unknown_class(shapes, tmp_path):
+    tiny_transformer(tmp_path / "given")
+    run = acclimate.adapt(tmp_path / "given", shapes.target, tmp_path / "run", unknown=True, teacher=None, epochs=1)
+    saved = tmp_path / "run" / ("best-guess" if run.best_guess else "model")
+    again = acclimate.load(acclimate.export(saved, tmp_path / "out"))
+    assert again.classes == [*SHAPES, "(unknown)"]
+    expected = acclimate.predict(saved, shapes.target).probabilities
+    np.testing.assert_allclose(again.predict(shapes.target).probabilities, expected, atol=1e-4)
+
+
 @pytest.fixture(scope="module")
 def site():
     points, labels = map(torch.from_numpy, blobs(400, seed=0))

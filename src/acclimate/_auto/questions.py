@@ -16,7 +16,7 @@ from acclimate._auto.space import Space
 from acclimate._result import Result
 
 _CHECK_SHARE, _MOST_CHECKS = 1 / 3, 1000
-_SAMPLE, _SAMPLE_PER_CLASS = 1500, 3
+_SAMPLE, _SAMPLE_PER_CLASS, _MOST_SAMPLE = 1500, 3, 3000
 _COVERING, _COVERING_WEIGHT, _DOUBT_SCALE = 6, 0.3, 0.4
 # A share of the mean distance between two images.
 _TOO_ALIKE = 0.1
@@ -102,7 +102,7 @@ def _pool_of(result: Result) -> tuple[Pool, dict[bytes, int]]:
         # A named method leaves no pool, so its model is the only opinion.
         hashes, rows = result.hashes[: len(result.features)], list(range(len(result.features)))
         pool = Pool({MODEL: log_of(torch.tensor(result.after[rows]))}, Space(torch.tensor(result.features)))
-    size = max(_SAMPLE, _SAMPLE_PER_CLASS * pool.class_count)
+    size = min(max(_SAMPLE, _SAMPLE_PER_CLASS * pool.class_count), _MOST_SAMPLE)
     kept: Tensor = torch.cat([torch.arange(min(len(pool), size)), pool.label_rows[:size]]).unique()
     sample = pool.subset(kept)
     places = {row: place for place, row in enumerate(kept.tolist())}
