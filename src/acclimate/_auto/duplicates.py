@@ -31,14 +31,14 @@ def scenes(images: Images, features: Tensor) -> Tensor:
 
     @cache
     def pixel_limit() -> float:
-        return _PIXEL_DISTANCE * _mean_distance(torch.stack(list(map(thumbnail, range(len(images))[:_TYPICAL_OF]))))
+        return _PIXEL_DISTANCE * mean_distance(torch.stack(list(map(thumbnail, range(len(images))[:_TYPICAL_OF]))))
 
     def is_repeat(row: int, earlier: int) -> bool:
         return 1 - float(thumbnail(row) @ thumbnail(earlier)) < pixel_limit()
 
     unit, are_pictures = functional.normalize(features.float()), images.are_pictures
     similarity, neighbours = all_nearest(unit, _COMPARED)
-    is_close = (1 - similarity) < _FEATURE_DISTANCE * _mean_distance(unit)
+    is_close = (1 - similarity) < _FEATURE_DISTANCE * mean_distance(unit)
     first = list(range(len(images)))
     for row in range(1, len(images)):
         if images.hashes[row] == images.hashes[row - 1]:
@@ -50,6 +50,6 @@ def scenes(images: Images, features: Tensor) -> Tensor:
     return torch.tensor(first)
 
 
-def _mean_distance(unit: Tensor) -> float:
+def mean_distance(unit: Tensor) -> float:
     """One less the mean cosine between two rows."""
     return float(1 - unit.mean(0).square().sum())

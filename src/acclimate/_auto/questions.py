@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from acclimate._auto.deciding import corrector_for, decide
+from acclimate._auto.duplicates import mean_distance
 from acclimate._auto.labels import NOISE
 from acclimate._auto.logits import log_of
 from acclimate._auto.pool import MODEL, Pool
@@ -45,7 +46,7 @@ class Questions:
         self._all, self._classes = torch.arange(len(pool)), pool.class_count
         self._kernel = self._corrector.kernel(self._all, self._all)
         plain = pool.space.plain
-        self._is_alike = 1 - plain @ plain.T <= _TOO_ALIKE * (1 - plain.mean(0).square().sum()) + 1e-6
+        self._is_alike = 1 - plain @ plain.T <= _TOO_ALIKE * mean_distance(plain) + 1e-6
         self._index = {row.tobytes(): index for index, row in enumerate(result.hashes)}
         self._for_check = {result.hashes[index].tobytes() for index in check_sample(result.hashes)}
 

@@ -97,6 +97,10 @@ def known_classes(classes: Sequence[str]) -> list[str]:
     return list(classes[:-1] if len(classes) > 2 and classes[-1] == UNKNOWN else classes)
 
 
+def with_unknown(classes: Sequence[str]) -> list[str]:
+    return [*classes] if UNKNOWN in classes else [*classes, UNKNOWN]
+
+
 def open_labelled(given: Any, classes: Sequence[str] | None = None, skip_bad: bool = False) -> Labelled:
     """Read class folders, a table, a list, an .npz, an `(images, labels)` pair or a Dataset of pairs.
 

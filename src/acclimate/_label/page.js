@@ -22,16 +22,15 @@ function element(tag, properties, ...children) {
 // `body` is a function, so that an undo reads the state that the requests before it have left.
 function request(path, body, settled = () => {}) {
   requests = requests.then(async () => {
-    let problem = GONE, fresh, sent;
+    let problem = GONE, fresh;
     try {
-      sent = body?.();
-      const response = await fetch(path, body && { method: "POST", body: JSON.stringify(sent) });
+      const response = await fetch(path, body && { method: "POST", body: JSON.stringify(body()) });
       if (response.ok) fresh = await response.json();
       else problem = await response.text();
     } catch {
       // The message above stands.
     }
-    settled(Boolean(fresh), sent);
+    settled(Boolean(fresh));
     if (fresh) take(fresh);
     if (!fresh || body) showError(fresh ? "" : problem);
     if (state) render();

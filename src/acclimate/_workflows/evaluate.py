@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from acclimate._analysis import metrics
-from acclimate._data.labels import UNKNOWN, Labelled, open_labelled
+from acclimate._data.labels import UNKNOWN, Labelled, open_labelled, with_unknown
 from acclimate._errors import UsageError
 from acclimate._files import StrPath
 from acclimate._fitting.workbench import Workbench
@@ -92,8 +92,9 @@ def evaluate(
         classifier = classifier.for_domain("source" if domain == "source" else "target")
     rival = None if against is None else as_model(against)
     other = rival._classifier if rival else None
-    data = open_labelled(labelled, _with_unknown(classifier.classes), skip_bad)
-    other_data = other and data.matched_to(_with_unknown(other.classes))
+    # A model that cannot say `(unknown)` gets those images wrong.
+    data = open_labelled(labelled, with_unknown(classifier.classes), skip_bad)
+    other_data = other and data.matched_to(with_unknown(other.classes))
     predicted = bench.predict(classifier, data.images)
     right = predicted == data.labels
     comparison = None
@@ -120,11 +121,6 @@ def evaluate(
         warnings,
         metrics.h_score(predicted, data.labels, names.index(UNKNOWN)),
     )
-
-
-def _with_unknown(classes: list[str]) -> list[str]:
-    """A model that cannot say `(unknown)` gets those images wrong."""
-    return classes if UNKNOWN in classes else [*classes, UNKNOWN]
 
 
 def _overlaps(model: Model, subject: str, data: Labelled) -> Iterator[str]:

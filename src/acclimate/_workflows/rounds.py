@@ -9,7 +9,7 @@ import numpy as np
 
 from acclimate._data.answers import ANSWERS_FILE, AnswerTable
 from acclimate._data.images import Images, absolute_name
-from acclimate._data.labels import UNKNOWN, Labelled
+from acclimate._data.labels import Labelled, with_unknown
 from acclimate._data.tables import Row
 from acclimate._data.target_labels import from_answers, merged, open_target_labels, refuse_contradictions
 from acclimate._errors import UsageError
@@ -45,7 +45,7 @@ def gather_labels(
     skip_bad: bool,
 ) -> Round:
     """`earlier` holds Runs and folders, the oldest first. One that is no RUN adds nothing."""
-    classes = classes if UNKNOWN in classes else [*classes, UNKNOWN]
+    classes = with_unknown(classes)
     own_page = output and (output / ANSWERS_FILE).resolve()
     new = [part for each in given if (part := open_target_labels(each, target, classes, skip_bad))]
     if given and not new:
