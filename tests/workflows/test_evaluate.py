@@ -27,3 +27,11 @@ def test_images_that_were_trained_on_get_a_warning(shapes, cli, tmp_path):
     assert "adapted on 51 of these" in acclimate.evaluate(tmp_path, (pixels[9:], labels[9:])).warnings[0]
     shown = cli("evaluate", tmp_path, shapes.source, "--json")
     assert "trained on 90 of these" in shown.err and len(json.loads(shown.out)["warnings"]) == 1
+
+
+def test_labels_that_count_from_one_do_not_spill_into_the_unknown_class(shapes):
+    pixels, labels = shape_images(12, seed=0)
+    with pytest.raises(acclimate.UsageError, match="classes that the model lacks"):
+        acclimate.evaluate(shapes.model, (pixels, labels + 1))
+    with pytest.raises(acclimate.UsageError, match="classes that the model lacks"):
+        acclimate.adapt(shapes.model, pixels, labelled=(pixels, labels + 1), teacher=None)

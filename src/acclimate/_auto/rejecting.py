@@ -11,6 +11,8 @@ from acclimate._data.labels import UNKNOWN
 from acclimate._models.classifier import Classifier
 
 _DECAY, _ROUNDS = 3e-3, 200
+# At the size of a photograph, the blank frames would take gigabytes.
+_LARGEST_BLANK = 1024
 _FLAT_COLOURS = [(level,) * 3 for level in (0, 32, 64, 128, 192, 224, 255)] + [(0, 0, 255), (0, 255, 0), (255, 0, 0)]
 
 
@@ -26,7 +28,9 @@ def with_unknown_output(job: Job, classifier: Classifier, is_unknown: Tensor, ol
     if old_site is not None:
         parts.append((old_site, torch.zeros(len(old_site))))
     if images.are_pictures and images.tensor(0, any_float=False) is None:
-        blank = job.bench.features(classifier, _blank_frames(images))
+        blank = job.bench.features(
+            classifier, _blank_frames(images, is_resized=classifier.preprocessing.size is not None)
+        )
         parts.append((blank, torch.ones(len(blank))))
     features, wanted = (torch.cat(column) for column in zip(*parts, strict=True))
     # A neck has learned to drop whatever did not tell the known classes apart.
@@ -57,9 +61,9 @@ def _regression(inputs: Tensor, offsets: Tensor, wanted: Tensor) -> tuple[Tensor
     return weight.detach(), bias.detach()
 
 
-def _blank_frames(like: Images) -> Images:
+def _blank_frames(like: Images, is_resized: bool) -> Images:
     """What a covered or broken camera gives, which few targets hold."""
-    width, height = like.picture(0, 256).size
+    width, height = (min(side, _LARGEST_BLANK) if is_resized else side for side in like.picture(0, 256).size)
     generator, shape = np.random.default_rng(0), (height, width, 3)
     frames = [generator.normal(colour, grain, shape) for colour in _FLAT_COLOURS for grain in (0, 4)]
     frames += [generator.uniform(0, 256, shape) for _ in range(4)]

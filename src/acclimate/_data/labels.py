@@ -63,7 +63,7 @@ class Labelled:
             numbered = any(name.isdecimal() for name in position)
             if numbered:
                 names = [str(number) for number in self.numbers]
-            elif all(name.isdecimal() for name in names) and max(self.numbers) < len(classes):
+            elif all(name.isdecimal() for name in names) and max(self.numbers) < len(known_classes(classes)):
                 names = [clean_name(classes[number]) for number in self.numbers]
         unknown = [names[label] for label in present if names[label] not in position]
         if unknown:
