@@ -8,13 +8,14 @@ from typing import Any
 
 from acclimate._bench.datasets import DATASETS, DAYS, DRIFT, FIELD, HARM, OPEN_SET, Dataset, dataset_key, find_domains
 from acclimate._bench.days import run_days
+from acclimate._bench.details import curves_by_method
 from acclimate._bench.harm import HARM_BACKBONES, Case, harm_overview, harm_tables, summarise_harm
 from acclimate._bench.honesty import honesty_table, summarise_honesty
 from acclimate._bench.labels import curves_table, label_curves
 from acclimate._bench.open_set import run_open_set
 from acclimate._bench.runner import Runner
 from acclimate._bench.suites import Reader, chosen_pairs, field_cases, pair_task, run_harm, run_pairs
-from acclimate._bench.tables import results_table, summarise, table_by_task
+from acclimate._bench.tables import class_table, results_table, summarise, table_by_task
 from acclimate._bench.variants import make_variants
 from acclimate._bench.watching import run_drift
 from acclimate._data.images import as_path
@@ -28,7 +29,7 @@ from acclimate._fitting.backbones import backbone_name
 from acclimate._fitting.plan import Request
 from acclimate._models.importing import read_classes
 from acclimate._progress import is_first_process
-from acclimate._report.plots import accuracy_by_labels
+from acclimate._report.plots import accuracy_by_epoch, accuracy_by_labels
 from acclimate._workflows.guard import check_file, first_line_matches
 
 _DEFAULT_ROWS = {
@@ -95,7 +96,7 @@ def bench(
         max_images: At most this many images from each domain.
         unseen: A share of each target that adaptation never sees, scored in a column of its own.
         labels: Numbers of target labels at which to score each auto row too, with a plot in labels.png.
-        oracle: Add a column with the best epoch by target labels.
+        oracle: Add a column with the best epoch by target labels, and plot every epoch in curves.png.
         gates: Whether G-SFDA starts from a source model with gates.
         force: Replace a results.json or results.md that `bench` did not write.
     """
@@ -122,8 +123,8 @@ def bench(
     check_file(
         folder / "results.md", [classes], force, first_line_matches(r"# [\w-]+ \((uda|ssda|ssl)\): .*, seeds .*")
     )
-    if labels:
-        check_file(folder / "labels.png", [classes], force, lambda _: _is_earlier_results(folder / "results.json"))
+    for plot in (name for name, is_asked in (("labels.png", labels), ("curves.png", oracle)) if is_asked):
+        check_file(folder / plot, [classes], force, lambda _: _is_earlier_results(folder / "results.json"))
     runtime = get_runtime(device)
     name = backbone_name(backbone, request, setting == "ssl")
     root = Path(root).expanduser()
@@ -180,6 +181,8 @@ def bench(
         )
         if any(row["published"] for row in rows[1:]):
             table += "The published figures are for a ResNet tuned whole, at its best epoch by target labels.\n"
+        if spec.per_class_mean:
+            table += f"\n{class_table(rows)}"
     if results["rows"]:
         table += honesty_table(summarise_honesty(records))
     if labels:
@@ -190,6 +193,8 @@ def bench(
         table += curves_table(curves)
         means = {title: {count: point["mean"] for count, point in curve.items()} for title, curve in curves.items()}
         write_bytes(folder / "labels.png", accuracy_by_labels(means))
+    if oracle and (panels := curves_by_method(results["rows"])):
+        write_bytes(folder / "curves.png", accuracy_by_epoch(panels))
     results["unseen"] = unseen
     results |= {"settings": {variant.title: variant.plan.describe() for variant in variants}}
     results |= describe_environment(runtime.device)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from acclimate._bench.datasets import DATASETS, FIELD, Dataset, find_domains, find_fields
+from acclimate._bench.details import details_of
 from acclimate._bench.harm import Case, make_cases, score_case
 from acclimate._bench.runner import Cell, Runner
 from acclimate._bench.tables import SOURCE_ONLY, score_cell
@@ -16,7 +17,7 @@ from acclimate._data.images import open_images
 from acclimate._data.labels import Labelled, open_labelled, open_some_classes
 from acclimate._errors import UsageError, listing
 
-Scores = dict[str, dict[str, list[dict[str, float]]]]
+Scores = dict[str, dict[str, list[dict[str, Any]]]]
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,8 @@ def run_pairs(
     for seed, case in cases:
         cells = _cells(runner, case.task, variants, seed)
         for title, cell in cells.items():
-            scores[title].setdefault(case.task.name, []).append(score_cell(cell, case.task, per_class_mean))
+            details = details_of(cell, case.task, cells[SOURCE_ONLY], per_class_mean)
+            scores[title].setdefault(case.task.name, []).append(score_cell(cell, case.task, per_class_mean) | details)
         records.append(score_case(case, seed, cells, runner.folder))
     return scores, records
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from acclimate._analysis.metrics import balanced_accuracy, calibration_error, harmonic_mean
+from acclimate._bench.details import class_means
 from acclimate._bench.runner import Cell
 from acclimate._bench.tasks import Task
 
@@ -17,6 +18,7 @@ _EXTRA_COLUMNS = {
     "harmonic": "harmonic mean",
     "calibration": "calibration error, points",
     "oracle": "best epoch (oracle: uses target labels)",
+    "memorised": "source model's errors kept",
 }
 
 
@@ -38,7 +40,7 @@ def score_cell(cell: Cell, task: Task, per_class_mean: bool) -> dict[str, float]
     return scores
 
 
-def summarise(title: str, scores: dict[str, list[dict[str, float]]], published: float | None) -> Row:
+def summarise(title: str, scores: dict[str, list[dict[str, Any]]], published: float | None) -> Row:
     """One row, from each task's scores in order of seed. The spread is the standard deviation over seeds."""
 
     def spread(by_seed: np.ndarray) -> dict[str, Any]:
@@ -51,7 +53,16 @@ def summarise(title: str, scores: dict[str, list[dict[str, float]]], published: 
     row |= {
         name: float(np.mean([run[name] for run in runs])) for name in _EXTRA_COLUMNS if all(name in run for run in runs)
     }
-    return row | {"tasks": {task: spread(by_seed) for task, by_seed in zip(scores, accuracies, strict=True)}}
+    row["classes"] = class_means(runs)
+    if all("curve" in run for run in runs):
+        row["curves"] = np.mean([[run["curve"] for run in runs] for runs in scores.values()], 0).tolist()
+    columns = ["accuracy", *(name for name in _EXTRA_COLUMNS if name in row)]
+    return row | {
+        "tasks": {
+            task: spread(by_seed) | {"columns": {name: float(np.mean([run[name] for run in runs])) for name in columns}}
+            for (task, runs), by_seed in zip(scores.items(), accuracies, strict=True)
+        }
+    }
 
 
 def _with_spread(entry: Row) -> str:
@@ -89,6 +100,14 @@ def results_table(rows: Sequence[Row]) -> str:
             for row in rows
         ),
     )
+
+
+def class_table(rows: Sequence[Row]) -> str:
+    """A column for each class, as VisDA-C is reported."""
+    lines = (
+        [row["method"], *(f"{each:.1f}" for each in row["classes"].values()), f"**{row['mean']:.1f}**"] for row in rows
+    )
+    return markdown_table(["method", *rows[0]["classes"], "mean"], lines)
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

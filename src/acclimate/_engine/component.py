@@ -40,6 +40,10 @@ class Paper:
     setting: str = "uda"
     shared: Mapping[str, Any] = field(default_factory=dict)
 
+    @property
+    def is_office(self) -> bool:
+        return self.dataset in ("office31", "office-home")
+
     def pick(self, office31: T, office_home: T, visda: T, domainnet: T) -> T:
         return (office31, office_home, visda, domainnet)[PAPER_DATASETS.index(self.dataset)]
 
@@ -127,6 +131,7 @@ class Component(nn.Module):
     moved, saved and resumed. Parameters are trained at the neck's rate.
 
     Attributes:
+        averages_statistics: BatchNorm keeps the plain mean of the last epoch's batches, and not a moving average.
         needs: What must be there: SOURCE or VIEWS from the loop, or a Capability that the method `provides`.
         Options: A subclass of BaseOptions with this component's options.
         provides: What this offers to others. Two components cannot provide the same thing.
@@ -139,6 +144,7 @@ class Component(nn.Module):
     needs: ClassVar[frozenset[str]] = frozenset()
     provides: ClassVar[frozenset[str]] = frozenset()
     freezes_head: ClassVar[bool] = False
+    averages_statistics: ClassVar[bool] = False
     source_options: ClassVar[Mapping[str, Any]] = {}
     table: ClassVar[str] = ""
 
@@ -152,6 +158,11 @@ class Component(nn.Module):
     def loop_settings(cls, options: Any) -> dict[str, Any]:
         """The loop's settings that this prefers to the defaults."""
         return {}
+
+    @classmethod
+    def preferred_tune(cls, paper: Paper | None) -> str:
+        """How deep a method tunes when the user does not say: "head", "norm", "last" or "all"."""
+        return "all" if paper else "head"
 
     @classmethod
     def paper_settings(cls, options: Any, paper: Paper) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from acclimate._engine.activations import Encoder
 from acclimate._engine.checkpoint import Checkpoint, State, interrupts_held
 from acclimate._engine.component import Batch, Component, Epoch, Parts
 from acclimate._engine.forward import Forward, Streams
-from acclimate._engine.passes import survey
+from acclimate._engine.passes import batch_norms, statistics_averaged, survey
 from acclimate._engine.schedule import Schedule
 from acclimate._engine.sharding import agree_on_gradients
 from acclimate._errors import DivergedError
@@ -62,6 +62,8 @@ class Loop:
             parameter.requires_grad_()
         self._replicated = [p for p in (*top.parameters(), *self._modules.parameters()) if p.requires_grad]
         self._optimisers = schedule.optimisers(self._replicated, list(self._parts.trunk))
+        is_averaging = any(component.averages_statistics for component in components)
+        self._averaged_norms = batch_norms(encoder.seam) + batch_norms(top) if is_averaging else []
         self._forward = Forward(encoder, top, streams, schedule, seed)
         self.steps_per_epoch = self._forward.steps_per_epoch
         self.total_steps = schedule.epochs * self.steps_per_epoch
@@ -152,12 +154,19 @@ class Loop:
 
     def _step(self) -> None:
         record = self.record
-        step = self._forward(record.step, record.step / self.total_steps)
+        with statistics_averaged(self._averaged_norms, record.step % self.steps_per_epoch):
+            step = self._forward(record.step, record.step / self.total_steps)
         for component in self._components:
             component.prepare(step)
         losses: dict[str, Tensor] = {}
         for component in self._components:
             losses |= component.losses(step)
+        if losses:
+            self._update(losses, step.progress)
+        record.step += 1
+
+    def _update(self, losses: dict[str, Tensor], progress: float) -> None:
+        record = self.record
         for optimiser in self._optimisers:
             optimiser.zero_grad()
         torch.stack(list(losses.values())).sum().backward()
@@ -169,9 +178,8 @@ class Loop:
             for name, loss in losses.items():
                 record.sums[name] = record.sums.get(name, 0) + loss
         for optimiser in self._optimisers:
-            optimiser.param_groups[0]["lr"] = optimiser.defaults["lr"] * self._schedule.rate_factor(step.progress)
+            optimiser.param_groups[0]["lr"] = optimiser.defaults["lr"] * self._schedule.rate_factor(progress)
             optimiser.step()
-        record.step += 1
 
     def _check_finite(self, weights_too: bool) -> None:
         bad = [f"the loss `{name}`" for name, total in self.record.sums.items() if not total.isfinite()]

@@ -33,6 +33,19 @@ def statistics_kept(layers: list[nn.Module]) -> Iterator[None]:
             layer.track_running_stats = True  # type: ignore[assignment]
 
 
+@contextmanager
+def statistics_averaged(layers: list[nn.Module], batches_before: int) -> Iterator[None]:
+    """Let a batch count in these BatchNorm layers' statistics as much as each of the batches before it."""
+    momenta = [layer.momentum for layer in layers]
+    for layer in layers:
+        layer.momentum = 1 / (batches_before + 1)  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        for layer, momentum in zip(layers, momenta, strict=True):
+            layer.momentum = momentum
+
+
 @torch.no_grad()
 def trunk_features(encoder: Encoder, activations: Activations, index: Tensor) -> Tensor:
     if encoder.seam.position == "features":
@@ -68,14 +81,10 @@ def reestimate_statistics(encoder: Encoder, activations: Activations) -> None:
     """Replace the trunk's BatchNorm statistics with those of these images."""
     runtime, count = encoder.runtime, len(activations)
     layers = batch_norms(encoder.seam)
-    momenta = [layer.momentum for layer in layers]
     for layer in layers:
         layer.train()
     for done, index in enumerate(torch.arange(count).tensor_split(math.ceil(count / _STATISTICS_BATCH))):
-        for layer in layers:
-            layer.momentum = 1 / (done + 1)  # type: ignore[assignment]
-        with WholeBatchStatistics() if runtime.world_size > 1 else nullcontext():
+        with statistics_averaged(layers, done), WholeBatchStatistics() if runtime.world_size > 1 else nullcontext():
             encoder.features(activations[index[own_share(len(index), runtime)]])
-    for layer, momentum in zip(layers, momenta, strict=True):
-        layer.momentum = momentum
+    for layer in layers:
         layer.eval()

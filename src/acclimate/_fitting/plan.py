@@ -113,7 +113,7 @@ def plan_adaptation(
     if paper := request.paper:
         paper = replace(paper, setting="ssl" if uses_source and not has_source else "ssda" if has_labelled else "uda")
         paper = replace(paper, shared=(with_source_settings if uses_source else source_free_settings)(paper))
-    return resolve(kinds, request, defaults, request.tune or ("all" if paper else "head"), paper)
+    return resolve(kinds, request, defaults, request.tune or kinds[0].preferred_tune(paper), paper)
 
 
 def _check_pairing(kinds: list[type[Component]]) -> None:

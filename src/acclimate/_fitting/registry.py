@@ -7,16 +7,21 @@ from acclimate._engine.component import BaseOptions, Component
 from acclimate._engine.schedule import Schedule
 from acclimate._errors import UsageError, listing
 from acclimate._methods.aad import AaD
+from acclimate._methods.adabn import AdaBN
 from acclimate._methods.cada import CADA
+from acclimate._methods.cdan import CDAN
+from acclimate._methods.coral import CORAL
 from acclimate._methods.dann import DANN
 from acclimate._methods.elr import ELRAlone
 from acclimate._methods.gsfda import GSFDA
 from acclimate._methods.labelled_only import LabelledOnly
+from acclimate._methods.mcc import MCC
 from acclimate._methods.mdd import MDD
 from acclimate._methods.nrc import NRC
 from acclimate._methods.self_train import SelfTrain
 from acclimate._methods.shot import SHOT
 from acclimate._methods.supervised import SourceTraining
+from acclimate._methods.tent import Tent
 from acclimate._methods.transpar import TransPar
 from acclimate._plugins.elr import ELRPlugin
 from acclimate._plugins.noise import GCE, GJS, MAE, NCE, SL
@@ -24,9 +29,9 @@ from acclimate._plugins.plc import PLC
 from acclimate._plugins.utep import UTEP
 
 AUTO = "auto"
-METHODS: dict[str, type[Component]] = {
-    kind.name: kind for kind in (SelfTrain, ELRAlone, SHOT, NRC, GSFDA, AaD, DANN, CADA, MDD, TransPar, LabelledOnly)
-}
+_SOURCE_FREE = (SelfTrain, ELRAlone, SHOT, NRC, GSFDA, AaD, AdaBN, Tent)
+_WITH_SOURCE = (DANN, CDAN, CADA, MDD, TransPar, CORAL, MCC, LabelledOnly)
+METHODS: dict[str, type[Component]] = {kind.name: kind for kind in (*_SOURCE_FREE, *_WITH_SOURCE)}
 PLUGINS: dict[str, type[Component]] = {kind.name: kind for kind in (ELRPlugin, GCE, SL, GJS, MAE, NCE, PLC, UTEP)}
 Kind = TypeVar("Kind", bound=type[Component])
 

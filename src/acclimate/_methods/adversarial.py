@@ -7,7 +7,8 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from acclimate._engine.component import BaseOptions, Batch, Capability, Component, Paper, Setup, Step
+from acclimate._engine.component import BaseOptions, Batch, Capability, Paper, Setup, Step
+from acclimate._methods.with_source import WithSource
 from acclimate.losses import GradientReversal, dropout_variance
 
 _PASS_ROWS = 1024
@@ -27,28 +28,15 @@ class AdversaryOptions(BaseOptions):
     """Label smoothing on the source."""
 
 
-class Adversarial(Component):
+class Adversarial(WithSource):
     """A method in which an adversary tells the domains apart, and the features learn to fool it."""
 
-    needs = frozenset({Capability.SOURCE})
     provides = frozenset({Capability.DISCRIMINATOR})
     table = "transferability"
 
     def __init__(self, options: Any, setup: Setup) -> None:
         super().__init__(options, setup)
         self.reversal = GradientReversal()
-
-    @classmethod
-    def loop_settings(cls, options: Any) -> dict[str, Any]:
-        # A trained model has no source error left to learn from. Dropout and decay give it some, and so keep it moving.
-        return {
-            "epochs": 10,
-            "min_steps": 100,
-            "decay": "cosine",
-            "lr": 0.03,
-            "weight_decay": 5e-3,
-            "feature_dropout": 0.5,
-        }
 
     @classmethod
     def paper_settings(cls, options: Any, paper: Paper) -> dict[str, Any]:

@@ -34,8 +34,14 @@ class GSFDA(BankMethod):
         self.agreement, self.diversity = NeighbourAgreement(log=True), Diversity(setup.prior)
 
     @classmethod
+    def preferred_tune(cls, paper: Paper | None) -> str:
+        return "norm" if paper and paper.is_office else super().preferred_tune(paper)
+
+    @classmethod
     def paper_settings(cls, options: Any, paper: Paper) -> dict[str, Any]:
-        return {
+        on_office = {"loop.lr": 1e-2} if paper.is_office else {}
+        return on_office | {
+            "loop.epochs": paper.pick(80, 25, 40, 40),
             f"{cls.name}.k": paper.pick(2, 2, 10, 5),
             "elr.beta": paper.pick(0.8, 0.9, 0.5, 0.8),
             "elr.weight": paper.pick(1, 1, 7, 12),

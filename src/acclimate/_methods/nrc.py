@@ -36,9 +36,11 @@ class NRC(BankMethod):
 
     @classmethod
     def paper_settings(cls, options: Any, paper: Paper) -> dict[str, Any]:
-        return {
-            f"{cls.name}.k": paper.pick(2, 4, 5, 5),
-            f"{cls.name}.m": paper.pick(3, 3, 5, 5),
+        on_office = {"loop.weight_decay": 5e-4, "loop.decay": "none"} if paper.is_office else {}
+        return on_office | {
+            "loop.epochs": paper.pick(40, 40, 30, 60),
+            f"{cls.name}.k": paper.pick(3, 3, 5, 5),
+            f"{cls.name}.m": paper.pick(2, 2, 5, 5),
             f"{cls.name}.self_weight": 1,
             "elr.beta": paper.pick(0.5, 0.6, 0.5, 0.8),
             "elr.weight": paper.pick(1, 3, 3, 3),

@@ -31,7 +31,11 @@ class SHOT(PseudoLabelMethod):
 
     @classmethod
     def paper_settings(cls, options: Any, paper: Paper) -> dict[str, Any]:
-        return {"elr.beta": paper.pick(0.7, 0.6, 0.6, 0.7), "elr.weight": paper.pick(1, 3, 25, 7)}
+        return {
+            "loop.epochs": paper.pick(35, 40, 30, 40),
+            "elr.beta": paper.pick(0.7, 0.6, 0.6, 0.7),
+            "elr.weight": paper.pick(1, 3, 25, 7),
+        }
 
     def refresh(self, epoch: Epoch) -> None:
         self.labels.copy_(centroid_labels(epoch.target.features, epoch.target.probabilities))

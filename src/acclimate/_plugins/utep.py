@@ -1,6 +1,7 @@
 import torch
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
+from torch.nn import functional
 
 from acclimate._engine.component import BaseOptions, Capability, Component, Epoch, Setup, Step
 from acclimate._methods.adversarial import both_domains
@@ -58,9 +59,8 @@ class UTEP(Component):
         if options.bias:
             losses["bias"] = options.bias * self.bias_loss(self._method().sample_beliefs(both, options.bias_passes))
         if options.pseudo_label:
-            uncertainty = self.target_uncertainty[step.target.index] if options.discount else None
-            on_target = self.pseudo_label_loss(step.target.logits, uncertainty)
-            losses["positive_negative"] = options.pseudo_label * (
-                on_target + self.pseudo_label_loss(step.source.logits)
-            )
+            # The source's predictions are never discounted.
+            uncertainty = functional.pad(self.target_uncertainty[step.target.index], (len(step.source.index), 0))
+            loss = self.pseudo_label_loss(both.logits, uncertainty if options.discount else None)
+            losses["positive_negative"] = options.pseudo_label * loss
         return losses

@@ -92,6 +92,19 @@ def accuracy_by_labels(curves: Mapping[str, Mapping[int, float]]) -> bytes:
     return _png(figure)
 
 
+def accuracy_by_epoch(groups: Mapping[str, Mapping[str, Sequence[Sequence[float]]]]) -> bytes:
+    """A panel for each group. A row's line is the mean over its seeds, and its band their range."""
+    figure, panels = _panels(len(groups), 1 + 4 * len(groups), 4.2)
+    for panel, rows in zip(panels, groups.values(), strict=True):
+        for title, by_seed in rows.items():
+            values, epochs = np.array(by_seed), range(len(by_seed[0]))
+            (line,) = panel.plot(epochs, values.mean(0), label=title.replace("$", r"\$"))
+            panel.fill_between(epochs, values.min(0), values.max(0), color=line.get_color(), alpha=0.15, linewidth=0)
+        panel.set(xlabel="epoch", ylabel="target accuracy, %")
+        panel.legend(loc="upper center", bbox_to_anchor=(0.5, -0.15), frameon=False, fontsize="small")
+    return _png(figure)
+
+
 def early_time_curves(curves: Mapping[str, Mapping[str, Sequence[float]]], source_accuracy: float) -> bytes:
     titles = {
         "accuracy": "Accuracy on all images, %",

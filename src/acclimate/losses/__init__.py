@@ -1,6 +1,7 @@
 """Losses for any training loop. They need only torch, take logits, and compute in fp32 or wider."""
 
 from acclimate.losses._adversarial import Discriminator, DomainLoss, GradientReversal, MarginDisparity
+from acclimate.losses._alignment import CORAL, MCC, Conditioning, certainty_weights
 from acclimate.losses._clustering import AaD, Diversity, Entropy, NeighbourAgreement
 from acclimate.losses._elr import ELR
 from acclimate.losses._noise import GCE, GJS, MAE, NCE, PLC, SL
@@ -14,16 +15,19 @@ from acclimate.losses._uncertainty import (
 )
 
 __all__ = [
+    "CORAL",
     "ELR",
     "GCE",
     "GJS",
     "MAE",
+    "MCC",
     "NCE",
     "PLC",
     "SL",
     "AaD",
     "Aleatoric",
     "BiasLoss",
+    "Conditioning",
     "Discriminator",
     "Diversity",
     "DomainLoss",
@@ -32,6 +36,7 @@ __all__ = [
     "MarginDisparity",
     "NeighbourAgreement",
     "PseudoLabelLoss",
+    "certainty_weights",
     "density_ratio",
     "dropout_variance",
     "normalise_uncertainty",

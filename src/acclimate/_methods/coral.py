@@ -1,0 +1,23 @@
+from pydantic import NonNegativeFloat
+from torch import Tensor
+
+from acclimate import losses
+from acclimate._engine.component import BaseOptions, Step
+from acclimate._methods.supervised import cross_entropy
+from acclimate._methods.with_source import WithSource
+
+
+class CORAL(WithSource):
+    """The source's labels, and equal feature covariances in both domains."""
+
+    name = "coral"
+    paper = "Sun and Saenko, Deep CORAL: Correlation Alignment for Deep Domain Adaptation, 2016"
+
+    class Options(BaseOptions):
+        weight: NonNegativeFloat = 10.0
+        """The weight of the distance between the covariances."""
+
+    def losses(self, step: Step) -> dict[str, Tensor]:
+        assert step.source is not None
+        distance = losses.CORAL()(step.source.features, step.target.features)
+        return {"source": cross_entropy(step.source), "coral": self.options.weight * distance}

@@ -1,0 +1,24 @@
+from pydantic import NonNegativeFloat, PositiveFloat
+from torch import Tensor
+
+from acclimate import losses
+from acclimate._engine.component import BaseOptions, Step
+from acclimate._methods.supervised import cross_entropy
+from acclimate._methods.with_source import WithSource
+
+
+class MCC(WithSource):
+    """The source's labels, and as little confusion between classes as can be on the target."""
+
+    name = "mcc"
+    paper = "Jin et al., Minimum Class Confusion for Versatile Domain Adaptation, ECCV 2020"
+
+    class Options(BaseOptions):
+        temperature: PositiveFloat = 2.5
+        """Softens the predictions before their confusion is measured."""
+        weight: NonNegativeFloat = 1.0
+        """The weight of the confusion."""
+
+    def losses(self, step: Step) -> dict[str, Tensor]:
+        confusion = losses.MCC(self.options.temperature)(step.target.logits)
+        return {"source": cross_entropy(step.source), "confusion": self.options.weight * confusion}

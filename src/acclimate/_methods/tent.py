@@ -1,0 +1,28 @@
+from typing import Any
+
+from torch import Tensor, nn
+
+from acclimate._engine.component import Parts, Step
+from acclimate._methods.adabn import AdaBN
+from acclimate.losses import Entropy
+
+
+class Tent(AdaBN):
+    """The target's statistics, and lower entropy through the normalisation layers' scales and shifts alone."""
+
+    name = "tent"
+    paper = "Wang et al., Tent: Fully Test-Time Adaptation by Entropy Minimization, ICLR 2021"
+    freezes_head = True
+
+    @classmethod
+    def loop_settings(cls, options: Any) -> dict[str, Any]:
+        # The paper's longer run on a fixed target has ten epochs, at one rate.
+        return super().loop_settings(options) | {"epochs": 10, "weight_decay": 0, "decay": "none"}
+
+    def losses(self, step: Step) -> dict[str, Tensor]:
+        return {"entropy": Entropy()(step.target.logits)}
+
+    def edit_gradients(self, parts: Parts) -> None:
+        for layer in parts.top.neck.modules():
+            if isinstance(layer, nn.Linear):
+                layer.zero_grad()
