@@ -15,9 +15,11 @@ if _TYPE_CHECKING:
     from acclimate import extend, losses, theory
     from acclimate._bench.command import BenchResult, bench
     from acclimate._data.preprocessing import Preprocessing
+    from acclimate._data.reading import Reading
     from acclimate._fitting.registry import MethodInfo, methods
     from acclimate._label.command import label
     from acclimate._workflows.adapt import adapt
+    from acclimate._workflows.classes import select_classes
     from acclimate._workflows.demo import DemoResult, demo
     from acclimate._workflows.diagnose import diagnose
     from acclimate._workflows.drift import Drift, drift
@@ -44,6 +46,7 @@ __all__ = [
     "Prediction",
     "Predictions",
     "Preprocessing",
+    "Reading",
     "Run",
     "UsageError",
     "__version__",
@@ -64,6 +67,7 @@ __all__ = [
     "methods",
     "predict",
     "profile",
+    "select_classes",
     "theory",
     "train",
     "wrap",
@@ -72,6 +76,8 @@ __all__ = [
 # Imported on first use, since torch takes seconds and `--help` must not.
 _LAZY = {
     "_data.preprocessing": ("Preprocessing",),
+    "_data.reading": ("Reading",),
+    "_workflows.classes": ("select_classes",),
     "_fitting.registry": ("MethodInfo", "methods"),
     "_workflows.adapt": ("adapt",),
     "_workflows.run": ("Run",),

@@ -11,6 +11,8 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from acclimate._host import process_count
+
 _SECONDS_BETWEEN_LOG_LINES = 15
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 _muted: ContextVar[bool] = ContextVar("muted", default=False)
@@ -20,7 +22,7 @@ T = TypeVar("T")
 
 
 def is_first_process() -> bool:
-    return os.environ.get("RANK", "0") == "0"
+    return process_count() == 1 or os.environ["RANK"] == "0"
 
 
 def say(message: str) -> None:

@@ -67,7 +67,7 @@ def test_a_file_predicts_as_its_clean_twin(name, tmp_path, shapes):
     predictions = acclimate.predict(shapes.model, tmp_path)
     assert sorted(predictions.paths) == sorted(str(tmp_path / each) for each in (name, "clean.png"))
     np.testing.assert_allclose(*predictions.probabilities, atol=1e-6)
-    np.testing.assert_array_equal(decode.read_file(tmp_path / name), twin.convert("RGB"))
+    np.testing.assert_array_equal(open_images(tmp_path / name).picture(0), twin.convert("RGB"))
 
 
 @pytest.mark.parametrize("name", ["exif.jpg", "cmyk.jpg", "phone.heic"])

@@ -11,7 +11,7 @@ import torch
 from support import SHAPES, randomise_statistics
 
 import acclimate
-from acclimate._models.importing import read_classes
+from acclimate._data.class_files import read_classes
 
 INPUTS = torch.randn(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 

@@ -19,6 +19,7 @@ from support import SHAPES, randomise_statistics, shape_images, tiny_timm, tiny_
 from torch import nn
 
 import acclimate
+from acclimate._models import exporting
 
 INPUTS = torch.randn(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 QUICK = {"method": "shot", "epochs": 1}
@@ -183,7 +184,8 @@ def test_a_model_on_a_transformers_backbone_opens_without_it(kind, tmp_path, sha
     assert_same_logits(acclimate.load(tmp_path / "model"), trained)
 
 
-def test_onnx_has_a_dynamic_batch_and_its_metadata(tmp_path, shapes):
+def test_onnx_has_a_dynamic_batch_and_its_metadata_and_large_weights_go_beside_it(tmp_path, shapes, monkeypatch):
+    monkeypatch.setattr(exporting, "_LARGEST_ONNX", 1000)
     model = acclimate.load(shapes.model)
     session = onnxruntime.InferenceSession(acclimate.export(model, tmp_path / "m.onnx"))
     inputs = torch.randn(5, 3, 16, 16)
@@ -192,6 +194,9 @@ def test_onnx_has_a_dynamic_batch_and_its_metadata(tmp_path, shapes):
     assert json.loads(metadata["classes"]) == SHAPES and json.loads(metadata["preprocessing"])["size"] == 16
     with pytest.raises(acclimate.UsageError, match="--force"):
         acclimate.export(model, tmp_path / "m.onnx")
+    assert (tmp_path / "m.onnx.data").stat().st_size > (tmp_path / "m.onnx").stat().st_size
+    again, expected = (acclimate.predict(each, shapes.target) for each in (tmp_path / "m.onnx", model))
+    np.testing.assert_allclose(again.probabilities, expected.probabilities, atol=1e-4)
 
 
 class Own(nn.Module):
@@ -227,7 +232,7 @@ def test_wrap_leaves_the_users_objects_alone_and_gives_the_weights_back(bias, tm
 
 
 def test_a_module_that_does_not_end_in_its_linear_layer_is_refused():
-    model = acclimate.wrap(nn.Sequential(nn.Linear(4, 3), nn.Softmax(1)), classes=SHAPES)
+    model = acclimate.wrap(nn.Sequential(nn.Linear(4, 3), nn.ReLU()), classes=SHAPES)
     with pytest.raises(acclimate.UsageError, match="does not end in"):
         model.predict(torch.randn(5, 4))
 

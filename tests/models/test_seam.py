@@ -27,6 +27,10 @@ def seam_of(network, tune):
         (lambda: torchvision.models.resnet18(num_classes=3), "layer4"),
         (lambda: timm.create_model("vit_tiny_patch16_224", num_classes=0, img_size=32), "blocks.11"),
         (lambda: timm.create_model("convnext_atto", num_classes=0), "stages.3"),
+        (lambda: timm.create_model("efficientnet_b0", num_classes=0), "blocks.6"),
+        (lambda: timm.create_model("mobilenetv3_small_050", num_classes=0), "blocks.4"),
+        (lambda: torchvision.models.mobilenet_v3_small(num_classes=3), "features.11"),
+        (lambda: timm.create_model("vit_base_patch16_siglip_224", img_size=32, depth=2), "blocks.1"),
     ],
 )
 def test_last_cuts_before_the_last_stage_and_changes_no_output(build, stage):

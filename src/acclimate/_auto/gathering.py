@@ -101,9 +101,9 @@ def _facts(job: Job) -> dict[str, float]:
     if profile := job.profile:
         facts |= {
             "shift": profile.shift(job.features(job.data.target)),
-            "same_space": float(job.teacher is None or job.teacher.is_trunk_of(job.model)),
+            "same_space": float(not job.asked and (job.teacher is None or job.teacher.is_trunk_of(job.model))),
             "profile_error": profile.measured.get("error"),
-            "source_accuracy": profile.measured.get(f"accuracy of {job.model.fingerprint}"),
+            "source_accuracy": profile.measured.get(f"accuracy of {(job.asked or job.model).fingerprint}"),
         }
         if profile.site and profile.site.space == profile.space and facts["source_accuracy"] is None:
             facts["model_shift"] = profile.site.shift(job.features(job.data.target))

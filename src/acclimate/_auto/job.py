@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
+from acclimate._auto.asked import Asked
 from acclimate._auto.namer import Namer
 from acclimate._auto.old_site import OldSite
 from acclimate._auto.plan import AutoPlan
@@ -19,7 +20,7 @@ from acclimate._models.profile import Profile
 
 @dataclass(frozen=True)
 class Job:
-    """`model` is the one that is asked for its opinions.
+    """`model` is the one that is trained from. It gives the model's opinion too, unless another is `asked`.
 
     Attributes:
         held_out_error: The model's error on source images that it was not trained on, if that is known.
@@ -38,6 +39,7 @@ class Job:
     held_out_error: float | None = None
     old_site: OldSite | None = None
     checkpoint_ending: str = ""
+    asked: Asked | None = None
 
     def on(self, images: Images) -> "Job":
         return replace(self, data=replace(self.data, target=images))

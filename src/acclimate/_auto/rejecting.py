@@ -41,7 +41,7 @@ def with_unknown_output(job: Job, classifier: Classifier, is_unknown: Tensor, ol
     weight, bias = _regression((inputs - mean) / scale, best, wanted)
     row, offset = (weight / scale)[None], (bias - weight @ mean / scale)[None]
     top = top.with_outputs(lambda weights, biases: (torch.cat([weights, row]), torch.cat([biases, offset])))
-    return Classifier(classifier.trunk, top, [*classifier.classes, UNKNOWN], classifier.preprocessing)
+    return classifier.changed(top=top, classes=[*classifier.classes, UNKNOWN])
 
 
 def _regression(inputs: Tensor, offsets: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:

@@ -31,4 +31,4 @@ def with_target_statistics(bench: Workbench, classifier: Classifier, images: Ima
     else:
         for buffer, values in zip(buffers, stored.split([buffer.numel() for buffer in buffers]), strict=True):
             buffer.copy_(values.view_as(buffer))
-    return Classifier(encoder.seam.trunk, classifier.top, classifier.classes, classifier.preprocessing)
+    return classifier.changed(trunk=encoder.seam.trunk)

@@ -26,7 +26,7 @@ _NOTABLE_UNKNOWNS = 0.03
 
 
 def run_auto(whole: Job, given: Classifier) -> tuple[Models, Result]:
-    """`given` is the student. The job's model is asked for opinions, and knows nothing of an `(unknown)` output."""
+    """`given` comes back if nothing is adopted. The job's model is the student, which has no `(unknown)` output."""
     bench, target = whole.bench, whole.data.target
     job, before = _on_a_sample(whole), bench.survey(given, target)
     searched = job.data.target
@@ -38,10 +38,14 @@ def run_auto(whole: Job, given: Classifier) -> tuple[Models, Result]:
     reasons, everything = over_budget(job), gather(job)
     is_unknown, is_clear = _unknowns(everything)
     gathered, decision = _decided(everything.without(is_unknown))
-    student = gathered.restated or given.known_part()
+    student = gathered.restated or job.model
     taught = deepen(gathered, decision, teach(gathered, decision, student), student)
     outcome = decision.outcome if taught.fitted else KEEP
-    reasons += [*(decision.doubts if outcome == UNSURE else decision.cautions), *gathered.reasons, *taught.reasons]
+    reasons += [
+        *{UNSURE: decision.doubts, ADOPT: decision.cautions}.get(outcome, []),
+        *gathered.reasons,
+        *taught.reasons,
+    ]
     if len(searched) < len(target):
         reasons.append(Reason("sampled", {"searched": len(searched), "images": len(target)}))
 
@@ -106,7 +110,7 @@ def _unknowns(gathered: Gathered) -> tuple[Tensor, Tensor]:
 
 def _decided(gathered: Gathered) -> tuple[Gathered, Decision]:
     decision = decide(gathered.pool, propose(gathered.pool))
-    if decision.is_large_shift and batch_norms(gathered.job.model.trunk):
+    if decision.is_large_shift and batch_norms(gathered.job.model.trunk) and not gathered.job.asked:
         gathered = with_new_statistics(gathered)
         if gathered.restated:
             decision = decide(gathered.pool, propose(gathered.pool))

@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image, ImageEnhance
 
-from acclimate._data.images import check_source, memory_source
+from acclimate._data.images import open_images
 from acclimate._data.labels import Labelled
 
 _SINGLES, _BURSTS, _FRAMES = 100, 5, 20
@@ -16,7 +16,7 @@ def in_bursts(target: Labelled, seed: int) -> Labelled:
     chosen = generator.permutation(len(target))[:_SINGLES]
     repeated = np.repeat(chosen[:_BURSTS], _FRAMES)
     frames = [_next_frame(target.images.picture(int(row)), generator) for row in repeated]
-    made, singles = check_source(memory_source(frames), "The bursts", False), target.subset(chosen)
+    made, singles = open_images(frames), target.subset(chosen)
     labels = dict(
         zip(singles.images.hashes + made.hashes, [*singles.labels, *target.labels[repeated][made.rows]], strict=True)
     )

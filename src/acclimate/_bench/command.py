@@ -18,7 +18,9 @@ from acclimate._bench.suites import Reader, chosen_pairs, field_cases, pair_task
 from acclimate._bench.tables import class_table, results_table, summarise, table_by_task
 from acclimate._bench.variants import make_variants
 from acclimate._bench.watching import run_drift
+from acclimate._data.class_files import read_classes
 from acclimate._data.images import as_path
+from acclimate._data.reading import Reading, Rules, as_reading
 from acclimate._defaults import DEFAULT_BUDGET, DEFAULT_NAMER, DEFAULT_TEACHER
 from acclimate._engine.component import PAPER_DATASETS
 from acclimate._engine.runtime import get_runtime
@@ -27,7 +29,6 @@ from acclimate._errors import UsageError, listing
 from acclimate._files import StrPath, write_bytes, write_json, write_text
 from acclimate._fitting.backbones import backbone_name
 from acclimate._fitting.plan import Request
-from acclimate._models.importing import read_classes
 from acclimate._progress import is_first_process
 from acclimate._report.plots import accuracy_by_epoch, accuracy_by_labels
 from acclimate._workflows.guard import check_file, first_line_matches
@@ -79,6 +80,7 @@ def bench(
     device: str = "auto",
     skip_bad: bool = False,
     force: bool = False,
+    reading: Reading | None = None,
 ) -> BenchResult:
     """Train a source model on each domain, adapt it to each other one, and score the last epoch.
 
@@ -87,7 +89,7 @@ def bench(
     Args:
         dataset: office31, office-home, visda, domainnet, pacs, digits, folder, field, harm, unknown, drift or days.
         methods: Rows such as "shot+elr" or "shot+elr:elr.beta=0.9". auto also takes source=yes, profile=no,
-            namer=none, unknown=yes and keep-source=yes.
+            namer=none, unknown=yes, keep-source=yes, and asked=onnx, probabilities or labels.
         plugins: Plug-ins to add to every row.
         setting: "uda", "ssda" (1% of the target labelled) or "ssl" (3 labelled images a class, and no source).
         pairs: Only these pairs, such as "amazon:webcam".
@@ -129,7 +131,7 @@ def bench(
     name = backbone_name(backbone, request, setting == "ssl")
     root = Path(root).expanduser()
     wanted = read_classes(file) if (file := as_path(classes)) else classes
-    read = Reader(wanted or DATASETS.get(key, Dataset()).classes, max_images, skip_bad)  # type: ignore[arg-type]
+    read = Reader(wanted or DATASETS.get(key, Dataset()).classes, max_images, skip_bad, Rules(as_reading(reading)))  # type: ignore[arg-type]
 
     results: dict[str, Any] = {
         "dataset": key,

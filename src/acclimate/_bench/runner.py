@@ -15,6 +15,7 @@ import numpy as np
 from acclimate._auto.namer import Namer
 from acclimate._auto.plan import AutoPlan
 from acclimate._auto.teacher import Teacher
+from acclimate._bench.asking import in_form
 from acclimate._bench.code import component_code, package_code
 from acclimate._bench.tasks import Task
 from acclimate._bench.variants import Variant
@@ -74,7 +75,7 @@ class Runner:
         model = self._source_model(task, *self._source_options(task, None, seed))
         return profile(model, task.training, teacher=self.teacher(teacher), device=self._device)  # type: ignore[arg-type]
 
-    def adapted(self, start: Model, images: Images, variant: Variant, seed: int, **more: Any) -> Run:
+    def adapted(self, start: Model | Path, images: Images, variant: Variant, seed: int, **more: Any) -> Run:
         arguments: dict[str, Any] = variant.arguments | {"seed": seed, "device": self._device}
         if isinstance(variant.plan, AutoPlan) and variant.plan.teacher:
             arguments["teacher"] = self.teacher(variant.plan.teacher)
@@ -104,7 +105,8 @@ class Runner:
     def _untrained(self, training: Labelled, seed: int) -> Model:
         """The backbone as it comes, under a random head."""
         request = replace(self._request, seed=seed)
-        start = untrained(self._bench, self._training["backbone"], self._training["image_size"], request, training)
+        backbone, size = self._training["backbone"], self._training["image_size"]
+        start = untrained(self._bench, backbone, size, request, training.classes, training.images)
         with self._bench.runtime.seeded(seed):
             return Model(start.with_top(Top(start.top.shape, len(start.classes))))
 
@@ -136,9 +138,12 @@ class Runner:
             start = self._untrained(task.training, seed)
         # Only a run through the trunk is long enough to be worth checkpoints.
         folder = self.folder / "unfinished" / key if plan.describe()["tune"] not in (None, "head") else None
-        run = self.adapted(
-            start, task.images, variant, seed, output=folder, source=source, labelled=task.labelled, force=True
+        more: dict[str, Any] = {"output": folder, "source": source, "labelled": task.labelled, "force": True}
+        given = (
+            in_form(variant.asked, self._bench, start, task.images, self.folder / "asked") if variant.asked else start
         )
+        more |= {"classes": start.classes} if variant.asked == "labels" else {}
+        run = self.adapted(given, task.images, variant, seed, **more)
         if folder and is_first_process():
             shutil.rmtree(folder)
         result, rows = run._result, task.images.positions_of(task.target.images)

@@ -7,8 +7,9 @@ from typing import Any
 
 from acclimate._auto.plan import AutoPlan, plan_any, with_extras
 from acclimate._auto.prior import with_prior
+from acclimate._bench.asking import FORMS
 from acclimate._engine.component import Capability, Component
-from acclimate._errors import UsageError
+from acclimate._errors import UsageError, listing
 from acclimate._fitting.plan import Plan, Request, check_groups, only_groups
 
 _SWITCHES = {"source": "no", "profile": "yes", "unknown": "no", "keep-source": "no"}
@@ -24,6 +25,7 @@ class Variant:
     uses_source: bool
     source_options: dict[str, Any]
     has_profile: bool
+    asked: str | None = None
 
     @property
     def components(self) -> list[type[Component]]:
@@ -32,6 +34,8 @@ class Variant:
     @property
     def kept_source_matters(self) -> bool:
         """True for auto, and for a method that asks for a source model of its own in order to protect the source."""
+        if self.asked:
+            return False
         return isinstance(self.plan, AutoPlan) or any(kind.source_options for kind in self.components)
 
     @property
@@ -43,6 +47,7 @@ class Variant:
             self.arguments["namer"],
             self.uses_source,
             self.has_profile,
+            self.asked,
         ]
 
 
@@ -81,6 +86,8 @@ def make_variants(
             switches = {name: _switch(settings, name, default) for name, default in _SWITCHES.items()}
             if switches["source"] and setting == "ssl":
                 raise UsageError("--setting ssl has no source to give.")
+            if (asked := settings.pop("asked", None)) not in (None, *FORMS):
+                raise UsageError(f"A row takes asked= one of {listing(FORMS)}, not {asked!r}.")
             row_namer = settings.pop("namer", namer)
             if oracle and method != "auto":
                 settings["loop.trace"] = True
@@ -97,7 +104,9 @@ def make_variants(
             uses_source = switches["source"] or (isinstance(plan, Plan) and plan.needs(Capability.SOURCE))
             wanted = plan.choices[0].kind.source_options if isinstance(plan, Plan) and own_source_models else {}
             title = "+".join([method, *own_plugins]) + "".join(f" {key}={value}" for key, value in shown.items())
-            variants[title] = Variant(title, arguments, plan, uses_source, dict(wanted), has_profile)
+            variants[title] = Variant(
+                title, arguments, plan, uses_source, dict(wanted), has_profile and not asked, asked
+            )
     check_groups(request.settings, known)
     check_groups(sweep, [group for group in known if group != "source"])
     return list(variants.values())

@@ -5,6 +5,7 @@ from typing import NoReturn
 
 from acclimate._cli.commands import app
 from acclimate._errors import DivergedError, UsageError
+from acclimate._host import keep_freed_memory, share_cores
 
 _OUT_OF_MEMORY = (
     "Out of memory. Lower --batch-size, tune less of the network (--tune head or last), "
@@ -15,6 +16,8 @@ _OUT_OF_MEMORY = (
 def main() -> None:
     # Class and file names must survive any terminal or pipe.
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    share_cores()
+    keep_freed_memory()
     try:
         app(prog_name="acclimate")
     except UsageError as error:

@@ -9,6 +9,7 @@ from typer.core import TyperCommand
 
 import acclimate
 from acclimate._cli import options as shared
+from acclimate._cli.groups import with_extensions, with_pixel_flags, with_reading_flags
 from acclimate._cli.printing import drift_text, evaluation_text, method_text, show
 from acclimate._defaults import DEFAULT_BUDGET, DEFAULT_NAMER, DEFAULT_TEACHER
 
@@ -54,6 +55,7 @@ def demo(
 
 
 @app.command()
+@with_reading_flags
 def train(
     labelled: shared.LabelledArgument,
     output: shared.Output,
@@ -70,6 +72,7 @@ def train(
     device: shared.Device = "auto",
     skip_bad: shared.SkipBad = False,
     force: shared.Force = False,
+    reading: Any = None,
 ) -> None:
     """Train a classifier on labelled images."""
     model = acclimate.train(**_passed_on(locals(), settings=shared.pairs(settings)))
@@ -78,6 +81,7 @@ def train(
 
 
 @app.command()
+@with_reading_flags
 def profile(
     model: shared.ModelArgument,
     source: Annotated[str, Argument(help="The images that the model was trained on, with or without their labels.")],
@@ -86,6 +90,7 @@ def profile(
     device: shared.Device = "auto",
     skip_bad: shared.SkipBad = False,
     force: shared.Force = False,
+    reading: Any = None,
 ) -> None:
     """Add statistics of its source to a model, which make adapting far surer."""
     acclimate.profile(**_passed_on(locals()))
@@ -93,8 +98,10 @@ def profile(
 
 
 @app.command()
+@with_extensions
+@with_reading_flags
 def adapt(
-    model: shared.ModelArgument,
+    model: Annotated[str, Argument(help="A model or run folder, a hub name, an ONNX file or a table of predictions.")],
     images: shared.ImagesArgument,
     output: shared.Output,
     method: Annotated[str, Option(help="See `acclimate methods`.")] = "auto",
@@ -111,6 +118,10 @@ def adapt(
     keep_source: Annotated[bool, Option("--keep-source", help="For auto: one model for both sites.")] = False,
     budget: shared.Budget = DEFAULT_BUDGET,
     prior: Annotated[str | None, Option(metavar="uniform|estimate|FILE", help="The target's class shares.")] = None,
+    backbone: Annotated[
+        str | None, Option(metavar="NAME", help="Only ask MODEL, and teach a student on this backbone.")
+    ] = None,
+    classes: Annotated[str | None, Option(metavar="FILE", help="For a table of predictions: all its classes.")] = None,
     tune: shared.Tune = None,
     recipe: shared.Recipe = None,
     epochs: shared.Epochs = None,
@@ -119,6 +130,7 @@ def adapt(
     device: shared.Device = "auto",
     skip_bad: shared.SkipBad = False,
     force: shared.Force = False,
+    reading: Any = None,
 ) -> None:
     """Adapt a model to unlabelled images, and write a report."""
     run = acclimate.adapt(**_passed_on(locals(), settings=shared.pairs(settings)))
@@ -127,6 +139,7 @@ def adapt(
 
 
 @app.command()
+@with_extensions
 def label(
     run: Annotated[str, Argument(help="The folder that `adapt` wrote.")],
     port: Annotated[
@@ -143,6 +156,7 @@ def label(
 
 
 @app.command()
+@with_reading_flags
 def predict(
     model: shared.ModelArgument,
     images: shared.ImagesArgument,
@@ -153,6 +167,7 @@ def predict(
     skip_bad: shared.SkipBad = False,
     force: Annotated[bool, Option("--force", help="Overwrite a file that is not a predictions table.")] = False,
     quiet: Annotated[bool, Option("--quiet", "-q", help="Show no progress and no notices.")] = False,
+    reading: Any = None,
 ) -> None:
     """Classify images, as CSV with the columns path,label,confidence."""
     arguments = _passed_on(locals())
@@ -164,6 +179,7 @@ def predict(
 
 
 @app.command()
+@with_reading_flags
 def evaluate(
     model: shared.ModelArgument,
     labelled: shared.LabelledArgument,
@@ -172,14 +188,18 @@ def evaluate(
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     device: shared.Device = "auto",
     skip_bad: shared.SkipBad = False,
+    reading: Any = None,
 ) -> None:
     """Measure a model's accuracy on labelled images."""
-    result = acclimate.evaluate(model, labelled, against=against, domain=domain, device=device, skip_bad=skip_bad)
+    result = acclimate.evaluate(
+        model, labelled, against=against, domain=domain, device=device, skip_bad=skip_bad, reading=reading
+    )
     present = {key: value for key, value in dataclasses.asdict(result).items() if value not in (None, {})}
     show(json.dumps(present, indent=2) if as_json else evaluation_text(result))
 
 
 @app.command()
+@with_reading_flags
 def drift(
     model: shared.ModelArgument,
     images: shared.ImagesArgument,
@@ -187,14 +207,17 @@ def drift(
     teacher: Annotated[str | None, Option(metavar="NAME", help="The profile's teacher, if it has moved.")] = None,
     device: shared.Device = "auto",
     skip_bad: shared.SkipBad = False,
+    reading: Any = None,
 ) -> None:
     """Say whether to adapt again. Exits 0 with no drift, 3 with drift, and 2 if it cannot tell."""
-    found = acclimate.drift(model, images, teacher=teacher, device=device, skip_bad=skip_bad)
+    found = acclimate.drift(model, images, teacher=teacher, device=device, skip_bad=skip_bad, reading=reading)
     show(json.dumps(dataclasses.asdict(found), indent=2) if as_json else drift_text(found))
     raise Exit({False: 0, True: 3, None: 2}[found.drifted])
 
 
 @app.command()
+@with_extensions
+@with_reading_flags
 def diagnose(
     model: shared.ModelArgument,
     images: shared.ImagesArgument,
@@ -202,6 +225,9 @@ def diagnose(
     labels: Annotated[str | None, Option(metavar="LABELLED", help="True labels for some or all of IMAGES.")] = None,
     source: Annotated[str | None, Option(metavar="IMAGES", help="Source images, to measure the shift from.")] = None,
     curves: Annotated[bool, Option("--curves", help="Draw the early-time curves. Needs --labels.")] = False,
+    methods: Annotated[
+        list[str] | None, Option("--method", help="Draw the curves of this, such as nrc+elr. Repeatable.")
+    ] = None,
     tune: shared.Tune = None,
     recipe: shared.Recipe = None,
     epochs: shared.Epochs = None,
@@ -211,6 +237,7 @@ def diagnose(
     device: shared.Device = "auto",
     skip_bad: shared.SkipBad = False,
     force: shared.Force = False,
+    reading: Any = None,
 ) -> None:
     """Show how a model sees some images, as plots and JSON."""
     result = acclimate.diagnose(**_passed_on(locals(), settings=shared.pairs(settings)))
@@ -220,26 +247,69 @@ def diagnose(
 
 
 @app.command("import")
+@with_pixel_flags
 def import_model(
-    checkpoint: Annotated[str, Argument(help="A .pt, .pth, .ckpt or safetensors file, or SHOT's folder.")],
+    checkpoint: Annotated[str, Argument(help="A .pt, .pth, .ckpt, safetensors or ONNX file, or SHOT's folder.")],
     output: shared.Output,
-    arch: Annotated[str, Option(help="Such as torchvision/resnet50 or timm/convnext_tiny.")],
-    classes: Annotated[str, Option(metavar="FILE", help="The class names in output order, one on each line.")],
-    image_size: shared.ImageSize = None,
-    resize: Annotated[int | None, Option(help="The shorter side before the centre crop.")] = None,
+    arch: Annotated[str | None, Option(help="Such as torchvision/resnet50 or timm/convnext_tiny.")] = None,
+    classes: Annotated[
+        str | None, Option(metavar="FILE", help="The class names in output order, one on each line.")
+    ] = None,
+    image_size: Annotated[
+        str | None, Option(metavar="SIDE|HxW", help="The size of the input. Default: the architecture's own.")
+    ] = None,
+    resize: Annotated[str | None, Option(metavar="SIDE|HxW", help="The shorter side before the centre crop.")] = None,
     squash: Annotated[bool | None, Option("--squash/--keep-aspect", help="Resize both sides.")] = None,
     interpolation: Annotated[str | None, Option(help="nearest, bilinear, bicubic or lanczos.")] = None,
     mean: Annotated[str | None, Option(metavar="R,G,B", help="Subtracted from pixels in 0..1.")] = None,
     std: Annotated[str | None, Option(metavar="R,G,B", help="What the pixels are then divided by.")] = None,
     ema: Annotated[bool | None, Option("--ema/--no-ema", help="Take the averaged weights. Default: the raw.")] = None,
+    bgr: Annotated[bool | None, Option("--bgr/--rgb", help="The order of the colours that the model reads.")] = None,
+    activation: Annotated[
+        str | None, Option(help="Between the layers of a head that has several. Default: relu.")
+    ] = None,
+    arch_options: Annotated[
+        list[str] | None, Option("--arch-option", metavar="NAME=VALUE", help="For the constructor. Repeatable.")
+    ] = None,
     force: shared.Force = False,
+    reading: Any = None,
 ) -> None:
-    """Make a model from a timm or torchvision checkpoint."""
+    """Make a model from a timm or torchvision checkpoint, or from an ONNX file."""
     model = acclimate.import_model(
-        **_passed_on(locals(), mean=shared.numbers(mean, "--mean"), std=shared.numbers(std, "--std"))
+        **_passed_on(
+            locals(),
+            mean=shared.numbers(mean, "--mean"),
+            std=shared.numbers(std, "--std"),
+            image_size=shared.size(image_size, "--image-size"),
+            resize=shared.size(resize, "--resize"),
+            arch_options=shared.literals(arch_options),
+        )
     )
     show(f"Saved a model with {len(model.classes)} classes in {output}.\nPreprocessing: {model.preprocessing}")
     show("If training used anything else, import again with --image-size, --resize, --squash, --mean or --std.")
+
+
+@app.command("classes")
+def select_classes(
+    model: shared.ModelArgument,
+    output: Annotated[str | None, Option("--output", "-o", help="The folder to write.")] = None,
+    keep: Annotated[list[str] | None, Option(metavar="CLASS", help="Keep only these. Repeatable.")] = None,
+    rename: Annotated[
+        list[str] | None, Option(metavar="CLASS=NAME", help="Classes that get one name are merged. Repeatable.")
+    ] = None,
+    table: Annotated[str | None, Option(metavar="FILE", help="A class to keep on each line, or label,name.")] = None,
+    force: shared.Force = False,
+) -> None:
+    """List a model's classes, or keep, rename and merge some of them."""
+    if bool(keep or rename or table) != (output is not None):
+        raise acclimate.UsageError(
+            "Give -o together with --keep, --rename or --table. With none, this lists the classes."
+        )
+    if output is None:
+        show("\n".join(acclimate.load(model).classes))
+        return
+    made = acclimate.select_classes(**_passed_on(locals(), rename=shared.pairs(rename, "--rename")))
+    show(f"Saved a model with {len(made.classes)} classes in {output}.")
 
 
 @app.command()
@@ -264,6 +334,8 @@ class _NumberListCommand(TyperCommand):
 
 
 @app.command(cls=_NumberListCommand)
+@with_extensions
+@with_reading_flags
 def bench(
     dataset: Annotated[
         str,
@@ -302,12 +374,14 @@ def bench(
     device: shared.Device = "auto",
     skip_bad: shared.SkipBad = False,
     force: Annotated[bool, Option("--force", help="Overwrite results that bench did not write.")] = False,
+    reading: Any = None,
 ) -> None:
     """Compare methods on a data set, and write Markdown and JSON."""
     show(acclimate.bench(**_passed_on(locals(), sweep=shared.sweeps(sweep), settings=shared.pairs(settings))).markdown)
 
 
 @app.command()
+@with_extensions
 def methods() -> None:
     """List the methods and plug-ins, with their options and papers."""
     show("\n\n".join(map(method_text, acclimate.methods())))

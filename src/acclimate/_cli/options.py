@@ -1,5 +1,7 @@
 """The arguments and options that several commands share."""
 
+import ast
+import re
 from typing import Annotated
 
 from typer import Argument, Option
@@ -34,12 +36,13 @@ Force = Annotated[bool, Option("--force", help="Overwrite a finished output.")]
 Teacher = Annotated[str, Option(metavar="NAME|none", help="For auto: a second backbone that regroups the predictions.")]
 Namer = Annotated[str, Option(metavar="NAME|none", help="For auto: an image-text model that reads the class names.")]
 Budget = Annotated[float, Option(metavar="MINUTES", help="For auto: the time that tuning deeper may take.")]
+_EXAMPLES = {"--rename": "pug=dog", "--arch-option": "global_pool=max", "--pixel-range": "0,4095", "--bands": "4,3,2"}
 
 
 def pairs(texts: list[str] | None, flag: str = "--set") -> dict[str, str]:
     for text in texts or []:
         if "=" not in text:
-            raise UsageError(f"{flag} takes NAME=VALUE, such as elr.beta=0.7, not {text!r}.")
+            raise UsageError(f"{flag} takes NAME=VALUE, such as {_EXAMPLES.get(flag, 'elr.beta=0.7')}, not {text!r}.")
     return dict(text.split("=", 1) for text in texts or [])
 
 
@@ -51,4 +54,24 @@ def numbers(text: str | None, flag: str) -> list[float] | None:
     try:
         return None if text is None else [float(part) for part in text.replace(",", " ").split()]
     except ValueError:
-        raise UsageError(f"{flag} takes numbers, such as 0.485,0.456,0.406, not {text!r}.") from None
+        raise UsageError(
+            f"{flag} takes numbers, such as {_EXAMPLES.get(flag, '0.485,0.456,0.406')}, not {text!r}."
+        ) from None
+
+
+def size(text: str | None, flag: str) -> int | tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"(\d+)(?:[x,](\d+))?", text)):
+        raise UsageError(f"{flag} takes a side, such as 224, or a height and a width, such as 128x256, not {text!r}.")
+    return (int(match[1]), int(match[2])) if match[2] else int(match[1])
+
+
+def literals(texts: list[str] | None) -> dict[str, object]:
+    def value(text: str) -> object:
+        try:
+            return ast.literal_eval(text.capitalize() if text in ("true", "false") else text)
+        except (ValueError, SyntaxError):
+            return text
+
+    return {name: value(text) for name, text in pairs(texts, "--arch-option").items()}

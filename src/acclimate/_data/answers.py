@@ -6,7 +6,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from acclimate._data.tables import Row, read_listing, table_text
+from acclimate._data.listings import Row, read_listing
+from acclimate._data.tables import table_text
 from acclimate._files import write_text
 
 ANSWERS_FILE, CHECK_FILE = "label-answers.csv", "label-check.csv"

@@ -1,58 +1,101 @@
-"""Turning a file or an array into an upright 8-bit RGB picture."""
+"""Turning a file into an upright picture, or into samples where it holds more than an 8-bit picture does."""
 
-import hashlib
 import importlib.util
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from acclimate._data.limits import MAX_PIXELS
+from acclimate._data.reading import Pixels
+from acclimate._data.samples import Samples, UnreadableImageError, of_array, with_bands
+from acclimate._data.scientific import check_size, read_dicom, read_tiff, upright
 from acclimate._errors import first_line
 
-HEIC_SUFFIXES = {".heic", ".heif"}
-IMAGE_SUFFIXES = HEIC_SUFFIXES | {
-    f".{suffix}"
-    for suffix in "avif bmp gif jfif jp2 jpe jpeg jpg pbm pgm png pnm ppm tif tiff webp".split()  # noqa: SIM905
+HEIC_SUFFIXES, DICOM_SUFFIXES = {".heic", ".heif"}, {".dcm", ".dicom"}
+IMAGE_SUFFIXES = {
+    *HEIC_SUFFIXES,
+    *DICOM_SUFFIXES,
+    *(f".{suffix}" for suffix in "avif bmp gif jfif jp2 jpe jpeg jpg pbm pgm png pnm ppm tif tiff webp".split()),  # noqa: SIM905
 }
+READS_DICOM = importlib.util.find_spec("pydicom") is not None
+DICOM_REMEDY = "DICOM needs the `dicom` extra (pip install pydicom)"
+_READS_HEIC = importlib.util.find_spec("pillow_heif") is not None
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # JPEG's reduced-size decoding changes pixels slightly, so it is kept for pictures many times too large.
 _DRAFT_HEADROOM = 4
 
-_READS_HEIC = importlib.util.find_spec("pillow_heif") is not None
-if _READS_HEIC:
-    import pillow_heif
 
-    pillow_heif.register_heif_opener()
-
-# Pillow's own guard stops below today's 200-megapixel phones; ours is in `_open`.
-if Image.MAX_IMAGE_PIXELS is not None:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
-
-
-class UnreadableImageError(Exception):
-    """One image cannot be used; the message says why."""
-
-
-def check_file(path: Path, hashed: bool = True) -> bytes:
-    """Return the file's content hash if it is wanted, once the file is known to decode to its last pixel."""
-    with _explained(path):
+def read_file(path: Path, asked: Pixels, needed_side: int | None = None) -> Image.Image | Samples:
+    """Decode a file to its last pixel. With `needed_side`, a large JPEG may come out smaller."""
+    with _explained(path), _PIXEL_GUARD.at_our_limit():
+        start = _start_of(path)
+        if not start:
+            raise UnreadableImageError("the file is empty")
+        if start.startswith(_TIFF_STARTS) and not is_dicom(path) and (samples := read_tiff(path, asked)):
+            return with_bands(samples, asked.bands)
+        if start[128:] == b"DICM":
+            if not READS_DICOM:
+                raise UnreadableImageError(DICOM_REMEDY)
+            return with_bands(read_dicom(path, asked), None)
         with _open(path) as image:
-            image.draft(None, (1, 1))
-            image.load()
-        if not hashed:
-            return b""
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").digest()
+            check_size(*image.size)
+            # Pillow keeps only the upper half of each sample of a 16-bit PNG in colour.
+            if image.format == "PNG" and start[24] == 16 and start[25]:
+                return _deep_png(path, image)
+            if needed_side:
+                image.draft(None, (_DRAFT_HEADROOM * needed_side,) * 2)
+            return of_picture(image)
+
+
+def of_picture(image: Image.Image) -> Image.Image | Samples:
+    """Pillow's own conversion to 8 bits would clip deep samples to white."""
+    is_pnm, image = image.format == "PPM", ImageOps.exif_transpose(image)
+    if not (image.mode.startswith("I") or image.mode == "F"):
+        return image
+    # Pillow has scaled a deep PNM file's samples to 16 bits.
+    return replace(of_array(np.asarray(image)), alpha=False, ceiling=65535 if is_pnm and image.mode == "I" else 0)
+
+
+def is_dicom(path: Path) -> bool:
+    return _start_of(path)[128:] == b"DICM"
+
+
+def _start_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(132)
+
+
+def _open(path: Path) -> Image.Image:
+    try:
+        return Image.open(path)
+    except UnidentifiedImageError:
+        if not _READS_HEIC:
+            raise
+        import pillow_heif
+
+        if not pillow_heif.is_supported(path):
+            raise
+        return pillow_heif.HeifImageFile(path)
+
+
+def _deep_png(path: Path, image: Image.Image) -> Samples:
+    import imagecodecs
+
+    values = upright(imagecodecs.png_decode(path.read_bytes()), image.getexif().get(0x0112))
+    return Samples(values, alpha=values.shape[-1] in (2, 4))
 
 
 @contextmanager
 def _explained(path: Path) -> Iterator[None]:
     try:
-        if path.stat().st_size == 0:
-            raise UnreadableImageError("the file is empty")
         yield
+    except (UnreadableImageError, MemoryError):
+        raise
     except FileNotFoundError:
         raise UnreadableImageError("no such file") from None
     except UnidentifiedImageError:
@@ -61,51 +104,31 @@ def _explained(path: Path) -> Iterator[None]:
         raise UnreadableImageError("not an image, or damaged") from None
     except Image.DecompressionBombError:
         raise UnreadableImageError(f"past the limit of {MAX_PIXELS:,} pixels") from None
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
+    except Exception as error:
+        # Each decoder has errors of its own for a damaged file.
         raise UnreadableImageError(first_line(error)) from None
 
 
-def read_file(path: Path, needed_side: int | None = None) -> Image.Image:
-    with _explained(path), _open(path) as image:
-        if needed_side:
-            image.draft(None, (_DRAFT_HEADROOM * needed_side,) * 2)
-        return to_rgb(ImageOps.exif_transpose(image))
+class _PixelGuard:
+    """Pillow's own guard stops below 200-megapixel phones. It is a global, so the last reader puts it back."""
+
+    def __init__(self) -> None:
+        self._lock, self._readers, self._theirs = threading.Lock(), 0, Image.MAX_IMAGE_PIXELS
+
+    @contextmanager
+    def at_our_limit(self) -> Iterator[None]:
+        with self._lock:
+            if not self._readers:
+                self._theirs = Image.MAX_IMAGE_PIXELS
+                Image.MAX_IMAGE_PIXELS = self._theirs and max(self._theirs, MAX_PIXELS)
+            self._readers += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._readers -= 1
+                if not self._readers:
+                    Image.MAX_IMAGE_PIXELS = self._theirs
 
 
-def _open(path: Path) -> Image.Image:
-    image = Image.open(path)
-    if image.width * image.height > MAX_PIXELS:
-        image.close()
-        raise UnreadableImageError(f"{image.width} x {image.height} is past the limit of {MAX_PIXELS:,} pixels")
-    return image
-
-
-def to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I") or image.mode == "F":
-        # Pillow's own conversion clips deep samples to white.
-        samples = np.asarray(image)
-        return from_array(samples, white=65535 if image.mode.startswith("I;16") else white_level(samples.max()))
-    if image.has_transparency_data:
-        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
-    return image.convert("RGB")
-
-
-def white_level(brightest: float) -> float:
-    """The sample value that means white, for types that do not say."""
-    return next((level for level in (1, 255, 65535) if brightest <= level), float(brightest))
-
-
-def has_picture_shape(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 2 or (len(shape) == 3 and (shape[-1] in (1, 3, 4) or shape[0] in (1, 3, 4)))
-
-
-def from_array(samples: np.ndarray, white: float, black: float = 0) -> Image.Image:
-    """Read an H x W, H x W x C or C x H x W array."""
-    if samples.ndim == 3 and samples.shape[-1] not in (1, 3, 4):
-        samples = samples.transpose(1, 2, 0)
-    if samples.ndim == 3 and samples.shape[-1] == 1:
-        samples = samples[..., 0]
-    if samples.dtype != np.uint8 or (black, white) != (0, 255):
-        scaled = (samples.astype(np.float32) - black) * (255 / ((white - black) or 1))
-        samples = scaled.round().clip(0, 255).astype(np.uint8)
-    return to_rgb(Image.fromarray(samples))
+_PIXEL_GUARD = _PixelGuard()

@@ -2,15 +2,31 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from acclimate._data.decode import IMAGE_SUFFIXES
+from PIL import Image
+
+from acclimate._data import decode
+from acclimate._errors import listing
+from acclimate._progress import say
 
 _CLUTTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN"}
+_UNREAD_IMAGES = "arw cr2 cr3 czi dng exr fits hdr jxl lif lsm mrc nd2 ndpi nef nii npy orf psd raf raw svs tga"
+_UNREAD_NAME = re.compile(rf".*\.({_UNREAD_IMAGES.replace(' ', '|')})(\.gz)?", re.IGNORECASE)
+_NOT_IMAGES = {".csv", ".json", ".jsonl", ".md", ".txt", ".xml", ".xmp", ".yaml"}
+_COMMON_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "GIF", "BMP")
+
+
+def _suffix(name: str) -> str:
+    """A downloaded file may keep its address's query, as in `cat.jpg?w=640`."""
+    own = Path(name).suffix.lower()
+    return own if own in decode.IMAGE_SUFFIXES else Path(name.partition("?")[0]).suffix.lower()
 
 
 def is_image_name(name: str) -> bool:
-    return Path(name).suffix.lower() in IMAGE_SUFFIXES
+    return _suffix(name) in decode.IMAGE_SUFFIXES
 
 
 def natural_key(text: str) -> list[tuple[int, int, str]]:
@@ -18,28 +34,61 @@ def natural_key(text: str) -> list[tuple[int, int, str]]:
     return [(0, int(part), part) if part.isdecimal() else (1, 0, part) for part in re.split(r"(\d+)", text)]
 
 
-def entries(folder: Path) -> tuple[list[Path], list[Path]]:
-    """The subfolders and image files directly inside, without hidden files and system clutter."""
+def _is_read(file: Path) -> bool:
+    return is_image_name(file.name) and (decode.READS_DICOM or _suffix(file.name) not in decode.DICOM_SUFFIXES)
+
+
+def _contents(folder: Path) -> tuple[list[Path], list[Path]]:
     with os.scandir(folder) as scan:
         found = [entry for entry in scan if not entry.name.startswith(".") and entry.name not in _CLUTTER]
     found.sort(key=lambda entry: natural_key(entry.name))
     # Unlike DirEntry.is_dir, this is False for a link that points at itself.
     is_folder = [os.path.isdir(entry) for entry in found]  # noqa: PTH112
     folders = [Path(entry) for entry, flag in zip(found, is_folder, strict=True) if flag]
-    files = [Path(entry) for entry, flag in zip(found, is_folder, strict=True) if not flag]
-    return folders, [file for file in files if is_image_name(file.name)]
+    return folders, [Path(entry) for entry, flag in zip(found, is_folder, strict=True) if not flag]
 
 
-def find_images(folder: Path) -> list[Path]:
-    """Every image at any depth. Links are followed, but no folder is read twice and none leads back up."""
+def entries(folder: Path) -> tuple[list[Path], list[Path]]:
+    """The subfolders and image files directly inside, without hidden files and system clutter."""
+    folders, files = _contents(folder)
+    return folders, list(filter(_is_read, files))
+
+
+def _walk(folder: Path, depth: float = float("inf")) -> Iterator[Path]:
+    """Links are followed, but no folder is read twice and none leads back up."""
     seen = {*folder.resolve().parents, *(parent.resolve() for parent in folder.absolute().parents)}
     seen.discard(folder.resolve())
-    found, waiting = [], [folder]
+    waiting = [(folder, 0)]
     while waiting:
-        current = waiting.pop()
+        current, level = waiting.pop()
         if current.resolve() not in seen:
             seen.add(current.resolve())
-            folders, files = entries(current)
-            found += files
-            waiting += reversed(folders)
-    return found
+            folders, files = _contents(current)
+            yield from files
+            waiting += [(inner, level + 1) for inner in reversed(folders) if level < depth]
+
+
+def find_images(folder: Path, depth: float = float("inf")) -> list[Path]:
+    """Every image, down to `depth` folders below."""
+    return list(filter(_is_read, _walk(folder, depth)))
+
+
+def note_left_out(folder: Path) -> None:
+    left_out = [file for file in _walk(folder) if not _is_read(file) and _looks_like_image(file)]
+    if not left_out:
+        return
+    lacks_extra = any(is_image_name(file.name) for file in left_out)
+    remedy = decode.DICOM_REMEDY if lacks_extra else "Give each its format's extension, or convert it to PNG or TIFF"
+    names = listing((file.relative_to(folder) for file in left_out), 3)
+    say(f"Leaving out {len(left_out)} files of {folder} that look like images: {names}. {remedy}.")
+
+
+def _looks_like_image(file: Path) -> bool:
+    if is_image_name(file.name) or _UNREAD_NAME.fullmatch(file.name):
+        return True
+    if file.suffix.lower() not in _NOT_IMAGES and file.is_file():
+        with suppress(OSError, ValueError, Image.DecompressionBombError):
+            if not decode.is_dicom(file):
+                Image.open(file, formats=_COMMON_FORMATS).close()
+            return True
+    return False

@@ -15,10 +15,14 @@ import numpy as np
 import torch
 from PIL import Image
 
-from acclimate._data.decode import UnreadableImageError
-from acclimate._data.finding import find_images, is_image_name
-from acclimate._data.sources import FileSource, MemorySource, MixedSource, Source, archive_source
-from acclimate._data.tables import listed_source, read_listing
+from acclimate._data.archives import is_archive, is_one_image, open_archive
+from acclimate._data.finding import find_images, is_image_name, note_left_out
+from acclimate._data.listings import read_listing
+from acclimate._data.locating import listed_source
+from acclimate._data.reading import NO_RULES, Rules
+from acclimate._data.samples import UnreadableImageError
+from acclimate._data.scale import Scale
+from acclimate._data.sources import FileSource, MemorySource, MixedSource, Source
 from acclimate._errors import UsageError
 from acclimate._progress import progress, say
 
@@ -41,6 +45,10 @@ class Images:
     @property
     def names(self) -> list[str]:
         return [self.source.names[row] for row in self.rows]
+
+    @property
+    def scale(self) -> Scale:
+        return self.source.scale
 
     @property
     def given_order(self) -> np.ndarray:
@@ -102,57 +110,50 @@ def as_path(given: Any) -> Path | None:
     return path
 
 
-def open_images(given: Any, skip_bad: bool = False) -> Images:
-    """Read a folder, an image, a list file, an .npz, a list of paths, an array or a Dataset."""
+def open_images(given: Any, skip_bad: bool = False, rules: Rules = NO_RULES) -> Images:
+    """Read a folder, an image, a list file, a NumPy file, a list of paths, an array or a Dataset."""
     if isinstance(given, Images):
         return given
-    return check_source(*_source_of(given), skip_bad)
+    return check_source(*_source_of(given, Scale(rules)), skip_bad)
 
 
-def _source_of(given: Any) -> tuple[Source, str]:
+def _source_of(given: Any, scale: Scale) -> tuple[Source, str]:
     """Where the images are, and what to call that in a message."""
-    path = as_path(given)
+    path, reading = as_path(given), scale.rules.given
     if path is None:
-        return memory_source([given] if _is_one_image(given) else given), "The given data"
+        return memory_source([given] if is_one_image(given) else given, scale), "The given data"
     if path.is_dir():
-        return FileSource(find_images(path)), str(path)
-    if path.suffix.lower() == ".npz":
-        return archive_source(path), str(path)
+        note_left_out(path)
+        return FileSource(find_images(path), scale), str(path)
+    if is_archive(path):
+        return open_archive(path, reading.split).source(scale), str(path)
     if is_image_name(path.name):
-        return FileSource([path]), str(path)
-    return listed_source(path, [row.path for row in read_listing(path).rows]), str(path)
-
-
-def _is_one_image(given: Any) -> bool:
-    """H x W x C, or H x W in whole numbers. No set of grey images is so narrow, and no feature vector is whole."""
-    if not isinstance(given, np.ndarray | torch.Tensor):
-        return False
-    if given.ndim == 2:
-        return not (given.is_floating_point() if isinstance(given, torch.Tensor) else given.dtype.kind not in "bui")
-    return given.ndim == 3 and (given.shape[2] == 3 or (given.shape[2] in (1, 4) and given.shape[1] > 4))
+        return FileSource([path], scale), str(path)
+    table = read_listing(path, reading)
+    return listed_source(path, [row.path for row in table.rows], scale, not table.is_own), str(path)
 
 
 class Chunk(MixedSource):
     """A few images of a longer stream, which may all be skipped."""
 
 
-def streamed_sources(given: Any) -> Iterator[tuple[Source, str]]:
-    """The same as one source, or a few images at a time from a generator, each read as if it came alone."""
+def streamed_sources(given: Any, rules: Rules) -> Iterator[tuple[Source, str]]:
+    """The same as one source, or a few images at a time from a generator. The first few settle the scale."""
+    scale = Scale(rules)
     is_indexed = hasattr(given, "__len__") and not isinstance(given, torch.utils.data.IterableDataset)
     if is_indexed or not isinstance(given, Iterable):
-        yield _source_of(given)
+        yield _source_of(given, scale)
         return
     items = enumerate(given)
     # With no images at all, the one empty source gets the usual message.
     chunk = list(islice(items, _STREAMED_CHUNK))
     while True:
-        alone = [memory_source([item], first_number=number) for number, item in chunk]
-        yield Chunk([(source, 0) for source in alone]), "The given data"
+        yield Chunk([(memory_source([item], scale, number), 0) for number, item in chunk], scale), "The given data"
         if not (chunk := list(islice(items, _STREAMED_CHUNK))):
             return
 
 
-def memory_source(items: Any, first_number: int = 0) -> Source:
+def memory_source(items: Any, scale: Scale, first_number: int = 0) -> Source:
     if isinstance(items, Image.Image):
         items = [items]
     if isinstance(items, torch.utils.data.DataLoader):
@@ -160,14 +161,14 @@ def memory_source(items: Any, first_number: int = 0) -> Source:
     if not (hasattr(items, "__len__") and hasattr(items, "__getitem__")):
         raise UsageError(f"Cannot read images from a {type(items).__name__}. Give a path, an array or a Dataset.")
     if len(items) and isinstance(items[0], str | os.PathLike):
-        return FileSource([Path(item) for item in items])
-    return MemorySource(items, [f"#{first_number + row}" for row in range(len(items))])
+        return FileSource([Path(item) for item in items], scale)
+    return MemorySource(items, [f"#{first_number + row}" for row in range(len(items))], scale)
 
 
 def check_source(source: Source, origin: str, skip_bad: bool) -> Images:
     found, bad = readable_rows(source, origin, skip_bad, hashed=True)
-    reading = source.reading.encode() if isinstance(source, MemorySource) else b""
-    good = sorted((hashlib.sha256(key + reading).digest() if reading else key, row) for row, key in found.items())
+    readings = ((source.reading(row).encode(), key, row) for row, key in found.items())
+    good = sorted((hashlib.sha256(key + reading).digest() if reading else key, row) for reading, key, row in readings)
     return Images(source, np.array([row for _, row in good]), [digest for digest, _ in good], bad)
 
 
@@ -203,4 +204,5 @@ def readable_rows(source: Source, origin: str, skip_bad: bool, hashed: bool) -> 
             remedy = "Repair or remove them" + (", or pass --skip-bad." if can_go_on else ".")
             raise UsageError(f"{len(bad)} of {count} images cannot be read:{lines}\n{remedy}")
         say(f"Skipping {len(bad)} unreadable images:{lines}")
+    source.scale.announce()
     return {row: result for row, result in enumerate(results) if isinstance(result, bytes)}, bad

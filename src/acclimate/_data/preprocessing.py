@@ -1,58 +1,64 @@
 """How a picture becomes a model's input."""
 
+from collections.abc import Callable
 from typing import Literal, Self
 
 import numpy as np
 import torch
 from PIL import Image
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from acclimate._data.images import Images
 from acclimate._data.sources import Source
 from acclimate._errors import UsageError
 from acclimate._progress import say
+from acclimate._records import Stored
 from acclimate._transfer import sent_to
 
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
 
 
-class Preprocessing(BaseModel):
+class Preprocessing(Stored):
     """Resize, crop the centre, scale to 0..1, then subtract `mean` and divide by `std`.
 
     Attributes:
         size: The side of the square input, or its (height, width). None leaves pictures at their own size.
-        resize: The shorter side before cropping. It defaults to `size`.
+        resize: The shorter side before cropping. It defaults to `size`. A (height, width) is a box to cover.
         squash: Resize both sides to `resize`, and so lose the aspect ratio.
         mean: One value for a grey model, three for a colour one.
+        bgr: The model reads blue, green, red, as OpenCV gives them. `mean` and `std` are in that order too.
+        floor_crop: Where the crop cannot be centred exactly, move it up and left, as transformers does.
     """
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    OPTIONAL = ("bgr", "floor_crop")
 
     size: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
-    resize: PositiveInt | None = None
+    resize: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
     squash: bool = False
     interpolation: Interpolation = "bilinear"
     mean: tuple[float, ...] = Field((0.0, 0.0, 0.0))
     std: tuple[PositiveFloat, ...] = Field((1.0, 1.0, 1.0))
+    bgr: bool = False
+    floor_crop: bool = False
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if len(self.mean) not in (1, 3) or len(self.std) != len(self.mean):
             raise ValueError("mean and std need one value each for grey input, or three each for colour")
-        if self.resize and (self.size is None or self.resize < min(input_shape(self))):
+        if self.resize and (self.size is None or min(_borders(self)) < 0):
             raise ValueError("resize must be at least the image size")
         return self
 
     def __str__(self) -> str:
-        scaling = f"mean {list(self.mean)}, std {list(self.std)}"
+        scaling = f"mean {list(self.mean)}, std {list(self.std)}" + (", as BGR" if self.bgr else "")
         if self.size is None:
             return f"no resizing, {scaling}"
         height, width = input_shape(self)
         sides = "both sides" if self.squash else "the shorter side"
-        return (
-            f"resize {sides} to {self.resize or min(height, width)} ({self.interpolation}), "
-            f"crop the centre {height} x {width}, {scaling}"
-        )
+        resize = f"{sides} to {self.resize or min(height, width)}"
+        if isinstance(self.resize, tuple):
+            resize = "to {} {} x {}".format("fill" if self.squash else "cover", *self.resize)
+        return f"resize {resize} ({self.interpolation}), crop the centre {height} x {width}, {scaling}"
 
 
 def input_shape(preprocessing: Preprocessing) -> tuple[int, int]:
@@ -70,14 +76,29 @@ def note_if_unstated(preprocessing: Preprocessing, canvases: torch.Tensor) -> No
         say("The model states no preprocessing, so pictures go in at their own size, scaled to 0..1.")
 
 
+def _borders(preprocessing: Preprocessing) -> tuple[int, int]:
+    """How much taller and wider than the input a picture is made, at least."""
+    (height, width), resize = input_shape(preprocessing), preprocessing.resize
+    if isinstance(resize, tuple):
+        return resize[0] - height, resize[1] - width
+    extra = resize - min(height, width) if resize else 0
+    return extra, extra
+
+
 def margin(preprocessing: Preprocessing) -> int:
     """The border that is kept around the centre crop, for random crops to move into."""
-    return (preprocessing.resize - min(input_shape(preprocessing))) // 2 if preprocessing.resize else 0
+    return min(_borders(preprocessing)) // 2 if preprocessing.resize else 0
 
 
-def at_size(preprocessing: Preprocessing, size: int) -> Preprocessing:
+def at_size(preprocessing: Preprocessing, size: int | tuple[int, int]) -> Preprocessing:
     """The same preprocessing for another input size, keeping the share that is cropped."""
-    resize = preprocessing.resize and round(preprocessing.resize * size / min(input_shape(preprocessing)))
+    if not preprocessing.resize:
+        return preprocessing.model_copy(update={"size": size})
+    side = min(input_shape(preprocessing))
+    resized = side + min(_borders(preprocessing))
+    resize = (
+        round(resized * size / side) if isinstance(size, int) else tuple(round(resized * each / side) for each in size)
+    )
     return preprocessing.model_copy(update={"size": size, "resize": resize})
 
 
@@ -96,20 +117,23 @@ def canvas(
         picture = _resize_and_crop(images.picture(index, max(height, width) + 2 * border), preprocessing)
     if len(preprocessing.mean) == 1:
         return torch.from_numpy(np.array(picture.convert("L")))[None]
-    return torch.from_numpy(np.array(picture)).permute(2, 0, 1)
+    pixels = torch.from_numpy(np.array(picture)).permute(2, 0, 1)
+    return pixels.flip(0) if preprocessing.bgr else pixels
 
 
 def _resize_and_crop(picture: Image.Image, preprocessing: Preprocessing) -> Image.Image:
     height, width = input_shape(preprocessing)
-    border, extra = margin(preprocessing), (preprocessing.resize or min(height, width)) - min(height, width)
-    new_width, new_height = width + extra, height + extra
+    border, (taller, wider) = margin(preprocessing), _borders(preprocessing)
+    new_width, new_height = width + wider, height + taller
     if not preprocessing.squash:
-        # Rounded as torchvision rounds, so that an imported model sees the pixels it was trained on.
+        # Rounded as torchvision rounds, or timm for a box, so that an imported model sees the pixels it was trained on.
+        whole: Callable[[float], int] = round if isinstance(preprocessing.resize, tuple) else int
         if picture.width * new_height > picture.height * new_width:
-            new_width = int(new_height * picture.width / picture.height)
+            new_width = whole(new_height * picture.width / picture.height)
         else:
-            new_height = int(new_width * picture.height / picture.width)
-    left, top = round((new_width - width) / 2) - border, round((new_height - height) / 2) - border
+            new_height = whole(new_width * picture.height / picture.width)
+    offset: Callable[[float], int] = int if preprocessing.floor_crop else round
+    left, top = offset((new_width - width) / 2) - border, offset((new_height - height) / 2) - border
     right, bottom = left + width + 2 * border, top + height + 2 * border
     resample = Image.Resampling[preprocessing.interpolation.upper()]
     if max(new_width, new_height) > 64 * max(height, width):

@@ -3,21 +3,20 @@
 import hashlib
 import math
 import re
-import zipfile
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 
 from acclimate._data import decode
-from acclimate._data.limits import MAX_ARRAY_BYTES
-from acclimate._errors import UsageError, first_line
+from acclimate._data.samples import Samples, UnreadableImageError, has_picture_shape, of_array, with_bands
+from acclimate._data.scale import Scale, to_rgb
+from acclimate._errors import UsageError
 
-ARCHIVE_ROW = re.compile(r"(.+\.npz)#(\d+)", re.IGNORECASE)
+ARCHIVE_ROW = re.compile(r"(.+\.np[yz])#(?:(\w+)/)?(\d+)", re.IGNORECASE)
 
 
 def files_named(names: Iterable[str]) -> Iterator[Path]:
@@ -28,9 +27,13 @@ def files_named(names: Iterable[str]) -> Iterator[Path]:
 @runtime_checkable
 class Source(Protocol):
     names: Sequence[str]
+    scale: Scale
 
     def check(self, row: int, hashed: bool = True) -> bytes:
-        """Return the content hash if it is wanted, or raise UnreadableImageError."""
+        """Show the image to the scale. Return its content hash if that is wanted, or raise UnreadableImageError."""
+
+    def reading(self, row: int) -> str:
+        """How it is read, once all are checked. The same bytes can be different pictures, so its hash covers this."""
 
     def picture(self, row: int, needed_side: int | None = None) -> Image.Image: ...
 
@@ -38,31 +41,61 @@ class Source(Protocol):
         """The item as a ready model input, or None where it is a picture to preprocess."""
 
 
+def _covering_white(brightest: float) -> float:
+    return next((white for white in (1, 255, 65535) if brightest <= white), brightest)
+
+
+def _plain_range(sample_type: str, brightest: float) -> tuple[float, float]:
+    """Stored runs and the cache know an image that is read in this range by a hash that does not name the range."""
+    return 0, {"uint8": 255, "uint16": 65535}.get(sample_type) or _covering_white(brightest)
+
+
 class FileSource:
-    def __init__(self, paths: Sequence[Path]) -> None:
+    def __init__(self, paths: Sequence[Path], scale: Scale) -> None:
         self.names: Sequence[str] = [str(path) for path in paths]
+        self.scale = scale
+        # For each image that is not an ordinary picture: its type, its largest sample, and the choice made in it.
+        self._noted: dict[int, tuple[str, float, str]] = {}
+
+    def _read(self, row: int, needed_side: int | None) -> Image.Image | Samples:
+        found = decode.read_file(Path(self.names[row]), self.scale.asked, needed_side)
+        if isinstance(found, Samples) and row not in self._noted:
+            self.scale.note(found, is_file=True)
+            self._noted[row] = found.sample_type, float(found.values.max()), found.choice
+        return found
 
     def check(self, row: int, hashed: bool = True) -> bytes:
-        return decode.check_file(Path(self.names[row]), hashed)
+        self._read(row, needed_side=1)
+        if not hashed:
+            return b""
+        with Path(self.names[row]).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()
+
+    def reading(self, row: int) -> str:
+        if row not in self._noted:
+            return ""
+        kind, brightest, choice = self._noted[row]
+        black, white = self.scale.range_of(kind)
+        return choice + ("" if (black, white) == _plain_range(kind, brightest) else f" {black:g} {white:g}")
 
     def picture(self, row: int, needed_side: int | None = None) -> Image.Image:
-        return decode.read_file(Path(self.names[row]), needed_side)
+        found = self._read(row, needed_side)
+        return self.scale.picture(found) if isinstance(found, Samples) else to_rgb(found)
 
     def tensor(self, row: int, any_float: bool) -> None:
         return None
 
 
 class MemorySource:
-    """An array, or anything else with a length and items. Of an `(image, label)` item, only the image is kept.
+    """An array, or anything else with a length and items. Of an `(image, label)` item, only the image is kept."""
 
-    Whether numbers are pixels or ready model inputs depends on the range of the whole set, which `check` gathers.
-    """
-
-    def __init__(self, items: Any, names: Sequence[str]) -> None:
-        self.names = names
+    def __init__(self, items: Any, names: Sequence[str], scale: Scale) -> None:
+        self.names, self.scale = names, scale
         self._items = items
         self._lowest, self._highest = math.inf, -math.inf
-        self._all_whole = True
+        self._kinds: set[str] = set()
+        self._choices: set[str] = set()
+        self._has_vectors = False
 
     def _item(self, row: int) -> Image.Image | np.ndarray:
         item = self._items[row]
@@ -73,56 +106,63 @@ class MemorySource:
         if isinstance(item, torch.Tensor):
             item = (item.float() if item.is_floating_point() else item).numpy(force=True)
         if isinstance(item, Image.Image):
-            return decode.to_rgb(ImageOps.exif_transpose(item))
+            item = decode.of_picture(item)
+            return item.values if isinstance(item, Samples) else to_rgb(item)
         if not isinstance(item, np.ndarray) or item.dtype.kind not in "buif" or item.ndim == 0 or item.size == 0:
             raise UsageError(f"{self.names[row]} is a {type(item).__name__}, not an image or an array of numbers.")
         return item
 
+    def _is_picture(self, item: np.ndarray) -> bool:
+        return has_picture_shape(item.shape, any_bands=bool(self.scale.asked.bands) or item.dtype.kind != "f")
+
+    def _samples(self, item: np.ndarray) -> Samples:
+        return with_bands(of_array(item), self.scale.asked.bands)
+
     def check(self, row: int, hashed: bool = True) -> bytes:
-        item = np.asarray(self._item(row))
-        if item.dtype.kind != "f" and not decode.has_picture_shape(item.shape):
+        found = self._item(row)
+        item = np.asarray(found)
+        if item.dtype.kind != "f" and not self._is_picture(item):
             raise UsageError(f"{self.names[row]} has shape {item.shape}. Give N x H x W or N x H x W x C pixels.")
         if item.dtype != np.uint8:
             lowest, highest = float(item.min()), float(item.max())
-            if not math.isfinite(lowest + highest):
-                raise decode.UnreadableImageError("it holds NaN or infinite values")
-            self._lowest, self._highest = min(self._lowest, lowest), max(self._highest, highest)
-            self._all_whole = self._all_whole and bool((item == np.floor(item)).all())
+            if math.isfinite(lowest + highest):
+                self._lowest, self._highest = min(self._lowest, lowest), max(self._highest, highest)
+            elif not (self._is_picture(item) and np.isfinite(item).any()):
+                raise UnreadableImageError("it holds NaN or infinite values")
+        if not self._is_picture(item):
+            self._has_vectors = True
+        elif isinstance(found, np.ndarray):
+            self.scale.note(samples := self._samples(item), is_file=False)
+            self._kinds.add(samples.sample_type)
+            self._choices.add(samples.choice)
         return hashlib.sha256(f"{item.shape}{item.dtype}".encode() + item.tobytes()).digest() if hashed else b""
 
-    @property
-    def reading(self) -> str:
-        """How the numbers are read. The same bytes can be different pictures, so this is part of an item's hash."""
-        if self._highest < self._lowest:
-            return ""
-        return str((self._lowest, self._highest) if self._is_normalised else decode.white_level(self._highest))
-
-    @property
-    def _is_normalised(self) -> bool:
-        return self._lowest < 0 or (1 < self._highest < 32 and not self._all_whole)
+    def reading(self, row: int) -> str:
+        choices, ranges = "".join(sorted(self._choices)), {kind: self.scale.range_of(kind) for kind in self._kinds}
+        if self.scale.holds_inputs or (self._has_vectors and (self._lowest < 0 or 1 < self._highest < 32)):
+            return choices + str((self._lowest, self._highest))
+        if any(found != _plain_range(kind, self._highest) for kind, found in ranges.items()):
+            return choices + " ".join(f"{kind} {black:g} {white:g}" for kind, (black, white) in sorted(ranges.items()))
+        return choices + (str(_covering_white(self._highest)) if self._lowest <= self._highest else "")
 
     def picture(self, row: int, needed_side: int | None = None) -> Image.Image:
         item = self._item(row)
         if isinstance(item, Image.Image):
             return item
-        if not decode.has_picture_shape(item.shape):
-            raise decode.UnreadableImageError(f"an array of shape {item.shape} is not a picture")
-        if self._is_normalised:
-            return decode.from_array(item, white=self._highest, black=self._lowest)
-        if item.dtype.kind == "u" and item.itemsize <= 2:
-            return decode.from_array(item, white=np.iinfo(item.dtype).max)
-        return decode.from_array(item, white=decode.white_level(self._highest))
+        if not self._is_picture(item):
+            raise UnreadableImageError(f"an array of shape {item.shape} is not a picture")
+        return self.scale.picture(self._samples(item))
 
     def tensor(self, row: int, any_float: bool) -> torch.Tensor | None:
-        if self._highest < self._lowest:
+        if not (self._has_vectors or "float" in self._kinds):
             return None
         item = self._item(row)
         if isinstance(item, Image.Image) or item.dtype.kind != "f":
             return None
-        is_picture = decode.has_picture_shape(item.shape)
-        if is_picture and not (any_float or self._is_normalised):
+        is_picture = self._is_picture(item)
+        if is_picture and not self.scale.passes_floats(any_float):
             return None
-        ready = torch.from_numpy(item.astype(np.float32))
+        ready = torch.from_numpy(item.astype(np.float32)).nan_to_num_(0, 0, 0)
         channels_last = is_picture and item.ndim == 3 and item.shape[0] not in (1, 3, 4)
         return ready.permute(2, 0, 1) if channels_last else ready
 
@@ -130,13 +170,18 @@ class MemorySource:
 class MixedSource:
     """Rows picked from several sources, as a table may name both files and rows of an archive."""
 
-    def __init__(self, picks: Sequence[tuple[Source, int]]) -> None:
+    def __init__(self, picks: Sequence[tuple[Source, int]], scale: Scale | None = None) -> None:
         self.names: Sequence[str] = [source.names[row] for source, row in picks]
+        self.scale = scale or picks[0][0].scale
         self._picks = picks
 
     def check(self, row: int, hashed: bool = True) -> bytes:
         source, inner = self._picks[row]
         return source.check(inner, hashed)
+
+    def reading(self, row: int) -> str:
+        source, inner = self._picks[row]
+        return source.reading(inner)
 
     def picture(self, row: int, needed_side: int | None = None) -> Image.Image:
         source, inner = self._picks[row]
@@ -145,32 +190,3 @@ class MixedSource:
     def tensor(self, row: int, any_float: bool) -> torch.Tensor | None:
         source, inner = self._picks[row]
         return source.tensor(inner, any_float)
-
-
-def archive_source(path: Path) -> MemorySource:
-    images = read_array(path, "images")
-    if images is None or images.ndim < 2:
-        raise UsageError(f"{path} needs an array named `images`, as np.savez(path, images=...) writes it.")
-    return MemorySource(images, [f"{path}#{row}" for row in range(len(images))])
-
-
-def read_array(path: Path, name: str) -> np.ndarray | None:
-    """One array of an .npz file, or None if it has none of that name. Its size is checked from the header."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if f"{name}.npy" not in archive.namelist():
-                return None
-            with archive.open(f"{name}.npy") as member:
-                old = np.lib.format.read_magic(member) == (1, 0)
-                read_header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-                shape, _, dtype = read_header(member)
-                size = math.prod(shape) * dtype.itemsize
-                if size > MAX_ARRAY_BYTES:
-                    raise ValueError(
-                        f"it takes {size / 2**30:.1f} GiB, and the limit is {MAX_ARRAY_BYTES // 2**30} GiB. "
-                        "Save the images as files in a folder"
-                    )
-                member.seek(0)
-                return np.lib.format.read_array(member, allow_pickle=False)
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
-        raise UsageError(f"Cannot read `{name}` from {path}: {first_line(error)}.") from None

@@ -12,8 +12,12 @@ import numpy as np
 from acclimate._data.answers import CHECK_FILE
 from acclimate._data.images import Images, as_path, check_source
 from acclimate._data.labels import UNKNOWN, Labelled, open_labelled
+from acclimate._data.listings import Row, read_listing
+from acclimate._data.locating import listed_source
+from acclimate._data.reading import Rules
+from acclimate._data.scale import Scale
 from acclimate._data.sources import FileSource, MixedSource
-from acclimate._data.tables import Row, class_named, clean_name, listed_source, read_listing
+from acclimate._data.tables import class_named, clean_name
 from acclimate._errors import UsageError, listing
 from acclimate._progress import say
 
@@ -33,11 +37,17 @@ def as_several(given: Any) -> list[Any]:
     return list(given) if isinstance(given, list | tuple) and all(map(is_set, given)) else [given]
 
 
+def rules_like(target: Images) -> Rules:
+    """A few of a set's images must be read as the whole set was."""
+    return target.scale.rules.following(target.scale.pixels)
+
+
 def open_target_labels(given: Any, target: Images, classes: Sequence[str], skip_bad: bool) -> Labelled | None:
     path = None if isinstance(given, Labelled) else as_path(given)
     if path and path.name == CHECK_FILE:
         raise UsageError(f"{path} is the sample that measures the model, so it is never trained on. Leave it out.")
-    rows = read_listing(path).rows if path and path.is_file() and path.suffix.lower() == ".csv" else []
+    rules = rules_like(target)
+    rows = read_listing(path, rules.given).rows if path and path.is_file() and path.suffix.lower() == ".csv" else []
     if path and any(row.content for row in rows):
         names = {"", UNKNOWN, *map(clean_name, classes)}
         if wrong := next((row for row in rows if class_named(row.label, names) not in names), None):
@@ -46,7 +56,7 @@ def open_target_labels(given: Any, target: Images, classes: Sequence[str], skip_
                 f"{listing(classes, 40)}."
             )
         return from_answers(rows, path, target, classes)
-    return _matched_by_pixels(open_labelled(given, classes, skip_bad), target)
+    return _matched_by_pixels(open_labelled(given, classes, skip_bad, rules), target)
 
 
 def from_answers(rows: Sequence[Row], table: Path, target: Images, classes: Sequence[str]) -> Labelled | None:
@@ -54,12 +64,12 @@ def from_answers(rows: Sequence[Row], table: Path, target: Images, classes: Sequ
     places = {key.hex(): index for index, key in enumerate(target.hashes)}
     numbers = {clean_name(name): number for number, name in enumerate(classes)}
     labels: _Labels = {}
-    lost = 0
+    lost, scale = 0, Scale(rules_like(target))
     for row in (row for row in rows if class_named(row.label, numbers) in numbers):
         images, index = target, places.get(row.content)
         if index is None:
             with suppress(UsageError):
-                images, index = check_source(listed_source(table, [row.path]), row.path, False), 0
+                images, index = check_source(listed_source(table, [row.path], scale, False), row.path, False), 0
         if index is None:
             lost += 1
         else:

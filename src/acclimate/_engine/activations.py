@@ -203,4 +203,4 @@ class Encoder:
         elif activations.ndim == 4 and self.seam.trunk.architecture.library != "custom":
             activations = activations.contiguous(memory_format=torch.channels_last)
         with self.runtime.autocast():
-            return (through or self.seam)(activations).float()
+            return (self.seam if through is None else through)(activations).float()

@@ -45,6 +45,7 @@ class Forward:
     def __init__(self, encoder: Encoder, top: Top, streams: Streams, schedule: Schedule, seed: int) -> None:
         self._encoder, self._top, self._schedule, self._seed = encoder, top, schedule, seed
         self._views = streams.views
+        self._head: Any = top.classify if top.shape.groups else top.head
         named = {"target": streams.target, "source": streams.source, "labelled": streams.labelled}
         self._streams = {name: stream for name, stream in named.items() if stream is not None}
         self._batch_size = max(2, schedule.batch_size // (len(self._streams) if streams.source else 1))
@@ -90,7 +91,7 @@ class Forward:
             labels = None if stream.labels is None else self._on_device(stream.labels[indices[position]])
             batches[name] = Batch(self._on_device(indices[position]), features[position], logits[position], labels)
         target, source, labelled = batches["target"], batches.get("source"), batches.get("labelled")
-        return Step(target, progress, self._top.head, source, labelled, logits[len(batches) :])
+        return Step(target, progress, self._head, source, labelled, logits[len(batches) :])
 
     def _top_outputs(self, rows: Tensor, sizes: list[int]) -> tuple[Tensor, Tensor]:
         if "source" not in self._streams or not self._schedule.domain_statistics or min(sizes) < 2:

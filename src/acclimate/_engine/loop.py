@@ -83,7 +83,10 @@ class Loop:
             first_survey: The target as the untrained model sees it, if the caller has made that pass already.
         """
         checkpoint = Checkpoint(checkpoint_path, self._runtime)
-        if saved := checkpoint.load():
+        saved = checkpoint.load()
+        if saved and _weight_counts(saved) != _weight_counts(self._state()):
+            say(f"{title}: the checkpoint tuned other layers than --tune takes now, so this part starts again.")
+        elif saved:
             self._restore(saved)
             say(f"{title}: resuming at step {self.record.step} of {self.total_steps}.")
         with progress(title, self.total_steps, self.record.step) as advance:
@@ -234,3 +237,7 @@ class Loop:
         torch.set_rng_state(state["random"])
         if state["device_random"] is not None and device.type != "cpu":
             torch.get_device_module(device).set_rng_state(state["device_random"], device)
+
+
+def _weight_counts(state: State) -> list[int]:
+    return [len(optimiser["param_groups"][0]["params"]) for optimiser in state["optimisers"]]

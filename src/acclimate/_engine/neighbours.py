@@ -1,7 +1,6 @@
 """Cosine neighbour search, and the bank that the neighbour methods search in."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +12,7 @@ EXACT_LIMIT = 10_000
 _QUERY_ROWS = 256
 _SHORTLIST = 24
 _INDEX_DIMENSIONS = 64
-_INDEX_PROBES = 6
+_INDEX_PROBES, _INDEX_ROUNDS, _POINTS_PER_CELL = 6, 5, 40
 
 
 def nearest(unit: Tensor, index: Tensor, k: int, shortlist: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -51,23 +50,52 @@ def _shortlist_length(k: int, count: int) -> int:
 
 
 def make_shortlist(unit: Tensor, length: int) -> Tensor:
-    """Likely neighbours of every row, from a FAISS inverted index over the leading principal components."""
-    import faiss
+    """Likely neighbours of every row, from an inverted index over the leading principal components.
 
+    It is plain torch, since a search library brings a second OpenMP runtime, which aborts the process on macOS.
+    """
     count = len(unit)
     sample = unit[:: max(1, count // 20_000)].cpu()
     basis = torch.linalg.eigh(sample.T.cov().reshape(unit.shape[1], -1)).eigenvectors[:, -_INDEX_DIMENSIONS:]
-    reduced = (unit @ basis.to(unit.device)).cpu().contiguous().numpy()
-    index: Any = faiss.index_factory(reduced.shape[1], f"IVF{min(int(4 * math.sqrt(count)), max(1, count // 40))},Flat")
-    index.cp.niter, index.cp.max_points_per_centroid, index.nprobe = 5, 40, _INDEX_PROBES
-    index.train(reduced)
-    index.add(reduced)
-    found = torch.from_numpy(index.search(reduced, length + 1)[1])
-    rows = torch.arange(count)[:, None]
-    unusable = (found == rows) | (found < 0)
-    # Where the index found too few, other rows fill the gaps, and lose to any real neighbour when ranked.
-    found = torch.where(unusable, (rows + 1 + torch.arange(length + 1) % (count - 1)) % count, found)
-    return found.gather(1, unusable.byte().argsort(dim=1, stable=True)[:, :length]).int().to(unit.device)
+    points = (unit @ basis.to(unit.device)).cpu()
+    centres = _cell_centres(points, min(int(4 * math.sqrt(count)), max(1, count // _POINTS_PER_CELL)))
+    probed = _closest(points, centres, _INDEX_PROBES)[1]
+    # Where the cells hold too few, other rows fill the gaps, and lose to any real neighbour when ranked.
+    found = (torch.arange(count)[:, None] + 1 + torch.arange(length)) % count
+    scores = torch.full(found.shape, -torch.inf)
+    for members, askers in zip(_by_cell(probed[:, :1], len(centres)), _by_cell(probed, len(centres)), strict=True):
+        if len(members) and len(askers):
+            closeness, places = _closest(points[askers], points[members], length + 1)
+            offered = members[places]
+            closeness = torch.cat([scores[askers], closeness.masked_fill_(offered == askers[:, None], -torch.inf)], 1)
+            scores[askers], kept = closeness.topk(length, sorted=False)
+            found[askers] = torch.cat([found[askers], offered], 1).gather(1, kept)
+    own = torch.arange(count)[:, None]
+    return torch.where(found == own, (own - 1) % count, found).int().to(unit.device)
+
+
+def _closest(queries: Tensor, points: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The `k` nearest points to each query, with a score that falls as the Euclidean distance rises."""
+    offsets, k = -points.square().sum(1) / 2, min(k, len(points))
+    blocks = [torch.addmm(offsets, block, points.T).topk(k) for block in queries.split(4 * _QUERY_ROWS)]
+    return torch.cat([block.values for block in blocks]), torch.cat([block.indices for block in blocks])
+
+
+def _cell_centres(points: Tensor, cells: int) -> Tensor:
+    """A few rounds of k-means on a sample."""
+    order = torch.randperm(len(points), generator=torch.Generator().manual_seed(0))
+    sample = points[order[: _POINTS_PER_CELL * cells]]
+    centres = sample[:cells]
+    for _ in range(_INDEX_ROUNDS):
+        cell = _closest(sample, centres, 1)[1].expand_as(sample)
+        centres = centres.scatter_reduce(0, cell, sample, "mean", include_self=False)
+    return centres
+
+
+def _by_cell(cells: Tensor, count: int) -> tuple[Tensor, ...]:
+    """For each cell, the rows that name it."""
+    rows = cells.flatten().argsort(stable=True) // cells.shape[1]
+    return rows.split(torch.bincount(cells.flatten(), minlength=count).tolist())
 
 
 class Bank(nn.Module):

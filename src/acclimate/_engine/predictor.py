@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from acclimate._data.batches import decoded
-from acclimate._data.decode import UnreadableImageError
 from acclimate._data.images import readable_rows
 from acclimate._data.preprocessing import canvas, centre, note_if_unstated
+from acclimate._data.samples import UnreadableImageError
 from acclimate._data.sources import FileSource, Source
 from acclimate._engine.runtime import Runtime
 from acclimate._models.classifier import Classifier
@@ -44,6 +44,7 @@ class Predictor:
             with suppress(UnreadableImageError):
                 only = read(0)
             if only is not None:
+                source.scale.announce()
                 yield Answer(list(source.names), *self._run(only[None], runtime.device), {})
                 return
         found, skipped = readable_rows(source, origin, skip_bad, hashed=False)

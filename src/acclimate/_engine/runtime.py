@@ -1,13 +1,12 @@
 """The device, the precision and the other processes, through Lightning Fabric."""
 
-import ctypes
 import functools
 import logging
 import os
-import platform
 import re
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import torch
@@ -15,10 +14,11 @@ from lightning_fabric import Fabric
 from lightning_fabric.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from lightning_fabric.strategies import DDPStrategy
 
-from acclimate._errors import UsageError
+from acclimate._errors import UsageError, first_line
+from acclimate._host import logging_at, process_count
+from acclimate._progress import say
 
 T = TypeVar("T")
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LARGEST_PASS = 512
 
 
@@ -27,7 +27,12 @@ class Runtime:
         self.fabric = fabric
         self.device = fabric.device
         self.rank, self.world_size = fabric.global_rank, fabric.world_size
-        self.half_precision = self.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        with self._as_current():
+            self.half_precision = self.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+    def _as_current(self) -> AbstractContextManager[object]:
+        """Several of torch's CUDA functions act on the current card, which need not be ours."""
+        return torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext()
 
     def pass_size(self, example: torch.Tensor) -> int:
         """How many such inputs to run at once. Small batches stay in a processor's cache; an accelerator wants more."""
@@ -56,7 +61,8 @@ class Runtime:
         with torch.random.fork_rng([] if on_cpu else [self.device], device_type="cuda" if on_cpu else self.device.type):
             torch.default_generator.manual_seed(seed)
             if not on_cpu:
-                torch.get_device_module(self.device).manual_seed(seed)
+                with self._as_current():
+                    torch.get_device_module(self.device).manual_seed(seed)
             yield
 
 
@@ -65,31 +71,43 @@ def get_runtime(device: str = "auto") -> Runtime:
     match = re.fullmatch(r"(auto|cpu|mps|cuda)(?:(?<=cuda):(\d+))?", device)
     if match is None:
         raise UsageError(f"Unknown device {device!r}. Choose auto, cpu, cuda, cuda:N or mps.")
-    available = {"cuda": torch.cuda.device_count() > int(match[2] or 0), "mps": torch.mps.is_available(), "cpu": True}
-    kind = next(kind for kind, there in available.items() if there) if match[1] == "auto" else match[1]
-    if not available[kind]:
-        raise UsageError(f"There is no {device} device here. Use --device cpu, or leave the choice to --device auto.")
-    if kind != match[1]:
+    kind, index = match[1], None if match[2] is None else int(match[2])
+    card = index or (int(os.environ["LOCAL_RANK"]) if process_count() > 1 else 0)
+    if kind == "auto":
+        kind = next(kind for kind in ("cuda", "mps", "cpu") if _has(kind, 0))
+        if kind == "cuda" and (problem := _cuda_problem(card)):
+            say(f"{problem} Going on with the CPU.")
+            kind = "cpu"
         return get_runtime(kind)
-    _keep_freed_memory()
-    logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
-    if TorchElasticEnvironment.detect() and int(os.environ["WORLD_SIZE"]) > 1:
-        local = int(os.environ["LOCAL_WORLD_SIZE"])
-        # Statistics are synchronised as they are computed, and some tuned weights (a mask token) never get used.
-        strategy = DDPStrategy(broadcast_buffers=False, find_unused_parameters=True)
-        nodes = int(os.environ["WORLD_SIZE"]) // local
-        fabric = Fabric(
-            accelerator=kind, strategy=strategy, devices=local, num_nodes=nodes, plugins=[TorchElasticEnvironment()]
-        )
-        fabric.launch()
-    else:
-        fabric = Fabric(accelerator=kind, devices=[int(match[2])] if match[2] else 1, plugins=[LightningEnvironment()])
-    return Runtime(fabric)
+    if not _has(kind, index or 0):
+        raise UsageError(f"There is no {device} device here. Use --device cpu, or leave the choice to --device auto.")
+    if kind == "cuda" and (problem := _cuda_problem(card)):
+        raise UsageError(f"{problem} Install a build for it, or use --device cpu.")
+    with logging_at(logging.WARNING, "lightning_fabric"):
+        return Runtime(_launched(kind, index))
 
 
-def _keep_freed_memory() -> None:
-    """glibc hands large blocks back to the kernel, so every layer's output would be paged in anew."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 2**28)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
+def _has(kind: str, index: int) -> bool:
+    return {"cuda": torch.cuda.device_count() > index, "mps": torch.mps.is_available(), "cpu": True}[kind]
+
+
+def _cuda_problem(index: int) -> str | None:
+    """torch lists a card even where this build has no kernels for it, or the driver is too old."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            torch.ones(1, device=f"cuda:{index}").add_(1).item()
+    except (RuntimeError, AssertionError) as error:
+        return f"This build of torch cannot run on the NVIDIA card: {first_line(error).rstrip('.')}."
+    return None
+
+
+def _launched(kind: str, index: int | None) -> Fabric:
+    if process_count() == 1:
+        return Fabric(accelerator=kind, devices=1 if index is None else [index], plugins=[LightningEnvironment()])
+    local = int(os.environ["LOCAL_WORLD_SIZE"])
+    # Statistics are synchronised as they are computed, and some tuned weights (a mask token) never get used.
+    strategy = DDPStrategy(broadcast_buffers=False, find_unused_parameters=True)
+    nodes, plugins = process_count() // local, [TorchElasticEnvironment()]
+    fabric = Fabric(accelerator=kind, strategy=strategy, devices=local, num_nodes=nodes, plugins=plugins)  # type: ignore[arg-type]
+    fabric.launch()
+    return fabric

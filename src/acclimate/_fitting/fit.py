@@ -92,7 +92,7 @@ def fit_source(
 
         def result() -> Classifier:
             method.finish_top(top)
-            return Classifier(encoder.seam.trunk, top, start.classes, start.preprocessing)
+            return start.changed(trunk=encoder.seam.trunk, top=top)
 
         try:
             record = loop.run("Training", bench.checkpoint(name), (), held_out_score if len(held_out) else None)
@@ -148,7 +148,7 @@ def fit_target(
         def result() -> Classifier:
             for component in components:
                 component.finish_top(top)
-            return Classifier(encoder.seam.trunk, top.finished(), start.classes, start.preprocessing)
+            return start.changed(trunk=encoder.seam.trunk, top=top.finished())
 
         is_same_top = start.top.shape.neck and not plan.new_top and not any(changes)
         trace = trace or (epoch_ends if schedule.trace else None)

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from acclimate._engine.component import BaseOptions, Component
 from acclimate._engine.schedule import Schedule
 from acclimate._errors import UsageError, listing
+from acclimate._fitting.extensions import load_installed
 from acclimate._methods.aad import AaD
 from acclimate._methods.adabn import AdaBN
 from acclimate._methods.cada import CADA
@@ -56,11 +57,15 @@ def _register(table: dict[str, type[Component]], kind: Kind) -> Kind:
 
 def find_method(name: str) -> type[Component]:
     if name not in METHODS:
+        load_installed()
+    if name not in METHODS:
         raise UsageError(f"Unknown method {name!r}. Choose from: {listing([AUTO, *METHODS], 99)}.")
     return METHODS[name]
 
 
 def find_plugin(name: str) -> type[Component]:
+    if name not in PLUGINS:
+        load_installed()
     if name not in PLUGINS:
         raise UsageError(f"Unknown plug-in {name!r}. Choose from: {listing(PLUGINS, 99)}.")
     return PLUGINS[name]
@@ -80,6 +85,7 @@ class MethodInfo:
 
 def methods() -> list[MethodInfo]:
     """List every method and plug-in, and the other groups of options that `settings=` takes."""
+    load_installed()
 
     def options(model: type[BaseOptions]) -> dict[str, tuple[Any, str]]:
         return {name: (field.default, field.description or "") for name, field in model.model_fields.items()}

@@ -4,8 +4,11 @@ import os
 from pathlib import Path
 from typing import Any
 
+from acclimate._data.archives import is_archive, open_archive
 from acclimate._data.images import Images, check_source, open_images
-from acclimate._data.sources import FileSource, MixedSource, Source, archive_source
+from acclimate._data.reading import UNRECORDED_PIXELS, Pixels, Rules, as_reading
+from acclimate._data.scale import Scale
+from acclimate._data.sources import FileSource, MixedSource, Source
 from acclimate._errors import UsageError
 from acclimate._progress import muted, say
 from acclimate._result import Result
@@ -28,8 +31,12 @@ def find_images(folder: Path, result: Result, given: Any = None) -> Images:
     files = [_present(Path(file), Path(result.request["run"]), folder) for file in result.request["files"]]
     if given is None and not files:
         raise UsageError(f"The images of {folder} were in memory. Pass them again, as label(run, images=...).")
+    reading, pixels = as_reading(result.request["arguments"].get("reading")), Pixels(**result.request.get("pixels", {}))
+    rules = Rules(reading, pixels if "pixels" in result.request else UNRECORDED_PIXELS)
     with muted():
-        found = open_images(given, skip_bad=True) if given is not None else _opened(list(filter(None, files)))
+        found = (
+            open_images(given, True, rules) if given is not None else _opened(list(filter(None, files)), Scale(rules))
+        )
     wanted = {row.tobytes() for row in result.hashes}
     rows = [index for index, key in enumerate(found.hashes) if key in wanted] if found else []
     if found is None or len(rows) < len(result.hashes) / 2:
@@ -52,11 +59,10 @@ def _present(file: Path, run_then: Path, run_now: Path) -> Path | None:
     return next((path for path in (file, Path(os.path.abspath(run_now / beside))) if path.is_file()), None)  # noqa: PTH100
 
 
-def _opened(files: list[Path]) -> Images | None:
-    archives = [file for file in files if file.suffix.lower() == ".npz"]
-    sources: list[Source] = [archive_source(file) for file in archives]
-    sources += [FileSource([file for file in files if file not in archives])] if len(files) > len(archives) else []
-    if not sources:
-        return None
-    mixed = MixedSource([(source, row) for source in sources for row in range(len(source.names))])
-    return check_source(sources[0] if len(sources) == 1 else mixed, "The run", skip_bad=True)
+def _opened(files: list[Path], scale: Scale) -> Images | None:
+    sources: list[Source] = [
+        open_archive(file, scale.rules.given.split).source(scale) for file in files if is_archive(file)
+    ]
+    sources.append(FileSource([file for file in files if not is_archive(file)], scale))
+    picks = [(source, row) for source in sources for row in range(len(source.names))]
+    return check_source(MixedSource(picks), "The run", skip_bad=True) if picks else None

@@ -11,7 +11,8 @@ from acclimate._auto.questions import Questions, check_sample
 from acclimate._data.answers import ANSWERS_FILE, CHECK_FILE, AnswerTable
 from acclimate._data.images import absolute_name
 from acclimate._data.labels import UNKNOWN, known_classes
-from acclimate._data.tables import Row, class_named, clean_name
+from acclimate._data.listings import Row
+from acclimate._data.tables import class_named, clean_name
 from acclimate._errors import UsageError
 from acclimate._label.check import conclusion, measure
 from acclimate._label.finding import find_images, read_run

@@ -3,34 +3,57 @@
 import inspect
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
-from torch import nn
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
 
 from acclimate._errors import UsageError, first_line
+from acclimate._models.heads import Layer, built
+from acclimate._models.onnx_network import OnnxNetwork
+from acclimate._records import Stored
 
 SMALL_CNN = "small-cnn"
 
 
-class Architecture(BaseModel):
+class Architecture(Stored):
     """Enough to build a trunk again with no network access."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    OPTIONAL = ("second_head", "single_logit", "replaced")
 
-    library: Literal["acclimate", "timm", "torchvision", "transformers", "custom"]
+    library: Literal["acclimate", "timm", "torchvision", "transformers", "custom", "onnx"]
     name: str
     config: dict[str, Any] = {}
     # Where the original classifier's last linear layer sits. None for a bare backbone.
     head: str | None = None
     head_bias: bool = True
+    # A distilled model's other head, whose logits are averaged with those of the first.
+    second_head: str | None = None
+    # The original has one output: the second class's logit against the first.
+    single_logit: bool = False
+    # The layers that the model's owner put in the place of the library's own.
+    replaced: dict[str, Layer | list[Layer]] = {}
     # A transformers model's image processor settings, to hand back on export.
     processor: dict[str, Any] = {}
     # Where the weights came from, for people to read.
     origin: str | None = None
 
+    @property
+    def heads(self) -> list[str]:
+        return [name for name in (self.head, self.second_head) if name is not None]
+
 
 def build_network(architecture: Architecture) -> nn.Module:
+    network = _as_its_library_builds(architecture)
+    for name, layers in architecture.replaced.items():
+        network.set_submodule(name, built(layers))
+    return network
+
+
+def _as_its_library_builds(architecture: Architecture) -> nn.Module:
     name, config = architecture.name, architecture.config
     try:
+        if architecture.library == "onnx":
+            return OnnxNetwork(**config)
         if architecture.library == "timm":
             import timm
 
@@ -48,7 +71,8 @@ def build_network(architecture: Architecture) -> nn.Module:
             if architecture.head is not None:
                 return transformers.AutoModelForImageClassification.from_config(settings, dtype="float32")
             return transformers.AutoModel.from_config(settings, dtype="float32", **without_pooler(settings))
-    except (ValueError, KeyError, TypeError, RuntimeError) as error:
+    except Exception as error:
+        # The libraries check their options in many ways, or not at all.
         raise UsageError(f"{architecture.library} cannot build {name!r}: {first_line(error)}") from None
     return _small_cnn()
 
@@ -67,4 +91,18 @@ def _small_cnn() -> nn.Module:
         return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
     stages = stage(3, 16, 5, 2), stage(16, 32, 3, 2), stage(32, 48, 3, 1), stage(48, 64, 3, 2)
-    return nn.Sequential(*stages, nn.AdaptiveAvgPool2d(4), nn.Flatten())
+    return nn.Sequential(*stages, _Pool(), nn.Flatten())
+
+
+class _Pool(nn.Module):
+    """Adaptive average pooling to 4 x 4, as two products, since MPS has it only for sizes that divide."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        height, width = maps.shape[-2:]
+        if height % 4 == width % 4 == 0:
+            return functional.avg_pool2d(maps, (height // 4, width // 4))
+        return _averaging(height).to(maps) @ maps @ _averaging(width).to(maps).T
+
+
+def _averaging(length: int) -> Tensor:
+    return functional.adaptive_avg_pool1d(torch.eye(length), 4).T

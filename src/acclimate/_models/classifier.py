@@ -3,33 +3,47 @@
 import copy
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from acclimate._data.labels import known_classes
 from acclimate._data.limits import check_class_count
 from acclimate._data.preprocessing import Preprocessing
+from acclimate._data.reading import Pixels
 from acclimate._data.tables import clean_name
 from acclimate._errors import UsageError, listing
 from acclimate._models.architectures import Architecture
 from acclimate._models.top import Domain, Top
-from acclimate._models.trunk import Trunk, find_head
+from acclimate._models.trunk import HeadPlace, Trunk, find_heads
 from acclimate._models.weights import refuse_broken_weights
 
 
 class Classifier(nn.Module):
-    def __init__(self, trunk: Trunk, top: Top, classes: Sequence[str], preprocessing: Preprocessing) -> None:
+    def __init__(
+        self, trunk: Trunk, top: Top, classes: Sequence[str], preprocessing: Preprocessing, pixels: Pixels | None = None
+    ) -> None:
         super().__init__()
         self.trunk, self.top = trunk, top
-        self.classes, self.preprocessing = list(classes), preprocessing
+        self.classes, self.preprocessing, self.pixels = list(classes), preprocessing, pixels or Pixels()
         self.eval()
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.top(self.trunk(inputs))[1]
 
+    def changed(self, **parts: Any) -> "Classifier":
+        """A classifier that shares all of this one's parts but these."""
+        own = {name: getattr(self, name) for name in ("trunk", "top", "classes", "preprocessing", "pixels")}
+        return Classifier(**own | parts)
+
     def with_top(self, top: Top) -> "Classifier":
-        """A classifier that shares this one's trunk."""
-        return Classifier(self.trunk, top, self.classes, self.preprocessing)
+        return self.changed(top=top)
+
+    @property
+    def can_only_be_asked(self) -> bool:
+        return self.trunk.architecture.library == "onnx"
 
     def for_domain(self, domain: Domain) -> "Classifier":
         """A model with G-SFDA's gates, predicting for one domain. Any other model is the same for both."""
@@ -50,11 +64,12 @@ class Classifier(nn.Module):
         if not self.rejects:
             return self
         top = self.top.with_outputs(lambda weight, bias: (weight[:-1], bias[:-1]))
-        return Classifier(self.trunk, top, self.classes[:-1], self.preprocessing)
+        return self.changed(top=top, classes=self.classes[:-1])
 
     @property
     def fingerprint(self) -> str:
-        top = Trunk(self.top, Architecture(library="custom", name=f"{self.classes} {self.preprocessing}"))
+        name = f"{self.classes} {self.preprocessing}{self.top.shape.groups or ''}"
+        top = Trunk(self.top, Architecture(library="custom", name=name))
         return self.trunk.fingerprint()[:8] + top.fingerprint()[:8]
 
 
@@ -74,13 +89,28 @@ def split_network(
     """Take a whole classifier's last linear layer out as the head. The network is changed in place."""
     names = checked_classes(classes)
     refuse_broken_weights(network, architecture.origin or architecture.name)
-    head_name = architecture.head if architecture.head is not None else find_head(network, len(names))
-    head = dict(network.named_modules()).get(head_name)
-    if not isinstance(head, nn.Linear) or head.out_features != len(names):
-        raise UsageError(f"{head_name!r} is not a linear layer with {len(names)} outputs, one for each class.")
-    architecture = architecture.model_copy(update={"head": head_name, "head_bias": head.bias is not None})
-    trunk = Trunk(replace_layer(network, head_name, nn.Identity()), architecture)
-    return Classifier(trunk.float(), Top.from_linear(head.weight, head.bias), names, preprocessing)
+    places = architecture.heads or find_heads(network, len(names))
+    heads: list[Any] = [dict(network.named_modules()).get(place) for place in places]
+    counts = (len(names), 1) if len(names) == 2 else (len(names),)
+    if not all(isinstance(head, nn.Linear) and head.out_features in counts for head in heads):
+        raise UsageError(f"{places[0]!r} is not a linear layer with {len(names)} outputs, one for each class.")
+    weight = torch.cat([head.weight for head in heads], 1) / len(heads)
+    bias = None if heads[0].bias is None else torch.stack([head.bias for head in heads]).mean(0)
+    found = dict(zip(("head", "second_head"), places, strict=False)) | {"head_bias": bias is not None}
+    architecture = architecture.model_copy(update=found | {"single_logit": len(weight) == 1})
+    top = Top.from_linear(*two_outputs(weight, bias)) if len(weight) == 1 else Top.from_linear(weight, bias)
+    return Classifier(Trunk(without_heads(network, places), architecture).float(), top, names, preprocessing)
+
+
+def two_outputs(weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """The softmax of 0 and z is the sigmoid of z."""
+    return functional.pad(weight, (0, 0, 1, 0)), None if bias is None else functional.pad(bias, (1, 0))
+
+
+def without_heads(network: nn.Module, places: Sequence[str]) -> nn.Module:
+    for number, place in enumerate(places):
+        network = replace_layer(network, place, HeadPlace(number))
+    return network
 
 
 def replace_layer(network: nn.Module, name: str, layer: nn.Module) -> nn.Module:

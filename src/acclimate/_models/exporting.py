@@ -3,61 +3,92 @@
 import copy
 import json
 import logging
+import tempfile
 import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
+from acclimate._data.labels import UNKNOWN
 from acclimate._data.preprocessing import input_shape
 from acclimate._errors import UsageError
-from acclimate._models.architectures import build_network
-from acclimate._models.classifier import Classifier, replace_layer
-from acclimate._models.trunk import find_head
+from acclimate._host import logging_at
+from acclimate._models.architectures import Architecture, build_network
+from acclimate._models.classifier import Classifier, replace_layer, without_heads
+from acclimate._models.onnx_network import ONNX_REMEDY
+from acclimate._models.top import linear_layer
+from acclimate._models.trunk import find_heads
 from acclimate._models.weights import load_strictly
 
 _TOLERANCE = 1e-3
+# Protocol Buffers stop at 2 GiB, and torch itself moves weights out from about here.
+_LARGEST_ONNX = 1500 * 2**20
 
 
 def original_network(classifier: Classifier) -> nn.Module:
     """The network that the model came from, with the neck folded into its last layer."""
     architecture = classifier.trunk.architecture
+    _refuse_if_asked(classifier)
     if not classifier.top.is_linear:
         raise UsageError("This model's neck has a ReLU, so it does not fold into one layer. Export it as ONNX.")
-    head = classifier.top.folded().head
-    network = copy.deepcopy(classifier.trunk.network).cpu()
-    head_name = architecture.head
-    if head_name is None and architecture.library == "timm":
-        config = architecture.config | {"num_classes": len(classifier.classes)}
-        weights, network = network.state_dict(), build_network(architecture.model_copy(update={"config": config}))
-        head_name = find_head(network, len(classifier.classes))
-        load_strictly(replace_layer(network, head_name, nn.Identity()), weights, "the model")
-    if head_name is None:
+    if classifier.top.shape.groups:
+        raise UsageError("This model adds up merged classes, which its original class cannot do. Export it as ONNX.")
+    weight, bias = (each.detach() for each in classifier.top.folded().head.parameters())
+    network, places = copy.deepcopy(classifier.trunk.network).cpu(), architecture.heads
+    # The mean of several heads is the one head: each reads its own features, or all read the mean of theirs.
+    weights = list((len(places) * weight).chunk(len(places) or 1, 1))
+    if not places and architecture.library == "timm":
+        network, places = _with_timm_heads(network, architecture, len(classifier.classes))
+        weights = [weight] * len(places)
+    if not places:
         raise UsageError(
             f"This model was trained on a bare {architecture.name} backbone, so it has no original classifier "
             "class to load into. Export it as ONNX."
         )
-    if not architecture.head_bias:
-        if head.get_parameter("bias").abs().max() > 1e-6:
-            raise UsageError("The original head has no bias, and this model's needs one. Export it as ONNX.")
-        head.bias = None  # type: ignore[assignment]
-    network = replace_layer(network, head_name, head)
-    if architecture.library == "transformers" and classifier.rejects:
-        settings: Any = network.config
-        settings.id2label = dict(enumerate(classifier.classes))
-        settings.label2id = {name: number for number, name in settings.id2label.items()}
+    if architecture.single_logit:
+        if classifier.rejects:
+            raise UsageError(f"The original has one output, which cannot say {UNKNOWN}. Export it as ONNX.")
+        weights, bias = [each[1:] - each[:1] for each in weights], bias[1:] - bias[:1]
+    if not architecture.head_bias and bias.abs().max() > 1e-6:
+        raise UsageError("The original head has no bias, and this model's needs one. Export it as ONNX.")
+    for place, own in zip(places, weights, strict=True):
+        network = replace_layer(network, place, linear_layer(own, bias if architecture.head_bias else None))
+    if architecture.library == "transformers" and not architecture.single_logit:
+        _name_classes(network, classifier.classes)
     return network.to(memory_format=torch.contiguous_format).requires_grad_(True).eval()
 
 
-def onnx_bytes(classifier: Classifier) -> bytes:
-    """An ONNX model from `images` to `logits`, which onnxruntime has been seen to reproduce."""
+def _refuse_if_asked(classifier: Classifier) -> None:
+    if classifier.can_only_be_asked:
+        raise UsageError("This model is an ONNX file that can only be asked, so it cannot be exported. Adapt it first.")
+
+
+def _with_timm_heads(backbone: nn.Module, architecture: Architecture, classes: int) -> tuple[nn.Module, list[str]]:
+    network = build_network(architecture.model_copy(update={"config": architecture.config | {"num_classes": classes}}))
+    places = find_heads(network, classes)
+    if without_heads(network, places).state_dict().keys() != backbone.state_dict().keys():
+        raise UsageError(f"timm's {architecture.name} has more in its head than one linear layer. Export it as ONNX.")
+    load_strictly(network, backbone.state_dict(), "the model")
+    return network, places
+
+
+def _name_classes(network: Any, classes: list[str]) -> None:
+    network.config.id2label = dict(enumerate(classes))
+    network.config.label2id = {name: number for number, name in enumerate(classes)}
+    network.num_labels = len(classes)
+
+
+def write_onnx(classifier: Classifier, path: Path) -> None:
+    """An ONNX model from `images` to `logits`, written once onnxruntime has been seen to reproduce it."""
+    _refuse_if_asked(classifier)
     try:
-        import onnx
         import onnxruntime
         import onnxscript  # noqa: F401
     except ImportError:
-        raise UsageError("ONNX export needs the `export` extra (pip install onnx onnxscript onnxruntime).") from None
+        raise UsageError(f"ONNX export {ONNX_REMEDY}.") from None
     preprocessing = classifier.preprocessing
     if preprocessing.size is None:
         raise UsageError("ONNX needs an input size. Wrap the module with preprocessing=Preprocessing(size=...).")
@@ -65,9 +96,7 @@ def onnx_bytes(classifier: Classifier) -> bytes:
     inputs = torch.randn(
         3, len(preprocessing.mean), *input_shape(preprocessing), generator=torch.Generator().manual_seed(0)
     )
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with warnings.catch_warnings(action="ignore"), logging_at(logging.ERROR, "torch.onnx"):
         program = torch.onnx.export(
             network,
             (inputs[:2],),
@@ -78,15 +107,30 @@ def onnx_bytes(classifier: Classifier) -> bytes:
             verbose=False,
         )
     assert program is not None
-    proto = program.model_proto
-    metadata = {"classes": json.dumps(classifier.classes), "preprocessing": preprocessing.model_dump_json()}
-    onnx.helper.set_model_props(proto, metadata)
-    content: bytes = proto.SerializeToString()
-    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    program.model.metadata_props.update(
+        classes=json.dumps(classifier.classes),
+        preprocessing=preprocessing.model_dump_json(),
+        pixels=classifier.pixels.model_dump_json(exclude_none=True),
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
+        program.save(scratch := Path(folder, path.name), external_data=onnx_data_file(classifier, path) is not None)
+        _compare(onnxruntime.InferenceSession(scratch, providers=["CPUExecutionProvider"]), network, inputs)
+        # The graph goes last, so that it never stands without its weights.
+        for file in sorted(Path(folder).iterdir(), key=lambda file: file == scratch):
+            file.replace(path.with_name(file.name))
+
+
+def onnx_data_file(classifier: Classifier, path: Path) -> Path | None:
+    """Where the weights go if they are too many for one ONNX file."""
+    size = sum(tensor.nbytes for tensor in classifier.state_dict().values())
+    return path.with_name(f"{path.name}.data") if size > _LARGEST_ONNX else None
+
+
+def _compare(session: Any, network: nn.Module, inputs: torch.Tensor) -> None:
     for batch in (inputs, inputs[:1]):
         with torch.no_grad():
             expected = network(batch).numpy()
         error = np.abs(session.run(None, {"images": batch.numpy()})[0] - expected).max()
         if not error <= _TOLERANCE * max(1, np.abs(expected).max()):
             raise UsageError(f"onnxruntime's logits differ from PyTorch's by {error:.2g}, so nothing was written.")
-    return content

@@ -7,16 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from PIL import Image
 from torch import nn
 
 from acclimate._data.preprocessing import Preprocessing, at_size
 from acclimate._errors import UsageError, first_line, listing
+from acclimate._host import quiet_transformers
 from acclimate._models.architectures import SMALL_CNN, Architecture, build_network, without_pooler
-from acclimate._models.stable_names import quiet_transformers
+from acclimate._models.processors import IMAGENET_MEAN, IMAGENET_STD, measured_preprocessing, stated_preprocessing
 from acclimate._progress import say
 
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _WEIGHTS_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
@@ -65,9 +64,11 @@ def fetch(name: str, image_size: int | None = None, as_classifier: bool = False)
     return found
 
 
+@quiet_transformers()
 def fetch_image_text(name: str) -> ImageText:
     """A SigLIP or CLIP model from transformers."""
-    transformers = quiet_transformers()
+    import transformers
+
     try:
         if "text_config" not in _read_json(name, "config.json"):
             raise ValueError("it is not an image-text model such as SigLIP or CLIP")
@@ -79,7 +80,7 @@ def fetch_image_text(name: str) -> ImageText:
     except (OSError, ValueError, KeyError, RuntimeError, ImportError, AttributeError) as error:
         raise UsageError(f"Cannot load {name!r}: {first_line(error)}") from None
     architecture = Architecture(library="transformers", name=network.config.model_type)
-    vision = Pretrained(network, architecture, _processor_settings(processor))
+    vision = Pretrained(network, architecture, stated_preprocessing(processor))
     return ImageText(whole, tokenizer, vision, getattr(whole, "visual_projection", nn.Identity()))
 
 
@@ -112,10 +113,10 @@ def _read_json(name: str, file: str) -> dict[str, Any]:
 
 
 def timm_preprocessing(settings: dict[str, Any]) -> Preprocessing:
-    _, height, width = settings["input_size"]
+    (_, height, width), share = settings["input_size"], min(1, settings.get("crop_pct") or 0.875)
     return Preprocessing(
         size=height if height == width else (height, width),
-        resize=max(min(height, width), int(min(height, width) / (settings.get("crop_pct") or 0.875))),
+        resize=int(height / share) if height == width else (int(height / share), int(width / share)),
         squash=settings.get("crop_mode") == "squash",
         interpolation=settings.get("interpolation", "bicubic"),
         mean=settings.get("mean", IMAGENET_MEAN),
@@ -144,8 +145,10 @@ def _from_timm(name: str, config: dict[str, Any], image_size: int | None, as_cla
     return Pretrained(network, architecture, timm_preprocessing(network.pretrained_cfg), classes)
 
 
+@quiet_transformers()
 def _from_transformers(name: str, as_classifier: bool) -> Pretrained:
-    transformers = quiet_transformers()
+    import transformers
+
     settings = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     options = {"output_loading_info": True, "dtype": torch.float32, "trust_remote_code": False}
     if as_classifier:
@@ -169,32 +172,18 @@ def _from_transformers(name: str, as_classifier: bool) -> Pretrained:
     architecture = Architecture(
         library="transformers", name=settings.model_type, config=config, processor=processor, origin=name
     )
-    return Pretrained(network, architecture, _processor_settings(processor), classes)
+    return Pretrained(network, architecture, _preprocessing(name, processor, as_classifier), classes)
 
 
-def _processor_settings(settings: dict[str, Any]) -> Preprocessing:
-    def sides(value: Any) -> tuple[int, int]:
-        if isinstance(value, int):
-            return value, value
-        return (value["height"], value["width"]) if "height" in value else (value["shortest_edge"],) * 2
+def _preprocessing(name: str, settings: dict[str, Any], as_classifier: bool) -> Preprocessing:
+    import transformers
 
-    given = settings.get("size", 224)
-    size, resize = sides(given), None
-    kind = settings.get("image_processor_type") or settings.get("feature_extractor_type") or ""
-    keeps_aspect = "shortest_edge" in given if isinstance(given, dict) else kind.startswith(("CLIP", "ConvNext", "Bit"))
-    if settings.get("do_center_crop") and "crop_size" in settings:
-        size, resize = sides(settings["crop_size"]), min(size)
-    elif settings.get("crop_pct") and keeps_aspect:
-        # The ConvNeXt processor, which ResNets also use, squashes from 384 pixels up.
-        resize, keeps_aspect = (int(size[0] / settings["crop_pct"]), True) if size[0] < 384 else (None, False)
-    normalises = settings.get("do_normalize", True)
-    return Preprocessing.model_validate(
-        {
-            "size": size[0] if size[0] == size[1] else size,
-            "resize": resize and max(resize, min(size)),
-            "squash": not keeps_aspect,
-            "interpolation": Image.Resampling(settings.get("resample", 2)).name.lower(),
-            "mean": settings.get("image_mean", IMAGENET_MEAN) if normalises else (0, 0, 0),
-            "std": settings.get("image_std", IMAGENET_STD) if normalises else (1, 1, 1),
-        }
-    )
+    stated = stated_preprocessing(settings)
+    try:
+        processor = transformers.AutoImageProcessor.from_pretrained(
+            name, local_files_only=True, trust_remote_code=False
+        )
+        return measured_preprocessing(processor, stated, as_classifier, name)
+    except (OSError, ValueError, TypeError, KeyError, ImportError) as error:
+        say(f"Cannot run the image processor of {name}: {first_line(error)}\nGoing by its settings: {stated}.")
+        return stated

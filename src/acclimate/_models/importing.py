@@ -1,22 +1,22 @@
 """Classifiers that were trained elsewhere."""
 
-import json
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
-from acclimate._data.limits import check_class_count
-from acclimate._data.preprocessing import Preprocessing, at_size
-from acclimate._data.tables import clean_name, read_text
-from acclimate._errors import UsageError
+from acclimate._data.preprocessing import Preprocessing
+from acclimate._errors import UsageError, listing
 from acclimate._models.architectures import Architecture, build_network
-from acclimate._models.classifier import Classifier, checked_classes, replace_layer, split_network
-from acclimate._models.hub import IMAGENET_MEAN, IMAGENET_STD, fetch, timm_preprocessing
+from acclimate._models.classifier import Classifier, split_network, without_heads
+from acclimate._models.heads import ACTIVATIONS, built, replaced_heads
+from acclimate._models.hub import fetch, timm_preprocessing
+from acclimate._models.processors import IMAGENET_MEAN, IMAGENET_STD
 from acclimate._models.top import Top, TopShape
 from acclimate._models.trunk import Trunk
 from acclimate._models.weights import load_strictly, read_checkpoint, without_wrappers
@@ -24,11 +24,6 @@ from acclimate._progress import say
 
 Library = Literal["torchvision", "timm"]
 _SHOT_FILES = ("source_F.pt", "source_B.pt", "source_C.pt")
-_INDEXED_LINES = [
-    re.compile(r"(?P<index>\d+)\s*(?:[,;\t]|:(?!\d))(?P<name>.*)"),
-    re.compile(r"(?P<name>.*)[,;\t]\s*(?P<index>\d+)"),
-    re.compile(r"(?P<index>\d+) +(?P<name>.+)"),
-]
 
 
 def hub_classifier(name: str) -> Classifier:
@@ -40,57 +35,22 @@ def hub_classifier(name: str) -> Classifier:
     return split_network(found.network, found.architecture, classes, found.preprocessing)
 
 
-def read_classes(path: Path) -> list[str]:
-    """Class names in output order: one on each line, with or without its index, or a JSON list or map."""
-    text = read_text(path)
-    if path.suffix.lower() != ".json":
-        lines = text.strip().split("\n")
-        check_class_count(len(lines), str(path))
-        lines = [line.strip() for line in lines if line.strip()]
-        return _by_index(lines, path) or lines
-    try:
-        content = json.loads(text)
-        if isinstance(content, list):
-            return content
-        by_index = all(isinstance(name, str) for name in content.values())
-        names = {int(k): v for k, v in content.items()} if by_index else {v: k for k, v in content.items()}
-        return [names[index] for index in range(len(content))]
-    except (ValueError, KeyError, AttributeError, TypeError):
-        raise UsageError(
-            f"{path} must be a JSON list of names, or a map between names and the indices 0, 1, ..."
-        ) from None
+@dataclass(frozen=True)
+class Hints:
+    """What a checkpoint does not say of itself. `options` are for the architecture's constructor."""
+
+    image_size: int | tuple[int, int] | None = None
+    ema: bool | None = None
+    activation: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
 
 
-def _by_index(lines: list[str], path: Path) -> list[str] | None:
-    """None unless every line, after any header, has a number and a name."""
-    for pattern in _INDEXED_LINES:
-        matches = [pattern.fullmatch(line) for line in lines]
-        found = matches[1:] if len(lines) > 2 and not matches[0] and re.search("[,;\t]", lines[0]) else matches
-        names = {int(match["index"]): match["name"].strip().strip("\"'") for match in found if match}
-        if not found or not all(found):
-            continue
-        # With only a space between, numbers that count nothing are part of the names, as in "30 km/h".
-        is_counted = len(names) == len(found) and min(names) in (0, 1) and max(names) - min(names) == len(names) - 1
-        if is_counted and (pattern is not _INDEXED_LINES[-1] or min(names) == 0):
-            return [names[index] for index in sorted(names)]
-        if pattern is _INDEXED_LINES[0]:
-            raise UsageError(f"{path} numbers its classes, but not once each from 0 or 1 up. Mend the numbers.")
-    return None
-
-
-def import_checkpoint(
-    path: Path, arch: str, classes: Sequence[object], image_size: int | None, ema: bool | None
-) -> Classifier:
-    if blank := [place for place, name in enumerate(classes) if name is None or not clean_name(name)]:
-        raise UsageError(f"Class {blank[0]}, counting from 0, has a blank name. Give every output a name.")
-    names = checked_classes(classes)
+def import_checkpoint(path: Path, arch: str, classes: list[str], hints: Hints) -> Classifier:
+    if hints.activation not in (None, *ACTIVATIONS):
+        raise UsageError(f"Unknown --activation {hints.activation!r}. Choose from: {listing(ACTIVATIONS)}.")
     if path.is_dir() or path.name in _SHOT_FILES:
-        classifier = _import_shot(path if path.is_dir() else path.parent, arch, names)
-    else:
-        classifier = _import_whole(read_checkpoint(path, ema), str(path), arch, names, image_size)
-    if image_size:
-        classifier.preprocessing = at_size(classifier.preprocessing, image_size)
-    return classifier
+        return _import_shot(path if path.is_dir() else path.parent, arch, classes)
+    return _import_whole(read_checkpoint(path, hints.ema), str(path), arch, classes, hints)
 
 
 def _libraries(arch: str) -> list[tuple[Library, str]]:
@@ -110,22 +70,18 @@ def _libraries(arch: str) -> list[tuple[Library, str]]:
     return found
 
 
-def _import_whole(
-    weights: dict[str, Tensor], origin: str, arch: str, classes: list[str], size: int | None
-) -> Classifier:
+def _import_whole(weights: dict[str, Tensor], origin: str, arch: str, classes: list[str], hints: Hints) -> Classifier:
     fitting, errors = [], []
     for library, name in _libraries(arch):
         config: dict[str, Any] = {"num_classes": len(classes)}
-        preprocessing = (
-            _torchvision_settings(name, size, config)
-            if library == "torchvision"
-            else _timm_settings(name, size, config)
-        )
-        architecture = Architecture(library=library, name=name, config=config)
-        with torch.random.fork_rng([]):
-            network = build_network(architecture)
+        if library == "torchvision":
+            preprocessing = _torchvision_settings(name, hints.image_size, config, weights)
+        else:
+            preprocessing = _timm_settings(name, hints.image_size, config)
+        architecture = Architecture(library=library, name=name, config=config | dict(hints.options))
         try:
-            load_strictly(network, without_wrappers(weights, network.state_dict().keys()), origin)
+            with torch.random.fork_rng([]):
+                network, architecture = _loaded(architecture, weights, hints.activation or "relu", origin)
             fitting.append(split_network(network, architecture, classes, preprocessing))
         except UsageError as error:
             errors.append(error)
@@ -133,16 +89,55 @@ def _import_whole(
         raise errors[0]
     if len(fitting) > 1:
         say(f"The weights fit both libraries' {arch}. Taking torchvision's; for timm's, pass --arch timm/{arch}.")
+    _say_what_was_assumed(fitting[0], hints)
     return fitting[0]
 
 
-def _torchvision_settings(name: str, size: int | None, config: dict[str, Any]) -> Preprocessing:
+def _loaded(
+    architecture: Architecture, weights: dict[str, Tensor], activation: str, origin: str
+) -> tuple[nn.Module, Architecture]:
+    network, classes = build_network(architecture), architecture.config["num_classes"]
+    weights = without_wrappers(weights, network.state_dict().keys())
+    replaced = replaced_heads(network, weights, activation)
+    for place, layers in list(replaced.items()):
+        last = layers[-1] if isinstance(layers, list) else layers
+        # A wrong number of classes is best told by the strict load. An auxiliary head may keep ImageNet's.
+        if (
+            last.shape[0] in (classes, 1 if classes == 2 else classes)
+            or isinstance(layers, list)
+            or "aux" in place.lower()
+        ):
+            network.set_submodule(place, built(layers))
+        else:
+            del replaced[place]
+    load_strictly(network, weights, origin)
+    return network, architecture.model_copy(update={"replaced": replaced})
+
+
+def _say_what_was_assumed(classifier: Classifier, hints: Hints) -> None:
+    architecture = classifier.trunk.architecture
+    kinds = [layer.kind for layers in architecture.replaced.values() if isinstance(layers, list) for layer in layers]
+    if "relu" in kinds and hints.activation is None:
+        say("The head has several layers, and weights do not say what lies between. Taking ReLU; --activation sets it.")
+    if architecture.single_logit:
+        say(f"The model has one output, taken as the logit of {classifier.classes[1]!r}, the second class.")
+    if "transform_input" in architecture.config and "transform_input" not in hints.options:
+        taken = architecture.config["transform_input"]
+        say(
+            f"Taking transform_input={taken}, which weights do not show. It is True if training began from "
+            f"torchvision's pretrained weights. For the other, pass --arch-option transform_input={not taken}."
+        )
+
+
+def _torchvision_settings(name: str, size: Any, config: dict[str, Any], weights: Mapping[str, Tensor]) -> Preprocessing:
     import torchvision
 
     if size and name.startswith("vit_"):
         config["image_size"] = size
     if name in ("googlenet", "inception_v3"):
-        config["init_weights"] = False
+        has_auxiliary = any(re.search(r"\b(aux1|AuxLogits)\.", key) for key in weights)
+        # Only with pretrained weights does torchvision drop GoogLeNet's auxiliary heads, and then it transforms.
+        config |= {"init_weights": False, "aux_logits": has_auxiliary, "transform_input": not has_auxiliary}
     # The first weights of each architecture have the preprocessing that training scripts copy.
     transform = next(iter(torchvision.models.get_model_weights(name))).transforms()
     return Preprocessing(
@@ -154,7 +149,7 @@ def _torchvision_settings(name: str, size: int | None, config: dict[str, Any]) -
     )
 
 
-def _timm_settings(name: str, size: int | None, config: dict[str, Any]) -> Preprocessing:
+def _timm_settings(name: str, size: Any, config: dict[str, Any]) -> Preprocessing:
     import timm
 
     try:
@@ -176,7 +171,7 @@ def _import_shot(folder: Path, arch: str, classes: list[str]) -> Classifier:
     network = build_network(architecture)
     if not isinstance(getattr(network, "fc", None), nn.Linear) or "bottleneck.weight" not in bottleneck:
         raise UsageError(f"The files in {folder} can be imported only as a ResNet with SHOT's bottleneck.")
-    load_strictly(replace_layer(network, "fc", nn.Identity()), features, str(folder / _SHOT_FILES[0]))
+    load_strictly(without_heads(network, ["fc"]), features, str(folder / _SHOT_FILES[0]))
     width, inputs = bottleneck["bottleneck.weight"].shape
     if "fc.weight_g" in head:
         head["fc.scale"], head["fc.weight"] = head.pop("fc.weight_g").flatten(), head.pop("fc.weight_v")

@@ -1,12 +1,13 @@
 """The profile: statistics of a model's source in a teacher's space, stored beside the model."""
 
 import json
+import math
 import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -68,6 +69,20 @@ class Profile:
         within = turned - means[labels]
         return cls(teacher, space, measured or {}, mean, spread, axes, means, within.T @ within / len(within), counts)
 
+    def over(self, moves: Mapping[int, int]) -> "Profile":
+        """For a model that keeps some classes. `moves` gives the new class of each, and two may become one."""
+        old, new = torch.tensor(list(moves)), torch.tensor(list(moves.values()))
+        weights, means, classes = self.counts[old], self.class_means[old], int(new.max()) + 1
+        counts = weights.new_zeros(classes).index_add_(0, new, weights)
+        sums = means.new_zeros(classes, means.shape[1]).index_add_(0, new, means * weights[:, None])
+        merged = sums / counts.clamp_min(1)[:, None]
+        # What told two merged classes apart is now spread within a class.
+        apart = means - merged[new]
+        covariance = self.covariance + (apart.T * weights) @ apart / weights.sum().clamp_min(1)
+        parts: Any = {name: part.over(moves) for name in _PARTS if (part := getattr(self, name))}
+        parts = {name: part if part.counts.any() else None for name, part in parts.items()}
+        return replace(self, class_means=merged, covariance=covariance, counts=counts, **parts)
+
     def standardised(self, features: Tensor) -> Tensor:
         return (features - self.mean) / self.spread
 
@@ -99,16 +114,19 @@ class Profile:
 
     def logits_once_moved(self, features: Tensor) -> Tensor:
         """With these images moved onto the source, feature by feature. That assumes the source's class shares."""
-        return self.logits((features - features.mean(0)) / spread_of(features))
+        return self.logits(self._moved(features))
+
+    def _moved(self, features: Tensor) -> Tensor:
+        # Where classes have been left out, the rest are no longer centred.
+        centre = self.counts.float() @ self.class_means / self.counts.sum() @ self.axes.T
+        standard = (features - features.mean(0)) / spread_of(features)
+        return standard + centre if centre.norm() > 1e-2 else standard
 
     def likeness(self, features: Tensor) -> Tensor:
         """Each image's best cosine to a class: the mean of that as it is, and once it is moved and whitened."""
         means, origin = self.class_means[self.counts > 0], origin_of(features)
         as_is = features - origin, means @ self.axes.T * self.spread + self.mean - origin
-        moved = (
-            (features - features.mean(0)) / spread_of(features) @ self.axes @ self._whitening,
-            means @ self._whitening,
-        )
+        moved = self._moved(features) @ self.axes @ self._whitening, means @ self._whitening
         best = [(normalize(rows) @ normalize(classes).T).max(1).values for rows, classes in (as_is, moved)]
         return (best[0] + best[1]) / 2
 
@@ -180,11 +198,24 @@ def read_profile(folder: Path, classes: Sequence[str]) -> Profile | None:
             part, name = key.split(".")
             facts[part][name] = tensor
         own, site = (Profile(**facts[part]) if facts[part] else None for part in _PARTS)
-        return Profile(**facts["source"], own=own, site=site)
-    except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
+        profile = Profile(**facts["source"], own=own, site=site)
+        for each in filter(None, (profile, own, site)):
+            _check(each, len(known_classes(classes)))
+        return profile
+    except (OSError, SafetensorError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise UsageError(
             f"{path} is damaged: {first_line(error)}\nDelete it. `acclimate profile` makes a new one."
         ) from None
+
+
+def _check(profile: Profile, classes: int) -> None:
+    width, axes = profile.axes.shape
+    shapes = {"mean": (width,), "spread": (width,), "counts": (classes,), "axes": (width, axes)}
+    for name, shape in (shapes | {"class_means": (classes, axes), "covariance": (axes, axes)}).items():
+        if getattr(profile, name).shape != shape or not getattr(profile, name).isfinite().all():
+            raise ValueError(f"its `{name}` cannot be used")
+    if not all(math.isfinite(profile.measured[name]) for name in {"typical", "far", *profile.measured}):
+        raise ValueError("its measurements cannot be used")
 
 
 def _checksum(classes: Sequence[str]) -> int:

@@ -1,5 +1,6 @@
 """The movable seam: which part of a trunk trains, and how to run the parts on each side of it."""
 
+import re
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -11,6 +12,7 @@ from acclimate._models.trunk import Trunk
 Tune = Literal["head", "norm", "last", "all"]
 _WRAPPER_SHARE = 0.8
 _STAGE_SHARE = 0.03
+_HEAD_NAME = re.compile(r"head|pool|classifier|pre_logits|^fc|^aux", re.IGNORECASE)
 
 
 class _ReachedSeamError(Exception):
@@ -110,12 +112,20 @@ def _size(module: nn.Module) -> int:
     return sum(parameter.numel() for parameter in module.parameters())
 
 
+def _is_ending(name: str, module: nn.Module) -> bool:
+    """A lone projection or a pooling head, which follows the stages and is none itself."""
+    layers = sum(parameter.ndim > 1 for parameter in module.parameters())
+    return layers < 2 or bool(_HEAD_NAME.search(name))
+
+
 def _last_stage(module: nn.Module) -> str:
-    """The last sizeable block, looking inside any container that holds nearly everything."""
+    """The last sizeable block before any ending, looking inside any container that holds nearly all the rest."""
     total = _size(module)
     children = [(name, child) for name, child in module.named_children() if _size(child) >= _STAGE_SHARE * total]
     if not children:
         return ""
+    while _is_ending(*children[-1]) and not all(_is_ending(*child) for child in children):
+        total -= _size(children.pop()[1])
     name, last = children[-1]
     is_wrapper = _size(last) > _WRAPPER_SHARE * total or isinstance(last, nn.ModuleList)
     inner = _last_stage(last) if is_wrapper else ""

@@ -5,16 +5,16 @@ import json
 from pathlib import Path
 
 import torch
-from pydantic import BaseModel, ValidationError
-from safetensors import SafetensorError
+from pydantic import Base64Bytes, BaseModel, Field, ValidationError
 from safetensors.torch import load, save
 from torch import nn
 
 from acclimate._data.preprocessing import Preprocessing
+from acclimate._data.reading import UNRECORDED_PIXELS, Pixels
 from acclimate._errors import UsageError, first_line
 from acclimate._files import write_bytes, write_json
 from acclimate._models.architectures import Architecture, build_network, without_pooler
-from acclimate._models.classifier import Classifier, replace_layer
+from acclimate._models.classifier import Classifier, without_heads
 from acclimate._models.profile import PROFILE_FILE, Profile
 from acclimate._models.stable_names import under_current_names, under_hub_names
 from acclimate._models.top import Top, TopShape
@@ -33,6 +33,15 @@ class _Description(BaseModel):
     top: TopShape
     classes: list[str]
     preprocessing: Preprocessing
+    pixels: Pixels = UNRECORDED_PIXELS
+
+
+class _Training(BaseModel):
+    """The parts of the record of training that are read again."""
+
+    held_out_accuracy: float | None = Field(None, ge=0, le=1, strict=True)
+    held_out_images: int = Field(0, ge=0, strict=True)
+    trained_on: dict[str, Base64Bytes] = {}
 
 
 def write_model(classifier: Classifier, folder: Path, training: object = None, profile: Profile | None = None) -> None:
@@ -42,6 +51,7 @@ def write_model(classifier: Classifier, folder: Path, training: object = None, p
         top=classifier.top.shape.model_copy(update={"gate": classifier.top.gate}),
         classes=classifier.classes,
         preprocessing=classifier.preprocessing,
+        pixels=classifier.pixels,
     )
     trunk = classifier.trunk
     is_transformers = trunk.architecture.library == "transformers"
@@ -81,36 +91,50 @@ def read_model(folder: Path, module: nn.Module | None = None) -> tuple[Classifie
         content = json.loads((folder / MODEL_FILE).read_bytes())
         check_format(content["format_version"], folder)
         description = _Description.model_validate(content)
-        weights = load((folder / WEIGHTS_FILE).read_bytes())
-    except (
-        OSError,
-        json.JSONDecodeError,
-        UnicodeError,
-        KeyError,
-        TypeError,
-        ValidationError,
-        SafetensorError,
-    ) as error:
-        raise UsageError(f"The model in {folder} is damaged or incomplete: {first_line(error)}") from None
-    architecture = description.architecture
+        training = content.get("training")
+        if training is not None and (record := _Training.model_validate(training)).held_out_accuracy is not None:
+            _require(record.held_out_images > 0, "its held-out accuracy is of no images")
+        return _built(description, load((folder / WEIGHTS_FILE).read_bytes()), folder, module), training
+    except (UsageError, MemoryError):
+        raise
+    except Exception as error:
+        # A description that has been edited can fail anywhere in the library that builds from it.
+        raise UsageError(f"The model in {folder} is damaged or incomplete: {_cause(error)}") from None
+
+
+def _require(condition: bool, problem: str) -> None:
+    if not condition:
+        raise ValueError(problem)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, ValidationError):
+        problem = error.errors()[0]
+        return f"{MODEL_FILE}, `{'.'.join(map(str, problem['loc'])) or 'training'}`: {problem['msg']}"
+    return f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
+
+
+def _built(
+    description: _Description, weights: dict[str, torch.Tensor], folder: Path, module: nn.Module | None
+) -> Classifier:
+    architecture, classes, groups = description.architecture, description.classes, description.top.groups
     if architecture.library == "custom" and module is None:
         raise UsageError(
             f"{folder} holds the weights of a wrapped {architecture.name}, whose code is yours. "
             f"Open it in Python, with acclimate.load(path, module={architecture.name}(...))."
         )
+    _require(len(classes) == len(set(classes)) > 1, "it needs two or more classes, each with a name of its own")
+    _require(not groups or set(groups) == set(range(len(classes))), "its outputs do not match its classes")
     with torch.random.fork_rng([]):
         network = copy.deepcopy(module) if module is not None else build_network(architecture)
-        top = Top(description.top, len(description.classes))
+        top = Top(description.top, len(classes))
         if architecture.library == "transformers":
             stored = {key.removeprefix(_TRUNK): weights.pop(key) for key in list(weights) if key.startswith(_TRUNK)}
             options = {} if architecture.head else without_pooler(network.config)
             weights |= _prefixed(_TRUNK, under_current_names(network, stored, options))
-    if architecture.head is not None:
-        if architecture.head not in dict(network.named_modules()):
-            raise UsageError(f"The model in {folder} ends in a layer {architecture.head!r}, which this module lacks.")
-        network = replace_layer(network, architecture.head, nn.Identity())
-    classifier = Classifier(Trunk(network.float(), architecture), top, description.classes, description.preprocessing)
+    for head in set(architecture.heads) - dict(network.named_modules()).keys():
+        raise UsageError(f"The model in {folder} ends in a layer {head!r}, which this module lacks.")
+    trunk = Trunk(without_heads(network, architecture.heads).float(), architecture)
+    classifier = Classifier(trunk, top, classes, description.preprocessing, description.pixels)
     load_strictly(classifier, weights, str(folder))
-    if not isinstance(content.get("training"), dict | None):
-        raise UsageError(f"The model in {folder} is damaged: `training` in {MODEL_FILE} is not a record.")
-    return classifier, content.get("training")
+    return classifier

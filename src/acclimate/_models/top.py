@@ -1,13 +1,15 @@
 """The neck and the head: everything after the trunk."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import torch
-from pydantic import BaseModel, ConfigDict, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
+
+from acclimate._records import Stored
 
 Domain = Literal["source", "target"]
 _DOMAINS: tuple[Domain, Domain] = ("source", "target")
@@ -16,10 +18,10 @@ _PRINCIPAL_DIRECTIONS = 256
 _ROW_LENGTH = 3**-0.5
 
 
-class TopShape(BaseModel):
+class TopShape(Stored):
     """The layers of a neck and head, as a model folder records them."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    OPTIONAL = ("groups",)
 
     inputs: PositiveInt
     neck: PositiveInt | None = None
@@ -27,6 +29,8 @@ class TopShape(BaseModel):
     head: Literal["linear", "weight-norm", "two-layer"] = "linear"
     # For a model with G-SFDA's gates, the one that it predicts through.
     gate: Domain | None = None
+    # Where classes were merged, the class of each of the head's outputs. A class's probability is the sum of theirs.
+    groups: tuple[NonNegativeInt, ...] | None = None
 
 
 class WeightNormLinear(nn.Module):
@@ -61,7 +65,7 @@ class IdentityNeck(nn.Module):
         spreads = ((sample - mean) @ self.basis).square().mean(0).sqrt()
         self.scale = 1 / (float(spreads.mean()) or float(mean.norm()) or 1.0)
         self.register_buffer("mean", mean.float())
-        self.layers = nn.Sequential(_linear(self.basis.T * (_ROW_LENGTH if has_bias else 1), None))
+        self.layers = nn.Sequential(linear_layer(self.basis.T * (_ROW_LENGTH if has_bias else 1), None))
         if has_bias:
             norm = nn.BatchNorm1d(self.width)
             norm.running_var = (spreads * self.scale * _ROW_LENGTH).square().float()
@@ -84,11 +88,12 @@ class Top(nn.Module):
             linear = nn.Linear(shape.inputs, shape.neck)
             self.neck = nn.Sequential(linear, nn.BatchNorm1d(shape.neck), nn.ReLU() if shape.relu else nn.Identity())
         self.head: nn.Module
+        outputs = len(shape.groups) if shape.groups else class_count
         if shape.head == "two-layer":
             hidden = nn.Linear(self.width, self.width), nn.ReLU(), nn.Dropout(0.5)
-            self.head = nn.Sequential(*hidden, nn.Linear(self.width, class_count))
+            self.head = nn.Sequential(*hidden, nn.Linear(self.width, outputs))
         else:
-            self.head = (WeightNormLinear if shape.head == "weight-norm" else nn.Linear)(self.width, class_count)
+            self.head = (WeightNormLinear if shape.head == "weight-norm" else nn.Linear)(self.width, outputs)
         self.register_buffer("gates", torch.ones(2, self.width) if shape.gate else None)
         self.gate: Domain | None = shape.gate
 
@@ -96,7 +101,7 @@ class Top(nn.Module):
     def from_linear(cls, weight: Tensor, bias: Tensor | None) -> "Top":
         with torch.device("meta"):
             top = cls(TopShape(inputs=weight.shape[1]), len(weight))
-        top.head = _linear(weight, torch.zeros(len(weight)) if bias is None else bias)
+        top.head = linear_layer(weight, torch.zeros(len(weight)) if bias is None else bias)
         return top
 
     def forward(self, trunk_features: Tensor) -> tuple[Tensor, Tensor]:
@@ -104,7 +109,25 @@ class Top(nn.Module):
         features = self.neck(trunk_features)
         if self.gates is not None and self.gate is not None:
             features = features * self.gates[_DOMAINS.index(self.gate)]
-        return features, self.head(features)
+        return features, self.classify(features)
+
+    def classify(self, features: Tensor) -> Tensor:
+        """The logits, from the neck's features."""
+        outputs = self.head(features)
+        if not self.shape.groups:
+            return outputs
+        groups = torch.tensor(self.shape.groups, device=outputs.device).expand_as(outputs)
+        empty = outputs.new_zeros(outputs.shape[0], self.class_count)
+        peaks = (empty - torch.inf).scatter_reduce(1, groups, outputs.detach(), "amax")
+        return peaks + empty.scatter_add(1, groups, (outputs - peaks.gather(1, groups)).exp()).log()
+
+    def grouped(self, groups: Sequence[int] | None) -> "Top":
+        """A copy whose outputs count towards these classes, or with None each towards its own."""
+        top, outputs = copy.copy(self), len(self.shape.groups or range(self.class_count))
+        is_merged = groups is not None and list(groups) != list(range(outputs))
+        top.shape = self.shape.model_copy(update={"groups": tuple(groups) if groups and is_merged else None})
+        top.class_count = max(groups) + 1 if groups else outputs
+        return top
 
     def add_identity_neck(self, sample: Tensor, has_bias: bool) -> None:
         """Give a neckless model something to train while its head is frozen. Its logits do not change."""
@@ -113,7 +136,9 @@ class Top(nn.Module):
         neck = IdentityNeck(head, sample, has_bias)
         weight, bias = head.weight.detach().cpu(), head.bias.detach().cpu()
         self.neck, self.width = neck, neck.width
-        self.head = _linear(weight @ neck.basis.float() / neck.scale, bias + weight @ neck.mean if has_bias else None)
+        self.head = linear_layer(
+            weight @ neck.basis.float() / neck.scale, bias + weight @ neck.mean if has_bias else None
+        )
         self.to(head.weight.device)
 
     @property
@@ -123,6 +148,8 @@ class Top(nn.Module):
     def folded(self) -> "Top":
         """The same function as one linear layer: its value at zero, and its gradient for each class."""
         assert self.is_linear
+        if self.shape.groups:
+            return self.grouped(None).folded().grouped(self.shape.groups)
         state = {key: value.cpu().double() for key, value in self.state_dict().items()}
         zeros = torch.zeros(self.class_count, self.shape.inputs, dtype=torch.float64, requires_grad=True)
         with torch.enable_grad():
@@ -147,6 +174,9 @@ class Top(nn.Module):
         last.out_features = top.class_count = len(weight)
         if is_normed:
             last.scale = nn.Parameter(last.weight.detach().norm(dim=1))
+        if groups := self.shape.groups:
+            # An output that is added or dropped at the end is a class of its own.
+            top = top.grouped([*groups, *range(self.class_count, self.class_count + len(weight))][: len(weight)])
         return top
 
     def finished(self) -> "Top":
@@ -154,7 +184,7 @@ class Top(nn.Module):
         return self.folded() if isinstance(self.neck, IdentityNeck) else self.eval()
 
 
-def _linear(weight: Tensor, bias: Tensor | None) -> nn.Linear:
+def linear_layer(weight: Tensor, bias: Tensor | None) -> nn.Linear:
     layer = nn.Linear(weight.shape[1], len(weight), bias is not None, device="meta")
     for name, values in {"weight": weight, "bias": bias}.items():
         if values is not None:

@@ -2,8 +2,10 @@
 
 import hashlib
 import inspect
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -13,6 +15,19 @@ from acclimate._errors import UsageError, first_line
 from acclimate._models.architectures import Architecture
 
 _RESIZE = "interpolate_pos_encoding"
+# What a head's place does with its input during this thread's pass, from the head's number.
+_at_head: ContextVar[Callable[[int, torch.Tensor], torch.Tensor]] = ContextVar("at_head")
+
+
+class HeadPlace(nn.Module):
+    """Stands where a head was. What reaches it is the features, whatever the network goes on to do."""
+
+    def __init__(self, number: int = 0) -> None:
+        super().__init__()
+        self.number = number
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        return _at_head.get(lambda _, given: given)(self.number, features)
 
 
 class Trunk(nn.Module):
@@ -22,15 +37,49 @@ class Trunk(nn.Module):
         super().__init__()
         self.network = network
         self.architecture = architecture
+        is_transformers = architecture.library == "transformers"
         # Without this, transformers' ViTs refuse any size but the one that they were trained at.
-        resizes = architecture.library == "transformers" and _RESIZE in inspect.signature(network.forward).parameters
+        resizes = is_transformers and _RESIZE in inspect.signature(network.forward).parameters
         self._options = {_RESIZE: True} if resizes else {}
+        self._masks = is_transformers and architecture.name == "vit_mae"
+        if self._masks:
+            network.config.mask_ratio = 0.0  # type: ignore[union-attr]
+        # The libraries' own classifiers end in their one head, and a pass with no detour compiles better.
+        self._is_tapped = architecture.second_head or (architecture.library == "custom" and architecture.heads)
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        if not self._is_tapped:
+            return self._outputs(inputs)
+        return torch.cat(self._tapped(inputs, lambda _, features: features)[0], 1)
+
+    def _outputs(self, inputs: torch.Tensor) -> torch.Tensor:
+        options: dict[str, Any] = dict(self._options)
         if self.architecture.library == "custom":
             # A user's forward may call `view`, which channels-last tensors do not allow.
             inputs = inputs.contiguous()
-        return self._vectors(self.network(inputs, **self._options))
+        if self._masks:
+            # ViT-MAE would shuffle its patches at random, even where it keeps them all.
+            patch = self.architecture.config["patch_size"]
+            patches = (inputs.shape[2] // patch) * (inputs.shape[3] // patch)
+            options["noise"] = torch.arange(patches, device=inputs.device).expand(len(inputs), -1)
+        return self._vectors(self.network(inputs, **options))
+
+    def _tapped(
+        self, inputs: torch.Tensor, answer: Callable[[int, torch.Tensor], torch.Tensor]
+    ) -> tuple[list[torch.Tensor], torch.Tensor]:
+        """What reached each head, and what the network made of the heads' answers."""
+        reached: dict[int, torch.Tensor] = {}
+
+        def note(number: int, features: torch.Tensor) -> torch.Tensor:
+            reached[number] = features.flatten(1)
+            return answer(number, features)
+
+        token = _at_head.set(note)
+        try:
+            outputs = self._outputs(inputs)
+        finally:
+            _at_head.reset(token)
+        return [reached[number] for number in sorted(reached)], outputs
 
     def _vectors(self, output: Any) -> torch.Tensor:
         for name in ("logits", "pooler_output"):
@@ -42,7 +91,8 @@ class Trunk(nn.Module):
                 return hidden.mean((2, 3))
             has_class_token = hasattr(getattr(self.network, "embeddings", None), "cls_token")
             return hidden[:, 0] if has_class_token else hidden.mean(1)
-        return (output[0] if isinstance(output, tuple | list) else output).flatten(1)
+        output = output[0] if isinstance(output, tuple | list) else output
+        return output.flatten(1) if output.ndim > 1 else output
 
     def prepare(self, example: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Get ready to run on inputs like `example`. Returns a fixed probe of that shape, and its features."""
@@ -68,25 +118,35 @@ class Trunk(nn.Module):
 
     @torch.no_grad()
     def respond(self, probe: torch.Tensor) -> torch.Tensor:
-        """The features for a probe, once it is seen that nothing runs after the layer that was taken as the head."""
-        if self.architecture.head is None:
-            return self(probe)
-        tapped: list[torch.Tensor] = []
-        place = self.network.get_submodule(self.architecture.head)
-        with place.register_forward_pre_hook(lambda _, arguments: tapped.append(arguments[0].clone())):
-            features = self(probe)
-        if not (tapped and torch.equal(tapped[-1], features)):
+        """The features for a probe, once it is seen that at most a softmax follows the head."""
+        if self.architecture.heads and not self._ends_in_its_head(probe):
             raise UsageError(
-                f"{self.architecture.name} does not end in its linear layer {self.architecture.head!r}. Remove what "
-                "follows it, such as a softmax, or name the last layer with acclimate.wrap(..., head=NAME)."
+                f"{self.architecture.name} does not end in its linear layer {self.architecture.head!r}, or in a "
+                "softmax of it. Remove what follows it, or name the last layer with acclimate.wrap(..., head=NAME)."
             )
-        return features
+        return self(probe)
+
+    def _ends_in_its_head(self, probe: torch.Tensor) -> bool:
+        def made_up(number: int, features: torch.Tensor) -> torch.Tensor:
+            return torch.linspace(-2 - number, 3, features.numel(), device=features.device).view(features.shape)
+
+        reached, outputs = self._tapped(probe, made_up)
+        if len(reached) != len(self.architecture.heads):
+            return False
+        logits = torch.stack([made_up(*each) for each in enumerate(reached)]).mean(0)
+        endings = [logits, logits.softmax(1), logits.log_softmax(1)]
+        if self.architecture.single_logit:
+            endings = [each[:, :width] for each in (logits, logits.sigmoid()) for width in (None, 1)]
+        flat = outputs.flatten()
+        return any(each.numel() == len(flat) and torch.allclose(each.flatten(), flat, atol=1e-5) for each in endings)
 
     def fingerprint(self, without: Collection[nn.Module] = ()) -> str:
         """A hash of the architecture and weights, apart from the weights of the modules in `without`."""
         architecture = self.architecture
         config = {key: value for key, value in architecture.config.items() if key != "transformers_version"}
         digest = hashlib.sha256(f"{architecture.library} {architecture.name} {sorted(config.items())}".encode())
+        if architecture.replaced or self._masks:
+            digest.update(f"{architecture.replaced} unmasked".encode())
         left_out = {name for name, module in self.network.named_modules() if module in without}
         for key, tensor in self.network.state_dict().items():
             if key.rpartition(".")[0] not in left_out:
@@ -95,15 +155,18 @@ class Trunk(nn.Module):
         return digest.hexdigest()
 
 
-def find_head(network: nn.Module, class_count: int) -> str:
-    """The name of the last linear layer that has an output for each class."""
-    linears = [(name, module) for name, module in network.named_modules() if isinstance(module, nn.Linear)]
-    fitting = [name for name, module in linears if module.out_features == class_count]
+def find_heads(network: nn.Module, class_count: int) -> list[str]:
+    """The last linear layer that has an output for each class, and in a distilled model the other one."""
+    linears = {name: module.out_features for name, module in network.named_modules() if isinstance(module, nn.Linear)}
     if not linears:
         raise UsageError(f"{type(network).__name__} has no linear layer. The classifier must end in an nn.Linear.")
+    name, outputs = list(linears.items())[-1]
+    fitting = [name for name, count in linears.items() if count == class_count]
+    if class_count == 2 and (outputs == 1 or not fitting):
+        fitting = [name for name, count in linears.items() if count == 1]
     if not fitting:
-        name, last = linears[-1]
         raise UsageError(
-            f"{class_count} class names were given, but the last linear layer ({name}) has {last.out_features} outputs."
+            f"{class_count} class names were given, but the last linear layer ({name}) has {outputs} outputs."
         )
-    return fitting[-1]
+    is_distilled = len(fitting) > 1 and re.search(r"(?<![a-z])dist(ill|ill?ation)?(?![a-z])", fitting[-1])
+    return fitting[-2:] if is_distilled else fitting[-1:]

@@ -89,7 +89,7 @@ def render_report(
         to_label=cards(to_label),
         shares=[(classes[index], *shares[index]) for index in shown],
         largest_share=shares.max(),
-        curves=_data_url(plots.loss_curves(result.history), "png") if result.history else None,
+        curves=_data_url(plots.loss_curves(result.history), "png") if any(result.history) else None,
         feature_map=_data_url(plots.feature_map(flat_map(result.features[sample]), colourings, classes), "png"),
         mapped=len(sample),
     )

@@ -34,6 +34,8 @@ _NOTES = {
     "statistics-no-gain": "New BatchNorm statistics did not make the model's own predictions sounder.",
     "small-budget": "The shift is large. A larger --budget would allow going deeper, which may help.",
     "over-budget": "Your --epochs or --tune took about {minutes:.3g} minutes, which is over the budget of {budget:g}.",
+    "student": "Your model was only asked. What was trained is a student on {backbone}.",
+    "imitation": "A table cannot be trained, so a student on {backbone} first learned its predictions.",
     "seem-unknown": "About {share:.0%} of the images seem to be of no known class. --unknown would label them so.",
 }
 _OLD_SITE = {
@@ -87,14 +89,10 @@ def reason(result: Result) -> str:
         return "You named the method, so the result was not compared with your original model. --method auto does that."
     if result.decision == UNSURE:
         doubts = [_DOUBTS[each.code] for each in result.reasons if each.code in _DOUBTS]
-        return " ".join([*doubts, "The model in this run is yours, unchanged."])
+        return " ".join([*doubts, _unchanged(result)])
     if result.chosen == UNCHANGED:
         why = f"None of the {tried} candidates did clearly better. " if tried else ""
-        why += (
-            "The model in this run is yours, unchanged."
-            if result.decision == KEEP
-            else "Its other classes are as they were."
-        )
+        why += _unchanged(result) if result.decision == KEEP else "Its other classes are as they were."
     else:
         heard = [words for name, words in _OPINIONS.items() if f"opinions/{name}" in result.pool]
         heard += ["your labels"] if len(result.pool["labels"]) else []
@@ -110,6 +108,12 @@ def reason(result: Result) -> str:
             "shift's doing. If the site really has those class shares, it is worse than yours: give them with --prior."
         )
     return why + (" The opinions bear its predictions out only weakly." if result.unreliable else "")
+
+
+def _unchanged(result: Result) -> str:
+    if any(each.code == "imitation" for each in result.reasons):
+        return "The model in this run only imitates yours."
+    return "The model in this run is yours, unchanged."
 
 
 def estimate(result: Result) -> str:
@@ -181,4 +185,7 @@ def warnings(result: Result) -> list[str]:
     # A model that can say (unknown) has dealt with its misfits.
     misfits = misfits if classes == result.classes else 0
     shares = result.shares[: len(classes)]
-    return review.warnings_about(before.argmax(1), after.argmax(1), shares, misfits, classes, result.was_judged)
+    of_reading = [each.values["warning"] for each in result.reasons if each.code == "reading"]
+    return of_reading + review.warnings_about(
+        before.argmax(1), after.argmax(1), shares, misfits, classes, result.was_judged
+    )

@@ -3,36 +3,32 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
-from acclimate._auto.old_site import old_site_cost
 from acclimate._auto.plan import AutoPlan, plan_any, with_extras
-from acclimate._auto.prior import given_prior, with_estimated_prior, with_prior
+from acclimate._auto.prior import given_prior, with_prior
 from acclimate._auto.prompts import given_descriptions
-from acclimate._auto.results import run_method
-from acclimate._auto.strategy import run_auto
-from acclimate._data.images import open_images
+from acclimate._data.images import Images
 from acclimate._data.labels import known_classes, open_labelled
+from acclimate._data.reading import Reading
 from acclimate._data.target_labels import as_several
 from acclimate._defaults import DEFAULT_BUDGET, DEFAULT_NAMER, DEFAULT_TEACHER
-from acclimate._engine.component import Capability
-from acclimate._environment import describe_environment
 from acclimate._files import StrPath, write_json
 from acclimate._fitting.fit import Data
-from acclimate._fitting.plan import Plan, Request
+from acclimate._fitting.plan import Request
 from acclimate._fitting.workbench import Workbench
-from acclimate._models.storage import FORMAT_VERSION
 from acclimate._progress import is_first_process
-from acclimate._workflows.auto_job import job_for, with_profile
+from acclimate._result import Result
+from acclimate._workflows.auto_job import job_for
+from acclimate._workflows.carrying_out import carried_out
 from acclimate._workflows.guard import files_of
-from acclimate._workflows.model import Model, as_model
+from acclimate._workflows.model import Model
 from acclimate._workflows.output import BEST_GUESS, RUN_FILE, RUN_FILES, Output, resumable
 from acclimate._workflows.predictions import Predictions
 from acclimate._workflows.rounds import gather_labels
-from acclimate._workflows.run import Run, models_to_save, summary, write_models
+from acclimate._workflows.run import Run, write_models
 from acclimate._workflows.run_files import request_record, write_evidence
-
-_MEASURED = 300
+from acclimate._workflows.starting import open_start
 
 
 def adapt(
@@ -60,10 +56,14 @@ def adapt(
     device: str = "auto",
     skip_bad: bool = False,
     force: bool = False,
+    backbone: StrPath | None = None,
+    classes: StrPath | Sequence[str] | None = None,
+    reading: Reading | None = None,
 ) -> Run:
     """Adapt a model to unlabelled images. The model that is passed in does not change.
 
     Args:
+        model: Any model, or a table of a model's predictions for these images.
         images: A folder, a list file, an .npz, an array or a Dataset. Labels in it are never read.
         output: A folder for the model, its predictions and the report. With one, an interrupted run resumes.
         method: "auto" tries several and may return the model unchanged. See `acclimate.methods()` for the rest.
@@ -81,6 +81,9 @@ def adapt(
         budget: For auto, the minutes that tuning deeper than the head may take.
         prior: The target's class shares: "uniform", "estimate", a mapping, or a `label,share` table.
         tune: "head", "last", "norm" or "all". The default is "head"; auto goes deeper where it helps.
+        backbone: Only ask `model`, and teach a student on this backbone. An ONNX model or a table always gets a
+            student, by default on DINOv2-small.
+        classes: For a table of predictions, all the model's classes, as a list or a file.
     """
     started = time.monotonic()
     request = Request(tune, recipe, epochs, batch_size, seed, settings or {})
@@ -93,74 +96,54 @@ def adapt(
     prior = None if prior == ("estimate" if is_auto else "uniform") else prior
     plan = plan if prior is None else with_prior(plan, request)
     tables = [f"{choice.kind.table}.csv" for choice in getattr(plan, "choices", ()) if choice.kind.table]
-    given = [model, images, source, *labelled, teacher, namer, describe, prior]
+    given = [model, images, source, *labelled, teacher, namer, describe, prior, backbone, classes]
     folder = None if output is None else Output(output, (*tables, *RUN_FILES), force, given)
-    bench, original = Workbench(device), as_model(model)
-    start = original._classifier
-    if isinstance(plan, AutoPlan) and start.rejects:
+    bench, path = Workbench(device), folder.path if folder else None
+    start = open_start(bench, model, images, backbone, classes, reading, seed, skip_bad)
+    if isinstance(plan, AutoPlan) and start.model and start.model._classifier.rejects:
         plan = replace(plan, unknown=True)
-    classes = known_classes(start.classes) if is_auto else start.classes
-    shares = None if prior in (None, "estimate") else given_prior(prior, classes)
-    descriptions = given_descriptions(describe, classes)
-    old_site = None if source is None else open_labelled(source, classes, skip_bad)
-    target, path = open_images(images, skip_bad), folder.path if folder else None
+    names = known_classes(start.student.classes) if is_auto else start.student.classes
+    shares = None if prior in (None, "estimate") else given_prior(prior, names)
+    descriptions = given_descriptions(describe, names)
+    # The source is read as the model was trained, whatever a flag says of the new images.
+    rules = start.rules.following(start.rules.stored)
+    old_site = None if source is None else open_labelled(source, names, skip_bad, rules)
     earlier = [model, path if labelled else None] if is_auto else []
-    labels = gather_labels(labelled, earlier, path, target, classes, skip_bad)
-    known, of_no_class = labels.by_kind(classes)
-    data = Data(target, old_site, known, shares, of_no_class)
+    labels = gather_labels(labelled, earlier, path, start.target, names, skip_bad)
+    known, of_no_class = labels.by_kind(names)
+    data = Data(start.target, old_site, known, shares, of_no_class)
     if folder:
-        folder.spare([target, old_site, labels.labelled])
-    job = job_for(bench, original, data, plan, teacher, namer, descriptions) if isinstance(plan, AutoPlan) else None
+        folder.spare([start.target, old_site, labels.labelled])
+    strategy = job_for(bench, start, data, plan, teacher, namer, descriptions) if isinstance(plan, AutoPlan) else plan
 
     resolved = plan.describe() | {"recipe": recipe, "prior": prior if shares is None else shares.tolist()}
-    inputs = {"model": start.fingerprint, "images": target.fingerprint}
     parts = {"source": old_site, "labelled": known, "labelled unknown": of_no_class}
-    inputs |= {name: part.fingerprint for name, part in parts.items() if part}
+    inputs = start.fingerprints | {name: part.fingerprint for name, part in parts.items() if part}
     # The namer is no part of this: a checkpoint of teaching is named by what it teaches.
     with resumable(folder, bench, resolved | inputs | ({"prior": None} if prior == "uniform" else {})):
         checked = time.monotonic()
-        if job:
-            job, found = with_profile(job)
-            models, result = run_auto(job, start)
-            result = replace(result, reasons=[*result.reasons, *found])
-            resolved |= {"namer": job.namer and job.namer.name, "chosen": result.chosen}
-        else:
-            data = with_estimated_prior(bench, start, data) if prior == "estimate" else data
-            models, result = run_method(bench, start, data, cast(Plan, plan))
-        details: dict[str, Any] = {"format_version": FORMAT_VERSION, "settings": resolved | result.settings}
-        learns_source = is_auto or cast(Plan, plan).needs(Capability.SOURCE)
-        if (taught := models.best_guess or models.chosen) is not start:
-            # A source-free method is given the source for this alone. For the others, a sample will do.
-            measured = old_site.subset(range(len(old_site))[:_MEASURED]) if old_site and learns_source else old_site
-            cost = old_site_cost(bench, start, taught, measured, original._profile)
-            result = replace(result, reasons=[*result.reasons, cost])
-            details |= {cost.code.replace("-", "_"): cost.values} if cost.values else {}
-        details |= {"inputs": inputs, **summary(result, data), **describe_environment(bench.runtime.device)}
-        saved = models_to_save(
-            bench, original, models, result, data if learns_source else replace(data, source=None), job
-        )
+        saved, result, details = carried_out(bench, start, data, strategy, prior == "estimate", seed)
+        details |= {"settings": resolved | details["settings"], "inputs": inputs}
         details["timings"] = {"checking": checked - started, "adapting": time.monotonic() - checked}
-        order, names, width = target.given_order, target.names, len(models.chosen.classes)
-        predictions = Predictions._of(
-            [names[i] for i in order], result.after[order, :width], models.chosen.classes, target.skipped
-        )
+        predictions = _predictions(result, start.target, saved["model"].classes)
         result = replace(result, labels=labels.to_keep)
         if folder and is_first_process():
             again = vars(request) | {"method": method, "plugins": list(plugins), "budget": budget, "source": source}
             again |= {"teacher": teacher, "namer": namer, "describe": descriptions, "unknown": unknown}
-            again |= {
-                "keep_source": keep_source,
-                "prior": prior if shares is None or prior == "uniform" else details["prior"],
-            }
-            result = replace(result, request=request_record(again, target, folder.path))
+            again |= {"keep_source": keep_source, "backbone": backbone if start.model else None}
+            again["prior"] = prior if shares is None or prior == "uniform" else details["prior"]
+            result = replace(result, request=request_record(again, start.target, folder.path))
             write_models(folder.staging, saved)
             predictions.save(folder.staging / "predictions.csv")
             write_evidence(folder, result, data, details["settings"] | details["versions"])
             details["timings"]["total"] = time.monotonic() - started
             write_json(folder.staging / RUN_FILE, details)
-    adapted, guess = (
-        saved["model"]._at(path),
-        saved[BEST_GUESS]._at(path and path / BEST_GUESS) if models.best_guess else None,
-    )
+    adapted = saved["model"]._at(path)
+    guess = saved[BEST_GUESS]._at(path and path / BEST_GUESS) if BEST_GUESS in saved else None
     predictions = replace(predictions, _inputs=[file for part in (adapted, *given) for file in files_of(part)])
     return Run(adapted, predictions, details["verdict"], details["warnings"], details, path, result, guess)
+
+
+def _predictions(result: Result, target: Images, classes: list[str]) -> Predictions:
+    order, names = target.given_order, target.names
+    return Predictions._of([names[i] for i in order], result.after[order, : len(classes)], classes, target.skipped)

@@ -16,11 +16,12 @@ from acclimate._fitting.fit import Data
 from acclimate._fitting.workbench import Workbench
 from acclimate._result import Reason
 from acclimate._workflows.model import Model
+from acclimate._workflows.starting import Start
 
 
 def job_for(
     bench: Workbench,
-    model: Model,
+    start: Start,
     data: Data,
     plan: AutoPlan,
     teacher: Any,
@@ -37,15 +38,16 @@ def job_for(
             raise UsageError(f"{error}\nThis is the teacher. To adapt without one, pass --teacher none.") from None
     if not isinstance(namer, Namer):
         namer = None if namer in (None, "none") else Namer(str(namer), bench.runtime)
-    known = model._classifier.known_part()
+    known, profile = start.student.known_part(), start.model._profile if start.model else None
     if plan.unknown and UNKNOWN in known.classes:
         raise UsageError(f"The model was trained with a class {UNKNOWN}, so it needs no --unknown.")
-    if plan.keeps_source and not (data.source or can_replay(known, model._profile)):
+    if plan.keeps_source and not (data.source or can_replay(known, profile)):
         raise UsageError(
             "--keep-source needs the source images, or a profile that was made with this model's trunk. Give --source, "
             "or add one with `acclimate profile`. If the model is a run, start from its unadapted-model."
         )
-    return Job(bench, known, data, plan, teacher, namer, model._profile, descriptions, _held_out_error(model))
+    held_out_error = _held_out_error(start.model) if start.model else None
+    return Job(bench, known, data, plan, teacher, namer, profile, descriptions, held_out_error, asked=start.asked)
 
 
 def _held_out_error(model: Model) -> float | None:

@@ -2,7 +2,8 @@
 
 import dataclasses
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from acclimate._analysis.metrics import class_shares
 from acclimate._analysis.neighbours import neighbour_agreement, neighbour_noise
 from acclimate._data.images import open_images
 from acclimate._data.labels import Labelled, open_labelled
+from acclimate._data.reading import Reading
+from acclimate._data.target_labels import rules_like
 from acclimate._engine.component import Batch
 from acclimate._engine.neighbours import all_nearest
 from acclimate._errors import UsageError
@@ -62,6 +65,7 @@ def diagnose(
     labels: Any = None,
     source: Any = None,
     curves: bool = False,
+    methods: Sequence[str] = (),
     tune: str | None = None,
     recipe: str | None = None,
     epochs: int | None = None,
@@ -71,6 +75,7 @@ def diagnose(
     device: str = "auto",
     skip_bad: bool = False,
     force: bool = False,
+    reading: Reading | None = None,
 ) -> dict[str, Any]:
     """Return the content of diagnosis.json, and write it with its plots if `output` is given.
 
@@ -79,15 +84,18 @@ def diagnose(
         source: Source images, for the proxy A-distance and a picture of both domains.
         curves: Self-train with each noise loss, and score the early-time curves. The arguments from `tune` to `seed`
             are for these runs.
+        methods: Source-free methods to draw in their place, such as ["nrc", "nrc+elr"].
     """
+    curves = curves or bool(methods)
     if curves and labels is None:
         raise UsageError("The early-time curves are accuracies, so --curves needs --labels.")
-    plans = _curve_plans(Request(tune, recipe, epochs, batch_size, seed, settings or {}))
+    plans = _curve_plans(Request(tune, recipe, epochs, batch_size, seed, settings or {}), methods)
     folder = None if output is None else Output(output, _FILES, force, [model, images, labels, source])
-    bench, classifier = Workbench(device), as_model(model)._classifier
-    target = open_images(images, skip_bad)
-    source_images = None if source is None else open_images(source, skip_bad)
-    truth = None if labels is None else open_labelled(labels, classifier.classes, skip_bad)
+    bench, given = Workbench(device), as_model(model)
+    classifier, rules = given._classifier, given._rules(reading, partial(bench.predict, given._classifier))
+    target = open_images(images, skip_bad, rules)
+    source_images = None if source is None else open_images(source, skip_bad, rules.following(classifier.pixels))
+    truth = None if labels is None else open_labelled(labels, classifier.classes, skip_bad, rules_like(target))
     if folder:
         folder.spare([target, source_images, truth])
     if truth is not None:
@@ -157,10 +165,11 @@ def _domains(source: Batch, target: Batch, files: Files) -> dict[str, Any]:
     return {"proxy_a_distance": proxy_a_distance(*features)}
 
 
-def _curve_plans(request: Request) -> dict[str, Plan]:
-    check_groups(request.settings, ["loop", *(name for spec in _CURVES.values() for name in spec.split("+"))])
+def _curve_plans(request: Request, methods: Sequence[str]) -> dict[str, Plan]:
+    specs = {spec: spec for spec in methods} or _CURVES
+    check_groups(request.settings, ["loop", *(name for spec in specs.values() for name in spec.split("+"))])
     plans = {}
-    for title, spec in _CURVES.items():
+    for title, spec in specs.items():
         method, *plugins = spec.split("+")
         settings = _CURVE_DEFAULTS.get(title, {}) | only_groups(request.settings, ["loop", method, *plugins])
         if title == "ELR alone":

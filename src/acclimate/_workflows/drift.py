@@ -13,6 +13,7 @@ from acclimate._auto.profiling import OWN
 from acclimate._auto.proposals import propose
 from acclimate._auto.teacher import Teacher
 from acclimate._data.images import Images, open_images
+from acclimate._data.reading import Reading
 from acclimate._errors import UsageError
 from acclimate._files import StrPath
 from acclimate._fitting.workbench import Workbench
@@ -54,7 +55,13 @@ class Drift:
 
 
 def drift(
-    model: Model | StrPath, images: Any, *, teacher: StrPath | None = None, device: str = "auto", skip_bad: bool = False
+    model: Model | StrPath,
+    images: Any,
+    *,
+    teacher: StrPath | None = None,
+    device: str = "auto",
+    skip_bad: bool = False,
+    reading: Reading | None = None,
 ) -> Drift:
     """Compare images with the model's last site. Of more than 2,000, a random 2,000 are read.
 
@@ -71,7 +78,8 @@ def drift(
             "The model has no profile, so nothing says what its images used to look like. Add one from its training "
             f"images, with or without their labels:\n  acclimate profile {name} SOURCE -o {name}"
         )
-    whole, classifier, site = open_images(images, skip_bad), given._classifier.known_part(), profile.site or profile
+    whole = open_images(images, skip_bad, given._rules(reading))
+    classifier, site = given._classifier.known_part(), profile.site or profile
     sample = whole.subset(np.arange(min(len(whole), _SAMPLE)))
     loaded = teacher if isinstance(teacher, Teacher) else Teacher(str(teacher or profile.teacher), bench.runtime)
     if loaded.space != profile.space:

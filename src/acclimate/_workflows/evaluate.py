@@ -1,16 +1,20 @@
 """`evaluate`: accuracy on labelled images, alone or against another model."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from acclimate._analysis import metrics
 from acclimate._data.labels import UNKNOWN, Labelled, open_labelled, with_unknown
+from acclimate._data.reading import Reading
 from acclimate._errors import UsageError
 from acclimate._files import StrPath
 from acclimate._fitting.workbench import Workbench
 from acclimate._models.trained_on import count_known
-from acclimate._progress import say
+from acclimate._progress import muted, say
 from acclimate._workflows.model import Model, as_model
 
 _CONFUSIONS = 5
@@ -53,7 +57,7 @@ class Evaluation:
         interval: A 95% confidence interval for the accuracy. `per_class_intervals` has one for each class.
         confusions: The commonest mistakes, the commonest first.
         h_score: Where some labels are "(unknown)", the harmonic mean of their accuracy and the other classes' mean.
-        warnings: Why the accuracy may be too high, such as images that the model was trained on.
+        warnings: Why the accuracy may mislead, such as images that the model was trained on.
     """
 
     accuracy: float
@@ -77,6 +81,7 @@ def evaluate(
     domain: str | None = None,
     device: str = "auto",
     skip_bad: bool = False,
+    reading: Reading | None = None,
 ) -> Evaluation:
     """Score a model. Classes are matched by name.
 
@@ -91,18 +96,19 @@ def evaluate(
             raise UsageError("--domain takes source or target, and needs a model from `train --gates`.")
         classifier = classifier.for_domain("source" if domain == "source" else "target")
     rival = None if against is None else as_model(against)
-    other = rival._classifier if rival else None
     # A model that cannot say `(unknown)` gets those images wrong.
-    data = open_labelled(labelled, with_unknown(classifier.classes), skip_bad)
-    other_data = other and data.matched_to(with_unknown(other.classes))
+    rules = scored._rules(reading, partial(bench.predict, classifier))
+    data = open_labelled(labelled, with_unknown(classifier.classes), skip_bad, rules)
     predicted = bench.predict(classifier, data.images)
-    right = predicted == data.labels
-    comparison = None
-    if other and other_data:
-        other_right = bench.predict(other, data.images) == other_data.labels
-        wins, losses = int((right & ~other_right).sum()), int((other_right & ~right).sum())
-        interval, p_value = metrics.paired_interval(wins, losses, len(data)), metrics.paired_p_value(wins, losses)
-        comparison = Comparison(float(other_right.mean()), (wins - losses) / len(data), interval, p_value, wins, losses)
+    right, comparison = predicted == data.labels, None
+    if rival:
+        theirs, other = data, rival._classifier
+        if other.pixels != classifier.pixels:
+            # Each model reads deep images in its own way.
+            with muted():
+                theirs = open_labelled(labelled, data.classes, skip_bad, replace(rules, stored=other.pixels))
+        is_right = bench.predict(other, theirs.images) == theirs.matched_to(with_unknown(other.classes)).labels
+        comparison = _compared(right[data.images.given_order], is_right[theirs.images.given_order])
     names, by_class = data.classes, metrics.per_class_accuracy(predicted, data.labels)
     warnings = [*_overlaps(scored, "The model", data), *(_overlaps(rival, "The other model", data) if rival else ())]
     for warning in warnings:
@@ -118,9 +124,15 @@ def evaluate(
         metrics.wilson_interval(right),
         {names[label]: metrics.wilson_interval(right[data.labels == label]) for label in by_class},
         [Confusion(names[label], names[taken_for], images) for label, taken_for, images in confusions],
-        warnings,
+        [*warnings, *data.images.scale.warnings],
         metrics.h_score(predicted, data.labels, names.index(UNKNOWN)),
     )
+
+
+def _compared(right: np.ndarray, other_right: np.ndarray) -> Comparison:
+    wins, losses = int((right & ~other_right).sum()), int((other_right & ~right).sum())
+    interval, p_value = metrics.paired_interval(wins, losses, len(right)), metrics.paired_p_value(wins, losses)
+    return Comparison(float(other_right.mean()), (wins - losses) / len(right), interval, p_value, wins, losses)
 
 
 def _overlaps(model: Model, subject: str, data: Labelled) -> Iterator[str]:

@@ -2,19 +2,27 @@
 
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
+from acclimate._data.class_files import read_classes
 from acclimate._data.images import as_path
 from acclimate._data.labels import UNKNOWN
-from acclimate._data.preprocessing import Preprocessing
+from acclimate._data.preprocessing import Preprocessing, at_size
+from acclimate._data.reading import Reading, as_reading
+from acclimate._data.tables import clean_name
 from acclimate._errors import UsageError
 from acclimate._files import StrPath, write_bytes, write_json
 from acclimate._fitting.plan import parse_options
-from acclimate._models.exporting import onnx_bytes
-from acclimate._models.importing import import_checkpoint, read_classes
+from acclimate._host import quiet_transformers
+from acclimate._models.classifier import checked_classes
+from acclimate._models.exporting import onnx_data_file, write_onnx
+from acclimate._models.importing import Hints, import_checkpoint
+from acclimate._models.onnx_importing import import_onnx
 from acclimate._models.storage import weights_as_bytes
 from acclimate._progress import say
 from acclimate._workflows.guard import check_file
@@ -28,41 +36,64 @@ def import_model(
     checkpoint: StrPath,
     output: StrPath | None = None,
     *,
-    arch: str,
-    classes: StrPath | Sequence[str],
-    image_size: int | None = None,
-    resize: int | None = None,
+    arch: str | None = None,
+    classes: StrPath | Sequence[str] | None = None,
+    image_size: int | tuple[int, int] | None = None,
+    resize: int | tuple[int, int] | None = None,
     squash: bool | None = None,
     interpolation: str | None = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
+    bgr: bool | None = None,
     ema: bool | None = None,
+    activation: str | None = None,
+    arch_options: Mapping[str, Any] | None = None,
+    reading: Reading | None = None,
     force: bool = False,
 ) -> Model:
-    """Make a Model from a timm or torchvision checkpoint, or from a folder with SHOT's three files.
+    """Make a Model from a timm or torchvision checkpoint, a folder with SHOT's three files, or an ONNX file.
 
-    The arguments from `image_size` to `std` override the architecture's own preprocessing.
+    The arguments from `image_size` to `bgr` override the architecture's own preprocessing.
 
     Args:
-        arch: Such as "torchvision/resnet50" or "timm/vit_small_patch16_224".
+        arch: Such as "torchvision/resnet50" or "timm/vit_small_patch16_224". An ONNX file needs none.
         classes: The class names in the order of the outputs, or a file of them.
         ema: Where the checkpoint has both, take the averaged weights and not the raw ones.
+        activation: What lies between the layers of a head that has several. The default is "relu".
+        arch_options: Further arguments of the architecture's constructor, such as {"transform_input": True}.
+        reading: The pixel range, the bands and the page of the images that it was trained on.
     """
     if output is not None:
         Output(output, MODEL_FILES, force, [checkpoint, classes])
-    parse_options(Preprocessing, {"size": image_size}, "preprocessing")
-    path, classes_file = as_path(os.fspath(checkpoint)), as_path(classes)
+    size = parse_options(Preprocessing, {"size": image_size}, "preprocessing").size
+    path, names = as_path(os.fspath(checkpoint)), None if classes is None else given_classes(classes)
     assert path is not None
-    names = read_classes(classes_file) if classes_file else list(classes)  # type: ignore[arg-type]
-    classifier = import_checkpoint(path, arch, names, image_size, ema)
-    given = {"resize": resize, "squash": squash, "interpolation": interpolation, "mean": mean, "std": std}
-    # One value stands for all three channels.
-    given |= {key: [*values] * 3 for key, values in (("mean", mean), ("std", std)) if values and len(values) == 1}
-    overrides = {key: value for key, value in given.items() if value is not None}
-    classifier.preprocessing = parse_options(Preprocessing, dict(classifier.preprocessing) | overrides, "preprocessing")
+    given = {"resize": resize, "squash": squash, "interpolation": interpolation, "mean": mean, "std": std, "bgr": bgr}
+    adjusted = partial(_adjusted, size=size, given={key: value for key, value in given.items() if value is not None})
+    if path.suffix.lower() == ".onnx":
+        classifier = import_onnx(path, names, adjusted)
+    elif arch is None or names is None:
+        raise UsageError("A checkpoint needs --arch, such as torchvision/resnet50, and --classes.")
+    else:
+        classifier = import_checkpoint(path, arch, names, Hints(size, ema, activation, arch_options or {}))
+        classifier.preprocessing = adjusted(classifier.preprocessing)
+    classifier.pixels = classifier.pixels.overruled_by(as_reading(reading))
     if output is not None:
         Model(classifier).save(output, force=force)
     return Model(classifier, home=None if output is None else Path(output))
+
+
+def given_classes(classes: StrPath | Sequence[str]) -> list[str]:
+    names: Sequence[Any] = read_classes(file) if (file := as_path(classes)) else classes  # type: ignore[assignment]
+    if blank := [place for place, name in enumerate(names) if name is None or not clean_name(name)]:
+        raise UsageError(f"Class {blank[0]}, counting from 0, has a blank name. Give every output a name.")
+    return checked_classes(names)
+
+
+def _adjusted(own: Preprocessing, size: int | tuple[int, int] | None, given: dict[str, Any]) -> Preprocessing:
+    # One value stands for all the channels.
+    spread = {key: [*given[key]] * len(own.mean) for key in ("mean", "std") if len(given.get(key, ())) == 1}
+    return parse_options(Preprocessing, dict(at_size(own, size) if size else own) | given | spread, "preprocessing")
 
 
 def export(model: Model | StrPath, output: StrPath, *, force: bool = False) -> Path:
@@ -81,7 +112,10 @@ def export(model: Model | StrPath, output: StrPath, *, force: bool = False) -> P
     if model._classifier.rejects:
         say(f"The model has {len(model.classes)} outputs, and the last is {UNKNOWN}. Whatever loads it needs as many.")
     if suffix == ".onnx":
-        write_bytes(path, onnx_bytes(model._classifier))
+        if weights := onnx_data_file(model._classifier, path):
+            check_file(weights, [model], force)
+            say(f"The weights are too many for one ONNX file, so they go in {weights}. Keep the two together.")
+        write_onnx(model._classifier, path)
     elif suffix == ".safetensors":
         write_bytes(path, weights_as_bytes(model.unwrap().state_dict()))
     elif suffix:
@@ -98,6 +132,6 @@ def _save_pretrained(model: Model, output: Output) -> None:
     if architecture.library != "transformers":
         raise UsageError("Only a transformers model exports as a folder. End the name in .onnx, .pt or .safetensors.")
     network = model.unwrap()
-    with output.working():
+    with output.working(), quiet_transformers():
         network.save_pretrained(output.staging)  # type: ignore[operator]
         write_json(output.staging / "preprocessor_config.json", architecture.processor)

@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from acclimate._data.images import streamed_sources
-from acclimate._data.preprocessing import Preprocessing
+from acclimate._data.opinion_tables import is_opinion_table
+from acclimate._data.preprocessing import Preprocessing, is_unstated
+from acclimate._data.reading import Pixels, Reading, Rules, as_reading
 from acclimate._data.sources import Source
 from acclimate._engine.predictor import Predictor
 from acclimate._engine.runtime import get_runtime
@@ -20,6 +22,7 @@ from acclimate._models.architectures import Architecture
 from acclimate._models.classifier import Classifier, split_network
 from acclimate._models.exporting import original_network
 from acclimate._models.importing import hub_classifier
+from acclimate._models.onnx_importing import import_onnx
 from acclimate._models.profile import Profile, read_profile
 from acclimate._models.storage import model_folder, read_model, write_model
 from acclimate._progress import silently
@@ -55,6 +58,15 @@ class Model(ReadFromFiles):
         return self._classifier.preprocessing
 
     @property
+    def reading(self) -> Reading:
+        """The pixel range, the bands and the page that it stores."""
+        return Reading(**self._classifier.pixels.model_dump(exclude={"sample_type"}))
+
+    def _rules(self, reading: Any, predict: Callable[[Any], Any] | None = None) -> Rules:
+        classifier = self._classifier
+        return Rules(as_reading(reading), classifier.pixels, is_unstated(classifier.preprocessing), predict)
+
+    @property
     def held_out_accuracy(self) -> float | None:
         """For a model from `train`, its accuracy on the held-out source images."""
         return (self._training or {}).get("held_out_accuracy")
@@ -81,6 +93,7 @@ class Model(ReadFromFiles):
         device: str = "auto",
         skip_bad: bool = False,
         quiet: bool = False,
+        reading: Reading | None = None,
     ) -> Predictions:
         """Classify images. It uses no cache and writes nothing, so it suits a server.
 
@@ -95,7 +108,7 @@ class Model(ReadFromFiles):
             UsageError: An image cannot be read, and `skip_bad` is not set. All such images are named.
         """
         options: Any = {"top_k": top_k, "embeddings": embeddings, "device": device, "skip_bad": skip_bad}
-        return Predictions._joined(self.stream(images, quiet=quiet, **options))
+        return Predictions._joined(self.stream(images, quiet=quiet, reading=reading, **options))
 
     def stream(
         self,
@@ -106,9 +119,11 @@ class Model(ReadFromFiles):
         device: str = "auto",
         skip_bad: bool = False,
         quiet: bool = False,
+        reading: Reading | None = None,
     ) -> Iterator[Predictions]:
         """`predict`, a batch at a time, for more images than there is memory for their results."""
-        return self._batches(streamed_sources(images), images, top_k, embeddings, device, skip_bad, quiet)
+        sources = streamed_sources(images, self._rules(reading))
+        return self._batches(sources, images, top_k, embeddings, device, skip_bad, quiet)
 
     def _batches(
         self,
@@ -142,7 +157,7 @@ class Model(ReadFromFiles):
 
 
 def load(source: StrPath, *, module: nn.Module | None = None) -> Model:
-    """Open a MODEL or RUN folder, or a timm or transformers classifier by its hub name or folder.
+    """Open a MODEL, a RUN, an exported ONNX file, or a timm or transformers classifier by its hub name or folder.
 
     Args:
         module: For a model saved after `wrap`, an instance of the wrapped class. It is left unchanged.
@@ -157,6 +172,10 @@ def load(source: StrPath, *, module: nn.Module | None = None) -> Model:
         raise UsageError(f"{path} is unfinished. Run the command that started it again, and it will go on.")
     if path.is_dir():
         raise UsageError(f"{path} is not a model: it has no model.json. Make one with `acclimate train` or `import`.")
+    if path.exists() and path.suffix.lower() == ".onnx":
+        return Model(import_onnx(path), home=path)
+    if path.exists() and is_opinion_table(path):
+        raise UsageError(f"{path} is a table, and only `acclimate adapt` takes predictions in the place of a model.")
     if path.exists():
         raise UsageError(f"{path} is a file, and a model is a folder. For a checkpoint, use `acclimate import`.")
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(source)) or path.parent.exists():
@@ -168,15 +187,21 @@ def load(source: StrPath, *, module: nn.Module | None = None) -> Model:
 
 
 def wrap(
-    module: nn.Module, classes: Sequence[object], *, preprocessing: Preprocessing | None = None, head: str | None = None
+    module: nn.Module,
+    classes: Sequence[object],
+    *,
+    preprocessing: Preprocessing | None = None,
+    head: str | None = None,
+    reading: Reading | None = None,
 ) -> Model:
-    """Make a Model from a copy of any module that ends in a linear layer.
+    """Make a Model from a copy of any module that ends in a linear layer, or in a softmax or log-softmax of one.
 
     Args:
-        classes: The class names, in the order of the module's outputs.
+        classes: The class names, in the order of the module's outputs. For one logit: the negative, then the positive.
         preprocessing: How pictures become inputs. Without it, float tensors and arrays go in as they are, and
             pictures go in at their own size, scaled to 0..1.
         head: The name of the last linear layer, where it is not the last one of that size to be defined.
+        reading: The pixel range, the bands and the page of the images that it was trained on.
     """
     while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel) or hasattr(module, "_orig_mod"):
         module = module.get_submodule("_orig_mod" if hasattr(module, "_orig_mod") else "module")
@@ -184,7 +209,8 @@ def wrap(
         is_grey = next((layer.in_channels == 1 for layer in module.modules() if isinstance(layer, nn.Conv2d)), False)
         preprocessing = Preprocessing(mean=(0,), std=(1,)) if is_grey else Preprocessing()
     architecture = Architecture(library="custom", name=type(module).__name__, head=head)
-    return Model(split_network(copy.deepcopy(module).cpu(), architecture, classes, preprocessing))
+    classifier = split_network(copy.deepcopy(module).cpu(), architecture, classes, preprocessing)
+    return Model(classifier.changed(pixels=Pixels().overruled_by(as_reading(reading))))
 
 
 def as_model(model: Any) -> Model:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from acclimate._data.images import streamed_sources
+from acclimate._data.reading import Reading
 from acclimate._errors import UsageError
 from acclimate._files import StrPath, atomic, encoded
 from acclimate._workflows.guard import check_file
@@ -26,6 +27,7 @@ def predict(
     skip_bad: bool = False,
     force: bool = False,
     quiet: bool = False,
+    reading: Reading | None = None,
 ) -> Predictions:
     """Classify images, and write the table to `output` if it is given. `Model.predict` has the other arguments.
 
@@ -43,6 +45,7 @@ def written_batches(
     *,
     embeddings: bool | StrPath = False,
     force: bool = False,
+    reading: Reading | None = None,
     **options: Any,
 ) -> Iterator[Predictions]:
     """Each batch once it is written. The files take their places after the last."""
@@ -58,11 +61,12 @@ def written_batches(
             check_file(array, inputs, force)
 
     def checked_sources() -> Iterator[Any]:
-        for source, origin in streamed_sources(images):
+        for source, origin in streamed_sources(images, opened._rules(reading)):
             check_outputs(model, images, source)
             yield source, origin
 
-    batches = as_model(model)._batches(checked_sources(), images, embeddings=bool(embeddings), **options)
+    opened = as_model(model)
+    batches = opened._batches(checked_sources(), images, embeddings=bool(embeddings), **options)
     with ExitStack() as files:
         for number, batch in enumerate(batches):
             if number == 0:

@@ -1,12 +1,15 @@
 """`profile`: statistics of its source, for a model that has none."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from acclimate._auto.profiling import make_profile
 from acclimate._auto.teacher import Teacher
-from acclimate._data.images import open_images
-from acclimate._data.labels import has_labels, open_labelled
+from acclimate._data.images import Images, open_images
+from acclimate._data.label_sources import has_labels
+from acclimate._data.labels import Labelled, open_labelled
+from acclimate._data.reading import Reading
 from acclimate._defaults import DEFAULT_TEACHER
 from acclimate._errors import UsageError, listing
 from acclimate._files import StrPath, write_bytes
@@ -30,6 +33,7 @@ def profile(
     device: str = "auto",
     skip_bad: bool = False,
     force: bool = False,
+    reading: Reading | None = None,
 ) -> Model:
     """The same model, with statistics of its source that `adapt` takes as a second opinion. They hold no image.
 
@@ -47,8 +51,15 @@ def profile(
     if teacher in (None, "none"):
         raise UsageError("A profile lies in a teacher's space, so it needs one. Leave --teacher out for the default.")
     bench, classifier = Workbench(device), given._classifier.known_part()
-    is_labelled = has_labels(source, classifier.classes)
-    data: Any = open_labelled(source, classifier.classes, skip_bad) if is_labelled else open_images(source, skip_bad)
+    rules = given._rules(reading, partial(bench.predict, classifier))
+    is_labelled = isinstance(source, Labelled) or (
+        not isinstance(source, Images) and has_labels(source, classifier.classes, rules.given)
+    )
+    data: Any = (
+        open_labelled(source, classifier.classes, skip_bad, rules)
+        if is_labelled
+        else open_images(source, skip_bad, rules)
+    )
     if len(data) < _FEWEST_IMAGES or not (data.images if is_labelled else data).are_pictures:
         raise UsageError(f"A profile needs {_FEWEST_IMAGES} or more pictures.")
     if folder:

@@ -10,7 +10,7 @@ import numpy as np
 from acclimate._data.answers import ANSWERS_FILE, AnswerTable
 from acclimate._data.images import Images, absolute_name
 from acclimate._data.labels import Labelled, with_unknown
-from acclimate._data.tables import Row
+from acclimate._data.listings import Row
 from acclimate._data.target_labels import from_answers, merged, open_target_labels, refuse_contradictions
 from acclimate._errors import UsageError
 from acclimate._progress import say

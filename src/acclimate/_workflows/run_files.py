@@ -10,8 +10,9 @@ import numpy as np
 
 from acclimate._auto.questions import Questions
 from acclimate._data.images import Images, absolute_name
+from acclimate._data.listings import read_listing
 from acclimate._data.sources import files_named
-from acclimate._data.tables import read_listing, table_text
+from acclimate._data.tables import table_text
 from acclimate._errors import UsageError
 from acclimate._files import write_text
 from acclimate._fitting.fit import Data
@@ -49,11 +50,14 @@ def request_record(arguments: Mapping[str, Any], target: Images, run: Path) -> d
         path = Path(given).expanduser()
         return str(path.absolute()) if path.exists() else str(given)
 
-    places = {name: located(arguments[name]) for name in ("teacher", "namer", "source")}
+    places: dict[str, Any] = {name: located(arguments[name]) for name in ("teacher", "namer", "source", "backbone")}
+    reading = target.scale.rules.given
+    places["reading"] = reading.model_dump(mode="json") | {"image_folder": located(reading.image_folder)}
     files = sorted(str(file) for file in files_named(map(absolute_name, target.names)) if file.is_absolute())
     return {
         "arguments": json.loads(json.dumps({**arguments, **places}, default=str)),
         "files": files,
+        "pixels": target.scale.pixels.model_dump(mode="json"),
         "run": str(run.absolute()),
     }
 

@@ -6,6 +6,7 @@ from typing import Any
 from acclimate._auto.profiling import make_profile
 from acclimate._auto.teacher import Teacher
 from acclimate._data.labels import Labelled, open_labelled
+from acclimate._data.reading import Reading, Rules, as_reading
 from acclimate._defaults import DEFAULT_TEACHER
 from acclimate._errors import UsageError, first_line
 from acclimate._files import StrPath
@@ -41,6 +42,7 @@ def train(
     device: str = "auto",
     skip_bad: bool = False,
     force: bool = False,
+    reading: Reading | None = None,
 ) -> Model:
     """Train a classifier, keeping the epoch that is best on a held-out tenth of the images.
 
@@ -58,10 +60,10 @@ def train(
     plan = plan_source_training(request, name, GatedSourceTraining if gates else SourceTraining)
     folder = None if output is None else Output(output, MODEL_FILES, force, [labelled, backbone])
     bench = Workbench(device)
-    data = open_labelled(labelled, skip_bad=skip_bad)
+    data = open_labelled(labelled, skip_bad=skip_bad, rules=Rules(as_reading(reading)))
     if folder:
         folder.spare([data])
-    start = untrained(bench, name, image_size, request, data)
+    start = untrained(bench, name, image_size, request, data.classes, data.images)
     resolved = plan.describe() | {"backbone": name, "gates": gates, "recipe": recipe}
     identity = resolved | {"images": data.fingerprint, "model": start.fingerprint}
     with resumable(folder, bench, identity):

@@ -1,0 +1,68 @@
+"""Groups of flags that many commands take. Each group becomes at most one argument of a command's function."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from typer import Option
+
+import acclimate
+from acclimate._cli.options import numbers
+
+Command = Callable[..., None]
+_PIXELS = {
+    "pixel_range": Annotated[
+        str | None, Option(metavar="BLACK,WHITE", help="For images that are not 8-bit, such as 0,4095.")
+    ],
+    "bands": Annotated[str | None, Option(metavar="R,G,B", help="The bands of a TIFF or an array to read, from 1.")],
+    "page": Annotated[str | None, Option(metavar="N|max", help="The page of a stack, from 1, or their projection.")],
+}
+_TABLES = {
+    "path_column": Annotated[str | None, Option(metavar="TITLE", help="A table's column of images.")],
+    "label_column": Annotated[str | None, Option(metavar="TITLE", help="A table's column of labels.")],
+    "image_folder": Annotated[str | None, Option(metavar="DIR", help="Where the images that a table names are.")],
+    "first_label": Annotated[int | None, Option(metavar="0|1", help="The number that stands for the first class.")],
+    "split": Annotated[str | None, Option(metavar="NAME", help="The set to take from an .npz of several.")],
+}
+_EXTENSIONS = {
+    "extensions": Annotated[
+        list[str] | None,
+        Option("--extension", metavar="FILE.py|MODULE", help="Run code that registers your own methods. Repeatable."),
+    ]
+}
+
+
+def _taking(flags: dict[str, Any], handle: Callable[..., dict[str, Any]]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_flags(**arguments: Any) -> None:
+            handled = handle(**{name: arguments.pop(name) for name in flags})
+            command(**arguments, **handled)
+
+        own = [each for each in inspect.signature(command).parameters.values() if each.name != "reading"]
+        kind = inspect.Parameter.KEYWORD_ONLY
+        added = [inspect.Parameter(name, kind, default=None, annotation=flag) for name, flag in flags.items()]
+        with_flags.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+        with_flags.__annotations__ = {each.name: each.annotation for each in (*own, *added)}
+        return with_flags
+
+    return decorate
+
+
+def _reading(pixel_range: str | None, bands: str | None, **rest: Any) -> dict[str, Any]:
+    parsed = {"pixel_range": numbers(pixel_range, "--pixel-range"), "bands": numbers(bands, "--bands")}
+    return {"reading": acclimate.Reading(**parsed, **rest)}
+
+
+def _loaded(extensions: list[str] | None) -> dict[str, Any]:
+    from acclimate._fitting.extensions import load_extension
+
+    for name in extensions or []:
+        load_extension(name)
+    return {}
+
+
+with_pixel_flags = _taking(_PIXELS, _reading)
+with_reading_flags = _taking(_PIXELS | _TABLES, _reading)
+with_extensions = _taking(_EXTENSIONS, _loaded)

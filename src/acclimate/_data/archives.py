@@ -1,0 +1,112 @@
+"""Images and labels in NumPy's .npz and .npy files."""
+
+import math
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import torch
+
+from acclimate._data.limits import MAX_ARRAY_BYTES
+from acclimate._data.scale import Scale
+from acclimate._data.sources import MemorySource
+from acclimate._errors import UsageError, first_line, listing
+
+# Plain, as MedMNIST names them, and as Keras does.
+_IMAGE_KEY = re.compile(r"(?:(?P<before>\w+)_)?images|[xX](?:_(?P<after>\w+))?")
+
+
+@dataclass(frozen=True)
+class Archive:
+    """One set of a file. `split` is its name, where the file holds several."""
+
+    path: Path
+    key: str | None
+    split: str = ""
+
+    def source(self, scale: Scale) -> MemorySource:
+        with _explained(self.path, "the array"):
+            images = np.load(self.path, mmap_mode="r") if self.key is None else self._array(self.key)
+        if not isinstance(images, np.ndarray) or images.ndim < 2:
+            raise UsageError(f"{self.path} needs an array of images, N x H x W or N x H x W x C.")
+        images = images[None] if is_one_image(images) else images
+        prefix = f"{self.path}#{self.split}/" if self.split else f"{self.path}#"
+        return MemorySource(images, [f"{prefix}{row}" for row in range(len(images))], scale)
+
+    @property
+    def label_key(self) -> str:
+        return re.sub(r"^[xX](?=_|$)", "y", re.sub("images$", "labels", self.key or "images"))
+
+    def labels(self) -> np.ndarray | None:
+        return self._array(self.label_key)
+
+    def classes(self) -> np.ndarray | None:
+        return self._array("classes")
+
+    def _array(self, name: str) -> np.ndarray | None:
+        if self.key is None or name not in _keys(self.path):
+            return None
+        with _explained(self.path, f"`{name}`"), zipfile.ZipFile(self.path) as file, file.open(f"{name}.npy") as member:
+            _check_size(member)
+            return np.lib.format.read_array(member, allow_pickle=False)
+
+
+def is_archive(path: Path) -> bool:
+    return path.suffix.lower() in (".npz", ".npy")
+
+
+def open_archive(path: Path, split: str | None) -> Archive:
+    if path.suffix.lower() == ".npy":
+        return Archive(path, None)
+    keys = _keys(path)
+    sets = {match["before"] or match["after"] or "": key for key in keys if (match := _IMAGE_KEY.fullmatch(key))}
+    if "images" in keys or len(sets) == 1:
+        return Archive(path, "images" if "images" in keys else next(iter(sets.values())))
+    if not sets:
+        raise UsageError(
+            f"{path} needs an array named `images`, as np.savez(path, images=...) writes it. It has: {listing(keys)}."
+        )
+    if split is None or split not in sets:
+        raise UsageError(f"{path} holds several sets: {listing(sets)}. Choose one with --split.")
+    return Archive(path, sets[split], split)
+
+
+def is_one_image(given: Any) -> bool:
+    """H x W x C, or H x W in whole numbers. No set of grey images is so narrow, and no feature vector is whole."""
+    if not isinstance(given, np.ndarray | torch.Tensor):
+        return False
+    if given.ndim == 2:
+        return not (given.is_floating_point() if isinstance(given, torch.Tensor) else given.dtype.kind not in "bui")
+    return given.ndim == 3 and (given.shape[2] == 3 or (given.shape[2] in (1, 4) and given.shape[1] > 4))
+
+
+def _keys(path: Path) -> list[str]:
+    with _explained(path, "the arrays"), zipfile.ZipFile(path) as file:
+        return [name.removesuffix(".npy") for name in file.namelist()]
+
+
+def _check_size(member: IO[bytes]) -> None:
+    is_old = np.lib.format.read_magic(member) == (1, 0)
+    shape, _, dtype = (np.lib.format.read_array_header_1_0 if is_old else np.lib.format.read_array_header_2_0)(member)
+    if (size := math.prod(shape) * dtype.itemsize) > MAX_ARRAY_BYTES:
+        raise ValueError(
+            f"it takes {size / 2**30:.1f} GiB, and the limit is {MAX_ARRAY_BYTES // 2**30} GiB. "
+            "Save the images as an .npy file, or as files in a folder"
+        )
+    member.seek(0)
+
+
+@contextmanager
+def _explained(path: Path, what: str) -> Iterator[None]:
+    try:
+        yield
+    except UsageError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
+        raise UsageError(f"Cannot read {what} from {path}: {first_line(error)}.") from None

@@ -1,0 +1,66 @@
+"""Files of class names."""
+
+import json
+import re
+from pathlib import Path
+
+from acclimate._data.limits import check_class_count
+from acclimate._data.tables import DELIMITERS, LABEL_TITLES, cells_of, columns_titled, read_pairs, read_text
+from acclimate._errors import UsageError
+
+_INDEXED_LINES = [
+    re.compile(r"(?P<index>\d+)\s*(?:[,;\t]|:(?!\d))(?P<name>.*)"),
+    re.compile(r"(?P<name>.*)[,;\t]\s*(?P<index>\d+)"),
+    re.compile(r"(?P<index>\d+) +(?P<name>.+)"),
+]
+
+
+def read_classes(path: Path) -> list[str]:
+    """Class names in output order: one on each line, with or without its index, or a JSON list or map."""
+    text = read_text(path)
+    if path.suffix.lower() != ".json":
+        lines = text.strip().split("\n")
+        check_class_count(len(lines), str(path))
+        lines = [line.strip() for line in lines if line.strip()]
+        return _by_index(lines, path) or lines
+    try:
+        content = json.loads(text)
+        if isinstance(content, list):
+            return content
+        by_index = all(isinstance(name, str) for name in content.values())
+        names = {int(k): v for k, v in content.items()} if by_index else {v: k for k, v in content.items()}
+        return [names[index] for index in range(len(content))]
+    except (ValueError, KeyError, AttributeError, TypeError):
+        raise UsageError(
+            f"{path} must be a JSON list of names, or a map between names and the indices 0, 1, ..."
+        ) from None
+
+
+def _by_index(lines: list[str], path: Path) -> list[str] | None:
+    """None unless every line, after any header, has a number and a name."""
+    for pattern in _INDEXED_LINES:
+        matches = [pattern.fullmatch(line) for line in lines]
+        found = matches[1:] if len(lines) > 2 and not matches[0] and re.search("[,;\t]", lines[0]) else matches
+        names = {int(match["index"]): match["name"].strip().strip("\"'") for match in found if match}
+        if not found or not all(found):
+            continue
+        # With only a space between, numbers that count nothing are part of the names, as in "30 km/h".
+        is_counted = len(names) == len(found) and min(names) in (0, 1) and max(names) - min(names) == len(names) - 1
+        if is_counted and (pattern is not _INDEXED_LINES[-1] or min(names) == 0):
+            return [names[index] for index in sorted(names)]
+        if pattern is _INDEXED_LINES[0]:
+            raise UsageError(f"{path} numbers its classes, but not once each from 0 or 1 up. Mend the numbers.")
+    return None
+
+
+def read_names(path: Path) -> list[tuple[str, str]]:
+    """Classes, each with a new name or "". Without a header, a line is one name, since a name may hold commas."""
+    text = read_text(path)
+    rows = (cells for delimiter in DELIMITERS for _, cells in cells_of(text, delimiter, path))
+    if any(columns_titled(cells, LABEL_TITLES) and columns_titled(cells, ["name"]) for cells in rows):
+        pairs = read_pairs(path, "name")
+    else:
+        pairs = [(line.strip().strip('"'), "") for line in text.split("\n") if line.strip()]
+    if not pairs:
+        raise UsageError(f"{path} names no class.")
+    return pairs

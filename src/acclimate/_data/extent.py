@@ -1,0 +1,94 @@
+"""How far a set's samples reach, and the range from black to white that this implies."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from acclimate._data.samples import Samples
+
+# White in 0..1, and in 8, 10, 12, 14 and 16 bits.
+_WHITES = (1, 255, 1023, 4095, 16383, 65535)
+# Resampling rings this far past black and white, as a share of the range.
+_UNDERSHOOT, _OVERSHOOT = 0.2, 0.25
+# Hot and dead pixels: at least so many in an image, or this share of it.
+_ODD_PIXELS, _ODD_SHARE = 4, 2e-4
+_NO_DATA = (-99999, -32768, -32767, -9999)
+_HUGE = np.float64(1e30)
+_TYPE_ENDS = (32767, 65535)
+_LEAST_8_BIT_PEAK, _LEAST_UNIT_PEAK, _ENOUGH_IMAGES = 32, 1 / 16, 8
+# Subtracting a mean from 8-bit pixels goes no further.
+_LARGEST_INPUT = 300
+
+
+@dataclass(frozen=True)
+class Extent:
+    """`low` and `high` leave out odd pixels and no-data values. `ceiling` is a white that the samples state."""
+
+    low: float = math.inf
+    high: float = -math.inf
+    ceiling: float = 0
+    is_whole: bool = True
+    images: int = 0
+
+    def __or__(self, other: "Extent") -> "Extent":
+        ends = min(self.low, other.low), max(self.high, other.high), max(self.ceiling, other.ceiling)
+        return Extent(*ends, self.is_whole and other.is_whole, self.images + other.images)
+
+    def white(self, sample_type: str) -> float | None:
+        """The usual white of samples that start at 0, or None if these fit no usual range."""
+        is_unsigned, high = sample_type.startswith("uint"), max(self.high, self.ceiling)
+        whites = _WHITES[1:] if is_unsigned else _WHITES
+        white = next((white for white in whites if high <= white * (1 if is_unsigned else 1 + _OVERSHOOT)), None)
+        if white is None or self.low < -_UNDERSHOOT * white:
+            return None
+        is_faint = high < _LEAST_UNIT_PEAK and self.images >= _ENOUGH_IMAGES if white == 1 else high < _LEAST_8_BIT_PEAK
+        return None if is_faint and not (self.is_whole and self.low >= 0) else white
+
+    def implied_range(self, sample_type: str) -> tuple[float, float]:
+        if white := self.white(sample_type):
+            return 0, white
+        low = min(self.low, 0)
+        return low, self.high if self.high > low else low + 1
+
+    @property
+    def looks_standardised(self) -> bool:
+        """Whether floats are a model's inputs already, rather than pixels."""
+        is_outside = self.low < 0 or self.high > 1
+        return is_outside and self.white("float") is None and max(-self.low, self.high) <= _LARGEST_INPUT
+
+    def misfit(self, black: float, white: float) -> str | None:
+        span = white - black
+        if self.high > white + _OVERSHOOT * span or self.low < black - _OVERSHOOT * span:
+            return "clipped"
+        return "very dark" if max(self.high, self.ceiling) - black <= span / 4 else None
+
+
+def extent_of(samples: Samples) -> Extent:
+    pixels = samples.colours.reshape(-1, samples.colours.shape[-1])
+    # Unlike a reduction over the short last axis, this is fast.
+    darkest, brightest = (extreme.reduce(np.ascontiguousarray(pixels.T)) for extreme in (np.minimum, np.maximum))
+    is_measured = (darkest > -_HUGE) & (brightest < _HUGE)
+    is_measured &= ~np.isin(darkest, [*_NO_DATA, *filter(None, [samples.no_data])])
+    if not is_measured.any():
+        return Extent(images=1)
+    darkest, brightest = darkest[is_measured], brightest[is_measured]
+    low, high = _past_odd_pixels(darkest, brightest)
+    # Far above all the rest, the type's last value marks no data. In a black-and-white image it is white.
+    if high in _TYPE_ENDS and (rest := brightest < high).any():
+        rest_low, rest_high = _past_odd_pixels(darkest[rest], brightest[rest])
+        high = rest_high if rest_low < rest_high <= high / 4 else high
+    usual = brightest[brightest <= high]
+    is_whole = pixels.dtype.kind != "f" or np.count_nonzero(usual != np.floor(usual)) <= _odd_count(len(brightest))
+    # An 8-bit picture that was widened to 16 bits shows it, however dark it is.
+    is_widened = samples.sample_type == "uint16" and high >= 257 and not (usual[usual >= low] % 257).any()
+    return Extent(low, high, 65535 if is_widened else samples.ceiling, bool(is_whole), 1)
+
+
+def _odd_count(pixels: int) -> int:
+    return min(max(_ODD_PIXELS, int(_ODD_SHARE * pixels)), math.ceil((pixels - 1) / 16))
+
+
+def _past_odd_pixels(darkest: np.ndarray, brightest: np.ndarray) -> tuple[float, float]:
+    odd = _odd_count(len(darkest))
+    return float(np.partition(darkest, odd)[odd]), float(np.partition(brightest, -odd - 1)[-odd - 1])

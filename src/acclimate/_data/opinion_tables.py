@@ -1,0 +1,144 @@
+"""A table of a model's predictions, as logits for the images that it names."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from acclimate._data.finding import natural_key
+from acclimate._data.images import Images
+from acclimate._data.labels import UNKNOWN
+from acclimate._data.limits import check_class_count
+from acclimate._data.listings import Listing, read_listing
+from acclimate._data.locating import matched
+from acclimate._data.reading import Reading
+from acclimate._data.tables import class_named, clean_name, label_text, plain_title
+from acclimate._errors import UsageError, listing
+from acclimate._progress import say
+
+_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl")
+_PREFIX = re.compile(r"^(p|prob|proba|probability|score|logit)[_ :.-]", re.IGNORECASE)
+_CONFIDENCE_TITLES = ("confidence", "probability", "score", "prob", "conf")
+_OF_NO_CLASS = re.compile(rf"(id|index|unnamed:\d+|(label|{'|'.join(_CONFIDENCE_TITLES)})\d*)")
+# What a label with no confidence beside it is taken to mean.
+_BARE_CONFIDENCE = 0.8
+
+
+@dataclass(frozen=True)
+class TableOpinion:
+    """`logits` is by content hash. `is_bare` says that the table gave less than each class's probability."""
+
+    classes: list[str]
+    logits: dict[bytes, np.ndarray]
+    is_bare: bool
+
+
+def read_opinion(path: Path, images: Images, classes: Sequence[str] | None, given: Reading) -> TableOpinion:
+    table = read_listing(path, given)
+    scores = _score_columns(table, classes, path)
+    names, logits = _from_scores(table, scores, path) if scores else _from_labels(table, classes, path)
+    by_name = {Path(name): key for name, key in zip(images.names, images.hashes, strict=True)}
+    files = matched([row.path for row in table.rows], list(by_name), path)
+    found: dict[bytes, np.ndarray] = {}
+    first_rows: dict[Path, int] = {}
+    for place, (row, file) in enumerate(zip(table.rows, files, strict=True)):
+        if file is None or np.isnan(logits[place]).any():
+            continue
+        if not np.array_equal(logits[first := first_rows.setdefault(file, place)], logits[place]):
+            raise UsageError(f"{path}: lines {table.rows[first].line} and {row.line} differ about {file}. Keep one.")
+        found[by_name[file]] = logits[place]
+    if missing := [name for name, key in zip(images.names, images.hashes, strict=True) if key not in found]:
+        lack = f"{path} has no prediction for {len(missing)} of the {len(images)} images, such as {missing[0]}."
+        if 2 * len(missing) > len(images):
+            raise UsageError(f"{lack} Its paths or file names must be those of the images.")
+        say(f"{lack} The student's own stand in for them.")
+    return TableOpinion(names, found, not scores)
+
+
+def _number(cell: str) -> float | None:
+    try:
+        return float(cell.removesuffix("%").replace(",", ".")) / (100 if cell.endswith("%") else 1) if cell else np.nan
+    except ValueError:
+        return None
+
+
+def _score_columns(table: Listing, classes: Sequence[str] | None, path: Path) -> dict[str, str]:
+    """Each class's column, if the table has one for each."""
+    titles = [title for title in table.columns if not _OF_NO_CLASS.fullmatch(plain_title(title))]
+    prefixed = [title for title in table.columns if _PREFIX.match(title)]
+    if len(prefixed) > 1:
+        found = {clean_name(_PREFIX.sub("", title)): title for title in prefixed}
+    else:
+        # One stray cell must lead to an error, and not to a class that is silently missing.
+        is_numeric = {title: np.mean([_number(cell) is not None for cell in table.columns[title]]) for title in titles}
+        found = {clean_name(title): title for title in titles if is_numeric[title] > 0.5}
+    if classes is not None:
+        if set(classes) <= found.keys():
+            return {name: found[name] for name in classes}
+        numbered = [found.get(str(number)) for number in range(len(classes))]
+        return dict(zip(classes, filter(None, numbered), strict=True)) if all(numbered) else {}
+    check_class_count(len(found), str(path))
+    labels = {class_named(row.label, found) for row in table.rows if row.label}
+    return found if len(found) > 1 and labels <= found.keys() else {}
+
+
+def _numbers(table: Listing, title: str, path: Path) -> np.ndarray:
+    values = [_number(cell) for cell in table.columns[title]]
+    for row, cell, value in zip(table.rows, table.columns[title], values, strict=True):
+        if value is None or np.isinf(value):
+            raise UsageError(f"{path}, line {row.line}: {cell[:40]!r} under `{title}` is not a number.")
+    return np.array(values)
+
+
+def _from_scores(table: Listing, columns: dict[str, str], path: Path) -> tuple[list[str], np.ndarray]:
+    scores = np.stack([_numbers(table, title, path) for title in columns.values()], axis=1)
+    whole = scores[~np.isnan(scores).any(1)]
+    if len(whole) and whole.min() >= 0:
+        if whole.max() > 1.001 and not np.allclose(whole.sum(1), 100, atol=5):
+            raise UsageError(
+                f"The columns {listing(columns.values())} of {path} are neither probabilities nor logits. Name those "
+                "that are classes with --classes."
+            )
+        # A probability that was rounded to 0 is somewhat under the least that was not.
+        scores = np.log(np.maximum(scores, max(1e-30, np.min(whole, where=whole > 0, initial=1) / 2)))
+        if np.isin(whole, (0, 1)).all():
+            scores *= np.log(_BARE_CONFIDENCE / (1 - _BARE_CONFIDENCE) * (len(columns) - 1)) / np.log(2)
+    return list(columns), scores.astype(np.float32)
+
+
+def _from_labels(table: Listing, classes: Sequence[str] | None, path: Path) -> tuple[list[str], np.ndarray]:
+    """From each row's label, with its confidence and its runners-up where the table has them."""
+    if table.problem or not any(row.label for row in table.rows):
+        raise UsageError(table.problem or f"{path} needs a `label` column, or a column of scores for each class.")
+    columns = {plain_title(title): title for title in table.columns}
+    confidence = next((title for title in _CONFIDENCE_TITLES if title in columns and not table.guess), None)
+    ranks = [([row.label for row in table.rows], columns.get(confidence or ""))]
+    while (title := columns.get(f"label{len(ranks) + 1}")) and f"{confidence}{len(ranks) + 1}" in columns:
+        ranks.append((table.columns[title], columns[f"{confidence}{len(ranks) + 1}"]))
+    said = {label_text(label) for labels, _ in ranks for label in labels} - {"", UNKNOWN}
+    if classes is None and len(said) > max(2, len(table.rows) // 2) and all(map(_number, said)):
+        raise UsageError(f"{path} has one column of scores. Give a column for each class, or a `label` column.")
+    check_class_count(len(said), str(path))
+    names = list(classes or sorted(said, key=natural_key))
+    places = {name: place for place, name in enumerate(names)}
+    known = np.full((len(table.rows), len(names)), np.nan)
+    for labels, title in ranks:
+        sureness = _numbers(table, title, path) if title else np.full(len(labels), _BARE_CONFIDENCE)
+        sureness = np.nan_to_num(sureness / (100 if (sureness > 1.001).any() else 1), nan=_BARE_CONFIDENCE)
+        for number, (row, label) in enumerate(zip(table.rows, labels, strict=True)):
+            if (name := class_named(label, places)) in places:
+                known[number, places[name]] = sureness[number]
+            elif name not in ("", UNKNOWN):
+                raise UsageError(f"{path}, line {row.line}: {name!r} is not among the classes: {listing(names, 40)}.")
+    is_open = np.isnan(known)
+    rest = (1 - np.nansum(known, 1, keepdims=True)) / np.maximum(1, is_open.sum(1, keepdims=True))
+    rest = np.minimum(rest, 0.9999 * np.min(known, 1, keepdims=True, where=~is_open, initial=1))
+    logits = np.log(np.where(is_open, rest, known).clip(1e-4 / len(names)))
+    return names, np.where(is_open.all(1, keepdims=True), np.nan, logits).astype(np.float32)
+
+
+def is_opinion_table(given: object) -> bool:
+    return isinstance(given, str | os.PathLike) and Path(given).suffix.lower() in _SUFFIXES and not Path(given).is_dir()

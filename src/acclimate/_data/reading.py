@@ -1,0 +1,117 @@
+"""How the user's files are read, where the files themselves do not say."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import AfterValidator, BaseModel, ConfigDict, PositiveInt, ValidationError
+
+from acclimate._errors import UsageError
+
+
+def _rising(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] >= ends[1]:
+        raise ValueError("black must be less than white")
+    return ends
+
+
+def _drawable(bands: tuple[int, ...]) -> tuple[int, ...]:
+    if len(bands) not in (1, 3, 4):
+        raise ValueError("give one band for grey, three for red, green and blue, or those and a fourth for alpha")
+    return bands
+
+
+Range = Annotated[tuple[float, float], AfterValidator(_rising)]
+Bands = Annotated[tuple[PositiveInt, ...], AfterValidator(_drawable)]
+Page = PositiveInt | Literal["max"]
+
+
+class Reading(BaseModel):
+    """What an image file or a table leaves open. Every function that reads them takes one, as `reading=`.
+
+    A model stores the first three from the images that it was trained on or adapted to, and uses them from then on.
+
+    Attributes:
+        pixel_range: The values that are black and white, in images that are not 8-bit.
+        bands: Those of a TIFF or an array that are red, green and blue, or the one that is grey. They count from 1.
+        page: That of a stack, from 1, or "max" for each pixel's brightest value in any.
+        path_column: The title of a table's column of images. `label_column` is that of its labels.
+        image_folder: Where the images that a table names are.
+        first_label: The number, 0 or 1, that stands for the first class, where labels are numbers and not names.
+        split: Which images to take from an .npz that holds several sets, such as "train".
+
+    Example:
+        acclimate.train("cells.csv", reading=acclimate.Reading(pixel_range=(0, 4095), label_column="phase"))
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    pixel_range: Range | None = None
+    bands: Bands | None = None
+    page: Page | None = None
+    path_column: str | None = None
+    label_column: str | None = None
+    image_folder: Path | None = None
+    first_label: Literal[0, 1] | None = None
+    split: str | None = None
+
+    def __init__(self, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            flag, why = str(problem["loc"][0]).replace("_", "-"), problem["msg"].removeprefix("Value error, ")
+            raise UsageError(f"--{flag} cannot be {values[str(problem['loc'][0])]!r}: {why}.") from None
+
+
+class Pixels(BaseModel):
+    """What a model stores. `pixel_range` holds for samples of `sample_type`, or with none for all but 8-bit ones."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    pixel_range: Range | None = None
+    sample_type: str | None = None
+    bands: Bands | None = None
+    page: Page | None = None
+
+    def overruled_by(self, given: Reading) -> "Pixels":
+        own = {"pixel_range": given.pixel_range, "sample_type": None} if given.pixel_range else {}
+        return self.model_copy(update=own | {"bands": given.bands or self.bands, "page": given.page or self.page})
+
+
+# A model folder that records no pixels was written when 16-bit samples always ran to 65,535.
+UNRECORDED_PIXELS = Pixels(pixel_range=(0, 65535), sample_type="uint16")
+
+
+@dataclass(frozen=True)
+class Rules:
+    """All that one command knows about reading.
+
+    Attributes:
+        floats_are_inputs: The model states no preprocessing, so arrays of floats go to it as they are.
+        predict: The model's classes for some images, to check numeric labels against.
+    """
+
+    given: Reading = field(default_factory=Reading)
+    stored: Pixels = field(default_factory=Pixels)
+    floats_are_inputs: bool = False
+    predict: Callable[[Any], np.ndarray] | None = None
+
+    @property
+    def pixels(self) -> Pixels:
+        return self.stored.overruled_by(self.given)
+
+    def following(self, pixels: Pixels) -> "Rules":
+        """With whatever `pixels` settles put before the user's own choice."""
+        settled = {name: None for name in ("pixel_range", "bands", "page") if getattr(pixels, name)}
+        return replace(self, given=self.given.model_copy(update=settled), stored=pixels)
+
+
+NO_RULES = Rules()
+
+
+def as_reading(given: Any) -> Reading:
+    """A run's record keeps it as a mapping."""
+    return given if isinstance(given, Reading) else Reading(**given or {})

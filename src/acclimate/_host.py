@@ -1,0 +1,54 @@
+"""Settings of the whole process. The command makes its own for good; the library puts back whatever it changes."""
+
+import ctypes
+import logging
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def process_count() -> int:
+    """How many `torchrun` has started. RANK and WORLD_SIZE alone prove nothing: clusters leave them about."""
+    return int(os.environ.get("WORLD_SIZE", 1)) if "TORCHELASTIC_RUN_ID" in os.environ else 1
+
+
+def share_cores() -> None:
+    """`torchrun` gives each process one thread. This must come before torch is imported."""
+    if process_count() > 1 and os.environ.get("OMP_NUM_THREADS") == "1":
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        os.environ["OMP_NUM_THREADS"] = str(max(1, cores // int(os.environ["LOCAL_WORLD_SIZE"])))
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel, so every layer's output would be paged in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**28)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
+
+
+@contextmanager
+def logging_at(level: int, name: str) -> Iterator[None]:
+    logger = logging.getLogger(name)
+    was = logger.level
+    logger.setLevel(level)
+    try:
+        yield
+    finally:
+        logger.setLevel(was)
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    from transformers import logging as theirs
+
+    # Their switch for progress bars would turn off the hub's too, so the bars are intercepted instead.
+    was = theirs.set_tqdm_hook(lambda make, arguments, options: make(*arguments, **options | {"disable": True}))
+    try:
+        with logging_at(logging.ERROR, theirs.get_logger().name):
+            yield
+    finally:
+        theirs.set_tqdm_hook(was)

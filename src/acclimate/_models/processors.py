@@ -1,0 +1,120 @@
+"""A transformers image processor as a `Preprocessing`.
+
+Each processor reads its settings in its own way, so what it does is measured on a few pictures, and then checked.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from acclimate._data.images import open_images
+from acclimate._data.preprocessing import Preprocessing, canvas, centre, input_shape
+from acclimate._progress import say
+
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+# As a mean difference in grey levels. Pillow and torchvision round differently when they resize.
+_SAME, _CLOSE = 0.6, 6.0
+
+
+def stated_preprocessing(settings: dict[str, Any]) -> Preprocessing:
+    """What the settings mean to most processors."""
+
+    def sides(value: Any) -> tuple[int, int]:
+        if isinstance(value, int):
+            return value, value
+        return (value["height"], value["width"]) if "height" in value else (value["shortest_edge"],) * 2
+
+    given = settings.get("size", 224)
+    size, resize = sides(given), None
+    kind = settings.get("image_processor_type") or settings.get("feature_extractor_type") or ""
+    keeps_aspect = "shortest_edge" in given if isinstance(given, dict) else kind.startswith(("CLIP", "ConvNext", "Bit"))
+    if settings.get("do_center_crop") and "crop_size" in settings:
+        size, resize = sides(settings["crop_size"]), min(size)
+    elif settings.get("crop_pct") and keeps_aspect:
+        # The ConvNeXt processor, which ResNets also use, squashes from 384 pixels up.
+        resize, keeps_aspect = (int(size[0] / settings["crop_pct"]), True) if size[0] < 384 else (None, False)
+    normalises = settings.get("do_normalize", True)
+    return Preprocessing.model_validate(
+        {
+            "size": size[0] if size[0] == size[1] else size,
+            "resize": resize and max(resize, min(size)),
+            "squash": not keeps_aspect,
+            "interpolation": Image.Resampling(settings.get("resample", 2)).name.lower(),
+            "mean": settings.get("image_mean", IMAGENET_MEAN) if normalises else (0, 0, 0),
+            "std": settings.get("image_std", IMAGENET_STD) if normalises else (1, 1, 1),
+        }
+    )
+
+
+def measured_preprocessing(processor: Any, stated: Preprocessing, is_classifier: bool, name: str) -> Preprocessing:
+    """A backbone's head is yet to be trained, so there a crop that is one pixel off is as good."""
+
+    def run(picture: Image.Image, **options: Any) -> Tensor:
+        picture = picture.convert("L") if len(stated.mean) == 1 else picture
+        return processor(picture, return_tensors="pt", **options)["pixel_values"][0].float()
+
+    colours = _colours(run, stated)
+    geometries = [
+        stated.model_dump(include={"size", "resize", "squash", "interpolation"}),
+        *_geometries(run, processor),
+    ]
+    candidates = [
+        stated.model_copy(update=geometry | colours | {"floor_crop": floors})
+        for geometry in geometries
+        for floors in (False, True)
+    ]
+    probes = [(picture, run(picture)) for picture in _probes(max(input_shape(stated)))]
+    errors = [max(_error(each, *probe) for probe in probes) for each in candidates]
+    best = candidates[next((place for place, error in enumerate(errors) if error <= _SAME), int(np.argmin(errors)))]
+    if min(errors) > _CLOSE:
+        say(f"Warning: {name} prepares images in a way that acclimate cannot copy. The nearest is: {best}.")
+    return best if is_classifier else best.model_copy(update={"floor_crop": False})
+
+
+def _colours(run: Any, stated: Preprocessing) -> dict[str, Any]:
+    def middle(colour: tuple[int, int, int]) -> Tensor:
+        seen = run(Image.new("RGB", (64, 64), colour))
+        return seen[:, seen.shape[1] // 2, seen.shape[2] // 2].double()
+
+    black, white, red = middle((0, 0, 0)), middle((255, 255, 255)), middle((255, 0, 0))
+    std = 1 / (white - black)
+    found: dict[str, Any] = {"bgr": len(red) == 3 and bool((red - black)[2] * std[2] > 0.5)}
+    for name, values in (("mean", -black * std), ("std", std)):
+        if len(values) != len(stated.mean) or not np.allclose(values, getattr(stated, name), atol=1e-5):
+            found[name] = tuple(float(f"{value:.6g}") + 0.0 for value in values)
+    return found
+
+
+def _geometries(run: Any, processor: Any) -> Iterator[dict[str, Any]]:
+    wide, tall = Image.new("RGB", (96, 64)), Image.new("RGB", (64, 96))
+    size = tuple(run(wide).shape[1:])
+    interpolation = Image.Resampling(int(getattr(processor, "resample", None) or 0)).name.lower()
+    of_wide, of_tall = (tuple(run(picture, do_center_crop=False).shape[1:]) for picture in (wide, tall))
+    resize = of_wide if of_wide == of_tall else (of_wide[0], of_tall[1])
+    if resize[0] >= size[0] and resize[1] >= size[1]:
+        is_square = size[0] == size[1] and resize[0] == resize[1]
+        yield {
+            "size": size[0] if size[0] == size[1] else size,
+            "resize": None if resize == size else resize[0] if is_square else resize,
+            "squash": of_wide == of_tall,
+            "interpolation": interpolation,
+        }
+
+
+def _probes(side: int) -> Iterator[Image.Image]:
+    """Pictures with fine detail, in shapes whose crops fall on both odd and even offsets."""
+    detail = np.random.default_rng(0).integers(256, size=(side // 3 + 2, side // 3 + 2, 3), dtype=np.uint8)
+    for more in range(4):
+        shape = 2 * side, 2 * side + 2 * (side // 4 + more)
+        yield Image.fromarray(detail).resize(shape if more % 3 else shape[::-1], Image.Resampling.BILINEAR)
+
+
+def _error(ours: Preprocessing, picture: Image.Image, theirs: Tensor) -> float:
+    made = centre(canvas(open_images([picture]), 0, ours)[None], ours)[0]
+    if made.shape != theirs.shape:
+        return float("inf")
+    return 255 * float(((made - theirs).abs() * torch.tensor(ours.std)[:, None, None]).mean())

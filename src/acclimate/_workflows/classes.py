@@ -1,0 +1,92 @@
+"""`classes`: a model over some of its classes, renamed or merged."""
+
+import difflib
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from acclimate._data.class_files import read_names
+from acclimate._data.images import as_path
+from acclimate._data.labels import UNKNOWN, known_classes
+from acclimate._data.tables import clean_name
+from acclimate._errors import UsageError, listing
+from acclimate._files import StrPath
+from acclimate._models.classifier import Classifier, checked_classes
+from acclimate._models.storage import write_model
+from acclimate._workflows.model import Model, as_model
+from acclimate._workflows.output import MODEL_FILES, Output
+
+
+def select_classes(
+    model: Model | StrPath,
+    output: StrPath | None = None,
+    *,
+    keep: Sequence[str] = (),
+    rename: Mapping[str, str] | None = None,
+    table: StrPath | None = None,
+    force: bool = False,
+) -> Model:
+    """A model that predicts and adapts over just some classes. Those that end with one name are merged.
+
+    A class is given by its name, by one of its comma-separated synonyms, or by its place from 0.
+
+    Args:
+        keep: The classes to keep. With neither this nor a table, all are kept.
+        rename: New names, by class. A class that is renamed is kept.
+        table: A file with a line for each class to keep, or a table with the columns `label` and `name`.
+
+    Example:
+        acclimate.select_classes(model, keep=["tench"], rename={"beagle": "dog", "pug": "dog"})
+    """
+    folder = None if output is None else Output(output, MODEL_FILES, force, [model, table])
+    given, path = as_model(model), as_path(table)
+    classes = known_classes(given.classes)
+    kept = [(name, "") for name in ([keep] if isinstance(keep, str) else keep)] + (read_names(path) if path else [])
+    chosen = [(_place_of(old, classes), clean_name(new)) for old, new in [*kept, *(rename or {}).items()]]
+    names = {place: classes[place] for place in ([place for place, _ in chosen] if kept else range(len(classes)))}
+    renamed: dict[int, str] = {}
+    for place, new in (pair for pair in chosen if pair[1]):
+        if renamed.setdefault(place, new) != new or new == UNKNOWN:
+            raise UsageError(f"{classes[place]!r} cannot become {new!r}. Give a class one name, and not {UNKNOWN}.")
+    names |= renamed
+    new_classes = checked_classes(list(dict.fromkeys(names.values())))
+    moves = {place: new_classes.index(name) for place, name in names.items()}
+    profile = given._profile and given._profile.over(moves)
+    profile = profile if profile and profile.counts.any() else None
+    if given._classifier.rejects:
+        moves, new_classes = moves | {len(classes): len(new_classes)}, [*new_classes, UNKNOWN]
+    # Leaving classes out or merging them can only have made it more accurate on the source.
+    result = Model(_over(given._classifier, moves, new_classes), given._training, profile=profile)
+    if folder:
+        with folder.working():
+            write_model(result._classifier, folder.staging, result._training, profile)
+    return result._at(None if output is None else Path(output))
+
+
+def _place_of(given: object, classes: Sequence[str]) -> int:
+    name = clean_name(given)
+    if name in classes:
+        return classes.index(name)
+    synonyms = [[part.strip().casefold() for part in re.sub(r" \(\d+\)$", "", each).split(",")] for each in classes]
+    places = [
+        place for place, parts in enumerate(synonyms) if {name.casefold(), name.casefold().replace("_", " ")} & {*parts}
+    ]
+    if not places and name.isdecimal() and int(name) < len(classes) and not any(map(str.isdecimal, classes)):
+        return int(name)
+    if len(places) > 1:
+        raise UsageError(f"{name!r} could be {listing(repr(classes[place]) for place in places)}. Give the whole name.")
+    if not places:
+        close = [each for each in classes if name.casefold() in each.casefold()] or difflib.get_close_matches(
+            name, classes
+        )
+        hint = f" Close ones are: {listing(map(repr, close), 5)}." if close else ""
+        raise UsageError(f"The model has no class {name!r}.{hint} `acclimate classes MODEL` lists them.")
+    return places[0]
+
+
+def _over(classifier: Classifier, moves: Mapping[int, int], classes: list[str]) -> Classifier:
+    """`moves` gives the new class of each old one that is kept."""
+    groups = classifier.top.shape.groups or range(classifier.top.class_count)
+    outputs = sorted((row for row, group in enumerate(groups) if group in moves), key=lambda row: moves[groups[row]])
+    top = classifier.top.grouped(None).with_outputs(lambda weight, bias: (weight[outputs], bias[outputs]))
+    return classifier.changed(top=top.grouped([moves[groups[row]] for row in outputs]), classes=classes)

@@ -1,0 +1,71 @@
+"""What `adapt` starts from: the user's model, or a student that has learned what that model says."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from acclimate._auto.asked import Asked
+from acclimate._data.images import Images, as_path, open_images
+from acclimate._data.opinion_tables import is_opinion_table, read_opinion
+from acclimate._data.reading import Rules, as_reading
+from acclimate._defaults import DEFAULT_BACKBONE
+from acclimate._errors import UsageError
+from acclimate._files import StrPath
+from acclimate._fitting.backbones import untrained
+from acclimate._fitting.plan import Request
+from acclimate._fitting.workbench import Workbench
+from acclimate._models.classifier import Classifier
+from acclimate._workflows.exchange import given_classes
+from acclimate._workflows.model import Model, as_model
+
+
+@dataclass(frozen=True)
+class Start:
+    """`model` is None for a table of predictions. With `asked`, `student` is a backbone that has yet to learn."""
+
+    model: Model | None
+    student: Classifier
+    target: Images
+    rules: Rules
+    asked: Asked | None = None
+
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        own = {"model": self.student.fingerprint, "images": self.target.fingerprint}
+        return own | {"model": self.asked.fingerprint, "backbone": own["model"]} if self.asked else own
+
+    def ready(self, bench: Workbench, seed: int) -> tuple[Model, Classifier]:
+        """The model that comes back if nothing is adopted, and the one that is trained from."""
+        student = self.asked.imitated(bench, self.student, self.target, seed) if self.asked else self.student
+        if self.model is None:
+            return Model(student), student
+        own = self.model._classifier.changed(pixels=student.pixels) if self.asked else student
+        return Model(own, self.model._training, profile=self.model._profile), student
+
+
+def open_start(
+    bench: Workbench,
+    model: Any,
+    images: Any,
+    backbone: StrPath | None,
+    classes: StrPath | Sequence[str] | None,
+    reading: Any,
+    seed: int,
+    skip_bad: bool,
+) -> Start:
+    table = as_path(model) if is_opinion_table(model) else None
+    if classes is not None and table is None:
+        raise UsageError("--classes names the classes of a table of predictions. For a model, see `acclimate classes`.")
+    given = None if table else as_model(model)
+    rules = given._rules(reading, partial(bench.predict, given._classifier)) if given else Rules(as_reading(reading))
+    target = open_images(images, skip_bad, rules)
+    if given and not (backbone or given._classifier.can_only_be_asked):
+        return Start(given, given._classifier.changed(pixels=target.scale.pixels), target, rules)
+    if given:
+        asked = Asked(given._classifier.known_part())
+    else:
+        assert table
+        asked = Asked(read_opinion(table, target, None if classes is None else given_classes(classes), rules.given))
+    student = untrained(bench, str(backbone or DEFAULT_BACKBONE), None, Request(seed=seed), asked.classes, target)
+    return Start(given, student, target, rules, asked)

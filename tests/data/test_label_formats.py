@@ -1,0 +1,171 @@
+"""Labels as labelling tools, data sets and torch's wrappers give them."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from support import SHAPES, shape_images, write_folders
+from torch.utils.data import ConcatDataset, Dataset, Subset
+from torchvision.datasets import ImageFolder
+
+import acclimate
+from acclimate import Reading, UsageError
+from acclimate._data.images import open_images
+from acclimate._data.labels import open_labelled
+from acclimate._data.reading import Rules
+
+TRUTH = {"007": "cat", "b c": "dog", "d": "dog"}
+
+
+def lines(header, row):
+    return "\n".join(filter(None, [header, *(row(stem, label) for stem, label in TRUTH.items())])) + "\n"
+
+
+def task(stem, *labels):
+    results = [{"type": "choices", "value": {"choices": list(labels)}}]
+    return {"id": 1, "data": {"image": f"/data/upload/1/0a1b2c3d-{stem}.png"}, "annotations": [{"result": results}]}
+
+
+@pytest.fixture
+def root(tmp_path):
+    (tmp_path / "images").mkdir()
+    for shade, stem in enumerate(TRUTH):
+        Image.new("L", (4, 4), shade).save(tmp_path / "images" / f"{stem}.png")
+    return tmp_path
+
+
+def read(given, classes=None, **reading):
+    data = open_labelled(given, classes, rules=Rules(Reading(**reading)))
+    return {Path(name).stem: data.classes[label] for name, label in zip(data.images.names, data.labels, strict=True)}
+
+
+TABLES = {
+    "metadata.jsonl": lines("", lambda s, n: json.dumps({"file_name": f"images/{s}.png", "label": n})),
+    "studio.json": json.dumps([task(stem, label) for stem, label in TRUTH.items()]),
+    "studio-min.json": json.dumps([{"id": 1, "image": f"/data/{s}.png", "choice": n} for s, n in TRUTH.items()]),
+    "map.json": json.dumps({f"{stem}.png": label for stem, label in TRUTH.items()}),
+    "studio.csv": lines("annotator,choice,id,image", lambda s, n: f"1,{n},4,/data/upload/1/0a1b2c3d-{s}.png"),
+    "local.csv": lines("choice,image", lambda s, n: f"{n},/data/local-files/?d=images/{s.replace(' ', '%20')}.png"),
+    "urls.csv": lines("url,label", lambda s, n: f"https://example.org/x/{s.replace(' ', '%20')}.png?size=2,{n}"),
+    "_classes.csv": lines("filename, cat, dog, Unlabeled", lambda s, n: f"{s}.png, {n == 'cat':d}, {n == 'dog':d}, 0"),
+    "isic.csv": lines("image,cat,dog", lambda s, n: f"{s},{n == 'cat':.1f},{n == 'dog':.1f}"),
+    "kaggle.csv": lines("id,breed", lambda s, n: f"{s},{n}"),
+    "other.csv": lines("Tier;Bild", lambda s, n: f"{n};{s}.png"),
+}
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_the_tables_that_tools_write(name, root):
+    (root / name).write_text(TABLES[name])
+    assert read(root / name) == TRUTH and len(open_images(root / name)) == 3
+
+
+def test_a_flat_folder_is_labelled_by_the_table_in_it(root):
+    (root / "images/_classes.csv").write_text(TABLES["_classes.csv"])
+    assert read(root / "images") == read(root) == TRUTH
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.csv", lines("id,breed,age", lambda s, n: f"{s},{n},3"), "--label-column: breed, age"),
+        ("a.csv", lines("id,breed", lambda s, n: f"x{s},{n}"), "None of the images.*--image-folder"),
+        ("a.csv", lines("filename,cat,dog", lambda s, n: f"{s}.png,1,1"), "several labels on line 2: cat, dog"),
+        ("a.json", json.dumps([task("d", "cat", "dog")]), "several labels"),
+        ("a.json", json.dumps({"images": [], "categories": []}), "a record for each image"),
+        ("a.jsonl", TABLES["metadata.jsonl"] + "{", "line 4: this is not JSON"),
+        ("a.zip", "PK", "an archive. Unpack it"),
+        ("a.xlsx", "PK", "a workbook"),
+    ],
+)
+def test_a_table_that_cannot_be_used_says_why(name, text, message, root):
+    (root / name).write_text(text)
+    with pytest.raises(UsageError, match=message):
+        read(root / name)
+
+
+def test_flags_settle_the_columns_and_the_folder(root):
+    (root / "copies").mkdir()
+    for stem in TRUTH:
+        Image.new("L", (4, 4), 200).save(root / "copies" / f"{stem}.png")
+    (root / "a.csv").write_text(lines("key,label,breed", lambda s, n: f"{s},x,{n}"))
+    columns = {"path_column": "key", "label_column": "Breed"}
+    with pytest.raises(UsageError, match=r"007, which could be.*--image-folder"):
+        read(root / "a.csv", **columns)
+    assert read(root / "a.csv", **columns, image_folder=root / "images") == TRUTH
+    with pytest.raises(UsageError, match="no column 'bread' for --label-column"):
+        read(root / "a.csv", path_column="key", label_column="bread")
+
+
+def test_a_namesake_never_stands_in_for_one_missing_file(root):
+    (root / "other").mkdir()
+    (root / "images/d.png").rename(root / "other/d.png")
+    (root / "a.csv").write_text(lines("path,label", lambda s, n: f"images/{s}.png,{n}"))
+    with pytest.raises(UsageError, match=r"images/d.png: no such file"):
+        read(root / "a.csv")
+
+
+def test_numbers_never_shift_silently(shapes, tmp_path, capsys):
+    images, labels = shape_images(30, seed=5)
+    with pytest.raises(UsageError, match=r"from 1 to 3.*--first-label 1"):
+        acclimate.evaluate(shapes.model, (images, labels + 1))
+    with pytest.raises(UsageError, match=r"1 could be 'down' or 'across'. The model suggests the second"):
+        acclimate.evaluate(shapes.model, (images[labels < 2], labels[labels < 2] + 1))
+    assert acclimate.evaluate(shapes.model, (images, labels + 1), reading=Reading(first_label=1)).accuracy > 0.9
+    assert not capsys.readouterr().err
+    assert acclimate.evaluate(shapes.model, (images[labels > 0], labels[labels > 0])).accuracy > 0.9
+    assert "--first-label 1" in capsys.readouterr().err
+
+    np.savez(tmp_path / "a.npz", images=images[:2], labels=[1, 2], classes=SHAPES)
+    assert (
+        sorted(open_labelled(tmp_path / "a.npz").classes) == SHAPES[1:] and "--first-label" in capsys.readouterr().err
+    )
+    assert open_labelled(tmp_path / "a.npz", rules=Rules(Reading(first_label=1))).classes == SHAPES[:2]
+    digits = open_labelled((images[:2], [1, 2]), ["0", "1", "2"], rules=Rules(Reading(first_label=1)))
+    assert digits.labels[digits.images.given_order].tolist() == [0, 1]
+
+
+class Wrapping(Dataset):
+    def __init__(self, inner):
+        self.inner = inner
+
+    def __len__(self):
+        return len(self.inner)
+
+    def __getitem__(self, row):
+        return self.inner[row]
+
+
+def test_class_names_are_found_through_torchs_wrappers(tmp_path):
+    first = ImageFolder(write_folders(tmp_path / "a", shape_images(2, 0)[0], [0, 1], ["down", "slant"]))
+    second = ImageFolder(write_folders(tmp_path / "b", shape_images(2, 1)[0], [0, 1], ["across", "slant"]))
+    for dataset, expected in [
+        (Subset(first, [0]), ["down"]),
+        (Wrapping(Subset(first, torch.tensor([1, 0]))), ["slant", "down"]),
+        (Subset(ConcatDataset([first, second]), [2, 0, 3]), ["across", "down", "slant"]),
+    ]:
+        data = open_labelled(dataset, SHAPES)
+        assert [SHAPES[label] for label in data.labels[data.images.given_order]] == expected
+
+
+def test_numpy_files(tmp_path):
+    images, labels = shape_images(6, seed=0)
+    sets = {"train_images": images[:4], "train_labels": labels[:4, None]}
+    np.savez(tmp_path / "one.npz", **sets)
+    np.savez(tmp_path / "two.npz", **sets, test_images=images[4:], test_labels=np.eye(3)[labels[4:]])
+    assert len(open_labelled(tmp_path / "one.npz")) == 4
+    with pytest.raises(UsageError, match=r"several sets: train, test. Choose one with --split"):
+        open_labelled(tmp_path / "two.npz")
+    test = open_labelled(tmp_path / "two.npz", rules=Rules(Reading(split="test")))
+    assert test.classes == ["1", "2"] and sorted(test.images.names)[1].endswith("two.npz#test/1")
+    (tmp_path / "a.csv").write_text("path,label\ntwo.npz#test/1,cat\n")
+    np.testing.assert_array_equal(open_labelled(tmp_path / "a.csv").images.picture(0), images[5])
+
+    np.save(tmp_path / "a.npy", images)
+    np.savez(tmp_path / "single.npz", images=images[0])
+    assert (len(open_images(tmp_path / "a.npy")), len(open_images(tmp_path / "single.npz"))) == (6, 1)
+    with pytest.raises(UsageError, match=r"no labels.*np.savez"):
+        open_labelled(tmp_path / "a.npy")

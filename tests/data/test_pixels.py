@@ -1,0 +1,268 @@
+"""Deep, signed, float, multi-band and stacked images."""
+
+import json
+import shutil
+
+import imagecodecs
+import numpy as np
+import pydicom
+import pytest
+import tifffile
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from support import SHAPES, shape_images
+
+import acclimate
+from acclimate import Reading, UsageError
+from acclimate._data import decode
+from acclimate._data.images import open_images
+from acclimate._data.reading import Rules
+from acclimate._label.session import Session
+
+COLOUR = shape_images(1, seed=3, shifted=True)[0][0, :, :20].copy()
+COLOUR[:2], COLOUR[2:4] = 0, 255
+GREY = COLOUR[..., 0]
+HALF_CLEAR = np.where(np.arange(24)[:, None] < 12, 0, np.full((24, 20), 255)).astype(np.uint8)
+
+
+def deep(pixels, white, dtype=np.uint16):
+    scaled = pixels.astype(np.float64) * white / 255
+    return (scaled if np.dtype(dtype).kind == "f" else scaled.round()).astype(dtype)
+
+
+def with_value(pixels, value, rows=slice(0, 1), columns=slice(0, 1)):
+    pixels = pixels.copy()
+    pixels[rows, columns] = value
+    return pixels
+
+
+def picture(given, **reading):
+    return np.asarray(open_images(given, rules=Rules(Reading(**reading))).picture(0))
+
+
+def in_colour(pixels):
+    return pixels if pixels.ndim == 3 else np.dstack([pixels] * 3)
+
+
+SAMPLES = {
+    **{f"{bits}-bit": (deep(COLOUR, 2**bits - 1), COLOUR) for bits in (8, 10, 12, 14, 16)},
+    "12-bit grey": (deep(GREY, 4095), GREY),
+    "12-bit in int32": (deep(GREY, 4095, np.int32), GREY),
+    "dark 16-bit": (deep(GREY // 20, 65535), GREY // 20),
+    "signed": (GREY.astype(np.int16) * 8 - 1000, GREY),
+    "signed floats": (GREY.astype(np.float32) * 8 - 1000, GREY),
+    "a hot pixel": (with_value(deep(COLOUR, 4095), 65535, 2, 0), COLOUR),
+    "a hot float": (with_value(deep(GREY, 1, np.float32), 1e6, 2, 0), GREY),
+    "a negative float": (with_value(deep(COLOUR, 1, np.float32), -3), COLOUR),
+    "ringing in 0..1": (with_value(with_value(deep(GREY, 1, "f4"), 1.1, 2, slice(20)), -0.1, 0, slice(20)), GREY),
+    "ringing in 0..255": (with_value(with_value(deep(GREY, 255, "f8"), 280, 2, slice(20)), -30, 0, slice(20)), GREY),
+    "NaN": (with_value(deep(COLOUR, 1, np.float32), np.nan, slice(2), slice(20)), COLOUR),
+    "no data below": (with_value(deep(GREY, 4095, np.int16), -9999, slice(2), slice(20)), GREY),
+    "no data far below": (with_value(deep(GREY, 1, np.float32), -3.4e38, slice(2), slice(20)), GREY),
+    "no data above": (with_value(deep(GREY, 4095), 65535, slice(2, 4), slice(20)), GREY),
+    "black and white": (deep(HALF_CLEAR, 65535), HALF_CLEAR),
+    "infrared": (np.dstack([COLOUR, GREY // 3]), COLOUR),
+    "alpha": (np.dstack([COLOUR, HALF_CLEAR]), with_value(COLOUR, 255, slice(12), slice(20))),
+    "12-bit with alpha": (np.dstack([deep(COLOUR, 4095), np.full((24, 20), 65535, np.uint16)]), COLOUR),
+}
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_samples_give_their_clean_picture_from_a_file_and_from_an_array(name, tmp_path):
+    samples, clean = SAMPLES[name]
+    tifffile.imwrite(tmp_path / "a.tif", samples, photometric="rgb" if samples.ndim == 3 else None, compression="lzw")
+    np.testing.assert_array_equal(picture(tmp_path), in_colour(clean))
+    np.testing.assert_array_equal(picture(samples[None]), in_colour(clean))
+    assert open_images(samples[None]).tensor(0, any_float=False) is None
+
+
+@given(
+    white=st.sampled_from([1, 255, 1023, 4095, 65535]),
+    odd=st.floats(width=32),
+    row=st.integers(0, 23),
+    image=st.integers(0, 1),
+)
+def test_one_odd_pixel_changes_no_other(white, odd, row, image):
+    samples = deep(np.stack([COLOUR, COLOUR // 2]), white, np.float32)
+    clean = open_images(samples.copy())
+    samples[image, row, 0] = odd
+    spoiled = open_images(samples)
+    assert spoiled.scale.pixels.pixel_range == (0, white) and spoiled.tensor(0, any_float=False) is None
+    for ours, theirs in zip(spoiled.given_order, clean.given_order, strict=True):
+        np.testing.assert_array_equal(
+            *(np.asarray(each)[:, 1:] for each in (spoiled.picture(ours), clean.picture(theirs)))
+        )
+
+
+def test_standardised_arrays_are_inputs_unless_a_range_is_given():
+    standard = ((COLOUR / 255 - 0.45) / 0.22).astype(np.float32)[None]
+    np.testing.assert_array_equal(open_images(standard).tensor(0, False), standard[0].transpose(2, 0, 1))
+    np.testing.assert_array_equal(picture(standard, pixel_range=(-0.45 / 0.22, 0.55 / 0.22)), COLOUR)
+
+
+def stack(path, **options):
+    tifffile.imwrite(path, np.stack([GREY // 9, GREY, GREY // 2]), photometric="minisblack", **options)
+
+
+FIVE = deep(np.dstack([GREY // 2, COLOUR[..., ::-1], GREY // 3]), 4095)
+LAYOUTS = {
+    "bands last": (lambda f: tifffile.imwrite(f, FIVE, photometric="minisblack", planarconfig="contig"), "bands"),
+    "bands apart": (
+        lambda f: tifffile.imwrite(f, FIVE.transpose(2, 0, 1), photometric="minisblack", planarconfig="separate"),
+        "bands",
+    ),
+    "rows as pages": (lambda f: tifffile.imwrite(f, FIVE), "bands"),
+    "ImageJ channels": (lambda f: tifffile.imwrite(f, FIVE.transpose(2, 0, 1), imagej=True), "bands"),
+    "bands as pages": (lambda f: tifffile.imwrite(f, FIVE.transpose(2, 0, 1)), "page"),
+}
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_bands_are_chosen_and_a_guess_is_announced(name, tmp_path, capsys):
+    write, flag = LAYOUTS[name]
+    write(tmp_path / "a.tif")
+    np.testing.assert_array_equal(picture(tmp_path, bands=(4, 3, 2)), COLOUR)
+    assert "Warning" not in capsys.readouterr().err
+    picture(tmp_path)
+    assert f"pass --{flag}" in capsys.readouterr().err
+    with pytest.raises(UsageError, match="5 bands, so no band 6"):
+        picture(tmp_path, bands=(6,))
+
+
+def test_pages_are_chosen_and_a_pyramid_has_one(tmp_path, capsys):
+    stack(tmp_path / "a.tif")
+    for page, expected in ((None, GREY // 9), (3, GREY // 2), ("max", GREY)):
+        np.testing.assert_array_equal(picture(tmp_path, page=page), in_colour(expected))
+        assert ("pass --page" in capsys.readouterr().err) == (page is None)
+    with pytest.raises(UsageError, match="3 pages, so no page 4"):
+        picture(tmp_path, page=4)
+    volume = np.stack([COLOUR * 0, COLOUR]).transpose(0, 3, 1, 2)
+    tifffile.imwrite(tmp_path / "a.tif", volume, imagej=True, metadata={"axes": "ZCYX"})
+    np.testing.assert_array_equal(picture(tmp_path, page=2), COLOUR)
+    Image.fromarray(COLOUR).save(tmp_path / "a.tif", save_all=True, append_images=[Image.new("RGB", (5, 6))])
+    np.testing.assert_array_equal(picture(tmp_path), COLOUR)
+    assert not capsys.readouterr().err
+
+
+def test_what_a_file_states_is_believed(tmp_path):
+    marked = with_value(deep(GREY, 1023), 40000, slice(2), slice(20))
+    tifffile.imwrite(tmp_path / "a.tif", marked, extratags=[(42113, "s", 0, "40000")])
+    tifffile.imwrite(tmp_path / "b.tif", deep(np.rot90(GREY), 1023), extratags=[(274, "H", 1, 6)])
+    tifffile.imwrite(tmp_path / "c.tif", 65535 - deep(GREY, 65535), photometric="miniswhite")
+    (tmp_path / "d.png").write_bytes(imagecodecs.png_encode(deep(in_colour(GREY), 4095)))
+    for file in tmp_path.iterdir():
+        np.testing.assert_array_equal(picture(file), in_colour(GREY), err_msg=file.name)
+
+
+def write_dicom(path, samples, bits, kind="MONOCHROME2", **tags):
+    data = pydicom.Dataset()
+    data.SOPClassUID, data.SOPInstanceUID = pydicom.uid.SecondaryCaptureImageStorage, pydicom.uid.generate_uid()
+    data.set_pixel_data(samples, kind, bits)
+    data.update(tags)
+    data.save_as(path, enforce_file_format=True)
+
+
+def test_dicom(tmp_path, monkeypatch, capsys):
+    file = tmp_path / "a.dcm"
+    for samples, bits, kind, tags, reading, expected in [
+        (deep(GREY // 8, 4095), 12, "MONOCHROME2", {}, {}, GREY // 8),
+        (4095 - deep(GREY, 4095), 12, "MONOCHROME1", {}, {}, GREY),
+        (COLOUR, 8, "RGB", {}, {}, COLOUR),
+        (np.stack([GREY * 0, GREY]), 8, "MONOCHROME2", {}, {"page": 2}, GREY),
+        (
+            deep(GREY, 510),
+            16,
+            "MONOCHROME2",
+            {"RescaleSlope": 2, "RescaleIntercept": -1000},
+            {"pixel_range": (-1000, 20)},
+            GREY,
+        ),
+    ]:
+        write_dicom(file, samples, bits, kind, **tags)
+        np.testing.assert_array_equal(picture(tmp_path, **reading), in_colour(expected))
+    monkeypatch.setattr(decode, "READS_DICOM", False)
+    Image.fromarray(GREY).save(tmp_path / "a.png")
+    assert len(open_images(tmp_path)) == 1 and "`dicom` extra" in capsys.readouterr().err
+    with pytest.raises(UsageError, match="`dicom` extra"):
+        open_images(file)
+
+
+def test_files_that_look_like_images_are_read_or_get_a_notice(tmp_path, capsys):
+    for name in ("a.jpg", "b.jpg?w=640", "c.jpg_large", "d"):
+        Image.fromarray(COLOUR).save(tmp_path / name, "JPEG")
+    for name in ("e.CR2", "a.jpg.json", "notes", "Thumbs.db"):
+        (tmp_path / name).write_text("{}")
+    assert len(open_images(tmp_path)) == 2
+    assert f"3 files of {tmp_path} that look like images: c.jpg_large, d, e.CR2." in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("shape", "message"), [((30_000, 30_000), "250,000,000 pixels"), ((4, 4, 600), "512"), ((9000, 9000, 20), "2 GiB")]
+)
+def test_a_tiff_past_a_limit_is_refused_from_its_header(shape, message, tmp_path):
+    options = {"photometric": "minisblack", "planarconfig": "contig" if len(shape) == 3 else None}
+    tifffile.imwrite(tmp_path / "a.tif", shape=shape, dtype=np.uint16, **options)
+    with pytest.raises(UsageError, match=f"past the limit of {message}"):
+        open_images(tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@given(cut=st.integers(1, 2000), spoiled=st.integers(0, 200))
+def test_a_damaged_tiff_is_read_or_named(cut, spoiled, tmp_path_factory):
+    stack(file := tmp_path_factory.mktemp("damaged") / "a.tif")
+    content = bytearray(file.read_bytes()[:cut])
+    content[spoiled % len(content)] ^= 0x55
+    file.write_bytes(content)
+    try:
+        assert picture(file).shape[2] == 3
+    except UsageError as error:
+        assert "a.tif: " in str(error)
+
+
+def write_deep(root, white, seed, shifted=False):
+    for number, (image, label) in enumerate(zip(*shape_images(30, seed, shifted), strict=True)):
+        (root / SHAPES[label]).mkdir(parents=True, exist_ok=True)
+        # The first is so dark that, alone, it would pass for an image of fewer bits.
+        tifffile.imwrite(root / SHAPES[label] / f"{number}.tif", deep(image // (1 if number else 6), white))
+    return root
+
+
+def test_a_model_stores_the_scale_so_an_image_predicts_alone_as_in_its_folder(tmp_path, shapes, cli):
+    clean, folder = write_deep(tmp_path / "clean", 255, 0), write_deep(tmp_path / "deep", 4095, 0)
+    assert "from 0 as black to 4095 as white" in cli("evaluate", shapes.model, folder).err
+    trained = acclimate.train(folder, tmp_path / "trained", backbone="small-cnn", image_size=16, epochs=1)
+    acclimate.adapt(shapes.model, folder, tmp_path / "run", method="shot", epochs=1, labelled=folder.parent / "deep")
+    assert trained.reading.pixel_range == (0, 4095)
+    for model in (tmp_path / "trained", tmp_path / "run"):
+        together = acclimate.predict(model, folder).probabilities
+        np.testing.assert_allclose(
+            acclimate.predict(model, folder / "across/0.tif").probabilities[0], together[0], atol=1e-5
+        )
+        given = acclimate.predict(model, clean, reading=Reading(pixel_range=(0, 255)))
+        np.testing.assert_allclose(given.probabilities, together, atol=1e-5)
+        assert "very dark" in acclimate.evaluate(model, clean).warnings[-1]
+    assert len(Session(tmp_path / "run").images) == 30
+
+
+def test_the_cache_keeps_two_scales_of_one_file_apart(tmp_path, shapes):
+    folder, options = write_deep(tmp_path, 4095, 0), {"method": "shot", "epochs": 1}
+    for white in (4095, 65535):
+        run = acclimate.adapt(shapes.model, folder, reading=Reading(pixel_range=(0, white)), **options)
+        np.testing.assert_allclose(run.predictions.probabilities, run.model.predict(folder).probabilities, atol=1e-4)
+
+
+def test_a_model_that_records_no_scale_reads_16_bits_in_full_and_warns(tmp_path, shapes, capsys):
+    description = json.loads((shutil.copytree(shapes.model, tmp_path / "old") / "model.json").read_text())
+    del description["pixels"]
+    (tmp_path / "old/model.json").write_text(json.dumps(description))
+    samples = deep(COLOUR, 4095)
+    expected = acclimate.predict(shapes.model, (samples / 257).round().astype(np.uint8))
+    np.testing.assert_allclose(acclimate.predict(tmp_path / "old", samples).probabilities, expected.probabilities)
+    assert "--pixel-range=0,4095" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("flags", [["--pixel-range", "9,1"], ["--bands", "1,2"], ["--page", "0"], ["--first-label", 2]])
+def test_an_impossible_flag_is_named(flags, shapes, cli):
+    result = cli("predict", shapes.model, shapes.target, *flags)
+    assert result.code == 2 and f"{flags[0]} cannot be" in result.err
