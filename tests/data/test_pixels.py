@@ -47,6 +47,7 @@ def in_colour(pixels):
 
 SAMPLES = {
     **{f"{bits}-bit": (deep(COLOUR, 2**bits - 1), COLOUR) for bits in (8, 10, 12, 14, 16)},
+    "8 bits shifted to 10": (COLOUR.astype(np.uint16) * 4, COLOUR),
     "12-bit grey": (deep(GREY, 4095), GREY),
     "12-bit in int32": (deep(GREY, 4095, np.int32), GREY),
     "dark 16-bit": (deep(GREY // 20, 65535), GREY // 20),

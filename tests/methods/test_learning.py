@@ -16,8 +16,8 @@ from acclimate._methods.transpar import TransPar
 from acclimate._models.top import Top, TopShape
 from acclimate._plugins.utep import UTEP
 
-SOURCE_FREE = ["self-train", "elr", "shot", "nrc", "gsfda", "aad"]
-ADVERSARIAL = ["dann", "cada", "mdd", "transpar"]
+SOURCE_FREE = ["self-train", "elr", "shot", "nrc", "gsfda", "aad", "adabn", "tent"]
+ADVERSARIAL = ["dann", "cdan", "cada", "mdd", "transpar"]
 NAMES = {kind: [info.name for info in acclimate.methods() if info.kind == kind] for kind in ("method", "plug-in")}
 BRIEF = {"epochs": 2, "settings": {"loop.min_steps": 0}}
 
@@ -43,7 +43,7 @@ def test_a_valid_pair_differs_from_its_method_alone_and_the_rest_are_refused(met
     assert not np.array_equal(alone.predictions.probabilities, together.predictions.probabilities)
 
 
-@pytest.mark.parametrize("method", ["shot", "nrc", "gsfda", "aad", *ADVERSARIAL])
+@pytest.mark.parametrize("method", ["shot", "nrc", "gsfda", "aad", "coral", "mcc", *ADVERSARIAL])
 def test_a_method_undoes_the_shift(method, gaussians):
     run = acclimate.adapt(
         gaussians.model, gaussians.target[0], method=method, source=gaussians.source, settings={"loop.min_steps": 30}

@@ -171,7 +171,14 @@ def test_the_papers_recipe_has_the_papers_numbers():
         described("shot", ["elr"], "visda")
         >= {"elr.beta": 0.6, "elr.weight": 25, "tune": "all", "loop.lr": 1e-3}.items()
     )
-    assert described("nrc", ["elr"], "office-home") >= {"nrc.k": 4, "nrc.m": 3, "elr.weight": 3}.items()
+    on_office = {"nrc.k": 3, "nrc.m": 2, "elr.weight": 3, "loop.weight_decay": 5e-4, "loop.decay": "none"}
+    assert described("nrc", ["elr"], "office-home") >= on_office.items()
+    assert described("nrc", [], "visda") >= {"nrc.k": 5, "loop.weight_decay": 1e-3, "loop.decay": "inverse"}.items()
+    assert described("gsfda", [], "office31") >= {"tune": "norm", "loop.lr": 1e-2}.items()
+    assert described("gsfda", [], "domainnet") >= {"tune": "all", "loop.lr": 1e-3}.items()
+    datasets = ("office31", "office-home", "visda", "domainnet")
+    for method, epochs in {"shot": [35, 40, 30, 40], "nrc": [40, 40, 30, 60], "gsfda": [80, 25, 40, 40]}.items():
+        assert [dict(described(method, [], dataset))["loop.epochs"] for dataset in datasets] == epochs
     assert (
         described("mdd", [], "office31", has_source=True)
         >= {"loop.lr": 0.004, "mdd.hidden": 1024, "loop.max_steps": 1000}.items()

@@ -12,6 +12,7 @@ from acclimate._data.samples import Samples, opaque_value
 from acclimate._progress import say
 
 _PLAIN_TYPES = {"uint8": (0.0, 255.0), "bool": (0.0, 1.0)}
+_SENSOR_WHITES = (1023, 4095, 16383)
 
 
 class Scale:
@@ -124,7 +125,11 @@ def _in_8_bits(values: np.ndarray, black: float, white: float) -> np.ndarray:
     if values.dtype == np.uint8 and (black, white) == (0, 255):
         return values
     with np.errstate(over="ignore"):
-        scaled = (values.astype(np.float32) - black) * (255 / (white - black))
+        if black == 0 and white in _SENSOR_WHITES:
+            # The upper eight bits, as a camera's own 8-bit mode gives.
+            scaled = np.floor(values.astype(np.float32) * (256 / (white + 1)))
+        else:
+            scaled = (values.astype(np.float32) - black) * (255 / (white - black))
     return np.nan_to_num(scaled, copy=False).round().clip(0, 255).astype(np.uint8)
 
 
