@@ -3,6 +3,7 @@
 import io
 import json
 import zipfile
+import zlib
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
@@ -99,7 +100,8 @@ class Result:
             else:
                 facts[name] = value
         content = io.BytesIO()
-        np.savez(content, allow_pickle=False, facts=np.array(json.dumps(facts, default=asdict).encode()), **arrays)
+        arrays["facts"] = np.array(json.dumps(facts, default=asdict).encode())
+        np.savez(content, allow_pickle=False, outline=np.array(_outline(arrays)), **arrays)
         write_bytes(path, content.getvalue())
 
     @classmethod
@@ -107,6 +109,8 @@ class Result:
         try:
             with np.load(path) as saved:
                 arrays = dict(saved)
+            if "outline" in arrays and arrays.pop("outline") != _outline(arrays):
+                raise ValueError("it has been changed since it was written")
             values = json.loads(arrays.pop("facts").item()) | {name: {} for name in _GROUPS}
             for key, array in arrays.items():
                 name, _, inner = key.partition("/")
@@ -114,8 +118,23 @@ class Result:
             values["candidates"] = [Tried(**row) for row in values["candidates"]]
             values["reasons"] = [Reason(**reason) for reason in values["reasons"]]
             return cls(**{each.name: values[each.name] for each in fields(cls) if each.name in values})
-        except (OSError, zipfile.BadZipFile, EOFError, ValueError, KeyError, TypeError) as error:
+        except (
+            OSError,
+            zipfile.BadZipFile,
+            zlib.error,
+            EOFError,
+            NotImplementedError,
+            ValueError,
+            KeyError,
+            TypeError,
+        ) as error:
             raise UsageError(f"{path} is damaged or missing: {first_line(error)}") from None
 
 
 _GROUPS = ("pool", "tables")
+
+
+def _outline(arrays: dict[str, np.ndarray]) -> int:
+    """A checksum of the facts and of which arrays there are. The archive has its own for each array's values."""
+    shapes = sorted((name, array.shape) for name, array in arrays.items())
+    return zlib.crc32(repr(shapes).encode() + arrays["facts"].item())

@@ -111,6 +111,8 @@ def test_tables_of_predictions(text, expected, tmp_path):
         ("path,x,y\nA,0.5,0.5\nB,n/a,0.5\nB,0.5,0.5", "line 3: 'n/a' under `x`"),
         ("path,width,height\nA,640,480\nB,640,480", "neither probabilities nor logits"),
         ("path,label\nA,x\nB,y\nA,y", "lines 2 and 4 differ"),
+        ("path,label\nA,xy\nB,Xy", "look like one class"),
+        ("path,score\nA,0.25\nB,0.5", "one column of scores"),
         ("path,label\nc.png,x\nd.png,y", "no prediction for 2 of the 2"),
     ],
 )

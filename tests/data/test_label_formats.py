@@ -74,6 +74,7 @@ def test_a_flat_folder_is_labelled_by_the_table_in_it(root):
         ("a.csv", lines("id,breed,age", lambda s, n: f"{s},{n},3"), "--label-column: breed, age"),
         ("a.csv", lines("id,breed", lambda s, n: f"x{s},{n}"), "None of the images.*--image-folder"),
         ("a.csv", lines("filename,cat,dog", lambda s, n: f"{s}.png,1,1"), "several labels on line 2: cat, dog"),
+        ("a.csv", lines("filename,cat,dog", lambda s, n: f"{s}.png,1,n/a"), "line 2 has 'n/a' under `dog`"),
         ("a.json", json.dumps([task("d", "cat", "dog")]), "several labels"),
         ("a.json", json.dumps({"images": [], "categories": []}), "a record for each image"),
         ("a.jsonl", TABLES["metadata.jsonl"] + "{", "line 4: this is not JSON"),

@@ -95,3 +95,18 @@ def test_a_damaged_record_of_unfinished_work(content, gaussians, tmp_path):
     with pytest.raises(acclimate.UsageError, match=r"damaged.*--force"):
         acclimate.adapt(gaussians.model, gaussians.target[0][:12], tmp_path, **options)
     assert acclimate.adapt(gaussians.model, gaussians.target[0][:12], tmp_path, force=True, **options).path == tmp_path
+
+
+@pytest.mark.parametrize("damage", ["cut", "empty", "an array gone", "other facts"])
+def test_a_damaged_record_of_a_finished_run(damage, shapes, tmp_path, cli):
+    acclimate.adapt(shapes.model, shapes.target, tmp_path, method="adabn")
+    record = tmp_path / "result.npz"
+    arrays = dict(np.load(record))
+    if damage in ("cut", "empty"):
+        record.write_bytes(record.read_bytes()[: 900 * (damage == "cut")])
+    elif damage == "other facts":
+        np.savez(record, **arrays | {"facts": np.array(arrays["facts"].item().replace(b'"files"', b'"other"'))})
+    else:
+        np.savez(record, **{name: values for name, values in arrays.items() if name != "features"})
+    result = cli("label", tmp_path, "--no-browser")
+    assert result.code == 2 and "result.npz is damaged" in result.err

@@ -1,7 +1,6 @@
 """Where labels come from: class folders, tables, NumPy files and data in memory."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
@@ -13,7 +12,7 @@ from acclimate._data.archives import is_archive, open_archive
 from acclimate._data.dataset_classes import class_names
 from acclimate._data.finding import entries, find_images, is_image_name, note_left_out
 from acclimate._data.images import as_path, memory_source
-from acclimate._data.listings import Row, read_listing
+from acclimate._data.listings import Row, read_listing, refuse_look_alikes
 from acclimate._data.locating import listed_source
 from acclimate._data.reading import Reading
 from acclimate._data.scale import Scale
@@ -145,7 +144,6 @@ def _from_listing(path: Path, scale: Scale) -> Found:
 
 def _refuse_contradictions(path: Path, rows: list[Row]) -> None:
     by_path: dict[str, Row] = {}
-    by_spelling: dict[str, Row] = {}
     for row in rows:
         first = by_path.setdefault(row.path, row)
         if first.label != row.label:
@@ -153,16 +151,7 @@ def _refuse_contradictions(path: Path, rows: list[Row]) -> None:
                 f"{path}: {row.path} is {first.label!r} on line {first.line} and {row.label!r} on line {row.line}. "
                 "Keep one of them."
             )
-        by_spelling.setdefault(row.label, row)
-    seen: dict[str, Row] = {}
-    for label, row in by_spelling.items():
-        first = seen.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), row)
-        # Single letters are classes in both cases, in character recognition.
-        if first is not row and len(label) > 1:
-            raise UsageError(
-                f"{path}: {first.label!r} on line {first.line} and {label!r} on line {row.line} look like one class. "
-                "Spell one class one way, or give the two distinct names."
-            )
+    refuse_look_alikes(path, rows)
 
 
 def _numbers_of(names: list[str]) -> dict[str, int] | None:

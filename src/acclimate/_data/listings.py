@@ -1,6 +1,7 @@
 """Tables and lists that name images: which column holds the paths, and which the labels."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,7 +9,17 @@ from acclimate._data.finding import is_image_name
 from acclimate._data.json_tables import JSON_SUFFIXES, choices_in, json_cells
 from acclimate._data.reading import NO_RULES, Reading
 from acclimate._data.sources import ARCHIVE_ROW
-from acclimate._data.tables import DELIMITERS, LABEL_TITLES, Cells, cells_of, columns_titled, plain_title, read_text
+from acclimate._data.tables import (
+    DELIMITERS,
+    LABEL_TITLES,
+    Cells,
+    cells_of,
+    clean_name,
+    columns_titled,
+    likeness_key,
+    plain_title,
+    read_text,
+)
 from acclimate._errors import UsageError, listing
 
 _PATH_TITLES = ("path", "filepath", "imagepath", "file", "filename", "image")
@@ -67,6 +78,20 @@ def read_listing(path: Path, given: Reading = NO_RULES.given) -> Listing:
     return _read_bare(path, text, tables)
 
 
+def refuse_look_alikes(path: Path, rows: Sequence[Row]) -> None:
+    by_spelling: dict[str, Row] = {}
+    for row in rows:
+        by_spelling.setdefault(clean_name(row.label), row)
+    seen: dict[str, Row] = {}
+    for label, row in by_spelling.items():
+        first = seen.setdefault(likeness_key(label), row)
+        if first is not row:
+            raise UsageError(
+                f"{path}: {first.label!r} on line {first.line} and {label!r} on line {row.line} look like one class. "
+                "Spell one class one way, or give the two distinct names."
+            )
+
+
 def _read_bare(path: Path, text: str, tables: list[Cells]) -> Listing:
     lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     indexed = [(number, _INDEXED_LINE.fullmatch(line)) for number, line in lines]
@@ -121,7 +146,9 @@ def _read_headed(path: Path, table: Cells, given: Reading) -> Listing:
     for (number, _), name, content in zip(body, names, contents, strict=True):
         if not (content or (names_image(name) if are_files else name)):
             raise UsageError(f"{path}, line {number}: {name[:80]!r} is not the path of an image.")
-    choices, guess, problem = _labels([cells[labels[0]] for _, cells in body] if labels else None, columns, len(body))
+    choices, guess, problem = _labels(
+        [cells[labels[0]] for _, cells in body] if labels else None, columns, [line for line, _ in body]
+    )
     if several := next(((number, found) for (number, _), found in zip(body, choices, strict=True) if found[1:]), None):
         problem = f"gives one image several labels on line {several[0]}: {listing(several[1])}. Keep one of them"
     rows = zip(body, names, choices, contents, strict=True)
@@ -148,20 +175,24 @@ def _path_columns(titles: list[str], body: Cells) -> list[int]:
     return with_images[:1] or columns_titled(titles, _ID_TITLES)
 
 
-def _labels(cells: list[str] | None, columns: dict[str, list[str]], count: int) -> tuple[list[list[str]], str, str]:
+def _labels(
+    cells: list[str] | None, columns: dict[str, list[str]], lines: list[int]
+) -> tuple[list[list[str]], str, str]:
     """Each row's labels, the title of a column that was guessed, and any problem."""
     if cells is not None:
         return list(map(choices_in, cells)), "", ""
     if len(columns) == 1:
         ((title, only),) = columns.items()
         return list(map(choices_in, only)), title, ""
-    if columns and all(cell.lower() in _FLAGS for column in columns.values() for cell in column):
+    rows = range(len(lines))
+    odd = [(row, title) for row in rows for title, column in columns.items() if column[row].lower() not in _FLAGS]
+    if not odd:
         # Roboflow adds a column for the images that have no class.
         classes = {title: column for title, column in columns.items() if plain_title(title) != "unlabeled"}
-        return (
-            [[title for title, column in classes.items() if _FLAGS[column[row].lower()]] for row in range(count)],
-            "",
-            "",
-        )
-    problem = f"has no column `label`. Choose one with --label-column: {listing(columns, 30)}" if columns else ""
-    return [[]] * count, "", problem
+        return [[title for title, column in classes.items() if _FLAGS[column[row].lower()]] for row in rows], "", ""
+    row, title = odd[0]
+    problem = (
+        f"has no column `label`. Choose one with --label-column: {listing(columns, 30)}. Nor is it one-hot, since line "
+        f"{lines[row]} has {columns[title][row][:40]!r} under `{title}`"
+    )
+    return [[] for _ in rows], "", problem

@@ -12,7 +12,7 @@ from acclimate._data.finding import natural_key
 from acclimate._data.images import Images
 from acclimate._data.labels import UNKNOWN
 from acclimate._data.limits import check_class_count
-from acclimate._data.listings import Listing, read_listing
+from acclimate._data.listings import Listing, read_listing, refuse_look_alikes
 from acclimate._data.locating import matched
 from acclimate._data.reading import Reading
 from acclimate._data.tables import class_named, clean_name, label_text, plain_title
@@ -65,6 +65,10 @@ def _number(cell: str) -> float | None:
         return None
 
 
+def _is_mostly_numbers(cells: list[str]) -> bool:
+    return 2 * sum(bool(cell) and _number(cell) is not None for cell in cells) > len(cells)
+
+
 def _score_columns(table: Listing, classes: Sequence[str] | None, path: Path) -> dict[str, str]:
     """Each class's column, if the table has one for each."""
     titles = [title for title in table.columns if not _OF_NO_CLASS.fullmatch(plain_title(title))]
@@ -73,8 +77,7 @@ def _score_columns(table: Listing, classes: Sequence[str] | None, path: Path) ->
         found = {clean_name(_PREFIX.sub("", title)): title for title in prefixed}
     else:
         # One stray cell must lead to an error, and not to a class that is silently missing.
-        is_numeric = {title: np.mean([_number(cell) is not None for cell in table.columns[title]]) for title in titles}
-        found = {clean_name(title): title for title in titles if is_numeric[title] > 0.5}
+        found = {clean_name(title): title for title in titles if _is_mostly_numbers(table.columns[title])}
     if classes is not None:
         if set(classes) <= found.keys():
             return {name: found[name] for name in classes}
@@ -102,6 +105,8 @@ def _from_scores(table: Listing, columns: dict[str, str], path: Path) -> tuple[l
                 f"The columns {listing(columns.values())} of {path} are neither probabilities nor logits. Name those "
                 "that are classes with --classes."
             )
+        if not np.isclose(np.median(whole.sum(1)), (1, 100), rtol=0.05).any():
+            say(f"Warning: the scores of {path} do not add up to 1. Its classes are taken to be: {listing(columns)}.")
         # A probability that was rounded to 0 is somewhat under the least that was not.
         scores = np.log(np.maximum(scores, max(1e-30, np.min(whole, where=whole > 0, initial=1) / 2)))
         if np.isin(whole, (0, 1)).all():
@@ -119,7 +124,8 @@ def _from_labels(table: Listing, classes: Sequence[str] | None, path: Path) -> t
     while (title := columns.get(f"label{len(ranks) + 1}")) and f"{confidence}{len(ranks) + 1}" in columns:
         ranks.append((table.columns[title], columns[f"{confidence}{len(ranks) + 1}"]))
     said = {label_text(label) for labels, _ in ranks for label in labels} - {"", UNKNOWN}
-    if classes is None and len(said) > max(2, len(table.rows) // 2) and all(map(_number, said)):
+    refuse_look_alikes(path, table.rows)
+    if table.guess and any(re.fullmatch(r"-?\d*[.,]\d+(e-?\d+)?", label) for label in said):
         raise UsageError(f"{path} has one column of scores. Give a column for each class, or a `label` column.")
     check_class_count(len(said), str(path))
     names = list(classes or sorted(said, key=natural_key))

@@ -29,6 +29,11 @@ def clean_name(name: object) -> str:
     return unicodedata.normalize("NFC", str(name)).strip()
 
 
+def likeness_key(name: str) -> str:
+    """The same for two spellings of one class. Single letters are classes in both cases, in character recognition."""
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".") if len(name) > 1 else name
+
+
 def label_text(label: object) -> str:
     """A column with gaps turns 3 into 3.0."""
     return re.sub(r"^(\d+)\.0+$", r"\1", clean_name(label))

@@ -8,7 +8,7 @@ from pathlib import Path
 from acclimate._data.class_files import read_names
 from acclimate._data.images import as_path
 from acclimate._data.labels import UNKNOWN, known_classes
-from acclimate._data.tables import clean_name
+from acclimate._data.tables import clean_name, likeness_key
 from acclimate._errors import UsageError, listing
 from acclimate._files import StrPath
 from acclimate._models.classifier import Classifier, checked_classes
@@ -50,6 +50,10 @@ def select_classes(
             raise UsageError(f"{classes[place]!r} cannot become {new!r}. Give a class one name, and not {UNKNOWN}.")
     names |= renamed
     new_classes = checked_classes(list(dict.fromkeys(names.values())))
+    spellings: dict[str, str] = {}
+    for new in renamed.values():
+        if (first := spellings.setdefault(likeness_key(new), new)) != new:
+            raise UsageError(f"{first!r} and {new!r} look like one class. Spell it one way, or give distinct names.")
     moves = {place: new_classes.index(name) for place, name in names.items()}
     profile = given._profile and given._profile.over(moves)
     profile = profile if profile and profile.counts.any() else None
