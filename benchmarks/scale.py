@@ -15,11 +15,13 @@ import torch
 
 import acclimate
 from acclimate import adapt
+from acclimate._host import keep_freed_memory
 
 WIDTH, CLASSES = 256, 12
 
 
 def measure(job: str, count: int, epochs: int) -> str:
+    keep_freed_memory()  # As the command does.
     generator = np.random.default_rng(0)
     centres = 0.25 * generator.standard_normal((CLASSES, WIDTH), dtype=np.float32)
     labels = generator.integers(CLASSES, size=count)

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import acclimate
 from acclimate._engine.loop import Loop
+from acclimate._host import keep_freed_memory
 
 BACKBONE = "timm/resnet50.a1_in1k"
 parser = argparse.ArgumentParser()
@@ -65,6 +66,7 @@ def report(what: str, ours: float, theirs: float | None = None) -> None:
     print(f"| {what} | {ours:.3g} s | {versus} |", flush=True)
 
 
+keep_freed_memory()  # As the command does.
 with tempfile.TemporaryDirectory() as name:
     scratch, total = Path(name), len(list(amazon.rglob("*.jpg")))
     shot = ["--method", "shot", "--with", "elr", "--tune", "head"]

@@ -13,6 +13,7 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+from left_out import set_to, shipped_value
 
 from acclimate._analysis.metrics import h_score
 from acclimate._auto.regroup import relearned
@@ -21,6 +22,7 @@ from acclimate._auto.unknown import find_unknowns
 from acclimate._auto.vote import vote
 from acclimate._bench.replay import saved_case
 
+SHARES = ("_auto.unknown._ODD_SHARE", "_auto.unknown._DOUBTFUL_SHARE")
 parser = argparse.ArgumentParser()
 parser.add_argument("folder", type=Path)
 folder = parser.parse_args().folder
@@ -30,11 +32,12 @@ labels = [relearned(case.pool.space, vote(case.pool, RULE), RULE).argmax(1).nump
 datasets = np.array([case.record["dataset"] for case in cases])
 
 
-def outcomes(fit: float, doubt: float) -> np.ndarray:
+def outcomes(fit: float, doubt: float, odd: float, doubtful: float) -> np.ndarray:
     """For each case, the H-score if it has unknowns, and the share rejected if it has none."""
     rows = []
     for case, known in zip(cases, labels, strict=True):
-        rejected = find_unknowns(case.pool, replace(RULE, unknown_fit=fit, unknown_doubt=doubt)).rejected.numpy()
+        with set_to(dict(zip(SHARES, (odd, doubtful), strict=True))):
+            rejected = find_unknowns(case.pool, replace(RULE, unknown_fit=fit, unknown_doubt=doubt)).rejected.numpy()
         score = h_score(np.where(rejected, case.pool.class_count, known)[case.rows], case.truth, case.pool.class_count)
         rows.append([np.nan, 100 * rejected.mean()] if score is None else [100 * score, np.nan])
     return np.array(rows)
@@ -44,8 +47,11 @@ def merit(rows: np.ndarray) -> float:
     return np.nanmean(rows[:, 0]) - 5 * np.nansum(np.maximum(0, rows[:, 1] - 5))
 
 
-tried = {values: outcomes(*values) for values in product((0.25, 0.3, 0.35, 0.4, 0.45), (0, 0.25, 0.5))}
-shipped = tried[RULE.unknown_fit, RULE.unknown_doubt]
+tried = {
+    values: outcomes(*values)
+    for values in product((0.25, 0.35, 0.45), (0, 0.25, 0.5), (0.05, 0.1, 0.2), (0.02, 0.035, 0.05))
+}
+shipped = tried[RULE.unknown_fit, RULE.unknown_doubt, *map(shipped_value, SHARES)]
 left_out = shipped.copy()
 for dataset in dict.fromkeys(datasets):
     best = max(tried, key=lambda values: merit(tried[values][datasets != dataset]))

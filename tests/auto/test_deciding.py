@@ -43,6 +43,7 @@ def test_the_estimate_follows_the_accuracy(gaussians):
     truth = {"before": accuracy(gaussians.model, gaussians.target), "after": accuracy(run.model, gaussians.target)}
     assert truth["after"] > truth["before"] + 0.2 and run.estimated_accuracy == pytest.approx(truth, abs=0.1)
     assert run.decision == "adopt" and not run.unreliable
+    assert run.predictions.confidences.mean() == pytest.approx(run.estimated_accuracy["after"], abs=2e-3)
 
 
 @pytest.mark.parametrize("seed", range(3))
