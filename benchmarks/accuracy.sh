@@ -12,7 +12,8 @@ digits="digits $data/digits --backbone small-cnn --tune all --max-images 2000"
 field="field $data/field --backbone timm/resnet18.a1_in1k"
 source_free=$(rows self-train self-train+elr:elr.beta=0.9,elr.weight=3 elr {shot,nrc,gsfda,aad}{,+elr})
 noise=$(rows self-train+{gce,sl,gjs,mae,nce,plc} shot+{gce,sl,gjs})
-adversarial=$(rows {dann,cada,mdd,transpar}{,+utep})
+adversarial=$(rows {dann,cdan,cada,mdd,transpar}{,+utep} coral mcc)
+whole="$field --pair rsscn7:eurosat --image-size 48 --max-images 384 --tune all --epochs 30 --set loop.min_steps=0 --oracle"
 
 for table in "$@"; do
   case $table in
@@ -21,6 +22,8 @@ for table in "$@"; do
     pacs) arguments="$pacs $source_free $noise" ;;
     digits) arguments="$digits --epochs 5 $source_free $noise" ;;
     adversarial) arguments="$office $adversarial" ;;
+    whole-elr) arguments="$whole $(rows shot shot+elr nrc nrc+elr:elr.beta=0.5 gsfda gsfda+elr:elr.beta=0.8)" ;;
+    whole-utep) arguments="$whole $(rows dann+utep dann+utep:utep.weighting=0,utep.discount=0,utep.bias=0)" ;;
     ablation)
       arguments="$office --pair amazon:webcam --pair dslr:amazon $(rows dann dann+utep \
         dann+utep:utep.weighting=0,utep.discount=0,utep.bias=0 dann+utep:utep.weighting=0 dann+utep:utep.bias=0 \
@@ -34,6 +37,7 @@ for table in "$@"; do
     labels) arguments="$field --seeds 0 --labels 16 48 $(rows auto auto:profile=no)" ;;
     auto-resnet50) arguments="$office --seeds 0 --method auto" ;;
     auto-dinov2) arguments="office31 $data/office31 --seeds 0 --method auto" ;;
+    asked) arguments="$office --seeds 0 $(rows auto:profile=no auto:asked={onnx,probabilities,labels})" ;;
     auto-pacs) arguments="$pacs --seeds 0 --pair photo:cartoon --method auto" ;;
     unknown) arguments="unknown $data --seeds 0 --unseen 0.2" ;;
     drift) arguments="drift $data/field --backbone timm/resnet18.a1_in1k --seeds 0" ;;

@@ -17,7 +17,7 @@ from acclimate._bench.replay import replayed, saved_cases
 parser = argparse.ArgumentParser()
 parser.add_argument("folder", type=Path)
 parser.add_argument("--row", default="auto")
-parser.add_argument("--without", action="append", default=[], choices=["profile", "namer", "shot", "aad", "dann"])
+parser.add_argument("--without", action="append", default=[], choices=["profile", "namer", "shot", "aad"])
 arguments = parser.parse_args()
 
 started, outcomes, harmed = time.perf_counter(), [], 0

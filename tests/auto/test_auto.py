@@ -64,9 +64,9 @@ def test_labels_veto_a_change_that_looks_good_without_them(gaussians):
     assert run.details["candidates"][0]["labelled_right"] == 12
 
 
-def test_the_source_adds_an_adversarial_candidate(gaussians):
-    run = acclimate.adapt(gaussians.model, gaussians.target[0], source=gaussians.source, epochs=3)
-    assert next(row for row in run.details["candidates"] if row["name"] == "dann+utep")["score"] > 0
+def test_adversarial_options_are_accepted_and_said_to_do_nothing(gaussians, capsys):
+    acclimate.adapt(gaussians.model, gaussians.target[0][:5], source=gaussians.source, settings={"utep.bias": 0})
+    assert "no effect: utep.bias" in capsys.readouterr().err
 
 
 def test_a_large_target_is_searched_on_a_sample(gaussians, monkeypatch):

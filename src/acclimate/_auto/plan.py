@@ -7,20 +7,22 @@ from typing import Any
 
 from torch import Tensor
 
-from acclimate._errors import UsageError
+from acclimate._errors import UsageError, listing
 from acclimate._fitting.plan import Plan, Request, check_groups, only_groups, plan_adaptation, resolve
 from acclimate._fitting.recipes import Settings
 from acclimate._fitting.registry import AUTO
 from acclimate._methods.distil import Distillation
 from acclimate._plugins.elr import ELRPlugin
+from acclimate._progress import say
 
 _SHORT: Settings = {"loop.epochs": 8, "loop.min_steps": 10, "loop.max_steps": 30}
 _RUNS: dict[str, tuple[str, Settings]] = {
     "shot": ("shot+elr", _SHORT),
     "aad": ("aad+elr", _SHORT),
-    "dann": ("dann+utep", {"loop.max_steps": 100}),
     "deep-shot": ("shot+elr", {}),
 }
+# A command may set these groups' options, which change nothing in auto.
+_UNUSED_GROUPS = ("dann", "utep")
 _DISTILLING: Settings = {
     "loop.epochs": 15,
     "loop.min_steps": 20,
@@ -68,7 +70,7 @@ class AutoPlan:
         spec, defaults = _RUNS[name]
         method, *plugins = spec.split("+")
         request = self._request([method, *plugins], defaults | _depth_settings(tune, epochs), tune)
-        return plan_adaptation(method, plugins, request, has_source=True)
+        return plan_adaptation(method, plugins, request)
 
     def distillation(self, targets: Tensor, weights: Tensor, tune: str = "head", epochs: int | None = None) -> Plan:
         request = self._request(["elr"], _DISTILLING | _depth_settings(tune, epochs), tune)
@@ -110,7 +112,10 @@ def plan_any(
         )
     if not 0 <= budget < math.inf:
         raise UsageError(f"The budget is a number of minutes, 0 or more, not {budget}.")
-    check_groups(request.settings, ["loop", *(name for spec, _ in _RUNS.values() for name in spec.split("+"))])
+    groups = ["loop", *(name for spec, _ in _RUNS.values() for name in spec.split("+"))]
+    check_groups(request.settings, [*groups, *_UNUSED_GROUPS])
+    if unused := only_groups(request.settings, _UNUSED_GROUPS):
+        say(f"auto runs no DANN, so these have no effect: {listing(unused)}.")
     plan = AutoPlan(request, None if teacher in (None, "none") else str(teacher), budget, request.seed)
     for name in _RUNS:
         plan.run(name)

@@ -19,12 +19,11 @@ _DESCRIPTIONS = {
     "debiased": "Takes away the model's lean towards some classes on these images. Assumes all are common.",
     "shot+elr": "A short run of SHOT with ELR, then similar images share predictions. Assumes all classes are common.",
     "aad+elr": "The same, with AaD.",
-    "dann+utep": "Trains until these images look like the source. Assumes the source's shares.",
     VOTE: "Weighs the opinions together, and each image also hears those that look like it.",
     "vote in groups": "The vote, gathered into tight groups.",
     LABELS: "Weighs the others by how well they agree with your labels, and spreads what those correct.",
 }
-_ASSUME_SHARES = ("balanced groups", "debiased", "shot+elr", "aad+elr", "dann+utep")
+_ASSUME_SHARES = ("balanced groups", "debiased", "shot+elr", "aad+elr")
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,8 +59,6 @@ def _labellings(pool: Pool, rule: Rule) -> Iterator[tuple[str, Tensor]]:
     yield "balanced groups", regroup.balanced_groups(space, source, sum(runs.values(), 0 * source) / 2)
     yield "debiased", regroup.relearned(space, debiased(pool.soundest(MODEL)), rule)
     yield from ((f"{name}+elr", space.wide_graph.spread(beliefs, 0.7)) for name, beliefs in runs.items())
-    if "dann" in pool.opinions:
-        yield "dann+utep", space.fine_graph.spread(pool.opinions["dann"].softmax(1))
     if pool.has_second_opinion or pool.prior is not None:
         logits = vote(pool, rule)
         voted = regroup.relearned(space, logits, rule)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from torch import Tensor
 
 from acclimate._auto.job import Job
-from acclimate._auto.opinions import adversarial, model, names, profile, short_runs
+from acclimate._auto.opinions import model, names, profile, short_runs
 from acclimate._auto.pool import MODEL, NAMER, PROFILE, PROFILE_AS_IS
 from acclimate._result import Reason
 
@@ -16,7 +16,6 @@ OPINIONS: dict[str, Callable[[Job], Tensor | Reason | None]] = {
     MODEL: model.as_it_is,
     "shot": short_runs.shot,
     "aad": short_runs.aad,
-    "dann": adversarial.dann,
     PROFILE: profile.standardised,
     PROFILE_AS_IS: profile.as_it_is,
     NAMER: names.by_name,

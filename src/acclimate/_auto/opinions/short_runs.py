@@ -6,15 +6,15 @@ from acclimate._auto.job import Job
 from acclimate._result import Reason
 
 
-def after_run(job: Job, run: str) -> Tensor | Reason:
+def _after_run(job: Job, run: str) -> Tensor | Reason:
     plan = job.plan.run(run)
     fitted = job.fit(run, plan, job.model)
     return fitted.after.logits if fitted else Reason("diverged", {"run": plan.name})
 
 
 def shot(job: Job) -> Tensor | Reason:
-    return after_run(job, "shot")
+    return _after_run(job, "shot")
 
 
 def aad(job: Job) -> Tensor | Reason:
-    return after_run(job, "aad")
+    return _after_run(job, "aad")
