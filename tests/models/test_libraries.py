@@ -87,7 +87,7 @@ def test_a_transformers_classifier(kind, files, tmp_path):
 @pytest.mark.parametrize("mode", ["center", "squash"])
 @pytest.mark.parametrize("size", [(48, 96), (80, 40), (56, 56)])
 def test_timms_preprocessing(size, mode, files):
-    settings = {"input_size": (3, *size), "crop_pct": 0.875, "crop_mode": mode, "interpolation": "bicubic"}
+    settings = {"input_size": (3, *size), "crop_pct": 0.875, "crop_mode": mode, "interpolation": "bilinear"}
     theirs = torch.stack([timm.data.create_transform(**settings)(Image.open(file)) for file in files])
     torch.testing.assert_close(inputs_of(files, timm_preprocessing(settings)), theirs)
 

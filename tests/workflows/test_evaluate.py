@@ -31,7 +31,7 @@ def test_images_that_were_trained_on_get_a_warning(shapes, cli, tmp_path):
 
 def test_labels_that_count_from_one_do_not_spill_into_the_unknown_class(shapes):
     pixels, labels = shape_images(12, seed=0)
-    with pytest.raises(acclimate.UsageError, match="classes that the model lacks"):
+    with pytest.raises(acclimate.UsageError, match="--first-label 1"):
         acclimate.evaluate(shapes.model, (pixels, labels + 1))
-    with pytest.raises(acclimate.UsageError, match="classes that the model lacks"):
+    with pytest.raises(acclimate.UsageError, match="--first-label 1"):
         acclimate.adapt(shapes.model, pixels, labelled=(pixels, labels + 1), teacher=None)
