@@ -17,7 +17,7 @@ import acclimate
 from acclimate import Reading, UsageError
 from acclimate._data import decode
 from acclimate._data.images import open_images
-from acclimate._data.reading import Rules
+from acclimate._data.reading import Pixels, Rules
 from acclimate._label.session import Session
 
 COLOUR = shape_images(1, seed=3, shifted=True)[0][0, :, :20].copy()
@@ -267,3 +267,15 @@ def test_a_model_that_records_no_scale_reads_16_bits_in_full_and_warns(tmp_path,
 def test_an_impossible_flag_is_named(flags, shapes, cli):
     result = cli("predict", shapes.model, shapes.target, *flags)
     assert result.code == 2 and f"{flags[0]} cannot be" in result.err
+
+
+def test_a_stored_float_range_gives_way_only_to_the_other_usual_one():
+    rules = Rules(stored=Pixels(pixel_range=(0, 255), sample_type="float"))
+    for samples, expected in ((deep(GREY, 1, "f4"), GREY), (deep(GREY // 20, 255, "f4"), GREY // 20)):
+        np.testing.assert_array_equal(open_images(samples[None], rules=rules).picture(0), in_colour(expected))
+
+
+def test_a_stream_keeps_its_first_range_and_warns_when_later_images_pass_it(shapes, capsys):
+    frames = (deep(COLOUR, 1023 if number < 32 else 4095) for number in range(100))
+    acclimate.predict(shapes.model, frames)
+    assert capsys.readouterr().err.count("come out clipped") == 1

@@ -23,7 +23,7 @@ HEADS = {
         nn.Dropout(), nn.Linear(width, 8), nn.BatchNorm1d(8), nn.GELU(), nn.Linear(8, 3)
     ),
     "one logit": lambda width: nn.Linear(width, 1),
-    "mlp to one logit": lambda width: nn.Sequential(nn.Linear(width, 2), nn.ReLU(), nn.Linear(2, 1, bias=False)),
+    "mlp to one logit": lambda width: nn.Sequential(nn.Linear(width, 4), nn.ReLU(), nn.Linear(4, 1, bias=False)),
 }
 
 

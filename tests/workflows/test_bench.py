@@ -51,6 +51,9 @@ def test_tables_spread_sweep_oracle_and_going_on(tmp_path, cli, monkeypatch):
     assert (shot["mean"], shot["std"]) == pytest.approx((by_seed.mean(), by_seed.std(ddof=1))) and shot[
         "oracle"
     ] >= shot["mean"]
+    curves = np.array(shot["curves"])
+    assert curves.shape == (2, 3) and (tmp_path / "out/curves.png").read_bytes()[1:4] == b"PNG"
+    np.testing.assert_allclose(curves[:, [0, -1]].T, [source_only["seeds"], shot["seeds"]])
 
     swept = cli(*command, "--sweep", "elr.beta=0.5,0.7", "--pair", "dslr:webcam")
     assert (
@@ -222,7 +225,7 @@ def test_the_fields_are_scored_as_a_user_would_score_them_and_replayed(tmp_path,
     run = acclimate.adapt(acclimate.train(source, backbone="small-cnn", image_size=16), target, teacher=None)
     case = result.results["cases"][0]
     assert case["accuracy"]["auto"] == pytest.approx(100 * acclimate.evaluate(run, target).accuracy)
-    assert "dann+utep" in case["pools"]["auto source=yes"]["accuracy"].keys() - case["pools"]["auto"]["accuracy"].keys()
+    assert "vote" in case["pools"]["auto source=yes"]["accuracy"].keys() - case["pools"]["auto"]["accuracy"].keys()
     replayed = [replay.replayed(saved).chosen for saved in replay.saved_cases(tmp_path / "out")]
     assert replayed == [case["pools"]["auto"]["chosen"] for case in result.results["cases"]]
 

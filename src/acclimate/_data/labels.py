@@ -95,7 +95,9 @@ class Labelled:
         if predict and may_ask_model:
             sample = self.subset(np.arange(min(len(self), _CHECKED_IMAGES)))
             offsets = np.array(self.numbers)[sample.labels] - predict(sample.images)
-            if (offsets == 1).sum() > (offsets == 0).sum() + np.sqrt(len(sample)):
+            # Labels of one class may just be those that the model gets wrong.
+            is_general = len(np.unique(sample.labels[offsets == 1])) > 1
+            if is_general and (offsets == 1).sum() > (offsets == 0).sum() + np.sqrt(len(sample)):
                 raise UsageError(f"{doubt} The model suggests the second. Pass --first-label 1, or --first-label 0.")
         say(f"Warning: {doubt} Taking the first. If they count from 1, pass --first-label 1.")
 

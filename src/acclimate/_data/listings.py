@@ -185,12 +185,13 @@ def _labels(
         ((title, only),) = columns.items()
         return list(map(choices_in, only)), title, ""
     rows = range(len(lines))
-    odd = [(row, title) for row in rows for title, column in columns.items() if column[row].lower() not in _FLAGS]
-    if not odd:
+    cells_in_order = ((row, title) for row in rows for title in columns)
+    odd = next(((row, title) for row, title in cells_in_order if columns[title][row].lower() not in _FLAGS), None)
+    if odd is None:
         # Roboflow adds a column for the images that have no class.
         classes = {title: column for title, column in columns.items() if plain_title(title) != "unlabeled"}
         return [[title for title, column in classes.items() if _FLAGS[column[row].lower()]] for row in rows], "", ""
-    row, title = odd[0]
+    row, title = odd
     problem = (
         f"has no column `label`. Choose one with --label-column: {listing(columns, 30)}. Nor is it one-hot, since line "
         f"{lines[row]} has {columns[title][row][:40]!r} under `{title}`"

@@ -61,7 +61,11 @@ class Scale:
         return self.holds_inputs or (is_unstated and not self._are_pixels)
 
     def _asked_range(self, kind: str) -> tuple[float, float] | None:
-        return self.asked.pixel_range if self.asked.sample_type in (None, kind) else None
+        asked, extent = self.asked.pixel_range, self._extents[kind]
+        if asked and self.asked.sample_type == kind == "float" and not (extent.is_whole and extent.high <= 1):
+            # Floats in 0..1 and in 0..255 cannot be taken for each other.
+            return None if {asked, extent.implied_range(kind)} == {(0, 1), (0, 255)} else asked
+        return asked if self.asked.sample_type in (None, kind) else None
 
     def _is_input(self, kind: str) -> bool:
         return kind == "float" and kind not in self._of_files and self.passes_floats(self.rules.floats_are_inputs)
@@ -86,26 +90,30 @@ class Scale:
         for doubt in self._doubts.keys() - self._said:
             self._said.add(doubt)
             self._warn(f"{self._doubts[doubt]} of the images {doubt}")
-        for kind in self._extents.keys() - self._said:
+        for kind in self._extents:
             if not self._is_input(kind):
-                self._said.add(kind)
                 self._announce_range(kind)
 
     def _announce_range(self, kind: str) -> None:
         extent, (black, white) = self._extents[kind], self.range_of(kind)
-        read = f"Reading {kind} samples from {black:g} as black to {white:g} as white"
-        if not self._asked_range(kind):
-            say(f"{read}, judging by these images alone. --pixel-range sets it.")
+        is_asked = self._asked_range(kind) == (black, white)
+        misfit = extent.misfit(black, white) if extent.low <= extent.high else None
+        # The later images of a stream may not fit the range that its first ones implied.
+        misfit = misfit if is_asked or misfit == "clipped" else None
+        if f"{kind} {misfit}" in self._said:
             return
-        read += ", as given" if self.rules.given.pixel_range else ", as the model stores it"
-        if extent.low <= extent.high and (misfit := extent.misfit(black, white)):
+        self._said |= {f"{kind} {misfit}", f"{kind} None"}
+        origin = "as given" if self.rules.given.pixel_range else "as the model stores it"
+        read = f"Reading {kind} samples from {black:g} as black to {white:g} as white, "
+        read += origin if is_asked else "judging by the images alone"
+        if misfit:
             low, high = extent.implied_range(kind)
             self._warn(
                 f"{read}. These run from {extent.low:g} to {extent.high:g}, so they come out {misfit}. If they have "
                 f"another range, pass it, such as --pixel-range={low:g},{high:g}."
             )
         else:
-            say(f"{read}.")
+            say(f"{read}." if is_asked else f"{read}. --pixel-range sets it.")
 
     def _warn(self, warning: str) -> None:
         self.warnings.append(warning)

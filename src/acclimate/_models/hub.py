@@ -184,6 +184,7 @@ def _preprocessing(name: str, settings: dict[str, Any], as_classifier: bool) -> 
             name, local_files_only=True, trust_remote_code=False
         )
         return measured_preprocessing(processor, stated, as_classifier, name)
-    except (OSError, ValueError, TypeError, KeyError, ImportError) as error:
+    except Exception as error:
+        # The model itself has loaded, and its settings mostly say enough.
         say(f"Cannot run the image processor of {name}: {first_line(error)}\nGoing by its settings: {stated}.")
         return stated

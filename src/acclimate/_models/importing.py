@@ -78,6 +78,10 @@ def _import_whole(weights: dict[str, Tensor], origin: str, arch: str, classes: l
             preprocessing = _torchvision_settings(name, hints.image_size, config, weights)
         else:
             preprocessing = _timm_settings(name, hints.image_size, config)
+        if hints.options.get("in_chans") == 1:
+            preprocessing = preprocessing.model_copy(
+                update={"mean": preprocessing.mean[:1], "std": preprocessing.std[:1]}
+            )
         architecture = Architecture(library=library, name=name, config=config | dict(hints.options))
         try:
             with torch.random.fork_rng([]):

@@ -162,7 +162,7 @@ def find_heads(network: nn.Module, class_count: int) -> list[str]:
         raise UsageError(f"{type(network).__name__} has no linear layer. The classifier must end in an nn.Linear.")
     name, outputs = list(linears.items())[-1]
     fitting = [name for name, count in linears.items() if count == class_count]
-    if class_count == 2 and (outputs == 1 or not fitting):
+    if class_count == 2 and not fitting:
         fitting = [name for name, count in linears.items() if count == 1]
     if not fitting:
         raise UsageError(
