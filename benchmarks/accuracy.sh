@@ -10,16 +10,16 @@ office="office31 $data/office31 --backbone timm/resnet50.a1_in1k"
 pacs="pacs $data/pacs --backbone timm/resnet18.a1_in1k"
 digits="digits $data/digits --backbone small-cnn --tune all --max-images 2000"
 field="field $data/field --backbone timm/resnet18.a1_in1k"
-source_free=$(rows self-train self-train+elr:elr.beta=0.9,elr.weight=3 elr {shot,nrc,gsfda,aad}{,+elr})
+source_free=$(rows self-train self-train+elr:elr.beta=0.9,elr.weight=3 elr {shot,nrc,gsfda,aad}{,+elr} adabn tent)
 noise=$(rows self-train+{gce,sl,gjs,mae,nce,plc} shot+{gce,sl,gjs})
 adversarial=$(rows {dann,cdan,cada,mdd,transpar}{,+utep} coral mcc)
 whole="$field --pair rsscn7:eurosat --image-size 48 --max-images 384 --tune all --epochs 30 --set loop.min_steps=0 --oracle"
 
 for table in "$@"; do
   case $table in
-    office31) arguments="$office $source_free $noise" ;;
+    office31) arguments="$office --tune head $source_free $noise" ;;
     office31-no-gates) arguments="$office --no-gates $(rows gsfda gsfda+elr)" ;;
-    pacs) arguments="$pacs $source_free $noise" ;;
+    pacs) arguments="$pacs --tune head $source_free $noise" ;;
     digits) arguments="$digits --epochs 5 $source_free $noise" ;;
     adversarial) arguments="$office $adversarial" ;;
     whole-elr) arguments="$whole $(rows shot shot+elr nrc nrc+elr:elr.beta=0.5 gsfda gsfda+elr:elr.beta=0.8)" ;;

@@ -89,6 +89,8 @@ def test_visda_is_scored_by_the_per_class_mean(tmp_path):
     assert (
         result.results["rows"][0]["mean"] == pytest.approx(100 * expected.balanced_accuracy) != 100 * expected.accuracy
     )
+    by_class = " | ".join(f"{100 * expected.per_class[name]:.1f}" for name in SHAPES)
+    assert f"| source only | {by_class} |" in result.markdown
 
 
 def test_domainnet_lists_keep_forty_classes_or_those_given(tmp_path):
