@@ -189,7 +189,10 @@ def changed_weights(before, after):
 
 def test_adabn_takes_the_targets_statistics_and_tent_also_moves_the_norms(shapes):
     model = acclimate.load(shapes.model)
-    adabn, tent = (acclimate.adapt(model, shapes.target, method=name, batch_size=30) for name in ("adabn", "tent"))
+    adabn, tent = (
+        acclimate.adapt(model, shapes.target, method=name, batch_size=30, tune=tune)
+        for name, tune in (("adabn", None), ("tent", "all"))
+    )
     assert not changed_weights(model, adabn.model)
     norms = {name for name, layer in model._classifier.named_modules() if "BatchNorm" in type(layer).__name__}
     assert {name.rpartition(".")[0] for name in changed_weights(model, tent.model)} == norms

@@ -63,6 +63,7 @@ def test_tables_spread_sweep_oracle_and_going_on(tmp_path, cli, monkeypatch):
     )
     monkeypatch.setattr(runner, "train", None)
     assert cli(*command).out == first.out
+    assert "shot+elr:" not in cli(*["bench", *command[1:9], "--seeds", 1, *command[12:]]).err
 
 
 @pytest.mark.parametrize(

@@ -40,9 +40,9 @@ class Variant:
 
     @property
     def identity(self) -> list[Any]:
-        """The same for two spellings of one run."""
+        """The same for two spellings of one run. The seed is the cell's, and not the first that was asked for."""
         return [
-            self.plan.describe(),
+            self.plan.describe() | {"seed": None},
             self.arguments["prior"],
             self.arguments["namer"],
             self.uses_source,

@@ -26,3 +26,6 @@ class Tent(AdaBN):
         for layer in parts.top.neck.modules():
             if isinstance(layer, nn.Linear):
                 layer.zero_grad()
+        # A deeper --tune would let the trunk's other layers learn too.
+        for weight in parts.trunk:
+            weight.grad = weight.grad if weight.ndim == 1 else None
