@@ -71,9 +71,11 @@ class Scale:
         return kind == "float" and kind not in self._of_files and self.passes_floats(self.rules.floats_are_inputs)
 
     def range_of(self, kind: str) -> tuple[float, float]:
+        if kind in _PLAIN_TYPES:
+            return _PLAIN_TYPES[kind]
         if kind not in self._ranges:
             asked = None if self._is_input(kind) else self._asked_range(kind)
-            self._ranges[kind] = _PLAIN_TYPES.get(kind) or asked or self._extents[kind].implied_range(kind)
+            self._ranges[kind] = asked or self._extents[kind].implied_range(kind)
         return self._ranges[kind]
 
     @property
