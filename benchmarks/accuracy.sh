@@ -22,6 +22,7 @@ for table in "$@"; do
     pacs) arguments="$pacs --tune head $source_free $noise" ;;
     digits) arguments="$digits --epochs 5 $source_free $noise" ;;
     adversarial) arguments="$office $adversarial" ;;
+    adversarial-long) arguments="$office --epochs 20 --method transpar+utep" ;;
     whole-elr) arguments="$whole $(rows shot shot+elr nrc nrc+elr:elr.beta=0.5 gsfda gsfda+elr:elr.beta=0.8)" ;;
     whole-utep) arguments="$whole $(rows dann+utep dann+utep:utep.weighting=0,utep.discount=0,utep.bias=0)" ;;
     ablation)
