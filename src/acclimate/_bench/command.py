@@ -8,14 +8,13 @@ from typing import Any
 
 from acclimate._bench.datasets import DATASETS, DAYS, DRIFT, FIELD, HARM, OPEN_SET, Dataset, dataset_key, find_domains
 from acclimate._bench.days import run_days
-from acclimate._bench.details import curves_by_method
 from acclimate._bench.harm import HARM_BACKBONES, Case, harm_overview, harm_tables, summarise_harm
 from acclimate._bench.honesty import honesty_table, summarise_honesty
 from acclimate._bench.labels import curves_table, label_curves
 from acclimate._bench.open_set import run_open_set
 from acclimate._bench.runner import Runner
 from acclimate._bench.suites import Reader, chosen_pairs, field_cases, pair_task, run_harm, run_pairs
-from acclimate._bench.tables import class_table, results_table, summarise, table_by_task
+from acclimate._bench.tables import class_table, curves_by_method, results_table, summarise, table_by_task
 from acclimate._bench.variants import make_variants
 from acclimate._bench.watching import run_drift
 from acclimate._data.class_files import read_classes

@@ -10,7 +10,8 @@ from acclimate._auto.plan import AutoPlan
 from acclimate._auto.questions import Questions
 from acclimate._bench.harm import Case
 from acclimate._bench.runner import Runner
-from acclimate._bench.tables import markdown_table, score_cell
+from acclimate._bench.scores import score_cell
+from acclimate._bench.tables import markdown_table
 from acclimate._bench.tasks import Task
 from acclimate._bench.variants import Variant
 from acclimate._errors import UsageError

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from acclimate._bench.datasets import DATASETS, FIELD, Dataset, find_domains, find_fields
-from acclimate._bench.details import details_of
 from acclimate._bench.harm import Case, make_cases, score_case
 from acclimate._bench.runner import Cell, Runner
-from acclimate._bench.tables import SOURCE_ONLY, score_cell
+from acclimate._bench.scores import details_of, score_cell
+from acclimate._bench.tables import SOURCE_ONLY
 from acclimate._bench.tasks import Task, at_most, make_task, with_unseen
 from acclimate._bench.variants import Variant
 from acclimate._data.images import open_images

@@ -1,14 +1,9 @@
-"""Scoring saved predictions, and laying the scores out."""
+"""Scores summed up over seeds, and laid out as tables."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-
-from acclimate._analysis.metrics import balanced_accuracy, calibration_error, harmonic_mean
-from acclimate._bench.details import class_means
-from acclimate._bench.runner import Cell
-from acclimate._bench.tasks import Task
 
 Row = dict[str, Any]
 SOURCE_ONLY = "source only"
@@ -20,24 +15,6 @@ _EXTRA_COLUMNS = {
     "oracle": "best epoch (oracle: uses target labels)",
     "memorised": "source model's errors kept",
 }
-
-
-def score_cell(cell: Cell, task: Task, per_class_mean: bool) -> dict[str, float]:
-    """Percentages: `accuracy` at the last epoch, and whichever others the cell has predictions for."""
-
-    def score(predicted: np.ndarray, labels: np.ndarray) -> float:
-        return 100 * (balanced_accuracy(predicted, labels) if per_class_mean else float((predicted == labels).mean()))
-
-    scores = {"accuracy": score(cell["predicted"], task.target.labels)}
-    scores["calibration"] = 100 * calibration_error(cell["confidence"], cell["predicted"] == task.target.labels)
-    if task.unseen:
-        scores["unseen"] = score(cell["unseen"], task.unseen.labels)
-    if "source_accuracy" in cell:
-        scores["source"] = 100 * float(cell["source_accuracy"])
-        scores["harmonic"] = harmonic_mean(scores["source"], scores["accuracy"])
-    if "trace" in cell:
-        scores["oracle"] = max(score(epoch, task.target.labels) for epoch in cell["trace"])
-    return scores
 
 
 def summarise(title: str, scores: dict[str, list[dict[str, Any]]], published: float | None) -> Row:
@@ -53,7 +30,7 @@ def summarise(title: str, scores: dict[str, list[dict[str, Any]]], published: fl
     row |= {
         name: float(np.mean([run[name] for run in runs])) for name in _EXTRA_COLUMNS if all(name in run for run in runs)
     }
-    row["classes"] = class_means(runs)
+    row["classes"] = _class_means(runs)
     if all("curve" in run for run in runs):
         row["curves"] = np.mean([[run["curve"] for run in runs] for runs in scores.values()], 0).tolist()
     columns = ["accuracy", *(name for name in _EXTRA_COLUMNS if name in row)]
@@ -63,6 +40,20 @@ def summarise(title: str, scores: dict[str, list[dict[str, Any]]], published: fl
             for (task, runs), by_seed in zip(scores.items(), accuracies, strict=True)
         }
     }
+
+
+def _class_means(runs: Sequence[Row]) -> dict[str, float]:
+    """Each class's accuracy, over the runs whose target has that class."""
+    names = dict.fromkeys(name for run in runs for name in run["classes"])
+    return {name: float(np.mean([run["classes"][name] for run in runs if name in run["classes"]])) for name in names}
+
+
+def curves_by_method(rows: Sequence[Row]) -> dict[str, dict[str, list[list[float]]]]:
+    """For each method, the curves of its rows: it alone and with each plug-in share a panel."""
+    panels: dict[str, dict[str, list[list[float]]]] = {}
+    for row in (row for row in rows if "curves" in row):
+        panels.setdefault(row["method"].replace("+", " ").split()[0], {})[row["method"]] = row["curves"]
+    return panels
 
 
 def _with_spread(entry: Row) -> str:

@@ -25,6 +25,7 @@ IMAGE_SUFFIXES = {
 READS_DICOM = importlib.util.find_spec("pydicom") is not None
 DICOM_REMEDY = "DICOM needs the `dicom` extra (pip install pydicom)"
 _READS_HEIC = importlib.util.find_spec("pillow_heif") is not None
+_DICOM_MARK = b"DICM"
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # JPEG's reduced-size decoding changes pixels slightly, so it is kept for pictures many times too large.
 _DRAFT_HEADROOM = 4
@@ -36,12 +37,13 @@ def read_file(path: Path, asked: Pixels, needed_side: int | None = None) -> Imag
         start = _start_of(path)
         if not start:
             raise UnreadableImageError("the file is empty")
-        if start.startswith(_TIFF_STARTS) and not is_dicom(path) and (samples := read_tiff(path, asked)):
-            return with_bands(samples, asked.bands)
-        if start[128:] == b"DICM":
+        # A DICOM file may begin as a TIFF does, so it comes first.
+        if start[128:] == _DICOM_MARK:
             if not READS_DICOM:
                 raise UnreadableImageError(DICOM_REMEDY)
             return with_bands(read_dicom(path, asked), None)
+        if start.startswith(_TIFF_STARTS) and (samples := read_tiff(path, asked)):
+            return with_bands(samples, asked.bands)
         with _open(path) as image:
             check_size(*image.size)
             # Pillow keeps only the upper half of each sample of a 16-bit PNG in colour.
@@ -62,7 +64,7 @@ def of_picture(image: Image.Image) -> Image.Image | Samples:
 
 
 def is_dicom(path: Path) -> bool:
-    return _start_of(path)[128:] == b"DICM"
+    return _start_of(path)[128:] == _DICOM_MARK
 
 
 def _start_of(path: Path) -> bytes:

@@ -6,6 +6,7 @@ import numpy as np
 
 from acclimate._data.limits import MAX_BANDS
 
+PLAIN_RANGES = {"uint8": (0.0, 255.0), "bool": (0.0, 1.0)}
 # The share of a band that must be fully clear or fully opaque for it to be taken as alpha.
 _MASK_SHARE = 0.5
 

@@ -16,6 +16,7 @@ from acclimate._data.reading import Pixels
 from acclimate._data.tables import clean_name
 from acclimate._errors import UsageError, listing
 from acclimate._models.architectures import Architecture
+from acclimate._models.heads import output_counts
 from acclimate._models.top import Domain, Top
 from acclimate._models.trunk import HeadPlace, Trunk, find_heads
 from acclimate._models.weights import refuse_broken_weights
@@ -91,8 +92,7 @@ def split_network(
     refuse_broken_weights(network, architecture.origin or architecture.name)
     places = architecture.heads or find_heads(network, len(names))
     heads: list[Any] = [dict(network.named_modules()).get(place) for place in places]
-    counts = (len(names), 1) if len(names) == 2 else (len(names),)
-    if not all(isinstance(head, nn.Linear) and head.out_features in counts for head in heads):
+    if not all(isinstance(head, nn.Linear) and head.out_features in output_counts(len(names)) for head in heads):
         raise UsageError(f"{places[0]!r} is not a linear layer with {len(names)} outputs, one for each class.")
     weight = torch.cat([head.weight for head in heads], 1) / len(heads)
     bias = None if heads[0].bias is None else torch.stack([head.bias for head in heads]).mean(0)

@@ -33,6 +33,11 @@ class Layer(Stored):
     bias: bool = True
 
 
+def output_counts(classes: int) -> tuple[int, ...]:
+    """How many outputs a head for so many classes may have, the usual first. Two classes can share one logit."""
+    return (2, 1) if classes == 2 else (classes,)
+
+
 def built(layers: Layer | list[Layer]) -> nn.Module:
     if isinstance(layers, list):
         return nn.Sequential(*map(built, layers))

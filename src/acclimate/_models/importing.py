@@ -14,7 +14,7 @@ from acclimate._data.preprocessing import Preprocessing
 from acclimate._errors import UsageError, listing
 from acclimate._models.architectures import Architecture, build_network
 from acclimate._models.classifier import Classifier, split_network, without_heads
-from acclimate._models.heads import ACTIVATIONS, built, replaced_heads
+from acclimate._models.heads import ACTIVATIONS, built, output_counts, replaced_heads
 from acclimate._models.hub import fetch, timm_preprocessing
 from acclimate._models.processors import IMAGENET_MEAN, IMAGENET_STD
 from acclimate._models.top import Top, TopShape
@@ -106,11 +106,7 @@ def _loaded(
     for place, layers in list(replaced.items()):
         last = layers[-1] if isinstance(layers, list) else layers
         # A wrong number of classes is best told by the strict load. An auxiliary head may keep ImageNet's.
-        if (
-            last.shape[0] in (classes, 1 if classes == 2 else classes)
-            or isinstance(layers, list)
-            or "aux" in place.lower()
-        ):
+        if last.shape[0] in output_counts(classes) or isinstance(layers, list) or "aux" in place.lower():
             network.set_submodule(place, built(layers))
         else:
             del replaced[place]

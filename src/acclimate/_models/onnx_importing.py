@@ -14,6 +14,7 @@ from acclimate._data.reading import Pixels
 from acclimate._errors import UsageError, first_line
 from acclimate._models.architectures import Architecture
 from acclimate._models.classifier import Classifier, checked_classes, two_outputs
+from acclimate._models.heads import output_counts
 from acclimate._models.onnx_network import ONNX_REMEDY, OnnxNetwork, input_type, open_session
 from acclimate._models.processors import IMAGENET_MEAN, IMAGENET_STD
 from acclimate._models.top import Top
@@ -46,7 +47,7 @@ def import_onnx(
         raise UsageError(f"Cannot use the classes or the metadata of {path}: {first_line(error)}") from None
     channels, height, width = (shape[3], *shape[1:3]) if channels_last else shape[1:]
     preprocessing = adjusted(own or _usual_preprocessing(channels, height, width, input_type(session) is np.uint8))
-    output, outputs, is_probability = _scores(model, session, len(names), path)
+    output, is_probability = _scores(model, session, len(names), path)
     config: dict[str, Any] = {
         "length": len(graph),
         "output": output,
@@ -56,7 +57,7 @@ def import_onnx(
     network = OnnxNetwork(**config)
     network.graph = torch.frombuffer(bytearray(graph), dtype=torch.uint8)
     answers = _answers(network, preprocessing)
-    if answers.shape[1] not in outputs or not answers.isfinite().all():
+    if answers.shape[1] not in output_counts(len(names)) or not answers.isfinite().all():
         raise UsageError(f"{len(names)} class names were given, but {path} gives {answers.shape[1]} finite scores.")
     sums_to_one = bool((answers >= 0).all() and torch.allclose(answers.sum(1), torch.ones(len(answers)), atol=1e-2))
     config["gives_probabilities"] = network.gives_probabilities = is_probability or sums_to_one
@@ -100,9 +101,8 @@ def _usual_preprocessing(channels: int, height: Any, width: Any, takes_bytes: bo
     return Preprocessing(size=sides[0], resize=round(sides[0] * 256 / 224), mean=mean, std=std)
 
 
-def _scores(model: Any, session: Any, classes: int, path: Path) -> tuple[str, tuple[int, ...], bool]:
-    """The output with the class scores, the numbers of them that will do, and whether a sigmoid makes them."""
-    counts = (classes, 1) if classes == 2 else (classes,)
+def _scores(model: Any, session: Any, classes: int, path: Path) -> tuple[str, bool]:
+    """The output with the class scores, and whether a sigmoid makes them."""
     floats = [each for each in session.get_outputs() if each.type.startswith(("tensor(float", "tensor(double"))]
     if not floats:
         raise UsageError(f"{path} gives no scores, only labels. Save its predictions as a table, and adapt from that.")
@@ -111,7 +111,7 @@ def _scores(model: Any, session: Any, classes: int, path: Path) -> tuple[str, tu
     node = makers.get(output)
     while node is not None and node.op_type in ("Identity", "Reshape", "Squeeze", "Flatten", "Cast", "Gather"):
         node = makers.get(node.input[0])
-    return output, counts, node is not None and node.op_type == "Sigmoid"
+    return output, node is not None and node.op_type == "Sigmoid"
 
 
 def _answers(network: OnnxNetwork, preprocessing: Preprocessing) -> torch.Tensor:

@@ -13,6 +13,7 @@ from torch import nn
 
 from acclimate._errors import UsageError, first_line
 from acclimate._models.architectures import Architecture
+from acclimate._models.heads import output_counts
 
 _RESIZE = "interpolate_pos_encoding"
 # What a head's place does with its input during this thread's pass, from the head's number.
@@ -161,9 +162,8 @@ def find_heads(network: nn.Module, class_count: int) -> list[str]:
     if not linears:
         raise UsageError(f"{type(network).__name__} has no linear layer. The classifier must end in an nn.Linear.")
     name, outputs = list(linears.items())[-1]
-    fitting = [name for name, count in linears.items() if count == class_count]
-    if class_count == 2 and not fitting:
-        fitting = [name for name, count in linears.items() if count == 1]
+    width = next((count for count in output_counts(class_count) if count in linears.values()), None)
+    fitting = [name for name, count in linears.items() if count == width]
     if not fitting:
         raise UsageError(
             f"{class_count} class names were given, but the last linear layer ({name}) has {outputs} outputs."

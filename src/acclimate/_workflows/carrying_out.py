@@ -46,7 +46,7 @@ def carried_out(
     if start.asked:
         backbone = student.trunk.architecture.origin or student.trunk.architecture.name
         reasons.append(Reason("student" if start.model else "imitation", {"backbone": backbone}))
-    reasons += [Reason("reading", {"warning": warning}) for warning in data.target.scale.warnings]
+    reasons += [Reason("reading", {"warning": warning}) for warning in data.target.scale.notices.warnings]
     result = replace(result, reasons=[*result.reasons, *reasons])
     details |= summary(result, data) | {"pixels": student.pixels.model_dump(mode="json")}
     saved = models_to_save(bench, original, models, result, data if learns_source else replace(data, source=None), job)

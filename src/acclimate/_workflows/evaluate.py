@@ -124,7 +124,7 @@ def evaluate(
         metrics.wilson_interval(right),
         {names[label]: metrics.wilson_interval(right[data.labels == label]) for label in by_class},
         [Confusion(names[label], names[taken_for], images) for label, taken_for, images in confusions],
-        [*warnings, *data.images.scale.warnings],
+        [*warnings, *data.images.scale.notices.warnings],
         metrics.h_score(predicted, data.labels, names.index(UNKNOWN)),
     )
 

@@ -1,0 +1,40 @@
+"""Telling the user how a set's samples are read, and each thing only once."""
+
+from collections import Counter
+
+from acclimate._data.extent import Extent
+from acclimate._progress import say
+
+
+class ScaleNotices:
+    def __init__(self, is_range_given: bool) -> None:
+        self.warnings: list[str] = []
+        self._origin = "as given" if is_range_given else "as the model stores it"
+        self._said: set[str] = set()
+
+    def say_doubts(self, doubts: Counter[str]) -> None:
+        for doubt in doubts.keys() - self._said:
+            self._said.add(doubt)
+            self._warn(f"{doubts[doubt]} of the images {doubt}")
+
+    def say_range(self, kind: str, extent: Extent, black: float, white: float, is_asked: bool) -> None:
+        misfit = extent.misfit(black, white) if extent.low <= extent.high else None
+        # The later images of a stream may not fit the range that its first ones implied.
+        misfit = misfit if is_asked or misfit == "clipped" else None
+        if f"{kind} {misfit}" in self._said:
+            return
+        self._said |= {f"{kind} {misfit}", f"{kind} None"}
+        read = f"Reading {kind} samples from {black:g} as black to {white:g} as white, "
+        read += self._origin if is_asked else "judging by the images alone"
+        if misfit:
+            low, high = extent.implied_range(kind)
+            self._warn(
+                f"{read}. These run from {extent.low:g} to {extent.high:g}, so they come out {misfit}. If they have "
+                f"another range, pass it, such as --pixel-range={low:g},{high:g}."
+            )
+        else:
+            say(f"{read}." if is_asked else f"{read}. --pixel-range sets it.")
+
+    def _warn(self, warning: str) -> None:
+        self.warnings.append(warning)
+        say(f"Warning: {warning}")
