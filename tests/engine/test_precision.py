@@ -6,7 +6,7 @@ from support import tiny_timm, tiny_transformer
 import acclimate
 from acclimate._auto.teacher import Teacher
 from acclimate._data.images import open_images
-from acclimate._engine.precision import fastest_precision
+from acclimate._engine.precision import _Int8Linear, fastest_precision
 from acclimate._engine.runtime import get_runtime
 
 
@@ -24,6 +24,14 @@ def test_fewer_bits_give_nearly_the_same_and_have_their_own_entries(kind, precis
     fast, exact, again = (features(monkeypatch, each, *given) for each in (precision, "fp32", precision))
     assert torch.equal(fast, again) and not torch.equal(fast, exact)
     assert torch.cosine_similarity(fast, exact).min() > 0.99
+
+
+@pytest.mark.skipif("x86" not in torch.backends.quantized.supported_engines, reason="needs an x86 processor")
+def test_int8_errs_by_one_weights_rounding_where_one_input_is_not_zero():
+    torch.manual_seed(0)
+    layer, rows = torch.nn.Linear(384, 16).requires_grad_(False), -50 * torch.eye(384)[:8]
+    exact, step = layer(rows), layer.weight.abs().max() / 127
+    assert (_Int8Linear(layer)(rows) - exact).abs().max() < 50 * step * 1.01
 
 
 def test_a_teacher_that_is_the_models_own_trunk_shares_its_fp32_pass(shapes, tmp_path, monkeypatch, empty_cache):

@@ -68,11 +68,12 @@ class _Int8Linear(nn.Module):
         super().__init__()
         # Some networks read these without calling the layer.
         self.weight, self.bias = layer.weight, layer.bias
-        self._row_sums = layer.weight.detach().sum(1)
         layer.bias = None  # type: ignore[assignment]
         with warnings.catch_warnings(action="ignore"):
             layer.qconfig = torch.ao.quantization.per_channel_dynamic_qconfig  # type: ignore[assignment]
             self._product = torch.ao.nn.quantized.dynamic.Linear.from_float(layer)
+            # With the sums of the unrounded weights, every rounding error would be multiplied by a row's offset.
+            self._row_sums = self._product.weight().dequantize().sum(1)
 
     def forward(self, rows: Tensor) -> Tensor:
         low = rows.amin(-1, keepdim=True)
