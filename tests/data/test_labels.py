@@ -10,6 +10,7 @@ from support import shape_images, write_folders
 
 from acclimate import UsageError
 from acclimate._data.labels import open_labelled
+from acclimate._data.reading import Reading, Rules
 from acclimate._data.tables import table_text
 
 TRUTH = {"my pics/a, 1.png": "café", "my pics/b.png": "dog", "c.png": "dog"}
@@ -116,6 +117,9 @@ def test_split_folders_and_loose_images_are_not_taken_for_classes(tmp_path):
         (["Train_set", "valid", "unlabelled"], True),
         (["seg_train", "seg_test", "seg_pred"], True),
         (["train2017", "val2017"], True),
+        (["trainval", "test"], True),
+        (["training_set", "holdout"], True),
+        (["train", "unlabeled"], True),
         (["car", "train"], False),
         (["freight_train", "passenger_train"], False),
         (["contest", "strain", "valve"], False),
@@ -129,6 +133,14 @@ def test_flat_splits_never_become_classes(names, are_splits, tmp_path):
             open_labelled(tmp_path)
     else:
         assert open_labelled(tmp_path).classes == names
+
+
+def test_a_column_of_splits_gives_the_labels_only_if_it_is_asked_for(tmp_path):
+    np.savez(tmp_path / "set.npz", images=shape_images(3, seed=0)[0])
+    (table := tmp_path / "table.csv").write_text("path,part\nset.npz#0,train\nset.npz#1,test\n")
+    with pytest.raises(UsageError, match=r"splits, not classes.*--label-column part"):
+        open_labelled(table)
+    assert open_labelled(table, rules=Rules(Reading(label_column="part"))).classes == ["test", "train"]
 
 
 def test_a_table_can_name_rows_of_an_archive(tmp_path):

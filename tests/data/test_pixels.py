@@ -61,6 +61,9 @@ SAMPLES = {
     "NaN": (with_value(deep(COLOUR, 1, np.float32), np.nan, slice(2), slice(20)), COLOUR),
     "no data below": (with_value(deep(GREY, 4095, np.int16), -9999, slice(2), slice(20)), GREY),
     "no data far below": (with_value(deep(GREY, 1, np.float32), -3.4e38, slice(2), slice(20)), GREY),
+    "no data in nines": (with_value(deep(GREY, 255, np.float32), -999, slice(2), slice(20)), GREY),
+    "no data in nines above": (with_value(deep(GREY, 1, np.float32), 9999, slice(2, 4), slice(20)), GREY),
+    "no data as NetCDF fills it": (with_value(deep(GREY, 1, np.float32), 1e20, slice(2, 4), slice(20)), GREY),
     "no data above": (with_value(deep(GREY, 4095), 65535, slice(2, 4), slice(20)), GREY),
     "black and white": (deep(HALF_CLEAR, 65535), HALF_CLEAR),
     "infrared": (np.dstack([COLOUR, GREY // 3]), COLOUR),
@@ -94,6 +97,11 @@ def test_one_odd_pixel_changes_no_other(white, odd, row, image):
         np.testing.assert_array_equal(
             *(np.asarray(each)[:, 1:] for each in (spoiled.picture(ours), clean.picture(theirs)))
         )
+
+
+def test_a_tile_with_no_data_at_all_changes_no_other():
+    images = open_images(np.stack([deep(GREY, 1, np.float32), np.full(GREY.shape, -999, np.float32)]))
+    np.testing.assert_array_equal(images.picture(images.given_order[0]), in_colour(GREY))
 
 
 def test_standardised_arrays_are_inputs_unless_a_range_is_given():

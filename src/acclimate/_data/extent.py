@@ -14,8 +14,10 @@ _UNDERSHOOT, _OVERSHOOT = 0.2, 0.25
 # Hot and dead pixels: at least so many in an image, or this share of it.
 _ODD_PIXELS, _ODD_SHARE = 4, 2e-4
 _NO_DATA = (-99999, -32768, -32767, -9999)
-_HUGE = np.float64(1e30)
-_TYPE_ENDS = (32767, 65535)
+_HUGE = np.float64(1e15)
+# These mark no data only where they lie far from all the rest. In a black-and-white image, 65535 is white.
+_NINES = [10**digits - 1 for digits in range(3, 8)]
+_MARKERS = {2**15 - 1, 2**16 - 1, 2**31 - 1, 2**32 - 1, -(2**31), -99, *_NINES, *(-nines for nines in _NINES)}
 _LEAST_8_BIT_PEAK, _LEAST_UNIT_PEAK, _ENOUGH_IMAGES = 32, 1 / 16, 8
 # Subtracting a mean from 8-bit pixels goes no further.
 _LARGEST_INPUT = 300
@@ -73,16 +75,29 @@ def extent_of(samples: Samples) -> Extent:
     if not is_measured.any():
         return Extent(images=1)
     darkest, brightest = darkest[is_measured], brightest[is_measured]
-    low, high = _past_odd_pixels(darkest, brightest)
-    # Far above all the rest, the type's last value marks no data. In a black-and-white image it is white.
-    if high in _TYPE_ENDS and (rest := brightest < high).any():
-        rest_low, rest_high = _past_odd_pixels(darkest[rest], brightest[rest])
-        high = rest_high if rest_low < rest_high <= high / 4 else high
+    low, high = _past_markers(darkest, brightest)
+    if low == high and low in _MARKERS:
+        return Extent(images=1)
     usual = brightest[brightest <= high]
     is_whole = pixels.dtype.kind != "f" or np.count_nonzero(usual != np.floor(usual)) <= _odd_count(len(brightest))
     # An 8-bit picture that was widened to 16 bits shows it, however dark it is.
     is_widened = samples.sample_type == "uint16" and high >= 257 and not (usual[usual >= low] % 257).any()
     return Extent(low, high, 65535 if is_widened else samples.ceiling, bool(is_whole), 1)
+
+
+def _past_markers(darkest: np.ndarray, brightest: np.ndarray) -> tuple[float, float]:
+    low, high = _past_odd_pixels(darkest, brightest)
+    may_mark_low, may_mark_high = low < 0 and low in _MARKERS, high > 0 and high in _MARKERS
+    if not (may_mark_low or may_mark_high):
+        return low, high
+    rest = ~((may_mark_low & (darkest <= low)) | (may_mark_high & (brightest >= high)))
+    rest_low, rest_high = _past_odd_pixels(darkest[rest], brightest[rest]) if rest.any() else (0, 0)
+    if rest_low == rest_high:
+        return low, high
+    return (
+        rest_low if may_mark_low and rest_low >= low / 4 else low,
+        rest_high if may_mark_high and rest_high <= high / 4 else high,
+    )
 
 
 def _odd_count(pixels: int) -> int:

@@ -1,6 +1,5 @@
 """Where labels come from: class folders, tables, NumPy files and data in memory."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
@@ -17,16 +16,11 @@ from acclimate._data.locating import listed_source
 from acclimate._data.reading import Reading
 from acclimate._data.scale import Scale
 from acclimate._data.sources import FileSource, Source
+from acclimate._data.splits import SPLIT_FOLDERS, training_split
 from acclimate._data.tables import clean_name, label_text
 from acclimate._errors import UsageError, listing
 from acclimate._progress import say
 
-_SPLIT_FOLDERS = {"train", "training", "val", "valid", "validation", "test", "testing"}
-_SPLIT_NAME = re.compile(
-    r"(?<![a-z])(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id(?:ation)?)?|dev|eval)|(?P<test>test(?:ing)?))"
-    r"(?:set|data|images)?(?![a-z])",
-    re.IGNORECASE,
-)
 # Hugging Face and Roboflow put these among a flat folder's images.
 _TABLES_AMONG_IMAGES = ("metadata.jsonl", "metadata.csv", "_classes.csv")
 
@@ -94,7 +88,7 @@ def _from_folders(root: Path, known: Sequence[str], scale: Scale) -> Found:
             f"{root} has images outside any class folder: {listing((file.name for file in loose), 3)}. "
             "Put each image in a folder named after its class, or give a `path,label` table."
         )
-    if split := _training_split(list(contents), known):
+    if split := _training_folder(list(contents), known):
         raise UsageError(
             f"{root} holds splits, not classes. Give one that has a folder for each class, such as {split}, or a "
             "`path,label` table."
@@ -105,21 +99,23 @@ def _from_folders(root: Path, known: Sequence[str], scale: Scale) -> Found:
     return Found(FileSource([file for files in contents.values() for file in files], scale), names)
 
 
-def _training_split(folders: list[Path], known: Sequence[str]) -> Path | None:
-    """One folder called "train" is a vehicle, but with one called "test" or "val" it is a split."""
+def _training_folder(folders: list[Path], known: Sequence[str]) -> Path | None:
     if all(clean_name(folder.name) in known for folder in folders):
         return None
-    kinds = {folder: match.lastgroup for folder in folders if (match := _SPLIT_NAME.search(folder.name))}
-    is_nested = all(folder.name.lower() in _SPLIT_FOLDERS and not entries(folder)[1] for folder in folders)
-    if is_nested or (len(set(kinds.values())) > 1 and 2 * len(kinds) >= len(folders)):
-        return min(kinds, key=lambda folder: kinds[folder] != "train")
-    return None
+    by_name = {folder.name: folder for folder in folders}
+    are_nested = all(name.lower() in SPLIT_FOLDERS and not entries(folder)[1] for name, folder in by_name.items())
+    return by_name.get(training_split(list(by_name), are_nested) or "")
 
 
 def _from_listing(path: Path, scale: Scale) -> Found:
     table = read_listing(path, scale.rules.given)
     if table.problem:
         raise UsageError(table.problem)
+    if table.guess and training_split(list({row.label for row in table.rows})):
+        raise UsageError(
+            f"The column `{table.guess}` of {path} holds splits, not classes. Add a column `label`, or if these are "
+            f"the classes, pass --label-column {table.guess}."
+        )
     if table.guess:
         say(f"Taking the column `{table.guess}` of {path} as the labels.")
     rows = [replace(row, label=label_text(row.label)) for row in table.rows if row.label]
@@ -137,7 +133,7 @@ def _from_listing(path: Path, scale: Scale) -> Found:
     folders = [clean_name(PureWindowsPath(row.path).parent.name) for row in rows]
     pairs = set(zip(folders, (row.label for row in rows), strict=True))
     named = len(pairs) == len(set(folders)) == len({row.label for row in rows}) and all(folders)
-    if named and (len(pairs) > 1 or folders[0].lower() not in {"images", *_SPLIT_FOLDERS}):
+    if named and (len(pairs) > 1 or folders[0].lower() not in {"images", *SPLIT_FOLDERS}):
         return Found(source, folders, {folder: int(index) for folder, index in pairs})
     return Found(source, [row.label for row in rows], {row.label: int(row.label) for row in rows})
 

@@ -1,0 +1,19 @@
+"""Telling the names of a data set's splits from those of its classes."""
+
+import re
+from collections.abc import Sequence
+
+SPLIT_FOLDERS = {"train", "training", "val", "valid", "validation", "test", "testing"}
+_SPLIT_NAME = re.compile(
+    r"(?<![a-z])(?:(?P<train>train(?:ing|val)?)|(?P<val>val(?:id(?:ation)?)?|dev|eval(?:uation)?)"
+    r"|(?P<test>test(?:ing)?|hold.?out|held.?out)|(?P<pool>unlabell?ed))(?:set|data|images)?(?![a-z])",
+    re.IGNORECASE,
+)
+
+
+def training_split(names: Sequence[str], are_splits: bool = False) -> str | None:
+    """The one to train on, if these name splits. "train" alone is a vehicle, but beside "test" it is a split."""
+    kinds = {name: match.lastgroup for name in names if (match := _SPLIT_NAME.search(name))}
+    if kinds and (are_splits or (len(set(kinds.values())) > 1 and 2 * len(kinds) >= len(names))):
+        return min(kinds, key=lambda name: kinds[name] != "train")
+    return None
