@@ -2,12 +2,14 @@
 
 import datetime
 import zipfile
+from collections import defaultdict, deque
 from pathlib import PureWindowsPath
 
 import numpy as np
 import pytest
 import timm
 import torch
+from lightning_fabric.utilities.data import AttributeDict
 from support import SHAPES, randomise_statistics
 
 import acclimate
@@ -29,6 +31,8 @@ def imported(path, **options):
 def test_harmless_values_beside_the_weights(numpy_core, tmp_path):
     weights = {f"net.{key}": value for key, value in network(0).state_dict().items()}
     beside = {"best": np.float16(1), "per_class": np.eye(3), "names": np.array(["a"]), "when": datetime.datetime.now()}
+    beside |= {"history": defaultdict(list, loss=[0.5]), "recent": deque([0.5], 3), "epochs": range(3)}
+    beside |= {"hyper_parameters": AttributeDict(criterion=torch.nn.CrossEntropyLoss(torch.ones(3)))}
     weights |= {"criterion.weight": torch.ones(3), "class_weights": torch.ones(3)}
     torch.save({"state_dict": weights, "data": PureWindowsPath("C:/data"), **beside}, tmp_path / "new.pt")
     with zipfile.ZipFile(tmp_path / "new.pt") as source, zipfile.ZipFile(tmp_path / "a.pt", "w") as target:
@@ -37,9 +41,11 @@ def test_harmless_values_beside_the_weights(numpy_core, tmp_path):
     torch.testing.assert_close(imported(tmp_path / "a.pt")(INPUTS), network(0)(INPUTS), atol=1e-4, rtol=0)
 
 
-def test_raw_and_ema_weights(tmp_path, capsys):
-    averaged = torch.optim.swa_utils.AveragedModel(network(1)).state_dict()
-    torch.save({"model": network(0).state_dict(), "model_ema": averaged}, tmp_path / "a.pt")
+@pytest.mark.parametrize("in_one_table", [False, True])
+def test_raw_and_ema_weights(in_one_table, tmp_path, capsys):
+    both = torch.nn.ModuleDict({"model": network(0), "model_ema": torch.optim.swa_utils.AveragedModel(network(1))})
+    apart = {name: each.state_dict() for name, each in both.items()}
+    torch.save({"state_dict": both.state_dict()} if in_one_table else apart, tmp_path / "a.pt")
     for ema, seed in ((None, 0), (False, 0), (True, 1)):
         torch.testing.assert_close(
             imported(tmp_path / "a.pt", ema=ema)(INPUTS), network(seed)(INPUTS), atol=1e-4, rtol=0

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import OrderedDict
 
 import numpy as np
 import pytest
@@ -21,6 +22,12 @@ HEADS = {
     "mlp": lambda width: nn.Sequential(nn.Linear(width, 8), nn.ReLU(), nn.Dropout(), nn.Linear(8, 3)),
     "normed": lambda width: nn.Sequential(
         nn.Dropout(), nn.Linear(width, 8), nn.BatchNorm1d(8), nn.GELU(), nn.Linear(8, 3)
+    ),
+    "named": lambda width: nn.Sequential(
+        OrderedDict(bn=nn.BatchNorm1d(width), hidden=nn.Linear(width, 8), act=nn.ReLU(), fc=nn.Linear(8, 3))
+    ),
+    "blocks": lambda width: nn.Sequential(
+        nn.Sequential(nn.Linear(width, 8), nn.ReLU()), nn.Sequential(nn.Linear(8, 8), nn.ReLU()), nn.Linear(8, 3)
     ),
     "one logit": lambda width: nn.Linear(width, 1),
     "mlp to one logit": lambda width: nn.Sequential(nn.Linear(width, 4), nn.ReLU(), nn.Linear(4, 1, bias=False)),
@@ -51,6 +58,21 @@ def test_a_head_is_imported_adapted_and_exported_back(head, arch, tmp_path, shap
     network.load_state_dict(torch.load(acclimate.export(tmp_path / "new", tmp_path / "b.pt")))
     adapted = acclimate.load(tmp_path / "new")(INPUTS).softmax(1)
     torch.testing.assert_close(adapted, probabilities(network(INPUTS)), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("layers", "message"),
+    [
+        (lambda width: {"kind": nn.Linear(width, 3), "size": nn.Linear(width, 3)}, "unexpected: fc.kind.weight"),
+        (lambda width: {"a": nn.Linear(width, 8), "bn": nn.BatchNorm1d(8), "b": nn.Linear(8, 3)}, "or after `bn`"),
+    ],
+)
+def test_a_head_whose_weights_do_not_show_its_order_is_refused(layers, message, tmp_path):
+    network = timm.create_model("test_resnet")
+    network.fc = nn.ModuleDict(layers(network.num_features))
+    torch.save(network.state_dict(), tmp_path / "a.pt")
+    with pytest.raises(acclimate.UsageError, match=f"(?s){message}.*acclimate.wrap"):
+        acclimate.import_model(tmp_path / "a.pt", arch="timm/test_resnet", classes=SHAPES)
 
 
 class Ending(nn.Module):

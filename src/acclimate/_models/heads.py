@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import Literal
 
-from pydantic import NonNegativeInt
+from pydantic import Field, NonNegativeInt
 from torch import Tensor, nn
 
+from acclimate._errors import UsageError
 from acclimate._records import Stored
 
 Activation = Literal["relu", "gelu", "silu", "leaky-relu", "hardswish", "elu", "tanh", "sigmoid", "none"]
@@ -22,15 +23,19 @@ ACTIVATIONS: dict[Activation, type[nn.Module]] = {
     "sigmoid": nn.Sigmoid,
     "none": nn.Identity,
 }
-_KEY = re.compile(r"(?:(\d{1,2})\.)?(weight|bias|running_mean|running_var|num_batches_tracked)")
+_KEY = re.compile(r"(?:([\w.]+)\.)?(weight|bias|running_mean|running_var|num_batches_tracked)")
 
 
 class Layer(Stored):
     """Dropout, which changes no prediction, is "none". So is any other layer that has no weights."""
 
+    OPTIONAL = ("name",)
+
     kind: Literal["linear", "batch-norm", "layer-norm"] | Activation
     shape: tuple[NonNegativeInt, ...] = ()
     bias: bool = True
+    # Its place in the head, where that is not simply its number.
+    name: str = Field("", pattern=r"^(\w+(\.\w+)*)?$", repr=False)
 
 
 def output_counts(classes: int) -> tuple[int, ...]:
@@ -40,7 +45,7 @@ def output_counts(classes: int) -> tuple[int, ...]:
 
 def built(layers: Layer | list[Layer]) -> nn.Module:
     if isinstance(layers, list):
-        return nn.Sequential(*map(built, layers))
+        return _sequence(layers)
     if layers.kind == "linear":
         return nn.Linear(layers.shape[1], layers.shape[0], layers.bias)
     if layers.kind == "batch-norm":
@@ -48,6 +53,19 @@ def built(layers: Layer | list[Layer]) -> nn.Module:
     return (
         nn.LayerNorm(layers.shape[0], bias=layers.bias) if layers.kind == "layer-norm" else ACTIVATIONS[layers.kind]()
     )
+
+
+def _sequence(layers: list[Layer]) -> nn.Module:
+    whole = nn.Sequential()
+    for number, layer in enumerate(layers):
+        *outer, own = (layer.name or str(number)).split(".")
+        parent: nn.Module = whole
+        for name in outer:
+            if not hasattr(parent, name):
+                parent.add_module(name, nn.Sequential())
+            parent = parent.get_submodule(name)
+        parent.add_module(own, built(layer))
+    return whole
 
 
 def replaced_heads(
@@ -83,23 +101,50 @@ def _unfit(ours: Mapping[str, Tensor], theirs: Mapping[str, Tensor], place: str)
 
 def _layers_of(weights: Mapping[str, Tensor], activation: str) -> Layer | list[Layer] | None:
     """None unless these are the weights of one linear layer, or of a sequence that ends in one."""
-    by_place: dict[int, dict[str, Tensor]] = {}
+    by_name: dict[str, dict[str, Tensor]] = {}
     for key, value in weights.items():
         if not (match := _KEY.fullmatch(key)):
             return None
-        by_place.setdefault(int(match[1] or -1), {})[match[2]] = value
-    if not by_place or any(parts.get("weight", Tensor()).ndim not in (1, 2) for parts in by_place.values()):
+        by_name.setdefault(match[1] or "", {})[match[2]] = value
+    if not by_name or any(parts.get("weight", Tensor()).ndim not in (1, 2) for parts in by_name.values()):
         return None
-    layers = [Layer(kind="none")] * (max(by_place) + 1 or 1)
-    for place, parts in by_place.items():
-        weight = parts.get("weight", Tensor())
-        kind = "linear" if weight.ndim == 2 else "batch-norm" if "running_mean" in parts else "layer-norm"
-        layers[place] = Layer.model_validate({"kind": kind, "shape": weight.shape, "bias": "bias" in parts})
+    found = {name: _layer_with(parts) for name, parts in by_name.items()}
+    between = Layer.model_validate({"kind": activation})
+    is_numbered = all(re.fullmatch(r"\d{1,2}", name) for name in found)
+    layers = _numbered(found, between) if is_numbered else _named(found, between)
+    shapes = [layer.shape for layer in layers if layer.shape]
+    if layers[-1].kind != "linear" or any(first[0] != second[-1] for first, second in pairwise(shapes)):
+        return None
+    return found.get("", layers)
+
+
+def _layer_with(parts: Mapping[str, Tensor]) -> Layer:
+    weight = parts["weight"]
+    kind = "linear" if weight.ndim == 2 else "batch-norm" if "running_mean" in parts else "layer-norm"
+    return Layer.model_validate({"kind": kind, "shape": weight.shape, "bias": "bias" in parts})
+
+
+def _numbered(found: Mapping[str, Layer], activation: Layer) -> list[Layer]:
+    """The gaps in the numbers show where the layers with no weights are."""
+    layers = [found.get(str(place), Layer(kind="none")) for place in range(max(map(int, found)) + 1)]
     linears = [place for place, layer in enumerate(layers) if layer.kind == "linear"]
     for start, end in pairwise(linears):
         # An activation comes before any dropout.
-        if free := [place for place in range(start + 1, end) if place not in by_place]:
-            layers[free[0]] = Layer.model_validate({"kind": activation})
-    if layers[-1].kind != "linear":
-        return None
-    return layers[0] if -1 in by_place else layers
+        if free := [place for place in range(start + 1, end) if layers[place].kind == "none"]:
+            layers[free[0]] = activation
+    return layers
+
+
+def _named(found: Mapping[str, Layer], activation: Layer) -> list[Layer]:
+    """Names leave no gaps, so an activation goes between any two linear layers."""
+    layers: list[Layer] = []
+    for name, layer in found.items():
+        if layer.kind == "linear" and any(earlier.kind == "linear" for earlier in layers):
+            if layers[-1].kind != "linear":
+                raise UsageError(
+                    f"The weights do not show whether the head's activation comes before or after `{layers[-1].name}`. "
+                    "Load them into your own class in Python, and give that to acclimate.wrap."
+                )
+            layers.append(activation.model_copy(update={"name": f"{name}_activation"}))
+        layers.append(layer.model_copy(update={"name": name}))
+    return layers

@@ -13,13 +13,14 @@ from torch import Tensor, nn
 from acclimate._data.preprocessing import Preprocessing
 from acclimate._errors import UsageError, listing
 from acclimate._models.architectures import Architecture, build_network
+from acclimate._models.checkpoints import read_checkpoint
 from acclimate._models.classifier import Classifier, split_network, without_heads
 from acclimate._models.heads import ACTIVATIONS, built, output_counts, replaced_heads
 from acclimate._models.hub import fetch, timm_preprocessing
 from acclimate._models.processors import IMAGENET_MEAN, IMAGENET_STD
 from acclimate._models.top import Top, TopShape
 from acclimate._models.trunk import Trunk
-from acclimate._models.weights import load_strictly, read_checkpoint, without_wrappers
+from acclimate._models.weights import load_strictly, without_wrappers
 from acclimate._progress import say
 
 Library = Literal["torchvision", "timm"]
@@ -116,9 +117,10 @@ def _loaded(
 
 def _say_what_was_assumed(classifier: Classifier, hints: Hints) -> None:
     architecture = classifier.trunk.architecture
-    kinds = [layer.kind for layers in architecture.replaced.values() if isinstance(layers, list) for layer in layers]
+    head = next((layers for layers in reversed(architecture.replaced.values()) if isinstance(layers, list)), [])
+    kinds = [layer.kind for layer in head if layer.kind != "none"]
     if "relu" in kinds and hints.activation is None:
-        say("The head has several layers, and weights do not say what lies between. Taking ReLU; --activation sets it.")
+        say(f"Taking the head as {', '.join(kinds)}. Weights do not show the activation; --activation sets it.")
     if architecture.single_logit:
         say(f"The model has one output, taken as the logit of {classifier.classes[1]!r}, the second class.")
     if "transform_input" in architecture.config and "transform_input" not in hints.options:

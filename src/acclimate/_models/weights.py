@@ -1,89 +1,16 @@
-"""Reading other people's checkpoints without running their code, and loading weights strictly."""
+"""Fitting a checkpoint's weights into a network, strictly."""
 
-import pickle
 import re
-from collections.abc import Collection, Mapping
-from pathlib import Path
+from collections.abc import Collection
 
-import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from acclimate._errors import UsageError, first_line, listing
-from acclimate._progress import say
+from acclimate._errors import UsageError, listing
 
-_NESTING_KEYS = ("state_dict", "model_state_dict", "model", "net")
-_EMA_KEYS = ("state_dict_ema", "model_ema", "ema_state_dict", "ema_model", "model_state_dict_ema", "ema")
 _WRAPPER_PREFIXES = ("module.", "model.", "_orig_mod.")
 _NOT_OF_THE_NETWORK = re.compile(
     r"([^.]*(loss|criterion|metric)[^.]*\..*|(class|pos)_weights?|n_averaged)", re.IGNORECASE
 )
-# What training scripts save beside the weights: their arguments, paths, dates and NumPy scores.
-_PLAIN_VALUES = [
-    "argparse.Namespace",
-    "types.SimpleNamespace",
-    "numpy.dtype",
-    "numpy.ndarray",
-    *(f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")),
-    *(
-        f"{module}.{pure}{kind}Path"
-        for module in ("pathlib", "pathlib._local")
-        for pure in ("", "Pure")
-        for kind in ("Posix", "Windows")
-    ),
-    *(f"datetime.{name}" for name in ("date", "datetime", "timedelta", "timezone")),
-]
-
-
-class _Unread:
-    """Takes the place of a plain value, so that not even its own library's code runs on the file's bytes."""
-
-    def __init__(self, *_: object) -> None:
-        pass
-
-    def __setstate__(self, _: object) -> None:
-        pass
-
-
-def read_checkpoint(path: Path, ema: bool | None = None) -> dict[str, Tensor]:
-    """The weights in a .pt, .pth, .ckpt or safetensors file, wherever in it they are nested."""
-    content, averaged = _loaded(path), None
-    while isinstance(content, Mapping) and (
-        nested := [k for k in (*_NESTING_KEYS, *_EMA_KEYS) if isinstance(content.get(k), Mapping)]
-    ):
-        if found := next((key for key in nested if key in _EMA_KEYS), None):
-            averaged = found
-            if ema is None and found != nested[0]:
-                say(f"{path} holds raw and EMA weights. Taking the raw ones; for those in `{found}`, pass --ema.")
-        content = content[found if found and ema else nested[0]]
-    if ema and not averaged:
-        raise UsageError(f"{path} holds no EMA weights under {listing(_EMA_KEYS)}. Leave --ema out.")
-    if not isinstance(content, Mapping) or not content or not all(isinstance(v, Tensor) for v in content.values()):
-        holds = f"the keys {listing(content)}" if isinstance(content, Mapping) else "no table of weights"
-        raise UsageError(f"{path} holds {holds}. The weights must be at the top, or under {listing(_NESTING_KEYS)}.")
-    return dict(content)
-
-
-def _loaded(path: Path) -> object:
-    try:
-        if path.suffix.lower() == ".safetensors":
-            return load_file(path)
-        with torch.serialization.safe_globals([(_Unread, name) for name in _PLAIN_VALUES]):
-            return torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        needed = re.search(r"GLOBAL (\S+)", str(error))
-        if needed is None:
-            raise UsageError(f"{path} is not a PyTorch or safetensors checkpoint, or it is damaged.") from None
-        raise UsageError(
-            f"{path} holds pickled code ({needed[1]}), which acclimate never runs. Where you trust the file, load "
-            'it and save the weights alone: torch.save(model.state_dict(), "weights.pt")'
-        ) from None
-    except (RuntimeError, EOFError, KeyError, IndexError, OSError, SafetensorError) as error:
-        raise UsageError(
-            f"Cannot read {path} as a checkpoint: {first_line(error)[:200]}\n"
-            'Save the weights again with torch.save(model.state_dict(), "weights.pt").'
-        ) from None
 
 
 def without_wrappers(weights: dict[str, Tensor], expected: Collection[str]) -> dict[str, Tensor]:
@@ -125,7 +52,7 @@ def load_strictly(module: nn.Module, weights: dict[str, Tensor], origin: str) ->
     if lines := "".join(f"\n  {kind}: {listing(keys, 6)}" for kind, keys in problems.items() if keys):
         raise UsageError(
             f"The weights in {origin} do not fit the architecture:{lines}\n"
-            "Check the architecture's name and the number of classes."
+            "Check the architecture's name and the number of classes. For a class of your own, use acclimate.wrap."
         )
     module.load_state_dict(weights)
     refuse_broken_weights(module, origin)
