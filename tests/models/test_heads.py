@@ -9,6 +9,7 @@ import pytest
 import timm
 import torch
 import torchvision
+import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import SHAPES, accuracy, blobs, randomise_statistics
@@ -73,6 +74,25 @@ def test_a_head_whose_weights_do_not_show_its_order_is_refused(layers, message, 
     torch.save(network.state_dict(), tmp_path / "a.pt")
     with pytest.raises(acclimate.UsageError, match=f"(?s){message}.*acclimate.wrap"):
         acclimate.import_model(tmp_path / "a.pt", arch="timm/test_resnet", classes=SHAPES)
+
+
+def test_a_transformers_model_with_one_logit(tmp_path):
+    size = {
+        "image_size": 32,
+        "hidden_size": 8,
+        "intermediate_size": 8,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 1,
+    }
+    settings = transformers.ViTConfig(**size, id2label={0: "cracked"}, initializer_range=0.3)
+    (network := transformers.ViTForImageClassification(settings).eval()).save_pretrained(tmp_path / "theirs")
+    transformers.ViTImageProcessor(size=32).save_pretrained(tmp_path / "theirs")
+    acclimate.load(tmp_path / "theirs").save(tmp_path / "ours")
+    model, expected = acclimate.load(tmp_path / "ours"), network(INPUTS).logits
+    assert model.classes == ["not cracked", "cracked"]
+    torch.testing.assert_close(model(INPUTS).softmax(1), probabilities(expected))
+    back = transformers.ViTForImageClassification.from_pretrained(acclimate.export(model, tmp_path / "back"))
+    torch.testing.assert_close(back(INPUTS).logits, expected)
 
 
 class Ending(nn.Module):

@@ -30,6 +30,9 @@ _SHOT_FILES = ("source_F.pt", "source_B.pt", "source_C.pt")
 def hub_classifier(name: str) -> Classifier:
     found = fetch(name, as_classifier=True)
     classes = found.classes or []
+    if len(classes) == 1:
+        classes = [f"not {classes[0]}", classes[0]]
+        say(f"{name} has one output, taken as the logit of {classes[1]!r} against {classes[0]!r}.")
     # ImageNet's own names repeat: there are two "crane" classes.
     counts = Counter(classes)
     classes = [name if counts[name] == 1 else f"{name} ({index})" for index, name in enumerate(classes)]
