@@ -27,11 +27,15 @@ def test_fewer_bits_give_nearly_the_same_and_have_their_own_entries(kind, precis
 
 
 @pytest.mark.skipif("x86" not in torch.backends.quantized.supported_engines, reason="needs an x86 processor")
-def test_int8_errs_by_one_weights_rounding_where_one_input_is_not_zero():
+def test_int8_is_accurate_beside_an_outlying_channel_and_token():
     torch.manual_seed(0)
-    layer, rows = torch.nn.Linear(384, 16).requires_grad_(False), -50 * torch.eye(384)[:8]
-    exact, step = layer(rows), layer.weight.abs().max() / 127
-    assert (_Int8Linear(layer)(rows) - exact).abs().max() < 50 * step * 1.01
+    layer, rows = torch.nn.Linear(384, 64, bias=False).requires_grad_(False), torch.randn(16, 384)
+    layer.weight[:, 7], rows[:, 7] = 0, -40
+    rows[0] *= 100
+    exact = layer(rows)
+    errors = (_Int8Linear(layer)(rows) - exact).norm(dim=1) / exact.norm(dim=1)
+    # Rounding to 127 steps adds a noise of span / 127 / √12: 0.1 for a span of 43, and 0.04 once it is mixed to 18.
+    assert errors.max() < 0.06
 
 
 def test_a_teacher_that_is_the_models_own_trunk_shares_its_fp32_pass(shapes, tmp_path, monkeypatch, empty_cache):

@@ -1,6 +1,7 @@
 """Running a frozen helper network in fewer bits, where the processor makes that faster."""
 
 import copy
+import math
 import os
 import warnings
 from typing import Literal, cast, get_args
@@ -13,6 +14,7 @@ from acclimate._errors import UsageError, listing
 from acclimate._models.trunk import Trunk
 
 Precision = Literal["fp32", "bf16", "int8"]
+_MIXED_CHANNELS = 32
 
 
 def fastest_precision(runtime: Runtime) -> Precision:
@@ -62,21 +64,33 @@ class _Bf16Trunk(Trunk):
 
 
 class _Int8Linear(nn.Module):
-    """Each row is scaled to 0..1 first, so one outlying token blurs no other, and a batch gives what one image does."""
+    """A transformer's few outlying channels and tokens would leave the rest with hardly any of the steps.
+
+    So each block of channels is mixed by a rotation, which the weights undo, and each row is then scaled to 0..1.
+    The latter also makes a batch give what one image does.
+    """
 
     def __init__(self, layer: nn.Linear) -> None:
+        from scipy.linalg import hadamard
+
         super().__init__()
         # Some networks read these without calling the layer.
         self.weight, self.bias = layer.weight, layer.bias
-        layer.bias = None  # type: ignore[assignment]
+        block = math.gcd(layer.in_features, _MIXED_CHANNELS)
+        self._rotation = torch.from_numpy(hadamard(block)).float() / math.sqrt(block)
+        layer.weight, layer.bias = nn.Parameter(self._rotated(layer.weight.detach())), None  # type: ignore[assignment]
         with warnings.catch_warnings(action="ignore"):
             layer.qconfig = torch.ao.quantization.per_channel_dynamic_qconfig  # type: ignore[assignment]
             self._product = torch.ao.nn.quantized.dynamic.Linear.from_float(layer)
             # With the sums of the unrounded weights, every rounding error would be multiplied by a row's offset.
             self._row_sums = self._product.weight().dequantize().sum(1)
 
+    def _rotated(self, rows: Tensor) -> Tensor:
+        return (rows.reshape(-1, len(self._rotation)) @ self._rotation).view(rows.shape)
+
     def forward(self, rows: Tensor) -> Tensor:
+        rows = self._rotated(rows)
         low = rows.amin(-1, keepdim=True)
         span = (rows.amax(-1, keepdim=True) - low).clamp_min(1e-12)
         offset = low * self._row_sums if self.bias is None else torch.addcmul(self.bias, low, self._row_sums)
-        return offset.addcmul_(self._product((rows - low).div_(span)), span)
+        return offset.addcmul_(self._product(rows.sub_(low).div_(span)), span)
