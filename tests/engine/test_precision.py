@@ -1,13 +1,21 @@
+import re
+
 import numpy as np
 import pytest
 import torch
+import transformers
 from support import tiny_timm, tiny_transformer
 
 import acclimate
 from acclimate._auto.teacher import Teacher
 from acclimate._data.images import open_images
-from acclimate._engine.precision import _Int8Linear, fastest_precision
+from acclimate._engine import int8
+from acclimate._engine.precision import fastest_precision, in_precision
 from acclimate._engine.runtime import get_runtime
+from acclimate._models.architectures import Architecture
+from acclimate._models.trunk import Trunk
+
+needs_x86 = pytest.mark.skipif("x86" not in torch.backends.quantized.supported_engines, reason="needs an x86 processor")
 
 
 def features(monkeypatch, precision, teacher, images, student):
@@ -15,10 +23,10 @@ def features(monkeypatch, precision, teacher, images, student):
     return Teacher(str(teacher), get_runtime("cpu")).features(open_images(images), student._classifier)
 
 
-@pytest.mark.parametrize(("kind", "precision"), [("dinov2", "bf16"), ("dinov2", "int8"), ("timm", "bf16")])
+@pytest.mark.parametrize(
+    ("kind", "precision"), [("dinov2", "bf16"), pytest.param("dinov2", "int8", marks=needs_x86), ("timm", "bf16")]
+)
 def test_fewer_bits_give_nearly_the_same_and_have_their_own_entries(kind, precision, shapes, tmp_path, monkeypatch):
-    if precision == "int8" and "x86" not in torch.backends.quantized.supported_engines:
-        pytest.skip("needs an x86 processor")
     tiny_timm(tmp_path) if kind == "timm" else tiny_transformer(tmp_path, kind)
     given = tmp_path, shapes.target / "down", acclimate.load(shapes.model)
     fast, exact, again = (features(monkeypatch, each, *given) for each in (precision, "fp32", precision))
@@ -26,16 +34,50 @@ def test_fewer_bits_give_nearly_the_same_and_have_their_own_entries(kind, precis
     assert torch.cosine_similarity(fast, exact).min() > 0.99
 
 
-@pytest.mark.skipif("x86" not in torch.backends.quantized.supported_engines, reason="needs an x86 processor")
-def test_int8_is_accurate_beside_an_outlying_channel_and_token():
+def uneven_network(kind):
+    """Every weight counts, no two norms or scales are alike, and one channel dwarfs the others, as in trained ones."""
     torch.manual_seed(0)
-    layer, rows = torch.nn.Linear(384, 64, bias=False).requires_grad_(False), torch.randn(16, 384)
-    layer.weight[:, 7], rows[:, 7] = 0, -40
-    rows[0] *= 100
-    exact = layer(rows)
-    errors = (_Int8Linear(layer)(rows) - exact).norm(dim=1) / exact.norm(dim=1)
-    # Rounding to 127 steps adds a noise of span / 127 / √12: 0.1 for a span of 43, and 0.04 once it is mixed to 18.
-    assert errors.max() < 0.06
+    sizes = {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
+    config = transformers.AutoConfig.for_model(kind, intermediate_size=256, **sizes)
+    network = transformers.AutoModel.from_config(config).eval().requires_grad_(False)
+    for name, weight in network.named_parameters():
+        weight.uniform_(0.5, 1.5) if re.search("norm.?.weight|lambda", name) else weight.normal_(0, 0.1)
+        if re.search("patch_embedding.*bias", name):
+            weight[7] = 20
+    return Trunk(network, Architecture(library="transformers", name=kind))
+
+
+@needs_x86
+@pytest.mark.parametrize("kind", ["dinov2", "siglip_vision_model"])
+def test_without_the_rounding_the_rewritten_blocks_are_exact(kind, monkeypatch):
+    def unrounded(weight, bias, limit, gelu=None):
+        afterwards = torch.nn.GELU(gelu) if gelu else torch.nn.Identity()
+        return lambda rows: afterwards(torch.nn.functional.linear(rows, weight, bias))
+
+    monkeypatch.setattr(int8, "_Product", unrounded)
+    trunk, images = uneven_network(kind), torch.randn(3, 3, 32, 32)
+    torch.testing.assert_close(in_precision(trunk, "int8")(images), trunk(images), atol=1e-4, rtol=0)
+
+
+@needs_x86
+@pytest.mark.parametrize("kind", ["dinov2", "siglip_vision_model"])
+@pytest.mark.parametrize("vnni", sorted({False, int8.has_vnni()}))
+def test_int8_blocks_give_what_the_network_does_alone_or_in_any_batch(kind, vnni, monkeypatch):
+    monkeypatch.setattr(int8, "has_vnni", lambda: vnni)
+    monkeypatch.setattr(int8, "_TOKENS_A_THREAD", 40)
+    trunk, images = uneven_network(kind), torch.randn(9, 3, 32, 32)
+    exact, fast = trunk(images), in_precision(trunk, "int8")
+    # Against the differences between the images, which are what a teacher is for.
+    assert 0 < (fast(images) - exact).norm() / (exact - exact.mean(0)).norm() < (0.1 if vnni else 0.15)
+    images[1:] *= 100
+    torch.testing.assert_close(fast(images)[:1], fast(images[:1]), atol=0.02, rtol=0)
+
+
+def test_a_network_that_int8_would_not_speed_up_stays_in_fp32(shapes, tmp_path, monkeypatch, empty_cache):
+    tiny_timm(tmp_path / "teacher")
+    given = tmp_path / "teacher", shapes.target / "down", acclimate.load(shapes.model)
+    assert torch.equal(features(monkeypatch, "int8", *given), features(monkeypatch, "fp32", *given))
+    assert len(list(empty_cache.glob("*/*"))) == 1
 
 
 def test_a_teacher_that_is_the_models_own_trunk_shares_its_fp32_pass(shapes, tmp_path, monkeypatch, empty_cache):
@@ -54,5 +96,4 @@ def test_the_processor_decides(flags, expected, monkeypatch):
     monkeypatch.delenv("ACCLIMATE_PRECISION", raising=False)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(flags, True))
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
-    monkeypatch.setattr(type(torch.backends.quantized), "supported_engines", ["x86"])
     assert fastest_precision(get_runtime("cpu")) == expected

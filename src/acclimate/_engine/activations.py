@@ -12,7 +12,7 @@ from acclimate._data.batches import decoded
 from acclimate._data.images import Images
 from acclimate._data.preprocessing import Preprocessing, canvas, centre, note_if_unstated, stack
 from acclimate._engine.cache import EvictedError, Shelf, trim
-from acclimate._engine.precision import Precision, in_precision
+from acclimate._engine.precision import Precision, in_precision, possible_precision
 from acclimate._engine.runtime import Runtime
 from acclimate._models.seam import Seam, Tune
 from acclimate._models.trunk import Trunk
@@ -74,7 +74,7 @@ class Encoder:
             if trunk.architecture.library == "custom":
                 # Weights do not tell apart two modules whose code differs.
                 self.identity += hashlib.sha256(response.cpu().numpy().tobytes()).hexdigest()
-        if precision != "fp32":
+        if possible_precision(trunk, precision) != "fp32":
             assert tune == "head", "only a wholly frozen trunk runs in fewer bits"
             self.seam = Seam(in_precision(trunk, precision), tune, probe)
             self.identity += f" {precision}"

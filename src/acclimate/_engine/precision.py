@@ -1,20 +1,18 @@
 """Running a frozen helper network in fewer bits, where the processor makes that faster."""
 
 import copy
-import math
 import os
-import warnings
 from typing import Literal, cast, get_args
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from acclimate._engine import int8
 from acclimate._engine.runtime import Runtime
 from acclimate._errors import UsageError, listing
 from acclimate._models.trunk import Trunk
 
 Precision = Literal["fp32", "bf16", "int8"]
-_MIXED_CHANNELS = 32
 
 
 def fastest_precision(runtime: Runtime) -> Precision:
@@ -28,12 +26,14 @@ def fastest_precision(runtime: Runtime) -> Precision:
 
 
 def _processors_precision() -> Precision:
-    has = torch.cpu.get_capabilities()
     # Where bf16 is emulated, it is several times slower than fp32.
-    if has.get("avx512_bf16") and torch.backends.cpu.get_cpu_capability() == "AVX512":
+    if torch.cpu.get_capabilities().get("avx512_bf16") and torch.backends.cpu.get_cpu_capability() == "AVX512":
         return "bf16"
-    has_kernels = "x86" in torch.backends.quantized.supported_engines
-    return "int8" if has_kernels and (has.get("avx512_vnni") or has.get("avx_vnni")) else "fp32"
+    return "int8" if int8.has_vnni() else "fp32"
+
+
+def possible_precision(trunk: Trunk, wanted: Precision) -> Precision:
+    return "fp32" if wanted == "int8" and not int8.can_rewrite(trunk.network) else wanted
 
 
 def in_precision(trunk: Trunk, precision: Precision) -> Trunk:
@@ -51,9 +51,7 @@ def in_precision(trunk: Trunk, precision: Precision) -> Trunk:
                 for weight in layer.parameters(recurse=False):
                     weight.data = weight.data.bfloat16()
         return _Bf16Trunk(trunk.network, trunk.architecture)
-    for name, layer in list(trunk.network.named_modules()):
-        if type(layer) is nn.Linear:
-            trunk.network.set_submodule(name, _Int8Linear(layer))
+    int8.rewrite(trunk.network)
     return trunk
 
 
@@ -61,36 +59,3 @@ class _Bf16Trunk(Trunk):
     def forward(self, inputs: Tensor) -> Tensor:
         with torch.autocast("cpu", torch.bfloat16):
             return super().forward(inputs).float()
-
-
-class _Int8Linear(nn.Module):
-    """A transformer's few outlying channels and tokens would leave the rest with hardly any of the steps.
-
-    So each block of channels is mixed by a rotation, which the weights undo, and each row is then scaled to 0..1.
-    The latter also makes a batch give what one image does.
-    """
-
-    def __init__(self, layer: nn.Linear) -> None:
-        from scipy.linalg import hadamard
-
-        super().__init__()
-        # Some networks read these without calling the layer.
-        self.weight, self.bias = layer.weight, layer.bias
-        block = math.gcd(layer.in_features, _MIXED_CHANNELS)
-        self._rotation = torch.from_numpy(hadamard(block)).float() / math.sqrt(block)
-        layer.weight, layer.bias = nn.Parameter(self._rotated(layer.weight.detach())), None  # type: ignore[assignment]
-        with warnings.catch_warnings(action="ignore"):
-            layer.qconfig = torch.ao.quantization.per_channel_dynamic_qconfig  # type: ignore[assignment]
-            self._product = torch.ao.nn.quantized.dynamic.Linear.from_float(layer)
-            # With the sums of the unrounded weights, every rounding error would be multiplied by a row's offset.
-            self._row_sums = self._product.weight().dequantize().sum(1)
-
-    def _rotated(self, rows: Tensor) -> Tensor:
-        return (rows.reshape(-1, len(self._rotation)) @ self._rotation).view(rows.shape)
-
-    def forward(self, rows: Tensor) -> Tensor:
-        rows = self._rotated(rows)
-        low = rows.amin(-1, keepdim=True)
-        span = (rows.amax(-1, keepdim=True) - low).clamp_min(1e-12)
-        offset = low * self._row_sums if self.bias is None else torch.addcmul(self.bias, low, self._row_sums)
-        return offset.addcmul_(self._product(rows.sub_(low).div_(span)), span)
