@@ -9,6 +9,7 @@ _SPLIT_NAME = re.compile(
     r"|(?P<test>test(?:ing)?|hold.?out|held.?out)|(?P<pool>unlabell?ed))(?:set|data|images)?(?![a-z])",
     re.IGNORECASE,
 )
+_FOLD_NAME = re.compile(r"(?:k|cv)?[ _-]?(?:fold|split)[ _-]?\d+", re.IGNORECASE)
 
 
 def training_split(names: Sequence[str], are_splits: bool = False) -> str | None:
@@ -16,4 +17,6 @@ def training_split(names: Sequence[str], are_splits: bool = False) -> str | None
     kinds = {name: match.lastgroup for name in names if (match := _SPLIT_NAME.search(name))}
     if kinds and (are_splits or (len(set(kinds.values())) > 1 and 2 * len(kinds) >= len(names))):
         return min(kinds, key=lambda name: kinds[name] != "train")
-    return None
+    # "fold" alone is a defect of cloth.
+    folds = [name for name in names if _FOLD_NAME.fullmatch(name)]
+    return folds[0] if len(folds) > 1 and 2 * len(folds) > len(names) else None
