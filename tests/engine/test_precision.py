@@ -15,7 +15,7 @@ from acclimate._engine.runtime import get_runtime
 from acclimate._models.architectures import Architecture
 from acclimate._models.trunk import Trunk
 
-needs_x86 = pytest.mark.skipif("x86" not in torch.backends.quantized.supported_engines, reason="needs an x86 processor")
+needs_x86 = pytest.mark.skipif(not int8.has_kernels(), reason="needs an x86 processor")
 
 
 def features(monkeypatch, precision, teacher, images, student):

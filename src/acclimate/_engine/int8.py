@@ -31,9 +31,14 @@ def has_vnni() -> bool:
     return bool(has.get("avx512_vnni") or has.get("avx_vnni"))
 
 
+def has_kernels() -> bool:
+    # torch has deprecated its quantised tensors, and nothing else of its own rounds as fast.
+    return hasattr(torch, "quantize_per_tensor") and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+
+
 def can_rewrite(network: Any) -> bool:
     return (
-        "x86" in torch.backends.quantized.supported_engines
+        has_kernels()
         and type(network).__name__ in _KNOWN_NETWORKS
         and network.config.hidden_act in _GELUS
         and not getattr(network.config, "use_swiglu_ffn", False)
