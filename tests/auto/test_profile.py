@@ -33,6 +33,20 @@ def test_a_profile_classifies_as_scikit_learns_shrunk_discriminant_does():
     np.testing.assert_allclose(made.logits(standard).softmax(1), expected.predict_proba(standard), atol=1e-3)
 
 
+def test_drawn_features_are_like_the_source_whichever_way_its_axes_point():
+    torch.manual_seed(0)
+    labels = torch.arange(600) % 2
+    features = torch.randn(600, 6) @ torch.randn(6, 6) + 3 * labels[:, None]
+    profile = Profile.of(features, labels, 2, "teacher", "space")
+    drawn, classes = profile.drawn(40_000, seed=0)
+    torch.testing.assert_close(drawn.T.cov(), features.T.cov(), atol=0.3, rtol=0)
+    torch.testing.assert_close(drawn[classes == 1].mean(0), features[labels == 1].mean(0), atol=0.1, rtol=0)
+    signs = torch.tensor([1.0, -1, -1, 1, -1, 1])
+    turned = {"axes": profile.axes * signs, "class_means": profile.class_means * signs}
+    flipped = dataclasses.replace(profile, covariance=signs[:, None] * profile.covariance * signs, **turned)
+    torch.testing.assert_close(flipped.drawn(40_000, seed=0)[0], drawn, atol=1e-3, rtol=0)
+
+
 def test_a_change_of_shares_is_no_shift_but_a_move_is():
     points, labels = map(torch.from_numpy, blobs(800, seed=0))
     made = Profile.of(points, labels, 4, "", "")

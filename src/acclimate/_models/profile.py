@@ -156,7 +156,9 @@ class Profile:
         generator = torch.Generator().manual_seed(seed)
         labels = torch.multinomial(self.counts.float(), count, replacement=True, generator=generator)
         variances, directions = torch.linalg.eigh(self.covariance)
-        noise = torch.randn(count, len(variances), generator=generator) * variances.clamp_min(0).sqrt() @ directions.T
+        # Processors disagree on the signs of axes and directions. Going there and back, the signs cancel.
+        root = directions * variances.clamp_min(0).sqrt() @ directions.T
+        noise = torch.randn(count, len(self.axes), generator=generator) @ self.axes @ root
         return (self.class_means[labels] + noise) @ self.axes.T * self.spread + self.mean, labels
 
     def as_bytes(self, classes: Sequence[str]) -> bytes:
