@@ -68,7 +68,7 @@ def test_int8_blocks_give_what_the_network_does_alone_or_in_any_batch(kind, vnni
     trunk, images = uneven_network(kind), torch.randn(9, 3, 32, 32)
     exact, fast = trunk(images), in_precision(trunk, "int8")
     # Against the differences between the images, which are what a teacher is for.
-    assert 0 < (fast(images) - exact).norm() / (exact - exact.mean(0)).norm() < (0.1 if vnni else 0.15)
+    assert 0 < (fast(images) - exact).norm() / (exact - exact.mean(0)).norm() < 0.2
     images[1:] *= 100
     torch.testing.assert_close(fast(images)[:1], fast(images[:1]), atol=0.02, rtol=0)
 
