@@ -4,6 +4,8 @@
 set -euo pipefail
 data=$1
 shift
+# Or the teacher and the namer would run in whatever is fastest on this processor.
+export ACCLIMATE_PRECISION=${ACCLIMATE_PRECISION:-fp32}
 
 rows() { printf -- '--method %s ' "$@"; }
 office="office31 $data/office31 --backbone timm/resnet50.a1_in1k"
@@ -32,7 +34,9 @@ for table in "$@"; do
     ssda) arguments="$office --pair amazon:webcam --pair dslr:amazon --setting ssda $(rows labelled-only dann dann+utep shot+elr)" ;;
     ssl) arguments="$office --pair amazon:webcam --pair dslr:amazon --setting ssl $(rows labelled-only dann dann+utep shot+elr)" ;;
     digits-adversarial) arguments="$digits --epochs 3 --seeds 0 $adversarial" ;;
-    field) arguments="$field --seeds 0 $(rows auto auto:profile=no auto:keep-source=yes shot+elr)" ;;
+    field) arguments="$field --seeds 0 $(rows auto auto:profile=no shot+elr)" ;;
+    field-seeds) arguments="$field --method auto" ;;
+    old-site) arguments="$field $(rows auto auto:keep-source=yes)" ;;
     field-dinov2) arguments="field $data/field --seeds 0 --method auto" ;;
     field-unseen) arguments="$field --seeds 0 --unseen 0.2 $(rows auto auto:elr.weight=0 shot+elr)" ;;
     labels) arguments="$field --seeds 0 --labels 16 48 $(rows auto auto:profile=no)" ;;

@@ -265,13 +265,14 @@ class Mine(extend.Component):
     exec(code, {"extend": extend, "torch": torch, "__name__": "notebook"})
 
 
-def test_a_cell_is_run_again_only_once_its_methods_code_has_changed(tmp_path, monkeypatch, capsys):
+def test_a_cell_is_run_again_only_once_its_methods_code_or_the_precision_has_changed(tmp_path, monkeypatch, capsys):
     root, runs = write_domains(tmp_path / "data", ["a", "b"]), []
-    for weight in (1.0, 1.0, 2.0):
+    for weight, precision in ((1.0, "fp32"), (1.0, "fp32"), (2.0, "fp32"), (2.0, "bf16")):
+        monkeypatch.setenv("ACCLIMATE_PRECISION", precision)
         define_method(monkeypatch, weight)
         acclimate.bench("folder", root, tmp_path / "out", methods=["mine"], pairs=["a:b"], **QUICK)
         runs.append(capsys.readouterr().err.count("mine:"))
-    assert runs == [1, 0, 1]
+    assert runs == [1, 0, 1, 1]
 
 
 def test_a_registered_method_runs_under_the_papers_recipe_with_its_own_settings(shapes, monkeypatch):

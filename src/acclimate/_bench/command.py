@@ -198,7 +198,7 @@ def bench(
         write_bytes(folder / "curves.png", accuracy_by_epoch(panels))
     results["unseen"] = unseen
     results |= {"settings": {variant.title: variant.plan.describe() for variant in variants}}
-    results |= describe_environment(runtime.device)
+    results |= describe_environment(runtime.device) | {"teacher_precision": runner.precision}
     markdown = f"# {key} ({setting}): {name}, seeds {listing(seeds)}\n\n{table}"
     if is_first_process():
         write_json(folder / "results.json", results)

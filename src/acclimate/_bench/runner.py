@@ -21,6 +21,7 @@ from acclimate._bench.tasks import Task
 from acclimate._bench.variants import Variant
 from acclimate._data.images import Images
 from acclimate._data.labels import Labelled
+from acclimate._engine.precision import fastest_precision
 from acclimate._files import write_bytes
 from acclimate._fitting.backbones import untrained
 from acclimate._fitting.plan import Plan, Request, only_groups
@@ -44,6 +45,7 @@ class Runner:
         # `--epochs` and the loop's options are for adaptation; source models keep their own schedule.
         self._request = Request(request.tune, request.recipe, settings=only_groups(request.settings, ["source"]))
         self._training: dict[str, Any] = {"backbone": backbone, "image_size": image_size}
+        self.precision = fastest_precision(self._bench.runtime)
         self._teacher: Teacher | None = None
         self._namers: dict[str, Namer] = {}
         self._latest: tuple[str, Model] | None = None
@@ -52,7 +54,7 @@ class Runner:
         """The saved predictions of one run. With no variant, those of the source model."""
         options, source_key = self._source_options(task, variant, seed)
         sets = [part and part.fingerprint for part in (task.images, task.target.images, task.labelled, task.unseen)]
-        row = variant and [variant.identity, component_code(variant.components)]
+        row = variant and [variant.identity, component_code(variant.components), self.precision]
         path = self.folder / "predictions" / f"{_key(source_key, row, sets)}.npz"
         if not path.exists():
             started = time.monotonic()
