@@ -22,8 +22,8 @@ _MIXED_CHANNELS = 32
 _ZERO = 128
 # A rotated token is about Gaussian. Beyond this many deviations, cutting it off loses less than coarser steps would.
 _DEVIATIONS = 4.0
-# So many tokens' activations stay in a core's own cache.
-_TOKENS_A_THREAD = 800
+# More would fall out of the processor's cache, and fewer would not repay each call.
+_TOKENS_A_THREAD = 1100
 
 
 def has_vnni() -> bool:
