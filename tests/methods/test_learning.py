@@ -1,5 +1,7 @@
 """Each method, by what it learns."""
 
+import functools
+
 import numpy as np
 import pytest
 import torch
@@ -26,21 +28,30 @@ def is_valid(method, plugin):
     return {"plc": method == "self-train", "utep": method in ADVERSARIAL, "elr": method != "elr"}.get(plugin, True)
 
 
+@pytest.fixture(scope="module")
+def briefly(gaussians):
+    """The probabilities after two epochs. A method alone is run once for all its plug-ins."""
+
+    @functools.cache
+    def probabilities(method, *plugins):
+        settings = {"loop.min_steps": 0} | ({"plc.start": 1} if "plc" in plugins else {})
+        options = {"plugins": plugins, "source": gaussians.source, "epochs": 2, "settings": settings}
+        return acclimate.adapt(gaussians.model, gaussians.target[0], method=method, **options).predictions.probabilities
+
+    return probabilities
+
+
 @pytest.mark.parametrize("plugin", NAMES["plug-in"])
 @pytest.mark.parametrize("method", [name for name in NAMES["method"] if name != "auto"])
-def test_a_valid_pair_differs_from_its_method_alone_and_the_rest_are_refused(method, plugin, gaussians):
-    def run(plugins, images=gaussians.target[0]):
-        settings = {"loop.min_steps": 0} | ({"plc.start": 1} if plugins == ["plc"] else {})
-        options = {"source": gaussians.source, "epochs": 2, "settings": settings}
-        return acclimate.adapt(gaussians.model, images, method=method, plugins=plugins, **options)
-
+def test_a_valid_pair_differs_from_its_method_alone_and_the_rest_are_refused(method, plugin, gaussians, briefly):
     if not is_valid(method, plugin):
         with pytest.raises(acclimate.UsageError, match=f"{plugin} (needs|both)"):
-            run([plugin], "not even looked at")
+            acclimate.adapt(
+                gaussians.model, "not even looked at", method=method, plugins=[plugin], source=gaussians.source
+            )
         return
-    alone, together = run([]), run([plugin])
-    assert np.isfinite(together.predictions.probabilities).all()
-    assert not np.array_equal(alone.predictions.probabilities, together.predictions.probabilities)
+    together = briefly(method, plugin)
+    assert np.isfinite(together).all() and not np.array_equal(briefly(method), together)
 
 
 @pytest.mark.parametrize("method", ["shot", "nrc", "gsfda", "aad", "coral", "mcc", *ADVERSARIAL])
