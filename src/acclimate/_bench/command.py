@@ -130,7 +130,8 @@ def bench(
     name = backbone_name(backbone, request, setting == "ssl")
     root = Path(root).expanduser()
     wanted = read_classes(file) if (file := as_path(classes)) else classes
-    read = Reader(wanted or DATASETS.get(key, Dataset()).classes, max_images, skip_bad, Rules(as_reading(reading)))  # type: ignore[arg-type]
+    rules = Rules(as_reading(reading), skip_bad=skip_bad)
+    read = Reader(wanted or DATASETS.get(key, Dataset()).classes, max_images, rules)  # type: ignore[arg-type]
 
     results: dict[str, Any] = {
         "dataset": key,

@@ -53,7 +53,7 @@ def _pairs(root: Path, read: Reader) -> Iterator[tuple[str, str, str, Labelled, 
     for dataset, paths in find_fields(root / FIELD).items() if (root / FIELD).is_dir() else ():
         for first, second in permutations(paths, 2):
             source, others = read(paths[first]), root / f"{FIELD}-unknown" / dataset / second
-            strangers = open_images(others, read.skip_bad, read.rules) if others.is_dir() else None
+            strangers = open_images(others, read.rules) if others.is_dir() else None
             target = read(paths[second]).matched_to(source.classes)
             yield FIELD, dataset, f"{dataset}: {first} → {second}", source, target, strangers
     office = find_domains(DATASETS["office31"], root / "office31") if (root / "office31").is_dir() else {}

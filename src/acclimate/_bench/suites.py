@@ -27,16 +27,15 @@ class Reader:
 
     classes: Sequence[str]
     max_images: int | None
-    skip_bad: bool
     rules: Rules = NO_RULES
     _read: dict[Path, Labelled] = field(default_factory=dict)
 
     def __call__(self, path: Path) -> Labelled:
         if path not in self._read:
             if self.classes:
-                data = open_some_classes(path, self.classes, self.skip_bad, self.rules)
+                data = open_some_classes(path, self.classes, self.rules)
             else:
-                data = open_labelled(path, skip_bad=self.skip_bad, rules=self.rules)
+                data = open_labelled(path, rules=self.rules)
             self._read[path] = at_most(data, self.max_images)
         return self._read[path]
 
@@ -136,10 +135,7 @@ def run_harm(
         # Where a domain has no unknown classes of its own, another data set's images stand in.
         other = read(next(iter(sets[1 if position == 0 else 0][2].values()))).images
         own = {domain: root / f"{FIELD}-unknown" / name / domain for domain in domains}
-        foreign = {
-            domain: open_images(path, read.skip_bad, read.rules) if path.is_dir() else other
-            for domain, path in own.items()
-        }
+        foreign = {domain: open_images(path, read.rules) if path.is_dir() else other for domain, path in own.items()}
         for case in make_cases(name, domains, foreign, seed, in_full=part == FIELD):
             records.append(
                 score_case(case, seed, _cells(runners[part], case.task, variants, seed), runners[part].folder)

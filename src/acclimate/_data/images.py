@@ -110,11 +110,11 @@ def as_path(given: Any) -> Path | None:
     return path
 
 
-def open_images(given: Any, skip_bad: bool = False, rules: Rules = NO_RULES) -> Images:
+def open_images(given: Any, rules: Rules = NO_RULES) -> Images:
     """Read a folder, an image, a list file, a NumPy file, a list of paths, an array or a Dataset."""
     if isinstance(given, Images):
         return given
-    return check_source(*_source_of(given, Scale(rules)), skip_bad)
+    return check_source(*_source_of(given, Scale(rules)))
 
 
 def _source_of(given: Any, scale: Scale) -> tuple[Source, str]:
@@ -165,14 +165,14 @@ def memory_source(items: Any, scale: Scale, first_number: int = 0) -> Source:
     return MemorySource(items, [f"#{first_number + row}" for row in range(len(items))], scale)
 
 
-def check_source(source: Source, origin: str, skip_bad: bool) -> Images:
-    found, bad = readable_rows(source, origin, skip_bad, hashed=True)
+def check_source(source: Source, origin: str) -> Images:
+    found, bad = readable_rows(source, origin, hashed=True)
     readings = ((source.reading(row).encode(), key, row) for row, key in found.items())
     good = sorted((hashlib.sha256(key + reading).digest() if reading else key, row) for reading, key, row in readings)
     return Images(source, np.array([row for _, row in good]), [digest for digest, _ in good], bad)
 
 
-def readable_rows(source: Source, origin: str, skip_bad: bool, hashed: bool) -> tuple[dict[int, bytes], dict[str, str]]:
+def readable_rows(source: Source, origin: str, hashed: bool) -> tuple[dict[int, bytes], dict[str, str]]:
     """Test every image, so that all the bad ones are named before any long work.
 
     Returns the good rows with their hashes, and the names of the skipped ones with the reasons.
@@ -200,7 +200,7 @@ def readable_rows(source: Source, origin: str, skip_bad: bool, hashed: bool) -> 
     if bad:
         lines = "".join(f"\n  {name}: {reason}" for name, reason in bad.items())
         can_go_on = len(bad) < count or isinstance(source, Chunk)
-        if not (skip_bad and can_go_on):
+        if not (source.scale.rules.skip_bad and can_go_on):
             remedy = "Repair or remove them" + (", or pass --skip-bad." if can_go_on else ".")
             raise UsageError(f"{len(bad)} of {count} images cannot be read:{lines}\n{remedy}")
         say(f"Skipping {len(bad)} unreadable images:{lines}")

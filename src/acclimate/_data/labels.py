@@ -121,16 +121,14 @@ def with_unknown(classes: Sequence[str]) -> list[str]:
     return [*classes] if UNKNOWN in classes else [*classes, UNKNOWN]
 
 
-def open_labelled(
-    given: Any, classes: Sequence[str] | None = None, skip_bad: bool = False, rules: Rules = NO_RULES
-) -> Labelled:
+def open_labelled(given: Any, classes: Sequence[str] | None = None, rules: Rules = NO_RULES) -> Labelled:
     """Read class folders, a table, a list, an .npz, an `(images, labels)` pair or a Dataset of pairs.
 
     With `classes`, the labels index that list, and any other class is refused.
     """
     if not isinstance(given, Labelled):
         found = find_labels(given, classes or [], Scale(rules))
-        given = _assemble(found, str(as_path(given) or "The labelled data"), skip_bad)
+        given = _assemble(found, str(as_path(given) or "The labelled data"))
     return given if classes is None else _of_known_classes(given, classes).matched_to(classes)
 
 
@@ -144,7 +142,7 @@ def _of_known_classes(data: Labelled, classes: Sequence[str]) -> Labelled:
     return replace(known, images=replace(known.images, skipped=data.images.skipped))
 
 
-def open_some_classes(path: Path, wanted: Sequence[str], skip_bad: bool, rules: Rules = NO_RULES) -> Labelled:
+def open_some_classes(path: Path, wanted: Sequence[str], rules: Rules = NO_RULES) -> Labelled:
     """Read only the wanted classes of a large set, without opening the other images."""
     found, names = find_labels(path, wanted, Scale(rules)), set(map(clean_name, wanted))
     given = found.names
@@ -155,14 +153,14 @@ def open_some_classes(path: Path, wanted: Sequence[str], skip_bad: bool, rules: 
         raise UsageError(f"{path} has no images of: {listing(absent)}.")
     rows = [row for row, name in enumerate(given) if name in names]
     kept = Found(MixedSource([(found.source, row) for row in rows]), [given[row] for row in rows])
-    return _assemble(kept, str(path), skip_bad)
+    return _assemble(kept, str(path))
 
 
-def _assemble(found: Found, origin: str, skip_bad: bool) -> Labelled:
+def _assemble(found: Found, origin: str) -> Labelled:
     numbers = found.numbers
     classes = sorted(set(found.names), key=natural_key if numbers is None else lambda name: (numbers[name], name))
     check_class_count(len(classes), origin)
-    images = check_source(found.source, origin, skip_bad)
+    images = check_source(found.source, origin)
     position = {name: index for index, name in enumerate(classes)}
     labels = np.array([position[found.names[row]] for row in images.rows])
     data = Labelled(images, labels, classes, origin, None if numbers is None else [numbers[name] for name in classes])

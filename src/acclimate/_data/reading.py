@@ -92,12 +92,14 @@ class Rules:
     Attributes:
         floats_are_inputs: The model states no preprocessing, so arrays of floats go to it as they are.
         predict: The model's classes for some images, to check numeric labels against.
+        skip_bad: Unreadable images are left out, and do not stop the command.
     """
 
     given: Reading = field(default_factory=Reading)
     stored: Pixels = field(default_factory=Pixels)
     floats_are_inputs: bool = False
     predict: Callable[[Any], np.ndarray] | None = None
+    skip_bad: bool = False
 
     @property
     def pixels(self) -> Pixels:

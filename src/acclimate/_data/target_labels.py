@@ -42,7 +42,7 @@ def rules_like(target: Images) -> Rules:
     return target.scale.rules.following(target.scale.pixels)
 
 
-def open_target_labels(given: Any, target: Images, classes: Sequence[str], skip_bad: bool) -> Labelled | None:
+def open_target_labels(given: Any, target: Images, classes: Sequence[str]) -> Labelled | None:
     path = None if isinstance(given, Labelled) else as_path(given)
     if path and path.name == CHECK_FILE:
         raise UsageError(f"{path} is the sample that measures the model, so it is never trained on. Leave it out.")
@@ -56,7 +56,7 @@ def open_target_labels(given: Any, target: Images, classes: Sequence[str], skip_
                 f"{listing(classes, 40)}."
             )
         return from_answers(rows, path, target, classes)
-    return _matched_by_pixels(open_labelled(given, classes, skip_bad, rules), target)
+    return _matched_by_pixels(open_labelled(given, classes, rules), target)
 
 
 def from_answers(rows: Sequence[Row], table: Path, target: Images, classes: Sequence[str]) -> Labelled | None:
@@ -69,7 +69,7 @@ def from_answers(rows: Sequence[Row], table: Path, target: Images, classes: Sequ
         images, index = target, places.get(row.content)
         if index is None:
             with suppress(UsageError):
-                images, index = check_source(listed_source(table, [row.path], scale, False), row.path, False), 0
+                images, index = check_source(listed_source(table, [row.path], scale, False), row.path), 0
         if index is None:
             lost += 1
         else:

@@ -36,7 +36,7 @@ class Predictor:
         self._classifier = classifier
         self._is_prepared = False
 
-    def answers(self, source: Source, origin: str, skip_bad: bool, runtime: Runtime) -> Iterator[Answer]:
+    def answers(self, source: Source, origin: str, runtime: Runtime) -> Iterator[Answer]:
         """In the order given. All images are checked before the first answer, so a bad one costs no long wait."""
         read = partial(canvas, source, preprocessing=self._classifier.preprocessing)
         if isinstance(source, FileSource) and len(source.names) == 1:
@@ -47,7 +47,7 @@ class Predictor:
                 source.scale.announce()
                 yield Answer(list(source.names), *self._run(only[None], runtime.device), {})
                 return
-        found, skipped = readable_rows(source, origin, skip_bad, hashed=False)
+        found, skipped = readable_rows(source, origin, hashed=False)
         rows, top = list(found), self._classifier.top
         if not rows:
             yield Answer([], torch.empty(0, top.width), torch.empty(0, top.class_count), skipped)

@@ -32,11 +32,9 @@ def find_images(folder: Path, result: Result, given: Any = None) -> Images:
     if given is None and not files:
         raise UsageError(f"The images of {folder} were in memory. Pass them again, as label(run, images=...).")
     reading, pixels = as_reading(result.request["arguments"].get("reading")), Pixels(**result.request.get("pixels", {}))
-    rules = Rules(reading, pixels if "pixels" in result.request else UNRECORDED_PIXELS)
+    rules = Rules(reading, pixels if "pixels" in result.request else UNRECORDED_PIXELS, skip_bad=True)
     with muted():
-        found = (
-            open_images(given, True, rules) if given is not None else _opened(list(filter(None, files)), Scale(rules))
-        )
+        found = open_images(given, rules) if given is not None else _opened(list(filter(None, files)), Scale(rules))
     wanted = {row.tobytes() for row in result.hashes}
     rows = [index for index, key in enumerate(found.hashes) if key in wanted] if found else []
     if found is None or len(rows) < len(result.hashes) / 2:
@@ -65,4 +63,4 @@ def _opened(files: list[Path], scale: Scale) -> Images | None:
     ]
     sources.append(FileSource([file for file in files if not is_archive(file)], scale))
     picks = [(source, row) for source in sources for row in range(len(source.names))]
-    return check_source(MixedSource(picks), "The run", skip_bad=True) if picks else None
+    return check_source(MixedSource(picks), "The run") if picks else None

@@ -107,9 +107,9 @@ def adapt(
     descriptions = given_descriptions(describe, names)
     # The source is read as the model was trained, whatever a flag says of the new images.
     rules = start.rules.following(start.rules.stored)
-    old_site = None if source is None else open_labelled(source, names, skip_bad, rules)
+    old_site = None if source is None else open_labelled(source, names, rules)
     earlier = [model, path if labelled else None] if is_auto else []
-    labels = gather_labels(labelled, earlier, path, start.target, names, skip_bad)
+    labels = gather_labels(labelled, earlier, path, start.target, names)
     known, of_no_class = labels.by_kind(names)
     data = Data(start.target, old_site, known, shares, of_no_class)
     if folder:

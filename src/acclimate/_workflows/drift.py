@@ -78,7 +78,7 @@ def drift(
             "The model has no profile, so nothing says what its images used to look like. Add one from its training "
             f"images, with or without their labels:\n  acclimate profile {name} SOURCE -o {name}"
         )
-    whole = open_images(images, skip_bad, given._rules(reading))
+    whole = open_images(images, given._rules(reading, skip_bad))
     classifier, site = given._classifier.known_part(), profile.site or profile
     sample = whole.subset(np.arange(min(len(whole), _SAMPLE)))
     loaded = teacher if isinstance(teacher, Teacher) else Teacher(str(teacher or profile.teacher), bench.runtime)

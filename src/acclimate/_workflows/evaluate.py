@@ -97,8 +97,8 @@ def evaluate(
         classifier = classifier.for_domain("source" if domain == "source" else "target")
     rival = None if against is None else as_model(against)
     # A model that cannot say `(unknown)` gets those images wrong.
-    rules = scored._rules(reading, partial(bench.predict, classifier))
-    data = open_labelled(labelled, with_unknown(classifier.classes), skip_bad, rules)
+    rules = scored._rules(reading, skip_bad, partial(bench.predict, classifier))
+    data = open_labelled(labelled, with_unknown(classifier.classes), rules)
     predicted = bench.predict(classifier, data.images)
     right, comparison = predicted == data.labels, None
     if rival:
@@ -106,7 +106,7 @@ def evaluate(
         if other.pixels != classifier.pixels:
             # Each model reads deep images in its own way.
             with muted():
-                theirs = open_labelled(labelled, data.classes, skip_bad, replace(rules, stored=other.pixels))
+                theirs = open_labelled(labelled, data.classes, replace(rules, stored=other.pixels))
         is_right = bench.predict(other, theirs.images) == theirs.matched_to(with_unknown(other.classes)).labels
         comparison = _compared(right[data.images.given_order], is_right[theirs.images.given_order])
     names, by_class = data.classes, metrics.per_class_accuracy(predicted, data.labels)

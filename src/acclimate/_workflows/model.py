@@ -62,9 +62,9 @@ class Model(ReadFromFiles):
         """The pixel range, the bands and the page that it stores."""
         return Reading(**self._classifier.pixels.model_dump(exclude={"sample_type"}))
 
-    def _rules(self, reading: Any, predict: Callable[[Any], Any] | None = None) -> Rules:
+    def _rules(self, reading: Any, skip_bad: bool, predict: Callable[[Any], Any] | None = None) -> Rules:
         classifier = self._classifier
-        return Rules(as_reading(reading), classifier.pixels, is_unstated(classifier.preprocessing), predict)
+        return Rules(as_reading(reading), classifier.pixels, is_unstated(classifier.preprocessing), predict, skip_bad)
 
     @property
     def held_out_accuracy(self) -> float | None:
@@ -122,8 +122,8 @@ class Model(ReadFromFiles):
         reading: Reading | None = None,
     ) -> Iterator[Predictions]:
         """`predict`, a batch at a time, for more images than there is memory for their results."""
-        sources = streamed_sources(images, self._rules(reading))
-        return self._batches(sources, images, top_k, embeddings, device, skip_bad, quiet)
+        sources = streamed_sources(images, self._rules(reading, skip_bad))
+        return self._batches(sources, images, top_k, embeddings, device, quiet)
 
     def _batches(
         self,
@@ -132,7 +132,6 @@ class Model(ReadFromFiles):
         top_k: int = 1,
         embeddings: bool = False,
         device: str = "auto",
-        skip_bad: bool = False,
         quiet: bool = False,
     ) -> Iterator[Predictions]:
         runtime, classes, top_k = get_runtime(device), self.classes, checked_top_k(top_k)
@@ -140,7 +139,7 @@ class Model(ReadFromFiles):
 
         def batches() -> Iterator[Predictions]:
             for source, origin in sources:
-                for names, features, logits, skipped in self._predictor.answers(source, origin, skip_bad, runtime):
+                for names, features, logits, skipped in self._predictor.answers(source, origin, runtime):
                     kept = features.numpy() if embeddings else None
                     yield Predictions._of(names, logits.softmax(1).numpy(), classes, skipped, top_k, kept, inputs)
 

@@ -45,6 +45,7 @@ def written_batches(
     *,
     embeddings: bool | StrPath = False,
     force: bool = False,
+    skip_bad: bool = False,
     reading: Reading | None = None,
     **options: Any,
 ) -> Iterator[Predictions]:
@@ -61,7 +62,7 @@ def written_batches(
             check_file(array, inputs, force)
 
     def checked_sources() -> Iterator[Any]:
-        for source, origin in streamed_sources(images, opened._rules(reading)):
+        for source, origin in streamed_sources(images, opened._rules(reading, skip_bad)):
             check_outputs(model, images, source)
             yield source, origin
 

@@ -51,15 +51,11 @@ def profile(
     if teacher in (None, "none"):
         raise UsageError("A profile lies in a teacher's space, so it needs one. Leave --teacher out for the default.")
     bench, classifier = Workbench(device), given._classifier.known_part()
-    rules = given._rules(reading, partial(bench.predict, classifier))
+    rules = given._rules(reading, skip_bad, partial(bench.predict, classifier))
     is_labelled = isinstance(source, Labelled) or (
         not isinstance(source, Images) and has_labels(source, classifier.classes, rules.given)
     )
-    data: Any = (
-        open_labelled(source, classifier.classes, skip_bad, rules)
-        if is_labelled
-        else open_images(source, skip_bad, rules)
-    )
+    data: Any = open_labelled(source, classifier.classes, rules) if is_labelled else open_images(source, rules)
     if len(data) < _FEWEST_IMAGES or not (data.images if is_labelled else data).are_pictures:
         raise UsageError(f"A profile needs {_FEWEST_IMAGES} or more pictures.")
     if folder:

@@ -42,12 +42,11 @@ def gather_labels(
     output: Path | None,
     target: Images,
     classes: list[str],
-    skip_bad: bool,
 ) -> Round:
     """`earlier` holds Runs and folders, the oldest first. One that is no RUN adds nothing."""
     classes = with_unknown(classes)
     own_page = output and (output / ANSWERS_FILE).resolve()
-    new = [part for each in given if (part := open_target_labels(each, target, classes, skip_bad))]
+    new = [part for each in given if (part := open_target_labels(each, target, classes))]
     if given and not new:
         raise UsageError("None of the given labels names a class of the model and an image that is still there.")
     refuse_contradictions(new)

@@ -58,8 +58,12 @@ def open_start(
     if classes is not None and table is None:
         raise UsageError("--classes names the classes of a table of predictions. For a model, see `acclimate classes`.")
     given = None if table else as_model(model)
-    rules = given._rules(reading, partial(bench.predict, given._classifier)) if given else Rules(as_reading(reading))
-    target = open_images(images, skip_bad, rules)
+    rules = (
+        given._rules(reading, skip_bad, partial(bench.predict, given._classifier))
+        if given
+        else Rules(as_reading(reading), skip_bad=skip_bad)
+    )
+    target = open_images(images, rules)
     if given and not (backbone or given._classifier.can_only_be_asked):
         return Start(given, given._classifier.changed(pixels=target.scale.pixels), target, rules)
     if given:

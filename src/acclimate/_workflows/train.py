@@ -60,7 +60,7 @@ def train(
     plan = plan_source_training(request, name, GatedSourceTraining if gates else SourceTraining)
     folder = None if output is None else Output(output, MODEL_FILES, force, [labelled, backbone])
     bench = Workbench(device)
-    data = open_labelled(labelled, skip_bad=skip_bad, rules=Rules(as_reading(reading)))
+    data = open_labelled(labelled, rules=Rules(as_reading(reading), skip_bad=skip_bad))
     if folder:
         folder.spare([data])
     start = untrained(bench, name, image_size, request, data.classes, data.images)
