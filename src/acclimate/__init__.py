@@ -25,6 +25,7 @@ if _TYPE_CHECKING:
     from acclimate._workflows.drift import Drift, drift
     from acclimate._workflows.evaluate import Comparison, Confusion, Evaluation, evaluate
     from acclimate._workflows.exchange import export, import_model
+    from acclimate._workflows.history import History, history
     from acclimate._workflows.model import Model, load, wrap
     from acclimate._workflows.predict import predict
     from acclimate._workflows.predictions import Prediction, Predictions
@@ -41,6 +42,7 @@ __all__ = [
     "DivergedError",
     "Drift",
     "Evaluation",
+    "History",
     "MethodInfo",
     "Model",
     "Prediction",
@@ -60,6 +62,7 @@ __all__ = [
     "evaluate",
     "export",
     "extend",
+    "history",
     "import_model",
     "label",
     "load",
@@ -88,6 +91,7 @@ _LAZY = {
     "_workflows.evaluate": ("Comparison", "Confusion", "Evaluation", "evaluate"),
     "_label.command": ("label",),
     "_workflows.exchange": ("export", "import_model"),
+    "_workflows.history": ("History", "history"),
     "_workflows.model": ("Model", "load", "wrap"),
     "_workflows.predict": ("predict",),
     "_workflows.predictions": ("Prediction", "Predictions"),

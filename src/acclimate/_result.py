@@ -15,6 +15,8 @@ from acclimate._files import write_bytes
 
 UNCHANGED = "unchanged"
 ADOPT, KEEP, UNSURE = "adopt", "keep", "unsure"
+# The loss of accuracy at an earlier site that is worth a warning.
+MUCH_LOST = 0.03
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,10 @@ class Result:
         unknown: For auto, which images clearly seem to be of no known class.
         settings: Those that were settled only during the run.
         pool: The arrays that `auto` decided from.
-        labels: The path, class and content hash of each label that later rounds keep.
-        request: What is needed to adapt again: the arguments, the images' files and the RUN's own path.
+        labels: The path, class and content hash of each label that came with its picture, but for those `answered`.
+        answered: The hashes whose labels came only from this RUN's own page, which may take an answer back.
+        site: The key of the images' site, in the model's memory.
+        request: What is needed to adapt again: the arguments, the images' files and names, and the RUN's own path.
         trace: With `loop.trace`, the predicted classes after each epoch.
     """
 
@@ -79,6 +83,8 @@ class Result:
     settings: dict[str, Any] = field(default_factory=dict)
     pool: dict[str, np.ndarray] = field(default_factory=dict)
     labels: list[list[str]] = field(default_factory=list)
+    answered: list[str] = field(default_factory=list)
+    site: str | None = None
     request: dict[str, Any] = field(default_factory=dict)
     trace: np.ndarray | None = None
     # A method's own columns, as "TABLE/DOMAIN/COLUMN".

@@ -9,6 +9,7 @@ from support import SHAPES, blobs, shape_images, tiny_transformer
 
 import acclimate
 from acclimate._models.profile import Profile
+from acclimate._models.profile_file import profiles_as_bytes
 
 
 @pytest.fixture(scope="module")
@@ -56,8 +57,8 @@ def test_a_change_of_shares_is_no_shift_but_a_move_is():
 @pytest.mark.parametrize(("width", "classes"), [(1536, 3), (384, 25_000)])
 def test_a_profile_stays_under_ten_megabytes(width, classes):
     made = Profile.of(torch.randn(600, width), torch.arange(600) % classes, classes, "", "")
-    made = dataclasses.replace(made, own=made, site=made)
-    assert len(made.as_bytes([str(number) for number in range(classes)])) < 10e6
+    parts = dict.fromkeys(("source", "own", "site"), made)
+    assert len(profiles_as_bytes(parts, [str(number) for number in range(classes)], "")) < 10e6
 
 
 def test_train_makes_one_unless_told_not_to_or_offline(shapes, teacher, cli, tmp_path, monkeypatch):

@@ -1,13 +1,16 @@
-"""What a release stored must open in every later one. Never write format-1/ or format-1-runs/ again."""
+"""What a release stored must open in every later one. Never write the folders that these tests read again."""
 
+import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from support import shape_images, write_folders
 
 import acclimate
+from acclimate._label.session import Session
 
 
 def test_a_model_of_format_1_opens():
@@ -36,3 +39,44 @@ def test_an_unfinished_run_of_format_1_resumes(method, tmp_path, capsys):
     shutil.copytree(Path(__file__).with_name("format-1-runs") / method, tmp_path / ".unfinished")
     acclimate.adapt(*plain_job(), tmp_path, method=method, device="cpu")
     assert "resuming at step 20" in capsys.readouterr().err
+
+
+@pytest.fixture
+def released(tmp_path, monkeypatch):
+    """A run of a09de98 with a profile, --keep-source, 12 labels that it used, 4 newer answers and 5 of the check."""
+    monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("released-run"), tmp_path / "project"))
+    return {"teacher": "teacher", "namer": None, "epochs": 2}
+
+
+def test_a_released_run_opens_whole(released):
+    stored = [line.split(",") for line in Path("run/predictions.csv").read_text().splitlines()[1:]]
+    model, found = acclimate.load("run"), acclimate.history("run")
+    assert model.has_profile and model.predict("images").labels == [row[1] for row in stored]
+    assert [(site["status"], site["labels"]) for site in found.sites] == [("served", 0), ("served", 16)]
+    assert found.sites[1]["measured"]["images"] == 5 and found.steps[-1]["labels"] == 16
+    assert acclimate.drift("run/model", "images").site == "site-1"
+    acclimate.profile("run", "images", "run", teacher="teacher", force=True)
+    assert acclimate.history("run").sites[1] == found.sites[1]
+
+
+def test_a_released_runs_labels_outlive_its_images(released):
+    shutil.rmtree("images")
+    tomorrow = write_folders(Path("images"), *shape_images(45, seed=5, shifted=True))
+    run = acclimate.adapt("run", tomorrow, **released)
+    assert (run.site, run.details["labels"]) == ("site-1", 16) and not run._result.labels
+    assert acclimate.adapt(run.model, shape_images(45, seed=6, shifted=True)[0], **released).details["labels"] == 16
+
+
+def test_a_released_run_is_labelled_and_updated(released):
+    paths = [line.split(",")[0] for line in Path("run/predictions.csv").read_text().splitlines()]
+    session, was = Session(Path("run")), acclimate.load("run").id
+    assert [session.state()[mode]["done"] for mode in ("teach", "check")] == [16, 5]
+    session.update(), session._updater._thread.join()
+    assert not session.state()["update"]["error"] and acclimate.load("run/earlier-model").id == was
+    assert json.loads(Path("run/run.json").read_text())["labels"] == 16
+    assert [line.split(",")[0] for line in Path("run/predictions.csv").read_text().splitlines()] == paths
+
+
+def test_force_over_a_released_run_keeps_its_labels_with_the_copy(released):
+    acclimate.adapt(acclimate.load("run/unadapted-model")._at(None), "images", "run", force=True, **released)
+    assert acclimate.history("run/earlier-model").sites[1]["labels"] == 16

@@ -12,8 +12,10 @@ from support import SHAPES, accuracy, blobs, linear_model, shape_images, tiny_tr
 import acclimate
 from acclimate._analysis.drift import movement
 from acclimate._analysis.metrics import calibration_error, h_score
-from acclimate._auto.profiling import _described
+from acclimate._auto.profiling import own_space
 from acclimate._auto.teacher import Teacher
+from acclimate._models.profile import OWN, described
+from acclimate._models.sites import Memory
 
 
 def noisy(count, seed, shift):
@@ -106,7 +108,7 @@ def test_a_transformers_export_names_the_unknown_class(shapes, tmp_path):
 @pytest.fixture(scope="module")
 def site():
     points, labels = map(torch.from_numpy, blobs(400, seed=0))
-    return _described(points, labels, 4, "", "")
+    return described(points, labels, 4, "", "")
 
 
 def batch(count, seed, move=0.0):
@@ -169,8 +171,8 @@ def test_one_model_keeps_both_sites(has_images):
 
     source, target = blobs(240, seed=0), far(240, 1)
     model = linear_model(*source)
-    made = _described(*map(torch.from_numpy, source), 4, "", acclimate._auto.profiling.own_space(model._classifier))
-    model._profile = acclimate._models.profile.Profile(**{**vars(made), "own": made})
+    made = described(*map(torch.from_numpy, source), 4, OWN, own_space(model._classifier))
+    model = acclimate.Model(model._classifier, memory=Memory().with_profiles([made]))
     options = {"source": source if has_images else None, "labelled": (target[0][:12], target[1][:12]), "epochs": 5}
     plain, both = (acclimate.adapt(model, target[0], keep_source=flag, **options) for flag in (False, True))
     forgot = accuracy(plain, blobs(400, seed=2))
@@ -191,7 +193,8 @@ def test_keeping_the_source_needs_it_or_its_profile(gaussians):
     [
         ("unknown", "| cells: a → b |"),
         ("drift", "| other site, 50 images | 10 | 10 |"),
-        ("days", "| auto, day after day |"),
+        ("days", "| auto keep-source=yes | camera |"),
+        ("batches", "| cells: a → b, auto |"),
     ],
 )
 def test_the_benchmarks_of_a_models_life(suite, line, profiled, tmp_path):

@@ -20,21 +20,32 @@ _LEAST_SHARE_MOVE, _DRAWS = 0.05, 1000
 
 @dataclass(frozen=True)
 class Movement:
-    """`has_drifted` is None where the images are too few to tell. `distances` is 1 at the edge of the old site."""
+    """`has_drifted` is None where the images are too few to tell. `distances` is 1 at the edge of the old site.
+
+    `rows` has one image of each scene.
+    """
 
     has_drifted: bool | None
     shift: float
     threshold: float
-    scenes: int
     far_share: float
-    shares: np.ndarray
+    rows: list[int]
     have_shares_moved: bool
     distances: np.ndarray
+
+    @property
+    def is_alike(self) -> bool:
+        return not self.has_drifted and self.shift <= self.threshold
+
+    @property
+    def excess(self) -> float:
+        """The shift less what sampling gives on average, by which sites of different sizes compare."""
+        return self.shift - (self.threshold - LEAST_SHIFT) / _SAMPLING_ALLOWANCE
 
 
 def movement(site: Profile, features: Tensor) -> Movement:
     typical, distances = max(site.measured["typical"], 1e-9), site.distances(features) / max(site.measured["far"], 1e-9)
-    rows = _one_of_each_scene(site.whitened(features), _SAME_SCENE * typical)
+    rows = _one_of_each_scene(site, features, typical)
     # One wild image must not move the mean of a batch.
     shift = (
         float(site.unexplained(features[rows]).renorm(2, 0, _MOST_PULL * typical**0.5).mean(0).square().sum()) / typical
@@ -48,14 +59,17 @@ def movement(site: Profile, features: Tensor) -> Movement:
     shares = np.bincount(predicted, minlength=len(site.counts)) / len(rows)
     have_shares_moved = is_enough and _differ(shares, (site.counts.double() / site.counts.sum()).numpy(), len(rows))
     verdict = has_moved if has_moved or is_enough else None
-    return Movement(verdict, shift, threshold, len(rows), far_share, shares, have_shares_moved, distances.numpy())
+    return Movement(verdict, shift, threshold, far_share, rows, have_shares_moved, distances.numpy())
 
 
-def _one_of_each_scene(points: Tensor, squared_distance: float) -> list[int]:
+def _one_of_each_scene(site: Profile, features: Tensor, typical: float) -> list[int]:
     """Measured on the old site's scale, since a batch of nothing but bursts has none of its own."""
-    is_close = torch.cdist(points, points).square() < squared_distance
-    is_seen, firsts = torch.zeros(len(points), dtype=torch.bool), []
-    for row in range(len(points)):
+    whitened, standard = site.whitened(features), site.standardised(features)
+    is_close = torch.cdist(whitened, whitened).square() < _SAME_SCENE * typical
+    # Whitening draws together the very images that a small site was described from, so plain distances must agree.
+    is_close &= torch.cdist(standard, standard).square() <= _SAME_SCENE * site.covariance.trace()
+    is_seen, firsts = torch.zeros(len(features), dtype=torch.bool), []
+    for row in range(len(features)):
         if not is_seen[row]:
             firsts.append(row)
             is_seen |= is_close[row]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from acclimate._data.images import Images
 from acclimate._data.opinion_tables import TableOpinion
@@ -43,9 +44,10 @@ class Asked:
         blank = np.full(len(self.classes), np.nan, dtype=np.float32)
         return torch.from_numpy(np.stack([self.model.logits.get(key, blank) for key in images.hashes]))
 
-    def opinion(self, bench: Workbench, images: Images, student: Classifier) -> Tensor:
-        answers = self.answers(bench, images).log_softmax(1)
-        own = bench.survey(student, images, with_features=False).logits.cpu().log_softmax(1)
+    def opinion(self, bench: Workbench, images: Images, students: Tensor) -> Tensor:
+        """The student's logits stand in where it has no answer, as for any rows past the images."""
+        own, missing = students.log_softmax(1), (0, 0, 0, len(students) - len(images))
+        answers = functional.pad(self.answers(bench, images).log_softmax(1), missing, value=torch.nan)
         if isinstance(self.model, TableOpinion) and self.model.is_bare:
             # A label says nothing of the runners-up, which the student has learned from similar images.
             answers = (answers + own) / 2

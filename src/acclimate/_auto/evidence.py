@@ -23,6 +23,11 @@ _SUREST_ESTIMATE = 0.99
 _MARGIN_SCALE, _HALF_TRUSTED = 0.2, 3
 
 
+def accuracy_from_agreement(same: float, right: float, classes: int) -> float:
+    """Right with a reference where they agree, and on some of the reference's mistakes where they do not."""
+    return same * right + (1 - same) * (1 - right) / min(3, classes - 1)
+
+
 class Evidence:
     """`reference` is the best labelling that the opinions give, before any is held against the model."""
 
@@ -66,9 +71,8 @@ class Evidence:
         return changed
 
     def accuracy_of(self, predicted: Tensor) -> float:
-        """Right with the reference where they agree, and on some of the reference's mistakes where they do not."""
-        same, right = float((predicted == self._reference.argmax(1)).float().mean()), self._reference_accuracy
-        return same * right + (1 - same) * (1 - right) / min(3, self._pool.class_count - 1)
+        same = float((predicted == self._reference.argmax(1)).float().mean())
+        return accuracy_from_agreement(same, self._reference_accuracy, self._pool.class_count)
 
     @property
     def _model_support(self) -> float:

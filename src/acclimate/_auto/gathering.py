@@ -2,12 +2,13 @@
 
 A pool's facts are:
     shift: How far the images have moved from the source in ways that no class explains. 1 is the spread of a class.
-    model_shift: For an adapted model, the same from the images that it was last adapted to.
+    model_shift: For an adapted model, the same from the nearest site that it serves.
     profile_error, held_out_error: The profile's and the model's error on source images that they had not seen.
     source_accuracy: This very model's accuracy on the source.
     same_space: 1 where the profile reads the model's own features.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import torch
@@ -17,15 +18,14 @@ from acclimate._auto.depth import depth_for
 from acclimate._auto.duplicates import scenes
 from acclimate._auto.job import Job
 from acclimate._auto.logits import in_unit_scale, tempered
-from acclimate._auto.opinions import ask
-from acclimate._auto.pool import MODEL, PROFILE, PROFILE_AS_IS, RESTATED, Pool
+from acclimate._auto.opinions import OPINIONS, ask
+from acclimate._auto.pool import MODEL, RESTATED, Pool
 from acclimate._auto.regroup import estimated_groups
 from acclimate._auto.scorers import correlation, silhouette
 from acclimate._auto.space import Space
 from acclimate._auto.statistics import with_target_statistics
 from acclimate._auto.vote import witnesses
 from acclimate._models.classifier import Classifier
-from acclimate._models.profile import Profile
 from acclimate._result import Reason
 
 FEWEST_IMAGES = 10
@@ -48,22 +48,22 @@ class Gathered:
     def without(self, is_left_out: Tensor) -> "Gathered":
         """`rows` still refers to the whole pool."""
         kept = (~is_left_out).nonzero()[:, 0]
-        if not FEWEST_IMAGES <= len(kept) < len(self.pool):
+        if not FEWEST_IMAGES <= len(kept) < len(self.pool) or kept[0] >= len(self.job.data.target):
             return self
-        return replace(self, job=self.job.on(self.job.data.target.subset(kept.numpy())), pool=self.pool.subset(kept))
+        return replace(self, job=self.job.subset(kept), pool=self.pool.subset(kept))
 
 
-def gather(given: Job) -> Gathered:
+def gather(given: Job, asked: Iterable[str] = OPINIONS) -> Gathered:
     job, rows = _each_scene_once(given)
     images, has_teacher = job.data.target, job.teacher is not None
-    opinions, reasons = ask(job)
-    features = job.features(images)
+    opinions, reasons = ask(job, asked)
+    features = job.features()
     likeness = job.profile.likeness(features) if job.profile else None
-    pool = Pool(opinions, Space(features), prior=job.data.prior, facts=_facts(job), likeness=likeness)
+    pool = Pool(opinions, Space(features), prior=job.data.prior, facts=_facts(job, features), likeness=likeness)
     if len(images) < len(rows):
         reasons.append(Reason("repeats", {"repeats": len(rows) - len(images)}))
     if job.teacher and not pool.has_second_opinion:
-        own = Space(job.bench.features(job.model, images))
+        own = Space(job.trunk_features(job.model))
         if not _suits(pool.space, own, opinions[MODEL]):
             pool, has_teacher = replace(pool, space=own), False
             reasons.append(Reason("teacher-unsuited", {"teacher": job.teacher.name}))
@@ -72,41 +72,44 @@ def gather(given: Job) -> Gathered:
         pool = replace(pool, label_rows=label_rows, labels=torch.from_numpy(labelled.labels).long())
     if job.data.unknown:
         pool = replace(pool, unknown_rows=rows[given.data.target.positions_of(job.data.unknown)])
-    return Gathered(job, pool, rows, has_teacher, reasons)
+    return Gathered(job, _with_recalled_labels(pool, job), rows, has_teacher, reasons)
 
 
-def profile_pool(profile: Profile, features: Tensor, logits: Tensor, is_same_space: bool) -> Pool:
-    """The opinions that need no training and no namer."""
-    opinions = {
-        PROFILE: profile.logits_once_moved(features),
-        PROFILE_AS_IS: profile.logits(profile.standardised(features)),
-    }
-    facts = {"shift": profile.shift(features), "same_space": float(is_same_space)}
-    return Pool({MODEL: logits} | opinions, Space(features), facts=facts)
+def _with_recalled_labels(pool: Pool, job: Job) -> Pool:
+    if not job.recalled:
+        return pool
+    labels, rows = job.recalled.labels, torch.arange(len(job.data.target), len(job))
+    is_known = (labels >= 0) & (labels < pool.class_count)
+    return replace(
+        pool,
+        label_rows=torch.cat([pool.label_rows, rows[is_known]]),
+        labels=torch.cat([pool.labels, labels[is_known]]),
+        unknown_rows=torch.cat([pool.unknown_rows, rows[labels == pool.class_count]]),
+    )
 
 
 def _each_scene_once(job: Job) -> tuple[Job, Tensor]:
     images = job.data.target
-    distinct, rows = scenes(images, job.features(images)).unique(return_inverse=True)
+    distinct, rows = scenes(images, job.features()[: len(images)]).unique(return_inverse=True)
     # An earlier release counted every frame, so a checkpoint of its short runs has a row for each.
     started = job.bench.checkpoint("shot")
     is_started = job.bench.runtime.from_first(bool(started and started.exists()))
-    if is_started or not FEWEST_IMAGES <= len(distinct) < len(images):
+    if is_started or not FEWEST_IMAGES - len(job.recalled or ()) <= len(distinct) < len(images):
         return job, torch.arange(len(images))
-    return replace(job.on(images.subset(distinct.numpy())), checkpoint_ending="-distinct"), rows
+    return replace(job.on(images.subset(distinct.numpy())), checkpoint_ending=f"-distinct{job.checkpoint_ending}"), rows
 
 
-def _facts(job: Job) -> dict[str, float]:
+def _facts(job: Job, features: Tensor) -> dict[str, float]:
     facts = {"held_out_error": job.held_out_error}
     if profile := job.profile:
         facts |= {
-            "shift": profile.shift(job.features(job.data.target)),
+            "shift": profile.shift(features),
             "same_space": float(not job.asked and (job.teacher is None or job.teacher.is_trunk_of(job.model))),
             "profile_error": profile.measured.get("error"),
             "source_accuracy": profile.measured.get(f"accuracy of {(job.asked or job.model).fingerprint}"),
         }
-        if profile.site and profile.site.space == profile.space and facts["source_accuracy"] is None:
-            facts["model_shift"] = profile.site.shift(job.features(job.data.target))
+        if job.served and facts["source_accuracy"] is None:
+            facts["model_shift"] = min(site.shift(features) for site in job.served)
     return {name: value for name, value in facts.items() if value is not None}
 
 

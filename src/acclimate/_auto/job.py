@@ -1,14 +1,16 @@
 """What the steps of `auto` that run networks are given."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import torch
 from torch import Tensor
 
 from acclimate._auto.asked import Asked
 from acclimate._auto.namer import Namer
-from acclimate._auto.old_site import OldSite
 from acclimate._auto.plan import AutoPlan
+from acclimate._auto.recall import Recalled
+from acclimate._auto.replay import Replay
 from acclimate._auto.teacher import Teacher
 from acclimate._data.images import Images
 from acclimate._fitting.fit import Data, Fitted, StoppedError, fit_target
@@ -22,9 +24,13 @@ from acclimate._models.profile import Profile
 class Job:
     """`model` is the one that is trained from. It gives the model's opinion too, unless another is `asked`.
 
+    The job's rows are the target's images, and then those that are `recalled`.
+
     Attributes:
         held_out_error: The model's error on source images that it was not trained on, if that is known.
-        old_site: With --keep-source, what the student must go on knowing.
+        replay: With --keep-source, what the student must go on knowing.
+        recalled: Earlier images of the same site.
+        served: Statistics of the sites that the model was adapted to and still serves, in the profile's space.
         checkpoint_ending: Sets the checkpoints of this model and these images apart from the run's others.
     """
 
@@ -37,21 +43,53 @@ class Job:
     profile: Profile | None = None
     descriptions: Mapping[str, str] = field(default_factory=dict)
     held_out_error: float | None = None
-    old_site: OldSite | None = None
+    replay: Replay | None = None
     checkpoint_ending: str = ""
     asked: Asked | None = None
+    recalled: Recalled | None = None
+    served: Sequence[Profile] = ()
+
+    def __len__(self) -> int:
+        return len(self.data.target) + len(self.recalled or ())
 
     def on(self, images: Images) -> "Job":
         return replace(self, data=replace(self.data, target=images))
 
-    def features(self, images: Images) -> Tensor:
-        """The teacher's, or with none the model's own."""
-        return self.teacher.features(images, self.model) if self.teacher else self.bench.features(self.model, images)
+    def subset(self, rows: Tensor) -> "Job":
+        count = len(self.data.target)
+        job = self.on(self.data.target.subset(rows[rows < count].numpy()))
+        return replace(job, recalled=self.recalled and self.recalled.subset(rows[rows >= count] - count))
 
-    def fit(self, name: str, plan: Plan, start: Classifier, extra: Tensor | None = None) -> Fitted | None:
-        """None if the run diverged. Labels reach a run only through what it is taught."""
-        data = replace(self.data, labelled=None, extra=extra)
+    def features(self) -> Tensor:
+        """The teacher's, or with none the model's own."""
+        if self.teacher is None:
+            return self.trunk_features(self.model)
+        seen = self.teacher.features(self.data.target, self.model)
+        return torch.cat([seen, self.recalled.in_space(self.teacher.space)]) if self.recalled else seen
+
+    def trunk_features(self, model: Classifier) -> Tensor:
+        seen = self.bench.features(model, self.data.target)
+        return torch.cat([seen, self.recalled.in_trunk(self.bench, model)]) if self.recalled else seen
+
+    def logits(self, model: Classifier) -> Tensor:
+        return self._with_recalled(self.bench.survey(model, self.data.target, with_features=False).logits, model)
+
+    def _with_recalled(self, logits: Tensor, model: Classifier) -> Tensor:
+        if not self.recalled:
+            return logits.cpu()
+        return torch.cat([logits.cpu(), model.logits_from(self.recalled.in_trunk(self.bench, model))])
+
+    def fit(self, name: str, plan: Plan, start: Classifier, replay: Replay | None = None) -> Fitted | None:
+        """None if the run diverged. Labels reach a run only through what it is taught.
+
+        A trunk that is tuned needs pixels, so then only the target's images are trained on.
+        """
+        extra = [self.recalled.in_trunk(self.bench, start)] if self.recalled and plan.tune == "head" else []
+        extra += [replay.features] if replay else []
+        data = replace(self.data, labelled=None, extra=torch.cat(extra) if extra else None)
         try:
-            return fit_target(self.bench, start, data, plan, name + self.checkpoint_ending)
+            fitted = fit_target(self.bench, start, data, plan, name + self.checkpoint_ending)
         except StoppedError:
             return None
+        logits = self._with_recalled(fitted.after.logits, fitted.classifier)
+        return replace(fitted, after=replace(fitted.after, logits=logits))

@@ -23,7 +23,9 @@ _SHARPNESS, _GROUP_WEIGHT = 1.5, 0.3
 _FIRST_WEIGHT, _WEIGHT_SPREAD = 0.8, 0.25
 # The variance that the opinions leave unexplained, summed over the classes.
 _RESIDUAL = 0.4
-_FOLDS, _MOST_LABELS = 8, 2000
+_FOLDS, MOST_LABELS = 8, 2000
+# In teaching, beside an image that is sure but has no label.
+LABEL_WEIGHT = 4.0
 
 
 class Corrector:
@@ -45,7 +47,7 @@ class Corrector:
 
     def scores(self, rows: Tensor, labels: Tensor, wanted: Tensor) -> Tensor:
         """For the `wanted` rows, from the `labels` of `rows`. They sum to 1, but may stray outside 0 to 1."""
-        rows, labels = rows[:_MOST_LABELS], labels[:_MOST_LABELS]
+        rows, labels = rows[:MOST_LABELS], labels[:MOST_LABELS]
         said = torch.stack([each[rows] for each in self._opinions]) - self._chance
         classes = said.shape[2]
         given = functional.one_hot(labels, classes) - self._chance

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from torch import Tensor
 
@@ -83,28 +82,9 @@ def _depth_settings(tune: str, epochs: int | None) -> Settings:
     return {} if tune == "head" else _DEEP | {"loop.epochs": epochs}
 
 
-def with_extras(plan: Plan | AutoPlan, unknown: bool, keep_source: bool) -> Plan | AutoPlan:
-    if not isinstance(plan, AutoPlan):
-        if unknown or keep_source:
-            raise UsageError(f"--{'unknown' if unknown else 'keep-source'} needs --method auto, and not {plan.name}.")
-        return plan
-    if keep_source and plan.request.tune not in (None, "head"):
-        raise UsageError("--keep-source leaves the trunk as it is, so it goes with no --tune but head.")
-    request = replace(plan.request, tune="head") if keep_source else plan.request
-    return replace(plan, request=request, unknown=unknown, keeps_source=keep_source)
-
-
-def plan_any(
-    method: str,
-    plugins: Sequence[str],
-    request: Request,
-    has_source: bool,
-    has_labelled: bool,
-    teacher: Any,
-    budget: float,
-) -> Plan | AutoPlan:
-    if method != AUTO:
-        return plan_adaptation(method, plugins, request, has_source, has_labelled)
+def plan_auto(
+    plugins: Sequence[str], request: Request, teacher: str | None, budget: float, unknown: bool, keeps_source: bool
+) -> AutoPlan:
     if plugins or request.recipe:
         flag = f"--with {plugins[0]}" if plugins else "--recipe paper"
         raise UsageError(
@@ -116,7 +96,10 @@ def plan_any(
     check_groups(request.settings, [*groups, *_UNUSED_GROUPS])
     if unused := only_groups(request.settings, _UNUSED_GROUPS):
         say(f"auto runs no DANN, so these have no effect: {listing(unused)}.")
-    plan = AutoPlan(request, None if teacher in (None, "none") else str(teacher), budget, request.seed)
+    if keeps_source and request.tune not in (None, "head"):
+        raise UsageError("--keep-source leaves the trunk as it is, so it goes with no --tune but head.")
+    request = replace(request, tune="head") if keeps_source else request
+    plan = AutoPlan(request, None if teacher == "none" else teacher, budget, request.seed, unknown, keeps_source)
     for name in _RUNS:
         plan.run(name)
     return plan

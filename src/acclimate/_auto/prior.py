@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from acclimate._auto.plan import AutoPlan
 from acclimate._auto.regroup import estimated_shares
 from acclimate._auto.space import Space
 from acclimate._data.images import as_path
@@ -29,10 +28,8 @@ def with_estimated_prior(bench: Workbench, start: Classifier, data: Data) -> Dat
     return replace(data, prior=estimated_shares(Space(features), bench.survey(start, data.target).logits[sample]))
 
 
-def with_prior(plan: Plan | AutoPlan, request: Request) -> Plan | AutoPlan:
+def with_prior(plan: Plan, request: Request) -> Plan:
     """The plan for a run with a prior other than the uniform one."""
-    if isinstance(plan, AutoPlan):
-        return plan
     if not plan.provides(Capability.DIVERSITY):
         raise UsageError(f"{plan.name} has no diversity term, so it takes no prior. shot, nrc and gsfda do.")
     # Centring features on the target is itself a push towards equal shares.

@@ -41,7 +41,8 @@ class Question:
 
 class Questions:
     def __init__(self, result: Result) -> None:
-        pool, self._rows = _pool_of(result)
+        labelled, self._rows = _pool_of(result)
+        pool = replace(labelled, label_rows=labelled.label_rows[:0], labels=labelled.labels[:0])
         self._corrector = corrector_for(pool, decide(pool, candidates := propose(pool)), candidates)
         self._all, self._classes = torch.arange(len(pool)), pool.class_count
         self._kernel = self._corrector.kernel(self._all, self._all)
@@ -49,15 +50,14 @@ class Questions:
         self._is_alike = 1 - plain @ plain.T <= _TOO_ALIKE * mean_distance(plain) + 1e-6
         self._index = {row.tobytes(): index for index, row in enumerate(result.hashes)}
         self._for_check = {result.hashes[index].tobytes() for index in check_sample(result.hashes)}
+        # The labels of the site's other images, which no answer here repeats.
+        given = dict(zip(labelled.label_rows.tolist(), labelled.labels.tolist(), strict=True))
+        here = {row for key, row in self._rows.items() if key in self._index}
+        self._earlier = {key: given[row] for key, row in self._rows.items() if row in given and row not in here}
 
-    def next(
-        self, answers: Mapping[bytes, int], count: int, passed: Collection[bytes] = (), may_spend_check: bool = False
-    ) -> list[Question]:
-        """Images are named by their hashes. Those in `passed` are not asked, nor any that look just like them.
-
-        Args:
-            may_spend_check: Where the rest are too few, also ask those that are kept for measuring.
-        """
+    def next(self, answers: Mapping[bytes, int], count: int, passed: Collection[bytes] = ()) -> list[Question]:
+        """Images are named by their hashes. Those in `passed` are not asked, nor any that look just like them."""
+        answers = self._earlier | dict(answers)
         known = {key: label for key, label in answers.items() if key in self._rows and label < self._classes}
         rows, labels = (
             torch.tensor(each, dtype=torch.long) for each in ([*map(self._rows.get, known)], [*known.values()])
@@ -71,12 +71,11 @@ class Questions:
         else:
             doubt = torch.exp((runner_up - best) / (_DOUBT_SCALE * covariance.diag().clamp_min(1e-6).sqrt()))
 
-        # An image of each scene that can be asked, with those that are not kept for measuring last, so that they win.
+        # An image of each scene that can be asked.
         is_open = [key for key in self._rows if key in self._index and key not in answers and key not in passed]
-        usable = [key for key in is_open if may_spend_check and key in self._for_check]
-        askable = {self._rows[key]: key for key in (*usable, *(key for key in is_open if key not in self._for_check))}
+        askable = {self._rows[key]: key for key in is_open if key not in self._for_check}
         rank = torch.zeros(len(self._all))
-        rank[list(askable)] = torch.tensor([1.0 if key in self._for_check else 3.0 for key in askable.values()])
+        rank[list(askable)] = 1
         done = [self._rows[key] for key in (*answers, *passed) if key in self._rows]
         is_covered = self._is_alike[done].any(0)
         rank[done] = 0
@@ -96,7 +95,7 @@ class Questions:
 
 
 def _pool_of(result: Result) -> tuple[Pool, dict[bytes, int]]:
-    """A pool with no labels, of a size that keeps each question quick, and the row of each image that it holds."""
+    """A pool of a size that keeps each question quick, and the row of each image that it holds."""
     if result.pool:
         pool, hashes, rows = Pool.from_arrays(result.pool), result.pool["hashes"], result.pool["rows"].tolist()
     else:
@@ -108,4 +107,4 @@ def _pool_of(result: Result) -> tuple[Pool, dict[bytes, int]]:
     sample = pool.subset(kept)
     places = {row: place for place, row in enumerate(kept.tolist())}
     found = {key.tobytes(): places[row] for key, row in zip(hashes, rows, strict=True) if row in places}
-    return replace(sample, label_rows=kept[:0], labels=kept[:0]), found
+    return sample, found

@@ -11,12 +11,14 @@ from acclimate._auto.deciding import Decision, decide, unchanged
 from acclimate._auto.depth import over_budget
 from acclimate._auto.gathering import FEWEST_IMAGES, Gathered, gather, with_new_statistics
 from acclimate._auto.job import Job
+from acclimate._auto.labels import MOST_LABELS
 from acclimate._auto.pool import MODEL, PROFILE
 from acclimate._auto.proposals import propose
 from acclimate._auto.rejecting import with_unknown_output
 from acclimate._auto.results import Models, result_of
 from acclimate._auto.teaching import Taught, deepen, teach
 from acclimate._auto.unknown import find_unknowns
+from acclimate._data.images import Images
 from acclimate._engine.passes import batch_norms
 from acclimate._models.classifier import Classifier
 from acclimate._result import ADOPT, KEEP, UNCHANGED, UNSURE, Reason, Result, Tried
@@ -30,7 +32,7 @@ def run_auto(whole: Job, given: Classifier) -> tuple[Models, Result]:
     bench, target = whole.bench, whole.data.target
     job, before = _on_a_sample(whole), bench.survey(given, target)
     searched = job.data.target
-    if len(searched) < FEWEST_IMAGES:
+    if len(job) < FEWEST_IMAGES:
         rows, reason = [replace(unchanged(), outcome="chosen")], Reason("too-few", {"fewest": FEWEST_IMAGES})
         result = result_of(given, target, before, before, True, UNCHANGED, rows, decision=KEEP, reasons=[reason])
         return Models(given), result
@@ -48,6 +50,8 @@ def run_auto(whole: Job, given: Classifier) -> tuple[Models, Result]:
     ]
     if len(searched) < len(target):
         reasons.append(Reason("sampled", {"searched": len(searched), "images": len(target)}))
+    if len(gathered.pool.labels) > MOST_LABELS:
+        reasons.append(Reason("many-labels", {"labels": len(gathered.pool.labels), "most": MOST_LABELS}))
 
     logits = {"before": gathered.pool.opinions[MODEL]}
     logits["after"] = taught.fitted.after.logits.cpu() if taught.fitted else logits["before"]
@@ -55,11 +59,14 @@ def run_auto(whole: Job, given: Classifier) -> tuple[Models, Result]:
     factors = {when: calibrating_factor(logits[when], estimates[when]) for when in logits}
     adapted = taught.fitted.classifier.scaled(factors["after"]) if taught.fitted else None
     if job.plan.unknown and (adapted or not given.rejects):
-        old_site = job.old_site.features if job.old_site else None
-        adapted = with_unknown_output(everything.job, adapted or given, is_unknown, old_site)
+        replayed = job.replay.features if job.replay else None
+        adapted = with_unknown_output(everything.job, adapted or given, is_unknown, replayed)
         outcome = ADOPT if outcome == KEEP else outcome
-    elif not job.plan.unknown and is_clear.float().mean() > _NOTABLE_UNKNOWNS:
-        reasons.append(Reason("seem-unknown", {"share": float(is_clear.float().mean())}))
+    elif (
+        not job.plan.unknown
+        and (share := is_clear[: len(everything.job.data.target)].float().mean()) > _NOTABLE_UNKNOWNS
+    ):
+        reasons.append(Reason("seem-unknown", {"share": float(share)}))
 
     models = Models(adapted) if adapted and outcome == ADOPT else Models(given, adapted)
     after, own = bench.survey(models.chosen, target), "after" if outcome == ADOPT else "before"
@@ -87,8 +94,18 @@ def run_auto(whole: Job, given: Classifier) -> tuple[Models, Result]:
         unknown=np.isin(np.array(target.hashes), np.array(searched.hashes)[is_clear[everything.rows].numpy()]),
         reasons=[reason for place, reason in enumerate(reasons) if reason not in reasons[:place]],
         history=taught.fitted.record.history if taught.fitted else [],
-        pool=stored.pool.arrays() | {"hashes": searched.hash_array, "rows": everything.rows.numpy()},
+        pool=stored.pool.arrays() | _index_of(everything, searched),
     )
+
+
+def _index_of(gathered: Gathered, searched: Images) -> dict[str, np.ndarray]:
+    """The hash of each image that the pool stands for, with its row."""
+    job, hashes = gathered.job, searched.hash_array
+    recalled = np.frombuffer(b"".join(job.recalled.sample.hashes if job.recalled else ()), dtype=np.uint8)
+    return {
+        "hashes": np.concatenate([hashes, recalled.reshape(-1, hashes.shape[1])]),
+        "rows": torch.cat([gathered.rows, torch.arange(len(job.data.target), len(job))]).numpy(),
+    }
 
 
 def _on_a_sample(job: Job) -> Job:

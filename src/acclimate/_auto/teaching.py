@@ -10,6 +10,7 @@ from torch.nn import functional
 from acclimate._auto.deciding import Decision
 from acclimate._auto.depth import Depth, depth_for
 from acclimate._auto.gathering import Gathered
+from acclimate._auto.labels import LABEL_WEIGHT
 from acclimate._auto.logits import one_hot
 from acclimate._auto.pool import MODEL
 from acclimate._auto.proposals import Candidate
@@ -18,7 +19,6 @@ from acclimate._models.classifier import Classifier
 from acclimate._result import UNCHANGED, Reason, Tried
 
 _SHARPENING, _HARDNESS = 4, 0.7
-_LABEL_WEIGHT, _OLD_SITE_WEIGHT = 4.0, 3.0
 _POOR_FIT = 0.85
 _DEPTH_ALLOWANCE = 0.005
 _MOST_TRIES = 3
@@ -52,18 +52,17 @@ def _distilled(
     sharp = functional.normalize(candidate.probabilities**_SHARPENING, p=1)
     targets = torch.lerp(sharp, one_hot(sharp), _HARDNESS)
     job, weights = gathered.job, candidate.probabilities.max(1).values
-    weights = weights.index_fill(0, gathered.pool.label_rows, _LABEL_WEIGHT)
-    weights, old_site = weights / weights.mean(), job.old_site
-    if old_site:
-        # The old site's classes are known, and the new one's only guessed, so it weighs more.
-        targets = torch.cat([targets, functional.one_hot(old_site.labels, targets.shape[1]).float()])
-        weights = torch.cat(
-            [weights / len(weights), torch.full((len(old_site.labels),), _OLD_SITE_WEIGHT / len(old_site.labels))]
-        )
+    weights = weights.index_fill(0, gathered.pool.label_rows, LABEL_WEIGHT)
+    weights, replay = weights / weights.mean(), job.replay
+    if depth:
+        targets, weights = targets[: len(job.data.target)], weights[: len(job.data.target)]
+    if replay:
+        targets = torch.cat([targets, replay.targets])
+        weights = torch.cat([weights / len(weights), replay.weights])
     plan = job.plan.distillation(targets, weights / weights.mean(), *((depth.tune, depth.epochs) if depth else ()))
     # A resumed run may have other opinions, such as a namer that can now be downloaded.
     lesson = zlib.crc32(candidate.predicted.numpy().tobytes())
-    return job.fit(f"{'deep' if depth else 'head'}-{lesson:08x}", plan, start, old_site.features if old_site else None)
+    return job.fit(f"{'deep' if depth else 'head'}-{lesson:08x}", plan, start, replay)
 
 
 def deepen(gathered: Gathered, decision: Decision, taught: Taught, student: Classifier) -> Taught:
@@ -82,7 +81,7 @@ def deepen(gathered: Gathered, decision: Decision, taught: Taught, student: Clas
     if depth is None or depth.tune == "head":
         return replace(taught, reasons=[Reason("small-budget")] if depth else reasons)
     start, taught = taught.fitted.classifier if taught.fitted else student, replace(taught, reasons=reasons)
-    if has_guide or not guide.assumes_shares or job.data.labelled or job.data.prior is not None:
+    if has_guide or not guide.assumes_shares or len(gathered.pool.labels) or job.data.prior is not None:
         fitted = _distilled(gathered, guide, start, depth)
     else:
         # Without a teacher the labels are only as good as the frozen features, so the network must find its own.

@@ -3,11 +3,23 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from acclimate._bench.datasets import DATASETS, DAYS, DRIFT, FIELD, HARM, OPEN_SET, Dataset, dataset_key, find_domains
-from acclimate._bench.days import run_days
+from acclimate._bench.datasets import (
+    BATCHES,
+    DATASETS,
+    DAYS,
+    DRIFT,
+    FIELD,
+    HARM,
+    OPEN_SET,
+    Dataset,
+    dataset_key,
+    find_domains,
+)
+from acclimate._bench.days import run_batches, run_days
 from acclimate._bench.harm import HARM_BACKBONES, Case, harm_overview, harm_tables, summarise_harm
 from acclimate._bench.honesty import honesty_table, summarise_honesty
 from acclimate._bench.labels import curves_table, label_curves
@@ -36,7 +48,8 @@ _DEFAULT_ROWS = {
     HARM: ["auto", "shot+elr", "nrc+elr"],
     FIELD: ["auto", "shot+elr"],
     OPEN_SET: ["auto:unknown=yes"],
-    DAYS: ["auto"],
+    DAYS: ["auto:keep-source=yes", "auto"],
+    BATCHES: ["auto"],
 }
 
 
@@ -86,7 +99,8 @@ def bench(
     Started again with the same output folder, it goes on from the runs that are finished.
 
     Args:
-        dataset: office31, office-home, visda, domainnet, pacs, digits, folder, field, harm, unknown, drift or days.
+        dataset: office31, office-home, visda, domainnet, pacs, digits, folder, field, harm, unknown, drift, days
+            or batches.
         methods: Rows such as "shot+elr" or "shot+elr:elr.beta=0.9". auto also takes source=yes, profile=no,
             namer=none, unknown=yes, keep-source=yes, and asked=onnx, probabilities or labels.
         plugins: Plug-ins to add to every row.
@@ -101,7 +115,7 @@ def bench(
         gates: Whether G-SFDA starts from a source model with gates.
         force: Replace a results.json or results.md that `bench` did not write.
     """
-    key = dataset_key(dataset, [FIELD, HARM, OPEN_SET, DRIFT, DAYS])
+    key = dataset_key(dataset, [FIELD, HARM, OPEN_SET, DRIFT, DAYS, BATCHES])
     seeds = list(dict.fromkeys(seeds))
     if setting not in ("uda", "ssda", "ssl"):
         raise UsageError(f"Unknown setting {setting!r}. Choose uda, ssda or ssl.")
@@ -109,7 +123,7 @@ def bench(
         raise UsageError("A benchmark needs a seed, an unseen share from 0 to under 1, and --max-images of 2 or more.")
     if key == HARM and (setting != "uda" or pairs or classes or unseen or oracle):
         raise UsageError("The harm suite has its own cases: drop --setting, --pair, --classes, --unseen and --oracle.")
-    if key in (OPEN_SET, DRIFT, DAYS) and (setting != "uda" or oracle or teacher == "none"):
+    if key in (OPEN_SET, DRIFT, DAYS, BATCHES) and (setting != "uda" or oracle or teacher == "none"):
         raise UsageError(f"`bench {key}` needs the teacher, and takes neither --setting nor --oracle.")
     if labels and (key not in (FIELD, *DATASETS) or setting != "uda" or min(labels) < 1):
         raise UsageError("--labels takes numbers of 1 or more, and suits only a data set's pairs, with no --setting.")
@@ -149,11 +163,13 @@ def bench(
         cases_found, table = run_open_set(root, read, runners, variants[0], seeds, unseen)
         results |= {"backbone": backbones, "rows": [], "cases": cases_found}
         name = listing(dict.fromkeys(backbones[case["part"]] for case in cases_found))
-    elif key in (DRIFT, DAYS):
+    elif key in (DRIFT, DAYS, BATCHES):
         cases = field_cases(root, read, pairs, setting, 0, seeds)
-        cases_found, table = (
-            run_drift(runner, cases, teacher, device) if key == DRIFT else run_days(runner, cases, variants)
-        )
+        cases_found, table = {
+            DRIFT: partial(run_drift, runner, cases, teacher, device),
+            DAYS: partial(run_days, runner, cases, variants, device),
+            BATCHES: partial(run_batches, runner, cases, variants),
+        }[key]()
         results |= {"backbone": name, "rows": [], "cases": cases_found}
     elif key == HARM:
         records = run_harm(root, read, runners, variants, seeds)
@@ -198,7 +214,7 @@ def bench(
     if oracle and (panels := curves_by_method(results["rows"])):
         write_bytes(folder / "curves.png", accuracy_by_epoch(panels))
     results["unseen"] = unseen
-    results |= {"settings": {variant.title: variant.plan.describe() for variant in variants}}
+    results |= {"settings": {variant.title: variant.strategy.describe() for variant in variants}}
     results |= describe_environment(runtime.device) | {"teacher_precision": runner.precision}
     markdown = f"# {key} ({setting}): {name}, seeds {listing(seeds)}\n\n{table}"
     if is_first_process():

@@ -1,57 +1,215 @@
-"""`bench days`: one model adapted again and again, beside the first model adapted afresh each day."""
+"""`bench days`: one model that goes round three sites for nine days, and one site's images in ten batches.
 
-from collections.abc import Sequence
+Each day's files take the names of the day before's and are then deleted, and only `RUN/model` is carried on.
+"""
+
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from acclimate._bench.harm import Case
 from acclimate._bench.runner import Runner
+from acclimate._bench.sites import CAMERA, DAYS_AT_A_SITE, SOURCE, TARGET, SiteImages, three_sites
 from acclimate._bench.tables import markdown_table
 from acclimate._bench.variants import Variant
+from acclimate._data.images import Images, open_images
 from acclimate._data.labels import Labelled
-from acclimate._progress import muted
+from acclimate._progress import muted, say
+from acclimate._workflows.drift import drift
+from acclimate._workflows.model import Model, load
+from acclimate._workflows.run import Run
 
-_DAYS = ("new site", "new site again", "other shares", "new site", "first site")
-_HELD_OUT, _TAIL_RATIO = 0.25, 10
+_SITES = (SOURCE, TARGET, CAMERA)
+_ROUND = (TARGET, CAMERA, SOURCE)
+_DRIFT_BATCH, _BATCHES, _LATER_SHARE = 50, 10, 0.25
+Record = dict[str, Any]
 
 
 def run_days(
-    runner: Runner, cases: Sequence[tuple[int, Case]], variants: Sequence[Variant]
-) -> tuple[list[dict[str, Any]], str]:
-    records: list[dict[str, Any]] = []
+    runner: Runner, cases: Sequence[tuple[int, Case]], variants: Sequence[Variant], device: str
+) -> tuple[list[Record], str]:
+    records: list[Record] = []
     for seed, case in cases:
-        training, first_site = case.task.training.split(_HELD_OUT, seed)
-        batches, accuracy = [*_new_site(case.task.target, seed), first_site], {}
+        training, sites = three_sites(case.task, seed, runner.folder / "other-camera")
         for variant in variants:
             with muted():
                 first = runner.profiled(replace(case.task, training=training), variant.arguments["teacher"], seed)
-                chain = [first]
-                for batch in batches:
-                    chain.append(runner.adapted(chain[-1], batch.images, variant, seed).model)
-                afresh = [runner.adapted(first, batch.images, variant, seed).model for batch in batches]
-            rows = {
-                "never adapted": [first] * len(batches),
-                f"{variant.title}, afresh": afresh,
-                f"{variant.title}, day after day": chain[1:],
+                days = list(_nine_days(runner, first, sites, variant, seed, device))
+            start = {name: _accuracy(runner, first, site.later) for name, site in sites.items()}
+            records.append({"case": case.task.name, "seed": seed, "row": variant.title, "start": start, "days": days})
+            say(f"{case.task.name}, seed {seed}, {variant.title}: done")
+    return records, "\n".join([_accuracy_table(records), _loss_table(records), _drift_table(records)])
+
+
+def _nine_days(
+    runner: Runner, model: Model, sites: dict[str, SiteImages], variant: Variant, seed: int, device: str
+) -> Iterator[Record]:
+    """No run is told its site. `adapted` has the sites that a run has adapted the model to, and the source."""
+    adapted, generator = {SOURCE}, np.random.default_rng(seed)
+    teacher: Any = runner.teacher(variant.arguments["teacher"])
+    names = {SOURCE: SOURCE}
+    for day in range(DAYS_AT_A_SITE * len(_ROUND)):
+        here = _ROUND[day % len(_ROUND)]
+        run, model = _one_day(runner, model, sites[here].days[day // len(_ROUND)].images, variant, seed)
+        adapted |= {here} if run.decision == "adopt" else set()
+        known_as = names.setdefault(here, run.site) if run.site not in names.values() else names.get(here)
+        status = {site.name: site.is_served for site in model._memory.sites}
+        expected = {row["site"]: row for row in run.details["earlier_sites"] if row["after"] is not None}
+        record: Record = {"site": here, "decision": run.decision, "recognised": known_as == run.site, "sites": {}}
+        for name, site in sites.items():
+            batch = site.later.subset(generator.permutation(len(site.later))[:_DRIFT_BATCH])
+            found = drift(model, batch.images, teacher=teacher, device=device)
+            change = expected.get(names.get(name, "")) if run.decision == "adopt" and name != here else None
+            record["sites"][name] = {
+                "accuracy": _accuracy(runner, model, site.later),
+                "balanced_accuracy": _balanced_accuracy(runner, model, site.later),
+                "was_adapted_to": name in adapted,
+                "is_served": name in adapted
+                if variant.arguments["keep_source"]
+                else status.get(names.get(name, ""), False),
+                "drifted": found.drifted,
+                "is_named": found.site == names.get(name),
+                "expected_change": change and 100 * (change["after"] - change["before"]),
             }
-            for title, models in rows.items():
-                pairs = zip(models, batches, strict=True)
-                accuracy[title] = [
-                    100 * float((runner.predicted(model, batch.images) == batch.labels).mean())
-                    for model, batch in pairs
-                ]
-        records.append({"case": case.task.name, "seed": seed, "accuracy": accuracy})
-    means = {title: np.mean([record["accuracy"][title] for record in records], 0) for title in records[0]["accuracy"]}
-    header = ["model", *(f"{number}: {day}" for number, day in enumerate(_DAYS, 1))]
-    return records, markdown_table(header, ([title, *(f"{each:.1f}" for each in row)] for title, row in means.items()))
+        yield record
 
 
-def _new_site(target: Labelled, seed: int) -> list[Labelled]:
-    """Four batches with no image in common. The third is thinned to a long tail."""
-    generator = np.random.default_rng(seed)
-    batches = [target.subset(rows) for rows in np.array_split(np.arange(len(target)), 4)]
-    kept = generator.permutation(np.geomspace(1, 1 / _TAIL_RATIO, len(target.classes)))[batches[2].labels]
-    batches[2] = batches[2].subset(np.flatnonzero(generator.random(len(kept)) < kept))
-    return batches
+def _one_day(runner: Runner, model: Model, images: Images, variant: Variant, seed: int) -> tuple[Run, Model]:
+    with _scratch(runner.folder) as folder:
+        (today := folder / "today").mkdir()
+        for number, name in enumerate(images.names):
+            if Path(name).is_file():
+                shutil.copyfile(name, today / f"{number:04}{Path(name).suffix}")
+            else:
+                images.picture(number).save(today / f"{number:04}.png")
+        run = runner.adapted(model, open_images(today, images.scale.rules), variant, seed)
+        run.model.save(folder / "model")
+        return run, load(folder / "model")._at(None)
+
+
+@contextmanager
+def _scratch(parent: Path) -> Iterator[Path]:
+    parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".day-", dir=parent) as folder:
+        yield Path(folder)
+
+
+def run_batches(
+    runner: Runner, cases: Sequence[tuple[int, Case]], variants: Sequence[Variant]
+) -> tuple[list[Record], str]:
+    """Three quarters of a target, at once and a tenth a day. The rest is scored."""
+    records: list[Record] = []
+    for seed, case in cases:
+        seen, later = case.task.target.split(_LATER_SHARE, seed)
+        batches = [seen.subset(rows).images for rows in np.array_split(np.arange(len(seen)), _BATCHES)]
+        for variant in variants:
+            with muted():
+                chain = [runner.profiled(case.task, variant.arguments["teacher"], seed)]
+                at_once = runner.adapted(chain[0], seen.images, variant, seed).model
+                for batch in batches:
+                    chain.append(_one_day(runner, chain[-1], batch, variant, seed)[1])
+            models = {"never adapted": chain[0], "the first day": chain[1], "ten days": chain[-1], "at once": at_once}
+            scores = {title: _accuracy(runner, model, later) for title, model in models.items()}
+            sites = len(chain[-1]._memory.sites) - 1
+            records.append(
+                {"case": case.task.name, "seed": seed, "row": variant.title, "accuracy": scores, "sites": sites}
+            )
+            say(f"{case.task.name}, seed {seed}, {variant.title}: done")
+    titles = list(records[0]["accuracy"])
+    lines = [
+        [f"{each['case']}, {each['row']}", *(f"{each['accuracy'][title]:.1f}" for title in titles)] for each in records
+    ]
+    lines += [
+        [f"**{row}**", *(f"{np.mean([each['accuracy'][title] for each in some]):.1f}" for title in titles)]
+        for row, some in _by_row(records).items()
+    ]
+    return records, markdown_table(["accuracy on later images, %", *titles], lines)
+
+
+def _accuracy(runner: Runner, model: Model, data: Labelled) -> float:
+    return 100 * float((runner.predicted(model, data.images) == data.labels).mean())
+
+
+def _balanced_accuracy(runner: Runner, model: Model, data: Labelled) -> float:
+    right = runner.predicted(model, data.images) == data.labels
+    return 100 * float(np.mean([right[data.labels == label].mean() for label in np.unique(data.labels)]))
+
+
+def _by_row(records: Sequence[Record]) -> dict[str, list[Record]]:
+    return {
+        row: [each for each in records if each["row"] == row] for row in dict.fromkeys(each["row"] for each in records)
+    }
+
+
+def _curves(records: Sequence[Record], site: str, key: str = "accuracy") -> np.ndarray:
+    """A row for each case, and a column for each day."""
+    return np.array([[day["sites"][site][key] for day in each["days"]] for each in records])
+
+
+def _accuracy_table(records: Sequence[Record]) -> str:
+    days = [f"{number}: {day['site']}" for number, day in enumerate(records[0]["days"], 1)]
+    lines = [
+        [
+            row,
+            site,
+            *(
+                f"{mean:.1f}"
+                for mean in (np.mean([each["start"][site] for each in some]), *_curves(some, site).mean(0))
+            ),
+        ]
+        for row, some in _by_row(records).items()
+        for site in _SITES
+    ]
+    return markdown_table(["accuracy on later images, %", "site", "start", *days], lines)
+
+
+def _loss_table(records: Sequence[Record]) -> str:
+    """A site's best day is taken in each case, and only then are the cases averaged."""
+    lines = []
+    for row, some in _by_row(records).items():
+        for site in _SITES:
+            curves = [_curves(some, site, key) for key in ("accuracy", "balanced_accuracy")]
+            losses = [each.max(1) - each[:, -1] for each in curves]
+            changes = np.diff(curves[0], prepend=[[each["start"][site]] for each in some])
+            errors = np.abs(_curves(some, site, "expected_change").astype(float) - changes)
+            error = f"{np.nanmean(errors):.1f}" if np.isfinite(errors).any() else ""
+            lines.append(
+                [row, site, f"{losses[0].mean():.1f}", f"{losses[0].max():.1f}", f"{losses[1].mean():.1f}", error]
+            )
+    header = [
+        "points under its best day",
+        "site",
+        "mean",
+        "worst case",
+        "mean, balanced",
+        "the expected change's error",
+    ]
+    return markdown_table(header, lines)
+
+
+def _drift_table(records: Sequence[Record]) -> str:
+    def share(outcomes: list[bool]) -> str:
+        return f"{sum(outcomes)} of {len(outcomes)}"
+
+    lines = []
+    for row, some in _by_row(records).items():
+        days = [day for each in some for day in each["days"]]
+        served, others = (
+            [site for day in days for site in day["sites"].values() if site["is_served"] is wanted]
+            for wanted in (True, False)
+        )
+        outcomes = [
+            [site["drifted"] is False for site in served],
+            [site["is_named"] for site in served],
+            [site["drifted"] is True for site in others],
+            [day["recognised"] for day in days],
+        ]
+        lines.append([row, *map(share, outcomes)])
+    header = ["drift", "quiet at a served site", "which it names", "found at another", "`adapt` knew the site"]
+    return markdown_table(header, lines)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from acclimate._auto.plan import AutoPlan
 from acclimate._auto.questions import Questions
 from acclimate._bench.harm import Case
 from acclimate._bench.runner import Runner
@@ -49,7 +48,7 @@ def _points(
     if max(counts) > len(task.target) / 2:
         raise UsageError(f"{task.name} has {len(task.target)} images, which is too few for {max(counts)} labels.")
     at_random = np.random.default_rng(seed).permutation(len(task.target)).tolist()
-    for variant in (each for each in variants if isinstance(each.plan, AutoPlan)):
+    for variant in (each for each in variants if each.strategy.uses_memory):
         questions = Questions(Result.load(runner.folder / str(runner.cell(task, variant, seed)["pool"])))
         in_rounds = _one_by_one(questions, task, max(counts))
         for count in (0, *counts):

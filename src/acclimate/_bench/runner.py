@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from acclimate._auto.namer import Namer
-from acclimate._auto.plan import AutoPlan
 from acclimate._auto.teacher import Teacher
 from acclimate._bench.asking import in_form
 from acclimate._bench.code import component_code, package_code
@@ -24,7 +23,7 @@ from acclimate._data.labels import Labelled
 from acclimate._engine.precision import fastest_precision
 from acclimate._files import write_bytes
 from acclimate._fitting.backbones import untrained
-from acclimate._fitting.plan import Plan, Request, only_groups
+from acclimate._fitting.plan import Request, only_groups
 from acclimate._fitting.workbench import Workbench
 from acclimate._models.top import Top
 from acclimate._progress import is_first_process, muted, say
@@ -54,7 +53,7 @@ class Runner:
         """The saved predictions of one run. With no variant, those of the source model."""
         options, source_key = self._source_options(task, variant, seed)
         sets = [part and part.fingerprint for part in (task.images, task.target.images, task.labelled, task.unseen)]
-        row = variant and [variant.identity, component_code(variant.components), self.precision]
+        row = variant and [variant.identity, component_code(variant.strategy.components), self.precision]
         path = self.folder / "predictions" / f"{_key(source_key, row, sets)}.npz"
         if not path.exists():
             started = time.monotonic()
@@ -79,8 +78,8 @@ class Runner:
 
     def adapted(self, start: Model | Path, images: Images, variant: Variant, seed: int, **more: Any) -> Run:
         arguments: dict[str, Any] = variant.arguments | {"seed": seed, "device": self._device}
-        if isinstance(variant.plan, AutoPlan) and variant.plan.teacher:
-            arguments["teacher"] = self.teacher(variant.plan.teacher)
+        if variant.strategy.teacher:
+            arguments["teacher"] = self.teacher(variant.strategy.teacher)
             if (namer := arguments["namer"]) != "none":
                 arguments["namer"] = self._namers.setdefault(namer, Namer(namer, self._bench.runtime))
         return adapt(start, images, **arguments | more)
@@ -127,7 +126,7 @@ class Runner:
         return cell
 
     def _adapted(self, task: Task, variant: Variant, start: Model, seed: int, key: str) -> tuple[Model, Cell]:
-        plan, training, source = variant.plan, task.training, task.source if variant.uses_source else None
+        strategy, training, source = variant.strategy, task.training, task.source if variant.uses_source else None
         if variant.arguments["keep_source"] and not task.is_untrained:
             # What is kept of the source is scored on its held-out images, so nothing may see those.
             training = _split(task, start, seed)[0]
@@ -135,11 +134,11 @@ class Runner:
         if variant.has_profile and training.images.are_pictures:
             teacher: Any = self.teacher(variant.arguments["teacher"])
             start = profile(start, training, teacher=teacher, device=self._device)
-        if isinstance(plan, Plan) and plan.new_top:
+        if strategy.has_new_top:
             # With their own neck and head, the papers' adversarial runs start from the pretrained backbone.
             start = self._untrained(task.training, seed)
         # Only a run through the trunk is long enough to be worth checkpoints.
-        folder = self.folder / "unfinished" / key if plan.describe()["tune"] not in (None, "head") else None
+        folder = self.folder / "unfinished" / key if strategy.describe()["tune"] not in (None, "head") else None
         more: dict[str, Any] = {"output": folder, "source": source, "labelled": task.labelled, "force": True}
         given = (
             in_form(variant.asked, self._bench, start, task.images, self.folder / "asked") if variant.asked else start

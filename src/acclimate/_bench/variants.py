@@ -5,44 +5,39 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
-from acclimate._auto.plan import AutoPlan, plan_any, with_extras
-from acclimate._auto.prior import with_prior
 from acclimate._bench.asking import FORMS
-from acclimate._engine.component import Capability, Component
 from acclimate._errors import UsageError, listing
-from acclimate._fitting.plan import Plan, Request, check_groups, only_groups
+from acclimate._fitting.plan import Request, check_groups, only_groups
+from acclimate._workflows.spec import RunSpec
+from acclimate._workflows.strategies import Strategy, strategy_for
 
 _SWITCHES = {"source": "no", "profile": "yes", "unknown": "no", "keep-source": "no"}
 
 
 @dataclass(frozen=True)
 class Variant:
-    """`arguments` are for `adapt`, and `source_options` for `train`. `plan` is what `adapt` will make of them."""
+    """`arguments` are for `adapt`, and `source_options` for `train`. `strategy` is what `adapt` will make of them."""
 
     title: str
     arguments: dict[str, Any]
-    plan: Plan | AutoPlan
+    strategy: Strategy
     uses_source: bool
     source_options: dict[str, Any]
     has_profile: bool
     asked: str | None = None
 
     @property
-    def components(self) -> list[type[Component]]:
-        return [choice.kind for choice in self.plan.choices] if isinstance(self.plan, Plan) else []
-
-    @property
     def kept_source_matters(self) -> bool:
         """True for auto, and for a method that asks for a source model of its own in order to protect the source."""
         if self.asked:
             return False
-        return isinstance(self.plan, AutoPlan) or any(kind.source_options for kind in self.components)
+        return self.strategy.uses_memory or any(kind.source_options for kind in self.strategy.components)
 
     @property
     def identity(self) -> list[Any]:
         """The same for two spellings of one run. The seed is the cell's, and not the first that was asked for."""
         return [
-            self.plan.describe() | {"seed": None},
+            self.strategy.describe() | {"seed": None},
             self.arguments["prior"],
             self.arguments["namer"],
             self.uses_source,
@@ -92,20 +87,18 @@ def make_variants(
             if oracle and method != "auto":
                 settings["loop.trace"] = True
             row_request = replace(request, settings=settings)
-            plan = plan_any(method, own_plugins, row_request, setting != "ssl", setting != "uda", teacher, budget)
-            plan = with_extras(plan, switches["unknown"], switches["keep-source"])
-            plan = with_prior(plan, row_request) if prior == "estimate" else plan
-            arguments = vars(row_request) | {"method": method, "plugins": own_plugins, "prior": prior}
+            arguments: dict[str, Any] = vars(row_request) | {"method": method, "plugins": own_plugins, "prior": prior}
             arguments |= {"teacher": teacher, "namer": row_namer, "budget": budget}
             arguments |= {"unknown": switches["unknown"], "keep_source": switches["keep-source"]}
             if prior == "uniform" and method != "auto":
                 arguments["prior"] = None
-            has_profile = switches["profile"] and isinstance(plan, AutoPlan) and plan.teacher is not None
-            uses_source = switches["source"] or (isinstance(plan, Plan) and plan.needs(Capability.SOURCE))
-            wanted = plan.choices[0].kind.source_options if isinstance(plan, Plan) and own_source_models else {}
+            strategy = strategy_for(RunSpec(**arguments), setting != "ssl", setting != "uda")
+            has_profile = switches["profile"] and strategy.teacher is not None
+            uses_source = switches["source"] or strategy.needs_source
+            wanted = strategy.components[0].source_options if strategy.components and own_source_models else {}
             title = "+".join([method, *own_plugins]) + "".join(f" {key}={value}" for key, value in shown.items())
             variants[title] = Variant(
-                title, arguments, plan, uses_source, dict(wanted), has_profile and not asked, asked
+                title, arguments, strategy, uses_source, dict(wanted), has_profile and not asked, asked
             )
     check_groups(request.settings, known)
     check_groups(sweep, [group for group in known if group != "source"])

@@ -1,9 +1,11 @@
 """The command line. It parses and prints, and imports nothing heavy until a command runs."""
 
+import json
 import sys
 from typing import NoReturn
 
 from acclimate._cli.commands import app
+from acclimate._cli.printing import show
 from acclimate._errors import DivergedError, UsageError
 from acclimate._host import keep_freed_memory, share_cores
 
@@ -20,18 +22,33 @@ def main() -> None:
     keep_freed_memory()
     try:
         app(prog_name="acclimate")
+    except SystemExit as stopped:
+        # The parser has explained a mistake in the flags, and is leaving because of that.
+        if explanation := getattr(stopped.__context__, "format_message", None):
+            _as_json_if_asked(explanation(), 2)
+        raise
     except UsageError as error:
         _fail(str(error), 2)
     except DivergedError as error:
         _fail(str(error), 1)
     except OSError as error:
         _fail(f"{error.strerror}: {error.filename}" if error.filename else str(error), 2)
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, MemoryError) or "out of memory" in str(error) or "allocate memory" in str(error):
+    except Exception as error:
+        is_memory = isinstance(error, RuntimeError) and (
+            "out of memory" in str(error) or "allocate memory" in str(error)
+        )
+        if is_memory or isinstance(error, MemoryError):
             _fail(_OUT_OF_MEMORY, 1)
+        _as_json_if_asked(f"{type(error).__name__}: {error}", 1)
         raise
 
 
 def _fail(message: str, status: int) -> NoReturn:
     print(f"Error: {message}", file=sys.stderr)
+    _as_json_if_asked(message, status)
     sys.exit(status)
+
+
+def _as_json_if_asked(message: str, status: int) -> None:
+    if "--json" in sys.argv[1:]:
+        show(json.dumps({"error": message, "status": status}, indent=2))

@@ -10,7 +10,7 @@ from typer.core import TyperCommand
 import acclimate
 from acclimate._cli import options as shared
 from acclimate._cli.groups import with_extensions, with_pixel_flags, with_reading_flags
-from acclimate._cli.printing import drift_text, evaluation_text, method_text, show
+from acclimate._cli.printing import drift_text, evaluation_text, history_text, method_text, show
 from acclimate._defaults import DEFAULT_BUDGET, DEFAULT_NAMER, DEFAULT_TEACHER
 
 app = Typer(
@@ -115,7 +115,10 @@ def adapt(
     namer: shared.Namer = DEFAULT_NAMER,
     describe: Annotated[str | None, Option(metavar="FILE", help="For the namer: a label,description table.")] = None,
     unknown: Annotated[bool, Option("--unknown", help="For auto: label images of no known class (unknown).")] = False,
-    keep_source: Annotated[bool, Option("--keep-source", help="For auto: one model for both sites.")] = False,
+    keep_source: Annotated[bool, Option("--keep-source", help="For auto: keep every earlier site too.")] = False,
+    site: Annotated[
+        str | None, Option(metavar="NAME", help="Where the images are from. Default: the site that they resemble.")
+    ] = None,
     budget: shared.Budget = DEFAULT_BUDGET,
     prior: Annotated[str | None, Option(metavar="uniform|estimate|FILE", help="The target's class shares.")] = None,
     backbone: Annotated[
@@ -130,10 +133,14 @@ def adapt(
     device: shared.Device = "auto",
     skip_bad: shared.SkipBad = False,
     force: shared.Force = False,
+    as_json: shared.Json = False,
     reading: Any = None,
 ) -> None:
     """Adapt a model to unlabelled images, and write a report."""
-    run = acclimate.adapt(**_passed_on(locals(), settings=shared.pairs(settings)))
+    run = acclimate.adapt(**_passed_on(locals(), settings=shared.pairs(settings), as_json=None))
+    if as_json:
+        show(json.dumps({"output": str(run.path)} | run.details, indent=2))
+        return
     show("\n".join([run.verdict, *(f"Warning: {warning}" for warning in run.warnings)]))
     show(f"The model, its predictions and report.html are in {output}.")
 
@@ -185,7 +192,7 @@ def evaluate(
     labelled: shared.LabelledArgument,
     against: Annotated[str | None, Option(metavar="MODEL", help="Compare with this model, image by image.")] = None,
     domain: Annotated[str | None, Option(metavar="source|target", help="For G-SFDA: the gate to use.")] = None,
-    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    as_json: shared.Json = False,
     device: shared.Device = "auto",
     skip_bad: shared.SkipBad = False,
     reading: Any = None,
@@ -203,16 +210,35 @@ def evaluate(
 def drift(
     model: shared.ModelArgument,
     images: shared.ImagesArgument,
-    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    as_json: shared.Json = False,
+    site: Annotated[
+        str | None, Option(metavar="NAME", help="Compare only with this site. Default: with all that it serves.")
+    ] = None,
     teacher: Annotated[str | None, Option(metavar="NAME", help="The profile's teacher, if it has moved.")] = None,
     device: shared.Device = "auto",
     skip_bad: shared.SkipBad = False,
     reading: Any = None,
 ) -> None:
     """Say whether to adapt again. Exits 0 with no drift, 3 with drift, and 2 if it cannot tell."""
-    found = acclimate.drift(model, images, teacher=teacher, device=device, skip_bad=skip_bad, reading=reading)
+    found = acclimate.drift(**_passed_on(locals(), as_json=None))
     show(json.dumps(dataclasses.asdict(found), indent=2) if as_json else drift_text(found))
     raise Exit({False: 0, True: 3, None: 2}[found.drifted])
+
+
+@app.command()
+def history(
+    model: shared.ModelArgument,
+    as_json: shared.Json = False,
+    back_to: Annotated[str | None, Option(metavar="ID", help="Write the model of this earlier step to -o.")] = None,
+    output: Annotated[str | None, Option("--output", "-o", help="With --back-to, the folder to write.")] = None,
+    force: shared.Force = False,
+) -> None:
+    """Show a model's sites and the steps that made it, or go back to one of those."""
+    found = acclimate.history(**_passed_on(locals(), as_json=None))
+    if as_json:
+        show(json.dumps(dataclasses.asdict(found), indent=2))
+    else:
+        show(f"Saved the model {found.id} in {output}." if back_to else history_text(found))
 
 
 @app.command()
@@ -316,10 +342,13 @@ def select_classes(
 def export(
     model: shared.ModelArgument,
     output: Annotated[str, Option("--output", "-o", help="FILE.onnx, or FILE.pt or .safetensors, or a folder.")],
+    bare: Annotated[
+        bool, Option("--bare", help="Write a model folder with no profile, sites, labels or history, for sharing.")
+    ] = False,
     force: shared.Force = False,
 ) -> None:
     """Write a model as ONNX, or as weights for its original class."""
-    show(f"Wrote {acclimate.export(model, output, force=force)}.")
+    show(f"Wrote {acclimate.export(model, output, force=force, bare=bare)}.")
 
 
 class _NumberListCommand(TyperCommand):
@@ -340,7 +369,8 @@ def bench(
     dataset: Annotated[
         str,
         Argument(
-            help="office31, office-home, visda, domainnet, pacs, digits, folder, field, harm, unknown, drift or days."
+            help="office31, office-home, visda, domainnet, pacs, digits, folder, field, harm, unknown, drift, days "
+            "or batches."
         ),
     ],
     root: Annotated[str, Argument(help="The folder that holds the domains.")],

@@ -1,5 +1,6 @@
 """A table of answers that grows one row at a time: `path,label,content_hash`. A skipped image has no label."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -8,9 +9,19 @@ from filelock import FileLock
 
 from acclimate._data.listings import Row, read_listing
 from acclimate._data.tables import table_text
+from acclimate._errors import UsageError
 from acclimate._files import write_text
 
 ANSWERS_FILE, CHECK_FILE = "label-answers.csv", "label-check.csv"
+
+
+def content_hash(row: Row, table: Path) -> bytes:
+    if not re.fullmatch("[0-9a-f]{64}", row.content):
+        raise UsageError(
+            f"{table}, line {row.line}: {row.content[:80]!r} is not the content hash that acclimate wrote. Restore "
+            "it, or empty that cell to label whatever picture is at that path now."
+        )
+    return bytes.fromhex(row.content)
 
 
 class AnswerTable:

@@ -11,7 +11,7 @@ from acclimate._data.archives import is_archive, open_archive
 from acclimate._data.dataset_classes import class_names
 from acclimate._data.finding import entries, find_images, is_image_name, note_left_out
 from acclimate._data.images import as_path, memory_source
-from acclimate._data.listings import Row, read_listing, refuse_look_alikes
+from acclimate._data.listings import read_listing, refuse_look_alikes, refuse_two_labels
 from acclimate._data.locating import listed_source
 from acclimate._data.reading import Reading
 from acclimate._data.scale import Scale
@@ -32,12 +32,14 @@ class Found:
     Attributes:
         numbers: The number that the data gave each class, where it gave numbers.
         titles: The data's own names for its numbers, where it has them and nothing says which number is the first.
+        contents: The hash that each image had when it was labelled, where the data records it.
     """
 
     source: Source
     names: list[str]
     numbers: dict[str, int] | None = None
     titles: Sequence[str] | None = None
+    contents: Sequence[str] = ()
 
 
 def find_labels(given: Any, known: Sequence[str], scale: Scale) -> Found:
@@ -123,12 +125,12 @@ def _from_listing(path: Path, scale: Scale) -> Found:
         raise UsageError(f"{path} has no labels. Give a `path,label` table with the `label` column filled in.")
     if blank := [row.line for row in table.rows if not row.label]:
         say(f"Leaving out {len(blank)} rows of {path} that have no label (lines {listing(blank, 5)}).")
-    _refuse_contradictions(path, rows)
+    refuse_two_labels(path, rows)
+    refuse_look_alikes(path, rows)
     source = listed_source(path, [row.path for row in rows], scale, not table.is_own)
-    if table.is_own and scale.rules.given.first_label:
-        return Found(source, [row.label for row in rows])
     if not table.indexed:
-        return Found(source, [row.label for row in rows], _numbers_of([row.label for row in rows]))
+        names, are_names = [row.label for row in rows], table.is_own and scale.rules.given.first_label
+        return Found(source, names, None if are_names else _numbers_of(names), contents=[row.content for row in rows])
     # Where each index has a folder of its own, that folder names the class.
     folders = [clean_name(PureWindowsPath(row.path).parent.name) for row in rows]
     pairs = set(zip(folders, (row.label for row in rows), strict=True))
@@ -136,18 +138,6 @@ def _from_listing(path: Path, scale: Scale) -> Found:
     if named and (len(pairs) > 1 or folders[0].lower() not in {"images", *SPLIT_FOLDERS}):
         return Found(source, folders, {folder: int(index) for folder, index in pairs})
     return Found(source, [row.label for row in rows], {row.label: int(row.label) for row in rows})
-
-
-def _refuse_contradictions(path: Path, rows: list[Row]) -> None:
-    by_path: dict[str, Row] = {}
-    for row in rows:
-        first = by_path.setdefault(row.path, row)
-        if first.label != row.label:
-            raise UsageError(
-                f"{path}: {row.path} is {first.label!r} on line {first.line} and {row.label!r} on line {row.line}. "
-                "Keep one of them."
-            )
-    refuse_look_alikes(path, rows)
 
 
 def _numbers_of(names: list[str]) -> dict[str, int] | None:

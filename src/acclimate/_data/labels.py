@@ -152,7 +152,11 @@ def open_some_classes(path: Path, wanted: Sequence[str], rules: Rules = NO_RULES
     if absent := sorted(names - set(given)):
         raise UsageError(f"{path} has no images of: {listing(absent)}.")
     rows = [row for row, name in enumerate(given) if name in names]
-    kept = Found(MixedSource([(found.source, row) for row in rows]), [given[row] for row in rows])
+    source, contents = (
+        MixedSource([(found.source, row) for row in rows]),
+        [found.contents[row] for row in rows if found.contents],
+    )
+    kept = Found(source, [given[row] for row in rows], contents=contents)
     return _assemble(kept, str(path))
 
 
@@ -160,8 +164,23 @@ def _assemble(found: Found, origin: str) -> Labelled:
     numbers = found.numbers
     classes = sorted(set(found.names), key=natural_key if numbers is None else lambda name: (numbers[name], name))
     check_class_count(len(classes), origin)
-    images = check_source(found.source, origin)
+    images = _as_labelled(check_source(found.source, origin), found.contents, origin)
     position = {name: index for index, name in enumerate(classes)}
     labels = np.array([position[found.names[row]] for row in images.rows])
     data = Labelled(images, labels, classes, origin, None if numbers is None else [numbers[name] for name in classes])
     return data if found.titles is None else data.titled(found.titles)
+
+
+def _as_labelled(images: Images, contents: Sequence[str], origin: str) -> Images:
+    """A label belongs to a picture, and not to another that has since taken its file's name."""
+    if not any(contents):
+        return images
+    same = [index for index, row in enumerate(images.rows) if contents[row] in ("", images.hashes[index].hex())]
+    if not same:
+        raise UsageError(
+            f"None of the files that {origin} names still holds the picture that was labelled. They have been "
+            "overwritten, or are now read with another --pixel-range, --bands or --page."
+        )
+    if len(same) < len(images):
+        say(f"Leaving out {len(images) - len(same)} labels of {origin}, whose files now hold other pictures.")
+    return replace(images.subset(same), skipped=images.skipped)

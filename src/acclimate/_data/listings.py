@@ -36,7 +36,7 @@ class Row:
     line: int
     path: str
     label: str
-    # The image's hash, in the tables of the labelling page.
+    # The picture's hash, in the tables of labels that acclimate writes.
     content: str = ""
 
 
@@ -76,6 +76,17 @@ def read_listing(path: Path, given: Reading = NO_RULES.given) -> Listing:
     if is_json:
         raise UsageError(f"{path} names no images. Choose their key with --path-column: {listing(tables[0][0][1])}.")
     return _read_bare(path, text, tables)
+
+
+def refuse_two_labels(path: Path, rows: Sequence[Row]) -> None:
+    by_picture: dict[str, Row] = {}
+    for row in rows:
+        first = by_picture.setdefault(row.content or row.path, row)
+        if first.label != row.label:
+            raise UsageError(
+                f"{path}: {row.path} is {first.label!r} on line {first.line} and {row.label!r} on line {row.line}. "
+                "Keep one of them."
+            )
 
 
 def refuse_look_alikes(path: Path, rows: Sequence[Row]) -> None:

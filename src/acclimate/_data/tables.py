@@ -40,7 +40,10 @@ def label_text(label: object) -> str:
 
 
 def class_named(label: object, classes: Collection[str]) -> str:
-    return name if (name := clean_name(label)) in classes else label_text(name)
+    """A class may itself begin with the apostrophe that reading takes off a cell."""
+    name = clean_name(label)
+    spellings = [name, f"'{name}"] if name.lstrip("'").startswith(_FORMULA_STARTS) else [name]
+    return next((spelling for spelling in spellings if spelling in classes), label_text(name))
 
 
 def read_text(path: Path) -> str:
@@ -96,12 +99,12 @@ def columns_titled(cells: list[str], titles: Sequence[str]) -> list[int]:
 
 
 def _unguard(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell
+    return cell[1:] if cell.startswith("'") and cell.lstrip("'").startswith(_FORMULA_STARTS) else cell
 
 
 def _guard(cell: object) -> object:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
-    if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) and not re.fullmatch(r"-\d+", cell):
+    """A leading apostrophe keeps a spreadsheet from running text as a formula. Text that looks guarded gets one too."""
+    if isinstance(cell, str) and cell.lstrip("'").startswith(_FORMULA_STARTS) and not re.fullmatch(r"-\d+", cell):
         return f"'{cell}"
     return cell
 

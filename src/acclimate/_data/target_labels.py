@@ -2,17 +2,18 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from acclimate._data.answers import CHECK_FILE
+from acclimate._data.answers import CHECK_FILE, content_hash
 from acclimate._data.images import Images, as_path, check_source
 from acclimate._data.labels import UNKNOWN, Labelled, open_labelled
-from acclimate._data.listings import Row, read_listing
+from acclimate._data.listings import Listing, Row, read_listing, refuse_two_labels
 from acclimate._data.locating import listed_source
 from acclimate._data.reading import Rules
 from acclimate._data.scale import Scale
@@ -42,41 +43,73 @@ def rules_like(target: Images) -> Rules:
     return target.scale.rules.following(target.scale.pixels)
 
 
-def open_target_labels(given: Any, target: Images, classes: Sequence[str]) -> Labelled | None:
+@dataclass(frozen=True)
+class Given:
+    """Labels with their pictures, and the class of each content hash whose picture is gone."""
+
+    pictured: Labelled | None
+    gone: dict[bytes, str] = field(default_factory=dict)
+
+
+def open_target_labels(given: Any, target: Images, classes: Sequence[str]) -> Given:
     path = None if isinstance(given, Labelled) else as_path(given)
     if path and path.name == CHECK_FILE:
         raise UsageError(f"{path} is the sample that measures the model, so it is never trained on. Leave it out.")
     rules = rules_like(target)
-    rows = read_listing(path, rules.given).rows if path and path.is_file() and path.suffix.lower() == ".csv" else []
-    if path and any(row.content for row in rows):
-        names = {"", UNKNOWN, *map(clean_name, classes)}
+    table = (
+        read_listing(path, rules.given) if path and path.is_file() and path.suffix.lower() == ".csv" else Listing([])
+    )
+    rows, names = table.rows, {"", UNKNOWN, *map(clean_name, classes)}
+    # Numbers that stand for classes, and a table with no usable label, are the general reader's to sort out.
+    said = {class_named(row.label, names) for row in rows} - {""}
+    are_names = not all(label.isdecimal() and label not in names for label in said) and not table.problem
+    if path and any(row.content for row in rows) and (are_names or not said):
         if wrong := next((row for row in rows if class_named(row.label, names) not in names), None):
             raise UsageError(
                 f"{path}, line {wrong.line}: the model has no class {wrong.label!r}. Its classes are: "
                 f"{listing(classes, 40)}."
             )
+        refuse_two_labels(path, [row for row in rows if row.label])
         return from_answers(rows, path, target, classes)
-    return _matched_by_pixels(open_labelled(given, classes, rules), target)
+    return Given(_matched_by_pixels(open_labelled(given, classes, rules), target))
 
 
-def from_answers(rows: Sequence[Row], table: Path, target: Images, classes: Sequence[str]) -> Labelled | None:
-    """Rows that carry a content hash, and so outlive a move of the images. Those of no class are passed over."""
+def from_answers(rows: Sequence[Row], table: Path, target: Images, classes: Sequence[str]) -> Given:
+    """Rows that carry a content hash, and so outlive their files. Those of no class are passed over."""
     places = {key.hex(): index for index, key in enumerate(target.hashes)}
     numbers = {clean_name(name): number for number, name in enumerate(classes)}
     labels: _Labels = {}
-    lost, scale = 0, Scale(rules_like(target))
+    gone, scale = {}, Scale(replace(rules_like(target), skip_bad=False))
     for row in (row for row in rows if class_named(row.label, numbers) in numbers):
-        images, index = target, places.get(row.content)
-        if index is None:
-            with suppress(UsageError):
-                images, index = check_source(listed_source(table, [row.path], scale, False), row.path), 0
-        if index is None:
-            lost += 1
+        label = numbers[class_named(row.label, numbers)]
+        if row.content in places:
+            labels[bytes.fromhex(row.content)] = target, places[row.content], label
+        elif picture := _still_there(row, table, scale):
+            labels[picture.hashes[0]] = picture, 0, label
+        elif row.content:
+            gone[content_hash(row, table)] = classes[label]
         else:
-            labels[images.hashes[index]] = images, index, numbers[class_named(row.label, numbers)]
-    if lost:
-        say(f"Leaving out {lost} labels of {table}, whose images are no longer there.")
-    return _assembled(labels, classes, str(table))
+            say(f"Leaving out the label on line {row.line} of {table}, since {row.path} cannot be read.")
+    return Given(_assembled(labels, classes, str(table)), gone)
+
+
+def _still_there(row: Row, table: Path, scale: Scale) -> Images | None:
+    """A camera may have written another picture under the same name."""
+    with suppress(UsageError):
+        picture = check_source(listed_source(table, [row.path], scale, False), row.path)
+        return picture if row.content in ("", picture.hashes[0].hex()) else None
+    return None
+
+
+def on_target(labels: Mapping[bytes, str], target: Images, classes: Sequence[str]) -> Labelled | None:
+    """Those of the labels whose pictures are among the target's."""
+    numbers = {name: number for number, name in enumerate(classes)}
+    found = {key: (target, row, numbers[labels[key]]) for row, key in enumerate(target.hashes) if key in labels}
+    return _assembled(found, classes, "the earlier labels")
+
+
+def by_hash(part: Labelled | None) -> dict[bytes, str]:
+    return dict(zip(part.images.hashes, (part.classes[label] for label in part.labels), strict=True)) if part else {}
 
 
 def refuse_contradictions(parts: Sequence[Labelled]) -> None:

@@ -1,6 +1,7 @@
 """Opening a RUN, and finding its images again."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,20 @@ from acclimate._data.scale import Scale
 from acclimate._data.sources import FileSource, MixedSource, Source
 from acclimate._errors import UsageError
 from acclimate._progress import muted, say
+from acclimate._publishing import Version, read_whole, version_of
 from acclimate._result import Result
-from acclimate._workflows.output import RESULT_FILE, RUN_FILE
+from acclimate._workflows.layout import RESULT_FILE, RUN_FILE
 
 
-def read_run(folder: Path) -> Result:
-    if not (folder / RUN_FILE).is_file():
+def read_run(folder: Path) -> tuple[Result, Version]:
+    return read_whole(folder, partial(_read_result, folder))
+
+
+def _read_result(folder: Path, place: Path) -> tuple[Result, Version]:
+    if not (place / RUN_FILE).is_file():
         raise UsageError(f"{folder} is not a finished run: it has no {RUN_FILE}. Make one with `acclimate adapt`.")
-    if (folder / RESULT_FILE).exists() and (result := Result.load(folder / RESULT_FILE)).request:
-        return result
+    if (place / RESULT_FILE).exists() and (result := Result.load(place / RESULT_FILE)).request:
+        return result, version_of(folder)
     raise UsageError(
         f"{folder} is from an earlier acclimate, which did not keep what labelling needs. Its model still works. "
         "To label, first adapt again into a new folder:\n  acclimate adapt MODEL IMAGES -o NEW_RUN"

@@ -20,6 +20,7 @@ from starlette.routing import Mount, Route
 from acclimate._data.decode import UnreadableImageError
 from acclimate._errors import UsageError
 from acclimate._label.session import Session
+from acclimate._publishing import read_whole
 
 _PARTS = {
     "/": ("page.html", "text/html"),
@@ -72,8 +73,11 @@ def make_app(session: Session, token: str) -> Starlette:
         return lambda _: Response((files(__package__) / name).read_bytes(), media_type=kind)
 
     def report(_: Request) -> Response:
-        path = session.folder / "report.html"
-        return Response(path.read_bytes(), media_type="text/html") if path.is_file() else _not_found()
+        try:
+            page = read_whole(session.folder, lambda place: (place / "report.html").read_bytes())
+        except OSError:
+            return _not_found()
+        return Response(page, media_type="text/html")
 
     def image(request: Request) -> Response:
         return _image(

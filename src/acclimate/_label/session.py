@@ -1,6 +1,5 @@
 """All that the page shows and does. The RUN's files are the only state, so tabs and restarts agree."""
 
-from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -9,16 +8,18 @@ from torch import nn
 
 from acclimate._auto.questions import Questions, check_sample
 from acclimate._data.answers import ANSWERS_FILE, CHECK_FILE, AnswerTable
-from acclimate._data.images import absolute_name
+from acclimate._data.images import Images, absolute_name
 from acclimate._data.labels import UNKNOWN, known_classes
 from acclimate._data.listings import Row
 from acclimate._data.tables import class_named, clean_name
 from acclimate._errors import UsageError
-from acclimate._label.check import conclusion, measure
 from acclimate._label.finding import find_images, read_run
 from acclimate._label.updating import Updater
-from acclimate._workflows.output import RESULT_FILE
-from acclimate._workflows.rounds import kept_rows
+from acclimate._publishing import Version, version_of
+from acclimate._result import Result
+from acclimate._workflows.check import conclusion, measure
+from acclimate._workflows.output import tidy
+from acclimate._workflows.stored_run import kept_rows
 
 TEACH, CHECK = "teach", "check"
 _QUEUE, _EXAMPLES, _GOAL = 4, 3, 48
@@ -28,37 +29,43 @@ class Session:
     """An image is known by its content hash, in hexadecimal. One call at a time."""
 
     def __init__(self, folder: Path, images: Any = None, module: nn.Module | None = None, device: str = "auto") -> None:
-        self.folder, self._stamp = folder, 0
-        self._read_run()
-        self.images = find_images(folder, self.result, images)
-        self.places = {key.hex(): index for index, key in enumerate(self.images.hashes)}
-        self._paths = dict(
-            zip((key.hex() for key in self.images.hashes), map(absolute_name, self.images.names), strict=True)
-        )
+        self.folder, self._given_images = folder, images
         self._tables = {TEACH: AnswerTable(folder / ANSWERS_FILE), CHECK: AnswerTable(folder / CHECK_FILE)}
-        for table in self._tables.values():
-            table.follow(self._paths)
-        self._updater = Updater(folder, self.images, module, device)
+        self._updater = Updater(folder, module, device)
+        tidy(folder)
+        result, version = read_run(folder)
+        self._show(result, version, find_images(folder, result, images))
 
-    def _read_run(self) -> None:
-        self.result = result = read_run(self.folder)
-        self._stamp = (self.folder / RESULT_FILE).stat().st_mtime_ns
+    def _show(self, result: Result, version: Version, images: Images) -> None:
+        self._questions = Questions(result)
+        self.result, self._version, self.images = result, version, images
         self._ids = [row.tobytes().hex() for row in result.hashes]
         self._rows = {key: row for row, key in enumerate(self._ids)}
         self._numbers = {clean_name(name): number for number, name in enumerate(result.classes)}
-        self._questions, self._sample = Questions(result), [self._ids[row] for row in check_sample(result.hashes)]
+        self._sample = [self._ids[row] for row in check_sample(result.hashes)]
+        self.places = {key.hex(): index for index, key in enumerate(images.hashes)}
+        self._paths = dict(zip((key.hex() for key in images.hashes), map(absolute_name, images.names), strict=True))
+        for table in self._tables.values():
+            table.follow(self._paths)
 
     def _keep_up(self) -> None:
-        """An update replaces the run's files one by one, so some may be missing for a moment."""
-        with suppress(UsageError, OSError):
-            if (self.folder / RESULT_FILE).stat().st_mtime_ns != self._stamp:
-                self._read_run()
+        """The page follows its RUN, whether its own update has replaced that or another command has."""
+        if version_of(self.folder) == self._version:
+            return
+        result, version = read_run(self.folder)
+        if set(map(bytes, result.hashes)) == set(self.images.hashes):
+            self._show(result, version, self.images)
+        else:
+            given = None if result.request["files"] else self._given_images
+            self._show(result, version, find_images(self.folder, result, given))
 
     def _answers(self, mode: str) -> dict[str, str]:
         """In the order in which they were given."""
         rows = self._tables[mode].rows()
         for row in rows:
-            if class_named(row.label, self._numbers) not in ("", UNKNOWN, *self._numbers):
+            # A row of another run's image may have that run's class.
+            is_other = row.content and row.content not in self._rows
+            if not is_other and class_named(row.label, self._numbers) not in ("", UNKNOWN, *self._numbers):
                 raise UsageError(f"{self._tables[mode].path}, line {row.line}: the model has no class {row.label!r}.")
         return self._here(rows)
 
@@ -88,7 +95,7 @@ class Session:
             "examples": examples,
             TEACH: self._teaching(taught, checked, next(reversed(answers), None)) | {"answered": list(answers)},
             CHECK: self._checking(checked, taught) | {"answered": list(checked)},
-            "version": str(self._stamp),
+            "version": "-".join(str(stamp) for _, stamp in self._version),
             "update": asdict(status) | {"is_possible": any(answers.values())},
         }
 
@@ -118,6 +125,10 @@ class Session:
 
     def answer(self, mode: str, image: str, label: int | str) -> None:
         """`label` is a class's number, "unknown" or "skip"."""
+        classes = self.result.classes
+        self._keep_up()
+        if known_classes(self.result.classes) != known_classes(classes):
+            raise UsageError("That was not saved: another command has given this run other classes. Reload the page.")
         names = dict[int | str, str](enumerate(self.result.classes)) | {"unknown": UNKNOWN, "skip": ""}
         if image not in self.places or label not in names or (image in self._sample) != (mode == CHECK):
             raise UsageError("That is no answer to a question of this run. Reload the page.")
@@ -127,7 +138,8 @@ class Session:
         self._tables[mode].remove(image)
 
     def update(self) -> None:
-        self._updater.start(self.result.request["arguments"])
+        self._keep_up()
+        self._updater.start(self.result, self._version, self.images)
 
 
 def _unaided(image: str) -> dict[str, Any]:

@@ -1,25 +1,31 @@
 """Adapting a RUN again with its answers, in the background."""
 
-import filecmp
-import shutil
 import threading
 import traceback
+from collections import defaultdict
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePath
 
 from torch import nn
 
-from acclimate._data.answers import ANSWERS_FILE
+from acclimate._data.answers import ANSWERS_FILE, AnswerTable
 from acclimate._data.images import Images
+from acclimate._data.labels import Labelled, with_unknown
+from acclimate._data.listings import read_listing
+from acclimate._data.target_labels import from_answers
 from acclimate._errors import DivergedError, UsageError
-from acclimate._models.storage import WEIGHTS_FILE
-from acclimate._progress import watched_by
-from acclimate._workflows.adapt import adapt
-from acclimate._workflows.model import load
-from acclimate._workflows.output import BEST_GUESS, UNADAPTED, free_name
-
-_EARLIER = "earlier-model"
+from acclimate._models.sites import Memory
+from acclimate._models.storage import MODEL_FILE, read_classes_and_memory
+from acclimate._progress import say, watched_by
+from acclimate._publishing import Version
+from acclimate._result import Result
+from acclimate._workflows.adapt import Inputs, run_output, run_spec
+from acclimate._workflows.layout import BEST_GUESS, GIVEN, MODEL, PREDICTIONS_FILE, RESULT_FILE, UNADAPTED
+from acclimate._workflows.model import Model, load
+from acclimate._workflows.run_files import Listed, listed
+from acclimate._workflows.spec import RunSpec
+from acclimate._workflows.stored_run import kept_rows
+from acclimate._workflows.strategies import strategy_for
 
 
 @dataclass(frozen=True)
@@ -35,22 +41,25 @@ class Status:
 
 
 class Updater:
-    def __init__(self, folder: Path, images: Images, module: nn.Module | None, device: str) -> None:
-        self._folder, self._images, self._module, self._device = folder, images, module, device
+    def __init__(self, folder: Path, module: nn.Module | None, device: str) -> None:
+        self._folder, self._module, self._device = folder, module, device
         self.status = Status()
+        self._thread: threading.Thread | None = None
 
-    def start(self, arguments: dict[str, Any]) -> None:
+    def start(self, result: Result, version: Version, images: Images) -> None:
         if not self.status.is_running:
             self.status = Status(True, "Loading the networks")
-            threading.Thread(target=self._run, args=[arguments], daemon=True).start()
+            self._thread = threading.Thread(target=self._run, args=[result, version, images], daemon=True)
+            self._thread.start()
 
-    def _run(self, arguments: dict[str, Any]) -> None:
+    def _run(self, result: Result, version: Version, images: Images) -> None:
         def watch(step: str, done: int, total: int) -> None:
             self.status = replace(self.status, step=step, done=done, total=total)
 
         try:
             with watched_by(watch):
-                self.status = Status(earlier=update(self._folder, self._images, arguments, self._module, self._device))
+                earlier = update(self._folder, result, version, images, self._module, self._device)
+            self.status = Status(earlier=earlier)
         except Exception as error:
             # The page must hear of any failure, or it would wait for ever.
             if not isinstance(error, UsageError | DivergedError | OSError):
@@ -58,26 +67,65 @@ class Updater:
             self.status = Status(error=str(error) or type(error).__name__)
 
 
-def update(folder: Path, images: Images, arguments: dict[str, Any], module: nn.Module | None, device: str) -> str:
-    """Start again from the user's own model, so that mistakes do not pile up. Returns where the earlier one went."""
-    is_adapted = (folder / UNADAPTED).is_dir()
-    own = load(folder / (UNADAPTED if is_adapted else "model"), module=module)
-    source = arguments["source"]
-    if arguments["method"] == "auto" and source and not Path(source).exists():
+def update(
+    folder: Path, result: Result, version: Version, images: Images, module: nn.Module | None, device: str
+) -> str:
+    """Start again from the user's own model, so that mistakes do not pile up. Returns where the earlier one went.
+
+    It is refused unless the RUN is still at `version`, that of `result` and its `images`.
+    """
+    spec = RunSpec.from_json(result.request["arguments"])
+    if result.was_judged and spec.source and not Path(spec.source).exists():
         # The profile that was made of it is in the model.
-        arguments = arguments | {"source": None}
-    latest = folder / ("model" if is_adapted else BEST_GUESS)
-    earlier = _set_aside(latest, folder) if latest.is_dir() else ""
-    # The run writes this model back as it is, so here its files are not inputs to be spared.
-    start = own._at(None)
-    adapt(start, images, folder, labelled=folder / ANSWERS_FILE, device=device, force=True, **arguments)
-    return earlier
+        spec = replace(spec, source=None)
+    strategy = strategy_for(spec, spec.source is not None, True)
+    output = run_output(folder, strategy, True, [])
+    is_adapted = (folder / UNADAPTED / MODEL_FILE).is_file()
+    output.version, output.to_set_aside = version, [MODEL if is_adapted else BEST_GUESS]
+    output.keeps_progress = False
+    labelled, rows = _labels(folder, result, images), _listed_as_before(folder, result, images)
+    latest = read_classes_and_memory(folder / MODEL)[1]
+    start, origin = _start(folder, latest, module), latest.steps[-1].parent_folder
+    run_spec(spec, strategy, Inputs(start, images, labelled, spec.source, listed=rows, model_folder=origin), output, device)
+    return output.copies[-1] if output.copies else ""
 
 
-def _set_aside(model: Path, folder: Path) -> str:
-    def is_copy(other: Path) -> bool:
-        return (other / WEIGHTS_FILE).is_file() and filecmp.cmp(other / WEIGHTS_FILE, model / WEIGHTS_FILE, False)
+def _start(folder: Path, latest: Memory, module: nn.Module | None) -> Model:
+    """The run writes this model back as it is, so here its files are not inputs to be spared."""
+    name = next((name for name in (UNADAPTED, GIVEN) if (folder / name / MODEL_FILE).is_file()), MODEL)
+    own = load(folder / name, module=module)
+    # A profile may have been added to the RUN since.
+    profiles = own._memory.source.profiles or latest.source.profiles
+    return Model(own._classifier, own._training, memory=own._memory.with_profiles(profiles))
 
-    name = free_name(folder, _EARLIER, is_spent=is_copy)
-    shutil.copytree(model, folder / name, dirs_exist_ok=True)
-    return name
+
+def _labels(folder: Path, result: Result, images: Images) -> list[Labelled]:
+    """Those that the run was given, and the answers about its images. The table may outlive the run that asked."""
+    own, kept = {key.tobytes().hex() for key in result.hashes}, kept_rows(result)
+    rows = [row for row in AnswerTable(folder / ANSWERS_FILE).rows() if row.label]
+    answers = [row for row in rows if row.content in own or not row.content or result.site is None]
+    if others := len({row.content for row in rows} - {row.content for row in (*answers, *kept)}):
+        say(f"{others} answers in {folder / ANSWERS_FILE} are about another run's images. They stay there, unused.")
+    answered = {row.content for row in answers}
+    tables = {RESULT_FILE: [row for row in kept if row.content not in answered], ANSWERS_FILE: answers}
+    found = (from_answers(rows, folder / name, images, with_unknown(result.classes)) for name, rows in tables.items())
+    if not (labelled := [part.pictured for part in found if part.pictured]):
+        raise UsageError("There is no answer about this run's images to learn from yet.")
+    return labelled
+
+
+def _listed_as_before(folder: Path, result: Result, images: Images) -> Listed:
+    """So that the new predictions have the paths and the order of the old."""
+    if "listed" in result.request:
+        rows = {key: row for row, key in enumerate(images.hashes)}
+        pairs = ((name, result.hashes[row].tobytes()) for name, row in result.request["listed"])
+        return [(name, rows[key]) for name, key in pairs if key in rows]
+    # An earlier release kept the names only in its predictions. Each is the end of an image's path.
+    by_name, table = defaultdict(list), folder / PREDICTIONS_FILE
+    for name, row in listed(images):
+        by_name[PurePath(name).name].append((PurePath(name).parts, row))
+    found = []
+    for old in read_listing(table).rows if result.request["files"] and table.is_file() else ():
+        end = tuple(part for part in PurePath(old.path).parts if part != "..")
+        found += [(old.path, row) for parts, row in by_name[end[-1]] if parts[-len(end) :] == end][:1]
+    return found if len({row for _, row in found}) == len(images) else listed(images)

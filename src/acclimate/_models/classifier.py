@@ -34,6 +34,11 @@ class Classifier(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         return self.top(self.trunk(inputs))[1]
 
+    @torch.no_grad()
+    def logits_from(self, trunk_features: Tensor) -> Tensor:
+        device = next(self.top.parameters()).device
+        return self.top.eval()(trunk_features.float().to(device))[1].cpu()
+
     def changed(self, **parts: Any) -> "Classifier":
         """A classifier that shares all of this one's parts but these."""
         own = {name: getattr(self, name) for name in ("trunk", "top", "classes", "preprocessing", "pixels")}

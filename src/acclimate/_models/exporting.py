@@ -81,7 +81,7 @@ def _name_classes(network: Any, classes: list[str]) -> None:
     network.num_labels = len(classes)
 
 
-def write_onnx(classifier: Classifier, path: Path) -> None:
+def write_onnx(classifier: Classifier, path: Path, metadata: dict[str, str]) -> None:
     """An ONNX model from `images` to `logits`, written once onnxruntime has been seen to reproduce it."""
     _refuse_if_asked(classifier)
     try:
@@ -108,6 +108,7 @@ def write_onnx(classifier: Classifier, path: Path) -> None:
         )
     assert program is not None
     program.model.metadata_props.update(
+        metadata,
         classes=json.dumps(classifier.classes),
         preprocessing=preprocessing.model_dump_json(),
         pixels=classifier.pixels.model_dump_json(exclude_none=True),

@@ -1,27 +1,19 @@
-"""The profile: statistics of a model's source in a teacher's space, stored beside the model."""
+"""A profile: statistics of a site's images in one network's features."""
 
-import json
-import math
-import zlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 from torch import Tensor
-from torch.nn.functional import normalize, pad
+from torch.nn.functional import cross_entropy, normalize, pad
 
-from acclimate._data.labels import known_classes
-from acclimate._errors import UsageError, first_line
-
-PROFILE_FILE = "profile.safetensors"
-# These keep the file's three parts under 10 MB together, for any teacher and any number of classes.
+# In the place of a teacher's name.
+OWN = "the model's own"
+# These keep three profiles under 10 MB together, for any teacher and any number of classes.
 _MOST_AXES, _MOST_VALUES = 512, 760_000
-_PARTS = ("own", "site")
+_FOLDS, _ENOUGH_HELD_OUT = 5, 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,11 +22,10 @@ class Profile:
 
     Attributes:
         teacher: Its name, for people to read. `space` identifies its weights and how it was fed.
-        measured: Accuracies, and how far held-out images lie: "typical" on average, and "far" at the 99th percentile.
+        measured: Accuracies; how far held-out images lie, "typical" on average and "far" at the 99th percentile; and
+            the "sharpness" that calibrates `log_likelihoods` on them.
         covariance: Within a class, shared by all of them.
         counts: The images of each class.
-        own: The same images, as the model's own trunk sees them.
-        site: The images that the model was last adapted to.
     """
 
     teacher: str
@@ -46,8 +37,6 @@ class Profile:
     class_means: Tensor
     covariance: Tensor
     counts: Tensor
-    own: "Profile | None" = None
-    site: "Profile | None" = None
 
     @classmethod
     def of(
@@ -79,9 +68,7 @@ class Profile:
         # What told two merged classes apart is now spread within a class.
         apart = means - merged[new]
         covariance = self.covariance + (apart.T * weights) @ apart / weights.sum().clamp_min(1)
-        parts: Any = {name: part.over(moves) for name in _PARTS if (part := getattr(self, name))}
-        parts = {name: part if part.counts.any() else None for name, part in parts.items()}
-        return replace(self, class_means=merged, covariance=covariance, counts=counts, **parts)
+        return replace(self, class_means=merged, covariance=covariance, counts=counts)
 
     def standardised(self, features: Tensor) -> Tensor:
         return (features - self.mean) / self.spread
@@ -111,6 +98,12 @@ class Profile:
         logits = standard @ (self.axes @ weights) - (self.class_means * weights.T).sum(1) / 2
         seen = self.counts > 0
         return torch.where(seen, logits, logits[:, seen].mean(1, keepdim=True))
+
+    def log_likelihoods(self, features: Tensor) -> Tensor:
+        """`logits`, plus what each class loses on average by the noise in its mean, which is most for a rare one."""
+        noise = (self._precision * self.covariance).sum() / (2 * self.counts.clamp_min(1))
+        logits = self.logits(self.standardised(features)) + noise
+        return torch.where(self.counts > 0, logits, logits.min(1, keepdim=True).values)
 
     def logits_once_moved(self, features: Tensor) -> Tensor:
         """With these images moved onto the source, feature by feature. That assumes the source's class shares."""
@@ -161,18 +154,38 @@ class Profile:
         noise = torch.randn(count, len(self.axes), generator=generator) @ self.axes @ root
         return (self.class_means[labels] + noise) @ self.axes.T * self.spread + self.mean, labels
 
-    def as_bytes(self, classes: Sequence[str]) -> bytes:
-        tensors: dict[str, Tensor] = {}
-        facts = {}
-        for name, part in {"source": self, "own": self.own, "site": self.site}.items():
-            values = {each.name: getattr(part, each.name) for each in fields(self) if part and each.name not in _PARTS}
-            tensors |= {
-                f"{name}.{key}": value.clone(memory_format=torch.contiguous_format)
-                for key, value in values.items()
-                if isinstance(value, Tensor)
-            }
-            facts[name] = {key: value for key, value in values.items() if not isinstance(value, Tensor)}
-        return save(tensors, {"facts": json.dumps({**facts, "classes": _checksum(classes)})})
+
+def described(features: Tensor, labels: Tensor, classes: int, teacher: str, space: str) -> Profile:
+    """A profile, with what held-out images look like to one of the rest. A large set needs only one fold for that."""
+    typical, distances, errors, likelihoods, truth = [], [], [], [], []
+    for fold in reversed(range(_FOLDS)):
+        is_held = torch.arange(len(labels)) % _FOLDS == fold
+        rest = Profile.of(features[~is_held], labels[~is_held], classes, "", "")
+        held, held_labels = (features[is_held], labels[is_held]) if is_held.any() else (features, labels)
+        errors.append(float((rest.logits(rest.standardised(held)).argmax(1) != held_labels).float().mean()))
+        typical.append(rest.unexplained(held).square().sum(1))
+        distances.append(rest.distances(held))
+        likelihoods.append(rest.log_likelihoods(held[:_ENOUGH_HELD_OUT]))
+        truth.append(held_labels[:_ENOUGH_HELD_OUT])
+        if sum(map(len, truth)) >= min(_ENOUGH_HELD_OUT, len(labels) - 1):
+            break
+    measured = {
+        "error": errors[0],
+        "typical": float(torch.cat(typical).mean()),
+        "far": float(torch.cat(distances).quantile(0.99)),
+        "sharpness": _calibrating_sharpness(torch.cat(likelihoods), torch.cat(truth)),
+    }
+    return Profile.of(features, labels, classes, teacher, space, measured)
+
+
+def _calibrating_sharpness(log_likelihoods: Tensor, labels: Tensor) -> float:
+    """Temperature scaling. One image's worth of label smoothing keeps it finite where no image is mistaken."""
+    prior = (torch.bincount(labels, minlength=log_likelihoods.shape[1]) + 0.5).log()
+
+    def loss(sharpness: float) -> float:
+        return float(cross_entropy(sharpness * log_likelihoods + prior, labels, label_smoothing=1 / len(labels)))
+
+    return min(torch.logspace(-2.5, 1, 60).tolist(), key=loss)
 
 
 def origin_of(features: Tensor) -> Tensor:
@@ -184,41 +197,3 @@ def spread_of(features: Tensor) -> Tensor:
     """Each feature's standard deviation, with a floor so that a constant one stays small."""
     spread = features.std(0, correction=0)
     return spread.clamp_min(0.01 * float(spread.mean()) + 1e-12)
-
-
-def read_profile(folder: Path, classes: Sequence[str]) -> Profile | None:
-    path = folder / PROFILE_FILE
-    if not path.exists():
-        return None
-    try:
-        with safe_open(path, "pt") as file:
-            facts = json.loads(file.metadata()["facts"])
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        if facts.pop("classes") != _checksum(classes):
-            raise ValueError("it was made for other classes")
-        for key, tensor in tensors.items():
-            part, name = key.split(".")
-            facts[part][name] = tensor
-        own, site = (Profile(**facts[part]) if facts[part] else None for part in _PARTS)
-        profile = Profile(**facts["source"], own=own, site=site)
-        for each in filter(None, (profile, own, site)):
-            _check(each, len(known_classes(classes)))
-        return profile
-    except (OSError, SafetensorError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise UsageError(
-            f"{path} is damaged: {first_line(error)}\nDelete it. `acclimate profile` makes a new one."
-        ) from None
-
-
-def _check(profile: Profile, classes: int) -> None:
-    width, axes = profile.axes.shape
-    shapes = {"mean": (width,), "spread": (width,), "counts": (classes,), "axes": (width, axes)}
-    for name, shape in (shapes | {"class_means": (classes, axes), "covariance": (axes, axes)}).items():
-        if getattr(profile, name).shape != shape or not getattr(profile, name).isfinite().all():
-            raise ValueError(f"its `{name}` cannot be used")
-    if not all(math.isfinite(profile.measured[name]) for name in {"typical", "far", *profile.measured}):
-        raise ValueError("its measurements cannot be used")
-
-
-def _checksum(classes: Sequence[str]) -> int:
-    return zlib.crc32(json.dumps(known_classes(classes)).encode())

@@ -1,8 +1,11 @@
-"""The model folder: `model.json`, `weights.safetensors` and perhaps a profile."""
+"""The model folder: `model.json`, `weights.safetensors`, and perhaps a profile and a file of sites."""
 
 import copy
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 from pydantic import Base64Bytes, BaseModel, Field, ValidationError
@@ -15,15 +18,17 @@ from acclimate._errors import UsageError, first_line
 from acclimate._files import write_bytes, write_json
 from acclimate._models.architectures import Architecture, build_network, without_pooler
 from acclimate._models.classifier import Classifier, without_heads
-from acclimate._models.profile import PROFILE_FILE, Profile
+from acclimate._models.memory_files import WEIGHTS_FILE, Manifest, checksum, read_memory, verified, write_memory
+from acclimate._models.sites import Memory
 from acclimate._models.stable_names import under_current_names, under_hub_names
+from acclimate._models.tensor_files import plain_copies
 from acclimate._models.top import Top, TopShape
 from acclimate._models.trunk import Trunk
 from acclimate._models.weights import load_strictly
 from acclimate._version import __version__
 
 FORMAT_VERSION = 1
-MODEL_FILE, WEIGHTS_FILE = "model.json", "weights.safetensors"
+MODEL_FILE = "model.json"
 _TRUNK, _TOP = "trunk.network.", "top."
 
 
@@ -44,7 +49,7 @@ class _Training(BaseModel):
     trained_on: dict[str, Base64Bytes] = {}
 
 
-def write_model(classifier: Classifier, folder: Path, training: object = None, profile: Profile | None = None) -> None:
+def write_model(classifier: Classifier, folder: Path, training: object, memory: Memory) -> None:
     description = _Description(
         format_version=FORMAT_VERSION,
         architecture=classifier.trunk.architecture,
@@ -56,20 +61,26 @@ def write_model(classifier: Classifier, folder: Path, training: object = None, p
     trunk = classifier.trunk
     is_transformers = trunk.architecture.library == "transformers"
     weights = _prefixed(_TRUNK, under_hub_names(trunk.network) if is_transformers else trunk.network.state_dict())
-    write_bytes(folder / WEIGHTS_FILE, weights_as_bytes(weights | _prefixed(_TOP, classifier.top.state_dict())))
-    if profile:
-        write_bytes(folder / PROFILE_FILE, profile.as_bytes(classifier.classes))
-    extra = {"acclimate_version": __version__, "training": training}
+    content = weights_as_bytes(weights | _prefixed(_TOP, classifier.top.state_dict()))
+    write_bytes(folder / WEIGHTS_FILE, content)
+    manifest = write_memory(folder, memory, classifier.classes, checksum(content))
+    extra = {"acclimate_version": __version__, "training": training} | manifest.model_dump(mode="json")
     write_json(folder / MODEL_FILE, description.model_dump(mode="json") | extra)
+
+
+def replace_memory(folder: Path, memory: Memory) -> None:
+    """In a model that is not published yet."""
+    content = json.loads((folder / MODEL_FILE).read_bytes())
+    manifest = write_memory(folder, memory, content["classes"], checksum((folder / WEIGHTS_FILE).read_bytes()))
+    write_json(folder / MODEL_FILE, content | manifest.model_dump(mode="json"))
 
 
 def _prefixed(prefix: str, weights: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     return {prefix + key: value for key, value in weights.items()}
 
 
-def weights_as_bytes(state: dict[str, torch.Tensor]) -> bytes:
-    plain = {key: value.detach().cpu().clone(memory_format=torch.contiguous_format) for key, value in state.items()}
-    return save(plain, metadata={"format": "pt"})
+def weights_as_bytes(state: dict[str, torch.Tensor], metadata: dict[str, str] | None = None) -> bytes:
+    return save(plain_copies(state), metadata={"format": "pt"} | (metadata or {}))
 
 
 def model_folder(path: Path) -> Path | None:
@@ -85,16 +96,40 @@ def check_format(version: object, origin: Path) -> None:
         )
 
 
-def read_model(folder: Path, module: nn.Module | None = None) -> tuple[Classifier, object]:
-    """The classifier, and the record of its training."""
+def read_model(folder: Path, module: nn.Module | None = None) -> tuple[Classifier, Any, Memory]:
+    """The classifier, the record of its training, and its sites and steps."""
+    with _as_damage(folder):
+        description, training, weights, memory = _contents(folder)
+        return _built(description, load(weights), folder, module), training, memory
+
+
+def read_classes_and_memory(folder: Path) -> tuple[list[str], Memory]:
+    """This builds no network, so it needs no module for a wrapped model."""
+    with _as_damage(folder):
+        description, _, _, memory = _contents(folder)
+        return description.classes, memory
+
+
+def _contents(folder: Path) -> tuple[_Description, Any, bytes, Memory]:
+    content = json.loads((folder / MODEL_FILE).read_bytes())
+    check_format(content["format_version"], folder)
+    description, manifest = _Description.model_validate(content), Manifest.model_validate(content)
+    training = content.get("training")
+    if training is not None and (record := _Training.model_validate(training)).held_out_accuracy is not None:
+        _require(record.held_out_images > 0, "its held-out accuracy is of no images")
+    weights, weights_checksum = verified(folder / WEIGHTS_FILE, manifest)
+    return (
+        description,
+        training,
+        weights,
+        read_memory(folder, manifest, description.classes, weights_checksum, training),
+    )
+
+
+@contextmanager
+def _as_damage(folder: Path) -> Iterator[None]:
     try:
-        content = json.loads((folder / MODEL_FILE).read_bytes())
-        check_format(content["format_version"], folder)
-        description = _Description.model_validate(content)
-        training = content.get("training")
-        if training is not None and (record := _Training.model_validate(training)).held_out_accuracy is not None:
-            _require(record.held_out_images > 0, "its held-out accuracy is of no images")
-        return _built(description, load((folder / WEIGHTS_FILE).read_bytes()), folder, module), training
+        yield
     except (UsageError, MemoryError):
         raise
     except Exception as error:

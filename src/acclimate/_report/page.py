@@ -70,7 +70,9 @@ def render_report(
         next_step=wording.next_step(result),
         notes=wording.notes(result),
         subject="the best guess" if result.best_guess is not None else "this run's model",
+        site=wording.site(result),
         old_site=wording.old_site(result),
+        earlier_sites=wording.site_rows(result),
         galleries=galleries,
         unknown_groups=[
             {"count": len(rows), "cards": cards(rows[:_IN_A_GROUP])} for rows in _unknown_groups(result) if are_pictures

@@ -5,7 +5,7 @@ from typing import Any
 
 from acclimate._analysis import review
 from acclimate._data.labels import known_classes
-from acclimate._result import ADOPT, KEEP, UNCHANGED, UNSURE, Result
+from acclimate._result import ADOPT, KEEP, MUCH_LOST, UNCHANGED, UNSURE, Result
 
 # The mean error of the estimate, in points, on the harm suite's field cases. docs/auto-results.md has the method.
 _ESTIMATE_ERROR = (7.5, 17)
@@ -38,12 +38,48 @@ _NOTES = {
     "imitation": "A table cannot be trained, so a student on {backbone} first learned its predictions.",
     "seem-unknown": "About {share:.0%} of the images seem to be of no known class. --unknown would label them so.",
 }
+_SITES = {
+    "site-first": "The model now knows these images as the site “{site}”. --site gives it a name of your own.",
+    "site-new": "These images resemble no known site, so they make a new one, “{site}”. --site can name it.",
+    "site-resembled": "These images resemble the site “{site}”, and count towards it.",
+    "site-named": "These images count towards the site “{site}”.",
+    "site-named-new": "“{site}” is a new site.",
+    "site-like": "“{site}” is a new site, although its images resemble those of “{like}”.",
+    "site-renamed": "These images resemble the site “{like}”, which is now called “{site}”.",
+    "site-changed": (
+        "These images look unlike the earlier ones of “{site}”, so its earlier images and labels were not used. "
+        "Check the camera, and the name."
+    ),
+    "recalled": "The run also used {images:,} earlier images from there, {labels:,} of them labelled.",
+    "labels-elsewhere": (
+        "The model keeps {labels:,} labels from {sites}, but they cannot vouch for these images. If these are from "
+        "there, adapt again with --site and that name."
+    ),
+}
+_LOSSES = {
+    "many-labels": "All {labels:,} labels were taught, but only {most:,} of them were used to correct other images.",
+    "labels-without-features": (
+        "{labels:,} of this site's labels were not used, since their pictures are gone and neither this teacher nor "
+        "this model's trunk has seen them. They count again if the pictures come back."
+    ),
+    "features-forgotten": (
+        "“{site}” has {labels:,} labels, and the model has room for the features of {kept:,}. The rest count only "
+        "while their pictures are among those that you adapt to."
+    ),
+    "labels-forgotten": (
+        "“{site}” has {labels:,} labels, and the model keeps only {kept:,}. The rest are still in your own tables, or "
+        "in the model that you gave."
+    ),
+    "site-forgotten": (
+        "A model remembers {most} sites, so this one has forgotten “{site}” and its {labels:,} labels. The model that "
+        "you gave still has them."
+    ),
+}
 _OLD_SITE = {
     "source-accuracy": "Its accuracy on the source images went from {before:.1%} to {after:.1%}.",
-    "source-estimate": "On the old site, the profile suggests that its accuracy went from {before:.0%} to {after:.0%}.",
-    "source-unknown": "Adapting may cost much on the old site. Here only --source could tell.",
+    "source-estimate": "At the source, the profile suggests that its accuracy went from {before:.0%} to {after:.0%}.",
+    "source-unknown": "Adapting may cost much at the source. Here only --source could tell.",
 }
-_MUCH_LOST = 0.03
 _OUTCOMES = {
     "asked-for": "You asked for it.",
     "chosen": "Chosen.",
@@ -59,12 +95,8 @@ _LABEL = "label a few images with `acclimate label RUN`, which takes about five 
 
 
 def verdict(result: Result) -> str:
-    return " ".join(
-        filter(
-            None,
-            [headline(result), reason(result), estimate(result), old_site(result), next_step(result), *notes(result)],
-        )
-    )
+    parts = (headline, reason, estimate, site, old_site, other_sites, next_step)
+    return " ".join(filter(None, [*(part(result) for part in parts), *notes(result)]))
 
 
 def headline(result: Result) -> str:
@@ -129,6 +161,26 @@ def estimate(result: Result) -> str:
     )
 
 
+def site(result: Result) -> str:
+    return " ".join(_SITES[each.code].format(**each.values) for each in result.reasons if each.code in _SITES)
+
+
+def site_rows(result: Result) -> list[dict[str, Any]]:
+    """For the source and each earlier site: the accuracy to expect before and after, or None if nothing can tell."""
+    return [each.values for each in result.reasons if each.code == "site-change"]
+
+
+def other_sites(result: Result) -> str:
+    sentences, is_lost = [], False
+    for row in site_rows(result)[1:]:
+        if row["before"] is None or row["after"] is None:
+            sentences.append(f"Nothing can tell what this does at “{row['site']}”, whose images this trunk never saw.")
+        else:
+            sentences.append("At “{site}”, expect the accuracy to go from {before:.0%} to {after:.0%}.".format(**row))
+            is_lost |= row["before"] - row["after"] > MUCH_LOST and not row["kept"]
+    return " ".join(sentences) + (" --keep-source keeps every earlier site." if is_lost else "")
+
+
 def old_site(result: Result) -> str:
     found = next((each for each in result.reasons if each.code in _OLD_SITE), None)
     if found is None:
@@ -136,7 +188,7 @@ def old_site(result: Result) -> str:
     text = _OLD_SITE[found.code].format(**found.values)
     if result.best_guess is not None:
         text = text.replace("Its", "The best guess's").replace("its", "the best guess's")
-    is_lost = found.values and found.values["before"] - found.values["after"] > _MUCH_LOST
+    is_lost = found.values and found.values["before"] - found.values["after"] > MUCH_LOST
     return text + (" Keep your original model for that site, or adapt with --keep-source." if is_lost else "")
 
 
@@ -186,6 +238,6 @@ def warnings(result: Result) -> list[str]:
     misfits = misfits if classes == result.classes else 0
     shares = result.shares[: len(classes)]
     of_reading = [each.values["warning"] for each in result.reasons if each.code == "reading"]
-    return of_reading + review.warnings_about(
-        before.argmax(1), after.argmax(1), shares, misfits, classes, result.was_judged
-    )
+    losses = [_LOSSES[each.code].format(**each.values) for each in result.reasons if each.code in _LOSSES]
+    found = review.warnings_about(before.argmax(1), after.argmax(1), shares, misfits, classes, result.was_judged)
+    return [*of_reading, *losses, *found]

@@ -12,9 +12,13 @@ from acclimate._data.tables import clean_name, likeness_key
 from acclimate._errors import UsageError, listing
 from acclimate._files import StrPath
 from acclimate._models.classifier import Classifier, checked_classes
-from acclimate._models.storage import write_model
+from acclimate._models.lineage import new_step
+from acclimate._models.sites import Memory
+from acclimate._progress import say
+from acclimate._workflows.layout import MODEL_FILES
 from acclimate._workflows.model import Model, as_model
-from acclimate._workflows.output import MODEL_FILES, Output
+from acclimate._workflows.output import Output
+from acclimate._workflows.stored_run import memory_of
 
 
 def select_classes(
@@ -55,15 +59,19 @@ def select_classes(
         if (first := spellings.setdefault(likeness_key(new), new)) != new:
             raise UsageError(f"{first!r} and {new!r} look like one class. Spell it one way, or give distinct names.")
     moves = {place: new_classes.index(name) for place, name in names.items()}
-    profile = given._profile and given._profile.over(moves)
-    profile = profile if profile and profile.counts.any() else None
+    memory, labels = memory_of(given), {classes[place]: name for place, name in names.items()} | {UNKNOWN: UNKNOWN}
+    sites = tuple(site.over(moves, labels) for site in memory.sites)
+    if dropped := sum(label not in labels for label in memory.labels.values()):
+        say(f"The new model lacks {dropped} labels, of the classes that are left out. The given model still has them.")
     if given._classifier.rejects:
         moves, new_classes = moves | {len(classes): len(new_classes)}, [*new_classes, UNKNOWN]
     # Leaving classes out or merging them can only have made it more accurate on the source.
-    result = Model(_over(given._classifier, moves, new_classes), given._training, profile=profile)
+    classifier, parent = _over(given._classifier, moves, new_classes), given._folder
+    step = new_step("classes", classifier.fingerprint, memory.steps[-1], parent_folder=parent and str(parent))
+    result = Model(classifier, given._training, memory=Memory(sites, memory.steps).with_step(step))
     if folder:
         with folder.working():
-            write_model(result._classifier, folder.staging, result._training, profile)
+            result._write(folder.staging)
     return result._at(None if output is None else Path(output))
 
 

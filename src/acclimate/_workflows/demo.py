@@ -14,7 +14,8 @@ from acclimate._progress import say
 from acclimate._workflows.adapt import adapt
 from acclimate._workflows.evaluate import evaluate
 from acclimate._workflows.guard import check_file
-from acclimate._workflows.output import MODEL_FILES, RUN_FILES, Output
+from acclimate._workflows.layout import MODEL_FILES, RUN_FILES
+from acclimate._workflows.output import Output
 from acclimate._workflows.run import Run
 from acclimate._workflows.train import train
 

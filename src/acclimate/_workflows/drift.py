@@ -1,42 +1,66 @@
 """`drift`: whether it is time to adapt again."""
 
-from dataclasses import dataclass
+import os
+import shlex
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
-from acclimate._analysis.drift import FEWEST_SCENES, Movement, movement
+from acclimate._analysis.drift import FEWEST_SCENES
+from acclimate._analysis.shares import Shares, estimate_shares
+from acclimate._auto.calibration import calibrating_factor
 from acclimate._auto.deciding import decide
-from acclimate._auto.gathering import profile_pool
-from acclimate._auto.profiling import OWN
+from acclimate._auto.evidence import accuracy_from_agreement
+from acclimate._auto.forgetting import expected_accuracy
+from acclimate._auto.gathering import gather
+from acclimate._auto.job import Job
+from acclimate._auto.plan import AutoPlan
+from acclimate._auto.pool import MODEL, PROFILE, PROFILE_AS_IS
 from acclimate._auto.proposals import propose
+from acclimate._auto.recall import seen_by
 from acclimate._auto.teacher import Teacher
 from acclimate._data.images import Images, open_images
 from acclimate._data.reading import Reading
-from acclimate._errors import UsageError
+from acclimate._errors import UsageError, listing
 from acclimate._files import StrPath
+from acclimate._fitting.fit import Data
+from acclimate._fitting.plan import Request
+from acclimate._fitting.registry import AUTO
 from acclimate._fitting.workbench import Workbench
+from acclimate._models.profile import OWN
+from acclimate._models.sample import Sample
+from acclimate._models.sites import Memory, Site, Status
 from acclimate._workflows.model import Model, as_model
+from acclimate._workflows.recognising import COMPARED, Likeness, nearest_first
+from acclimate._workflows.spec import checked_site_name
+from acclimate._workflows.stored_run import memory_of
+from acclimate._workflows.strategies import held_out_error, served_statistics
 
-_SAMPLE, _UNUSUAL = 2000, 10
+_UNUSUAL = 10
+# For a profile that records neither its calibration nor its error.
+_USUAL_ERROR = 0.1
 
 
 @dataclass(frozen=True)
 class Drift:
-    """How some images compare with those that a model was trained on, or last adapted to.
+    """How some images compare with the nearest of the sites that a model serves.
 
     Attributes:
         drifted: None where the images are too few to tell.
-        reference: "source" or "last adaptation".
+        reference: "source" if that is the nearest site, and otherwise "last adaptation".
         shift: How far their mean has moved in ways that no change of class shares explains. 1 is the distance of a
             typical image from its class. Over `threshold`, it is drift.
         unusual_share: The share that lie further out than 99% of the reference. Over a quarter is drift too.
         only_shares_moved: Whether the images look as before, but the classes come in other shares.
         shares: Each class's share, as the reference had it and as it seems now.
         unusual: The most unusual images with their distances, where 1 is the edge of the reference.
-        estimated_accuracy: From 0 to 1, made without labels. None where the images are too few.
+        estimated_accuracy: From 0 to 1, made without labels. None where the images are too few, or nothing can tell.
         scenes: How many of the `images` were compared, once near-identical frames count as one.
+        site: The name of the nearest site.
+        sites: The shift from each site that was compared, the nearest first.
+        share_intervals: With no drift, a 95% interval for each class's share now.
     """
 
     drifted: bool | None
@@ -52,6 +76,9 @@ class Drift:
     images: int
     scenes: int
     skipped: dict[str, str]
+    site: str = "source"
+    sites: dict[str, float] = field(default_factory=dict)
+    share_intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
 
 
 def drift(
@@ -62,69 +89,175 @@ def drift(
     device: str = "auto",
     skip_bad: bool = False,
     reading: Reading | None = None,
+    site: str | None = None,
 ) -> Drift:
-    """Compare images with the model's last site. Of more than 2,000, a random 2,000 are read.
+    """Compare images with the sites that the model serves. Of more than 2,000, a random 2,000 are read.
 
     Args:
         teacher: Where the profile's teacher is now, if it was a folder and has moved.
+        site: Compare only with the site of this name.
 
     Raises:
-        UsageError: The model has no profile.
+        UsageError: The model has no profile and has not been adapted, or it knows no such site.
     """
     bench, given = Workbench(device), as_model(model)
-    if (profile := given._profile) is None:
-        name = "MODEL" if isinstance(model, Model) else getattr(model, "path", model)
-        raise UsageError(
-            "The model has no profile, so nothing says what its images used to look like. Add one from its training "
-            f"images, with or without their labels:\n  acclimate profile {name} SOURCE -o {name}"
-        )
+    memory, classifier = memory_of(given), given._classifier.known_part()
+    wanted = _sites_to_compare(memory, checked_site_name(site))
+    if not any(each.profiles or each.sample for each in wanted):
+        raise _nothing_to_compare(model, given)
     whole = open_images(images, given._rules(reading, skip_bad))
-    classifier, site = given._classifier.known_part(), profile.site or profile
-    sample = whole.subset(np.arange(min(len(whole), _SAMPLE)))
-    loaded = teacher if isinstance(teacher, Teacher) else Teacher(str(teacher or profile.teacher), bench.runtime)
-    if loaded.space != profile.space:
-        raise UsageError(f"{loaded.name} is not the teacher that the profile was made with, {profile.teacher}.")
-    features = loaded.features(sample, classifier)
-    if site.teacher != OWN and site.space != loaded.space:
-        seen = Teacher(site.teacher, bench.runtime).features(sample, classifier)
-    else:
-        seen = bench.features(classifier, sample) if site.teacher == OWN else features
-    found = movement(site, seen)
-    accuracy = site.measured.get("accuracy") if profile.site else given.held_out_accuracy
-    if found.has_drifted is None:
-        accuracy = None
-    elif found.has_drifted or accuracy is None:
-        accuracy = _estimate(bench, given, sample, features, loaded)
-    shares, names = (site.counts / site.counts.sum()).tolist(), sample.names
+    sample = whole.subset(np.arange(min(len(whole), COMPARED)))
+    loaded = _teacher(bench, memory, teacher, sample)
+    seen = _in_every_space(bench, given, loaded, wanted, sample)
+    if not (compared := nearest_first(wanted, seen, len(classifier.classes))):
+        raise _nothing_to_compare(model, given)
+    nearest, found = compared[0], compared[0].movement
+    is_served = nearest.site.is_served or site is None
+    drifted = found.has_drifted if is_served else True
+    others = [each for each in memory.sites if each not in wanted] if drifted else []
+    elsewhere = next(
+        (each.site for each in nearest_first(others, seen, len(classifier.classes)) if each.movement.is_alike), None
+    )
+
+    shares, accuracy = _shares(nearest), None
+    if drifted is False:
+        accuracy = _accuracy_at_home(given, nearest, shares, seen)
+    if drifted or (drifted is False and accuracy is None):
+        accuracy = _estimate(bench, given, memory, loaded, sample)
+    counts, names = nearest.statistics.counts, sample.names
+    now = zip((counts / counts.sum()).tolist(), shares.estimate.tolist(), strict=True)
+    intervals = zip(classifier.classes, zip(shares.low.tolist(), shares.high.tolist(), strict=True), strict=True)
     return Drift(
-        found.has_drifted,
-        _verdict(found, f"those that the model was {'last adapted to' if profile.site else 'trained on'}"),
-        "last adaptation" if profile.site else "source",
+        drifted,
+        _verdict(nearest, is_served, elsewhere, len({each.site.name for each in compared})),
+        "source" if nearest.site.is_source else "last adaptation",
         found.shift,
         found.threshold,
         found.far_share,
-        found.have_shares_moved and found.has_drifted is False,
-        dict(zip(classifier.classes, zip(shares, found.shares.tolist(), strict=True), strict=True)),
+        found.have_shares_moved and drifted is False,
+        dict(zip(classifier.classes, now, strict=True)),
         {names[row]: float(found.distances[row]) for row in np.argsort(-found.distances, kind="stable")[:_UNUSUAL]},
         accuracy,
         len(whole),
-        found.scenes,
+        len(found.rows),
         whole.skipped,
+        nearest.site.name,
+        {
+            name: next(each.movement.shift for each in compared if each.site.name == name)
+            for name in (each.site.name for each in compared)
+        },
+        dict(intervals) if drifted is False else {},
     )
 
 
-def _estimate(bench: Workbench, model: Model, images: Images, features: Tensor, teacher: Teacher) -> float:
-    assert model._profile
+def _sites_to_compare(memory: Memory, name: str | None) -> list[Site]:
+    if name is None:
+        # A model that remembers nothing of where it was adapted can only be compared with its profile.
+        return [site for site in memory.sites if site.is_served and (site.profiles or site.sample)] or [memory.source]
+    if not (looks := [site for site in memory.sites if site.name == name]):
+        names = listing(dict.fromkeys(repr(site.name) for site in memory.sites), 30)
+        raise UsageError(f"The model knows no site {name!r}, only {names}. Leave --site out to compare with all.")
+    return [site for site in looks if site.is_served] or looks
+
+
+def _nothing_to_compare(model: Any, given: Model) -> UsageError:
+    """Only a MODEL or a RUN can take a profile in place."""
+    name = os.fspath(model) if isinstance(model, str | os.PathLike) else str(given._place or "MODEL")
+    output = name if given._folder or name == "MODEL" else f"{Path(name).stem}-with-profile"
+    command = shlex.join(["acclimate", "profile", name, "SOURCE", "-o", output])
+    then = "" if output == name else f"\nThen give {output} to `acclimate drift`."
+    return UsageError(
+        "The model has no profile, so nothing says what its images used to look like. Add one from its training "
+        f"images, with or without their labels:\n  {command}{then}"
+    )
+
+
+def _teacher(bench: Workbench, memory: Memory, given: Any, images: Images) -> Teacher | None:
+    """The profile's, or with no profile that of the last adaptation."""
+    specs = [step.spec for step in memory.steps if step.spec and step.spec["method"] == AUTO]
+    name = given or (memory.profile.teacher if memory.profile else specs[-1]["teacher"] if specs else None)
+    if name in (None, "none") or not images.are_pictures:
+        return None
+    loaded = name if isinstance(name, Teacher) else Teacher(str(name), bench.runtime)
+    if memory.profile and loaded.space != memory.profile.space:
+        raise UsageError(f"{loaded.name} is not the teacher that the profile was made with, {memory.profile.teacher}.")
+    return loaded
+
+
+def _in_every_space(
+    bench: Workbench, model: Model, teacher: Teacher | None, sites: list[Site], images: Images
+) -> Sample:
+    """A site of an early release may be known only through a teacher of its own."""
     classifier = model._classifier.known_part()
-    logits = bench.survey(classifier, images, with_features=False).logits.cpu()
-    pool = profile_pool(model._profile, features, logits, teacher.is_trunk_of(classifier))
-    return decide(pool, propose(pool)).evidence.accuracy_of(logits.argmax(1))
+    seen = seen_by(bench, classifier, teacher, images)
+    others = {each.space: each.teacher for site in sites if not site.is_source for each in site.profiles}
+    more = {
+        space: Teacher(name, bench.runtime).features(images, classifier)
+        for space, name in others.items()
+        if space not in seen.features and name != OWN
+    }
+    return replace(seen, features={**seen.features, **more})
 
 
-def _verdict(found: Movement, reference: str) -> str:
+def _shares(nearest: Likeness) -> Shares:
+    statistics = nearest.statistics
+    likelihoods = statistics.log_likelihoods(nearest.features[nearest.movement.rows])
+    accuracy = min(1 - statistics.measured.get("error", _USUAL_ERROR), 0.99)
+    sharpness = statistics.measured.get("sharpness") or calibrating_factor(likelihoods, accuracy)
+    return estimate_shares(sharpness * likelihoods, statistics.counts)
+
+
+def _accuracy_at_home(model: Model, nearest: Likeness, shares: Shares, seen: Sample) -> float | None:
+    """What is known of the site or, if the shares have moved, how likely each prediction is under the new ones."""
+    site, known = nearest.site, nearest.site.accuracy
+    if site.is_source:
+        # The classes of a profile that was made without labels are only the model's own.
+        known = 1.0 if any("error" in each.measured for each in site.profiles[:1]) else None
+        usual = model.held_out_accuracy
+    else:
+        usual = known and (expected_accuracy(site, model._classifier) or known)
+    if usual is not None and not nearest.movement.have_shares_moved:
+        return usual
+    same = float(shares.posteriors.gather(1, seen.classes[nearest.movement.rows, None]).mean())
+    return known and accuracy_from_agreement(same, known, shares.posteriors.shape[1])
+
+
+def _estimate(bench: Workbench, model: Model, memory: Memory, teacher: Teacher | None, images: Images) -> float | None:
+    """As `adapt` makes it, from the opinions that need no training and no namer."""
+    if memory.profile is None or teacher is None:
+        return None
+    job = Job(
+        bench,
+        model._classifier.known_part(),
+        Data(images),
+        AutoPlan(Request(), teacher.name, 0, 0),
+        teacher,
+        profile=memory.profile,
+        held_out_error=held_out_error(model),
+        served=served_statistics(memory, memory.profile),
+    )
+    pool = gather(job, (MODEL, PROFILE, PROFILE_AS_IS)).pool
+    return decide(pool, propose(pool)).evidence.accuracy_of(pool.opinions[MODEL].argmax(1))
+
+
+def _verdict(nearest: Likeness, is_served: bool, elsewhere: Site | None, sites: int) -> str:
+    found, name = nearest.movement, nearest.site.name
+    if not is_served:
+        return f"Drift: the model does not serve “{name}”. {_why_not_served(nearest.site)}"
     if found.has_drifted is None:
-        return f"Cannot tell: that needs {FEWEST_SCENES} or more unlike images, and these show only {found.scenes}."
-    if found.has_drifted:
-        return f"Drift: these images look unlike {reference}. Check the camera, and adapt again."
-    shares = " Only the class shares have moved, which needs no adapting." if found.have_shares_moved else ""
-    return f"No drift: these images look like {reference}.{shares}"
+        return f"Cannot tell: that needs {FEWEST_SCENES} or more unlike images, and these show only {len(found.rows)}."
+    reference = "those that the model was trained on" if nearest.site.is_source else f"those of the site “{name}”"
+    if not found.has_drifted:
+        shares = " But the class shares have moved, and the accuracy may have moved with them."
+        return f"No drift: these images look like {reference}.{shares * found.have_shares_moved}"
+    unlike = f"all {sites} sites that the model serves, of which “{name}” is the nearest" if sites > 1 else reference
+    if elsewhere is None:
+        return f"Drift: these images look unlike {unlike}. Check the camera, and adapt again."
+    advice = "Check which site they are from." if elsewhere.is_served else _why_not_served(elsewhere)
+    return f"Drift: these images look unlike {unlike}. They resemble “{elsewhere.name}”. {advice}"
+
+
+def _why_not_served(site: Site) -> str:
+    if site.status is Status.LEFT:
+        return "The model has since been adapted away from there. Adapt again, with --keep-source to serve every site."
+    return "No run has adapted the model there. Label a few of the images with `acclimate label`, and update it."

@@ -21,13 +21,17 @@ from acclimate._fitting.plan import parse_options
 from acclimate._host import quiet_transformers
 from acclimate._models.classifier import checked_classes
 from acclimate._models.exporting import onnx_data_file, write_onnx
+from acclimate._models.identity import ID_KEY, memory_of_export
 from acclimate._models.importing import Hints, import_checkpoint
+from acclimate._models.lineage import Step, new_step
 from acclimate._models.onnx_importing import import_onnx
+from acclimate._models.sites import Memory
 from acclimate._models.storage import weights_as_bytes
 from acclimate._progress import say
 from acclimate._workflows.guard import check_file
+from acclimate._workflows.layout import MODEL_FILES
 from acclimate._workflows.model import Model, as_model
-from acclimate._workflows.output import MODEL_FILES, Output
+from acclimate._workflows.output import Output
 
 _PRETRAINED_FILES = ("model.safetensors", "preprocessor_config.json", "config.json")
 
@@ -78,9 +82,11 @@ def import_model(
         classifier = import_checkpoint(path, arch, names, Hints(size, ema, activation, arch_options or {}))
         classifier.preprocessing = adjusted(classifier.preprocessing)
     classifier.pixels = classifier.pixels.overruled_by(as_reading(reading))
+    exported = memory_of_export(path).steps
+    model = Model(classifier, memory=Memory(steps=(new_step("import", classifier.fingerprint, *exported),)))
     if output is not None:
-        Model(classifier).save(output, force=force)
-    return Model(classifier, home=None if output is None else Path(output))
+        model.save(output, force=force)
+    return model._at(None if output is None else Path(output))
 
 
 def given_classes(classes: StrPath | Sequence[str]) -> list[str]:
@@ -96,13 +102,20 @@ def _adjusted(own: Preprocessing, size: int | tuple[int, int] | None, given: dic
     return parse_options(Preprocessing, dict(at_size(own, size) if size else own) | given | spread, "preprocessing")
 
 
-def export(model: Model | StrPath, output: StrPath, *, force: bool = False) -> Path:
+def export(model: Model | StrPath, output: StrPath, *, force: bool = False, bare: bool = False) -> Path:
     """Write a model for use without acclimate. The output's suffix sets the format.
 
     `.onnx` is ONNX. `.pt`, `.pth` and `.safetensors` hold a state dict for the model's original class. A path with
-    no suffix becomes a folder for transformers' `from_pretrained`.
+    no suffix becomes a folder for transformers' `from_pretrained`. Each states the model's identity, and none holds its
+    profile, sites, labels or history.
+
+    Args:
+        bare: Write a MODEL folder in the same way, for sharing a model without anything about its images.
     """
     path = Path(output).expanduser()
+    if bare:
+        _save_bare(as_model(model), Output(path, MODEL_FILES, force, [model]))
+        return path
     suffix = path.suffix.lower()
     if suffix not in (".onnx", ".pt", ".pth", ".safetensors", ""):
         raise UsageError(f"Cannot export as {suffix}. Choose .onnx, .pt, .pth, .safetensors, or a folder.")
@@ -115,16 +128,23 @@ def export(model: Model | StrPath, output: StrPath, *, force: bool = False) -> P
         if weights := onnx_data_file(model._classifier, path):
             check_file(weights, [model], force)
             say(f"The weights are too many for one ONNX file, so they go in {weights}. Keep the two together.")
-        write_onnx(model._classifier, path)
+        write_onnx(model._classifier, path, {ID_KEY: model.id})
     elif suffix == ".safetensors":
-        write_bytes(path, weights_as_bytes(model.unwrap().state_dict()))
+        write_bytes(path, weights_as_bytes(model.unwrap().state_dict(), {ID_KEY: model.id}))
     elif suffix:
-        content = io.BytesIO()
-        torch.save(model.unwrap().state_dict(), content)
+        content, state = io.BytesIO(), model.unwrap().state_dict()
+        # Beside each layer's version, where `load_state_dict` takes no notice of it.
+        state._metadata[ID_KEY] = {ID_KEY: model.id}  # type: ignore[attr-defined]
+        torch.save(state, content)
         write_bytes(path, content.getvalue())
     else:
         _save_pretrained(model, Output(path, _PRETRAINED_FILES, force, [model]))
     return path
+
+
+def _save_bare(model: Model, output: Output) -> None:
+    with output.working():
+        Model(model._classifier, memory=Memory(steps=(Step(id=model.id, action="export"),)))._write(output.staging)
 
 
 def _save_pretrained(model: Model, output: Output) -> None:
@@ -132,6 +152,7 @@ def _save_pretrained(model: Model, output: Output) -> None:
     if architecture.library != "transformers":
         raise UsageError("Only a transformers model exports as a folder. End the name in .onnx, .pt or .safetensors.")
     network = model.unwrap()
+    setattr(network.config, ID_KEY, model.id)
     with output.working(), quiet_transformers():
         network.save_pretrained(output.staging)  # type: ignore[operator]
         write_json(output.staging / "preprocessor_config.json", architecture.processor)

@@ -16,6 +16,7 @@ _PARTS_OF_A_MODEL = (
     "model.json",
     "weights.safetensors",
     "profile.safetensors",
+    "sites.safetensors",
     "run.json",
     "result.npz",
     "config.json",

@@ -3,6 +3,7 @@
 import copy
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +22,18 @@ from acclimate._files import StrPath
 from acclimate._models.architectures import Architecture
 from acclimate._models.classifier import Classifier, split_network
 from acclimate._models.exporting import original_network
+from acclimate._models.identity import memory_of_export
 from acclimate._models.importing import hub_classifier
+from acclimate._models.lineage import Step, short_id
 from acclimate._models.onnx_importing import import_onnx
-from acclimate._models.profile import Profile, read_profile
+from acclimate._models.profile import Profile
+from acclimate._models.sites import Memory
 from acclimate._models.storage import model_folder, read_model, write_model
 from acclimate._progress import silently
+from acclimate._publishing import WORK, read_whole
 from acclimate._workflows.guard import ReadFromFiles, files_of
-from acclimate._workflows.output import MODEL_FILES, Output
+from acclimate._workflows.layout import MODEL_FILES
+from acclimate._workflows.output import Output
 from acclimate._workflows.predictions import Predictions, checked_top_k
 
 
@@ -38,16 +44,41 @@ class Model(ReadFromFiles):
     """
 
     def __init__(
-        self, classifier: Classifier, training: Any = None, home: Path | None = None, profile: Profile | None = None
+        self, classifier: Classifier, training: Any = None, home: Path | None = None, memory: Memory | None = None
     ) -> None:
-        self._classifier, self._training, self._profile = classifier, training, profile
+        self._classifier, self._training, self._given_memory = classifier, training, memory or Memory()
         self._home, self._predictor = list(files_of(home)), Predictor(classifier)
+        self._place = home and home.expanduser().absolute()
+
+    @cached_property
+    def _memory(self) -> Memory:
+        """A model that came from elsewhere has no step yet, and is known by its weights."""
+        if self._given_memory.steps:
+            return self._given_memory
+        return self._given_memory.with_step(Step(id=short_id(self._classifier.fingerprint), action="import"))
+
+    @property
+    def _profile(self) -> Profile | None:
+        return self._given_memory.profile
+
+    @property
+    def _folder(self) -> Path | None:
+        """The folder of its `model.json`, if it has one."""
+        return self._place and model_folder(self._place)
 
     def _files_read(self) -> list[Path]:
         return self._home
 
     def _at(self, home: Path | None) -> "Model":
-        return Model(self._classifier, self._training, home, self._profile)
+        return Model(self._classifier, self._training, home, self._given_memory)
+
+    def _write(self, folder: Path) -> None:
+        write_model(self._classifier, folder, self._training, self._memory)
+
+    @property
+    def id(self) -> str:
+        """Tells it from every other model, in `history`, in a run's record and in its exports."""
+        return self._memory.steps[-1].id
 
     @property
     def classes(self) -> list[str]:
@@ -148,7 +179,7 @@ class Model(ReadFromFiles):
     def save(self, path: StrPath, *, force: bool = False) -> None:
         output = Output(path, MODEL_FILES, force)
         with output.working():
-            write_model(self._classifier, output.staging, self._training, self._profile)
+            self._write(output.staging)
 
     def unwrap(self) -> nn.Module:
         """A new module of the original class, with this model's weights."""
@@ -162,17 +193,23 @@ def load(source: StrPath, *, module: nn.Module | None = None) -> Model:
         module: For a model saved after `wrap`, an instance of the wrapped class. It is left unchanged.
     """
     path = Path(source).expanduser()
-    if folder := model_folder(path):
-        classifier, training = read_model(folder, module)
-        return Model(classifier, training, path, read_profile(folder, classifier.classes))
+
+    def stored(place: Path) -> Model | None:
+        if (folder := model_folder(place)) is None:
+            return None
+        classifier, training, memory = read_model(folder, module)
+        return Model(classifier, training, path, memory)
+
+    if model := read_whole(path, stored):
+        return model
     if (path / "config.json").is_file():
-        return Model(hub_classifier(str(path)), home=path)
-    if (path / ".unfinished").exists():
+        return Model(hub_classifier(str(path)), home=path, memory=memory_of_export(path))
+    if (path / WORK).exists():
         raise UsageError(f"{path} is unfinished. Run the command that started it again, and it will go on.")
     if path.is_dir():
         raise UsageError(f"{path} is not a model: it has no model.json. Make one with `acclimate train` or `import`.")
     if path.exists() and path.suffix.lower() == ".onnx":
-        return Model(import_onnx(path), home=path)
+        return Model(import_onnx(path), home=path, memory=memory_of_export(path))
     if path.exists() and is_opinion_table(path):
         raise UsageError(f"{path} is a table, and only `acclimate adapt` takes predictions in the place of a model.")
     if path.exists():

@@ -1,5 +1,6 @@
 """An output folder: checked before the work, holding checkpoints during it, and filled in at the end."""
 
+import errno
 import json
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,31 +15,35 @@ from acclimate._errors import DivergedError, UsageError
 from acclimate._files import StrPath, write_json
 from acclimate._fitting.fit import StoppedError
 from acclimate._fitting.workbench import Workbench
-from acclimate._models.profile import PROFILE_FILE
-from acclimate._models.storage import FORMAT_VERSION, MODEL_FILE, WEIGHTS_FILE, check_format, write_model
+from acclimate._models.lineage import new_step
+from acclimate._models.sites import Memory
+from acclimate._models.storage import FORMAT_VERSION, MODEL_FILE, check_format, replace_memory, write_model
 from acclimate._progress import is_first_process, say
+from acclimate._publishing import STAGING, WORK, is_changing, publish, second_name, settle, version_of, whole_place
 from acclimate._workflows.guard import spare_inputs
-
-RUN_FILE, RESULT_FILE, BEST_GUESS, UNADAPTED = "run.json", "result.npz", "best-guess", "unadapted-model"
-# The last name of each marks the folder as finished, and is written last.
-MODEL_FILES = (PROFILE_FILE, WEIGHTS_FILE, MODEL_FILE)
-RUN_FILES = (
-    *(f"{folder}/{name}" for folder in (UNADAPTED, BEST_GUESS, "model") for name in MODEL_FILES),
-    "predictions.csv",
-    "report.html",
-    "transferability.csv",
-    RESULT_FILE,
-    RUN_FILE,
-)
+from acclimate._workflows.layout import EARLIER, MODEL_FILES, RUN_FILE, taught_by_labels
 
 
 class Output:
-    """Only the files in `names` are ever replaced, so anything else that a user keeps in the folder is safe."""
+    """Only the files in `names` are ever replaced, so anything else that a user keeps in the folder is safe.
+
+    Attributes:
+        version: That of the files which the job set out to replace. It stops if it finds others there.
+        keeps_progress: Whether checkpoints stay after a failure, so that the job can resume.
+        to_set_aside: Model folders in this one, such as "model", to keep a copy of, besides any that labels taught.
+        memories: For such a folder, all that its RUN knows, if that has labels which would otherwise be lost.
+        copies: The name that each of those was given.
+    """
 
     def __init__(self, path: StrPath, names: Sequence[str], force: bool, inputs: Iterable[Any] = ()) -> None:
         self.path, self._names, self._force = Path(path).expanduser(), names, force
-        self._work = self.path / ".unfinished"
-        self.checkpoints, self.staging = self._work / "checkpoints", self._work / "staging"
+        self._work = self.path / WORK
+        self.checkpoints, self.staging = self._work / "checkpoints", self._work / STAGING
+        self.version = version_of(self.path)
+        self.keeps_progress = True
+        self.to_set_aside: list[str] = []
+        self.memories: dict[str, Memory] = {}
+        self.copies: list[str] = []
         self._inputs: list[Any] = []
         self.spare(inputs)
         self._check()
@@ -50,18 +55,26 @@ class Output:
         self._inputs += inputs
 
     def free_name(self, stem: str, suffix: str = "", is_spent: Callable[[Path], bool] = lambda _: False) -> str:
-        return free_name(self.path, stem, suffix, is_spent, self._inputs)
+        """The first of `stem`, `stem-2` and so on that is unused, or is spent and not an input."""
+        for number in count(1):
+            name = f"{stem}{suffix}" if number == 1 else f"{stem}-{number}{suffix}"
+            with suppress(UsageError):
+                spare_inputs([path := self.path / name], self._inputs)
+                if name not in self.copies and (not path.exists() or is_spent(path)):
+                    break
+        return name
 
     def _check(self) -> None:
         existing = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
         if not existing.is_dir():
             raise UsageError(f"{existing} is a file, and the output must be a folder.")
+        place = whole_place(self.path)
         for marker, kind in ((MODEL_FILE, "a model"), (RUN_FILE, "a run")):
-            if marker not in self._names and (self.path / marker).exists():
+            if marker not in self._names and (place / marker).exists():
                 raise UsageError(f"{self.path} holds {kind}. Choose another output folder.")
-        # A crash while the files were being moved in leaves some of them, but never the last.
-        was_publishing = (self.staging / self._names[-1]).exists() and not (self.path / self._names[-1]).exists()
-        taken = [name for name in self._names if (self.path / name).exists()]
+        # An earlier release that crashed while it moved the files in left some of them, but never the last.
+        was_publishing = (self.staging / self._names[-1]).exists() and not (place / self._names[-1]).exists()
+        taken = [name for name in self._names if (place / name).exists()]
         if taken and not (self._force or was_publishing):
             raise UsageError(f"{self.path} already exists, with {taken[-1]} in it. Pass --force to overwrite it.")
 
@@ -71,37 +84,57 @@ class Output:
         if not is_first_process():
             yield
             return
-        self._work.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self._work / "lock").acquire(timeout=0)
-        except Timeout:
-            raise UsageError(f"Another process is writing to {self.path}. Wait, or choose another folder.") from None
-        try:
-            with lock:
-                self._check()
-                self._resume_or_start(json.loads(json.dumps(identity or {})))
-                with self._progress_kept_where_useful():
-                    yield
-                self._publish()
+        with _explaining_a_full_disk(self.path), _locked(self.path):
+            self._check()
+            if version_of(self.path) != self.version:
+                raise UsageError(
+                    f"Another command has just written to {self.path}, so it was left as it is. Try again."
+                )
+            self._resume_or_start(json.loads(json.dumps(identity or {})))
+            shutil.rmtree(self.staging, ignore_errors=True)
+            with self._progress_kept_where_useful():
+                yield
+                notices = list(self._set_aside())
+                publish(self.path, self._names)
+            # The new files are the folder's by now, so a failure to tidy up is none of the job's.
+            with suppress(OSError):
                 self._discard_progress()
-        finally:
-            if not (self._work / "job.json").exists():
-                shutil.rmtree(self._work, ignore_errors=True)
+        for notice in notices:
+            say(notice)
 
     @contextmanager
     def _progress_kept_where_useful(self) -> Iterator[None]:
-        """After divergence, or bad input found before any training, the next try will have other settings."""
+        """After divergence, or a failure before any training, the next try may have other settings."""
         try:
             yield
         except StoppedError as error:
             last_good = self.path / self.free_name("last-good")
-            write_model(error.last_good, last_good)
+            write_model(
+                error.last_good, last_good, None, Memory(steps=(new_step("train", error.last_good.fingerprint),))
+            )
             self._discard_progress()
             raise DivergedError(f"{error} The last good model is in {last_good}.") from None
-        except UsageError:
-            if not self.checkpoints.exists():
+        except (UsageError, OSError):
+            if not (self.keeps_progress and any(self.checkpoints.glob("*.pt"))):
                 self._discard_progress()
             raise
+
+    def _set_aside(self) -> Iterator[str]:
+        """The copies arrive in the same step as the new files."""
+        models = [str(Path(name).parent) for name in self._names if Path(name).name == MODEL_FILE]
+        for model in models:
+            is_taught = model in self.memories or taught_by_labels(self.path, model, self.staging)
+            if (is_taught or model in self.to_set_aside) and (self.path / model / MODEL_FILE).is_file():
+                self.copies.append(copy := self.free_name(EARLIER))
+                for name in (name for name in MODEL_FILES if (self.path / model / name).is_file()):
+                    second_name(self.path / model / name, self.staging / copy / name)
+                if model in self.memories:
+                    replace_memory(self.staging / copy, self.memories[model])
+                if is_taught:
+                    yield (
+                        f"The model that was in {self.path / model} had labels. It is kept, with them, "
+                        f"in {self.path / copy}. To go on from there, give that folder as the model."
+                    )
 
     def _resume_or_start(self, identity: dict[str, Any]) -> None:
         record = self._work / "job.json"
@@ -137,37 +170,52 @@ class Output:
 
     def _discard_progress(self) -> None:
         (self._work / "job.json").unlink(missing_ok=True)
-        for folder in (self.checkpoints, self.staging):
-            if folder.exists():
-                shutil.rmtree(folder)
+        if self.checkpoints.exists():
+            shutil.rmtree(self.checkpoints)
 
-    def _publish(self) -> None:
-        staged = [file.relative_to(self.staging) for file in self.staging.rglob("[!.]*") if file.is_file()]
-        for name in reversed(self._names):
-            (self.path / name).unlink(missing_ok=True)
-            if (self.path / name).parent != self.path:
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Be the folder's one writer, find it in order, and leave it so."""
+    work = folder / WORK
+    work.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(work / "lock").acquire(timeout=0)
+    except Timeout:
+        raise UsageError(f"Another process is writing to {folder}. Wait, or choose another folder.") from None
+    try:
+        with lock:
+            settle(folder)
+            try:
+                yield
+            finally:
+                # If this fails, the folder still shows one whole version, and the next writer tries again.
                 with suppress(OSError):
-                    (self.path / name).parent.rmdir()
-        for file in sorted(staged, key=lambda file: (str(file) == self._names[-1], file.name == MODEL_FILE)):
-            (self.path / file).parent.mkdir(exist_ok=True)
-            (self.staging / file).replace(self.path / file)
+                    settle(folder)
+                if not is_changing(folder):
+                    shutil.rmtree(work / STAGING, ignore_errors=True)
+    finally:
+        if not ((work / "job.json").exists() or is_changing(folder)):
+            shutil.rmtree(work, ignore_errors=True)
 
 
-def free_name(
-    folder: Path,
-    stem: str,
-    suffix: str = "",
-    is_spent: Callable[[Path], bool] = lambda _: False,
-    inputs: Sequence[Any] = (),
-) -> str:
-    """The first of `stem`, `stem-2` and so on that is unused, or is spent and not an input."""
-    for number in count(1):
-        path = folder / (f"{stem}{suffix}" if number == 1 else f"{stem}-{number}{suffix}")
-        with suppress(UsageError):
-            spare_inputs([path], inputs)
-            if not path.exists() or is_spent(path):
-                break
-    return path.name
+def tidy(folder: Path) -> None:
+    """Finish what a crash interrupted, unless the folder is read-only or another process is at it."""
+    if is_changing(folder):
+        with suppress(UsageError, OSError), _locked(folder):
+            pass
+
+
+@contextmanager
+def _explaining_a_full_disk(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        full = OSError(f"{error.strerror}, so {folder} was left as it was. Free some space, and try again.")
+        full.errno = error.errno
+        raise full from None
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from acclimate._auto.profiling import make_profile
+from acclimate._auto.profiling import make_profiles
 from acclimate._auto.teacher import Teacher
 from acclimate._data.images import Images, open_images
 from acclimate._data.label_sources import has_labels
@@ -12,14 +12,17 @@ from acclimate._data.labels import Labelled, open_labelled
 from acclimate._data.reading import Reading
 from acclimate._defaults import DEFAULT_TEACHER
 from acclimate._errors import UsageError, listing
-from acclimate._files import StrPath, write_bytes
+from acclimate._files import StrPath
 from acclimate._fitting.workbench import Workbench
-from acclimate._models.profile import PROFILE_FILE
-from acclimate._models.storage import model_folder, write_model
+from acclimate._models.memory_files import add_profiles
+from acclimate._models.profile_file import PROFILE_FILE
+from acclimate._models.storage import model_folder
 from acclimate._progress import is_first_process, say
 from acclimate._workflows.guard import check_file, files_of
+from acclimate._workflows.layout import MODEL_FILES
 from acclimate._workflows.model import Model, as_model
-from acclimate._workflows.output import MODEL_FILES, Output
+from acclimate._workflows.output import Output, tidy
+from acclimate._workflows.stored_run import memory_of
 
 _FEWEST_IMAGES = 10
 
@@ -63,15 +66,17 @@ def profile(
     if not is_labelled:
         say("These images have no labels that name the model's classes, so its own predictions stand in for them.")
     loaded = teacher if isinstance(teacher, Teacher) else Teacher(str(teacher), bench.runtime)
-    made = make_profile(bench, classifier, data, loaded)
-    if unseen := [name for name, count in zip(classifier.classes, made.counts, strict=True) if not count]:
+    made = make_profiles(bench, classifier, data, loaded)
+    if unseen := [name for name, count in zip(classifier.classes, made[0].counts, strict=True) if not count]:
         say(f"The profile has no image of these classes, so it will not recognise them: {listing(unseen)}.")
+    profiled = Model(given._classifier, given._training, None, memory_of(given).with_profiles(made))
     if home and is_first_process():
-        write_bytes(home / PROFILE_FILE, made.as_bytes(classifier.classes))
+        tidy(Path(output or home).expanduser())
+        add_profiles(home, made, classifier.classes)
     elif folder and is_first_process():
         with folder.working():
-            write_model(given._classifier, folder.staging, given._training, made)
-    return Model(given._classifier, given._training, None if output is None else Path(output), made)
+            profiled._write(folder.staging)
+    return profiled._at(None if output is None else Path(output))
 
 
 def _own_folder(model: Model, output: StrPath | None) -> Path | None:

@@ -1,77 +1,207 @@
-"""The labels of one round of `adapt`: those that are given, and those that earlier rounds left in a RUN."""
+"""The labels of one round of `adapt`: those that are given, and those that the model and earlier RUNs remember."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from acclimate._data.answers import ANSWERS_FILE, AnswerTable
+from acclimate._auto.teacher import Teacher
+from acclimate._data.answers import ANSWERS_FILE
 from acclimate._data.images import Images, absolute_name
-from acclimate._data.labels import Labelled, with_unknown
-from acclimate._data.listings import Row
-from acclimate._data.target_labels import from_answers, merged, open_target_labels, refuse_contradictions
+from acclimate._data.labels import Labelled, known_classes, with_unknown
+from acclimate._data.target_labels import (
+    Given,
+    by_hash,
+    from_answers,
+    merged,
+    on_target,
+    open_target_labels,
+    refuse_contradictions,
+)
 from acclimate._errors import UsageError
-from acclimate._progress import say
-from acclimate._result import Result
-from acclimate._workflows.output import RESULT_FILE
+from acclimate._models.classifier import Classifier
+from acclimate._models.sites import Memory, Site
+from acclimate._models.storage import read_classes_and_memory
+from acclimate._progress import muted, say
+from acclimate._publishing import read_whole
+from acclimate._workflows.layout import MODEL, RESULT_FILE
+from acclimate._workflows.starting import Start
+from acclimate._workflows.stored_run import StoredRun
 
 
 @dataclass(frozen=True)
 class Round:
-    """`to_keep` leaves out what only the output's own page answered, since the page may take an answer back."""
+    """Labels index the model's classes, with `(unknown)` last.
 
-    labelled: Labelled | None
-    to_keep: list[list[str]]
+    Attributes:
+        inherited: The given model's memory, with the answers in its RUN.
+        memory: The same, with all that this round adds to the sites that are known already.
+        pictured: The labels that the run may use and whose pictures are at hand, of whichever site.
+        answered: Those that only the output's own page gave.
+        left_behind: The memory of the RUN that is being replaced, if it has labels that this round does not take on.
+    """
 
-    def by_kind(self, classes: list[str]) -> tuple[Labelled | None, Images | None]:
-        """Those of these classes, and the images that are of none."""
-        if (every := self.labelled) is None:
-            return None, None
-        known, unknown = (
-            every.subset(np.flatnonzero(kind)) for kind in (every.labels < len(classes), every.labels >= len(classes))
-        )
-        known = replace(known, classes=classes, images=replace(known.images, skipped=every.images.skipped))
-        return known or None, unknown.images or None
+    inherited: Memory
+    memory: Memory
+    pictured: Labelled | None
+    answered: frozenset[bytes]
+    left_behind: Memory | None
+
+    def at(self, site: Site, target: Images) -> Labelled | None:
+        """Without the labels of other sites, which say nothing of this one."""
+        elsewhere = self.memory.labels.keys() - site.labels.keys() - set(target.hashes)
+        if (every := self.pictured) is None or elsewhere.isdisjoint(every.images.hashes):
+            return every
+        return every.subset([row for row, key in enumerate(every.images.hashes) if key not in elsewhere]) or None
+
+    def records(self, used: Labelled | None) -> list[list[str]]:
+        rows = zip(used.images.names, used.labels, used.images.hashes, strict=True) if used else ()
+        return [
+            [absolute_name(name), used.classes[label], key.hex()]
+            for name, label, key in rows
+            if used and key not in self.answered
+        ]
+
+
+def by_kind(labelled: Labelled | None, classes: list[str]) -> tuple[Labelled | None, Images | None]:
+    """Those of these classes, and the images that are of none."""
+    if labelled is None:
+        return None, None
+    is_known = labelled.labels < len(classes)
+    known, unknown = (labelled.subset(np.flatnonzero(kind)) for kind in (is_known, ~is_known))
+    known = replace(known, classes=classes, images=replace(known.images, skipped=labelled.images.skipped))
+    return known or None, unknown.images or None
+
+
+def open_given(given: Sequence[Any], target: Images, classes: list[str]) -> list[Given]:
+    parts = [_opened(each, target, with_unknown(classes)) for each in given]
+    refuse_contradictions([part.pictured for part in parts if part.pictured])
+    return parts
 
 
 def gather_labels(
-    given: Sequence[Any],
-    earlier: Sequence[Any],
+    given: Sequence[Given],
+    start: Start,
     output: Path | None,
-    target: Images,
     classes: list[str],
+    teacher: Teacher | None,
+    uses_memory: bool,
 ) -> Round:
-    """`earlier` holds Runs and folders, the oldest first. One that is no RUN adds nothing."""
-    classes = with_unknown(classes)
-    own_page = output and (output / ANSWERS_FILE).resolve()
-    new = [part for each in given if (part := open_target_labels(each, target, classes))]
-    if given and not new:
-        raise UsageError("None of the given labels names a class of the model and an image that is still there.")
-    refuse_contradictions(new)
-    old = [
-        part for run in earlier for rows, table in _left_in(run) if (part := from_answers(rows, table, target, classes))
+    """The RUN in `output` passes its labels on only to a round that brings new ones."""
+    target, student, classes = start.target, start.student.known_part(), with_unknown(classes)
+    new = [part.pictured for part in given if part.pictured]
+    gone = {key: label for part in given for key, label in part.gone.items()}
+
+    own_run = StoredRun.around(start.model._folder if start.model else None)
+    replaced, classes_there, memory_there = _about_to_be_replaced(output, gone, student, teacher)
+    replaced = replaced if given and uses_memory else None
+    inherited = memory = _with_run(start.memory, student.classes, own_run, gone, student, teacher)
+    if replaced:
+        memory = _joined(memory, _over_classes(memory_there, classes_there, student.classes))
+    memory = _with_orphans(memory, gone)
+    if given and not new and not (uses_memory and gone.keys() & memory.labels.keys()):
+        raise UsageError("None of the given labels names a class of the model and a picture that is still there.")
+    newest = by_hash(merged(new))
+    if changed := sum(memory.labels.get(key, label) != label for key, label in newest.items()):
+        say(f"{changed} of the given labels replace earlier labels of the same pictures.")
+
+    # A picture is opened again only where the model has no features of it.
+    stored = {key.hex() for site in start.memory.sites for key in site.sample.hashes}
+    reopened = [
+        from_answers([row for row in run.rows if row.content not in stored], run.folder / RESULT_FILE, target, classes)
+        for run in (own_run, replaced)
+        if run
     ]
-    labelled = merged([*old, *new])
-    if labelled and (carried := len(labelled) - len(merged(new) or ())):
-        say(f"Keeping {carried} labels from earlier rounds. To start afresh, adapt the first model into a new folder.")
-    kept = merged([part for part in (*old, *new) if Path(part.origin).resolve() != own_page])
-    if kept is None:
-        return Round(labelled, [])
-    columns = zip(kept.images.names, kept.labels, kept.images.hashes, strict=True)
-    return Round(labelled, [[absolute_name(name), classes[label], key.hex()] for name, label, key in columns])
+    old = [*(part.pictured for part in reopened), on_target(memory.labels, target, classes)] if uses_memory else []
+    page = output and (output / ANSWERS_FILE).resolve()
+    from_page = {key for part in new if Path(part.origin).resolve() == page for key in part.images.hashes}
+    lasting = {key for part in new if Path(part.origin).resolve() != page for key in part.images.hashes}
+    lasting |= {bytes.fromhex(key) for *_, key in replaced.result.labels} if replaced else set()
+    answered = frozenset(from_page - lasting - inherited.labels.keys())
+    left_behind = memory_there if memory_there.labels.keys() - memory.labels.keys() - newest.keys() else None
+    return Round(inherited, memory.relabelled(newest), merged([*filter(None, old), *new]), answered, left_behind)
 
 
-def kept_rows(result: Result) -> list[Row]:
-    return [Row(0, *cells) for cells in result.labels]
+def _opened(given: Any, target: Images, classes: list[str]) -> Given:
+    """The `label-next.csv` of an early release has no hashes, but its RUN knows which pictures it asked about."""
+    found = open_target_labels(given, target, classes)
+    is_asked = isinstance(given, str | Path) and Path(given).name.startswith("label-next")
+    run = StoredRun.around(Path(given).expanduser().with_name(MODEL)) if is_asked else None
+    if not (run and run.is_early and (part := found.pictured)):
+        return found
+    files, asked = set(run.result.request.get("files", ())), set(map(bytes, run.result.hashes))
+    pairs = zip(map(absolute_name, part.images.names), part.images.hashes, strict=True)
+    same = [row for row, (name, key) in enumerate(pairs) if key in asked or name not in files]
+    if len(same) < len(part):
+        say(f"Leaving out {len(part) - len(same)} labels of {given}, whose files now hold other pictures.")
+    return Given(part.subset(same) or None)
 
 
-def _left_in(run: Any) -> Iterator[tuple[list[Row], Path]]:
-    folder = Path(run).expanduser() if isinstance(run, str | Path) else getattr(run, "path", None)
-    if result := getattr(run, "_result", None):
-        yield kept_rows(result), (folder or Path()) / RESULT_FILE
-    elif folder and (folder / RESULT_FILE).is_file():
-        yield kept_rows(Result.load(folder / RESULT_FILE)), folder / RESULT_FILE
-    if folder:
-        yield AnswerTable(folder / ANSWERS_FILE).rows(), folder / ANSWERS_FILE
+def _with_run(
+    memory: Memory,
+    classes: list[str],
+    run: StoredRun | None,
+    gone: dict[bytes, str],
+    student: Classifier,
+    teacher: Teacher | None,
+) -> Memory:
+    """With the RUN's answers, and the features of any labelled picture that the model's own sample lacks."""
+    if run is None:
+        return memory
+    memory = run.with_answers(memory, classes)
+    site, searched = run.site_in(memory), run.features(student, teacher)
+    wanted = searched.only(site.labels.keys() | gone.keys())
+    if not wanted:
+        return memory
+    # A site must be known by something, or its labels could never count again.
+    extra = wanted if site.profiles or site.sample else searched
+    return memory.with_site(replace(site, sample=extra.merged(site.sample)))
+
+
+def _about_to_be_replaced(
+    output: Path | None, gone: dict[bytes, str], student: Classifier, teacher: Teacher | None
+) -> tuple[StoredRun | None, list[str], Memory]:
+    """The RUN in the output folder, with its model's classes and memory. A damaged one is no obstacle."""
+    with suppress(UsageError), muted():
+        if output and (run := StoredRun.around(output / MODEL)):
+            classes, memory = read_whole(output / MODEL, read_classes_and_memory)
+            return run, known_classes(classes), _with_run(memory, classes, run, gone, student, teacher)
+    return None, [], Memory()
+
+
+def _over_classes(memory: Memory, theirs: list[str], ours: list[str]) -> Memory:
+    if theirs == ours:
+        return memory
+    places, names = {name: place for place, name in enumerate(ours)}, {name: name for name in with_unknown(ours)}
+    moves = {place: places[name] for place, name in enumerate(theirs) if name in places}
+    return replace(memory, sites=tuple(replace(site, profiles=()).over(moves, names) for site in memory.sites))
+
+
+def _joined(memory: Memory, other: Memory) -> Memory:
+    """With the labelled sites of a model that is about to be replaced. This one was not adapted to them."""
+    for theirs in (site for site in other.sites if site.labels):
+        if own := memory.site(theirs.key):
+            sample = theirs.sample.only(theirs.labels).merged(own.sample)
+            site = replace(own, labels={**own.labels, **theirs.labels}, sample=sample)
+        else:
+            is_taken = not theirs.has_own_name and any(each.name == theirs.name for each in memory.sites)
+            name = memory.unused_name if is_taken else theirs.name
+            site = Site(theirs.key, name, profiles=theirs.profiles, sample=theirs.sample, labels=theirs.labels)
+        memory = memory.with_site(site).relabelled(theirs.labels)
+    return memory
+
+
+def _with_orphans(memory: Memory, gone: dict[bytes, str]) -> Memory:
+    """A label whose picture is gone goes to the site that remembers that picture."""
+    for site in memory.sites:
+        known = {key: label for key, label in gone.items() if key in site.sample.rows or key in site.labels}
+        memory = memory.with_site(replace(site, labels={**site.labels, **known}))
+    if lost := len(gone.keys() - memory.labels.keys()):
+        say(
+            f"Leaving out {lost} of the given labels, whose files are gone or now hold other pictures. To use them, "
+            "adapt the run that asked for them, which remembers those pictures."
+        )
+    return memory

@@ -1,23 +1,20 @@
-"""What `adapt` returns, and the models and records that it saves."""
+"""What `adapt` returns, and the record of it in `run.json`."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from acclimate._auto.job import Job
-from acclimate._auto.profiling import with_site
-from acclimate._auto.results import Models
-from acclimate._fitting.fit import Data
-from acclimate._fitting.workbench import Workbench
-from acclimate._models.classifier import Classifier
-from acclimate._models.storage import write_model
-from acclimate._models.trained_on import with_images
+from acclimate._environment import describe_environment
+from acclimate._fitting.recipes import Settings
+from acclimate._models.storage import FORMAT_VERSION
 from acclimate._report import wording
 from acclimate._result import Result
+from acclimate._workflows.carrying_out import Outcome
 from acclimate._workflows.guard import ReadFromFiles
+from acclimate._workflows.layout import MODEL
 from acclimate._workflows.model import Model
-from acclimate._workflows.output import BEST_GUESS, UNADAPTED
 from acclimate._workflows.predictions import Predictions
+from acclimate._workflows.strategies import Setting
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,13 +52,34 @@ class Run(ReadFromFiles):
         """With a profile, "before" and "after", from 0 to 1. These are estimates made without labels."""
         return self.details["estimated_accuracy"]
 
+    @property
+    def site(self) -> str:
+        """The name of the site that the images count towards."""
+        return str(self.details["site"])
+
     def _files_read(self) -> list[Path]:
         return self.model._files_read()
 
 
-def summary(result: Result, data: Data) -> dict[str, Any]:
-    sets = [data.target, *(part.images for part in (data.source, data.labelled) if part)]
+def details_of(outcome: Outcome, setting: Setting, settings: Settings, inputs: dict[str, str]) -> dict[str, Any]:
+    result, data, step = outcome.result, outcome.solution.data, outcome.models[MODEL]._memory.steps[-1]
+    sets = [data.target, *(part.images for part in (setting.data.source, setting.data.labelled) if part)]
+    parts = {"source": setting.data.source, "labelled": data.labelled, "labelled unknown": data.unknown}
+    inputs = inputs | {name: part.fingerprint for name, part in parts.items() if part}
+    if (count := len(result.pool.get("labels", ()))) > len(data.labelled or ()):
+        inputs["labelled"] = f"{count} images, {count - len(data.labelled or ())} of them remembered by the model"
+    of_source = {each.code: each.values for each in result.reasons if each.code.startswith("source-") and each.values}
     return {
+        "format_version": FORMAT_VERSION,
+        "model_id": step.id,
+        "parent_id": step.parent,
+        "date": step.date,
+        "site": step.site,
+        "labels": outcome.labels,
+        "settings": settings | outcome.solution.settings | result.settings,
+        "inputs": inputs,
+        **{code.replace("-", "_"): values for code, values in of_source.items()},
+        "earlier_sites": wording.site_rows(result),
         "decision": result.decision,
         "unreliable": result.unreliable,
         "estimated_accuracy": {when: result.estimates[when] for when in ("before", "after")}
@@ -75,28 +93,6 @@ def summary(result: Result, data: Data) -> dict[str, Any]:
         "candidates": wording.candidate_rows(result),
         "history": result.history,
         "prior": None if data.prior is None else dict(zip(result.classes, data.prior.tolist(), strict=False)),
+        "pixels": setting.student.pixels.model_dump(mode="json"),
+        **describe_environment(setting.bench.runtime.device),
     }
-
-
-def models_to_save(
-    bench: Workbench, given: Model, models: Models, result: Result, data: Data, job: Job | None
-) -> dict[str, Model]:
-    """By the name of each one's folder, with the records that travel with it."""
-    start, teacher = given._classifier, job.teacher if job else None
-    profile = job.profile if job and job.profile and teacher else given._profile
-    labelled = [key for part in (data.source, data.labelled) if part for key in part.images.hashes]
-    learned = with_images(given._training, labelled=labelled, unlabelled=data.target.hashes)
-
-    def settled_in(classifier: Classifier, estimate: str) -> Model:
-        site = profile and with_site(bench, profile, classifier, data.target, teacher, result.estimates.get(estimate))
-        return Model(classifier, given._training if classifier is start else learned, profile=site)
-
-    unadapted = Model(start, given._training, profile=profile)
-    if models.best_guess:
-        return {"model": unadapted, BEST_GUESS: settled_in(models.best_guess, "best_guess")}
-    return {"model": settled_in(models.chosen, "after")} | ({} if models.chosen is start else {UNADAPTED: unadapted})
-
-
-def write_models(folder: Path, models: dict[str, Model]) -> None:
-    for name, model in models.items():
-        write_model(model._classifier, folder / name, model._training, model._profile)

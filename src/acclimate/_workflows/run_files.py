@@ -1,7 +1,6 @@
-"""The files of a RUN that show its `Result`."""
+"""The files of a RUN."""
 
-import json
-import os
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,22 +13,58 @@ from acclimate._data.listings import read_listing
 from acclimate._data.sources import files_named
 from acclimate._data.tables import table_text
 from acclimate._errors import UsageError
-from acclimate._files import write_text
+from acclimate._files import write_json, write_text
 from acclimate._fitting.fit import Data
 from acclimate._report.page import render_report
 from acclimate._result import Result
 from acclimate._workflows.guard import first_line_matches
-from acclimate._workflows.output import RESULT_FILE, Output
+from acclimate._workflows.layout import PREDICTIONS_FILE, RESULT_FILE, RUN_FILE
+from acclimate._workflows.model import Model
+from acclimate._workflows.output import Output
+from acclimate._workflows.predictions import Predictions
+from acclimate._workflows.spec import RunSpec
 
 _TO_LABEL = 48
-_TO_LABEL_COLUMNS = ("path", "label", "suggestion")
+_TO_LABEL_COLUMNS = ("path", "label", "suggestion", "content_hash")
+# Each image's name as the user gave it, with its row in the `Result`, in the order given.
+Listed = list[tuple[str, int]]
 
 
-def write_evidence(folder: Output, result: Result, data: Data, facts: Mapping[str, Any]) -> None:
+def listed(target: Images) -> Listed:
+    names = target.names
+    return [(names[row], row) for row in target.given_order.tolist()]
+
+
+def predictions_of(result: Result, rows: Listed, classes: list[str], skipped: dict[str, str]) -> Predictions:
+    probabilities = result.after[[row for _, row in rows], : len(classes)]
+    return Predictions._of([name for name, _ in rows], probabilities, classes, skipped)
+
+
+def write_run(
+    folder: Output,
+    models: Mapping[str, Model],
+    result: Result,
+    predictions: Predictions,
+    data: Data,
+    details: dict[str, Any],
+    started: float,
+) -> None:
+    for name, model in models.items():
+        model._write(folder.staging / name)
+    predictions.save(folder.staging / PREDICTIONS_FILE)
+    _write_evidence(folder, result, data, {"model": details["model_id"]} | details["settings"] | details["versions"])
+    details["timings"]["total"] = time.monotonic() - started
+    write_json(folder.staging / RUN_FILE, details)
+
+
+def _write_evidence(folder: Output, result: Result, data: Data, facts: Mapping[str, Any]) -> None:
     result.save(folder.staging / RESULT_FILE)
     names, to_label = data.target.names, _worth_labelling(result, data)
     label_file = folder.free_name("label-next", ".csv", _is_not_filled_in)
-    rows = ((absolute_name(names[index]), "", result.classes[result.likeliest[index].argmax()]) for index in to_label)
+    rows = (
+        (absolute_name(names[row]), "", result.classes[result.likeliest[row].argmax()], data.target.hashes[row].hex())
+        for row in to_label
+    )
     write_text(folder.staging / label_file, table_text(_TO_LABEL_COLUMNS, rows))
     # With no source, the labelled images stand in for it.
     source = data.source or data.labelled
@@ -41,21 +76,12 @@ def write_evidence(folder: Output, result: Result, data: Data, facts: Mapping[st
     write_text(folder.staging / "report.html", render_report(result, data.target, to_label, label_file, facts))
 
 
-def request_record(arguments: Mapping[str, Any], target: Images, run: Path) -> dict[str, Any]:
-    """What `label` needs to adapt again, from any folder. Data that was in memory is recorded as None."""
-
-    def located(given: Any) -> str | None:
-        if not isinstance(given, str | os.PathLike):
-            return getattr(given, "name", None)
-        path = Path(given).expanduser()
-        return str(path.absolute()) if path.exists() else str(given)
-
-    places: dict[str, Any] = {name: located(arguments[name]) for name in ("teacher", "namer", "source", "backbone")}
-    reading = target.scale.rules.given
-    places["reading"] = reading.model_dump(mode="json") | {"image_folder": located(reading.image_folder)}
+def request_record(spec: RunSpec, target: Images, rows: Listed, run: Path) -> dict[str, Any]:
+    """What `label` needs to adapt again, from any folder."""
     files = sorted(str(file) for file in files_named(map(absolute_name, target.names)) if file.is_absolute())
     return {
-        "arguments": json.loads(json.dumps({**arguments, **places}, default=str)),
+        "arguments": spec.as_json(),
+        "listed": rows,
         "files": files,
         "pixels": target.scale.pixels.model_dump(mode="json"),
         "run": str(run.absolute()),
@@ -65,7 +91,8 @@ def request_record(arguments: Mapping[str, Any], target: Images, run: Path) -> d
 def _worth_labelling(result: Result, data: Data) -> list[int]:
     labelled = data.labelled
     answers = dict(zip(labelled.images.hashes, labelled.labels.tolist(), strict=True)) if labelled else {}
-    return [question.index for question in Questions(result).next(answers, _TO_LABEL, may_spend_check=True)]
+    passed = set(data.unknown.hashes if data.unknown else ())
+    return [question.index for question in Questions(result).next(answers, _TO_LABEL, passed)]
 
 
 def _measures(result: Result, table: str, columns: list[str], domains: dict[str, Images]) -> Iterator[list[Any]]:
@@ -78,7 +105,7 @@ def _measures(result: Result, table: str, columns: list[str], domains: dict[str,
 
 def _is_not_filled_in(path: Path) -> bool:
     try:
-        is_ours = first_line_matches(",".join(_TO_LABEL_COLUMNS))(path)
+        is_ours = first_line_matches("path,label,suggestion(,content_hash)?")(path)
         return is_ours and not any(row.label for row in read_listing(path).rows)
     except (UsageError, OSError):
         return False

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from acclimate._auto.asked import Asked
 from acclimate._data.images import Images, as_path, open_images
 from acclimate._data.opinion_tables import is_opinion_table, read_opinion
-from acclimate._data.reading import Rules, as_reading
+from acclimate._data.reading import Rules
 from acclimate._defaults import DEFAULT_BACKBONE
 from acclimate._errors import UsageError
 from acclimate._files import StrPath
@@ -16,8 +16,11 @@ from acclimate._fitting.backbones import untrained
 from acclimate._fitting.plan import Request
 from acclimate._fitting.workbench import Workbench
 from acclimate._models.classifier import Classifier
+from acclimate._models.lineage import Step, short_id
+from acclimate._models.sites import Memory
 from acclimate._workflows.exchange import given_classes
 from acclimate._workflows.model import Model, as_model
+from acclimate._workflows.spec import RunSpec
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,14 @@ class Start:
     rules: Rules
     asked: Asked | None = None
 
-    @property
+    @cached_property
+    def memory(self) -> Memory:
+        if self.model:
+            return self.model._memory
+        assert self.asked
+        return Memory(steps=(Step(id=short_id(self.asked.fingerprint), action="import"),))
+
+    @cached_property
     def fingerprints(self) -> dict[str, str]:
         own = {"model": self.student.fingerprint, "images": self.target.fingerprint}
         return own | {"model": self.asked.fingerprint, "backbone": own["model"]} if self.asked else own
@@ -39,21 +49,19 @@ class Start:
         """The model that comes back if nothing is adopted, and the one that is trained from."""
         student = self.asked.imitated(bench, self.student, self.target, seed) if self.asked else self.student
         if self.model is None:
-            return Model(student), student
+            return Model(student, memory=self.memory), student
         own = self.model._classifier.changed(pixels=student.pixels) if self.asked else student
-        return Model(own, self.model._training, profile=self.model._profile), student
+        return Model(own, self.model._training, self.model._place, self.memory), student
 
 
 def open_start(
     bench: Workbench,
     model: Any,
     images: Any,
-    backbone: StrPath | None,
     classes: StrPath | Sequence[str] | None,
-    reading: Any,
-    seed: int,
-    skip_bad: bool,
+    spec: RunSpec,
 ) -> Start:
+    backbone, reading, seed, skip_bad = spec.backbone, spec.reading, spec.seed, spec.skip_bad
     table = as_path(model) if is_opinion_table(model) else None
     if classes is not None and table is None:
         raise UsageError("--classes names the classes of a table of predictions. For a model, see `acclimate classes`.")
@@ -61,7 +69,7 @@ def open_start(
     rules = (
         given._rules(reading, skip_bad, partial(bench.predict, given._classifier))
         if given
-        else Rules(as_reading(reading), skip_bad=skip_bad)
+        else Rules(reading, skip_bad=skip_bad)
     )
     target = open_images(images, rules)
     if given and not (backbone or given._classifier.can_only_be_asked):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from acclimate._auto.profiling import make_profile
+from acclimate._auto.profiling import make_profiles
 from acclimate._auto.teacher import Teacher
 from acclimate._data.labels import Labelled, open_labelled
 from acclimate._data.reading import Reading, Rules, as_reading
@@ -17,12 +17,15 @@ from acclimate._fitting.workbench import Workbench
 from acclimate._methods.gsfda import GatedSourceTraining
 from acclimate._methods.supervised import SourceTraining
 from acclimate._models.classifier import Classifier
+from acclimate._models.lineage import new_step
 from acclimate._models.profile import Profile
+from acclimate._models.sites import Memory
 from acclimate._models.storage import write_model
 from acclimate._models.trained_on import with_images
 from acclimate._progress import is_first_process, say
+from acclimate._workflows.layout import MODEL_FILES
 from acclimate._workflows.model import Model
-from acclimate._workflows.output import MODEL_FILES, Output, resumable
+from acclimate._workflows.output import Output, resumable
 
 
 def train(
@@ -76,16 +79,18 @@ def train(
             "history": record.history,
             "skipped": data.images.skipped,
         } | with_images(None, labelled=data.images.hashes)
-        made = _profile_if_possible(bench, classifier, data) if profile else None
+        measurements = {"held_out_accuracy": training["held_out_accuracy"]}
+        step = new_step("train", classifier.fingerprint, images=len(data), measurements=measurements)
+        memory = Memory(steps=(step,)).with_profiles(_profiles_if_possible(bench, classifier, data) if profile else [])
         if folder and is_first_process():
-            write_model(classifier, folder.staging, training, made)
-    return Model(classifier, training, folder.path if folder else None, made)
+            write_model(classifier, folder.staging, training, memory)
+    return Model(classifier, training, folder.path if folder else None, memory)
 
 
-def _profile_if_possible(bench: Workbench, classifier: Classifier, data: Labelled) -> Profile | None:
+def _profiles_if_possible(bench: Workbench, classifier: Classifier, data: Labelled) -> list[Profile]:
     if not data.images.are_pictures:
         say("Made no profile, since these inputs are not pictures.")
-        return None
+        return []
     teacher, problem = None, ""
     try:
         teacher = Teacher(DEFAULT_TEACHER, bench.runtime)
@@ -93,6 +98,6 @@ def _profile_if_possible(bench: Workbench, classifier: Classifier, data: Labelle
         problem = first_line(error)
     if problem := max(bench.runtime.gather_objects(problem)):
         say(f"Made no profile. {problem}\nThe model works without one, and `acclimate profile` adds one later.")
-        return None
+        return []
     known = classifier.known_part()
-    return make_profile(bench, known, open_labelled(data, known.classes), teacher)
+    return make_profiles(bench, known, open_labelled(data, known.classes), teacher)

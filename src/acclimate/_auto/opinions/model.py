@@ -6,6 +6,5 @@ from acclimate._auto.job import Job
 
 
 def as_it_is(job: Job) -> Tensor:
-    if job.asked:
-        return job.asked.opinion(job.bench, job.data.target, job.model)
-    return job.bench.survey(job.model, job.data.target, with_features=False).logits
+    own = job.logits(job.model)
+    return job.asked.opinion(job.bench, job.data.target, own) if job.asked else own

@@ -7,13 +7,13 @@ from torch import Tensor
 from acclimate._auto.job import Job
 from acclimate._auto.logits import centred
 from acclimate._auto.prompts import prompts
+from acclimate._auto.regression import kernel_ridge
 from acclimate._auto.space import Space
 from acclimate._errors import UsageError, first_line
 from acclimate._result import Reason
 
 # On a quarter of the images, the namer costs about two thirds of what the teacher does on all of them.
 _SHARE, _FEWEST, _MOST = 1 / 4, 150, 1000
-_SHARPNESS, _NOISE = 2.0, 0.3
 
 
 def by_name(job: Job) -> Tensor | Reason | None:
@@ -37,11 +37,5 @@ def by_name(job: Job) -> Tensor | Reason | None:
     logits = torch.zeros(seen, len(texts))
     has_text = torch.tensor([text is not None for text in texts])
     logits[:, has_text] = centred(job.namer.logits(images.subset(np.arange(seen)), list(filter(None, texts))))
-    return _carried_to_all(logits, Space(job.features(images)).centred)
-
-
-def _carried_to_all(logits: Tensor, unit: Tensor) -> Tensor:
-    """Kernel ridge regression from the first rows, over the similarities that the teacher sees."""
-    seen, mean = len(logits), logits.mean(0)
-    kernel = torch.exp(_SHARPNESS * (unit @ unit[:seen].T - 1))
-    return kernel @ torch.linalg.solve(kernel[:seen] + _NOISE * torch.eye(seen), logits - mean) + mean
+    unit = Space(job.features()).centred
+    return kernel_ridge(unit[:seen], logits, unit)

@@ -6,8 +6,8 @@ from acclimate._auto.job import Job
 
 
 def standardised(job: Job) -> Tensor | None:
-    return job.profile.logits_once_moved(job.features(job.data.target)) if job.profile else None
+    return job.profile.logits_once_moved(job.features()) if job.profile else None
 
 
 def as_it_is(job: Job) -> Tensor | None:
-    return job.profile.logits(job.profile.standardised(job.features(job.data.target))) if job.profile else None
+    return job.profile.logits(job.profile.standardised(job.features())) if job.profile else None

@@ -1,0 +1,47 @@
+"""The class shares of unlabelled images from a known site, by maximum likelihood.
+
+This is the EM algorithm of Saerens, Latinne and Decaestecker (2002), on calibrated likelihoods. Counting predictions
+would understate any move, since a classifier's mistakes pull its counts towards the usual shares.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+_ROUNDS, _RESAMPLES = 100, 200
+# A class's mean is off by 1/√n spreads, and its log-likelihood by that times the gap between classes, about two.
+_GAP = 2.0
+
+
+@dataclass(frozen=True)
+class Shares:
+    """`low` and `high` bound a 95% interval for each class. `posteriors` are each image's, under the estimate."""
+
+    estimate: Tensor
+    low: Tensor
+    high: Tensor
+    posteriors: Tensor
+
+
+def estimate_shares(log_likelihoods: Tensor, counts: Tensor) -> Shares:
+    """`counts` has the images of each class that the likelihoods were learned from.
+
+    The interval is a Bayesian bootstrap of the images, in which each class's likelihood also errs by its own noise.
+    """
+    generator, (images, classes) = torch.Generator().manual_seed(0), log_likelihoods.shape
+    likelihoods = log_likelihoods.softmax(1).clamp_min(1e-12)
+    weights = torch.empty(images, 1 + _RESAMPLES).exponential_(generator=generator)
+    errors = _GAP * torch.randn(classes, 1 + _RESAMPLES, generator=generator) / counts.clamp_min(1).sqrt()[:, None]
+    # The first column is the estimate itself.
+    weights[:, 0], errors[:, 0] = 1, 0
+    weights, factors = weights * images / weights.sum(0), errors.exp()
+    usual = ((counts + 0.5) / (counts + 0.5).sum())[:, None]
+    shares = usual.expand(classes, 1 + _RESAMPLES)
+    for _ in range(_ROUNDS):
+        expected = shares * factors * (likelihoods.T @ (weights / (likelihoods @ (shares * factors))))
+        # One more image, in the usual shares, keeps a class from dying out.
+        shares = (expected + usual) / (images + 1)
+    estimate, (low, high) = shares[:, 0], shares[:, 1:].quantile(torch.tensor([0.025, 0.975]), 1)
+    posteriors = (likelihoods * estimate) / (likelihoods @ estimate)[:, None]
+    return Shares(estimate, low.minimum(estimate), high.maximum(estimate), posteriors)

@@ -1,0 +1,36 @@
+"""The identity that an exported model states."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+
+from acclimate._models.lineage import Step
+from acclimate._models.sites import Memory
+
+ID_KEY = "acclimate_model_id"
+
+
+def memory_of_export(path: Path) -> Memory:
+    """With one step if acclimate exported this file or folder, and otherwise with none."""
+    stated = None
+    # A file that cannot be read is for its importer to explain.
+    with suppress(Exception):
+        stated = _stated(path)[ID_KEY]
+    return Memory(steps=(Step(id=stated, action="export"),) if isinstance(stated, str) else ())
+
+
+def _stated(path: Path) -> dict[str, object]:
+    suffix = path.suffix.lower()
+    if path.is_dir():
+        return dict(json.loads((path / "config.json").read_bytes()))
+    if suffix == ".safetensors":
+        with safe_open(path, "pt") as file:
+            return dict(file.metadata())
+    if suffix == ".onnx":
+        import onnx
+
+        return {entry.key: entry.value for entry in onnx.load(path, load_external_data=False).metadata_props}
+    return dict(torch.load(path, map_location="cpu", weights_only=True, mmap=True)._metadata[ID_KEY])

@@ -1,0 +1,145 @@
+"""The sites that a model knows, and all else that it carries beside its weights."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from itertools import count
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from acclimate._data.labels import UNKNOWN
+from acclimate._models.lineage import MOST_STEPS, Step
+from acclimate._models.profile import OWN, Profile, described
+from acclimate._models.sample import Sample
+
+SOURCE = "source"
+FEWEST_FOR_STATISTICS = 10
+_UNNAMED = "site-"
+
+
+class Status(StrEnum):
+    """SERVED: the model was trained or adapted there. LEFT: it has since been adapted away. SEEN: it never was."""
+
+    SERVED = "served"
+    LEFT = "left"
+    SEEN = "seen"
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """A camera, place or style. If its images change their look, the new look is another Site of the same name.
+
+    Attributes:
+        key: Tells it from all others, whatever it is called.
+        profiles: Fixed statistics, for a site whose images are not in `sample`: the source, or one of an early release.
+        labels: The class that the user gave each picture, by content hash.
+        accuracy: That of the sample's classes, as last estimated.
+        measured: The check's last figures here.
+    """
+
+    key: str
+    name: str
+    status: Status = Status.SEEN
+    profiles: tuple[Profile, ...] = ()
+    sample: Sample = field(default_factory=Sample)
+    labels: Mapping[bytes, str] = field(default_factory=dict)
+    accuracy: float | None = None
+    measured: Mapping[str, Any] | None = None
+
+    @property
+    def is_source(self) -> bool:
+        return self.key == SOURCE
+
+    @property
+    def is_served(self) -> bool:
+        return self.status is Status.SERVED
+
+    @property
+    def has_own_name(self) -> bool:
+        return not (self.name.startswith(_UNNAMED) and self.name.removeprefix(_UNNAMED).isdecimal())
+
+    @property
+    def of_known_classes(self) -> Sample:
+        return self.sample.without({key for key, label in self.labels.items() if label == UNKNOWN})
+
+    def profile_in(self, space: str) -> Profile | None:
+        return next((profile for profile in self.profiles if profile.space == space), None)
+
+    def statistics(self, space: str, classes: int) -> Profile | None:
+        """From whichever describes more images, but for the source always from its true classes."""
+        fixed, sample = self.profile_in(space), self.of_known_classes.seen_in(space)
+        if len(sample) < FEWEST_FOR_STATISTICS or (fixed and (self.is_source or len(sample) < fixed.counts.sum())):
+            return fixed
+        return described(sample.features[space].float(), sample.classes, classes, "", space)
+
+    def class_counts(self, classes: int) -> Tensor:
+        """Of the same images as `statistics` describes."""
+        counts = torch.bincount(self.of_known_classes.classes, minlength=classes)
+        fixed = next((profile.counts for profile in self.profiles), None)
+        return fixed if fixed is not None and (self.is_source or counts.sum() < fixed.sum()) else counts
+
+    def over(self, moves: Mapping[int, int], names: Mapping[str, str]) -> "Site":
+        """For a model that keeps some classes. `moves` gives the new place of each, and `names` its new name."""
+        profiles = tuple(made for made in (each.over(moves) for each in self.profiles) if made.counts.any())
+        labels = {key: names[label] for key, label in self.labels.items() if label in names}
+        sample = self.sample.without(self.labels.keys() - labels.keys()).over(moves)
+        return replace(self, profiles=profiles, sample=sample, labels=labels)
+
+
+@dataclass(frozen=True, eq=False)
+class Memory:
+    """`sites` has the source first, and then the others in the order in which they were first seen."""
+
+    sites: tuple[Site, ...] = (Site(SOURCE, SOURCE, Status.SERVED),)
+    steps: tuple[Step, ...] = ()
+
+    @property
+    def source(self) -> Site:
+        return self.sites[0]
+
+    @property
+    def profile(self) -> Profile | None:
+        """The source, as a teacher sees it."""
+        return next((profile for profile in self.source.profiles if profile.teacher != OWN), None)
+
+    @property
+    def labels(self) -> dict[bytes, str]:
+        return {key: label for site in self.sites for key, label in site.labels.items()}
+
+    @property
+    def unused_name(self) -> str:
+        taken = {site.name for site in self.sites} | {step.site for step in self.steps}
+        return next(name for number in count(1) if (name := f"{_UNNAMED}{number}") not in taken)
+
+    @property
+    def fingerprint(self) -> str | None:
+        """Of the images and labels that it remembers, if there are any."""
+        parts = [key + site.labels.get(key, "").encode() for site in self.sites for key in site.sample.hashes]
+        return hashlib.sha256(b"".join(parts)).hexdigest()[:16] if parts else None
+
+    def site(self, key: str) -> Site | None:
+        return next((site for site in self.sites if site.key == key), None)
+
+    def with_site(self, site: Site) -> "Memory":
+        """In the place of the site with its key, or else as a new one."""
+        sites = {each.key: each for each in self.sites} | {site.key: site}
+        return replace(self, sites=tuple(sites.values()))
+
+    def with_profiles(self, profiles: Sequence[Profile]) -> "Memory":
+        return self.with_site(replace(self.source, profiles=tuple(profiles)))
+
+    def with_step(self, step: Step) -> "Memory":
+        """Past the limit, the first step stays and those after it go."""
+        steps = (*self.steps, step)
+        return replace(self, steps=steps[:1] + steps[1:][1 - MOST_STEPS :])
+
+    def relabelled(self, labels: Mapping[bytes, str]) -> "Memory":
+        """A picture has one label, at however many sites it was seen."""
+        sites = (
+            replace(site, labels={key: labels.get(key, label) for key, label in site.labels.items()})
+            for site in self.sites
+        )
+        return replace(self, sites=tuple(sites))

@@ -1,0 +1,160 @@
+"""`history`: a model's sites and steps, and the way back to an earlier one."""
+
+import os
+import shlex
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from acclimate._data.labels import known_classes
+from acclimate._errors import UsageError, listing
+from acclimate._files import StrPath, write_bytes
+from acclimate._models.identity import memory_of_export
+from acclimate._models.lineage import Step
+from acclimate._models.sites import Memory, Site
+from acclimate._models.storage import MODEL_FILE, model_folder, read_classes_and_memory
+from acclimate._publishing import read_whole
+from acclimate._workflows.layout import MODEL_FILES, RUN_FILE, stored_id
+from acclimate._workflows.model import Model, as_model
+from acclimate._workflows.output import Output
+from acclimate._workflows.stored_run import StoredRun, memory_in
+
+
+@dataclass(frozen=True)
+class History:
+    """What `history --json` prints.
+
+    Attributes:
+        id: The model's identity.
+        sites: The source first. Each has its `name`, its `status` ("served", "left" or "seen"), how many `images` and
+            `labels` the model remembers of it, its usual `shares`, its `estimated_accuracy` and what was `measured`.
+        steps: The oldest first. Each has the `id` of the model that it made, its `action`, `date`, `parent`, `site`,
+            `images`, `labels`, `decision`, `measurements` and `spec`, and the `folder` that still holds that model.
+        go_back: The command that brings back the latest earlier model that can still be found.
+    """
+
+    id: str
+    sites: list[dict[str, Any]]
+    steps: list[dict[str, Any]]
+    go_back: str | None
+
+
+def history(
+    model: Model | StrPath, *, back_to: str | None = None, output: StrPath | None = None, force: bool = False
+) -> History:
+    """A model's sites, and the steps that made it.
+
+    Args:
+        model: A model, a run or an export.
+        back_to: The `id` of an earlier step, or its start. That step's model is written to `output`, and its history
+            is returned.
+        force: Replace the model in `output`, which is kept in a folder inside it.
+
+    Raises:
+        UsageError: The model of that step is no longer where it was.
+    """
+    if (back_to is None) != (output is None):
+        raise UsageError("To go back, give both --back-to and -o. With neither, this shows the history.")
+    folder, classes, memory = _opened(model)
+    folders = _folders_by_id(folder, memory.steps)
+    if back_to is not None and output is not None:
+        _copy(_folder_of(back_to, memory.steps, folders), output, force)
+        return history(output)
+    steps = [step.model_dump(exclude={"parent_folder"}) | {"folder": folders.get(step.id)} for step in memory.steps]
+    earlier = next((step.id for step in reversed(memory.steps[:-1]) if step.id in folders), None)
+    command = None
+    if earlier and folder:
+        shown = Path(model).expanduser() if isinstance(model, str | os.PathLike) else folder
+        home = _run_around(folder) or folder
+        beside = home.with_name(f"model-{earlier}")
+        place = shown.parent / beside.name if shown.absolute() == home else beside
+        command = shlex.join(["acclimate", "history", str(shown), "--back-to", earlier, "-o", str(place)])
+    return History(memory.steps[-1].id, list(_site_rows(memory.sites, classes)), steps, command)
+
+
+def _opened(model: Any) -> tuple[Path | None, list[str], Memory]:
+    """A stored model is not built, so one that was wrapped needs no module."""
+    path = Path(model).expanduser().absolute() if isinstance(model, str | os.PathLike) else None
+
+    def stored(place: Path) -> tuple[list[str], Memory] | None:
+        return read_classes_and_memory(folder) if (folder := model_folder(place)) else None
+
+    if path and (found := read_whole(path, stored)):
+        folder, (classes, memory) = model_folder(path), found
+    elif path and (exported := memory_of_export(path)).steps:
+        return None, [], exported
+    else:
+        given = as_model(model)
+        folder, classes, memory = given._folder, given.classes, given._memory
+    return folder, known_classes(classes), memory_in(StoredRun.around(folder), memory, classes)
+
+
+def _site_rows(sites: Sequence[Site], classes: list[str]) -> Iterator[dict[str, Any]]:
+    """A site that has changed its look is one row, which describes the look that is served, or else the latest."""
+    for name in dict.fromkeys(site.name for site in sites):
+        looks = [site for site in sites if site.name == name]
+        site = max(reversed(looks), key=lambda look: look.is_served)
+        counts = site.class_counts(len(classes))
+        yield {
+            "name": name,
+            "status": site.status.value,
+            "images": int(counts.sum()),
+            "labels": len({key for look in looks for key in look.labels}),
+            "shares": dict(zip(classes, (counts / counts.sum()).tolist(), strict=True)) if counts.any() else None,
+            "estimated_accuracy": site.accuracy,
+            "measured": site.measured,
+        }
+
+
+def _run_around(folder: Path) -> Path | None:
+    return folder.parent if (folder.parent / RUN_FILE).is_file() else None
+
+
+def _folders_by_id(folder: Path | None, steps: Sequence[Step]) -> dict[str, str]:
+    """Models are looked for where each parent was, beside this one in case a project has moved, and in their RUNs."""
+    parents = [Path(step.parent_folder) for step in steps if step.parent_folder]
+    places = [*filter(None, [folder]), *reversed(parents)]
+    if folder:
+        project = (_run_around(folder) or folder).parent
+        places += [project / Path(*parent.parts[-depth:]) for parent in parents for depth in (1, 2)]
+    found: dict[str, str] = {}
+    for place in dict.fromkeys(places):
+        others = sorted((_run_around(place) or place).glob(f"*/{MODEL_FILE}"))
+        for each in (place, *(file.parent for file in others)):
+            if (each / MODEL_FILE).is_file() and (identity := stored_id(each)):
+                found.setdefault(identity, str(each))
+    return found
+
+
+def _folder_of(wanted: str, steps: Sequence[Step], folders: dict[str, str]) -> Path:
+    matches = list(dict.fromkeys(step.id for step in steps if wanted and step.id.startswith(wanted)))
+    if len(matches) != 1:
+        known = listing((step.id for step in reversed(steps)), 20)
+        raise UsageError(f"{wanted!r} is not the ID of exactly one step. The latest are: {known}.")
+    if matches[0] not in folders:
+        was = next(
+            (f" It was in {step.parent_folder}." for step in steps if step.parent == matches[0] and step.parent_folder),
+            "",
+        )
+        raise UsageError(
+            f"The model {matches[0]} cannot be found, and a model does not hold its parents' weights.{was}"
+        )
+    return Path(folders[matches[0]])
+
+
+def _copy(model: Path, output: StrPath, force: bool) -> None:
+    folder = Output(output, MODEL_FILES, force, [model])
+    folder.to_set_aside = ["."]
+    with folder.working():
+        read_whole(model, partial(_copy_files, folder.staging))
+        read_classes_and_memory(folder.staging)
+
+
+def _copy_files(staging: Path, place: Path) -> None:
+    shutil.rmtree(staging, ignore_errors=True)
+    staging.mkdir()
+    for name in (name for name in MODEL_FILES if (place / name).is_file()):
+        write_bytes(staging / name, (place / name).read_bytes())

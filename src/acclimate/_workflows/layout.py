@@ -1,0 +1,61 @@
+"""Which files a MODEL and a RUN have, and which of their models labels taught."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from acclimate._models.lineage import short_id
+from acclimate._models.memory_files import WEIGHTS_FILE, checksum
+from acclimate._models.profile_file import PROFILE_FILE
+from acclimate._models.sites_file import SITES_FILE
+from acclimate._models.storage import MODEL_FILE
+
+RUN_FILE, RESULT_FILE, PREDICTIONS_FILE = "run.json", "result.npz", "predictions.csv"
+MODEL, BEST_GUESS, UNADAPTED, EARLIER = "model", "best-guess", "unadapted-model", "earlier-model"
+# Where nothing was adopted, `model` has the given weights, but knows more. This is the model exactly as it was given.
+GIVEN = ".given-model"
+# The last name of each marks the folder as finished.
+MODEL_FILES = (PROFILE_FILE, SITES_FILE, WEIGHTS_FILE, MODEL_FILE)
+RUN_FILES = (
+    *(f"{folder}/{name}" for folder in (GIVEN, UNADAPTED, BEST_GUESS, MODEL) for name in MODEL_FILES),
+    PREDICTIONS_FILE,
+    "report.html",
+    "transferability.csv",
+    RESULT_FILE,
+    RUN_FILE,
+)
+
+
+def taught_by_labels(folder: Path, model: str, replacement: Path) -> bool:
+    """Whether a model in `folder` has learned from the user's labels, and would be lost to `replacement`."""
+    steps = _steps(folder / model)
+    if not steps:
+        # An earlier release recorded the labels only in the RUN.
+        return model in (MODEL, BEST_GUESS) and "labelled" in _content(folder / RUN_FILE).get("inputs", {})
+    # The model that a run was started from may still be where it was.
+    parents = [Path(step["parent_folder"]) for step in _steps(folder / MODEL)[-1:] if step.get("parent_folder")]
+    others = [*parents, *(file.parent for file in replacement.rglob(MODEL_FILE))]
+    stays = any(stored_id(other) == steps[-1].get("id") for other in others if other != (folder / model).absolute())
+    return not stays and any(step.get("labels") for step in steps)
+
+
+def stored_id(model: Path) -> str | None:
+    """The identity of the model in a folder, if there is one."""
+    if steps := _steps(model):
+        return steps[-1].get("id")
+    with suppress(OSError):
+        return short_id(checksum((model / WEIGHTS_FILE).read_bytes()))
+    return None
+
+
+def _steps(model: Path) -> list[dict[str, Any]]:
+    steps = _content(model / MODEL_FILE).get("steps")
+    return [step for step in steps if isinstance(step, dict)] if isinstance(steps, list) else []
+
+
+def _content(path: Path) -> dict[str, Any]:
+    """A damaged file must not stop --force from replacing it."""
+    with suppress(OSError, ValueError, TypeError):
+        return dict(json.loads(path.read_bytes()))
+    return {}

@@ -1,0 +1,69 @@
+"""Which of a model's sites some images come from."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from torch import Tensor
+
+from acclimate._analysis.drift import Movement, movement
+from acclimate._models.profile import Profile
+from acclimate._models.sample import Sample
+from acclimate._models.sites import Memory, Site
+from acclimate._result import Reason
+
+COMPARED = 2000
+# The user's word that these are a site's images stands against any move but one this many times the least that counts.
+_CHANGED = 2.0
+
+
+@dataclass(frozen=True)
+class Likeness:
+    """How some images compare with a site, in the first space that both have. `features` are the images' there."""
+
+    site: Site
+    statistics: Profile
+    features: Tensor
+    movement: Movement
+
+
+def nearest_first(sites: Iterable[Site], images: Sample, classes: int) -> list[Likeness]:
+    """Those that the images resemble come before the rest. A site that cannot be compared is left out."""
+    found = []
+    for site in sites:
+        for space, features in images.features.items():
+            if statistics := site.statistics(space, classes):
+                rows = features[:COMPARED]
+                found.append(Likeness(site, statistics, rows, movement(statistics, rows)))
+                break
+    return sorted(found, key=lambda each: (not each.movement.is_alike, each.movement.excess))
+
+
+def recognise(memory: Memory, images: Sample, classes: int, name: str | None) -> tuple[Site, Reason]:
+    """A site that is new is not in the memory yet."""
+    compared = nearest_first(memory.sites, images, classes)
+    alike = [site for site in memory.sites if _has_most_of(site, images)]
+    alike += [each.site for each in compared if each.movement.is_alike]
+    new = Site(_unused_key(memory, images), name or memory.unused_name)
+    if name is None:
+        site, code = (alike[0], "site-resembled") if alike else (new, "site-new" if compared else "site-first")
+        return site, Reason(code, {"site": site.name})
+    if namesakes := [site for site in memory.sites if site.name == name]:
+        changed = [each.site for each in compared if each.movement.shift > _CHANGED * each.movement.threshold]
+        order = dict.fromkeys([*alike, *(each.site for each in compared), *namesakes])
+        same = next((site for site in order if site in namesakes and (site in alike or site not in changed)), None)
+        return same or new, Reason("site-named" if same else "site-changed", {"site": name})
+    if alike and not alike[0].has_own_name:
+        return replace(alike[0], name=name), Reason("site-renamed", {"site": name, "like": alike[0].name})
+    return new, Reason("site-like", {"site": name, "like": alike[0].name}) if alike else Reason(
+        "site-named-new", {"site": name}
+    )
+
+
+def _has_most_of(site: Site, images: Sample) -> bool:
+    return 2 * len(images.rows.keys() & site.sample.rows.keys()) > len(images)
+
+
+def _unused_key(memory: Memory, images: Sample) -> str:
+    """The same for the same images and model, so that a run and its update mean one site."""
+    return hashlib.sha256(b"".join([*images.hashes, *(site.key.encode() for site in memory.sites)])).hexdigest()[:12]

@@ -1,0 +1,82 @@
+"""The one description of a run: what the command parses, resuming compares, the page runs again and `history` shows."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any, Self
+
+from acclimate._data.reading import Reading, as_reading
+from acclimate._data.tables import clean_name
+from acclimate._defaults import DEFAULT_BUDGET, DEFAULT_NAMER, DEFAULT_TEACHER
+from acclimate._errors import UsageError
+from acclimate._files import StrPath
+from acclimate._fitting.plan import Request
+
+_LONGEST_SITE_NAME = 100
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """The arguments of `adapt` but its data. `source` is None where those images were in memory."""
+
+    method: str = "auto"
+    plugins: Sequence[str] = ()
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    site: str | None = None
+    source: str | None = None
+    teacher: str | None = DEFAULT_TEACHER
+    namer: str | None = DEFAULT_NAMER
+    describe: StrPath | Mapping[str, str] | None = None
+    unknown: bool = False
+    keep_source: bool = False
+    budget: float = DEFAULT_BUDGET
+    prior: StrPath | Mapping[str, float] | None = None
+    tune: str | None = None
+    recipe: str | None = None
+    epochs: int | None = None
+    batch_size: int | None = None
+    seed: int = 0
+    backbone: str | None = None
+    reading: Reading = field(default_factory=Reading)
+    skip_bad: bool = False
+
+    @property
+    def request(self) -> Request:
+        return Request(self.tune, self.recipe, self.epochs, self.batch_size, self.seed, self.settings)
+
+    def as_json(self) -> dict[str, Any]:
+        """With absolute paths, so that it holds in any working folder."""
+        places = {name: _located(getattr(self, name)) for name in ("source", "teacher", "namer", "backbone")}
+        reading = self.reading.model_dump(mode="json") | {"image_folder": _located(self.reading.image_folder)}
+        whole = {each.name: getattr(self, each.name) for each in fields(self)} | places | {"reading": reading}
+        return json.loads(
+            json.dumps(whole | {"plugins": list(self.plugins), "settings": dict(self.settings)}, default=str)
+        )
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> Self:
+        return replace(cls(**content), reading=as_reading(content.get("reading")))
+
+
+def name_of(given: Any) -> str | None:
+    """A path or a hub name as text, or the name of a network that is loaded already."""
+    return os.fspath(given) if isinstance(given, str | os.PathLike) else getattr(given, "name", None)
+
+
+def checked_site_name(given: object) -> str | None:
+    if given is None:
+        return None
+    if not (0 < len(name := clean_name(given)) <= _LONGEST_SITE_NAME and name.isprintable()):
+        raise UsageError(
+            f"--site takes a name of 1 to {_LONGEST_SITE_NAME} characters on one line, not {name[:120]!r}."
+        )
+    return name
+
+
+def _located(given: StrPath | None) -> str | None:
+    if given is None:
+        return None
+    path = Path(given).expanduser()
+    return str(path.absolute()) if path.exists() else str(given)

@@ -1,0 +1,151 @@
+"""What a RUN knows that its model does not: the page's newer answers, the check, and an early release's labels."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from acclimate._auto.profiling import own_space
+from acclimate._auto.teacher import Teacher
+from acclimate._data.answers import ANSWERS_FILE, CHECK_FILE, AnswerTable, content_hash
+from acclimate._data.labels import known_classes, with_unknown
+from acclimate._data.listings import Row
+from acclimate._data.tables import class_named
+from acclimate._errors import UsageError
+from acclimate._models.classifier import Classifier
+from acclimate._models.sample import Sample
+from acclimate._models.sites import Memory, Site, Status
+from acclimate._progress import say
+from acclimate._publishing import read_whole
+from acclimate._result import ADOPT, UNSURE, Result
+from acclimate._workflows.check import measure
+from acclimate._workflows.layout import BEST_GUESS, MODEL, RESULT_FILE, RUN_FILE
+from acclimate._workflows.model import Model
+
+
+def kept_rows(result: Result) -> list[Row]:
+    return [Row(0, *cells) for cells in result.labels]
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """`is_best_guess` says which of the RUN's models it is read for."""
+
+    folder: Path
+    result: Result
+    settings: dict[str, Any]
+    is_best_guess: bool
+
+    @classmethod
+    def around(cls, model: Path | None) -> "StoredRun | None":
+        """The RUN whose `model` or `best-guess` this folder is, if any."""
+        if model is None or model.name not in (MODEL, BEST_GUESS):
+            return None
+
+        def read(place: Path) -> "StoredRun | None":
+            if not (place / RESULT_FILE).is_file():
+                return None
+            settings = json.loads((place / RUN_FILE).read_bytes())["settings"]
+            return cls(model.parent, Result.load(place / RESULT_FILE), settings, model.name == BEST_GUESS)
+
+        try:
+            return read_whole(model.parent, read)
+        except (OSError, ValueError, KeyError) as error:
+            say(f"Only the model of {model.parent} is used, and none of the answers beside it: {error}")
+            return None
+
+    @property
+    def is_early(self) -> bool:
+        """Whether it was written before models remembered their sites."""
+        return self.result.site is None
+
+    @property
+    def rows(self) -> list[Row]:
+        """Its labels, the newest last. The page's table may also hold answers from a run that this one replaced."""
+        own = {key.tobytes().hex() for key in self.result.hashes}
+        answers = AnswerTable(self.folder / ANSWERS_FILE).rows()
+        return [*kept_rows(self.result), *(row for row in answers if self.is_early or row.content in own)]
+
+    def site_in(self, memory: Memory) -> Site:
+        if not self.is_early:
+            found = memory.site(self.result.site or "")
+        else:
+            # Such a model has one site, which after `unsure` is that of the run before.
+            is_own = self.is_best_guess or self.result.decision != UNSURE
+            found = next((site for site in memory.sites[1:] if site.profiles and is_own), None)
+        key = self.result.site or self.result.hashes[0].tobytes().hex()[:12]
+        is_adapted = self.is_early and (self.is_best_guess or self.result.decision == ADOPT)
+        return found or memory.site(key) or Site(key, memory.unused_name, Status.SERVED if is_adapted else Status.SEEN)
+
+    def with_answers(self, memory: Memory, classes: Sequence[str]) -> Memory:
+        """The memory of the RUN's model, brought up to date."""
+        names, site, table = with_unknown(classes), self.site_in(memory), self.folder / ANSWERS_FILE
+        named = ((row, class_named(row.label, names)) for row in self.rows if row.content)
+        labels = {content_hash(row, table): label for row, label in named if label in names}
+        withdrawn = set(map(bytes.fromhex, self.result.answered)) if table.exists() else set()
+        standing = {key: label for key, label in site.labels.items() if key not in withdrawn}
+        check = self._check()
+        if labels or check or memory.site(site.key):
+            memory = memory.with_site(replace(site, labels=standing | labels, measured=check or site.measured))
+        last = memory.steps[-1]
+        facts: dict[str, Any] = {"measurements": last.measurements | ({"check": check} if check else {})}
+        if self.is_early and last.action == "adapt" and self.result.decision == ADOPT:
+            facts |= {"images": len(self.result.hashes), "labels": len(labels), "decision": ADOPT, "site": site.name}
+            facts["spec"] = self.result.request.get("arguments")
+        if self.is_early and self.settings.get("keep_source"):
+            memory = memory.with_site(replace(memory.source, status=Status.SERVED))
+        return replace(memory.relabelled(labels), steps=(*memory.steps[:-1], last.model_copy(update=facts)))
+
+    def _check(self) -> dict[str, Any] | None:
+        """What the page's random sample says of this model."""
+        result, taught = self.result, {row.content for row in self.rows}
+        rows = {key.tobytes().hex(): row for row, key in enumerate(result.hashes)}
+        truth = {
+            rows[row.content]: result.classes.index(label)
+            for row in AnswerTable(self.folder / CHECK_FILE).rows()
+            if row.content in rows
+            and row.content not in taught
+            and (label := class_named(row.label, result.classes)) in result.classes
+        }
+        if (check := measure(result, truth, 0)) is None:
+            return None
+        own = check.before if result.decision == UNSURE and not self.is_best_guess else check.after
+        return {"images": check.images, "accuracy": own.value, "interval": list(own.interval)}
+
+    def features(self, classifier: Classifier, teacher: Teacher | None) -> Sample:
+        """The images that `auto` searched, if it saw them through this teacher or this model's trunk."""
+        result, codes = self.result, {reason.code for reason in self.result.reasons}
+        if not result.pool or known_classes(result.classes) != classifier.classes:
+            return Sample()
+        name = self.settings.get("teacher")
+        if name and not codes & {"teacher-unsuited", "not-pictures"}:
+            space = (
+                teacher.space if teacher and teacher.name in (name, result.request["arguments"]["teacher"]) else None
+            )
+        else:
+            is_same_trunk = not codes & {"restated", "student", "imitation"} and "deeper" not in result.chosen
+            space = own_space(classifier) if is_same_trunk else None
+        if space is None:
+            return Sample()
+        predicted = dict(zip(map(bytes, result.hashes), result.likeliest[:, : len(classifier.classes)], strict=True))
+        hashes, rows = list(map(bytes, result.pool["hashes"])), result.pool["rows"]
+        classes = torch.tensor([int(np.argmax(predicted.get(key, 0))) for key in hashes])
+        return Sample(hashes, classes, {space: torch.from_numpy(result.pool["features"][rows])})
+
+
+def memory_of(model: Model) -> Memory:
+    """A model's memory, with whatever the RUN that it was read from adds."""
+    return memory_in(StoredRun.around(model._folder), model._memory, model.classes)
+
+
+def memory_in(run: StoredRun | None, memory: Memory, classes: Sequence[str]) -> Memory:
+    """A table of answers that cannot be read is no reason to refuse a question about the model."""
+    try:
+        return run.with_answers(memory, classes) if run else memory
+    except UsageError as error:
+        say(f"The answers of the labelling page are left out. {error}")
+        return memory

@@ -1,0 +1,255 @@
+"""The two ways from the data to a `Result`: `auto`, and one named method."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+from acclimate._auto.job import Job
+from acclimate._auto.namer import Namer
+from acclimate._auto.plan import AutoPlan, plan_auto
+from acclimate._auto.prior import with_estimated_prior, with_prior
+from acclimate._auto.profiling import make_profiles, own_space
+from acclimate._auto.recall import Recalled
+from acclimate._auto.replay import replay_of
+from acclimate._auto.results import Models, run_method
+from acclimate._auto.strategy import run_auto
+from acclimate._auto.teacher import Teacher
+from acclimate._data.images import Images
+from acclimate._data.labels import UNKNOWN, known_classes
+from acclimate._engine.component import Capability, Component
+from acclimate._errors import UsageError
+from acclimate._fitting.fit import Data
+from acclimate._fitting.plan import Plan, plan_adaptation
+from acclimate._fitting.recipes import Settings
+from acclimate._fitting.registry import AUTO
+from acclimate._fitting.workbench import Workbench
+from acclimate._models.classifier import Classifier
+from acclimate._models.profile import Profile
+from acclimate._models.sites import Memory, Site
+from acclimate._result import Reason, Result
+from acclimate._workflows.model import Model
+from acclimate._workflows.spec import RunSpec
+from acclimate._workflows.starting import Start
+
+
+@dataclass(frozen=True)
+class Setting:
+    """All that has been read and loaded. `given` comes back if nothing is adopted, and `student` is trained from."""
+
+    spec: RunSpec
+    bench: Workbench
+    start: Start
+    given: Model
+    student: Classifier
+    data: Data
+    memory: Memory
+    teacher: Teacher | None
+    namer: Any
+    descriptions: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Problem(Setting):
+    """The same once the site is known: `data` has only that site's labels, and `recalled` its earlier images."""
+
+    site: Site
+    recalled: Recalled | None = None
+
+
+@dataclass(frozen=True)
+class Solution:
+    """`data` is what was learned from, and `kept` has the keys of the earlier sites that were taught too."""
+
+    models: Models
+    result: Result
+    data: Data
+    settings: Settings = field(default_factory=dict)
+    kept: frozenset[str] = frozenset()
+
+
+class Strategy(Protocol):
+    @property
+    def uses_memory(self) -> bool:
+        """Whether a site's earlier images and labels count. A named method is a baseline, and sees only its own."""
+
+    @property
+    def assumed_prior(self) -> str:
+        """The `--prior` that changes nothing."""
+
+    @property
+    def teacher(self) -> str | None: ...
+
+    @property
+    def components(self) -> Sequence[type[Component]]: ...
+
+    @property
+    def needs_source(self) -> bool: ...
+
+    @property
+    def has_new_top(self) -> bool: ...
+
+    def describe(self) -> Settings: ...
+
+    def classes(self, student: Classifier) -> list[str]:
+        """Those that labels and shares may name."""
+
+    def checked(self, start: Start, has_source: bool) -> "Strategy":
+        """Refuse what cannot be done with this model, before any long work."""
+
+    def with_source(self, setting: Setting) -> Memory:
+        """The memory, with whatever is learned from the source images before the target is looked at."""
+
+    def solve(self, problem: Problem) -> Solution: ...
+
+
+def strategy_for(spec: RunSpec, has_source: bool, has_labelled: bool) -> Strategy:
+    if spec.method == AUTO:
+        return Auto(plan_auto(spec.plugins, spec.request, spec.teacher, spec.budget, spec.unknown, spec.keep_source))
+    plan = plan_adaptation(spec.method, spec.plugins, spec.request, has_source, has_labelled)
+    if spec.unknown or spec.keep_source:
+        raise UsageError(f"--{'unknown' if spec.unknown else 'keep-source'} needs --method auto, and not {plan.name}.")
+    has_prior = spec.prior not in (None, Named.assumed_prior)
+    return Named(with_prior(plan, spec.request) if has_prior else plan, spec.prior == "estimate")
+
+
+@dataclass(frozen=True)
+class Named:
+    plan: Plan
+    estimates_prior: bool
+
+    uses_memory = False
+    assumed_prior = "uniform"
+    teacher = None
+
+    @property
+    def components(self) -> list[type[Component]]:
+        return [choice.kind for choice in self.plan.choices]
+
+    @property
+    def needs_source(self) -> bool:
+        return self.plan.needs(Capability.SOURCE)
+
+    @property
+    def has_new_top(self) -> bool:
+        return bool(self.plan.new_top)
+
+    def describe(self) -> Settings:
+        return self.plan.describe()
+
+    def classes(self, student: Classifier) -> list[str]:
+        return student.classes
+
+    def checked(self, start: Start, has_source: bool) -> "Named":
+        return self
+
+    def with_source(self, setting: Setting) -> Memory:
+        return setting.memory
+
+    def solve(self, problem: Problem) -> Solution:
+        bench, student, data = problem.bench, problem.student, problem.data
+        data = with_estimated_prior(bench, student, data) if self.estimates_prior else data
+        models, result = run_method(bench, student, data, self.plan)
+        return Solution(models, result, data if self.needs_source else replace(data, source=None))
+
+
+@dataclass(frozen=True)
+class Auto:
+    plan: AutoPlan
+
+    uses_memory = True
+    assumed_prior = "estimate"
+    components = ()
+    needs_source = False
+    has_new_top = False
+
+    @property
+    def teacher(self) -> str | None:
+        return self.plan.teacher
+
+    def describe(self) -> Settings:
+        return self.plan.describe()
+
+    def classes(self, student: Classifier) -> list[str]:
+        return known_classes(student.classes)
+
+    def checked(self, start: Start, has_source: bool) -> "Auto":
+        known, rejects = start.student.known_part(), bool(start.model and start.model._classifier.rejects)
+        if (self.plan.unknown or rejects) and UNKNOWN in known.classes:
+            raise UsageError(f"The model was trained with a class {UNKNOWN}, so it needs no --unknown.")
+        if self.plan.keeps_source and not (has_source or start.memory.source.profile_in(own_space(known))):
+            raise UsageError(
+                "--keep-source needs the source images, or a profile that was made with this model's trunk. Give "
+                "--source, or add one with `acclimate profile`. If the model is a run, start from its unadapted-model."
+            )
+        return Auto(replace(self.plan, unknown=True)) if rejects else self
+
+    def with_source(self, setting: Setting) -> Memory:
+        if setting.data.source is None:
+            return setting.memory
+        made = make_profiles(setting.bench, setting.student.known_part(), setting.data.source, setting.teacher)
+        return setting.memory.with_profiles(made)
+
+    def solve(self, problem: Problem) -> Solution:
+        bench, data, memory, student = problem.bench, problem.data, problem.memory, problem.student.known_part()
+        namer = problem.namer
+        if not isinstance(namer, Namer):
+            namer = None if namer in (None, "none") else Namer(str(namer), bench.runtime)
+        profile, reasons = self._profile(problem)
+        others = [site for site in memory.sites if site.is_source or site.key != problem.site.key]
+        replay = replay_of(bench, student, others, data.source, self.plan.seed) if self.plan.keeps_source else None
+        job = Job(
+            bench,
+            student,
+            data,
+            self.plan,
+            problem.teacher,
+            namer,
+            profile,
+            problem.descriptions,
+            held_out_error(problem.given),
+            replay,
+            asked=problem.start.asked,
+            recalled=problem.recalled,
+            served=served_statistics(memory, profile),
+        )
+        models, result = run_auto(job, problem.given._classifier)
+        result = replace(result, reasons=[*result.reasons, *reasons])
+        settings = {"namer": namer and namer.name, "chosen": result.chosen}
+        return Solution(models, result, data, settings, replay.sites if replay else frozenset())
+
+    def _profile(self, problem: Problem) -> tuple[Profile | None, list[Reason]]:
+        """That of the source images if they were given, or else the model's own if this teacher can read it."""
+        profile, teacher = problem.memory.profile, problem.teacher
+        reasons = [Reason("not-pictures")] if self.plan.teacher and not teacher else []
+        if problem.data.source:
+            return problem.memory.source.profiles[0], reasons
+        if profile is None:
+            return None, reasons or ([Reason("no-profile")] if teacher else [])
+        if teacher is None or teacher.space != profile.space:
+            return None, [*reasons, Reason("other-teacher", {"teacher": profile.teacher})]
+        return profile, reasons
+
+
+def loaded_teacher(bench: Workbench, name: str | None, given: Any, target: Images) -> Teacher | None:
+    """A caller that runs many jobs has `given` one that is loaded already."""
+    if not (name and target.are_pictures):
+        return None
+    try:
+        return given if isinstance(given, Teacher) else Teacher(name, bench.runtime)
+    except UsageError as error:
+        raise UsageError(f"{error}\nThis is the teacher. To adapt without one, pass --teacher none.") from None
+
+
+def held_out_error(model: Model) -> float | None:
+    """With two mistakes added, since none in a small sample proves little."""
+    if model.held_out_accuracy is None:
+        return None
+    return 1 - model.held_out_accuracy + 2 / model._training["held_out_images"]
+
+
+def served_statistics(memory: Memory, profile: Profile | None) -> list[Profile]:
+    """Of the sites where an adapted model is at home. One that was never adapted has none but its source."""
+    served = [site for site in memory.sites if site.is_served]
+    if profile is None or all(site.is_source for site in served):
+        return []
+    return list(filter(None, (site.statistics(profile.space, len(profile.counts)) for site in served)))

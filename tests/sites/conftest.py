@@ -1,0 +1,86 @@
+import csv
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from support import SHAPES, shape_images
+
+import acclimate
+from acclimate._label.session import Session
+
+QUICK = {"teacher": None, "tune": "head", "epochs": 2}
+
+
+class Camera:
+    """Writes each day's pictures over the day before's, under the same names."""
+
+    def __init__(self, folder):
+        self.folder, self.truth = folder, {}
+
+    def day(self, seed, count=60, shifted=True):
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.mkdir(parents=True)
+        pixels, labels = shape_images(count, seed, shifted)
+        self.truth = {}
+        for number, row in enumerate(np.random.default_rng(seed).permutation(count)):
+            Image.fromarray(pixels[row]).save(self.folder / f"{number:03}.png")
+            self.truth[f"{number:03}.png"] = SHAPES[labels[row]]
+        return self.folder
+
+    def answer(self, session, count, mode="teach"):
+        for _ in range(count):
+            image = session.state()[mode]["queue"][0]["id"]
+            name = Path(session.images.names[session.places[image]]).name
+            session.answer(mode, image, SHAPES.index(self.truth[name]))
+
+    def fill_in(self, table, count):
+        rows = list(csv.DictReader(table.read_text().splitlines()))
+        for row in rows[:count]:
+            row["label"] = self.truth[Path(row["path"]).name]
+        with table.open("w", newline="") as file:
+            writer = csv.DictWriter(file, rows[0])
+            writer.writeheader()
+            writer.writerows(rows)
+        return table
+
+
+@pytest.fixture
+def camera(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Camera(Path("today"))
+
+
+@pytest.fixture
+def quick():
+    return dict(QUICK)
+
+
+@pytest.fixture(autouse=True)
+def _plain_reports(monkeypatch):
+    """The plots take longer than these runs do, and have tests of their own."""
+    monkeypatch.setattr("acclimate._report.page.flat_map", lambda features: features[:, :2])
+    monkeypatch.setattr("acclimate._report.plots.feature_map", lambda *_: b"")
+    monkeypatch.setattr("acclimate._report.plots.loss_curves", lambda *_: b"")
+
+
+@pytest.fixture
+def update():
+    """Press Update, and wait."""
+
+    def run(session):
+        session.update()
+        session._updater._thread.join()
+        return session.state()["update"]
+
+    return run
+
+
+@pytest.fixture
+def labelled_run(shapes, camera, quick, update):
+    """`run`, on the first day's pictures, updated with ten answers."""
+    acclimate.adapt(shapes.model, camera.day(1), "run", **quick)
+    camera.answer(session := Session(Path("run")), 10)
+    assert not update(session)["error"]
+    return session
