@@ -17,7 +17,7 @@ GROUPS = {
     "old-site": (
         "auto:keep-source=yes",
         ("accuracy", "source"),
-        {"_auto.teaching._OLD_SITE_WEIGHT": (1, 9), "_auto.old_site._STILL_KNOWN": (0, 1)},
+        {"_auto.replay._SOURCE_WEIGHT": (1, 9), "_auto.replay._STILL_KNOWN": (0, 1)},
     ),
     "teaching": (
         "auto",
@@ -25,8 +25,8 @@ GROUPS = {
         {
             "_auto.teaching._SHARPENING": (1, 8),
             "_auto.teaching._HARDNESS": (0.35, 1),
-            "_auto.opinions.names._SHARPNESS": (1, 4),
-            "_auto.opinions.names._NOISE": (0.1, 1),
+            "_auto.regression._SHARPNESS": (1, 4),
+            "_auto.regression._NOISE": (0.1, 1),
             "_auto.duplicates._FEATURE_DISTANCE": (0.03, 0.12),
             "_auto.duplicates._PIXEL_DISTANCE": (0.05, 0.2),
         },

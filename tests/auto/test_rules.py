@@ -193,7 +193,7 @@ def test_a_student_that_scores_no_better_than_the_model_is_not_adopted(monkeypat
 def test_teaching_sharpens_its_targets_and_weights_the_sure_and_the_labelled():
     lessons = []
     job = SimpleNamespace(
-        plan=SimpleNamespace(distillation=lambda *lesson: lessons.append(lesson)), old_site=None, fit=lambda *_: None
+        plan=SimpleNamespace(distillation=lambda *lesson: lessons.append(lesson)), replay=None, fit=lambda *_: None
     )
     gathered = SimpleNamespace(job=job, pool=SimpleNamespace(label_rows=torch.tensor([2])))
     teaching._distilled(gathered, Candidate("vote", torch.tensor([[0.5, 0.5], [0.2, 0.8], [0.6, 0.4]])), None)

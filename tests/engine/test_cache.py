@@ -13,6 +13,8 @@ from acclimate._data.preprocessing import canvas, centre
 from acclimate._engine import activations, cache, runtime
 from acclimate._engine.activations import Encoder
 from acclimate._engine.loop import Loop
+from acclimate._fitting.fit import Data, fit_target
+from acclimate._fitting.plan import Request, plan_adaptation
 from acclimate._fitting.workbench import Workbench
 from acclimate._models.seam import Seam
 from acclimate._workflows.model import as_model
@@ -38,20 +40,20 @@ def computed(monkeypatch):
 
 
 def test_cached_features_give_what_a_live_frozen_trunk_gives(shapes, monkeypatch):
-    def run():
-        settings = {"loop.augmentation": "none"}
-        return acclimate.adapt(shapes.model, shapes.target, method="shot", plugins=["elr"], settings=settings)
-
-    stored, build = run(), Seam.__init__
+    settings, build = {"loop.augmentation": "none"}, Seam.__init__
+    stored = acclimate.adapt(shapes.model, shapes.target, method="shot", plugins=["elr"], settings=settings)
 
     def live(self, *arguments):
         build(self, *arguments)
         self.position = "pixels"
 
-    monkeypatch.setattr(Seam, "__init__", live)
-    np.testing.assert_allclose(run().predictions.probabilities, stored.predictions.probabilities, atol=1e-4)
-
     images, model = open_images(shapes.target), stored.model
+    monkeypatch.setattr(Seam, "__init__", live)
+    plan = plan_adaptation("shot", ["elr"], Request(settings=settings))
+    fitted = fit_target(Workbench("cpu"), acclimate.load(shapes.model)._classifier, Data(images), plan)
+    live_probabilities = fitted.after.probabilities[images.given_order]
+    np.testing.assert_allclose(live_probabilities, stored.predictions.probabilities, atol=1e-4)
+
     inputs = torch.stack([canvas(images, index, model.preprocessing) for index in images.given_order])
     np.testing.assert_allclose(
         model(centre(inputs, model.preprocessing)).softmax(1), stored.predictions.probabilities, atol=1e-4

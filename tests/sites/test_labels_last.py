@@ -97,12 +97,22 @@ def test_a_page_on_an_older_run_follows_the_newer_one(labelled_run, shapes, came
 
 
 def test_answers_about_a_run_that_was_replaced_vouch_for_nothing(labelled_run, shapes, camera, quick, update):
-    shutil.copytree("today", "yesterday")
-    labelled_run = Session(Path("run"), "yesterday")
     acclimate.adapt(shapes.model, camera.day(2, shifted=False), "run", force=True, **quick)
     camera.answer(labelled_run, 2)
     assert not update(labelled_run)["error"] and json.loads(Path("run/run.json").read_text())["labels"] == 2
     assert len(rows_of("run/label-answers.csv")) == 12
+
+
+def test_an_open_page_never_shows_or_learns_a_picture_that_took_anothers_name(labelled_run, camera):
+    asked, before = labelled_run.state()["teach"]["queue"][0]["id"], acclimate.load("run").id
+    assert labelled_run.picture(asked, 24).size == (24, 24)
+    camera.day(2)
+    with pytest.raises(KeyError):
+        labelled_run.picture(asked, 24)
+    for action in (labelled_run.update, lambda: labelled_run.answer("teach", asked, 0)):
+        with pytest.raises(acclimate.UsageError, match="Only 0 of the run's 60 images"):
+            action()
+    assert acclimate.load("run").id == before and len(rows_of("run/label-answers.csv")) == 10
 
 
 def test_an_update_keeps_the_paths_and_their_order(shapes, camera, quick, update):
@@ -141,8 +151,8 @@ def test_a_class_that_begins_with_an_apostrophe_is_answered_and_taught(shapes, c
 def test_labels_past_each_limit_get_a_notice(monkeypatch):
     monkeypatch.setattr("acclimate._auto.labels.MOST_LABELS", 20)
     monkeypatch.setattr("acclimate._auto.strategy.MOST_LABELS", 20)
-    monkeypatch.setattr("acclimate._workflows.remembering.MOST_LABELLED_ROWS", 25)
-    monkeypatch.setattr("acclimate._workflows.remembering.MOST_LABELS", 30)
+    monkeypatch.setattr("acclimate._workflows.bounds.MOST_LABELLED_ROWS", 25)
+    monkeypatch.setattr("acclimate._workflows.bounds.MOST_LABELS", 30)
     points, labels = blobs(100, seed=1, shift=1)
     run = acclimate.adapt(linear_model(*blobs(240, 0)), points, labelled=(points[:40], labels[:40]), epochs=1)
     said = " ".join(run.warnings)

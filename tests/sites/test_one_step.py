@@ -60,7 +60,9 @@ def files_of(run):
     return {name: (run / name).read_bytes() for name in RUN_FILES if (run / name).exists()}
 
 
-def test_a_kill_at_any_point_of_an_update_leaves_the_old_run_or_the_new(has_links, shapes, camera, quick, update, monkeypatch):
+def test_a_kill_at_any_point_of_an_update_leaves_the_old_run_or_the_new(
+    has_links, shapes, camera, quick, update, monkeypatch
+):
     """Each copy of the folder is what a kill at that point would leave. The new run has other files than the old."""
     swapped = acclimate.select_classes(shapes.model, rename={"across": "down", "down": "across"})
     assert acclimate.adapt(swapped, camera.day(1, shifted=False), "run", **quick).decision == "keep"

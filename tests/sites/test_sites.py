@@ -143,8 +143,8 @@ def test_samples_merge_into_their_union_with_the_newest_row_of_each(days):
 
 
 def test_what_is_stored_is_bounded(both, monkeypatch):
-    monkeypatch.setattr("acclimate._workflows.remembering.MOST_SITES", 3)
-    monkeypatch.setattr("acclimate._workflows.remembering.MOST_BYTES", 3 * 40 * 32)
+    monkeypatch.setattr("acclimate._workflows.bounds.MOST_SITES", 3)
+    monkeypatch.setattr("acclimate._workflows.bounds.MOST_BYTES", 3 * 40 * 32)
     monkeypatch.setattr("acclimate._models.sites.MOST_STEPS", 3)
     run = taught(both, 3, 3)
     found = acclimate.history(run)

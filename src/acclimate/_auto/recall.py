@@ -64,6 +64,10 @@ class Recalled:
     def __len__(self) -> int:
         return len(self.sample)
 
+    @property
+    def label_count(self) -> int:
+        return int((self.labels >= 0).sum())
+
     def subset(self, rows: Tensor) -> "Recalled":
         return replace(self, sample=self.sample.subset(rows), labels=self.labels[rows])
 

@@ -10,7 +10,8 @@ from typer.core import TyperCommand
 import acclimate
 from acclimate._cli import options as shared
 from acclimate._cli.groups import with_extensions, with_pixel_flags, with_reading_flags
-from acclimate._cli.printing import drift_text, evaluation_text, history_text, method_text, show
+from acclimate._cli.history_text import history_text
+from acclimate._cli.printing import drift_text, evaluation_text, method_text, show
 from acclimate._defaults import DEFAULT_BUDGET, DEFAULT_NAMER, DEFAULT_TEACHER
 
 app = Typer(

@@ -1,11 +1,11 @@
 """Results as text, on standard output."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from acclimate._progress import is_first_process
 
 if TYPE_CHECKING:
-    from acclimate import Drift, Evaluation, History, MethodInfo
+    from acclimate import Drift, Evaluation, MethodInfo
 
 
 def show(text: str) -> None:
@@ -57,62 +57,6 @@ def drift_text(found: "Drift") -> str:
             lines.append(f"  {was:4.0%} → {now:4.0%}  ({low:.0%} to {high:.0%})  {name}")
     lines.append("The most unusual images, where over 1 is outside:")
     return "\n".join([*lines, *(f"  {distance:.2f}  {name}" for name, distance in found.unusual.items())])
-
-
-def history_text(found: "History") -> str:
-    lines = [f"Model {found.id}"]
-    if found.sites:
-        lines += ["", "Sites:", *(f"  {_site_text(site)}" for site in found.sites)]
-    lines += ["", "Steps, the oldest first:", *(f"  {line}" for step in found.steps for line in _step_lines(step)), ""]
-    if found.go_back:
-        lines += ["To go back, run this with the ID of any step that has a folder:", f"  {found.go_back}"]
-    elif len(found.steps) > 1:
-        lines.append("There is no going back from here: no earlier model is still where it was. Each was in a RUN.")
-    return "\n".join(lines)
-
-
-def _site_text(site: dict[str, Any]) -> str:
-    status = {"served": "served", "left": "no longer served", "seen": "seen, but never adapted to"}[site["status"]]
-    counts = f"{site['images']:,} images and {site['labels']:,} labels" if site["images"] or site["labels"] else ""
-    facts = [status, counts and f"remembers {counts}", site["measured"] and _check_text(site["measured"])]
-    return f"{site['name']}: {'; '.join(filter(None, facts))}"
-
-
-def _step_lines(step: dict[str, Any]) -> list[str]:
-    spec, measured = step["spec"] or {}, step["measurements"]
-    method = "+".join([spec.get("method", ""), *spec.get("plugins", ())])
-    flags = [f"--{name.replace('_', '-')}" for name in ("keep_source", "unknown") if spec.get(name)]
-    what = {
-        "train": "trained",
-        "import": "imported",
-        "classes": "given other classes",
-        "export": "exported without its history",
-        "adapt": " ".join(
-            filter(None, ["adapted", step["site"] and f"to {step['site']}", method and f"by {method}", *flags])
-        ),
-    }.get(step["action"], step["action"])
-    data = [step["images"] and f"{step['images']:,} images", step["action"] == "adapt" and f"{step['labels']:,} labels"]
-    data += [step["parent"] and f"parent {step['parent']}", step["decision"] and f"decision: {step['decision']}"]
-    data += [measured.get("unreliable") and "unreliable"]
-    estimate, held_out = measured.get("estimated_accuracy"), measured.get("held_out_accuracy")
-    figures: list[Any] = [
-        estimate and "estimated accuracy {before:.0%} before and {after:.0%} after".format(**estimate),
-        held_out is not None and f"held-out accuracy {held_out:.0%}",
-        "check" in measured and _check_text(measured["check"]),
-    ]
-    date = f"{step['date'][:16].replace('T', ' ')} UTC" if step["date"] else "date not recorded"
-    details = [
-        ", ".join(filter(None, data)),
-        "; ".join(filter(None, figures)),
-        step["folder"] and f"in {step['folder']}",
-    ]
-    return [f"{step['id']}  {date}  {what}", *(f"    {line}" for line in details if line)]
-
-
-def _check_text(check: dict[str, Any]) -> str:
-    return "checked on {images} images: {accuracy:.0%} right".format(**check) + " ({:.0%} to {:.0%})".format(
-        *check["interval"]
-    )
 
 
 def _between(interval: tuple[float, float]) -> str:

@@ -48,7 +48,8 @@ def find_images(folder: Path, result: Result, given: Any = None) -> Images:
         raise UsageError(
             f"Only {len(rows)} of the run's {len(result.hashes)} images are in "
             f"{where if isinstance(where, str | os.PathLike) else 'the given data'}. "
-            f"If they have moved, say where they are:\n  acclimate label {folder} --images IMAGES"
+            f"If they have moved, say where they are:\n  acclimate label {folder} --images IMAGES\n"
+            "Any answers that you have given are kept, and count when you next adapt this run."
         )
     if len(rows) < len(result.hashes):
         say(f"{len(result.hashes) - len(rows)} of the run's images are gone or have changed, and are left out.")

@@ -110,7 +110,7 @@ def make_app(session: Session, token: str) -> Starlette:
 def _image(session: Session, key: str, side: int) -> Response:
     """The picture as the model reads it, in a format that every browser shows."""
     try:
-        picture = session.images.picture(session.places[key], side // 2)
+        picture = session.picture(key, side // 2)
     except (KeyError, UnreadableImageError):
         return _not_found()
     picture.thumbnail((side, side))

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
 from torch import nn
 
 from acclimate._auto.questions import Questions, check_sample
@@ -11,6 +12,7 @@ from acclimate._data.answers import ANSWERS_FILE, CHECK_FILE, AnswerTable
 from acclimate._data.images import Images, absolute_name
 from acclimate._data.labels import UNKNOWN, known_classes
 from acclimate._data.listings import Row
+from acclimate._data.sources import files_named
 from acclimate._data.tables import class_named, clean_name
 from acclimate._errors import UsageError
 from acclimate._label.finding import find_images, read_run
@@ -45,19 +47,29 @@ class Session:
         self._sample = [self._ids[row] for row in check_sample(result.hashes)]
         self.places = {key.hex(): index for index, key in enumerate(images.hashes)}
         self._paths = dict(zip((key.hex() for key in images.hashes), map(absolute_name, images.names), strict=True))
+        self._stamps, self._is_overwritten = {path: _stamp(path) for path in self._paths.values()}, False
         for table in self._tables.values():
             table.follow(self._paths)
 
     def _keep_up(self) -> None:
         """The page follows its RUN, whether its own update has replaced that or another command has."""
-        if version_of(self.folder) == self._version:
+        if version_of(self.folder) == self._version and not self._is_overwritten:
             return
         result, version = read_run(self.folder)
-        if set(map(bytes, result.hashes)) == set(self.images.hashes):
+        if set(map(bytes, result.hashes)) == set(self.images.hashes) and not self._is_overwritten:
             self._show(result, version, self.images)
         else:
-            given = None if result.request["files"] else self._given_images
+            is_same_run = result.request["files"] == self.result.request["files"]
+            given = self._given_images if is_same_run else None
             self._show(result, version, find_images(self.folder, result, given))
+
+    def picture(self, image: str, side: int) -> Image.Image:
+        """Never another that has taken its file's name, whose label would then go to this one."""
+        picture = self.images.picture(self.places[image], side)
+        if _stamp(path := self._paths[image]) != self._stamps[path]:
+            self._is_overwritten = True
+            raise KeyError(image)
+        return picture
 
     def _answers(self, mode: str) -> dict[str, str]:
         """In the order in which they were given."""
@@ -138,8 +150,14 @@ class Session:
         self._tables[mode].remove(image)
 
     def update(self) -> None:
+        self._is_overwritten = any(_stamp(path) != stamp for path, stamp in self._stamps.items())
         self._keep_up()
         self._updater.start(self.result, self._version, self.images)
+
+
+def _stamp(name: str) -> list[tuple[int, int]]:
+    files = (file.stat() for file in files_named([name]) if file.is_file())
+    return [(file.st_size, file.st_mtime_ns) for file in files]
 
 
 def _unaided(image: str) -> dict[str, Any]:

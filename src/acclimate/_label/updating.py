@@ -86,7 +86,9 @@ def update(
     labelled, rows = _labels(folder, result, images), _listed_as_before(folder, result, images)
     latest = read_classes_and_memory(folder / MODEL)[1]
     start, origin = _start(folder, latest, module), latest.steps[-1].parent_folder
-    run_spec(spec, strategy, Inputs(start, images, labelled, spec.source, listed=rows, model_folder=origin), output, device)
+    run_spec(
+        spec, strategy, Inputs(start, images, labelled, spec.source, listed=rows, model_folder=origin), output, device
+    )
     return output.copies[-1] if output.copies else ""
 
 

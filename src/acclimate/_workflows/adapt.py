@@ -174,8 +174,11 @@ def run_spec(spec: RunSpec, strategy: Strategy, inputs: Inputs, folder: Output |
         checked = time.monotonic()
         given, student = start.ready(bench, spec.seed)
         data, namer = Data(start.target, source, known, shares, of_no_class), inputs.namer or spec.namer
-        setting = Setting(recorded, bench, start, given, student, data, labels.memory, teacher, namer, descriptions)
-        outcome = carried_out(strategy, setting, labels, inputs.model_folder or name_of(given._folder))
+        origin = inputs.model_folder or name_of(given._folder)
+        setting = Setting(
+            recorded, bench, start, given, student, data, labels.memory, teacher, namer, descriptions, origin
+        )
+        outcome = carried_out(strategy, setting, labels)
         details = details_of(outcome, setting, settings, start.fingerprints)
         details["timings"] = {"checking": checked - started, "adapting": time.monotonic() - checked}
         rows, result = inputs.listed or listed(start.target), outcome.result

@@ -9,38 +9,24 @@ from typing import Any
 import numpy as np
 
 from acclimate._analysis.drift import FEWEST_SCENES
-from acclimate._analysis.shares import Shares, estimate_shares
-from acclimate._auto.calibration import calibrating_factor
-from acclimate._auto.deciding import decide
-from acclimate._auto.evidence import accuracy_from_agreement
-from acclimate._auto.forgetting import expected_accuracy
-from acclimate._auto.gathering import gather
-from acclimate._auto.job import Job
-from acclimate._auto.plan import AutoPlan
-from acclimate._auto.pool import MODEL, PROFILE, PROFILE_AS_IS
-from acclimate._auto.proposals import propose
 from acclimate._auto.recall import seen_by
 from acclimate._auto.teacher import Teacher
 from acclimate._data.images import Images, open_images
 from acclimate._data.reading import Reading
 from acclimate._errors import UsageError, listing
 from acclimate._files import StrPath
-from acclimate._fitting.fit import Data
-from acclimate._fitting.plan import Request
 from acclimate._fitting.registry import AUTO
 from acclimate._fitting.workbench import Workbench
 from acclimate._models.profile import OWN
 from acclimate._models.sample import Sample
 from acclimate._models.sites import Memory, Site, Status
+from acclimate._workflows.drift_estimates import accuracy_at_home, accuracy_by_opinions, shares_at
 from acclimate._workflows.model import Model, as_model
 from acclimate._workflows.recognising import COMPARED, Likeness, nearest_first
 from acclimate._workflows.spec import checked_site_name
 from acclimate._workflows.stored_run import memory_of
-from acclimate._workflows.strategies import held_out_error, served_statistics
 
 _UNUSUAL = 10
-# For a profile that records neither its calibration nor its error.
-_USUAL_ERROR = 0.1
 
 
 @dataclass(frozen=True)
@@ -119,17 +105,20 @@ def drift(
         (each.site for each in nearest_first(others, seen, len(classifier.classes)) if each.movement.is_alike), None
     )
 
-    shares, accuracy = _shares(nearest), None
+    shares, accuracy = shares_at(nearest), None
     if drifted is False:
-        accuracy = _accuracy_at_home(given, nearest, shares, seen)
+        accuracy = accuracy_at_home(given, nearest, shares, seen)
     if drifted or (drifted is False and accuracy is None):
-        accuracy = _estimate(bench, given, memory, loaded, sample)
+        accuracy = accuracy_by_opinions(bench, given, memory, loaded, sample)
     counts, names = nearest.statistics.counts, sample.names
     now = zip((counts / counts.sum()).tolist(), shares.estimate.tolist(), strict=True)
     intervals = zip(classifier.classes, zip(shares.low.tolist(), shares.high.tolist(), strict=True), strict=True)
+    shifts: dict[str, float] = {}
+    for each in compared:
+        shifts.setdefault(each.site.name, each.movement.shift)
     return Drift(
         drifted,
-        _verdict(nearest, is_served, elsewhere, len({each.site.name for each in compared})),
+        _verdict(nearest, is_served, elsewhere, len(shifts)),
         "source" if nearest.site.is_source else "last adaptation",
         found.shift,
         found.threshold,
@@ -142,10 +131,7 @@ def drift(
         len(found.rows),
         whole.skipped,
         nearest.site.name,
-        {
-            name: next(each.movement.shift for each in compared if each.site.name == name)
-            for name in (each.site.name for each in compared)
-        },
+        shifts,
         dict(intervals) if drifted is False else {},
     )
 
@@ -199,47 +185,6 @@ def _in_every_space(
     return replace(seen, features={**seen.features, **more})
 
 
-def _shares(nearest: Likeness) -> Shares:
-    statistics = nearest.statistics
-    likelihoods = statistics.log_likelihoods(nearest.features[nearest.movement.rows])
-    accuracy = min(1 - statistics.measured.get("error", _USUAL_ERROR), 0.99)
-    sharpness = statistics.measured.get("sharpness") or calibrating_factor(likelihoods, accuracy)
-    return estimate_shares(sharpness * likelihoods, statistics.counts)
-
-
-def _accuracy_at_home(model: Model, nearest: Likeness, shares: Shares, seen: Sample) -> float | None:
-    """What is known of the site or, if the shares have moved, how likely each prediction is under the new ones."""
-    site, known = nearest.site, nearest.site.accuracy
-    if site.is_source:
-        # The classes of a profile that was made without labels are only the model's own.
-        known = 1.0 if any("error" in each.measured for each in site.profiles[:1]) else None
-        usual = model.held_out_accuracy
-    else:
-        usual = known and (expected_accuracy(site, model._classifier) or known)
-    if usual is not None and not nearest.movement.have_shares_moved:
-        return usual
-    same = float(shares.posteriors.gather(1, seen.classes[nearest.movement.rows, None]).mean())
-    return known and accuracy_from_agreement(same, known, shares.posteriors.shape[1])
-
-
-def _estimate(bench: Workbench, model: Model, memory: Memory, teacher: Teacher | None, images: Images) -> float | None:
-    """As `adapt` makes it, from the opinions that need no training and no namer."""
-    if memory.profile is None or teacher is None:
-        return None
-    job = Job(
-        bench,
-        model._classifier.known_part(),
-        Data(images),
-        AutoPlan(Request(), teacher.name, 0, 0),
-        teacher,
-        profile=memory.profile,
-        held_out_error=held_out_error(model),
-        served=served_statistics(memory, memory.profile),
-    )
-    pool = gather(job, (MODEL, PROFILE, PROFILE_AS_IS)).pool
-    return decide(pool, propose(pool)).evidence.accuracy_of(pool.opinions[MODEL].argmax(1))
-
-
 def _verdict(nearest: Likeness, is_served: bool, elsewhere: Site | None, sites: int) -> str:
     found, name = nearest.movement, nearest.site.name
     if not is_served:
@@ -260,4 +205,4 @@ def _verdict(nearest: Likeness, is_served: bool, elsewhere: Site | None, sites: 
 def _why_not_served(site: Site) -> str:
     if site.status is Status.LEFT:
         return "The model has since been adapted away from there. Adapt again, with --keep-source to serve every site."
-    return "No run has adapted the model there. Label a few of the images with `acclimate label`, and update it."
+    return "The runs there left the model unchanged. `acclimate label` can measure it there, and may improve it."

@@ -130,11 +130,8 @@ class Output:
                     second_name(self.path / model / name, self.staging / copy / name)
                 if model in self.memories:
                     replace_memory(self.staging / copy, self.memories[model])
-                if is_taught:
-                    yield (
-                        f"The model that was in {self.path / model} had labels. It is kept, with them, "
-                        f"in {self.path / copy}. To go on from there, give that folder as the model."
-                    )
+                kept = "had labels. It is kept, with them," if is_taught else "is kept"
+                yield f"The model that was in {self.path / model} {kept} in {self.path / copy}."
 
     def _resume_or_start(self, identity: dict[str, Any]) -> None:
         record = self._work / "job.json"

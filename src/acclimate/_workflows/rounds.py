@@ -104,8 +104,8 @@ def gather_labels(
     memory = _with_orphans(memory, gone)
     if given and not new and not (uses_memory and gone.keys() & memory.labels.keys()):
         raise UsageError("None of the given labels names a class of the model and a picture that is still there.")
-    newest = by_hash(merged(new))
-    if changed := sum(memory.labels.get(key, label) != label for key, label in newest.items()):
+    newest, earlier = by_hash(merged(new)), memory.labels
+    if changed := sum(earlier.get(key, label) != label for key, label in newest.items()):
         say(f"{changed} of the given labels replace earlier labels of the same pictures.")
 
     # A picture is opened again only where the model has no features of it.

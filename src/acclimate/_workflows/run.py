@@ -75,7 +75,7 @@ def details_of(outcome: Outcome, setting: Setting, settings: Settings, inputs: d
         "parent_id": step.parent,
         "date": step.date,
         "site": step.site,
-        "labels": outcome.labels,
+        "labels": step.labels,
         "settings": settings | outcome.solution.settings | result.settings,
         "inputs": inputs,
         **{code.replace("-", "_"): values for code, values in of_source.items()},

@@ -23,7 +23,7 @@ from acclimate._progress import say
 from acclimate._publishing import read_whole
 from acclimate._result import ADOPT, UNSURE, Result
 from acclimate._workflows.check import measure
-from acclimate._workflows.layout import BEST_GUESS, MODEL, RESULT_FILE, RUN_FILE
+from acclimate._workflows.layout import BEST_GUESS, MODEL, RESULT_FILE, RUN_FILE, stored_id
 from acclimate._workflows.model import Model
 
 
@@ -88,7 +88,9 @@ class StoredRun:
         labels = {content_hash(row, table): label for row, label in named if label in names}
         withdrawn = set(map(bytes.fromhex, self.result.answered)) if table.exists() else set()
         standing = {key: label for key, label in site.labels.items() if key not in withdrawn}
-        check = self._check()
+        # A model in memory may have outlived the run that it was read from.
+        is_its_model = stored_id(self.folder / (BEST_GUESS if self.is_best_guess else MODEL)) == memory.steps[-1].id
+        check = self._check() if is_its_model else None
         if labels or check or memory.site(site.key):
             memory = memory.with_site(replace(site, labels=standing | labels, measured=check or site.measured))
         last = memory.steps[-1]

@@ -46,6 +46,7 @@ class Setting:
     teacher: Teacher | None
     namer: Any
     descriptions: Mapping[str, str]
+    parent_folder: str | None
 
 
 @dataclass(frozen=True)

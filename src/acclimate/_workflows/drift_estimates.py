@@ -1,0 +1,68 @@
+"""The class shares and the accuracy that `drift` estimates."""
+
+from acclimate._analysis.shares import Shares, estimate_shares
+from acclimate._auto.calibration import calibrating_factor
+from acclimate._auto.deciding import decide
+from acclimate._auto.evidence import accuracy_from_agreement
+from acclimate._auto.forgetting import expected_accuracy
+from acclimate._auto.gathering import FEWEST_IMAGES, gather
+from acclimate._auto.job import Job
+from acclimate._auto.plan import AutoPlan
+from acclimate._auto.pool import MODEL, PROFILE, PROFILE_AS_IS
+from acclimate._auto.proposals import propose
+from acclimate._auto.teacher import Teacher
+from acclimate._data.images import Images
+from acclimate._fitting.fit import Data
+from acclimate._fitting.plan import Request
+from acclimate._fitting.workbench import Workbench
+from acclimate._models.sample import Sample
+from acclimate._models.sites import Memory
+from acclimate._workflows.model import Model
+from acclimate._workflows.recognising import Likeness
+from acclimate._workflows.strategies import held_out_error, served_statistics
+
+# For a profile that records neither its calibration nor its error.
+_USUAL_ERROR = 0.1
+
+
+def shares_at(nearest: Likeness) -> Shares:
+    statistics = nearest.statistics
+    likelihoods = statistics.log_likelihoods(nearest.features[nearest.movement.rows])
+    accuracy = min(1 - statistics.measured.get("error", _USUAL_ERROR), 0.99)
+    sharpness = statistics.measured.get("sharpness") or calibrating_factor(likelihoods, accuracy)
+    return estimate_shares(sharpness * likelihoods, statistics.counts)
+
+
+def accuracy_at_home(model: Model, nearest: Likeness, shares: Shares, seen: Sample) -> float | None:
+    """What is known of the site or, if the shares have moved, how likely each prediction is under the new ones."""
+    site, known = nearest.site, nearest.site.accuracy
+    if site.is_source:
+        # The classes of a profile that was made without labels are only the model's own.
+        known = 1.0 if any("error" in each.measured for each in site.profiles[:1]) else None
+        usual = model.held_out_accuracy
+    else:
+        usual = known and (expected_accuracy(site, model._classifier) or known)
+    if usual is not None and not nearest.movement.have_shares_moved:
+        return usual
+    same = float(shares.posteriors.gather(1, seen.classes[nearest.movement.rows, None]).mean())
+    return known and accuracy_from_agreement(same, known, shares.posteriors.shape[1])
+
+
+def accuracy_by_opinions(
+    bench: Workbench, model: Model, memory: Memory, teacher: Teacher | None, images: Images
+) -> float | None:
+    """As `adapt` makes it, from the opinions that need no training and no namer."""
+    if memory.profile is None or teacher is None or len(images) < FEWEST_IMAGES:
+        return None
+    job = Job(
+        bench,
+        model._classifier.known_part(),
+        Data(images),
+        AutoPlan(Request(), teacher.name, 0, 0),
+        teacher,
+        profile=memory.profile,
+        held_out_error=held_out_error(model),
+        served=served_statistics(memory, memory.profile),
+    )
+    pool = gather(job, (MODEL, PROFILE, PROFILE_AS_IS)).pool
+    return decide(pool, propose(pool)).evidence.accuracy_of(pool.opinions[MODEL].argmax(1))

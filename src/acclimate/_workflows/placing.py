@@ -1,0 +1,49 @@
+"""Setting a run's images among the earlier ones of their site."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from acclimate._auto.recall import Recalled, seen_by
+from acclimate._data.images import Images
+from acclimate._data.labels import Labelled
+from acclimate._data.target_labels import by_hash
+from acclimate._result import Reason
+from acclimate._workflows.recognising import COMPARED, recognise
+from acclimate._workflows.rounds import Round, by_kind
+from acclimate._workflows.strategies import Problem, Setting, Strategy
+
+
+def at_its_site(strategy: Strategy, setting: Setting, labels: Round) -> tuple[Problem, Labelled | None, list[Reason]]:
+    """The problem with its site, that site's earlier images, and only that site's labels, which are returned too."""
+    bench, student, target, memory = setting.bench, setting.student.known_part(), setting.data.target, setting.memory
+    if labels.pictured and len(away := labels.pictured.without(target)):
+        pictures = seen_by(bench, student, setting.teacher, away.images)
+        for site in memory.sites:
+            memory = memory.with_site(replace(site, sample=pictures.only(site.labels).merged(site.sample)))
+    first = first_images(target)
+    today = seen_by(bench, student, setting.teacher, first)
+    site, reason = recognise(memory, today, len(student.classes), setting.spec.site)
+    problem, reasons = Problem(**vars(replace(setting, memory=memory)), site=site), [reason]
+    used = labels.at(site, target)
+    if not strategy.uses_memory:
+        return problem, used, reasons
+
+    at_hand = {*target.hashes, *by_hash(used)}
+    recalled = Recalled.of(site.sample.without(at_hand), site.labels, student.classes, first, today)
+    if recalled:
+        reasons.append(Reason("recalled", {"images": len(recalled), "labels": recalled.label_count}))
+    if idle := len(site.labels.keys() - at_hand - recalled.sample.rows.keys()):
+        reasons.append(Reason("labels-without-features", {"labels": idle}))
+    others = {each.name: None for each in memory.sites if each.labels.keys() - site.labels.keys() - at_hand}
+    if others:
+        count = len(memory.labels.keys() - site.labels.keys() - at_hand)
+        reasons.append(Reason("labels-elsewhere", {"labels": count, "sites": ", ".join(others)}))
+    known, of_no_class = by_kind(used, student.classes)
+    data = replace(problem.data, labelled=known, unknown=of_no_class)
+    return replace(problem, data=data, recalled=recalled or None), used, reasons
+
+
+def first_images(images: Images) -> Images:
+    """Hashing has shuffled the images, so the first are a fair sample."""
+    return images.subset(np.arange(min(len(images), COMPARED)))
