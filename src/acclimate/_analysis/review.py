@@ -67,6 +67,7 @@ def warnings_about(
     misfit_count: int,
     classes: list[str],
     was_judged: bool = False,
+    earlier_images: int = 0,
 ) -> list[str]:
     """`before` and `after` are predicted classes; `estimated_shares` assumes nothing about class balance."""
     count, found = len(after), []
@@ -93,7 +94,7 @@ def warnings_about(
             "An adapted model may do badly on them later."
             + ("" if was_judged else " Methods that assume balanced classes can do harm here.")
         )
-    if count < max(_FEW_IMAGES, _FEW_PER_CLASS * len(classes)):
+    if count + earlier_images < max(_FEW_IMAGES, _FEW_PER_CLASS * len(classes)):
         found.append(f"The target is tiny: {count} images for {len(classes)} classes. More images give a surer result.")
     if misfit_count > _MISFIT_SHARE * count:
         found.append(

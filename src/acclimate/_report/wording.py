@@ -51,10 +51,8 @@ _SITES = {
         "Check the camera, and the name."
     ),
     "recalled": "The run also used {images:,} earlier images from there, {labels:,} of them labelled.",
-    "labels-elsewhere": (
-        "The model keeps {labels:,} labels from {sites}, but they cannot vouch for these images. If these are from "
-        "there, adapt again with --site and that name."
-    ),
+    "labels-elsewhere": "The model keeps {labels:,} labels from {sites}, but they cannot vouch for these images.",
+    "may-be-that-site": "If these images are from there, adapt again with --site and that name.",
 }
 _LOSSES = {
     "many-labels": "All {labels:,} labels were taught, but only {most:,} of them were used to correct other images.",
@@ -239,5 +237,7 @@ def warnings(result: Result) -> list[str]:
     shares = result.shares[: len(classes)]
     of_reading = [each.values["warning"] for each in result.reasons if each.code == "reading"]
     losses = [_LOSSES[each.code].format(**each.values) for each in result.reasons if each.code in _LOSSES]
-    found = review.warnings_about(before.argmax(1), after.argmax(1), shares, misfits, classes, result.was_judged)
+    earlier = sum(each.values["images"] for each in result.reasons if each.code == "recalled")
+    predicted = before.argmax(1), after.argmax(1)
+    found = review.warnings_about(*predicted, shares, misfits, classes, result.was_judged, earlier)
     return [*of_reading, *losses, *found]

@@ -195,7 +195,7 @@ def _verdict(nearest: Likeness, is_served: bool, elsewhere: Site | None, sites: 
     if not found.has_drifted:
         shares = " But the class shares have moved, and the accuracy may have moved with them."
         return f"No drift: these images look like {reference}.{shares * found.have_shares_moved}"
-    unlike = f"all {sites} sites that the model serves, of which “{name}” is the nearest" if sites > 1 else reference
+    unlike = f"every site that the model serves, of which “{name}” is the nearest" if sites > 1 else reference
     if elsewhere is None:
         return f"Drift: these images look unlike {unlike}. Check the camera, and adapt again."
     advice = "Check which site they are from." if elsewhere.is_served else _why_not_served(elsewhere)

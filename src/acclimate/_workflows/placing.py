@@ -39,6 +39,7 @@ def at_its_site(strategy: Strategy, setting: Setting, labels: Round) -> tuple[Pr
     if others:
         count = len(memory.labels.keys() - site.labels.keys() - at_hand)
         reasons.append(Reason("labels-elsewhere", {"labels": count, "sites": ", ".join(others)}))
+        reasons += [] if setting.spec.site else [Reason("may-be-that-site")]
     known, of_no_class = by_kind(used, student.classes)
     data = replace(problem.data, labelled=known, unknown=of_no_class)
     return replace(problem, data=data, recalled=recalled or None), used, reasons
