@@ -39,7 +39,9 @@ def model():
 
 def taught(model, place, seed, **options):
     points, labels = at(place, 160, seed)
-    return acclimate.adapt(model, points, labelled=(points[:12], labels[:12]), epochs=5, **options)
+    # Dropout would hide the one feature that tells the sites apart.
+    options |= {"epochs": 5, "settings": {"loop.feature_dropout": 0}}
+    return acclimate.adapt(model, points, labelled=(points[:12], labels[:12]), **options)
 
 
 @pytest.fixture(scope="module")
