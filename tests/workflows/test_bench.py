@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import SHAPES, shape_images, write_folders
+from support import SHAPES, blobs, shape_images, write_folders
 
 import acclimate
 from acclimate import extend
 from acclimate._bench import replay, runner
 from acclimate._bench.datasets import DATASETS
+from acclimate._bench.harm import accuracies
+from acclimate._bench.harm_cases import ONE_CLASS, ONE_IN_A_HUNDRED, RARE_AT_BOTH, make_cases
 from acclimate._bench.tasks import make_task
 from acclimate._data.labels import open_labelled
 from acclimate._fitting import registry
@@ -153,7 +155,7 @@ def test_the_harm_suite_covers_every_scenario_and_flags_harm(tmp_path):
     result = acclimate.bench(
         "harm", tmp_path, tmp_path / "out", methods=["auto", "nrc"], teacher="none", **QUICK
     ).results
-    assert len(result["cases"]) == 56
+    assert len(result["cases"]) == 44
     assert {case["scenario"] for case in result["cases"] if case["dataset"] == "cells"} == {
         "whole",
         "long tail",
@@ -166,7 +168,21 @@ def test_the_harm_suite_covers_every_scenario_and_flags_harm(tmp_path):
     for case in result["cases"]:
         lost_images = (case["accuracy"]["source only"] - case["accuracy"]["nrc"]) * case["images"] / 100
         assert ("nrc" in case["harmed"]) == (lost_images > 1.5)
-        assert case["pools"]["auto"]["accuracy"]["unchanged"] == pytest.approx(case["accuracy"]["source only"])
+        assert case["pools"]["auto"]["accuracy"]["unchanged"] == pytest.approx(case["seen_accuracy"]["source only"])
+
+
+def test_skewed_cases_have_their_shares_and_are_scored_on_later_images():
+    domains = {name: open_labelled(blobs(1200, seed, classes=3)) for seed, name in enumerate("ab")}
+    cases = list(make_cases("set", domains, {name: domains["a"].images for name in "ab"}, 0, False))
+    tasks = {case.scenario: case.task for case in cases}
+    for scenario, share in {ONE_CLASS: 0.95, ONE_IN_A_HUNDRED: 0.99, RARE_AT_BOTH: 0.9}.items():
+        labels = tasks[scenario].target.labels
+        assert np.bincount(labels).max() / len(labels) == pytest.approx(share, abs=0.003)
+    assert sorted(np.bincount(tasks[RARE_AT_BOTH].training.labels)) == [44, 400]
+    assert not any(set(case.task.target.images.hashes) & set(case.task.unseen.images.hashes) for case in cases)
+    task = tasks[ONE_IN_A_HUNDRED]
+    always_common = np.full(len(task.unseen), np.bincount(task.target.labels).argmax())
+    assert accuracies({"unseen": always_common}, task) == pytest.approx((99, 50), abs=0.1)
 
 
 def test_the_papers_recipe_has_the_papers_numbers():

@@ -20,13 +20,15 @@ from acclimate._bench.datasets import (
     find_domains,
 )
 from acclimate._bench.days import run_batches, run_days
-from acclimate._bench.harm import HARM_BACKBONES, Case, harm_overview, harm_tables, summarise_harm
+from acclimate._bench.harm import harm_overview, harm_tables, summarise_harm
+from acclimate._bench.harm_cases import HARM_BACKBONES
 from acclimate._bench.honesty import honesty_table, summarise_honesty
 from acclimate._bench.labels import curves_table, label_curves
 from acclimate._bench.open_set import run_open_set
 from acclimate._bench.runner import Runner
 from acclimate._bench.suites import Reader, chosen_pairs, field_cases, pair_task, run_harm, run_pairs
 from acclimate._bench.tables import class_table, curves_by_method, results_table, summarise, table_by_task
+from acclimate._bench.tasks import WHOLE, Case
 from acclimate._bench.variants import make_variants
 from acclimate._bench.watching import run_drift
 from acclimate._data.class_files import read_classes
@@ -125,8 +127,8 @@ def bench(
         raise UsageError("The harm suite has its own cases: drop --setting, --pair, --classes, --unseen and --oracle.")
     if key in (OPEN_SET, DRIFT, DAYS, BATCHES) and (setting != "uda" or oracle or teacher == "none"):
         raise UsageError(f"`bench {key}` needs the teacher, and takes neither --setting nor --oracle.")
-    if labels and (key not in (FIELD, *DATASETS) or setting != "uda" or min(labels) < 1):
-        raise UsageError("--labels takes numbers of 1 or more, and suits only a data set's pairs, with no --setting.")
+    if labels and (key not in (FIELD, HARM, *DATASETS) or setting != "uda" or min(labels) < 1):
+        raise UsageError("--labels takes numbers of 1 or more, and suits only pairs or `harm`, with no --setting.")
     if recipe == "paper" and key in PAPER_DATASETS:
         recipe = f"paper:{key}"
     request, *_ = (Request(tune, recipe, epochs, batch_size, seed, settings or {}) for seed in seeds)
@@ -172,7 +174,7 @@ def bench(
         }[key]()
         results |= {"backbone": name, "rows": [], "cases": cases_found}
     elif key == HARM:
-        records = run_harm(root, read, runners, variants, seeds)
+        records = run_harm(root, read, runners, variants, seeds, sorted(set(labels)))
         results |= {"backbone": backbones, "rows": summarise_harm(records), "cases": records}
         table, name = harm_tables(results["rows"], records), listing(backbones.values())
     elif key == FIELD:
@@ -187,7 +189,7 @@ def bench(
         domains = find_domains(spec, root, bool(wanted))
         chosen = chosen_pairs(spec, list(domains), pairs, setting)
         tasks = [(seed, pair_task(pair, domains, read, setting, unseen, seed)) for seed in seeds for pair in chosen]
-        cases = [(seed, Case(key, "whole", task)) for seed, task in tasks]
+        cases = [(seed, Case(key, WHOLE, task)) for seed, task in tasks]
         scores, records = run_pairs(runner, cases, variants, spec.per_class_mean)
         is_standard = setting == "uda" and not (wanted or max_images or unseen) and chosen == spec.pairs(spec.domains)
         published = spec.published if is_standard else {}
@@ -203,7 +205,7 @@ def bench(
             table += f"\n{class_table(rows)}"
     if results["rows"]:
         table += honesty_table(summarise_honesty(records))
-    if labels:
+    if labels and key != HARM:
         (alone,) = make_variants(["labelled-only"], (), {}, Request(tune, recipe), "ssl", teacher, namer, budget)
         results["labels"] = curves = label_curves(
             runner, cases, variants, replace(alone, uses_source=False), sorted(set(labels))

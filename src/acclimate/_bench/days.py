@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from acclimate._bench.days_tables import Record, by_row, days_tables
-from acclimate._bench.harm import Case
 from acclimate._bench.runner import Runner
 from acclimate._bench.sites import CAMERA, DAYS_AT_A_SITE, SOURCE, TARGET, SiteImages, three_sites
 from acclimate._bench.tables import markdown_table
+from acclimate._bench.tasks import Case
 from acclimate._bench.variants import Variant
 from acclimate._data.images import Images, open_images
 from acclimate._data.labels import Labelled

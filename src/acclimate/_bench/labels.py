@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from acclimate._auto.questions import Questions
-from acclimate._bench.harm import Case
-from acclimate._bench.runner import Runner
+from acclimate._bench.runner import Cell, Runner
 from acclimate._bench.scores import score_cell
 from acclimate._bench.tables import markdown_table
-from acclimate._bench.tasks import Task
+from acclimate._bench.tasks import Case, Task
 from acclimate._bench.variants import Variant
 from acclimate._errors import UsageError
 from acclimate._result import Result
@@ -49,13 +48,23 @@ def _points(
         raise UsageError(f"{task.name} has {len(task.target)} images, which is too few for {max(counts)} labels.")
     at_random = np.random.default_rng(seed).permutation(len(task.target)).tolist()
     for variant in (each for each in variants if each.strategy.uses_memory):
-        questions = Questions(Result.load(runner.folder / str(runner.cell(task, variant, seed)["pool"])))
+        questions = _questions(runner, task, variant, seed)
         in_rounds = _one_by_one(questions, task, max(counts))
         for count in (0, *counts):
             at_once = [question.index for question in questions.next({}, count)]
             for way, asked in (("in rounds", in_rounds), ("at once", at_once), ("at random", at_random)):
                 yield f"{variant.title}, {way}", count, variant, asked[:count]
     yield from ((_ALONE, count, alone if count else None, at_random[:count]) for count in (0, *counts))
+
+
+def labelled_cell(runner: Runner, task: Task, variant: Variant, seed: int, count: int) -> Cell:
+    """A second run, with the first rows of the first run's `label-next.csv` filled in."""
+    asked = [question.index for question in _questions(runner, task, variant, seed).next({}, count)]
+    return runner.cell(replace(task, labelled=task.target.subset(asked)), variant, seed)
+
+
+def _questions(runner: Runner, task: Task, variant: Variant, seed: int) -> Questions:
+    return Questions(Result.load(runner.folder / str(runner.cell(task, variant, seed)["pool"])))
 
 
 def _one_by_one(questions: Questions, task: Task, count: int) -> list[int]:

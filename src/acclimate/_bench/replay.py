@@ -30,7 +30,7 @@ class SavedCase:
 
     @property
     def before(self) -> float:
-        return float(self.record["accuracy"][SOURCE_ONLY])
+        return float(self.record["seen_accuracy"][SOURCE_ONLY])
 
     def accuracy(self, probabilities: Any) -> float:
         predicted = np.asarray(probabilities).argmax(1)[self.rows]

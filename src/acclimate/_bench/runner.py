@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -48,6 +48,7 @@ class Runner:
         self._teacher: Teacher | None = None
         self._namers: dict[str, Namer] = {}
         self._latest: tuple[str, Model] | None = None
+        self._latest_profiled: tuple[tuple[Model, str], Model] | None = None
 
     def cell(self, task: Task, variant: Variant | None, seed: int) -> Cell:
         """The saved predictions of one run. With no variant, those of the source model."""
@@ -74,7 +75,13 @@ class Runner:
     def profiled(self, task: Task, teacher: str, seed: int) -> Model:
         """The task's source model, as `train` would give it."""
         model = self._source_model(task, *self._source_options(task, None, seed))
-        return profile(model, task.training, teacher=self.teacher(teacher), device=self._device)  # type: ignore[arg-type]
+        return self._with_profile(model, task.training, teacher)
+
+    def _with_profile(self, model: Model, training: Labelled, teacher: str) -> Model:
+        key, loaded = (model, training.fingerprint), cast(Any, self.teacher(teacher))
+        if self._latest_profiled is None or self._latest_profiled[0] != key:
+            self._latest_profiled = key, profile(model, training, teacher=loaded, device=self._device)
+        return self._latest_profiled[1]
 
     def adapted(self, start: Model | Path, images: Images, variant: Variant, seed: int, **more: Any) -> Run:
         arguments: dict[str, Any] = variant.arguments | {"seed": seed, "device": self._device}
@@ -132,8 +139,7 @@ class Runner:
             training = _split(task, start, seed)[0]
             source = training if source else None
         if variant.has_profile and training.images.are_pictures:
-            teacher: Any = self.teacher(variant.arguments["teacher"])
-            start = profile(start, training, teacher=teacher, device=self._device)
+            start = self._with_profile(start, training, variant.arguments["teacher"])
         if strategy.has_new_top:
             # With their own neck and head, the papers' adversarial runs start from the pretrained backbone.
             start = self._untrained(task.training, seed)
@@ -149,8 +155,8 @@ class Runner:
             shutil.rmtree(folder)
         result, rows = run._result, task.images.positions_of(task.target.images)
         cell = {"predicted": result.after.argmax(1)[rows], "confidence": result.after.max(1)[rows]}
-        if result.best_guess is not None:
-            cell["best_guess"] = result.best_guess.argmax(1)[rows]
+        if run.best_guess:
+            cell |= self._predictions("best_guess", run.best_guess, task)
         if result.trace is not None:
             cell["trace"] = result.trace[:, rows]
         if result.pool:
@@ -160,6 +166,10 @@ class Runner:
             said = {key: run.details[key] for key in ("decision", "unreliable", "estimated_accuracy")}
             cell["said"] = np.array(json.dumps(said | {"chosen": result.chosen}))
         return run.model, cell
+
+    def _predictions(self, name: str, model: Model, task: Task) -> Cell:
+        parts = {"predicted": task.target, "unseen": task.unseen}
+        return {f"{name}/{key}": self.predicted(model, part.images) for key, part in parts.items() if part}
 
 
 def _split(task: Task, source: Model, seed: int) -> tuple[Labelled, Labelled]:

@@ -1,17 +1,19 @@
 """Running a whole benchmark: every pair of a data set, or every case of the harm suite."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from acclimate._bench.datasets import DATASETS, FIELD, Dataset, find_domains, find_fields
-from acclimate._bench.harm import Case, make_cases, score_case
+from acclimate._bench.harm import score_case
+from acclimate._bench.harm_cases import RARE_AT_BOTH, SKEWED, make_cases
+from acclimate._bench.labels import labelled_cell
 from acclimate._bench.runner import Cell, Runner
 from acclimate._bench.scores import details_of, score_cell
 from acclimate._bench.tables import SOURCE_ONLY
-from acclimate._bench.tasks import Task, at_most, make_task, with_unseen
+from acclimate._bench.tasks import WHOLE, Case, Task, at_most, make_task, with_unseen
 from acclimate._bench.variants import Variant
 from acclimate._data.images import open_images
 from acclimate._data.labels import Labelled, open_labelled, open_some_classes
@@ -109,16 +111,33 @@ def field_cases(
         wanted = [pair for pair in available[name] if pair in given or not given]
         for pair in chosen_pairs(Dataset(), list(domains), wanted, setting) if wanted else ():
             task = pair_task(pair, domains, read, setting, unseen, seed)
-            cases.append((seed, Case(name, "whole", replace(task, name=f"{name}: {task.name}"))))
+            cases.append((seed, Case(name, WHOLE, replace(task, name=f"{name}: {task.name}"))))
     return cases
 
 
 def run_harm(
-    root: Path, read: Reader, runners: dict[str, Runner], variants: list[Variant], seeds: list[int]
+    root: Path, read: Reader, runners: dict[str, Runner], variants: list[Variant], seeds: list[int], labels: list[int]
 ) -> list[dict[str, Any]]:
-    """Each data set that the root holds, with the fields' sets taken one by one."""
+    return [
+        score_case(case, seed, harm_cells(runners[part], case, variants, seed, labels), runners[part].folder)
+        for part, seed, case in harm_cases(root, read, list(runners), seeds)
+    ]
+
+
+def harm_cells(runner: Runner, case: Case, variants: list[Variant], seed: int, labels: list[int]) -> dict[str, Cell]:
+    """Whole targets get every number of `labels`. Skewed ones get the fewest, which are to settle their shares."""
+    cells = _cells(runner, case.task, variants, seed)
+    counts = labels if case.scenario == WHOLE else labels[:1] if case.scenario in (*SKEWED, RARE_AT_BOTH) else []
+    for variant, count in product(variants, counts):
+        if "pool" in cells[variant.title]:
+            cells[f"{variant.title}, {count} labels"] = labelled_cell(runner, case.task, variant, seed, count)
+    return cells
+
+
+def harm_cases(root: Path, read: Reader, parts: list[str], seeds: list[int]) -> Iterator[tuple[str, int, Case]]:
+    """Of each of the `parts` that the root holds, with the fields' sets taken one by one."""
     sets: list[tuple[str, str, dict[str, Path]]] = []
-    for part in (part for part in runners if (root / part).is_dir()):
+    for part in (part for part in parts if (root / part).is_dir()):
         if part == FIELD:
             sets += [(part, name, domains) for name, domains in find_fields(root / part).items()]
         else:
@@ -126,18 +145,11 @@ def run_harm(
                 (part, part, {name: path for name, (path, _) in find_domains(DATASETS[part], root / part).items()})
             )
     if len(sets) < 2:
-        raise UsageError(
-            f"The harm suite needs two or more of {listing(runners)} in one folder, and {root} lacks them."
-        )
-    records = []
+        raise UsageError(f"The harm suite needs two or more of {listing(parts)} in one folder, and {root} lacks them.")
     for seed, (position, (part, name, paths)) in product(seeds, enumerate(sets)):
         domains = {domain: read(path) for domain, path in paths.items()}
         # Where a domain has no unknown classes of its own, another data set's images stand in.
         other = read(next(iter(sets[1 if position == 0 else 0][2].values()))).images
         own = {domain: root / f"{FIELD}-unknown" / name / domain for domain in domains}
         foreign = {domain: open_images(path, read.rules) if path.is_dir() else other for domain, path in own.items()}
-        for case in make_cases(name, domains, foreign, seed, in_full=part == FIELD):
-            records.append(
-                score_case(case, seed, _cells(runners[part], case.task, variants, seed), runners[part].folder)
-            )
-    return records
+        yield from ((part, seed, case) for case in make_cases(name, domains, foreign, seed, in_full=part == FIELD))

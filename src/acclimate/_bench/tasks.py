@@ -7,6 +7,7 @@ import numpy as np
 from acclimate._data.images import Images
 from acclimate._data.labels import Labelled
 
+WHOLE = "whole"
 _SSDA_SHARE = 0.01
 _SSL_PER_CLASS = 3
 
@@ -28,6 +29,13 @@ class Task:
     labelled: Labelled | None = None
     unseen: Labelled | None = None
     is_untrained: bool = False
+
+
+@dataclass(frozen=True)
+class Case:
+    dataset: str
+    scenario: str
+    task: Task
 
 
 def make_task(name: str, source: Labelled, target: Labelled, setting: str, seed: int) -> Task:
