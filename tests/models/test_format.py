@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -39,6 +40,23 @@ def test_an_unfinished_run_of_format_1_resumes(method, tmp_path, capsys):
     shutil.copytree(Path(__file__).with_name("format-1-runs") / method, tmp_path / ".unfinished")
     acclimate.adapt(*plain_job(), tmp_path, method=method, device="cpu")
     assert "resuming at step 20" in capsys.readouterr().err
+
+
+def test_a_checkpoint_from_before_sites_gives_way_to_the_earlier_images(tmp_path, monkeypatch):
+    """Its identity lacks the remembered labels, and its buffers lack the remembered rows."""
+    model, points = plain_job()
+    first = acclimate.adapt(model, points, labelled=(points[:8], model.predict(points[:8]).labels[::-1]), epochs=1)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("acclimate._workflows.adapt.write_run", Mock(side_effect=KeyboardInterrupt))
+        acclimate.adapt(first, points[4:], tmp_path, epochs=1)
+    record = json.loads((job := tmp_path / ".unfinished/job.json").read_text())
+    del record["identity"]["labelled"], record["identity"]["site"]
+    job.write_text(json.dumps(record))
+    checkpoints = list(tmp_path.rglob("*.pt"))
+    for file in checkpoints:
+        state = torch.load(file)
+        torch.save(state | {"components": {key: each[:-1] for key, each in state["components"].items()}}, file)
+    assert checkpoints and acclimate.adapt(first, points[4:], tmp_path, epochs=1).details["labels"] == 8
 
 
 @pytest.fixture

@@ -43,8 +43,36 @@ def test_history_shows_each_step_and_its_command_goes_back(labelled_run, shapes,
     assert "--force" in cli(*command).err and cli(*command, "--force").code == 0
     assert acclimate.load("elsewhere/deployed").id == trained["id"]
     assert acclimate.load("elsewhere/deployed/earlier-model").id == last["id"]
+    shutil.rmtree("run-2")
     lost = cli("history", "elsewhere/deployed/earlier-model", "--back-to", first.id, "-o", "nowhere")
     assert lost.code == 2 and "cannot be found" in lost.err and not Path("nowhere").exists()
+
+
+def test_a_deployed_copy_goes_back_to_yesterdays_model(labelled_run, camera, quick):
+    shutil.copytree("run/model", "deployed")
+    for day in (2, 3):
+        yesterday = acclimate.load("deployed").id
+        acclimate.adapt("deployed", camera.day(day), "daily", force=True, **quick)
+        shutil.copytree("daily/model", "deployed", dirs_exist_ok=True)
+    assert f"--back-to {yesterday}" in acclimate.history("deployed").go_back
+
+
+def test_an_update_can_be_undone_but_never_inside_its_run(labelled_run, cli):
+    ((replaced, folder),) = acclimate.history("run").others.items()
+    assert folder.endswith("earlier-model") and f"{replaced}  in " in cli("history", "run").out
+    assert acclimate.history("run", back_to=replaced, output="back").id == replaced
+    assert "is a part of the run" in cli("history", "run", "--back-to", replaced, "-o", "run/model", "--force").err
+
+
+def test_saving_keeps_the_pages_answers_and_a_bare_copy_never_erases_them(labelled_run, camera, cli):
+    camera.answer(labelled_run, 3)
+    acclimate.load("run").save("only")
+    assert acclimate.history("only").sites[1]["labels"] == 13
+    assert "holds a model with labels" in cli("export", "run", "-o", "only", "--bare", "--force").err
+    shutil.rmtree("run")
+    acclimate.load(acclimate.export("only", "public", bare=True)).save("only", force=True)
+    assert acclimate.history("only/earlier-model").sites[1]["labels"] == 13
+    assert acclimate.export("public", "public.onnx", bare=True).is_file()
 
 
 def test_exports_state_the_identity_and_a_bare_one_nothing_else(shapes, camera, quick, cli):

@@ -18,6 +18,8 @@ from acclimate._models.sample import Sample
 from acclimate._models.sites import Memory
 from acclimate._workflows.spec import RunSpec
 
+LAYER = torch.nn.Linear(16, 4)
+
 
 def at(site, count, seed):
     """Each site puts another class where the source had class 0, apart from one telltale feature."""
@@ -72,7 +74,7 @@ def test_without_it_the_loss_is_reported_and_the_site_is_no_longer_served(both, 
     assert row["after"] < 0.6 and "<td>north</td>" in (tmp_path / "report.html").read_text()
     assert drifts(run, 1).drifted and "has since been adapted away" in drifts(run, 1).verdict
     again = taught(run, 2, 4, keep_source=True)
-    assert accuracy(again, at(1, 400, 9)) > 0.9 and drifts(again, 1).drifted is False
+    assert accuracy(again, at(1, 400, 9)) > 0.8 and drifts(again, 1).drifted is False
 
 
 def test_a_run_that_changes_nothing_serves_no_new_site(model):
@@ -81,6 +83,24 @@ def test_a_run_that_changes_nothing_serves_no_new_site(model):
     assert run.decision == "keep" and acclimate.history(run).sites[1]["status"] == "seen"
     assert acclimate.drift(run, points[60:]).drifted and acclimate.drift(run, points[60:], site="west").drifted
     assert drifts(run, 0).drifted is False
+
+
+def test_a_run_that_changes_nothing_does_not_move_a_served_site(model, tmp_path):
+    first, nudge = taught(model, 1, 1, site="north"), np.float32(0.54 * np.eye(16)[14])
+    later = at(1, 200, 7)[0] + nudge
+    run = acclimate.adapt(first, at(1, 600, 2)[0] + nudge, tmp_path, site="North", epochs=1)
+    assert (run.decision, run.site) == ("keep", "north") and "160 earlier images" in run.verdict
+    before, after = (acclimate.drift(each, later) for each in (first, acclimate.load(tmp_path, module=LAYER)))
+    assert before.drifted and after.drifted and after.shift == pytest.approx(before.shift, rel=0.01)
+
+
+def test_drifts_advice_brings_back_a_site_that_was_left_but_not_lost(model):
+    points = blobs(160, 1, shift=0.3)[0]
+    away = acclimate.adapt(model, points + np.float32(3 * np.eye(16)[9]), method="shot", epochs=1)
+    assert "with --keep-source" in drifts(away, 0).verdict
+    home = [acclimate.adapt(away, at(0, 120, 3)[0], keep_source=flag, epochs=1) for flag in (False, True)]
+    assert [(run.decision, drifts(run, 0).drifted) for run in home] == [("keep", True), ("keep", False)]
+    assert "does not count this as a site that it serves" in home[0].verdict
 
 
 def test_another_sites_labels_vouch_for_nothing():

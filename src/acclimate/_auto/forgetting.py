@@ -37,7 +37,12 @@ def source_cost(
     if profile is None or again is None:
         return Reason("source-unknown")
     features, labels = profile.drawn(REPLAYED, seed=-1)
-    before, after = (float((each.logits_from(features).argmax(1) == labels).float().mean()) for each in models)
+    # Real images are harder than the draws, by about as much as the profile itself errs on them.
+    right, classes = 1 - profile.measured.get("error", 0), len(profile.counts)
+    before, after = (
+        accuracy_from_agreement(float((each.logits_from(features).argmax(1) == labels).float().mean()), right, classes)
+        for each in models
+    )
     return Reason("source-estimate", {"before": before, "after": after})
 
 

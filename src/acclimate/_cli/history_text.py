@@ -20,8 +20,10 @@ def history_text(found: "History") -> str:
     if found.sites:
         lines += ["", "Sites:", *(f"  {_site_text(site)}" for site in found.sites)]
     lines += ["", "Steps, the oldest first:", *(f"  {line}" for step in found.steps for line in _step_lines(step)), ""]
+    if found.others:
+        lines += ["Other models kept here:", *(f"  {each}  in {folder}" for each, folder in found.others.items()), ""]
     if found.go_back:
-        lines += ["To go back, run this with the ID of any step that has a folder:", f"  {found.go_back}"]
+        lines += ["To go back, run this with the ID of any model that has a folder:", f"  {found.go_back}"]
     elif len(found.steps) > 1:
         lines.append("There is no going back from here: no earlier model is still where it was. Each was in a RUN.")
     return "\n".join(lines)
@@ -39,6 +41,7 @@ def _site_text(site: dict[str, Any]) -> str:
 def _step_lines(step: dict[str, Any]) -> list[str]:
     date = f"{step['date'][:16].replace('T', ' ')} UTC" if step["date"] else "date not recorded"
     what = _adaptation_text(step) if step["action"] == "adapt" else _ACTIONS.get(step["action"], step["action"])
+    what = "came without a history" if step["action"] == "import" and not step["date"] else what
     details = [", ".join(_facts(step)), "; ".join(_figures(step["measurements"]))]
     if step["folder"]:
         details.append(f"in {step['folder']}")

@@ -45,8 +45,8 @@ def drift_text(found: "Drift") -> str:
         return found.verdict
     lines = [
         found.verdict,
-        f"Shift: {found.shift:.2f}, where over {found.threshold:.2f} is drift, on {found.scenes} unlike images of "
-        f"{found.images}. {found.unusual_share:.0%} lie outside what the model has seen.",
+        f"The average image has shifted by {found.shift:.2f}, where over {found.threshold:.2f} is drift. "
+        f"Of {found.images} images, {found.scenes} were compared, and {found.unusual_share:.0%} of those are outliers.",
     ]
     if found.estimated_accuracy is not None:
         lines.append(f"Estimated accuracy: {found.estimated_accuracy:.0%}. This is an estimate, not a measurement.")
@@ -55,7 +55,7 @@ def drift_text(found: "Drift") -> str:
         for name, (was, now) in sorted(found.shares.items(), key=lambda row: -abs(row[1][1] - row[1][0]))[:5]:
             low, high = found.share_intervals[name]
             lines.append(f"  {was:4.0%} → {now:4.0%}  ({low:.0%} to {high:.0%})  {name}")
-    lines.append("The most unusual images, where over 1 is outside:")
+    lines.append("The most unusual images, where over 1 is an outlier:")
     return "\n".join([*lines, *(f"  {distance:.2f}  {name}" for name, distance in found.unusual.items())])
 
 

@@ -86,6 +86,8 @@ class Loop:
         saved = checkpoint.load()
         if saved and _weight_counts(saved) != _weight_counts(self._state()):
             say(f"{title}: the checkpoint tuned other layers than --tune takes now, so this part starts again.")
+        elif saved and _shapes(saved) != _shapes(self._state()):
+            say(f"{title}: the checkpoint did not include the site's earlier images, so this part starts again.")
         elif saved:
             self._restore(saved)
             say(f"{title}: resuming at step {self.record.step} of {self.total_steps}.")
@@ -237,6 +239,11 @@ class Loop:
         torch.set_rng_state(state["random"])
         if state["device_random"] is not None and device.type != "cpu":
             torch.get_device_module(device).set_rng_state(state["device_random"], device)
+
+
+def _shapes(state: State) -> list[tuple[int, ...]]:
+    """Of the components' buffers, many of which have a row for each image."""
+    return [tuple(value.shape) for value in state["components"].values() if isinstance(value, Tensor)]
 
 
 def _weight_counts(state: State) -> list[int]:

@@ -17,6 +17,7 @@ class Step(BaseModel):
         action: "train", "import", "adapt" or "classes", or "export" for a model that has left its history behind.
         date: None for a model from before steps were recorded.
         parent_folder: Where the parent was read from, to find it again.
+        run_folder: Where the step's own RUN was written, for the same purpose.
         labels: How many of the site's labels the step used.
         measurements: Accuracies from 0 to 1: estimated, held out or measured by the check.
         spec: For an adaptation, all that was asked for.
@@ -29,6 +30,7 @@ class Step(BaseModel):
     date: str | None = None
     parent: str | None = None
     parent_folder: str | None = None
+    run_folder: str | None = None
     site: str | None = None
     images: NonNegativeInt | None = None
     labels: NonNegativeInt = 0

@@ -38,6 +38,7 @@ class Site:
         labels: The class that the user gave each picture, by content hash.
         accuracy: That of the sample's classes, as last estimated.
         measured: The check's last figures here.
+        unadapted: Images that came while the site was served, and that the model has not been adapted to.
     """
 
     key: str
@@ -48,6 +49,7 @@ class Site:
     labels: Mapping[bytes, str] = field(default_factory=dict)
     accuracy: float | None = None
     measured: Mapping[str, Any] | None = None
+    unadapted: frozenset[bytes] = frozenset()
 
     @property
     def is_source(self) -> bool:
@@ -70,13 +72,13 @@ class Site:
 
     def statistics(self, space: str, classes: int) -> Profile | None:
         """From whichever describes more images, but for the source always from its true classes."""
-        fixed, sample = self.profile_in(space), self.of_known_classes.seen_in(space)
+        fixed, sample = self.profile_in(space), self.of_known_classes.without(self.unadapted).seen_in(space)
         if len(sample) < FEWEST_FOR_STATISTICS or (fixed and (self.is_source or len(sample) < fixed.counts.sum())):
             return fixed
         return described(sample.features[space].float(), sample.classes, classes, "", space)
 
     def class_counts(self, classes: int) -> Tensor:
-        """Of the same images as `statistics` describes."""
+        """Of its sample, or of its fixed statistics where `statistics` prefers those."""
         counts = torch.bincount(self.of_known_classes.classes, minlength=classes)
         fixed = next((profile.counts for profile in self.profiles), None)
         return fixed if fixed is not None and (self.is_source or counts.sum() < fixed.sum()) else counts
@@ -119,6 +121,10 @@ class Memory:
         """Of the images and labels that it remembers, if there are any."""
         parts = [key + site.labels.get(key, "").encode() for site in self.sites for key in site.sample.hashes]
         return hashlib.sha256(b"".join(parts)).hexdigest()[:16] if parts else None
+
+    def spelling_of(self, name: str) -> str:
+        """Names that differ only in their capitals are one site's."""
+        return next((site.name for site in self.sites if site.name.casefold() == name.casefold()), name)
 
     def site(self, key: str) -> Site | None:
         return next((site for site in self.sites if site.key == key), None)

@@ -27,6 +27,7 @@ def sites_as_bytes(sites: Sequence[Site]) -> bytes:
         own = {
             "hashes": _packed(site.sample.hashes),
             "classes": site.sample.classes,
+            "unadapted": _packed([key for key in site.sample.hashes if key in site.unadapted]),
             "labelled": _packed(list(site.labels)),
             "labels": torch.tensor([names[label] for label in site.labels.values()], dtype=torch.int32),
         }
@@ -62,6 +63,7 @@ def sites_from(content: bytes, classes: int) -> list[Site]:
                 profiles=profiles,
                 sample=Sample(_unpacked(own["hashes"]), own["classes"], features),
                 labels=dict(zip(_unpacked(own["labelled"]), names, strict=True)),
+                unadapted=frozenset(_unpacked(own["unadapted"])),
             )
         )
     return sites

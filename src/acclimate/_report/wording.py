@@ -50,6 +50,7 @@ _SITES = {
         "These images look unlike the earlier ones of “{site}”, so its earlier images and labels were not used. "
         "Check the camera, and the name."
     ),
+    "not-served": "The model was not adapted to them, so `drift` does not count this as a site that it serves.",
     "recalled": "The run also used {images:,} earlier images from there, {labels:,} of them labelled.",
     "labels-elsewhere": "The model keeps {labels:,} labels from {sites}, but they cannot vouch for these images.",
     "may-be-that-site": "If these images are from there, adapt again with --site and that name.",
@@ -187,7 +188,7 @@ def old_site(result: Result) -> str:
     if result.best_guess is not None:
         text = text.replace("Its", "The best guess's").replace("its", "the best guess's")
     is_lost = found.values and found.values["before"] - found.values["after"] > MUCH_LOST
-    return text + (" Keep your original model for that site, or adapt with --keep-source." if is_lost else "")
+    return text + (" To serve that site too, adapt with --keep-source." if is_lost else "")
 
 
 def next_step(result: Result) -> str:

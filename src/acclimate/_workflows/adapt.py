@@ -161,6 +161,7 @@ def run_spec(spec: RunSpec, strategy: Strategy, inputs: Inputs, folder: Output |
     if folder:
         folder.spare([start.target, source, labels.pictured])
         folder.memories = {MODEL: labels.left_behind} if labels.left_behind else {}
+        folder.remembered = () if new_labels else ("labelled", "labelled unknown")
 
     settings = strategy.describe() | {"recipe": spec.recipe, "prior": prior if shares is None else shares.tolist()}
     parts = {"source": source, "labelled": known, "labelled unknown": of_no_class}
@@ -174,9 +175,9 @@ def run_spec(spec: RunSpec, strategy: Strategy, inputs: Inputs, folder: Output |
         checked = time.monotonic()
         given, student = start.ready(bench, spec.seed)
         data, namer = Data(start.target, source, known, shares, of_no_class), inputs.namer or spec.namer
-        origin = inputs.model_folder or name_of(given._folder)
+        places = inputs.model_folder or name_of(given._folder), path and str(path.absolute())
         setting = Setting(
-            recorded, bench, start, given, student, data, labels.memory, teacher, namer, descriptions, origin
+            recorded, bench, start, given, student, data, labels.memory, teacher, namer, descriptions, *places
         )
         outcome = carried_out(strategy, setting, labels)
         details = details_of(outcome, setting, settings, start.fingerprints)

@@ -27,9 +27,9 @@ def bounded(memory: Memory, current: str) -> tuple[Memory, list[Reason]]:
 
 
 def _trimmed(site: Site, room: int) -> Site:
-    """The lowest hashes stay, which are a fair sample. Labelled images come first."""
+    """The lowest hashes stay, which are a fair sample. Labelled images come first, and unadapted ones last."""
     labels = dict(list(site.labels.items())[-MOST_LABELS:])
-    hashes = sorted(site.sample.hashes)
+    hashes = sorted(site.sample.hashes, key=lambda key: (key in site.unadapted, key))
     labelled = [key for key in hashes if key in labels][:MOST_LABELLED_ROWS]
     unlabelled = [key for key in hashes if key not in labels][:MOST_UNLABELLED_ROWS]
     kept = [*labelled, *unlabelled][: room // max(1, site.sample.row_bytes)]

@@ -13,7 +13,7 @@ from acclimate._workflows.bounds import bounded
 from acclimate._workflows.layout import BEST_GUESS, GIVEN, MODEL, UNADAPTED
 from acclimate._workflows.model import Model
 from acclimate._workflows.placing import at_its_site
-from acclimate._workflows.remembering import after_adapting, remembered
+from acclimate._workflows.remembering import after_adapting, after_keeping, remembered
 from acclimate._workflows.rounds import Round
 from acclimate._workflows.strategies import Problem, Setting, Solution, Strategy
 
@@ -49,6 +49,9 @@ def carried_out(strategy: Strategy, setting: Setting, labels: Round) -> Outcome:
             is_adapted = name == BEST_GUESS or result.chosen != UNCHANGED
             memory = remembered(problem, classifier, used, accuracy, is_adapted)
             memory = after_adapting(memory, changes, solution.kept) if is_adapted else memory
+            if name == MODEL and not is_adapted:
+                memory, notes = after_keeping(memory, problem, result)
+                reasons += notes
             memory, losses = bounded(memory, problem.site.key)
             reasons += [reason for reason in losses if reason not in reasons]
             training = problem.given._training if classifier is given else _with_learned_images(problem, solution)
@@ -82,7 +85,8 @@ def _costs(problem: Problem, solution: Solution, taught: Classifier) -> tuple[li
         {"site": each.site.name, "before": each.before, "after": each.after, "kept": each.site.key in solution.kept}
         for each in changes
     ]
-    return changes[problem.site.is_source :], [cost, *(Reason("site-change", row) for row in rows)]
+    elsewhere = [change for change in changes if change.site.key != problem.site.key]
+    return elsewhere, [cost, *(Reason("site-change", row) for row in rows)]
 
 
 def _with_step(memory: Memory, problem: Problem, model: Classifier, result: Result, accuracy: float | None) -> Memory:
@@ -97,6 +101,7 @@ def _with_step(memory: Memory, problem: Problem, model: Classifier, result: Resu
             [model.fingerprint, problem.site.name, problem.data.target.fingerprint, memory.fingerprint],
             memory.steps[-1],
             parent_folder=problem.parent_folder,
+            run_folder=problem.run_folder,
             site=problem.site.name,
             images=len(problem.data.target),
             decision=result.decision,

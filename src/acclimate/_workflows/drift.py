@@ -140,7 +140,7 @@ def _sites_to_compare(memory: Memory, name: str | None) -> list[Site]:
     if name is None:
         # A model that remembers nothing of where it was adapted can only be compared with its profile.
         return [site for site in memory.sites if site.is_served and (site.profiles or site.sample)] or [memory.source]
-    if not (looks := [site for site in memory.sites if site.name == name]):
+    if not (looks := [site for site in memory.sites if site.name == memory.spelling_of(name)]):
         names = listing(dict.fromkeys(repr(site.name) for site in memory.sites), 30)
         raise UsageError(f"The model knows no site {name!r}, only {names}. Leave --site out to compare with all.")
     return [site for site in looks if site.is_served] or looks
@@ -190,7 +190,7 @@ def _verdict(nearest: Likeness, is_served: bool, elsewhere: Site | None, sites: 
     if not is_served:
         return f"Drift: the model does not serve “{name}”. {_why_not_served(nearest.site)}"
     if found.has_drifted is None:
-        return f"Cannot tell: that needs {FEWEST_SCENES} or more unlike images, and these show only {len(found.rows)}."
+        return f"Cannot tell: that needs {FEWEST_SCENES} or more distinct images, and there are only {len(found.rows)}."
     reference = "those that the model was trained on" if nearest.site.is_source else f"those of the site “{name}”"
     if not found.has_drifted:
         shares = " But the class shares have moved, and the accuracy may have moved with them."

@@ -29,10 +29,11 @@ from acclimate._models.sites import Memory
 from acclimate._models.storage import weights_as_bytes
 from acclimate._progress import say
 from acclimate._workflows.guard import check_file
-from acclimate._workflows.layout import MODEL_FILES
+from acclimate._workflows.layout import MODEL_FILES, taught_by_labels
 from acclimate._workflows.model import Model, as_model
 from acclimate._workflows.output import Output
 
+_FORMATS = (".onnx", ".pt", ".pth", ".safetensors")
 _PRETRAINED_FILES = ("model.safetensors", "preprocessor_config.json", "config.json")
 
 
@@ -113,11 +114,11 @@ def export(model: Model | StrPath, output: StrPath, *, force: bool = False, bare
         bare: Write a MODEL folder in the same way, for sharing a model without anything about its images.
     """
     path = Path(output).expanduser()
-    if bare:
+    suffix = path.suffix.lower()
+    if bare and suffix not in _FORMATS:
         _save_bare(as_model(model), Output(path, MODEL_FILES, force, [model]))
         return path
-    suffix = path.suffix.lower()
-    if suffix not in (".onnx", ".pt", ".pth", ".safetensors", ""):
+    if suffix not in (*_FORMATS, ""):
         raise UsageError(f"Cannot export as {suffix}. Choose .onnx, .pt, .pth, .safetensors, or a folder.")
     if suffix:
         check_file(path, [model], force)
@@ -143,6 +144,11 @@ def export(model: Model | StrPath, output: StrPath, *, force: bool = False, bare
 
 
 def _save_bare(model: Model, output: Output) -> None:
+    if taught_by_labels(output.path, ".", output.staging):
+        raise UsageError(
+            f"{output.path} holds a model with labels, which would have to be kept inside the folder that you share. "
+            "Choose a new folder."
+        )
     with output.working():
         Model(model._classifier, memory=Memory(steps=(Step(id=model.id, action="export"),)))._write(output.staging)
 

@@ -17,7 +17,7 @@ from acclimate._models.lineage import Step
 from acclimate._models.sites import Memory, Site
 from acclimate._models.storage import MODEL_FILE, model_folder, read_classes_and_memory
 from acclimate._publishing import read_whole
-from acclimate._workflows.layout import MODEL_FILES, RUN_FILE, stored_id
+from acclimate._workflows.layout import EARLIER, GIVEN, MODEL_FILES, RUN_FILE, UNADAPTED, stored_id
 from acclimate._workflows.model import Model, as_model
 from acclimate._workflows.output import Output
 from acclimate._workflows.stored_run import StoredRun, memory_in
@@ -34,12 +34,15 @@ class History:
         steps: The oldest first. Each has the `id` of the model that it made, its `action`, `date`, `parent`, `site`,
             `images`, `labels`, `decision`, `measurements` and `spec`, and the `folder` that still holds that model.
         go_back: The command that brings back the latest earlier model that can still be found.
+        others: By ID, the folders beside it that hold models which are none of its steps, such as one that an update
+            replaced. `back_to` takes these too.
     """
 
     id: str
     sites: list[dict[str, Any]]
     steps: list[dict[str, Any]]
     go_back: str | None
+    others: dict[str, str]
 
 
 def history(
@@ -63,8 +66,10 @@ def history(
     if back_to is not None and output is not None:
         _copy(_folder_of(back_to, memory.steps, folders), output, force)
         return history(output)
-    steps = [step.model_dump(exclude={"parent_folder"}) | {"folder": folders.get(step.id)} for step in memory.steps]
-    earlier = next((step.id for step in reversed(memory.steps[:-1]) if step.id in folders), None)
+    places = {"parent_folder", "run_folder"}
+    steps = [step.model_dump(exclude=places) | {"folder": folders.get(step.id)} for step in memory.steps]
+    others = _set_aside(folder, folders, memory.steps)
+    earlier = next((step.id for step in reversed(memory.steps[:-1]) if step.id in folders), next(iter(others), None))
     command = None
     if earlier and folder:
         shown = Path(model).expanduser() if isinstance(model, str | os.PathLike) else folder
@@ -72,7 +77,7 @@ def history(
         beside = home.with_name(f"model-{earlier}")
         place = shown.parent / beside.name if shown.absolute() == home else beside
         command = shlex.join(["acclimate", "history", str(shown), "--back-to", earlier, "-o", str(place)])
-    return History(memory.steps[-1].id, list(_site_rows(memory.sites, classes)), steps, command)
+    return History(memory.steps[-1].id, list(_site_rows(memory.sites, classes)), steps, command, others)
 
 
 def _opened(model: Any) -> tuple[Path | None, list[str], Memory]:
@@ -114,26 +119,38 @@ def _run_around(folder: Path) -> Path | None:
 
 
 def _folders_by_id(folder: Path | None, steps: Sequence[Step]) -> dict[str, str]:
-    """Models are looked for where each parent was, beside this one in case a project has moved, and in their RUNs."""
-    parents = [Path(step.parent_folder) for step in steps if step.parent_folder]
+    """Models are looked for where each step read and wrote, and beside this one in case a project has moved."""
+    parents = [Path(place) for step in steps for place in (step.parent_folder, step.run_folder) if place]
     places = [*filter(None, [folder]), *reversed(parents)]
     if folder:
         project = (_run_around(folder) or folder).parent
         places += [project / Path(*parent.parts[-depth:]) for parent in parents for depth in (1, 2)]
-    found: dict[str, str] = {}
     for place in dict.fromkeys(places):
-        others = sorted((_run_around(place) or place).glob(f"*/{MODEL_FILE}"))
-        for each in (place, *(file.parent for file in others)):
-            if (each / MODEL_FILE).is_file() and (identity := stored_id(each)):
-                found.setdefault(identity, str(each))
+        places += sorted(file.parent for file in (_run_around(place) or place).glob(f"*/{MODEL_FILE}"))
+    found: dict[str, str] = {}
+    # A RUN's copy of its parent is named only where the parent itself is gone.
+    for place in sorted(dict.fromkeys(places), key=lambda place: place.name in (UNADAPTED, GIVEN)):
+        if (place / MODEL_FILE).is_file() and (identity := stored_id(place)):
+            found.setdefault(identity, str(place))
     return found
 
 
+def _set_aside(folder: Path | None, folders: dict[str, str], steps: Sequence[Step]) -> dict[str, str]:
+    home, own = folder and (_run_around(folder) or folder), {step.id for step in steps}
+    inside = {identity: Path(place) for identity, place in folders.items() if Path(place).parent == home}
+    return {
+        identity: str(place)
+        for identity, place in inside.items()
+        if identity not in own and place.name.startswith((EARLIER, UNADAPTED))
+    }
+
+
 def _folder_of(wanted: str, steps: Sequence[Step], folders: dict[str, str]) -> Path:
-    matches = list(dict.fromkeys(step.id for step in steps if wanted and step.id.startswith(wanted)))
+    identities = dict.fromkeys([*(step.id for step in steps), *folders])
+    matches = [identity for identity in identities if wanted and identity.startswith(wanted)]
     if len(matches) != 1:
         known = listing((step.id for step in reversed(steps)), 20)
-        raise UsageError(f"{wanted!r} is not the ID of exactly one step. The latest are: {known}.")
+        raise UsageError(f"{wanted!r} is not the ID of exactly one model. The latest are: {known}.")
     if matches[0] not in folders:
         was = next(
             (f" It was in {step.parent_folder}." for step in steps if step.parent == matches[0] and step.parent_folder),
@@ -147,6 +164,10 @@ def _folder_of(wanted: str, steps: Sequence[Step], folders: dict[str, str]) -> P
 
 def _copy(model: Path, output: StrPath, force: bool) -> None:
     folder = Output(output, MODEL_FILES, force, [model])
+    if folder.path.exists() and (run := _run_around(folder.path.absolute())):
+        raise UsageError(
+            f"{folder.path} is a part of the run {run}, whose other files describe it. Choose a new folder."
+        )
     folder.to_set_aside = ["."]
     with folder.working():
         read_whole(model, partial(_copy_files, folder.staging))

@@ -36,7 +36,8 @@ def taught_by_labels(folder: Path, model: str, replacement: Path) -> bool:
     # The model that a run was started from may still be where it was.
     parents = [Path(step["parent_folder"]) for step in _steps(folder / MODEL)[-1:] if step.get("parent_folder")]
     others = [*parents, *(file.parent for file in replacement.rglob(MODEL_FILE))]
-    stays = any(stored_id(other) == steps[-1].get("id") for other in others if other != (folder / model).absolute())
+    # A bare export has the same identity, and none of the steps.
+    stays = any(_ids(_steps(other)) == _ids(steps) for other in others if other != (folder / model).absolute())
     return not stays and any(step.get("labels") for step in steps)
 
 
@@ -47,6 +48,10 @@ def stored_id(model: Path) -> str | None:
     with suppress(OSError):
         return short_id(checksum((model / WEIGHTS_FILE).read_bytes()))
     return None
+
+
+def _ids(steps: list[dict[str, Any]]) -> list[Any]:
+    return [step.get("id") for step in steps]
 
 
 def _steps(model: Path) -> list[dict[str, Any]]:

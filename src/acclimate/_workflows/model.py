@@ -28,7 +28,7 @@ from acclimate._models.lineage import Step, short_id
 from acclimate._models.onnx_importing import import_onnx
 from acclimate._models.profile import Profile
 from acclimate._models.sites import Memory
-from acclimate._models.storage import model_folder, read_model, write_model
+from acclimate._models.storage import MODEL_FILE, model_folder, read_model, write_model
 from acclimate._progress import silently
 from acclimate._publishing import WORK, read_whole
 from acclimate._workflows.guard import ReadFromFiles, files_of
@@ -177,9 +177,12 @@ class Model(ReadFromFiles):
         return silently(batches()) if quiet else batches()
 
     def save(self, path: StrPath, *, force: bool = False) -> None:
+        # Reading a RUN's answers takes libraries that predicting has no need of.
+        from acclimate._workflows.stored_run import memory_of
+
         output = Output(path, MODEL_FILES, force)
         with output.working():
-            self._write(output.staging)
+            write_model(self._classifier, output.staging, self._training, memory_of(self))
 
     def unwrap(self) -> nn.Module:
         """A new module of the original class, with this model's weights."""
@@ -206,6 +209,8 @@ def load(source: StrPath, *, module: nn.Module | None = None) -> Model:
         return Model(hub_classifier(str(path)), home=path, memory=memory_of_export(path))
     if (path / WORK).exists():
         raise UsageError(f"{path} is unfinished. Run the command that started it again, and it will go on.")
+    if (path / MODEL_FILE).is_symlink():
+        raise UsageError(f"{path} holds only links to a model's files. Copy it again with the links followed: cp -rL.")
     if path.is_dir():
         raise UsageError(f"{path} is not a model: it has no model.json. Make one with `acclimate train` or `import`.")
     if path.exists() and path.suffix.lower() == ".onnx":

@@ -3,7 +3,7 @@
 import errno
 import json
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from itertools import count
 from pathlib import Path
@@ -21,7 +21,7 @@ from acclimate._models.storage import FORMAT_VERSION, MODEL_FILE, check_format, 
 from acclimate._progress import is_first_process, say
 from acclimate._publishing import STAGING, WORK, is_changing, publish, second_name, settle, version_of, whole_place
 from acclimate._workflows.guard import spare_inputs
-from acclimate._workflows.layout import EARLIER, MODEL_FILES, RUN_FILE, taught_by_labels
+from acclimate._workflows.layout import EARLIER, GIVEN, MODEL_FILES, RUN_FILE, taught_by_labels
 
 
 class Output:
@@ -33,6 +33,7 @@ class Output:
         to_set_aside: Model folders in this one, such as "model", to keep a copy of, besides any that labels taught.
         memories: For such a folder, all that its RUN knows, if that has labels which would otherwise be lost.
         copies: The name that each of those was given.
+        remembered: Parts of the job's identity that the user did not give, and an earlier release may have left out.
     """
 
     def __init__(self, path: StrPath, names: Sequence[str], force: bool, inputs: Iterable[Any] = ()) -> None:
@@ -44,6 +45,7 @@ class Output:
         self.to_set_aside: list[str] = []
         self.memories: dict[str, Memory] = {}
         self.copies: list[str] = []
+        self.remembered: Collection[str] = ()
         self._inputs: list[Any] = []
         self.spare(inputs)
         self._check()
@@ -131,7 +133,8 @@ class Output:
                 if model in self.memories:
                     replace_memory(self.staging / copy, self.memories[model])
                 kept = "had labels. It is kept, with them," if is_taught else "is kept"
-                yield f"The model that was in {self.path / model} {kept} in {self.path / copy}."
+                which = f"the last run in {self.path} started from" if model == GIVEN else f"was in {self.path / model}"
+                yield f"The model that {which} {kept} in {self.path / copy}."
 
     def _resume_or_start(self, identity: dict[str, Any]) -> None:
         record = self._work / "job.json"
@@ -140,7 +143,7 @@ class Output:
                 f"\n  {key}: was {was.get(key)}, is now {identity.get(key)}"
                 for key in was | identity
                 # An earlier release did not record the settings that came after it, which are off by default.
-                if was.get(key) != identity.get(key) and (key in was or identity[key])
+                if was.get(key) != identity.get(key) and (key in was or (identity[key] and key not in self.remembered))
             ]
             if not changes:
                 say(f"Resuming the unfinished work in {self.path}.")

@@ -41,7 +41,7 @@ def nearest_first(sites: Iterable[Site], images: Sample, classes: int) -> list[L
 
 def recognise(memory: Memory, images: Sample, classes: int, name: str | None) -> tuple[Site, Reason]:
     """A site that is new is not in the memory yet."""
-    compared = nearest_first(memory.sites, images, classes)
+    compared, name = nearest_first(memory.sites, images, classes), name and memory.spelling_of(name)
     alike = [site for site in memory.sites if _has_most_of(site, images)]
     alike += [each.site for each in compared if each.movement.is_alike]
     new = Site(_unused_key(memory, images), name or memory.unused_name)

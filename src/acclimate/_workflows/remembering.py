@@ -15,6 +15,7 @@ from acclimate._data.target_labels import by_hash
 from acclimate._models.classifier import Classifier
 from acclimate._models.sample import Sample
 from acclimate._models.sites import FEWEST_FOR_STATISTICS, Memory, Site, Status
+from acclimate._result import KEEP, Reason, Result
 from acclimate._workflows.bounds import MOST_LABELLED_ROWS
 from acclimate._workflows.placing import first_images
 from acclimate._workflows.strategies import Problem
@@ -35,6 +36,9 @@ def remembered(
     # With no teacher today, an earlier teacher's features are the ones that will outlast the trunk.
     spaces = {*today.features, *(() if teacher else site.sample.features.keys() - as_before.features.keys())}
     both = replace(today, features={**as_before.features, **today.features})
+    # Or runs that change nothing would, batch by batch, move the images that `drift` compares with.
+    unadapted = site.unadapted.union(today.rows.keys() - site.sample.rows.keys())
+    site = replace(site, unadapted=unadapted if site.is_served and not is_adapted else frozenset())
     site = _with_batch(site, both, spaces, model if is_adapted else None)
     site = _with_labels(site, by_hash(used), model.classes)
     is_estimate_of_sample = is_adapted or site.status is not Status.LEFT
@@ -76,6 +80,16 @@ def after_adapting(memory: Memory, changes: Sequence[SiteChange], kept: Collecti
         elif site.is_served and (site.is_source or not change.is_small):
             memory = memory.with_site(replace(site, status=Status.LEFT))
     return memory
+
+
+def after_keeping(memory: Memory, problem: Problem, result: Result) -> tuple[Memory, list[Reason]]:
+    """A site that the model had left is served again, if the user wants it kept and the run finds nothing to mend."""
+    site = memory.site(problem.site.key)
+    if site is None or site.is_served:
+        return memory, []
+    if site.status is Status.LEFT and problem.spec.keep_source and result.decision == KEEP and not result.unreliable:
+        return memory.with_site(replace(site, status=Status.SERVED)), []
+    return memory, [Reason("not-served")]
 
 
 def _with_visit(memory: Memory, site: Site) -> Memory:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -24,7 +24,9 @@ from acclimate._publishing import read_whole
 from acclimate._result import ADOPT, UNSURE, Result
 from acclimate._workflows.check import measure
 from acclimate._workflows.layout import BEST_GUESS, MODEL, RESULT_FILE, RUN_FILE, stored_id
-from acclimate._workflows.model import Model
+
+if TYPE_CHECKING:
+    from acclimate._workflows.model import Model
 
 
 def kept_rows(result: Result) -> list[Row]:
@@ -139,7 +141,7 @@ class StoredRun:
         return Sample(hashes, classes, {space: torch.from_numpy(result.pool["features"][rows])})
 
 
-def memory_of(model: Model) -> Memory:
+def memory_of(model: "Model") -> Memory:
     """A model's memory, with whatever the RUN that it was read from adds."""
     return memory_in(StoredRun.around(model._folder), model._memory, model.classes)
 

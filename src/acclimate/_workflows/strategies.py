@@ -47,6 +47,7 @@ class Setting:
     namer: Any
     descriptions: Mapping[str, str]
     parent_folder: str | None
+    run_folder: str | None
 
 
 @dataclass(frozen=True)
