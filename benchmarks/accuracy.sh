@@ -46,8 +46,9 @@ for table in "$@"; do
     auto-pacs) arguments="$pacs --seeds 0 --pair photo:cartoon --method auto" ;;
     unknown) arguments="unknown $data --seeds 0 --unseen 0.2" ;;
     drift) arguments="drift $data/field --backbone timm/resnet18.a1_in1k --seeds 0" ;;
-    days) arguments="days $data/field --backbone timm/resnet18.a1_in1k --seeds 0 --max-images 400" ;;
-    harm) arguments="harm $data --seeds 0 --max-images 400 $(rows auto shot+elr shot+elr:prior=estimate)" ;;
+    days) arguments="days $data/field --backbone timm/resnet18.a1_in1k --seeds 0 --budget 0 --method auto:keep-source=yes" ;;
+    batches) arguments="batches $data/field --backbone timm/resnet18.a1_in1k --seeds 0 --budget 0" ;;
+    harm) arguments="harm $data --seeds 0 --max-images 600 --budget 0 --method auto --labels 12 48" ;;
     *) echo "Unknown table: $table" >&2 && exit 2 ;;
   esac
   # shellcheck disable=SC2086

@@ -1,87 +1,83 @@
-"""Set each constant of proposing and deciding with one data set left out, and score the result on that data set.
+"""Set each constant of `auto`'s core with one data set left out, and score the result on that data set.
 
-Usage: python benchmarks/constants.py RESULTS_FOLDER...
+Usage: python benchmarks/constants.py RESULTS_FOLDER [--only CONSTANT...]
 
-The folders are those of `bench harm`, or of any other `bench` with an auto row. Each constant is tried at three
-values with the others fixed. A point that is lost counts three times as much as one that is gained.
+The folder is that of `bench harm`. Each constant is tried at two other values with the rest fixed. It scores the
+labelling, before teaching. A point that is lost counts twice as much as one that is gained, and whole targets count as
+much as all the others together.
 """
 
 import argparse
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
-from left_out import best_value, set_to, shipped_value
+from left_out import best_value
 
-from acclimate._auto.pool import PROFILE
-from acclimate._auto.rule import RULE
-from acclimate._auto.space import Space
-from acclimate._bench.harm import is_harm
+from acclimate._auto.core.config import CONFIG
+from acclimate._bench.harm import BAD_HARM
 from acclimate._bench.replay import SavedCase, replayed, saved_cases
 from acclimate._bench.tables import markdown_table
+from acclimate._bench.tasks import WHOLE
 
-OF_THE_ESTIMATE = {"accuracy_floor": (0.55, 0.75), "accuracy_slope": (0.3, 0.5)}
 OTHER_VALUES = {
-    name: (value / 2, value * 2) for name, value in vars(RULE).items() if "unknown" not in name
-} | OF_THE_ESTIMATE
-OTHER_VALUES |= {"neighbour_share": (0.5, 0.85), "unanimous": (0.9, 0.99), "steady_groups": (0.65, 0.85)}
-HALVED_AND_DOUBLED = {
-    "deciding": ["_KIN"],
-    "evidence": ["_GUESSING", "_MODEST", "_MANY"],
-    "judge": ["_PRICE", "_SMALL_CLASS_PRICE", "_NOISE", "_SMALL_CLASS_NOISE", "_LOST_BELOW", "_LOST_PRICE"],
-    "logits": ["_SOFTENED_SCALE"],
-    "regroup": ["_FEW_PER_CLASS"],
-    "space": ["_WHITENING_POWER"],
-    "vote": ["_MOST_MODEL_FAVOUR"],
+    "model_trust": (0.15, 0.6),
+    "spread_power": (0, 1),
+    "error_power": (0, 1),
+    "least_correlation": (0.02, 0.2),
+    "small_shift": (0.08, 0.3),
+    "skew_weight": (0.15, 0.6),
+    "dominance_power": (2, 8),
+    "neighbours": (5, 15),
+    "whitening_power": (0.2, 0.5),
+    "neighbour_share": (0.4, 0.8),
+    "sharpness": (3, 8),
+    "relearned_weight": (0.35, 1.4),
+    "usual_chance": (0.6, 0.85),
+    "clear_groups": (0.2, 0.45),
+    "noise": (1, 4),
+    "least_backing": (0.05, 0.4),
+    "least_agreement": (0.05, 0.2),
+    "least_skill": (0.12, 0.5),
 }
-SHIPPED = vars(RULE).copy()
-for name in (f"_auto.{module}.{name}" for module, names in HALVED_AND_DOUBLED.items() for name in names):
-    OTHER_VALUES[name] = shipped_value(name) / 2, shipped_value(name) * 2
-OTHER_VALUES |= {"_auto.logits._SUREST": (0.9, 0.99), "_auto.regroup._RELEARNING_ROUNDS": (1, 4)}
-SHIPPED |= {name: shipped_value(name) for name in OTHER_VALUES if name not in SHIPPED}
 parser = argparse.ArgumentParser()
-parser.add_argument("folders", type=Path, nargs="+")
-cases = [case for folder in parser.parse_args().folders for case in saved_cases(folder)]
+parser.add_argument("folder", type=Path)
+parser.add_argument("--only", nargs="+", choices=OTHER_VALUES, default=list(OTHER_VALUES))
+arguments = parser.parse_args()
+cases = list(saved_cases(arguments.folder))
 datasets = np.array([case.record["dataset"] for case in cases])
 
 
 def outcomes(values: dict[str, float], some: list[SavedCase]) -> np.ndarray:
-    """For each case: the gain, whether it is harmed, and the estimate's error where one would be shown."""
-    rule, rows = replace(RULE, **{name: value for name, value in values.items() if "." not in name}), []
-    for case in some:
-        if any("space" in name for name in values):
-            # A space keeps its views once they are made.
-            case = replace(case, pool=replace(case.pool, space=Space(case.pool.space.features)))
-        with set_to({name: value for name, value in values.items() if "." in name}):
-            found = replayed(case, rule)
-        error = np.abs(np.subtract(found.estimates, (found.before, found.after))).mean()
-        harmed = is_harm(found.before, found.after, case.record["images"])
-        rows.append([found.after - found.before, harmed, error if PROFILE in case.pool.opinions else np.nan])
-    return np.array(rows)
+    """For each case: the gain, whether it is marked unreliable, and whether the target is whole."""
+    found = ((replayed(case, replace(CONFIG, **values)), case.record["scenario"]) for case in some)
+    return np.array([[each.after - each.before, each.unreliable, scenario == WHOLE] for each, scenario in found])
 
 
-def merit(name: str, rows: np.ndarray) -> float:
-    return -np.nanmean(rows[:, 2]) if name in OF_THE_ESTIMATE else np.minimum(rows[:, 0], 3 * rows[:, 0]).mean()
+def merit(rows: np.ndarray) -> float:
+    gains = np.minimum(rows[:, 0], 2 * rows[:, 0])
+    return sum(gains[rows[:, 2] == is_whole].mean() for is_whole in np.unique(rows[:, 2]))
 
 
 def cells(rows: np.ndarray) -> list[str]:
-    return [f"{rows[:, 0].mean():.1f}", f"{rows[:, 1].sum():.0f}", f"{np.nanmean(rows[:, 2]):.1f}"]
+    is_harmed = rows[:, 0] < -BAD_HARM
+    return [f"{rows[:, 0].mean():.1f}", str(is_harmed.sum()), str((is_harmed & (rows[:, 1] == 0)).sum())]
 
 
 shipped = outcomes({}, cases)
 tried = {
-    name: {SHIPPED[name]: shipped} | {value: outcomes({name: value}, cases) for value in values}
-    for name, values in OTHER_VALUES.items()
+    name: {getattr(CONFIG, name): shipped} | {value: outcomes({name: value}, cases) for value in OTHER_VALUES[name]}
+    for name in arguments.only
 }
 left_out, lines = shipped.copy(), []
-for dataset in dict.fromkeys(datasets):
+for dataset in dict.fromkeys(datasets.tolist()):
     is_out = datasets == dataset
-    best = {name: best_value(found, is_out, partial(merit, name)) for name, found in tried.items()}
-    best = {name: value for name, value in best.items() if value != SHIPPED[name]}
+    best = {name: best_value(found, is_out, merit) for name, found in tried.items()}
+    best = {name: value for name, value in best.items() if value != getattr(CONFIG, name)}
     left_out[is_out] = outcomes(best, [case for case, out in zip(cases, is_out, strict=True) if out])
     lines.append([dataset, str(is_out.sum()), *cells(shipped[is_out]), *cells(left_out[is_out])])
     print(f"Without {dataset}:", best)
-lines.append(["all", str(len(cases)), *cells(shipped), *cells(left_out)])
-measures = [f"{title}, {how}" for how in ("shipped", "left out") for title in ("gain", "harmed", "estimate's error")]
+for title, some in (("whole targets", shipped[:, 2] == 1), ("all", shipped[:, 2] >= 0)):
+    lines.append([title, str(some.sum()), *cells(shipped[some]), *cells(left_out[some])])
+measures = [f"{title}, {how}" for how in ("shipped", "left out") for title in ("gain", "harmed", "of them unmarked")]
 print(markdown_table(["data set", "cases", *measures], lines))

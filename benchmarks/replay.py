@@ -1,8 +1,8 @@
-"""Try the present proposals and rule for deciding on the pools that `bench` saved.
+"""Try the present rule for deciding on the pools that `bench` saved.
 
 Usage: python benchmarks/replay.py RESULTS_FOLDER [--row auto] [--without OPINION]...
 
-It scores the chosen candidate's labels. A full run scores the model that has learned them.
+It scores the labelling that would be taught. A full run scores the model that has learned them.
 """
 
 import argparse
@@ -11,23 +11,21 @@ from pathlib import Path
 
 import numpy as np
 
-from acclimate._bench.harm import is_harm
+from acclimate._bench.harm import BAD_HARM
 from acclimate._bench.replay import replayed, saved_cases
 
 parser = argparse.ArgumentParser()
 parser.add_argument("folder", type=Path)
 parser.add_argument("--row", default="auto")
-parser.add_argument("--without", action="append", default=[], choices=["profile", "namer", "shot", "aad"])
+parser.add_argument("--without", action="append", default=[], choices=["profile", "namer"])
 arguments = parser.parse_args()
 
 started, outcomes, harmed = time.perf_counter(), [], 0
 for case in saved_cases(arguments.folder, arguments.row):
     outcomes.append(outcome := replayed(case.without(*arguments.without)))
-    harmed += is_harm(outcome.before, outcome.after, case.record["images"])
-    print(
-        f"{case.record['case']:60} {outcome.before:5.1f} → {outcome.after:5.1f}  {outcome.decision}, {outcome.chosen}"
-    )
+    harmed += outcome.before - outcome.after > BAD_HARM
+    print(f"{case.record['case']:60} {outcome.before:5.1f} → {outcome.after:5.1f}  {outcome.decision}")
 before, after = np.array([(outcome.before, outcome.after) for outcome in outcomes]).T
 print(f"Mean {before.mean():.1f} → {after.mean():.1f}")
-print(f"{harmed} of {len(after)} harmed, worst change {min(after - before):.1f}")
+print(f"{harmed} of {len(after)} harmed by over {BAD_HARM} points, worst change {min(after - before):.1f}")
 print(f"{time.perf_counter() - started:.0f} s")

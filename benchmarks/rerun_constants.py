@@ -23,8 +23,9 @@ GROUPS = {
         "auto",
         ("accuracy", "unseen"),
         {
-            "_auto.teaching._SHARPENING": (1, 8),
-            "_auto.teaching._HARDNESS": (0.35, 1),
+            "_auto.teaching.lesson._SHARPENING": (1, 8),
+            "_auto.teaching.lesson._HARDNESS": (0.35, 1),
+            "_auto.teaching.lesson._SOURCE_IMAGES": (1, 16),
             "_auto.regression._SHARPNESS": (1, 4),
             "_auto.regression._NOISE": (0.1, 1),
             "_auto.duplicates._FEATURE_DISTANCE": (0.03, 0.12),

@@ -2,13 +2,12 @@
 
 Usage: python benchmarks/unknown_constants.py RESULTS_FOLDER    (that of `bench unknown`)
 
-It scores the vote's labels, before teaching. The best H-score wins, less 5 for each point rejected over 5% on a target
+It scores the labelling, before teaching. The best H-score wins, less 5 for each point rejected over 5% on a target
 with no unknowns.
 """
 
 import argparse
 import json
-from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -16,28 +15,26 @@ import numpy as np
 from left_out import set_to, shipped_value
 
 from acclimate._analysis.metrics import h_score
-from acclimate._auto.regroup import relearned
-from acclimate._auto.rule import RULE
+from acclimate._auto.core.deciding import decide
 from acclimate._auto.unknown import find_unknowns
-from acclimate._auto.vote import vote
 from acclimate._bench.replay import saved_case
 
-SHARES = ("_auto.unknown._ODD_SHARE", "_auto.unknown._DOUBTFUL_SHARE")
+CONSTANTS = [f"_auto.unknown.{name}" for name in ("_LEAST_FIT", "_DOUBT", "_ODD_SHARE", "_DOUBTFUL_SHARE")]
 parser = argparse.ArgumentParser()
 parser.add_argument("folder", type=Path)
 folder = parser.parse_args().folder
 records = json.loads((folder / "results.json").read_bytes())["cases"]
 cases = [saved_case(folder / file, record) for record in records for file in record["pools"]]
-labels = [relearned(case.pool.space, vote(case.pool, RULE), RULE).argmax(1).numpy() for case in cases]
+labels = [decide(case.pool).predicted.numpy() for case in cases]
 datasets = np.array([case.record["dataset"] for case in cases])
 
 
-def outcomes(fit: float, doubt: float, odd: float, doubtful: float) -> np.ndarray:
+def outcomes(*values: float) -> np.ndarray:
     """For each case, the H-score if it has unknowns, and the share rejected if it has none."""
     rows = []
     for case, known in zip(cases, labels, strict=True):
-        with set_to(dict(zip(SHARES, (odd, doubtful), strict=True))):
-            rejected = find_unknowns(case.pool, replace(RULE, unknown_fit=fit, unknown_doubt=doubt)).rejected.numpy()
+        with set_to(dict(zip(CONSTANTS, values, strict=True))):
+            rejected = find_unknowns(case.pool).rejected.numpy()
         score = h_score(np.where(rejected, case.pool.class_count, known)[case.rows], case.truth, case.pool.class_count)
         rows.append([np.nan, 100 * rejected.mean()] if score is None else [100 * score, np.nan])
     return np.array(rows)
@@ -51,7 +48,7 @@ tried = {
     values: outcomes(*values)
     for values in product((0.25, 0.35, 0.45), (0, 0.25, 0.5), (0.05, 0.1, 0.2), (0.02, 0.035, 0.05))
 }
-shipped = tried[RULE.unknown_fit, RULE.unknown_doubt, *map(shipped_value, SHARES)]
+shipped = tried[tuple(map(shipped_value, CONSTANTS))]
 left_out = shipped.copy()
 for dataset in dict.fromkeys(datasets):
     best = max(tried, key=lambda values: merit(tried[values][datasets != dataset]))

@@ -50,6 +50,9 @@ class Result:
         shares: The class shares, as estimated without assuming any.
         was_judged: Whether the result was compared with the given model.
         estimates: The estimated accuracy "before", "after" and of the "best_guess", where there is a profile.
+        ranges: The lowest and the highest that each of those is likely to be.
+        recalls: With labels, each class's estimated recall "before" and "after".
+        held_out: The probabilities for `held_out_rows`, the check's images, of a student that was not taught them.
         best_guess: The probabilities of the model that was taught but not adopted.
         expected: For auto, the chance that each prediction of the returned model is right.
         unknown: For auto, which images clearly seem to be of no known class.
@@ -89,11 +92,23 @@ class Result:
     trace: np.ndarray | None = None
     # A method's own columns, as "TABLE/DOMAIN/COLUMN".
     tables: dict[str, np.ndarray] = field(default_factory=dict)
+    ranges: dict[str, list[float]] = field(default_factory=dict)
+    recalls: dict[str, dict[str, float]] = field(default_factory=dict)
+    held_out: np.ndarray | None = None
+    held_out_rows: np.ndarray | None = None
 
     @property
     def likeliest(self) -> np.ndarray:
         """The probabilities that the run believes most, whether or not it adopted them."""
         return self.after if self.best_guess is None else self.best_guess
+
+    @property
+    def as_if_unseen(self) -> np.ndarray:
+        """`likeliest`, with the check's images scored as if they had been kept out of teaching."""
+        probabilities = self.likeliest.copy()
+        if self.held_out is not None:
+            probabilities[self.held_out_rows] = self.held_out
+        return probabilities
 
     def save(self, path: Path) -> None:
         facts: dict[str, Any] = {}

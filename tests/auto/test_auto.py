@@ -8,9 +8,10 @@ from support import accuracy, blobs, shape_images, tiny_transformer
 from torch.nn import functional
 
 import acclimate
-from acclimate._auto import deciding, duplicates, statistics, strategy
+from acclimate._auto import duplicates, statistics, strategy
+from acclimate._auto.core import deciding
+from acclimate._auto.core.scorers import silhouette
 from acclimate._auto.depth import affordable_depth
-from acclimate._auto.scorers import silhouette
 from acclimate._auto.teacher import Teacher
 from acclimate._data.images import open_images
 from acclimate._fitting.workbench import Workbench
@@ -27,12 +28,7 @@ def test_a_shift_is_undone_with_no_options(gaussians):
     run = acclimate.adapt(gaussians.model, gaussians.target[0])
     assert accuracy(run.model, blobs(400, seed=9, shift=1)) > 0.95
     assert run.verdict.startswith("Use the adapted model")
-    assert [row["name"] for row in run.details["candidates"]][:4] == [
-        "unchanged",
-        "neighbours",
-        "estimated groups",
-        "balanced groups",
-    ]
+    assert [row["name"] for row in run.details["candidates"]] == ["unchanged", "usual shares"]
 
 
 def test_with_no_shift_the_model_comes_back_unchanged_with_the_reason(gaussians):

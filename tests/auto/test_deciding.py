@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 from sklearn.metrics import cohen_kappa_score
-from support import accuracy, linear_model
+from support import accuracy, blobs, linear_model
 from torch import nn
 
 import acclimate
+from acclimate._auto.core.scorers import kappa
 from acclimate._auto.duplicates import scenes
-from acclimate._auto.scorers import kappa
 from acclimate._data.images import open_images
 
 
@@ -34,7 +34,7 @@ def test_kappa_is_scikit_learns():
 def test_tight_groups_are_not_taken_for_classes():
     source, target = by_stain(400, 0, False), by_stain(400, 1, True)
     model = linear_model(*source)
-    run = acclimate.adapt(model, target[0], source=source, epochs=3)
+    run = acclimate.adapt(model, target[0], source=source, prior="source", epochs=3)
     assert accuracy(model, target) < 0.7 and accuracy(run.model, target) > 0.85
 
 
@@ -43,7 +43,8 @@ def test_the_estimate_follows_the_accuracy(gaussians):
     truth = {"before": accuracy(gaussians.model, gaussians.target), "after": accuracy(run.model, gaussians.target)}
     assert truth["after"] > truth["before"] + 0.2 and run.estimated_accuracy == pytest.approx(truth, abs=0.1)
     assert run.decision == "adopt" and not run.unreliable
-    assert run.predictions.confidences.mean() == pytest.approx(run.estimated_accuracy["after"], abs=2e-3)
+    later = run.model.predict(blobs(400, seed=9, shift=1)[0])
+    assert later.confidences.mean() == pytest.approx(run.estimated_accuracy["after"], abs=0.02)
 
 
 @pytest.mark.parametrize("seed", range(3))

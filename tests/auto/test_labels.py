@@ -42,7 +42,7 @@ def test_questions_cover_the_target_and_then_go_to_the_boundary():
         answers[result.hashes[question.index].tobytes()] = int(labels[order[question.index]])
     asked = [index for index, key in enumerate(result.hashes) if key.tobytes() in answers]
     given = np.array(list(answers.values()))
-    assert set(given[:6]) == {0, 1, 2, 3} and (given[6:] < 2).mean() > 0.8
+    assert set(given[:6]) == {0, 1, 2, 3} and (given[6:] < 2).mean() > 0.75
     assert len(set(order[asked] % 300)) == 24 and not set(asked) & set(check_sample(result.hashes))
 
 

@@ -7,8 +7,8 @@ from PIL import Image
 from support import SHAPES, shape_images, tiny_image_text, tiny_transformer
 
 import acclimate
+from acclimate._auto.gathering.opinions import names
 from acclimate._auto.namer import Namer
-from acclimate._auto.opinions import names
 from acclimate._auto.prompts import given_descriptions, prompts
 from acclimate._data.images import open_images
 from acclimate._engine.runtime import get_runtime

@@ -157,7 +157,7 @@ def test_a_profile_follows_the_classes_that_are_kept():
     )
     profile = Profile.of(points, labels, 4, "", "").over({3: 0, 0: 1, 1: 1})
     assert profile.counts.tolist() == [100, 200]
-    assert (profile.logits_once_moved(new[truth != 2]).argmax(1) == (truth[truth != 2] < 2)).float().mean() > 0.97
+    assert (profile.logits(profile._moved(new[truth != 2])).argmax(1) == (truth[truth != 2] < 2)).float().mean() > 0.97
 
 
 def places_in(content, path=()):

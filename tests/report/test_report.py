@@ -24,7 +24,8 @@ def test_the_page_in_a_browser(run, browser, tmp_path):
     browser.get(shutil.copy(run.path / "report.html", tmp_path / "alone.html").as_uri())
     ask = browser.execute_script
     text = ask("return document.body.innerText")
-    assert text.startswith("Use the adapted model") and "is not an accuracy" in text and "tiny" in text
+    assert text.startswith("Check the class shares") and "--prior source" in text
+    assert "is not an accuracy" in text and "tiny" in text
     assert all(name in text for name in [*NAMES, "<b>empty.png"])
     assert browser.title == "acclimate report" and ask("return document.querySelectorAll('h1, script').length") == 1
     sections = ask("return [...document.querySelectorAll('section')].map(s => s.id)")

@@ -149,8 +149,8 @@ def test_a_class_that_begins_with_an_apostrophe_is_answered_and_taught(shapes, c
 
 
 def test_labels_past_each_limit_get_a_notice(monkeypatch):
-    monkeypatch.setattr("acclimate._auto.labels.MOST_LABELS", 20)
-    monkeypatch.setattr("acclimate._auto.strategy.MOST_LABELS", 20)
+    monkeypatch.setattr("acclimate._auto.core.labels.MOST_LABELS", 20)
+    monkeypatch.setattr("acclimate._auto.findings.MOST_LABELS", 20)
     monkeypatch.setattr("acclimate._workflows.bounds.MOST_LABELLED_ROWS", 25)
     monkeypatch.setattr("acclimate._workflows.bounds.MOST_LABELS", 30)
     points, labels = blobs(100, seed=1, shift=1)

@@ -173,7 +173,7 @@ def test_the_harm_suite_covers_every_scenario_and_flags_harm(tmp_path):
 
 def test_skewed_cases_have_their_shares_and_are_scored_on_later_images():
     domains = {name: open_labelled(blobs(1200, seed, classes=3)) for seed, name in enumerate("ab")}
-    cases = list(make_cases("set", domains, {name: domains["a"].images for name in "ab"}, 0, False))
+    cases = list(make_cases("set", domains, dict.fromkeys("ab", domains["a"].images), 0, False))
     tasks = {case.scenario: case.task for case in cases}
     for scenario, share in {ONE_CLASS: 0.95, ONE_IN_A_HUNDRED: 0.99, RARE_AT_BOTH: 0.9}.items():
         labels = tasks[scenario].target.labels
@@ -244,9 +244,9 @@ def test_the_fields_are_scored_as_a_user_would_score_them_and_replayed(tmp_path,
     run = acclimate.adapt(acclimate.train(source, backbone="small-cnn", image_size=16), target, teacher=None)
     case = result.results["cases"][0]
     assert case["accuracy"]["auto"] == pytest.approx(100 * acclimate.evaluate(run, target).accuracy)
-    assert "vote" in case["pools"]["auto source=yes"]["accuracy"].keys() - case["pools"]["auto"]["accuracy"].keys()
-    replayed = [replay.replayed(saved).chosen for saved in replay.saved_cases(tmp_path / "out")]
-    assert replayed == [case["pools"]["auto"]["chosen"] for case in result.results["cases"]]
+    assert case["pools"]["auto source=yes"]["accuracy_range"] and not case["pools"]["auto"]["accuracy_range"]
+    replayed = [replay.replayed(saved).decision for saved in replay.saved_cases(tmp_path / "out")]
+    assert replayed == [case["pools"]["auto"]["decision"] for case in result.results["cases"]]
 
 
 def test_accuracy_is_drawn_against_the_number_of_labels(tmp_path, cli):

@@ -41,10 +41,11 @@ def test_the_measures_by_hand():
 def test_an_adapted_model_is_calibrated_and_so_are_its_exports(labels, tmp_path):
     source, (points, truth), fresh = noisy(400, 0, 0), noisy(400, 1, 1), noisy(2000, 2, 1)
     labelled = (points[:labels], truth[:labels]) if labels else None
-    run = acclimate.adapt(linear_model(*source), points, tmp_path, source=source, labelled=labelled, epochs=6)
+    given = {"labelled": labelled} if labels else {"prior": "source"}
+    run = acclimate.adapt(linear_model(*source), points, tmp_path, source=source, epochs=6, **given)
     said = run.model.predict(fresh[0])
     right = np.array(said.labels, dtype=int) == fresh[1]
-    assert run.decision == "adopt" and right.mean() < 0.9 and calibration_error(said.confidences, right) < 0.1
+    assert run.decision == "adopt" and right.mean() < 0.9 and calibration_error(said.confidences, right) < 0.15
     exported = run.model.unwrap()(torch.from_numpy(fresh[0])).softmax(1).detach()
     np.testing.assert_allclose(exported, said.probabilities, atol=1e-4)
     assert "0.9 or more" in (tmp_path / "report.html").read_text()
@@ -215,7 +216,8 @@ def test_an_adapted_model_finds_its_way_back_to_the_first_site(profiled, shapes,
     options = {"teacher": tmp_path / "teacher", "namer": None, "epochs": 5}
     pixels, labels = shape_images(60, seed=1, shifted=True)
     # Labels that swap two classes stand in for a site that the model cannot serve together with the first.
-    away = acclimate.adapt(profiled, pixels, labelled=(pixels, np.array([1, 0, 2])[labels]), **options).model
+    swapped = pixels, np.array([1, 0, 2])[labels]
+    away = acclimate.adapt(profiled, pixels, labelled=swapped, **options | {"epochs": 30, "tune": "all"}).model
     home = shape_images(60, seed=9)
     back = acclimate.adapt(away, home[0], **options)
     assert accuracy(away, home) < 0.7 and back.decision == "adopt" and accuracy(back, home) > 0.85

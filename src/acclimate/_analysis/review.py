@@ -41,11 +41,15 @@ def typical_and_doubtful(
     return typical, rest[::-1][: count // 2].tolist()
 
 
-def by_threshold(confidences: np.ndarray, expected: np.ndarray | None) -> list[tuple[float, int, float | None]]:
-    """For each threshold, how many images clear it, and how accurate those are expected to be."""
+def by_threshold(confidences: np.ndarray, expected: np.ndarray | None) -> list[tuple[float, float, float | None]]:
+    """For each threshold, the share of the images that clear it, and how accurate those are expected to be."""
     rows = [(threshold, confidences >= threshold) for threshold in (0, 0.5, 0.7, 0.8, 0.9, 0.95)]
     return [
-        (threshold, int(clear.sum()), float(expected[clear].mean()) if expected is not None and clear.any() else None)
+        (
+            threshold,
+            float(clear.mean()),
+            float(expected[clear].mean()) if expected is not None and clear.any() else None,
+        )
         for threshold, clear in rows
     ]
 

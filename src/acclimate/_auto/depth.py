@@ -4,9 +4,12 @@ Time is estimated from counted operations at a fixed rate for each kind of devic
 same command always makes the same choice.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
+from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from acclimate._auto.job import Job
@@ -21,7 +24,7 @@ _OPERATIONS_PER_SECOND = {"cpu": 1.2e11, "mps": 1e12, "cuda": 1e13}
 # Per image and pass, for all that is not counted. It matters for tiny networks.
 _OVERHEAD = 2e7
 _TRAINING_PASSES = 3
-_HEAD_BATCH, _HEAD_STEP_SECONDS = 64, 0.003
+_HEAD_RUNS, _HEAD_BATCH, _HEAD_STEP_SECONDS = 3, 64, 0.003
 # The more of the network that moves, the longer it takes to settle.
 EPOCHS = {"all": 5, "norm": 5, "last": 2}
 
@@ -55,8 +58,7 @@ def over_budget(job: Job) -> list[Reason]:
     """Say so beforehand, where the user's own --epochs or --tune will take longer than the budget."""
     plan, images, minutes = job.plan, job.data.target, 0.0
     if plan.epochs:
-        steps = sum(plan.run(name).schedule.steps_per_epoch(len(images), _HEAD_BATCH) for name in ("shot", "aad"))
-        minutes += plan.epochs * (steps + len(images) / _HEAD_BATCH) * _HEAD_STEP_SECONDS / 60
+        minutes += _HEAD_RUNS * plan.epochs * len(images) / _HEAD_BATCH * _HEAD_STEP_SECONDS / 60
     if plan.request.tune not in (None, "head"):
         needed = _minutes_needed(job.bench.encoder(job.model, "head", images), len(images), plan.epochs)
         minutes += needed.get("last" if plan.request.tune == "last" else "all", 0.0)
@@ -66,6 +68,12 @@ def over_budget(job: Job) -> list[Reason]:
     return [Reason("over-budget", {"minutes": minutes, "budget": plan.budget})]
 
 
+def operations_of(network: Callable[[Tensor], Any], example: Tensor) -> float:
+    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        network(example)
+    return counter.get_total_flops() + _OVERHEAD
+
+
 def _minutes_needed(encoder: Encoder, images: int, epochs: int | None) -> dict[Tune, float]:
     """For each depth, the deepest first. There is none for a trunk with nothing to tune."""
     trunk, example = encoder.seam.trunk, encoder.seam.example
@@ -73,12 +81,7 @@ def _minutes_needed(encoder: Encoder, images: int, epochs: int | None) -> dict[T
     if not last.tuned:
         return {}
 
-    def operations(run: object) -> float:
-        with torch.no_grad(), FlopCounterMode(display=False) as counter:
-            run(example)  # type: ignore[operator]
-        return counter.get_total_flops() + _OVERHEAD
-
-    whole = operations(trunk)
+    whole = operations_of(trunk, example)
     # New statistics come first, and every image must then be read again.
     statistics = whole * (min(images, STATISTICS_IMAGES) + images)
 
@@ -86,7 +89,7 @@ def _minutes_needed(encoder: Encoder, images: int, epochs: int | None) -> dict[T
         # The frozen part runs once. The tuned part runs before and after training, and in it.
         return images * (frozen + (2 + _TRAINING_PASSES * (epochs or EPOCHS[tune])) * max(whole - frozen, _OVERHEAD))
 
-    frozen = operations(last.before) if last.position == "stage" else 0.0
+    frozen = operations_of(last.before, example) if last.position == "stage" else 0.0
     needed: dict[Tune, float] = {"all": tuning("all", 0), "last": tuning("last", frozen), "head": 0}
     per_minute = 60 * _OPERATIONS_PER_SECOND[encoder.runtime.device.type] * encoder.runtime.world_size
     return {tune: (statistics + count) / per_minute for tune, count in needed.items()}

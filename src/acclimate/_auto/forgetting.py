@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from acclimate._auto.evidence import accuracy_from_agreement
+from acclimate._auto.core.estimating import accuracy_from_agreement
 from acclimate._auto.profiling import own_space
 from acclimate._auto.replay import REPLAYED
 from acclimate._data.labels import Labelled

@@ -1,6 +1,6 @@
 """What the steps of `auto` that run networks are given."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -30,7 +30,9 @@ class Job:
         held_out_error: The model's error on source images that it was not trained on, if that is known.
         replay: With --keep-source, what the student must go on knowing.
         recalled: Earlier images of the same site.
-        served: Statistics of the sites that the model was adapted to and still serves, in the profile's space.
+        serves_source: Whether the model is still at home at its source.
+        was_adapted_here: Whether an earlier run taught it this site.
+        own_profile: The source in the features of the model's own trunk.
         checkpoint_ending: Sets the checkpoints of this model and these images apart from the run's others.
     """
 
@@ -47,7 +49,9 @@ class Job:
     checkpoint_ending: str = ""
     asked: Asked | None = None
     recalled: Recalled | None = None
-    served: Sequence[Profile] = ()
+    serves_source: bool = True
+    was_adapted_here: bool = False
+    own_profile: Profile | None = None
 
     def __len__(self) -> int:
         return len(self.data.target) + len(self.recalled or ())
@@ -79,13 +83,14 @@ class Job:
             return logits.cpu()
         return torch.cat([logits.cpu(), model.logits_from(self.recalled.in_trunk(self.bench, model))])
 
-    def fit(self, name: str, plan: Plan, start: Classifier, replay: Replay | None = None) -> Fitted | None:
+    def fit(self, name: str, plan: Plan, start: Classifier, drawn: Tensor | None = None) -> Fitted | None:
         """None if the run diverged. Labels reach a run only through what it is taught.
 
+        `drawn` has the trunk features of further rows to train on.
         A trunk that is tuned needs pixels, so then only the target's images are trained on.
         """
         extra = [self.recalled.in_trunk(self.bench, start)] if self.recalled and plan.tune == "head" else []
-        extra += [replay.features] if replay else []
+        extra += [] if drawn is None else [drawn]
         data = replace(self.data, labelled=None, extra=torch.cat(extra) if extra else None)
         try:
             fitted = fit_target(self.bench, start, data, plan, name + self.checkpoint_ending)

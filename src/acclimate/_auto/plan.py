@@ -15,13 +15,9 @@ from acclimate._plugins.elr import ELRPlugin
 from acclimate._progress import say
 
 _SHORT: Settings = {"loop.epochs": 8, "loop.min_steps": 10, "loop.max_steps": 30}
-_RUNS: dict[str, tuple[str, Settings]] = {
-    "shot": ("shot+elr", _SHORT),
-    "aad": ("aad+elr", _SHORT),
-    "deep-shot": ("shot+elr", {}),
-}
+_GROUPS = ("loop", "shot", "elr")
 # A command may set these groups' options, which change nothing in auto.
-_UNUSED_GROUPS = ("dann", "utep")
+_UNUSED_GROUPS = ("aad", "dann", "utep")
 _DISTILLING: Settings = {
     "loop.epochs": 15,
     "loop.min_steps": 20,
@@ -60,16 +56,16 @@ class AutoPlan:
     @property
     def epochs(self) -> int | None:
         """The user's own number, which replaces that of every run."""
-        return self.run("shot").schedule.epochs if "loop.epochs" in self.request.overrides else None
+        return self.short_run().schedule.epochs if "loop.epochs" in self.request.overrides else None
 
     def _request(self, groups: Sequence[str], defaults: Settings, tune: str) -> Request:
         return Request(tune, seed=self.seed, settings=defaults | only_groups(self.request.overrides, ["loop", *groups]))
 
-    def run(self, name: str, tune: str = "head", epochs: int | None = None) -> Plan:
-        spec, defaults = _RUNS[name]
-        method, *plugins = spec.split("+")
-        request = self._request([method, *plugins], defaults | _depth_settings(tune, epochs), tune)
-        return plan_adaptation(method, plugins, request)
+    def short_run(self) -> Plan:
+        return plan_adaptation("shot", ["elr"], self._request(["shot", "elr"], _SHORT, "head"))
+
+    def deep_run(self, tune: str, epochs: int) -> Plan:
+        return plan_adaptation("shot", ["elr"], self._request(["shot", "elr"], _depth_settings(tune, epochs), tune))
 
     def distillation(self, targets: Tensor, weights: Tensor, tune: str = "head", epochs: int | None = None) -> Plan:
         request = self._request(["elr"], _DISTILLING | _depth_settings(tune, epochs), tune)
@@ -92,14 +88,12 @@ def plan_auto(
         )
     if not 0 <= budget < math.inf:
         raise UsageError(f"The budget is a number of minutes, 0 or more, not {budget}.")
-    groups = ["loop", *(name for spec, _ in _RUNS.values() for name in spec.split("+"))]
-    check_groups(request.settings, [*groups, *_UNUSED_GROUPS])
+    check_groups(request.settings, [*_GROUPS, *_UNUSED_GROUPS])
     if unused := only_groups(request.settings, _UNUSED_GROUPS):
-        say(f"auto runs no DANN, so these have no effect: {listing(unused)}.")
+        say(f"auto runs neither AaD nor DANN, so these have no effect: {listing(unused)}.")
     if keeps_source and request.tune not in (None, "head"):
         raise UsageError("--keep-source leaves the trunk as it is, so it goes with no --tune but head.")
     request = replace(request, tune="head") if keeps_source else request
     plan = AutoPlan(request, None if teacher == "none" else teacher, budget, request.seed, unknown, keeps_source)
-    for name in _RUNS:
-        plan.run(name)
+    plan.short_run()
     return plan

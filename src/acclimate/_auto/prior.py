@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from acclimate._auto.regroup import estimated_shares
-from acclimate._auto.space import Space
+from acclimate._auto.core.logits import shares_of
+from acclimate._auto.core.space import Space
 from acclimate._data.images import as_path
+from acclimate._data.labels import Labelled
 from acclimate._data.tables import clean_name, read_pairs
 from acclimate._engine.component import Capability
 from acclimate._errors import UsageError, listing
@@ -18,8 +19,36 @@ from acclimate._fitting.fit import Data
 from acclimate._fitting.plan import Plan, Request
 from acclimate._fitting.workbench import Workbench
 from acclimate._models.classifier import Classifier
+from acclimate._models.profile import Profile
 
 _ESTIMATED_FROM = 10_000
+_SUREST = 0.95
+
+
+def estimated_shares(space: Space, logits: Tensor) -> Tensor:
+    """The class shares once neighbours have pooled their predictions, which outvotes scattered errors."""
+    return shares_of(space.wide_graph.spread(_tempered(logits.cpu())))
+
+
+def _tempered(logits: Tensor) -> Tensor:
+    """Probabilities, softened if need be so that an over-confident model can still be outvoted."""
+    for _ in range(40):
+        probabilities = logits.softmax(1)
+        if probabilities.max(1).values.quantile(0.9) <= _SUREST:
+            break
+        logits = logits / 1.2
+    return probabilities
+
+
+def source_prior(profile: Profile | None, source: Labelled | None) -> Tensor:
+    if source:
+        return torch.bincount(torch.from_numpy(source.labels), minlength=len(source.classes)) / len(source)
+    if profile is None:
+        raise UsageError(
+            "--prior source needs the class shares of the training images, and this model does not record them. Give "
+            "those images with --source, add a profile with `acclimate profile`, or give the shares in a file."
+        )
+    return profile.counts / profile.counts.sum()
 
 
 def with_estimated_prior(bench: Workbench, start: Classifier, data: Data) -> Data:
@@ -47,7 +76,9 @@ def given_prior(prior: Any, classes: Sequence[str]) -> Tensor:
     elif path := as_path(prior):
         pairs = list(read_pairs(path))
     else:
-        raise UsageError('The prior must be "uniform", "estimate", a file, or a mapping from class names to shares.')
+        raise UsageError(
+            'The prior must be "source", "uniform", "estimate", a file, or a mapping from class names to shares.'
+        )
     shares: dict[str, float] = {}
     for name, share in pairs:
         try:

@@ -1,19 +1,18 @@
-"""Which images to ask about: first those that cover the target, then those whose answers would change the most."""
+"""Which images to ask about: those that settle the class shares, cover the target, and would change the most."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from acclimate._auto.deciding import corrector_for, decide
+from acclimate._auto.core.config import CONFIG
+from acclimate._auto.core.deciding import corrector_for, decide
+from acclimate._auto.core.logits import log_of
+from acclimate._auto.core.pool import Opinion, Pool
+from acclimate._auto.core.space import Space
 from acclimate._auto.duplicates import mean_distance
-from acclimate._auto.labels import NOISE
-from acclimate._auto.logits import log_of
-from acclimate._auto.pool import MODEL, Pool
-from acclimate._auto.proposals import propose
-from acclimate._auto.space import Space
 from acclimate._result import Result
 
 _CHECK_SHARE, _MOST_CHECKS = 1 / 3, 1000
@@ -42,8 +41,11 @@ class Question:
 class Questions:
     def __init__(self, result: Result) -> None:
         labelled, self._rows = _pool_of(result)
-        pool = replace(labelled, label_rows=labelled.label_rows[:0], labels=labelled.labels[:0])
-        self._corrector = corrector_for(pool, decide(pool, candidates := propose(pool)), candidates)
+        decision = decide(pool := labelled.without_labels())
+        self._corrector = corrector_for(decision)
+        # Where the result rests on the class shares, the images that the explanations dispute settle them.
+        said = torch.stack([each.probabilities.argmax(1) for each in decision.explanations])
+        self._is_disputed = (said != said[0]).any(0) & (decision.rests_on is not None)
         self._all, self._classes = torch.arange(len(pool)), pool.class_count
         self._kernel = self._corrector.kernel(self._all, self._all)
         plain = pool.space.plain
@@ -63,7 +65,7 @@ class Questions:
             torch.tensor(each, dtype=torch.long) for each in ([*map(self._rows.get, known)], [*known.values()])
         )
         scores = self._corrector.scores(rows, labels, self._all)
-        gram = self._kernel[rows][:, rows] + NOISE * torch.eye(len(rows))
+        gram = self._kernel[rows][:, rows] + CONFIG.label_noise * torch.eye(len(rows))
         covariance = self._kernel - self._kernel[:, rows] @ torch.linalg.solve(gram, self._kernel[rows])
         best, runner_up = scores.topk(2).values.T
         if len(known) < _COVERING:
@@ -79,17 +81,22 @@ class Questions:
         done = [self._rows[key] for key in (*answers, *passed) if key in self._rows]
         is_covered = self._is_alike[done].any(0)
         rank[done] = 0
-        questions = []
+        questions: list[Question] = []
         for _ in range(min(count, int(rank.count_nonzero()))):
             # How much an answer would lessen the variance of the doubtful images.
             gain = (
-                (doubt @ covariance.square()) / (covariance.diag() + NOISE) * (doubt if len(known) >= _COVERING else 1)
+                (doubt @ covariance.square())
+                / (covariance.diag() + CONFIG.label_noise)
+                * (doubt if len(known) >= _COVERING else 1)
             )
-            tier = rank + (rank > 0) * ~is_covered
+            is_settling = self._is_disputed & (len(known) + len(questions) < CONFIG.enough_labels)
+            tier = rank + (rank > 0) * ~is_covered * (1 + is_settling.int())
             row = int(gain.masked_fill(tier < tier.max(), -1).argmax())
             suggestions = scores[row].topk(min(_SUGGESTIONS, scores.shape[1])).indices.tolist()
             questions.append(Question(self._index[askable[row]], suggestions))
-            covariance = covariance - torch.outer(covariance[row], covariance[row]) / (covariance[row, row] + NOISE)
+            covariance = covariance - torch.outer(covariance[row], covariance[row]) / (
+                covariance[row, row] + CONFIG.label_noise
+            )
             is_covered, rank[row] = is_covered | self._is_alike[row], 0
         return questions
 
@@ -101,7 +108,9 @@ def _pool_of(result: Result) -> tuple[Pool, dict[bytes, int]]:
     else:
         # A named method leaves no pool, so its model is the only opinion.
         hashes, rows = result.hashes[: len(result.features)], list(range(len(result.features)))
-        pool = Pool({MODEL: log_of(torch.tensor(result.after[rows]))}, Space(torch.tensor(result.features)))
+        pool = Pool(
+            (Opinion("model", log_of(torch.tensor(result.after[rows])), "model"),), Space(torch.tensor(result.features))
+        )
     size = min(max(_SAMPLE, _SAMPLE_PER_CLASS * pool.class_count), _MOST_SAMPLE)
     kept: Tensor = torch.cat([torch.arange(min(len(pool), size)), pool.label_rows[:size]]).unique()
     sample = pool.subset(kept)

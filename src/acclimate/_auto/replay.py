@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from acclimate._auto.labels import LABEL_WEIGHT
 from acclimate._auto.profiling import own_space
 from acclimate._data.labels import Labelled
 from acclimate._fitting.workbench import Workbench
@@ -18,6 +17,8 @@ from acclimate._models.sites import Site, Status
 
 REPLAYED, _REPLAYED_PER_CLASS = 2000, 10
 _STILL_KNOWN = 0.8
+# In teaching, beside an image that is sure but has no label.
+LABEL_WEIGHT = 4.0
 # Beside the new site's 1. The source's classes are known, and the new one's only guessed, so it weighs more.
 _SOURCE_WEIGHT, _SITE_WEIGHT = 3.0, 3.0
 

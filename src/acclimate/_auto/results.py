@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from acclimate._auto.regroup import estimated_shares
-from acclimate._auto.space import Space
+from acclimate._auto.core.space import Space
+from acclimate._auto.prior import estimated_shares
 from acclimate._data.images import Images
 from acclimate._engine.component import Batch
 from acclimate._fitting.fit import Data, fit_target
@@ -20,10 +20,11 @@ _REVIEWED_IMAGES = 10_000
 
 
 class Models(NamedTuple):
-    """The model to use, and the best guess where the decision is `unsure`."""
+    """The model to use, the best guess where the decision is `unsure`, and one on the teacher if that is better."""
 
     chosen: Classifier
     best_guess: Classifier | None = None
+    teacher_model: Classifier | None = None
 
 
 def run_method(bench: Workbench, start: Classifier, data: Data, plan: Plan) -> tuple[Models, Result]:

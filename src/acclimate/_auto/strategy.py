@@ -1,4 +1,4 @@
-"""`auto`: opinions, proposals, deciding and teaching."""
+"""`auto`: gather opinions, decide, teach, and say how the result will do on later images."""
 
 from dataclasses import replace
 
@@ -6,22 +6,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from acclimate._auto.calibration import calibrating_factor
-from acclimate._auto.deciding import Decision, decide, unchanged
+from acclimate._auto.core.deciding import Decision, decide
 from acclimate._auto.depth import over_budget
-from acclimate._auto.gathering import FEWEST_IMAGES, Gathered, gather, with_new_statistics
+from acclimate._auto.findings import candidates_of, findings_of, recalls_of, unchanged
+from acclimate._auto.forecast import Forecast
+from acclimate._auto.gathering.pooling import FEWEST_IMAGES, Gathered, gather, with_new_statistics
 from acclimate._auto.job import Job
-from acclimate._auto.labels import MOST_LABELS
-from acclimate._auto.pool import MODEL, PROFILE
-from acclimate._auto.proposals import propose
-from acclimate._auto.rejecting import with_unknown_output
+from acclimate._auto.questions import check_sample
 from acclimate._auto.results import Models, result_of
-from acclimate._auto.teaching import Taught, deepen, teach
+from acclimate._auto.teaching.rejecting import with_unknown_output
+from acclimate._auto.teaching.student import Student, teach
+from acclimate._auto.teaching.teacher_model import teacher_model
 from acclimate._auto.unknown import find_unknowns
 from acclimate._data.images import Images
 from acclimate._engine.passes import batch_norms
 from acclimate._models.classifier import Classifier
-from acclimate._result import ADOPT, KEEP, UNCHANGED, UNSURE, Reason, Result, Tried
+from acclimate._result import ADOPT, KEEP, UNCHANGED, UNSURE, Reason, Result
 
 _SAMPLE, _SAMPLE_PER_CLASS = 10_000, 10
 _NOTABLE_UNKNOWNS = 0.03
@@ -40,62 +40,85 @@ def run_auto(whole: Job, given: Classifier) -> tuple[Models, Result]:
     reasons, everything = over_budget(job), gather(job)
     is_unknown, is_clear = _unknowns(everything)
     gathered, decision = _decided(everything.without(is_unknown))
-    student = gathered.restated or job.model
-    taught = deepen(gathered, decision, teach(gathered, decision, student), student)
-    outcome = decision.outcome if taught.fitted else KEEP
-    reasons += [
-        *{UNSURE: decision.doubts, ADOPT: decision.cautions}.get(outcome, []),
-        *gathered.reasons,
-        *taught.reasons,
-    ]
+    held_out, today = _held_out(gathered, searched), torch.arange(len(gathered.job.data.target))
+    student = _student(gathered, decision, held_out) if decision.outcome != KEEP else None
+    outcome = decision.outcome if student else KEEP
+    is_adopted = outcome == ADOPT
+
+    old = Forecast.of(gathered.pool.model.logits[today], today, decision)
+    new = Forecast.of(gathered.job.logits(student.rehearsed)[held_out], held_out, decision) if student else old
+    own = new if is_adopted else old
+    forecasts = {"before": old, "after": own} | ({"best_guess": new} if outcome == UNSURE else {})
+    # Without a profile, an estimate is too rough to show.
+    shown = {when: forecast.accuracy for when, forecast in forecasts.items() if job.profile}
+    recalls, candidates = recalls_of(decision, own, job.model.classes), candidates_of(decision, student, is_adopted)
+    reasons += [*gathered.reasons, *findings_of(decision, student, outcome, recalls, job.model.classes)]
+    if second := teacher_model(gathered, decision, held_out, own.accuracy.value):
+        reasons.append(second.reason)
     if len(searched) < len(target):
         reasons.append(Reason("sampled", {"searched": len(searched), "images": len(target)}))
-    if len(gathered.pool.labels) > MOST_LABELS:
-        reasons.append(Reason("many-labels", {"labels": len(gathered.pool.labels), "most": MOST_LABELS}))
 
-    logits = {"before": gathered.pool.opinions[MODEL]}
-    logits["after"] = taught.fitted.after.logits.cpu() if taught.fitted else logits["before"]
-    estimates = {when: decision.evidence.accuracy_of(each.argmax(1)) for when, each in logits.items()}
-    factors = {when: calibrating_factor(logits[when], estimates[when]) for when in logits}
-    adapted = taught.fitted.classifier.scaled(factors["after"]) if taught.fitted else None
+    adapted = student.fitted.classifier.scaled(new.factor) if student else None
+    rehearsed = student.rehearsed.scaled(new.factor) if student else None
     if job.plan.unknown and (adapted or not given.rejects):
-        replayed = job.replay.features if job.replay else None
-        adapted = with_unknown_output(everything.job, adapted or given, is_unknown, replayed)
+        adapted = with_unknown_output(everything.job, adapted or given, is_unknown)
+        rehearsed = rehearsed and with_unknown_output(everything.job, rehearsed, is_unknown)
         outcome = ADOPT if outcome == KEEP else outcome
-    elif (
-        not job.plan.unknown
-        and (share := is_clear[: len(everything.job.data.target)].float().mean()) > _NOTABLE_UNKNOWNS
-    ):
+    elif not job.plan.unknown and (share := is_clear[everything.rows.unique()].float().mean()) > _NOTABLE_UNKNOWNS:
         reasons.append(Reason("seem-unknown", {"share": float(share)}))
 
-    models = Models(adapted) if adapted and outcome == ADOPT else Models(given, adapted)
-    after, own = bench.survey(models.chosen, target), "after" if outcome == ADOPT else "before"
-    shown = {"before": estimates["before"], "after": estimates[own]}
-    shown |= {"best_guess": estimates["after"]} if models.best_guess else {}
-    is_calibrated = outcome == ADOPT and taught.fitted is not None
-    stored = everything if is_unknown.any() else gathered
-    return models, result_of(
+    chosen, best_guess = (adapted, None) if adapted and outcome == ADOPT else (given, adapted)
+    after, checked = bench.survey(chosen, target), target.subset(sorted(check_sample(target.hash_array)))
+    return Models(chosen, best_guess, second.classifier if second else None), result_of(
         adapted or given,
         target,
         before,
         after,
         True,
-        taught.name if outcome == ADOPT else UNCHANGED,
-        _rows(decision, taught, outcome),
+        next(row.name for row in candidates if row.outcome == "chosen"),
+        candidates,
         decision=outcome,
-        unreliable=decision.is_unreliable(logits[own].argmax(1)),
-        # Without a profile, an estimate is too rough to show.
-        estimates={when: round(value, 3) for when, value in shown.items() if PROFILE in gathered.pool.opinions},
-        best_guess=models.best_guess and bench.survey(models.best_guess, target).probabilities.numpy(force=True),
-        expected=(after.logits * (1 if is_calibrated else factors["before"]))
-        .softmax(1)
-        .max(1)
-        .values.numpy(force=True),
+        unreliable=decision.is_unreliable(own.accuracy.value, is_adopted),
+        estimates={when: round(each.value, 3) for when, each in shown.items()},
+        ranges={when: [round(each.low, 3), round(each.high, 3)] for when, each in shown.items()},
+        recalls=recalls,
+        best_guess=best_guess and _probabilities(whole, best_guess, target),
+        held_out=_probabilities(whole, rehearsed, checked) if rehearsed and len(checked) else None,
+        held_out_rows=target.positions_of(checked),
+        expected=(after.logits * (1 if is_adopted else old.factor)).softmax(1).amax(1).numpy(force=True),
         unknown=np.isin(np.array(target.hashes), np.array(searched.hashes)[is_clear[everything.rows].numpy()]),
         reasons=[reason for place, reason in enumerate(reasons) if reason not in reasons[:place]],
-        history=taught.fitted.record.history if taught.fitted else [],
-        pool=stored.pool.arrays() | _index_of(everything, searched),
+        history=student.fitted.record.history if student else [],
+        pool=(everything if is_unknown.any() else gathered).pool.arrays() | _index_of(everything, searched),
     )
+
+
+def _decided(gathered: Gathered) -> tuple[Gathered, Decision]:
+    decision = decide(gathered.pool)
+    if decision.is_large_shift and batch_norms(gathered.job.model.trunk) and not gathered.job.asked:
+        gathered = with_new_statistics(gathered)
+    return gathered, decision if gathered.pool is decision.pool else decide(gathered.pool)
+
+
+def _held_out(gathered: Gathered, searched: Images) -> Tensor:
+    """The pool's rows of the check's images. Where many frames are of one scene, at most half of the scenes."""
+    rows = [row for row in dict.fromkeys(gathered.rows[check_sample(searched.hash_array)].tolist()) if row >= 0]
+    if rows := rows[: len(gathered.job.data.target) // 2]:
+        return torch.tensor(rows)
+    # Today has only an image or two, so the site's earlier ones stand in.
+    return torch.arange(len(gathered.pool))[-max(1, len(gathered.pool) // 3) :]
+
+
+def _student(gathered: Gathered, decision: Decision, held_out: Tensor) -> Student | None:
+    """To be adopted, it must itself beat the model, on images that it was not taught."""
+    student = teach(gathered, decision, held_out)
+    if student is None or decision.doubts:
+        return student
+    return student if decision.is_better(gathered.job.logits(student.rehearsed)[held_out].argmax(1), held_out) else None
+
+
+def _probabilities(job: Job, classifier: Classifier, images: Images) -> np.ndarray:
+    return job.bench.survey(classifier, images, with_features=False).probabilities.numpy(force=True)
 
 
 def _index_of(gathered: Gathered, searched: Images) -> dict[str, np.ndarray]:
@@ -123,19 +146,3 @@ def _unknowns(gathered: Gathered) -> tuple[Tensor, Tensor]:
     pool, found = gathered.pool, find_unknowns(gathered.pool)
     told = torch.zeros(len(pool), dtype=torch.bool).index_fill(0, pool.unknown_rows, True)
     return found.rejected if gathered.job.plan.unknown else told, found.clear
-
-
-def _decided(gathered: Gathered) -> tuple[Gathered, Decision]:
-    decision = decide(gathered.pool, propose(gathered.pool))
-    if decision.is_large_shift and batch_norms(gathered.job.model.trunk) and not gathered.job.asked:
-        gathered = with_new_statistics(gathered)
-        if gathered.restated:
-            decision = decide(gathered.pool, propose(gathered.pool))
-    return gathered, decision
-
-
-def _rows(decision: Decision, taught: Taught, outcome: str) -> list[Tried]:
-    tried, chosen = decision.tried | taught.tried, taught.name if outcome == ADOPT else UNCHANGED
-    tried[taught.name] = replace(tried[taught.name], outcome="best-guess")
-    tried[chosen] = replace(tried[chosen], outcome="chosen")
-    return list(tried.values())

@@ -14,6 +14,7 @@ from acclimate._engine.precision import fastest_precision
 from acclimate._engine.runtime import Runtime
 from acclimate._models.classifier import Classifier
 from acclimate._models.hub import fetch
+from acclimate._models.top import Top
 from acclimate._models.trunk import Trunk
 
 
@@ -49,6 +50,11 @@ class Teacher:
             encoder = Encoder(self._trunk, preprocessing, "head", self._runtime, images, True, precision)
             self._encoders[preprocessing, precision] = encoder
         return self._encoders[preprocessing, precision].activations(images)[torch.arange(len(images))].cpu()
+
+    def with_top(self, top: Top, images: Images, student: Classifier) -> Classifier:
+        """A model in the student's place, whose top reads what `features` gives."""
+        preprocessing = self._preprocessing_for(images, student.preprocessing)
+        return student.changed(trunk=self._trunk, top=top, preprocessing=preprocessing)
 
     def _preprocessing_for(self, images: Images, student: Preprocessing) -> Preprocessing:
         if self._trunk.architecture.name != "dinov2":

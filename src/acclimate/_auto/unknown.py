@@ -6,13 +6,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from acclimate._auto.logits import in_unit_scale
-from acclimate._auto.pool import Pool
-from acclimate._auto.regroup import shared_with_neighbours
-from acclimate._auto.rule import RULE, Rule
-from acclimate._auto.vote import vote
+from acclimate._auto.core.config import CONFIG
+from acclimate._auto.core.logits import in_unit_scale
+from acclimate._auto.core.pool import Pool
+from acclimate._auto.core.voting import debiased_vote, shared_with_neighbours
 from acclimate._models.profile import origin_of
 
+# The fit, beside the 1 of a target's better images, under which an image is of no known class.
+_LEAST_FIT = 0.35
+# How much of its fit an image loses if the vote on it is wholly unsure.
+_DOUBT = 0.25
 # Any target has about this share of odd images of known classes. A share beyond it raises the threshold.
 _ODD_SHARE, _MOST_THRESHOLD = 0.1, 0.6
 # Where no image is clearly unknown, this share of the worst may go, if they fit this badly.
@@ -28,18 +31,18 @@ class Unknowns:
     rejected: Tensor
 
 
-def find_unknowns(pool: Pool, rule: Rule = RULE) -> Unknowns:
-    fit = _with_labels(pool, _fit(pool, rule))
-    poor = float((fit < rule.unknown_fit + 0.1).float().mean())
-    threshold = min(_MOST_THRESHOLD, rule.unknown_fit + max(0.0, poor - _ODD_SHARE))
+def find_unknowns(pool: Pool) -> Unknowns:
+    fit = _with_labels(pool, _fit(pool))
+    poor = float((fit < _LEAST_FIT + 0.1).float().mean())
+    threshold = min(_MOST_THRESHOLD, _LEAST_FIT + max(0.0, poor - _ODD_SHARE))
     lenient = min(_DOUBTFUL_FIT, float(fit.quantile(_DOUBTFUL_SHARE, interpolation="lower")))
     return Unknowns(fit < threshold, fit < max(threshold, lenient))
 
 
-def _fit(pool: Pool, rule: Rule) -> Tensor:
+def _fit(pool: Pool) -> Tensor:
     """How like a known class each image and its neighbours are, where 1 is as like as the target's better images."""
-    space, logits = pool.space, in_unit_scale(vote(pool, rule))
-    predicted, sureness = shared_with_neighbours(space, logits, rule).argmax(1), space.averaged(logits.max(1).values)
+    space, logits = pool.space, in_unit_scale(debiased_vote(pool, CONFIG))
+    predicted, sureness = shared_with_neighbours(space, logits, CONFIG).argmax(1), space.averaged(logits.max(1).values)
     to_source = None if pool.likeness is None else space.averaged(pool.likeness)
     rank, unit = (
         sureness if to_source is None else to_source,
@@ -53,7 +56,7 @@ def _fit(pool: Pool, rule: Rule) -> Tensor:
     if to_source is not None:
         likeness = (likeness + 2 * to_source) / 3
     doubt = (1 - sureness / sureness.quantile(0.8).clamp_min(1e-6)).clamp_min(0)
-    return likeness / likeness.quantile(0.75).clamp_min(1e-6) * (1 - rule.unknown_doubt * doubt)
+    return likeness / likeness.quantile(0.75).clamp_min(1e-6) * (1 - _DOUBT * doubt)
 
 
 def _with_labels(pool: Pool, fit: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from acclimate._auto.deciding import decide
-from acclimate._auto.pool import MODEL, Pool
-from acclimate._auto.proposals import propose
-from acclimate._auto.rule import RULE, Rule
+from acclimate._auto.core.config import CONFIG, Config
+from acclimate._auto.core.deciding import decide
+from acclimate._auto.core.explanations import explain
+from acclimate._auto.core.pool import Pool
+from acclimate._auto.core.space import Space
 from acclimate._bench.tables import SOURCE_ONLY
 from acclimate._data.labels import Labelled
 from acclimate._files import write_bytes
@@ -37,9 +39,14 @@ class SavedCase:
         return 100 * float((predicted == self.truth)[self.truth >= 0].mean())
 
     def without(self, *opinions: str) -> "SavedCase":
-        """Also without any whose name begins with one of these."""
-        kept = {name: values for name, values in self.pool.opinions.items() if not name.startswith(opinions)}
-        return replace(self, pool=replace(self.pool, opinions=kept))
+        """As if those had never been asked. With the profile goes all that was measured by it."""
+        pool = self.pool
+        if "profile" in opinions:
+            model = replace(pool.model, shift=math.inf)
+            unmeasured: dict[str, Any] = dict.fromkeys(("usual_shares", "likeness", "source_accuracy"))
+            pool = replace(pool, opinions=(model, *pool.opinions[1:]), **unmeasured)
+        kept = tuple(opinion for opinion in pool.opinions if opinion.name not in opinions)
+        return replace(self, pool=replace(pool, opinions=kept))
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,6 @@ class Replayed:
     """Accuracies and estimates are in %, and are those of the chosen labels, before any teaching."""
 
     decision: str
-    chosen: str
     unreliable: bool
     before: float
     after: float
@@ -74,15 +80,18 @@ def saved_cases(folder: Path, row: str = "auto") -> Iterator[SavedCase]:
 
 
 def candidate_accuracies(case: SavedCase) -> dict[str, float]:
-    return {UNCHANGED: case.before} | {each.name: case.accuracy(each.probabilities) for each in propose(case.pool)}
+    explained = {each.assumes.value: case.accuracy(each.probabilities) for each in explain(case.pool, CONFIG)}
+    return {UNCHANGED: case.before} | explained
 
 
-def replayed(case: SavedCase, rule: Rule = RULE) -> Replayed:
-    decision, before = decide(case.pool, propose(case.pool, rule), rule), case.pool.opinions[MODEL]
-    chosen, after = UNCHANGED, before
-    if decision.outcome == ADOPT:
-        chosen, after = decision.ranked[0].name, decision.ranked[0].probabilities
-    first, second = (100 * decision.evidence.accuracy_of(each.argmax(1)) for each in (before, after))
-    unreliable = decision.is_unreliable(after.argmax(1))
-    accuracy = case.before if chosen == UNCHANGED else case.accuracy(after)
-    return Replayed(decision.outcome, chosen, unreliable, case.before, accuracy, (first, second))
+def replayed(case: SavedCase, config: Config = CONFIG) -> Replayed:
+    # A space keeps its views once they are made, and these two constants shape them.
+    space, pool = case.pool.space, case.pool
+    if (config.neighbours, config.whitening_power) != (space.config.neighbours, space.config.whitening_power):
+        pool = replace(pool, space=Space(space.features, config))
+    decision, model = decide(pool, config), pool.model.logits.argmax(1)
+    is_adopted = decision.outcome == ADOPT
+    before, after = (decision.estimate(each) for each in (model, decision.predicted if is_adopted else model))
+    accuracy = case.accuracy(decision.probabilities) if is_adopted else case.before
+    unreliable = decision.is_unreliable(after.value, is_adopted)
+    return Replayed(decision.outcome, unreliable, case.before, accuracy, (100 * before.value, 100 * after.value))

@@ -34,6 +34,7 @@ from acclimate._workflows.run import Run
 from acclimate._workflows.train import train
 
 Cell = dict[str, np.ndarray]
+_SAID = ("decision", "unreliable", "estimated_accuracy", "accuracy_range")
 
 
 class Runner:
@@ -157,19 +158,33 @@ class Runner:
         cell = {"predicted": result.after.argmax(1)[rows], "confidence": result.after.max(1)[rows]}
         if run.best_guess:
             cell |= self._predictions("best_guess", run.best_guess, task)
+        if run.teacher_model:
+            cell |= self._teacher_model_predictions(run.teacher_model, task, variant)
         if result.trace is not None:
             cell["trace"] = result.trace[:, rows]
         if result.pool:
             result.save(self.folder / "pools" / f"{key}.npz")
             cell["pool"] = np.array(f"pools/{key}.npz")
         if result.was_judged:
-            said = {key: run.details[key] for key in ("decision", "unreliable", "estimated_accuracy")}
-            cell["said"] = np.array(json.dumps(said | {"chosen": result.chosen}))
+            said = {key: run.details[key] for key in _SAID}
+            codes = [reason.code for reason in result.reasons]
+            cell["said"] = np.array(json.dumps(said | {"chosen": result.chosen, "reasons": codes}))
         return run.model, cell
 
     def _predictions(self, name: str, model: Model, task: Task) -> Cell:
         parts = {"predicted": task.target, "unseen": task.unseen}
         return {f"{name}/{key}": self.predicted(model, part.images) for key, part in parts.items() if part}
+
+    def _teacher_model_predictions(self, model: Model, task: Task, variant: Variant) -> Cell:
+        """From the teacher's cached features, and so in the teacher's precision."""
+        teacher, classifier = self.teacher(variant.arguments["teacher"]), model._classifier
+        assert self._latest
+        student, parts = self._latest[1]._classifier, {"predicted": task.target, "unseen": task.unseen}
+        return {
+            f"teacher_model/{key}": classifier.logits_from(teacher.features(part.images, student)).argmax(1).numpy()
+            for key, part in parts.items()
+            if part
+        }
 
 
 def _split(task: Task, source: Model, seed: int) -> tuple[Labelled, Labelled]:

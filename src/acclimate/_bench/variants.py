@@ -76,8 +76,8 @@ def make_variants(
             shown = own | dict(zip(swept, values, strict=True))
             settings = only_groups(request.settings, groups) | shown
             prior = settings.pop("prior", None)
-            if prior not in (None, "uniform", "estimate"):
-                raise UsageError(f"In a benchmark the prior is uniform or estimate, not {prior!r}.")
+            if prior not in (None, "source", "uniform", "estimate"):
+                raise UsageError(f"In a benchmark the prior is source, uniform or estimate, not {prior!r}.")
             switches = {name: _switch(settings, name, default) for name, default in _SWITCHES.items()}
             if switches["source"] and setting == "ssl":
                 raise UsageError("--setting ssl has no source to give.")

@@ -121,7 +121,9 @@ def adapt(
         str | None, Option(metavar="NAME", help="Where the images are from. Default: the site that they resemble.")
     ] = None,
     budget: shared.Budget = DEFAULT_BUDGET,
-    prior: Annotated[str | None, Option(metavar="uniform|estimate|FILE", help="The target's class shares.")] = None,
+    prior: Annotated[
+        str | None, Option(metavar="source|uniform|estimate|FILE", help="The target's class shares.")
+    ] = None,
     backbone: Annotated[
         str | None, Option(metavar="NAME", help="Only ask MODEL, and teach a student on this backbone.")
     ] = None,

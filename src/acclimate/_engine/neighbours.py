@@ -1,12 +1,10 @@
-"""Cosine neighbour search, and the bank that the neighbour methods search in."""
+"""Cosine neighbour search."""
 
 import math
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
-
-from acclimate._engine.component import Batch
 
 EXACT_LIMIT = 10_000
 _QUERY_ROWS = 256
@@ -47,6 +45,11 @@ def all_nearest(features: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
 def _shortlist_length(k: int, count: int) -> int:
     return min(max(_SHORTLIST, 2 * k), count - 1)
+
+
+def empty_shortlist(k: int, count: int) -> Tensor | None:
+    """None where the rows are few enough to be searched exactly."""
+    return torch.zeros(count, _shortlist_length(k, count), dtype=torch.int32) if count > EXACT_LIMIT else None
 
 
 def make_shortlist(unit: Tensor, length: int) -> Tensor:
@@ -96,37 +99,3 @@ def _by_cell(cells: Tensor, count: int) -> tuple[Tensor, ...]:
     """For each cell, the rows that name it."""
     rows = cells.flatten().argsort(stable=True) // cells.shape[1]
     return rows.split(torch.bincount(cells.flatten(), minlength=count).tolist())
-
-
-class Bank(nn.Module):
-    """Each target image's latest normalised feature and prediction.
-
-    Above EXACT_LIMIT images, a search ranks only a shortlist, which `refresh` draws up anew each epoch.
-    """
-
-    features: Tensor
-    scores: Tensor
-    shortlist: Tensor | None
-
-    def __init__(self, images: int, width: int, classes: int, k: int) -> None:
-        super().__init__()
-        self.register_buffer("features", torch.zeros(images, width))
-        self.register_buffer("scores", torch.zeros(images, classes))
-        shortlist = (
-            torch.zeros(images, _shortlist_length(k, images), dtype=torch.int32) if images > EXACT_LIMIT else None
-        )
-        self.register_buffer("shortlist", shortlist)
-
-    @torch.no_grad()
-    def write(self, batch: Batch) -> None:
-        self.features[batch.index] = functional.normalize(batch.features)
-        self.scores[batch.index] = batch.logits.softmax(1)
-
-    def refresh(self) -> None:
-        if self.shortlist is not None:
-            self.shortlist.copy_(make_shortlist(self.features, self.shortlist.shape[1]))
-
-    def neighbours(self, index: Tensor, k: int) -> Tensor:
-        """Indices, with one more dimension than `index` has."""
-        found = nearest(self.features, index.flatten(), k, self.shortlist)[1]
-        return found.view(*index.shape, found.shape[1])

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from acclimate._engine.bank import Bank
 from acclimate._engine.component import Component, Epoch, Setup, Step
-from acclimate._engine.neighbours import Bank
 
 
 class BankMethod(Component):

@@ -14,6 +14,7 @@ OWN = "the model's own"
 # These keep three profiles under 10 MB together, for any teacher and any number of classes.
 _MOST_AXES, _MOST_VALUES = 512, 760_000
 _FOLDS, _ENOUGH_HELD_OUT = 5, 400
+_TYPICAL_SHARPNESS = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,11 +106,27 @@ class Profile:
         logits = self.logits(self.standardised(features)) + noise
         return torch.where(self.counts > 0, logits, logits.min(1, keepdim=True).values)
 
-    def logits_once_moved(self, features: Tensor) -> Tensor:
-        """With these images moved onto the source, feature by feature. That assumes the source's class shares."""
-        return self.logits(self._moved(features))
+    @property
+    def centres(self) -> Tensor:
+        """Each class's mean features."""
+        return self.class_means @ self.axes.T * self.spread + self.mean
+
+    @property
+    def shares(self) -> Tensor:
+        return (self.counts + 0.5) / (self.counts + 0.5).sum()
+
+    @property
+    def smoothed_error(self) -> float | None:
+        """On held-out images, with two mistakes added, since none in a small sample proves little."""
+        error = self.measured.get("error")
+        return None if error is None else error + 2 * _FOLDS / (int(self.counts.sum()) + 2 * _FOLDS) * (1 - error)
+
+    def calibrated(self, log_likelihoods: Tensor) -> Tensor:
+        """A profile from the first releases has no measured sharpness, and takes a typical one."""
+        return self.measured.get("sharpness", _TYPICAL_SHARPNESS) * log_likelihoods
 
     def _moved(self, features: Tensor) -> Tensor:
+        """These images moved onto the source, feature by feature. That assumes the source's class shares."""
         # Where classes have been left out, the rest are no longer centred.
         centre = self.counts.float() @ self.class_means / self.counts.sum() @ self.axes.T
         standard = (features - features.mean(0)) / spread_of(features)
@@ -118,7 +135,7 @@ class Profile:
     def likeness(self, features: Tensor) -> Tensor:
         """Each image's best cosine to a class: the mean of that as it is, and once it is moved and whitened."""
         means, origin = self.class_means[self.counts > 0], origin_of(features)
-        as_is = features - origin, means @ self.axes.T * self.spread + self.mean - origin
+        as_is = features - origin, self.centres[self.counts > 0] - origin
         moved = self._moved(features) @ self.axes @ self._whitening, means @ self._whitening
         best = [(normalize(rows) @ normalize(classes).T).max(1).values for rows, classes in (as_is, moved)]
         return (best[0] + best[1]) / 2

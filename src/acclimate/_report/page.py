@@ -67,6 +67,7 @@ def render_report(
         headline=wording.headline(result),
         reason=wording.reason(result),
         estimate=wording.estimate(result),
+        teacher_model=wording.teacher_model(result),
         next_step=wording.next_step(result),
         notes=wording.notes(result),
         subject="the best guess" if result.best_guess is not None else "this run's model",
@@ -77,7 +78,7 @@ def render_report(
         unknown_groups=[
             {"count": len(rows), "cards": cards(rows[:_IN_A_GROUP])} for rows in _unknown_groups(result) if are_pictures
         ],
-        thresholds=review.by_threshold(result.after.max(1), result.expected),
+        thresholds=_thresholds(result),
         warnings=wording.warnings(result),
         candidates=wording.candidate_rows(result),
         score_meaning=wording.score_meaning(result),
@@ -95,6 +96,13 @@ def render_report(
         feature_map=_data_url(plots.feature_map(flat_map(result.features[sample]), colourings, classes), "png"),
         mapped=len(sample),
     )
+
+
+def _thresholds(result: Result) -> list[tuple[float, float, float | None]]:
+    """A taught model is surer of the images that it was taught than it will be of later ones."""
+    if result.held_out is None or result.best_guess is not None:
+        return review.by_threshold(result.after.max(1), result.expected)
+    return review.by_threshold(result.held_out.max(1), result.held_out.max(1))
 
 
 def _unknown_groups(result: Result) -> list[np.ndarray]:

@@ -7,17 +7,25 @@ from acclimate._analysis import review
 from acclimate._data.labels import known_classes
 from acclimate._result import ADOPT, KEEP, MUCH_LOST, UNCHANGED, UNSURE, Result
 
-# The mean error of the estimate, in points, on the harm suite's field cases. docs/auto-results.md has the method.
-_ESTIMATE_ERROR = (7.5, 17)
 _DOUBTS = {
     "model-guesses": "Your model seems to know nothing of these classes, so nothing here can vouch for a change to it.",
     "opinions-disagree": "The opinions on these images agree little more than they would by chance.",
-    "shares-may-differ": (
-        "Your model puts most images in a few classes, and other opinions do too. Either the new site misleads them "
-        "all, or it really has those class shares."
-    ),
-    "unclear-groups": "Only your model can say which class is which, and the images form no clear groups to go by.",
+    "shares-may-differ": "Nothing else takes the side of the best guess against your model.",
 }
+_ASSUMPTIONS = {
+    "usual shares": "the classes are about as common here as in training",
+    "moved shares": "the classes are not as common here as in training",
+    "labels": "your few labels are typical of these images",
+}
+_ASSUMED = (
+    "The {subject} assumes that {assumption}, so that about {assumed:.0%} of the images are “{class}”. The images "
+    "alone cannot confirm that. If about {other:.0%} of them are, it is worse than your model."
+)
+_TEACHER_MODEL = (
+    "RUN/teacher-model, which is built on {backbone}, should be about {points:.0f} points more accurate. It "
+    "takes {work:.1f} times the computation for each image, and its weights are {megabytes} MB against "
+    "{own_megabytes} MB."
+)
 _NOTES = {
     "too-few": "Fewer than {fewest} images are too few to judge any change by.",
     "sampled": "The search used a random {searched:,} of the {images:,} images.",
@@ -32,6 +40,7 @@ _NOTES = {
     "diverged": "A training run ({run}) diverged, and was left out.",
     "restated": "The model's opinion was taken with new BatchNorm statistics from these images.",
     "statistics-no-gain": "New BatchNorm statistics did not make the model's own predictions sounder.",
+    "deep-no-gain": "Tuning deeper than the head did no better on images that were kept out of teaching.",
     "small-budget": "The shift is large. A larger --budget would allow going deeper, which may help.",
     "over-budget": "Your --epochs or --tune took about {minutes:.3g} minutes, which is over the budget of {budget:g}.",
     "student": "Your model was only asked. What was trained is a student on {backbone}.",
@@ -56,6 +65,15 @@ _SITES = {
     "may-be-that-site": "If these images are from there, adapt again with --site and that name.",
 }
 _LOSSES = {
+    "recall-lost": (
+        "The adapted model finds about {after:.0%} of the “{class}” images, where yours finds about {before:.0%}. If "
+        "that class matters most, label more of its images before you change models."
+    ),
+    "more-recall-lost": "It also finds over 10 points fewer of these classes: {classes}.",
+    "recall-unknown": (
+        "These classes are too rare here to tell how many of them the adapted model finds, and it may find fewer than "
+        "yours: {classes}."
+    ),
     "many-labels": "All {labels:,} labels were taught, but only {most:,} of them were used to correct other images.",
     "labels-without-features": (
         "{labels:,} of this site's labels were not used, since their pictures are gone and neither this teacher nor "
@@ -84,17 +102,17 @@ _OUTCOMES = {
     "chosen": "Chosen.",
     "baseline": "The others are scored against it.",
     "best-guess": "The best guess, but not adopted.",
-    "outscored": "Scored above zero, but another was preferred.",
+    "weighed": "Weighed in the last candidate.",
     "not-better": "Not clearly better than your model.",
     "not-learned": "Your model could not learn these predictions well enough.",
-    "relearned": "Learned again by tuning deeper.",
 }
 _OPINIONS = {"profile": "the profile of its source", "namer": "the class names"}
+_RECALLS_SHOWN = 3
 _LABEL = "label a few images with `acclimate label RUN`, which takes about five minutes"
 
 
 def verdict(result: Result) -> str:
-    parts = (headline, reason, estimate, site, old_site, other_sites, next_step)
+    parts = (headline, reason, estimate, recall, teacher_model, site, old_site, other_sites, next_step)
     return " ".join(filter(None, [*(part(result) for part in parts), *notes(result)]))
 
 
@@ -109,36 +127,44 @@ def headline(result: Result) -> str:
         )
     if result.chosen == UNCHANGED and not result.unreliable:
         return "Use the new model: it is yours, with an (unknown) class added."
+    if _assumption(result):
+        return "Check the class shares before you use the adapted model: it is better only if they are as it assumes."
     if result.unreliable:
         return "The adapted model is probably better, but do not rely on it yet: it may well be poor."
     return "Use the adapted model: it is probably better on these images."
 
 
 def reason(result: Result) -> str:
-    tried = len(result.candidates) - 1
     if not result.was_judged:
         return "You named the method, so the result was not compared with your original model. --method auto does that."
     if result.decision == UNSURE:
         doubts = [_DOUBTS[each.code] for each in result.reasons if each.code in _DOUBTS]
-        return " ".join([*doubts, _unchanged(result)])
-    if result.chosen == UNCHANGED:
-        why = f"None of the {tried} candidates did clearly better. " if tried else ""
-        why += _unchanged(result) if result.decision == KEEP else "Its other classes are as they were."
+        return " ".join(filter(None, [*doubts, _assumption(result), _unchanged(result)]))
+    if result.decision == KEEP:
+        why = _unchanged(result)
+    elif result.chosen == UNCHANGED:
+        why = "Its other classes are as they were."
     else:
         heard = [words for name, words in _OPINIONS.items() if f"opinions/{name}" in result.pool]
         heard += ["your labels"] if len(result.pool["labels"]) else []
         heard += ["the class shares that you gave"] if "prior" in result.pool else []
-        why = f"Of {tried} candidates, “{result.chosen}” did best"
         if heard:
-            why += f", by the weighed opinions of {', '.join(['your model', *heard[:-1]])} and {heard[-1]}."
+            why = f"It was taught by the weighed opinions of {', '.join(['your model', *heard[:-1]])} and {heard[-1]}."
         else:
-            why += ": the images form clear groups, and it keeps each in one class. Only your model names the groups."
-    if any(each.code == "shares-assumed" for each in result.reasons):
-        return why + (
-            " But as they are, the opinions put most images in the same few classes, and this model takes that for the "
-            "shift's doing. If the site really has those class shares, it is worse than yours: give them with --prior."
-        )
-    return why + (" The opinions bear its predictions out only weakly." if result.unreliable else "")
+            why = "It keeps images that look alike in one class. Only your model says which class that is."
+    weakly = "The opinions bear its predictions out only weakly." if result.unreliable else ""
+    return f"{why} {_assumption(result) or weakly}".strip()
+
+
+def _values(result: Result, code: str) -> dict[str, Any] | None:
+    return next((each.values for each in result.reasons if each.code == code), None)
+
+
+def _assumption(result: Result) -> str:
+    if (values := _values(result, "shares-assumed")) is None:
+        return ""
+    subject = "best guess" if result.decision == UNSURE else "adapted model"
+    return _ASSUMED.format(subject=subject, assumption=_ASSUMPTIONS[values["assumes"]], **values)
 
 
 def _unchanged(result: Result) -> str:
@@ -150,14 +176,29 @@ def _unchanged(result: Result) -> str:
 def estimate(result: Result) -> str:
     if not result.estimates:
         return ""
-    shown = {name: f"{value:.0%}" for name, value in result.estimates.items()}
+    shown = {
+        name: "{:.0%} ({:.0%} to {:.0%})".format(value, *result.ranges[name])
+        for name, value in result.estimates.items()
+    }
     figures = f"{shown['before']} before and {shown['after']} after"
     if result.decision != ADOPT:
         figures = shown["before"] + (f", and {shown['best_guess']} for the best guess" if "best_guess" in shown else "")
-    return (
-        f"Estimated accuracy: {figures}. This is an estimate, not a measurement. In tests it was off by about "
-        "{:.0f} points on average, and by {} where the class shares had changed.".format(*_ESTIMATE_ERROR)
-    )
+    return f"Estimated accuracy on later images: {figures}. This is an estimate, not a measurement."
+
+
+def recall(result: Result) -> str:
+    """Of the classes that do worst. The report has a table of them all."""
+    worst = sorted(result.recalls.items(), key=lambda each: each[1]["after"])[:_RECALLS_SHOWN]
+    figures = ", ".join(f"{each['after']:.0%} of “{name}”" for name, each in worst)
+    lowest = " Those are the lowest." if len(result.recalls) > len(worst) else ""
+    return f"By your labels, it finds about {figures}.{lowest}" if worst else ""
+
+
+def teacher_model(result: Result) -> str:
+    if (values := _values(result, "teacher-model")) is None:
+        return ""
+    caution = " It is better only if the class shares are as the run assumed." if values["assumes_shares"] else ""
+    return _TEACHER_MODEL.format(points=100 * values["gain"], **values) + caution
 
 
 def site(result: Result) -> str:
@@ -192,10 +233,13 @@ def old_site(result: Result) -> str:
 
 
 def next_step(result: Result) -> str:
+    if _assumption(result):
+        return (
+            "Next: if you know the class shares, adapt again with `--prior source` (they are as in training) or "
+            "`--prior FILE`. If you do not, answer a dozen questions with `acclimate label RUN`."
+        )
     if result.decision == UNSURE:
-        knows_shares = any(each.code in ("shares-may-differ", "unclear-groups") for each in result.reasons)
-        step = f"Next: see each class's images in the report. If they are right, use best-guess. If not, {_LABEL}."
-        return step + (" If you know the class shares, give them with --prior." if knows_shares else "")
+        return f"Next: see each class's images in the report. If they are right, use best-guess. If not, {_LABEL}."
     if result.unreliable:
         return f"Next: {_LABEL}."
     if result.decision == KEEP:
@@ -210,13 +254,10 @@ def notes(result: Result) -> list[str]:
 def score_meaning(result: Result) -> str:
     if not result.was_judged:
         return "One method was run, so there is no score."
-    if any(candidate.name in ("vote", "labels") for candidate in result.candidates):
-        meaning = "how much more support the weighed opinions give to a candidate than to the original model"
-    else:
-        meaning = (
-            "how much more tightly look-alike images share a class, less a price for overruling the original model"
-        )
-    return f"The score says {meaning}. It is not an accuracy. Only a score above zero can replace the original model."
+    return (
+        "The score says how much likelier the opinions find a candidate's predictions than your model's, less a margin "
+        "for chance. It is not an accuracy. Only a score above zero can replace your model."
+    )
 
 
 def candidate_rows(result: Result) -> list[dict[str, Any]]:

@@ -3,9 +3,12 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
-from acclimate._auto.prior import given_prior
+from torch.nn import functional
+
+from acclimate._auto.prior import given_prior, source_prior
 from acclimate._auto.prompts import given_descriptions
 from acclimate._data.labels import open_labelled
 from acclimate._data.reading import Reading, as_reading
@@ -17,7 +20,7 @@ from acclimate._fitting.workbench import Workbench
 from acclimate._progress import is_first_process
 from acclimate._workflows.carrying_out import carried_out
 from acclimate._workflows.guard import files_of
-from acclimate._workflows.layout import BEST_GUESS, MODEL, RUN_FILES
+from acclimate._workflows.layout import BEST_GUESS, MODEL, RUN_FILES, TEACHER_MODEL
 from acclimate._workflows.model import Model
 from acclimate._workflows.output import Output, resumable
 from acclimate._workflows.rounds import by_kind, gather_labels, open_given
@@ -97,7 +100,8 @@ def adapt(
             "(unknown)". A model that has it keeps it.
         keep_source: For auto: make one model for this site and all the earlier ones. It needs `source` or a profile.
         budget: For auto, the minutes that tuning deeper than the head may take.
-        prior: The target's class shares: "uniform", "estimate", a mapping, or a `label,share` table.
+        prior: The target's class shares: "source" (as in training), "uniform", "estimate", a mapping, or a
+            `label,share` table.
         tune: "head", "last", "norm" or "all". The default is "head"; auto goes deeper where it helps.
         backbone: Only ask `model`, and teach a student on this backbone. An ONNX model or a table always gets a
             student, by default on DINOv2-small.
@@ -148,11 +152,16 @@ def run_spec(spec: RunSpec, strategy: Strategy, inputs: Inputs, folder: Output |
     start = open_start(bench, inputs.model, inputs.images, inputs.classes, spec)
     names = strategy.classes(start.student)
     prior = None if spec.prior == strategy.assumed_prior else spec.prior
-    shares = None if prior in (None, "estimate") else given_prior(prior, names)
+    # A table that is called "source" was a prior before the word was.
+    is_of_source = prior == "source" and not Path("source").is_file()
+    shares = None if is_of_source or prior in (None, "estimate") else given_prior(prior, names)
     descriptions = given_descriptions(spec.describe, names)
     # The source is read as the model was trained, whatever a flag says of the new images.
     rules = start.rules.following(start.rules.stored)
     source = None if inputs.source is None else open_labelled(inputs.source, names, rules)
+    if is_of_source:
+        shares = source_prior(start.memory.profile, source)
+        shares = functional.pad(shares, (0, len(names) - len(shares)))
     new_labels = open_given(inputs.labelled, start.target, names)
     strategy = strategy.checked(start, source is not None)
     teacher = loaded_teacher(bench, strategy.teacher, inputs.teacher, start.target)
@@ -175,7 +184,7 @@ def run_spec(spec: RunSpec, strategy: Strategy, inputs: Inputs, folder: Output |
         checked = time.monotonic()
         given, student = start.ready(bench, spec.seed)
         data, namer = Data(start.target, source, known, shares, of_no_class), inputs.namer or spec.namer
-        places = inputs.model_folder or name_of(given._folder), path and str(path.absolute())
+        places = inputs.model_folder or name_of(given._folder), str(path.absolute()) if path else None
         setting = Setting(
             recorded, bench, start, given, student, data, labels.memory, teacher, namer, descriptions, *places
         )
@@ -196,7 +205,7 @@ def run_spec(spec: RunSpec, strategy: Strategy, inputs: Inputs, folder: Output |
                 started,
             )
     adapted = outcome.models[MODEL]._at(path)
-    guess = outcome.models[BEST_GUESS]._at(path and path / BEST_GUESS) if BEST_GUESS in outcome.models else None
+    others = {name: model._at(path and path / name) for name, model in outcome.models.items()}
     read = [file for part in (adapted, *_places(spec, inputs)) for file in files_of(part)]
     return Run(
         adapted,
@@ -206,5 +215,6 @@ def run_spec(spec: RunSpec, strategy: Strategy, inputs: Inputs, folder: Output |
         details,
         path,
         result,
-        guess,
+        others.get(BEST_GUESS),
+        others.get(TEACHER_MODEL),
     )

@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from acclimate._auto.forgetting import SiteChange, site_change, source_cost
+from acclimate._data.labels import Labelled
 from acclimate._models.classifier import Classifier
 from acclimate._models.lineage import new_step
 from acclimate._models.sites import Memory, Status
 from acclimate._models.trained_on import with_images
-from acclimate._result import UNCHANGED, Reason, Result
+from acclimate._result import ADOPT, UNCHANGED, Reason, Result
 from acclimate._workflows.bounds import bounded
-from acclimate._workflows.layout import BEST_GUESS, GIVEN, MODEL, UNADAPTED
+from acclimate._workflows.layout import BEST_GUESS, GIVEN, MODEL, TEACHER_MODEL, UNADAPTED
 from acclimate._workflows.model import Model
 from acclimate._workflows.placing import at_its_site
 from acclimate._workflows.remembering import after_adapting, after_keeping, remembered
@@ -57,6 +58,8 @@ def carried_out(strategy: Strategy, setting: Setting, labels: Round) -> Outcome:
             training = problem.given._training if classifier is given else _with_learned_images(problem, solution)
             saved[name] = Model(classifier, training, memory=_with_step(memory, problem, classifier, result, accuracy))
 
+    if models.teacher_model:
+        saved[TEACHER_MODEL] = _on_the_teacher(problem, solution, models.teacher_model, used)
     if problem.start.asked:
         backbone = problem.student.trunk.architecture.origin or problem.student.trunk.architecture.name
         reasons.append(Reason("student" if problem.start.model else "imitation", {"backbone": backbone}))
@@ -64,6 +67,18 @@ def carried_out(strategy: Strategy, setting: Setting, labels: Round) -> Outcome:
     answered = sorted(key.hex() for key in labels.answered)
     facts: dict[str, Any] = {"labels": labels.records(used), "answered": answered, "site": problem.site.key}
     return Outcome(saved, replace(result, reasons=[*result.reasons, *reasons], **facts), solution)
+
+
+def _on_the_teacher(problem: Problem, solution: Solution, classifier: Classifier, used: Labelled | None) -> Model:
+    """It was taught this site alone. Its memory takes the features that are at hand, and runs no network again."""
+    result = solution.result
+    accuracy = next(each.values["accuracy"] for each in result.reasons if each.code == "teacher-model")
+    accuracy = accuracy if result.estimates else None
+    memory = remembered(problem, solution.models.chosen, used, accuracy, is_adapted=True)
+    others = [SiteChange(site) for site in memory.sites if site.key != problem.site.key]
+    memory, _ = bounded(after_adapting(memory, others, kept=()), problem.site.key)
+    memory = _with_step(memory, problem, classifier, replace(result, decision=ADOPT), accuracy)
+    return Model(classifier, _with_learned_images(problem, solution), memory=memory)
 
 
 def _with_learned_images(problem: Problem, solution: Solution) -> dict[str, Any]:

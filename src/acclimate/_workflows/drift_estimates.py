@@ -1,16 +1,16 @@
 """The class shares and the accuracy that `drift` estimates."""
 
 from acclimate._analysis.shares import Shares, estimate_shares
-from acclimate._auto.calibration import calibrating_factor
-from acclimate._auto.deciding import decide
-from acclimate._auto.evidence import accuracy_from_agreement
+from acclimate._auto.core.deciding import decide
+from acclimate._auto.core.estimating import accuracy_from_agreement
 from acclimate._auto.forgetting import expected_accuracy
-from acclimate._auto.gathering import FEWEST_IMAGES, gather
+from acclimate._auto.gathering.opinions import model as own
+from acclimate._auto.gathering.opinions import profile
+from acclimate._auto.gathering.pooling import FEWEST_IMAGES, gather
 from acclimate._auto.job import Job
 from acclimate._auto.plan import AutoPlan
-from acclimate._auto.pool import MODEL, PROFILE, PROFILE_AS_IS
-from acclimate._auto.proposals import propose
 from acclimate._auto.teacher import Teacher
+from acclimate._auto.teaching.calibration import calibrating_factor
 from acclimate._data.images import Images
 from acclimate._fitting.fit import Data
 from acclimate._fitting.plan import Request
@@ -19,7 +19,7 @@ from acclimate._models.sample import Sample
 from acclimate._models.sites import Memory
 from acclimate._workflows.model import Model
 from acclimate._workflows.recognising import Likeness
-from acclimate._workflows.strategies import held_out_error, served_statistics
+from acclimate._workflows.strategies import held_out_error
 
 # For a profile that records neither its calibration nor its error.
 _USUAL_ERROR = 0.1
@@ -62,7 +62,7 @@ def accuracy_by_opinions(
         teacher,
         profile=memory.profile,
         held_out_error=held_out_error(model),
-        served=served_statistics(memory, memory.profile),
+        serves_source=memory.source.is_served,
     )
-    pool = gather(job, (MODEL, PROFILE, PROFILE_AS_IS)).pool
-    return decide(pool, propose(pool)).evidence.accuracy_of(pool.opinions[MODEL].argmax(1))
+    pool = gather(job, (own.as_it_is, profile.by_likelihood)).pool
+    return decide(pool).estimate(pool.model.logits.argmax(1)).value

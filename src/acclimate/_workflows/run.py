@@ -10,6 +10,7 @@ from acclimate._models.storage import FORMAT_VERSION
 from acclimate._report import wording
 from acclimate._result import Result
 from acclimate._workflows.carrying_out import Outcome
+from acclimate._workflows.check import measured
 from acclimate._workflows.guard import ReadFromFiles
 from acclimate._workflows.layout import MODEL
 from acclimate._workflows.model import Model
@@ -26,6 +27,7 @@ class Run(ReadFromFiles):
         details: The content of run.json.
         path: The folder that it was saved in, if any.
         best_guess: Where the decision is "unsure", the adapted model that was not adopted.
+        teacher_model: A model on the teacher's backbone, where that is expected to be clearly better.
     """
 
     model: Model
@@ -36,6 +38,7 @@ class Run(ReadFromFiles):
     path: Path | None
     _result: Result = field(default=None, repr=False)  # type: ignore[assignment]
     best_guess: Model | None = None
+    teacher_model: Model | None = None
 
     @property
     def decision(self) -> str:
@@ -44,13 +47,23 @@ class Run(ReadFromFiles):
 
     @property
     def unreliable(self) -> bool:
-        """Whether `model` is probably poor on these images, even if it is better than before."""
+        """Whether `model` may well be poor on these images, or is better only if the class shares are as assumed."""
         return bool(self.details["unreliable"])
 
     @property
     def estimated_accuracy(self) -> dict[str, float] | None:
-        """With a profile, "before" and "after", from 0 to 1. These are estimates made without labels."""
+        """With a profile, "before" and "after", from 0 to 1. These are estimates for later images of the site."""
         return self.details["estimated_accuracy"]
+
+    @property
+    def accuracy_range(self) -> dict[str, list[float]] | None:
+        """For each of `estimated_accuracy`, the lowest and the highest that it is likely to be."""
+        return self.details["accuracy_range"]
+
+    @property
+    def measured(self) -> dict[str, Any] | None:
+        """The figures of the labelling page's check, if the output folder held answers to it."""
+        return self.details["measured"]
 
     @property
     def site(self) -> str:
@@ -85,6 +98,10 @@ def details_of(outcome: Outcome, setting: Setting, settings: Settings, inputs: d
         "estimated_accuracy": {when: result.estimates[when] for when in ("before", "after")}
         if result.estimates
         else None,
+        "accuracy_range": {when: result.ranges[when] for when in ("before", "after")} if result.ranges else None,
+        "estimated_recall": result.recalls or None,
+        "measured": measured(result, Path(setting.run_folder) if setting.run_folder else None),
+        "teacher_model": next((each.values for each in result.reasons if each.code == "teacher-model"), None),
         "verdict": wording.verdict(result),
         "warnings": wording.warnings(result),
         "images": len(data.target),

@@ -11,7 +11,7 @@ import torch
 
 from acclimate._auto.profiling import own_space
 from acclimate._auto.teacher import Teacher
-from acclimate._data.answers import ANSWERS_FILE, CHECK_FILE, AnswerTable, content_hash
+from acclimate._data.answers import ANSWERS_FILE, AnswerTable, content_hash
 from acclimate._data.labels import known_classes, with_unknown
 from acclimate._data.listings import Row
 from acclimate._data.tables import class_named
@@ -22,7 +22,7 @@ from acclimate._models.sites import Memory, Site, Status
 from acclimate._progress import say
 from acclimate._publishing import read_whole
 from acclimate._result import ADOPT, UNSURE, Result
-from acclimate._workflows.check import measure
+from acclimate._workflows.check import answered, measure
 from acclimate._workflows.layout import BEST_GUESS, MODEL, RESULT_FILE, RUN_FILE, stored_id
 
 if TYPE_CHECKING:
@@ -106,15 +106,8 @@ class StoredRun:
 
     def _check(self) -> dict[str, Any] | None:
         """What the page's random sample says of this model."""
-        result, taught = self.result, {row.content for row in self.rows}
-        rows = {key.tobytes().hex(): row for row, key in enumerate(result.hashes)}
-        truth = {
-            rows[row.content]: result.classes.index(label)
-            for row in AnswerTable(self.folder / CHECK_FILE).rows()
-            if row.content in rows
-            and row.content not in taught
-            and (label := class_named(row.label, result.classes)) in result.classes
-        }
+        result = self.result
+        truth = answered(result, self.folder, {row.content for row in self.rows})
         if (check := measure(result, truth, 0)) is None:
             return None
         own = check.before if result.decision == UNSURE and not self.is_best_guess else check.after

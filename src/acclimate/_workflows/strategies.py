@@ -212,7 +212,9 @@ class Auto:
             replay,
             asked=problem.start.asked,
             recalled=problem.recalled,
-            served=served_statistics(memory, profile),
+            serves_source=memory.source.is_served,
+            was_adapted_here=not problem.site.is_source and problem.site.is_served,
+            own_profile=memory.source.profile_in(own_space(student)),
         )
         models, result = run_auto(job, problem.given._classifier)
         result = replace(result, reasons=[*result.reasons, *reasons])
@@ -247,11 +249,3 @@ def held_out_error(model: Model) -> float | None:
     if model.held_out_accuracy is None:
         return None
     return 1 - model.held_out_accuracy + 2 / model._training["held_out_images"]
-
-
-def served_statistics(memory: Memory, profile: Profile | None) -> list[Profile]:
-    """Of the sites where an adapted model is at home. One that was never adapted has none but its source."""
-    served = [site for site in memory.sites if site.is_served]
-    if profile is None or all(site.is_source for site in served):
-        return []
-    return list(filter(None, (site.statistics(profile.space, len(profile.counts)) for site in served)))

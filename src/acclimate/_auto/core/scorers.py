@@ -1,12 +1,10 @@
 """Measures of a labelling that need no true labels, on plain arrays."""
 
-import math
-
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from acclimate._auto.logits import debiased
+from acclimate._auto.core.logits import debiased
 
 
 def agreement(first: Tensor, second: Tensor) -> float:
@@ -37,9 +35,3 @@ def silhouette(unit: Tensor, labels: Tensor) -> float:
     between = (1 - totals / sizes).scatter_(1, labels[:, None], torch.inf).min(1).values
     widths = (between - within) / torch.maximum(within, between).clamp_min(1e-6)
     return float((widths * (sizes[labels] > 1)).mean())
-
-
-def images_per_class(predicted: Tensor) -> float:
-    """Counting only the classes that are in real use."""
-    shares = predicted.unique(return_counts=True)[1] / len(predicted)
-    return len(predicted) / math.exp(float(torch.special.entr(shares).sum()))

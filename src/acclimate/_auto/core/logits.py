@@ -5,8 +5,6 @@ from torch import Tensor
 from torch.nn import functional
 
 _TINY = 1e-9
-_SOFTENED_SCALE = 3.0
-_SUREST = 0.95
 _FITTING_ROUNDS = 100
 
 
@@ -19,27 +17,13 @@ def debiased(logits: Tensor) -> Tensor:
     return centred(logits - logits.mean(0))
 
 
-def scale_of(logits: Tensor) -> Tensor:
-    return logits.std(1, correction=0).mean().clamp_min(_TINY)
+def spread(logits: Tensor) -> float:
+    """The root mean square of what differs between the images."""
+    return max(float(debiased(logits).square().mean().sqrt()), _TINY)
 
 
 def in_unit_scale(logits: Tensor) -> Tensor:
-    return centred(logits) / scale_of(logits)
-
-
-def softened(logits: Tensor) -> Tensor:
-    """Probabilities of one sharpness, however sure or unsure the network is by habit."""
-    return (_SOFTENED_SCALE * in_unit_scale(logits)).softmax(1)
-
-
-def tempered(logits: Tensor) -> Tensor:
-    """Probabilities, softened if need be so that an over-confident model can still be outvoted."""
-    for _ in range(40):
-        probabilities = logits.softmax(1)
-        if probabilities.max(1).values.quantile(0.9) <= _SUREST:
-            break
-        logits = logits / 1.2
-    return probabilities
+    return centred(logits) / spread(logits)
 
 
 def log_of(probabilities: Tensor) -> Tensor:
@@ -62,5 +46,9 @@ def with_shares(probabilities: Tensor, shares: Tensor) -> Tensor:
     return ((sharp + offset) / 4).softmax(1).float()
 
 
-def one_hot(probabilities: Tensor) -> Tensor:
-    return functional.one_hot(probabilities.argmax(1), probabilities.shape[1]).float()
+def one_hot(scores: Tensor) -> Tensor:
+    return functional.one_hot(scores.argmax(1), scores.shape[1]).float()
+
+
+def shares_of(scores: Tensor) -> Tensor:
+    return one_hot(scores).mean(0)

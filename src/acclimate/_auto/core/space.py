@@ -1,4 +1,4 @@
-"""A feature space in which predictions are regrouped and judged."""
+"""A feature space in which predictions are spread and judged."""
 
 from functools import cached_property
 
@@ -8,21 +8,21 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn import functional
 
-from acclimate._auto.scorers import silhouette
+from acclimate._auto.core.config import CONFIG, Config
+from acclimate._auto.core.scorers import silhouette
 from acclimate._engine.neighbours import all_nearest
 
 _WHITENED_WIDTH = 256
-_WHITENING_POWER = 0.35
 
 
 class Graph:
-    """A symmetrised, degree-normalised nearest-neighbour graph, whose weights are a power of the cosine."""
+    """A symmetrised, degree-normalised nearest-neighbour graph, whose weights are the cube of the cosine."""
 
-    def __init__(self, unit: Tensor, k: int, power: int = 3) -> None:
+    def __init__(self, unit: Tensor, k: int) -> None:
         similarity, self.neighbours = all_nearest(unit, k)
         count, found = self.neighbours.shape
         edges = np.repeat(np.arange(count), found), self.neighbours.flatten().numpy()
-        weights = sparse.csr_array((similarity.clamp_min(0).pow(power).flatten().numpy(), edges), (count, count))
+        weights = sparse.csr_array((similarity.clamp_min(0).pow(3).flatten().numpy(), edges), (count, count))
         weights = (weights + weights.T) / 2
         scale = sparse.diags_array((weights.sum(1) + 1e-6) ** -0.5)
         self._weights = (scale @ weights @ scale).tocsr()
@@ -31,7 +31,7 @@ class Graph:
         return torch.from_numpy(self._weights @ rows.numpy()).float()
 
     def spread(self, start: Tensor, share: float = 0.9, rounds: int = 30) -> Tensor:
-        """Repeat `q ← share · W q + (1 − share) · start`."""
+        """Label spreading: repeat `q ← share · W q + (1 − share) · start`."""
         beliefs = own = start.numpy()
         for _ in range(rounds):
             beliefs = share * (self._weights @ beliefs) + (1 - share) * own
@@ -41,7 +41,8 @@ class Graph:
 class Space:
     """Three views of one set of features, each of unit length."""
 
-    def __init__(self, features: Tensor) -> None:
+    def __init__(self, features: Tensor, config: Config = CONFIG) -> None:
+        self.config = config
         self.features = features = features.float().cpu()
         self.plain = functional.normalize(features)
         self.centred = functional.normalize(features - features.mean(0))
@@ -59,24 +60,21 @@ class Space:
         # Whitening as many directions as there are images would make all images equally far apart.
         width = max(2, min(_WHITENED_WIDTH, len(centred) // 3))
         floor = 1e-4 * float(variances[-1]) + 1e-12
-        return functional.normalize(scores[:, -width:] * variances[-width:].clamp_min(floor) ** -_WHITENING_POWER)
+        damping = variances[-width:].clamp_min(floor) ** -self.config.whitening_power
+        return functional.normalize(scores[:, -width:] * damping)
 
     @cached_property
     def wide_graph(self) -> Graph:
         return Graph(self.centred, 10)
 
     @cached_property
-    def close_graph(self) -> Graph:
-        return Graph(self.plain, 10, power=6)
-
-    @cached_property
-    def fine_graph(self) -> Graph:
-        return Graph(self.whitened, 5)
+    def graph(self) -> Graph:
+        return Graph(self.whitened, self.config.neighbours)
 
     @cached_property
     def smoothed(self) -> Tensor:
         """Each image moved halfway to its neighbours, so that it is nearer to the rest of its group."""
-        return functional.normalize(self.centred + self.fine_graph.mean_of_neighbours(self.centred))
+        return functional.normalize(self.centred + self.graph.mean_of_neighbours(self.centred))
 
     @cached_property
     def _ridge(self) -> tuple[Tensor, Tensor]:
@@ -88,7 +86,7 @@ class Space:
         return solved, (solved * unit).sum(1, keepdim=True)
 
     def left_out(self, targets: Tensor) -> Tensor:
-        """What a ridge regression on all the other rows predicts for each row."""
+        """Leave-one-out ridge regression: what all the other rows predict for each row."""
         (solved, own_part), deviations = self._ridge, targets - targets.mean(0)
         return (solved @ (self.centred.T @ deviations) - own_part * deviations) / (1 - own_part) + targets.mean(0)
 
@@ -104,4 +102,4 @@ class Space:
 
     def tightness(self, predicted: Tensor) -> float:
         """How much closer the images of a class are to each other than to the next class."""
-        return (2 * silhouette(self.centred, predicted) + silhouette(self.whitened, predicted)) / 3
+        return silhouette(self.centred, predicted)

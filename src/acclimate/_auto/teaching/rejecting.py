@@ -16,17 +16,16 @@ _LARGEST_BLANK = 1024
 _FLAT_COLOURS = [(level,) * 3 for level in (0, 32, 64, 128, 192, 224, 255)] + [(0, 0, 255), (0, 255, 0), (255, 0, 0)]
 
 
-def with_unknown_output(job: Job, classifier: Classifier, is_unknown: Tensor, replayed: Tensor | None) -> Classifier:
+def with_unknown_output(job: Job, classifier: Classifier, is_unknown: Tensor) -> Classifier:
     """A logistic regression of whether `(unknown)` should outscore the best class.
 
     Args:
         is_unknown: For each of the job's rows.
-        replayed: Trunk features of further images that are known.
     """
     images = job.data.target
     parts = [(job.trunk_features(classifier), is_unknown.float())]
-    if replayed is not None:
-        parts.append((replayed, torch.zeros(len(replayed))))
+    if job.replay:
+        parts.append((job.replay.features, torch.zeros(len(job.replay.features))))
     if images.are_pictures and images.tensor(0, any_float=False) is None:
         blank = job.bench.features(
             classifier, _blank_frames(images, is_resized=classifier.preprocessing.size is not None)

@@ -2,13 +2,13 @@
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from acclimate._auto.core.logits import centred
+from acclimate._auto.core.pool import Opinion
+from acclimate._auto.core.space import Space
 from acclimate._auto.job import Job
-from acclimate._auto.logits import centred
 from acclimate._auto.prompts import prompts
 from acclimate._auto.regression import kernel_ridge
-from acclimate._auto.space import Space
 from acclimate._errors import UsageError, first_line
 from acclimate._result import Reason
 
@@ -16,7 +16,7 @@ from acclimate._result import Reason
 _SHARE, _FEWEST, _MOST = 1 / 4, 150, 1000
 
 
-def by_name(job: Job) -> Tensor | Reason | None:
+def by_name(job: Job) -> Opinion | Reason | None:
     images = job.data.target
     if not images.are_pictures:
         return None
@@ -38,4 +38,4 @@ def by_name(job: Job) -> Tensor | Reason | None:
     has_text = torch.tensor([text is not None for text in texts])
     logits[:, has_text] = centred(job.namer.logits(images.subset(np.arange(seen)), list(filter(None, texts))))
     unit = Space(job.features()).centred
-    return kernel_ridge(unit[:seen], logits, unit)
+    return Opinion("namer", kernel_ridge(unit[:seen], logits, unit), "namer")

@@ -1,0 +1,72 @@
+"""Every constant of explaining a target and deciding, in one place so that a replay can try others."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Config:
+    """`benchmarks/constants.py` sets each of these again with one data set left out."""
+
+    # The vote
+    # The model's weight beside another opinion's 1, away from the images that it was fitted to.
+    model_trust: float = 0.3
+    # An opinion's weight rises with the spread of its logits, and falls with its error at home, by these powers.
+    spread_power: float = 0.5
+    error_power: float = 0.5
+    # An opinion that correlates with no other still counts as if it did this much.
+    least_correlation: float = 0.05
+    # The shift at which half of an opinion's lean towards a class is believed. 1 is the spread of a class.
+    small_shift: float = 0.15
+    # How much of the class shares that the vote's skew implies is believed.
+    skew_weight: float = 0.3
+    # The usual shares count as the commonest one's share, to this power.
+    dominance_power: float = 4.0
+
+    # Label spreading
+    neighbours: int = 10
+    whitening_power: float = 0.35
+    # The share of an image's vote that its neighbours cast.
+    neighbour_share: float = 0.6
+    # Logits with a spread of 1 are multiplied by this to give probabilities.
+    sharpness: float = 5.0
+    # The weight of what a classifier of the other images' votes says about an image.
+    relearned_weight: float = 0.7
+
+    # Deciding
+    # How likely the usual shares are, where nothing rules either explanation out.
+    usual_chance: float = 0.7
+    # The silhouette above which a labelling's classes are plainly the images' own groups.
+    clear_groups: float = 0.3
+    # The gain, in images, that is put down to chance among 100 images.
+    noise: float = 2.0
+    # An opinion sides with the model unless it backs the changed predictions by this net share of them.
+    least_backing: float = 0.2
+    # With no second opinion, the silhouette that a labelling needs instead of such backing.
+    visible_groups: float = 0.15
+    # On a scale from chance at 0 to perfect at 1: the least agreement to act on, and the least skill of a model.
+    least_agreement: float = 0.1
+    least_skill: float = 0.25
+
+    # The estimate
+    # With K classes, the accuracy is the predictions' mean probability to the power of the first + the second / K.
+    belief_power: float = 0.5
+    few_classes_power: float = 1.8
+    # The same power, where the probabilities come from labels.
+    labelled_belief_power: float = 0.7
+    # Where the opinions agree only by chance, the range reaches this many binomial deviations of one image further.
+    range_width: float = 0.4
+
+    # Labels
+    # The Gaussian process: a label's noise, the kernel's sharpness, and what sharing a group adds to the kernel.
+    label_noise: float = 0.4
+    label_sharpness: float = 1.5
+    group_weight: float = 0.3
+    # The spread of each labelling's weight, before any label.
+    weight_spread: float = 0.25
+    # So many labels settle the class shares. They count as much as the opinions in the estimate.
+    enough_labels: int = 8
+    # Each class keeps the share that this many further labels, in the usual shares, would give it.
+    unseen_labels: float = 2.0
+
+
+CONFIG = Config()

@@ -1,0 +1,174 @@
+"""Adopt, keep or unsure, by comparing the explanations of a target."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+import torch
+from torch import Tensor
+
+from acclimate._auto.core.config import CONFIG, Config
+from acclimate._auto.core.estimating import (
+    Estimate,
+    corroboration,
+    estimate,
+    kappas_of,
+    weight_of_labels,
+)
+from acclimate._auto.core.explanations import Explanation, Shares, explain, mixture
+from acclimate._auto.core.labels import Corrector, keeping_rare_classes
+from acclimate._auto.core.logits import in_unit_scale
+from acclimate._auto.core.pool import Opinion, Pool
+from acclimate._auto.core.scorers import agreement
+from acclimate._auto.core.voting import nearness, shared_with_neighbours
+from acclimate._result import ADOPT, KEEP, UNSURE
+
+# A model under this accuracy is called unreliable. It only words the report.
+_POOR = 2 / 3
+# The share of changed predictions from which it may pay to go below the head.
+_LARGE_SHIFT = 1 / 3
+
+
+class Doubt(StrEnum):
+    """Why a labelling that looks better is not adopted."""
+
+    MODEL_GUESSES = "model-guesses"
+    OPINIONS_DISAGREE = "opinions-disagree"
+    SHARES_MAY_DIFFER = "shares-may-differ"
+
+
+@dataclass(frozen=True, eq=False)
+class Decision:
+    """`probabilities` are those to teach.
+
+    Attributes:
+        uncertainty: From 0, where the opinions or the labels leave no doubt, to 1 where they agree only by chance.
+        is_vetoed: Whether the labels side with the model.
+        unaided: Each labelled image's class, as predicted without its own label.
+    """
+
+    pool: Pool
+    config: Config
+    explanations: list[Explanation]
+    probabilities: Tensor
+    uncertainty: float
+    doubts: tuple[Doubt, ...] = ()
+    is_vetoed: bool = False
+    unaided: Tensor | None = None
+
+    @property
+    def predicted(self) -> Tensor:
+        return self.probabilities.argmax(1)
+
+    @property
+    def outcome(self) -> str:
+        return KEEP if not self.is_better(self.predicted) else UNSURE if self.doubts else ADOPT
+
+    def gain(self, predicted: Tensor, under: Tensor | None = None, rows: Tensor | None = None) -> float:
+        """The mean probability of these predictions, less that of the model's. `rows` are the images they are for."""
+        beliefs, model = mixture(self.explanations) if under is None else under, self.pool.model.logits.argmax(1)
+        rows = torch.arange(len(model)) if rows is None else rows
+        return float((beliefs[rows, predicted] - beliefs[rows, model[rows]]).mean())
+
+    def score(self, predicted: Tensor, rows: Tensor | None = None) -> float:
+        return self.gain(predicted, rows=rows) - self.config.noise / math.sqrt(100 * len(self.pool))
+
+    def is_better(self, predicted: Tensor, rows: Tensor | None = None) -> bool:
+        return not self.is_vetoed and self.score(predicted, rows) > 0
+
+    @property
+    def is_large_shift(self) -> bool:
+        model = self.pool.model.logits
+        return min(agreement(each.probabilities, model) for each in self.explanations) <= 1 - _LARGE_SHIFT
+
+    @property
+    def rests_on(self) -> Explanation | None:
+        """The explanation that the labelling needs, if under another it is worse than the model's."""
+        gains = {each: self.gain(self.predicted, each.probabilities) for each in self.explanations}
+        return max(gains, key=gains.__getitem__) if min(gains.values()) < 0 < max(gains.values()) else None
+
+    def estimate(self, predicted: Tensor, rows: Tensor | None = None) -> Estimate:
+        rows = torch.arange(len(self.pool)) if rows is None else rows
+        return estimate(predicted, rows, self.explanations, self.uncertainty, self.config)
+
+    def is_unreliable(self, accuracy: float, is_adopted: bool) -> bool:
+        is_unfounded = any(doubt is not Doubt.SHARES_MAY_DIFFER for doubt in self.doubts)
+        return accuracy < _POOR or is_unfounded or (is_adopted and self.rests_on is not None)
+
+
+def decide(pool: Pool, config: Config = CONFIG) -> Decision:
+    explanations, kappas = explain(pool, config), kappas_of(pool, config)
+    probabilities = mixture(explanations)
+    corroborated = corroboration(pool, kappas, probabilities)
+    decision = Decision(pool, config, explanations, probabilities, 1 - corroborated)
+    decision = replace(decision, doubts=tuple(_doubts(decision, kappas, corroborated)))
+    return _with_labels(decision) if len(pool.labels) else decision
+
+
+def _doubts(decision: Decision, kappas: dict[tuple[Opinion, Opinion], float], corroborated: float) -> Iterator[Doubt]:
+    pool, config = decision.pool, decision.config
+    # An opinion that is among images like its own needs no second voice, least of all a model's that has left them.
+    is_at_home = any(nearness(opinion, config) > 1 / 2 for opinion in pool.opinions[1:])
+    if _skill(pool, kappas) < config.least_skill and (nearness(pool.model, config) or not is_at_home):
+        yield Doubt.MODEL_GUESSES
+    elif is_at_home:
+        return
+    elif max([corroborated, *(value**2 for value in kappas.values())]) < config.least_agreement:
+        yield Doubt.OPINIONS_DISAGREE
+    elif decision.rests_on and not _is_backed(decision):
+        yield Doubt.SHARES_MAY_DIFFER
+
+
+def _is_backed(decision: Decision) -> bool:
+    """By another opinion or, where there is none, by the images' own groups."""
+    if others := decision.pool.as_they_are[1:]:
+        return any(_backs(opinion, decision) for opinion in others)
+    return decision.pool.space.tightness(decision.predicted) >= decision.config.visible_groups
+
+
+def _skill(pool: Pool, kappas: dict[tuple[Opinion, Opinion], float]) -> float:
+    """Whether the model knows its classes at all: by its record, or else by the others, or else by its sureness."""
+    chance, error = 1 / pool.class_count, pool.model.error
+    if (accuracy := pool.source_accuracy if error is None else 1 - error) is not None:
+        return (float(accuracy) - chance) / (1 - chance)
+    sureness = (float(pool.model.logits.softmax(1).max(1).values.mean()) - chance) / (1 - chance)
+    return max((value for pair, value in kappas.items() if pool.model in pair), default=sureness**2)
+
+
+def _backs(opinion: Opinion, decision: Decision) -> bool:
+    """Whether an opinion, lean and all, takes the side of the changed predictions against the model's."""
+    pool, config = decision.pool, decision.config
+    said = shared_with_neighbours(pool.space, in_unit_scale(opinion.logits), config).argmax(1)
+    model, result = pool.model.logits.argmax(1), decision.predicted
+    return bool((said == result).sum() - (said == model).sum() > config.least_backing * (result != model).sum())
+
+
+def _with_labels(without: Decision) -> Decision:
+    """Labels weigh the explanations and correct them, which leaves one. A few do not yet settle the doubts."""
+    pool, config = without.pool, without.config
+    rows, labels, corrector = pool.label_rows, pool.labels, corrector_for(without)
+    corrected, unaided = corrector.corrected(rows, labels), corrector.unaided(rows, labels)
+    was_right, is_right = pool.model.logits[rows].argmax(1) == labels, unaided == labels
+    won, lost = int((is_right & ~was_right).sum()), int((was_right & ~is_right).sum())
+    # A sign test, at two standard errors.
+    is_clear, is_enough = abs(won - lost) > 2 * math.sqrt(won + lost), len(labels) >= config.enough_labels
+    is_contradicted = lost > 0 or bool((without.predicted[rows] != labels).any())
+    is_vetoed = (is_clear and lost > won) or (is_enough and is_contradicted and bool(was_right.all()))
+    settled = 1.0 if is_clear or is_enough else weight_of_labels(pool, config)
+    others = [replace(each, chance=each.chance * (1 - settled)) for each in without.explanations if settled < 1]
+    return replace(
+        without,
+        explanations=[Explanation(Shares.LABELLED, corrected, settled), *others],
+        probabilities=keeping_rare_classes(pool, corrected, config),
+        uncertainty=without.uncertainty * (1 - weight_of_labels(pool, config) / 2),
+        doubts=() if settled == 1 else without.doubts,
+        is_vetoed=is_vetoed,
+        unaided=unaided,
+    )
+
+
+def corrector_for(decision: Decision) -> Corrector:
+    """Labels start from what would have been taught without them."""
+    labellings = [decision.probabilities, *(each.probabilities for each in decision.explanations)]
+    return Corrector(decision.pool, labellings, decision.config)

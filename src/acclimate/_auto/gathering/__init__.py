@@ -1,0 +1,1 @@
+"""Asking networks about a target, and putting their opinions in a pool."""

@@ -1,0 +1,143 @@
+"""Asking every opinion about the target, and putting the answers in a pool."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from acclimate._auto.core.config import CONFIG
+from acclimate._auto.core.logits import debiased, in_unit_scale
+from acclimate._auto.core.pool import Opinion, Pool
+from acclimate._auto.core.scorers import correlation
+from acclimate._auto.core.space import Space
+from acclimate._auto.core.voting import relearned
+from acclimate._auto.depth import depth_for
+from acclimate._auto.duplicates import scenes
+from acclimate._auto.gathering.opinions import OPINIONS, Asker, ask
+from acclimate._auto.gathering.opinions.short_run import after_shot
+from acclimate._auto.job import Job
+from acclimate._auto.statistics import with_target_statistics
+from acclimate._models.classifier import Classifier
+from acclimate._result import Reason
+
+FEWEST_IMAGES = 10
+# How many times worse, or better, than the model's own features a teacher's must be for it to count.
+_UNSUITED = 1.5
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """`job` is about the pool's images, and `rows` gives the pool's row for each of the images that were given.
+
+    Attributes:
+        student: The model to teach: the job's, or that with new BatchNorm statistics.
+    """
+
+    job: Job
+    pool: Pool
+    rows: Tensor
+    has_teacher: bool
+    reasons: list[Reason]
+    student: Classifier
+
+    def without(self, is_left_out: Tensor) -> "Gathered":
+        """An image that is left out gets the row -1."""
+        kept = (~is_left_out).nonzero()[:, 0]
+        if not FEWEST_IMAGES <= len(kept) < len(self.pool) or kept[0] >= len(self.job.data.target):
+            return self
+        rows = torch.full((len(self.pool),), -1).index_copy(0, kept, torch.arange(len(kept)))[self.rows]
+        return replace(self, job=self.job.subset(kept), pool=self.pool.subset(kept), rows=rows)
+
+
+def gather(given: Job, askers: Iterable[Asker] = OPINIONS) -> Gathered:
+    job, rows = _each_scene_once(given)
+    (opinions, reasons), features, has_teacher = ask(job, askers), job.features(), job.teacher is not None
+    pool = _with_profile(Pool(tuple(opinions), Space(features), prior=job.data.prior), job)
+    if len(job.data.target) < len(rows):
+        reasons.append(Reason("repeats", {"repeats": len(rows) - len(job.data.target)}))
+    if not pool.has_second_opinion:
+        fallback, problems = ask(job, [after_shot])
+        pool, reasons = pool.with_opinions(*fallback), reasons + problems
+        if job.teacher and not _suits(pool.space, own := Space(job.trunk_features(job.model)), pool.model.logits):
+            pool, has_teacher = replace(pool, space=own), False
+            reasons.append(Reason("teacher-unsuited", {"teacher": job.teacher.name}))
+    if labelled := job.data.labelled:
+        label_rows = rows[given.data.target.positions_of(labelled.images)]
+        pool = replace(pool, label_rows=label_rows, labels=torch.from_numpy(labelled.labels).long())
+    if job.data.unknown:
+        pool = replace(pool, unknown_rows=rows[given.data.target.positions_of(job.data.unknown)])
+    return Gathered(job, _with_recalled_labels(pool, job), rows, has_teacher, reasons, job.model)
+
+
+def _with_profile(pool: Pool, job: Job) -> Pool:
+    if (profile := job.profile) is None:
+        return pool
+    accuracy = profile.measured.get(f"accuracy of {(job.asked or job.model).fingerprint}")
+    return replace(
+        pool,
+        usual_shares=profile.shares,
+        likeness=profile.likeness(pool.space.features),
+        source_accuracy=None if accuracy is None else torch.tensor(accuracy),
+    )
+
+
+def _with_recalled_labels(pool: Pool, job: Job) -> Pool:
+    if not job.recalled:
+        return pool
+    labels, rows = job.recalled.labels, torch.arange(len(job.data.target), len(job))
+    is_known = (labels >= 0) & (labels < pool.class_count)
+    return replace(
+        pool,
+        label_rows=torch.cat([pool.label_rows, rows[is_known]]),
+        labels=torch.cat([pool.labels, labels[is_known]]),
+        unknown_rows=torch.cat([pool.unknown_rows, rows[labels == pool.class_count]]),
+    )
+
+
+def _each_scene_once(job: Job) -> tuple[Job, Tensor]:
+    images = job.data.target
+    distinct, rows = scenes(images, job.features()[: len(images)]).unique(return_inverse=True)
+    # An earlier release counted every frame, so a checkpoint of its short run has a row for each.
+    started = job.bench.checkpoint("shot")
+    is_started = job.bench.runtime.from_first(bool(started and started.exists()))
+    if is_started or not FEWEST_IMAGES - len(job.recalled or ()) <= len(distinct) < len(images):
+        return job, torch.arange(len(images))
+    return replace(job.on(images.subset(distinct.numpy())), checkpoint_ending=f"-distinct{job.checkpoint_ending}"), rows
+
+
+def _suits(teacher: Space, own: Space, logits: Tensor) -> bool:
+    """A teacher is kept if its neighbours mostly bear the model out, or if it forms the clearer groups."""
+    predicted = logits.argmax(1)
+    if teacher.disagreement(predicted) <= _UNSUITED * own.disagreement(predicted):
+        return True
+    return _clarity(teacher, logits) > _UNSUITED * max(_clarity(own, logits), CONFIG.least_correlation)
+
+
+def _clarity(space: Space, logits: Tensor) -> float:
+    return space.tightness(relearned(space, debiased(in_unit_scale(logits)), CONFIG).argmax(1))
+
+
+def with_new_statistics(gathered: Gathered) -> Gathered:
+    """On a large shift, new BatchNorm statistics can make the model's own opinion far sounder, or wreck it."""
+    job, pool = gathered.job, gathered.pool
+    depth, reasons = depth_for(job)
+    if depth is None:
+        return replace(gathered, reasons=gathered.reasons + reasons)
+    student = with_target_statistics(job.bench, job.model, job.data.target)
+    again = replace(job, model=student, checkpoint_ending=f"-again{job.checkpoint_ending}")
+    if not _is_sounder(logits := again.logits(student), pool):
+        return replace(gathered, reasons=[*gathered.reasons, Reason("statistics-no-gain")])
+    # Centring every layer on the target takes any lean for the shift's doing.
+    renewed = Opinion("new statistics", logits, pool.model.space, error=pool.model.error, assumes_shares=True)
+    runs, reasons = ask(again, [] if pool.has_second_opinion else [after_shot])
+    pool = replace(pool, opinions=(*pool.as_they_are, renewed, *runs))
+    return replace(gathered, pool=pool, student=student, reasons=[*gathered.reasons, *reasons, Reason("restated")])
+
+
+def _is_sounder(renewed: Tensor, pool: Pool) -> bool:
+    before, space = pool.model.logits, pool.space
+    if not pool.has_second_opinion:
+        return space.tightness(renewed.argmax(1)) > space.tightness(debiased(before).argmax(1))
+    others = torch.stack([in_unit_scale(opinion.logits) for opinion in pool.as_they_are[1:]]).sum(0)
+    return correlation(renewed, others) > correlation(before, others)

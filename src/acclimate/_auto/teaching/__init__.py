@@ -1,0 +1,1 @@
+"""Teaching a decision to a student, and finishing its last layer."""

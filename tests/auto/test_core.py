@@ -1,0 +1,217 @@
+"""Each part of `auto`'s rule, on a pool that was made to turn on it."""
+
+import math
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.nn import functional
+
+from acclimate._auto.core.config import CONFIG
+from acclimate._auto.core.deciding import Doubt, decide
+from acclimate._auto.core.estimating import class_recalls, estimate
+from acclimate._auto.core.explanations import Explanation, Shares
+from acclimate._auto.core.pool import EVERY_SPACE, Opinion, Pool
+from acclimate._auto.core.space import Space
+from acclimate._auto.core.voting import debiased_vote, relearned
+from acclimate._auto.gathering.pooling import _is_sounder
+from acclimate._auto.questions import Questions
+from acclimate._auto.teaching.lesson import Lesson
+from acclimate._bench.replay import SavedCase
+from acclimate._models.profile import Profile
+
+COUNT = 180
+TRUTH, OTHER = torch.arange(COUNT) % 3, torch.arange(COUNT) // 3 % 3
+ALL_FIRST = torch.zeros(COUNT, dtype=torch.long)
+
+
+def noise(seed, width=3):
+    return torch.randn(COUNT, width, generator=torch.Generator().manual_seed(seed))
+
+
+def saying(labels, strength=4.0, seed=0):
+    return strength * functional.one_hot(labels, 3) + 0.1 * noise(seed)
+
+
+def leaning(by=8.0, seed=0):
+    """Right about how the images differ, but with everything pushed towards class 0."""
+    return saying(TRUTH, seed=seed) + torch.tensor([by, 0, 0])
+
+
+# Tight groups that are the classes, and classes that are no more than a faint direction.
+GROUPS = Space(functional.pad(saying(TRUTH), (0, 5)) + 0.3 * noise(1, 8))
+FAINT = Space(torch.cat([saying(TRUTH, 2), noise(1, 20)], 1))
+FAINTER = Space(torch.cat([saying(TRUTH, 2), noise(1, 60)], 1))
+
+
+def pool_of(model, profile=None, namer=None, space=FAINT, error=0.05, shifts=(2.0, 2.0), model_space="model", **more):
+    opinions = [Opinion("model", model, model_space, shifts[0], error)]
+    opinions += [] if profile is None else [Opinion("profile", profile, "teacher", shifts[1], 0.05)]
+    opinions += [] if namer is None else [Opinion("namer", namer, "namer")]
+    return Pool(tuple(opinions), space, **more)
+
+
+def with_labels(pool, rows, truth):
+    return replace(pool, label_rows=rows, labels=truth[rows])
+
+
+def share_saying(scores, labels):
+    return float((scores.argmax(1) == labels).float().mean())
+
+
+@pytest.mark.parametrize(
+    ("pool", "outcome", "doubts", "rests_on"),
+    [
+        pytest.param(pool_of(leaning(), saying(TRUTH)), "adopt", [], None, id="better under both"),
+        pytest.param(pool_of(saying(TRUTH), saying(TRUTH)), "keep", [], None, id="no gain"),
+        pytest.param(pool_of(noise(3), saying(TRUTH), error=0.6), "unsure", [Doubt.MODEL_GUESSES], None, id="guessing"),
+        pytest.param(pool_of(saying(OTHER), saying(TRUTH)), "unsure", [Doubt.OPINIONS_DISAGREE], None, id="at odds"),
+        pytest.param(pool_of(leaning(), leaning()), "unsure", [Doubt.SHARES_MAY_DIFFER], Shares.USUAL, id="all lean"),
+        pytest.param(pool_of(leaning(), leaning(20), saying(TRUTH)), "adopt", [], Shares.USUAL, id="backed"),
+        pytest.param(pool_of(leaning(), leaning(), space=GROUPS), "adopt", [], None, id="clear groups"),
+        pytest.param(pool_of(leaning(), leaning(), prior=torch.ones(3) / 3), "adopt", [], None, id="stated shares"),
+        pytest.param(pool_of(leaning(), leaning(), shifts=(0, 0)), "keep", [], None, id="no shift"),
+        pytest.param(pool_of(saying(OTHER), saying(TRUTH), shifts=(math.inf, 0)), "adopt", [], None, id="back home"),
+        pytest.param(pool_of(leaning(), space=FAINTER), "unsure", [Doubt.SHARES_MAY_DIFFER], Shares.USUAL, id="alone"),
+        pytest.param(pool_of(leaning(), space=GROUPS), "adopt", [], None, id="alone, with clear groups"),
+    ],
+)
+def test_the_decision_and_what_it_rests_on(pool, outcome, doubts, rests_on):
+    decision = decide(pool)
+    assert (decision.outcome, list(decision.doubts)) == (outcome, doubts)
+    assert (decision.rests_on and decision.rests_on.assumes) == rests_on
+    if outcome == "adopt":
+        assert share_saying(decision.probabilities, TRUTH) > 0.9
+        assert decision.is_unreliable(0.9, is_adopted=True) == (rests_on is not None)
+
+
+@settings(max_examples=20)
+@given(seed=st.integers(0, 999), lean=st.floats(0, 12), other_lean=st.floats(-6, 12), blur=st.floats(0, 3))
+def test_what_is_worse_under_an_explanation_is_never_plainly_recommended(seed, lean, other_lean, blur):
+    pool = pool_of(leaning(lean) + blur * noise(seed), leaning(other_lean) + blur * noise(seed + 1))
+    decision, rows = decide(pool), torch.arange(COUNT)
+    if decision.outcome == "adopt" and not decision.is_unreliable(0.9, is_adopted=True):
+        for beliefs in (each.probabilities for each in decision.explanations):
+            assert beliefs[rows, decision.predicted].mean() >= beliefs[rows, pool.model.logits.argmax(1)].mean()
+    found = decision.estimate(decision.predicted)
+    assert 0 <= found.low <= found.value <= found.high <= 1
+
+
+def test_a_few_images_form_no_clear_groups():
+    pool = pool_of(leaning(), leaning(), space=GROUPS)
+    assert [len(decide(pool.subset(torch.arange(count))).explanations) for count in (6, 18)] == [2, 1]
+
+
+def test_an_opinion_that_the_core_has_never_heard_of_counts():
+    pool = pool_of(saying(TRUTH, 1) + noise(2), saying(TRUTH, 1) + noise(3), space=Space(noise(4, 20)))
+    more = pool.with_opinions(Opinion("an oracle", saying(TRUTH), "its own"))
+    assert share_saying(decide(more).probabilities, TRUTH) > share_saying(decide(pool).probabilities, TRUTH) + 0.15
+
+
+def test_a_pool_without_the_profile_keeps_no_trace_of_it():
+    measured = {"usual_shares": torch.ones(3) / 3, "likeness": torch.ones(COUNT), "source_accuracy": torch.tensor(0.3)}
+    full = pool_of(leaning(), saying(TRUTH), saying(TRUTH), **measured)
+    never = pool_of(leaning(), None, saying(TRUTH), shifts=(math.inf, 0))
+    cut = SavedCase({}, Pool.from_arrays(full.arrays()), None, None).without("profile").pool
+    np.testing.assert_equal(cut.arrays(), never.arrays())
+
+
+def test_the_estimate_and_its_range_by_hand():
+    usual, moved = (torch.tensor([[share, 1 - share]]).expand(100, 2) for share in (0.9, 0.4))
+    both = [Explanation(Shares.USUAL, usual, 0.75), Explanation(Shares.MOVED, moved, 0.25)]
+    config = replace(CONFIG, belief_power=0.5, few_classes_power=3, range_width=0.2)
+    found = estimate(torch.zeros(100, dtype=torch.long), torch.arange(100), both, 0.5, config)
+    # The power is 2, so the two accuracies are 0.81 and 0.16. The margin is √(0.6475 · 0.3525) · (0.1 + 0.1).
+    assert (found.value, found.low, found.high) == pytest.approx((0.6475, 0.06445, 0.90555), abs=1e-4)
+    recalls = class_recalls(torch.tensor([0, 0, 1]), torch.tensor([[1.0, 0], [0.5, 0.5], [0.5, 0.5]]))
+    assert recalls.tolist() == pytest.approx([0.75, 0.5])
+
+
+def test_the_range_is_wide_where_the_explanations_differ():
+    agreed, disputed = (decide(pool_of(each, each)) for each in (saying(TRUTH), leaning()))
+    narrow, wide = (each.estimate(TRUTH) for each in (agreed, disputed))
+    assert narrow.high - narrow.low < 0.2 and wide.high - wide.low > 0.5
+
+
+@pytest.mark.parametrize("shared", ["teacher", EVERY_SPACE])
+def test_opinions_that_share_their_mistakes_vouch_less_for_each_other(shared):
+    model = saying(torch.where(OTHER == 0, OTHER, TRUTH))
+    apart, together = (decide(pool_of(model, saying(TRUTH), model_space=space)) for space in ("model", shared))
+    assert 0.5 < 1 - apart.uncertainty < 0.95
+    assert 1 - together.uncertainty == pytest.approx((1 - apart.uncertainty) ** 2)
+
+
+@pytest.mark.parametrize("truth", [TRUTH, ALL_FIRST], ids=["the usual shares", "moved shares"])
+def test_the_first_questions_are_disputed_and_a_dozen_answers_settle_the_shares(truth):
+    pool, hashes = pool_of(leaning(), leaning()), np.random.default_rng(0).integers(0, 256, (COUNT, 32), dtype=np.uint8)
+    result = SimpleNamespace(pool=pool.arrays() | {"hashes": hashes, "rows": np.arange(COUNT)}, hashes=hashes)
+    asked = torch.tensor([question.index for question in Questions(result).next({}, 12)])
+    assert (TRUTH[asked[:8]] != 0).all()
+    decision = decide(with_labels(pool, asked, truth))
+    assert decision.outcome == ("adopt" if truth is TRUTH else "keep") and not decision.doubts
+    assert decision.rests_on is None
+
+
+def test_two_labels_do_not_settle_them():
+    assert decide(with_labels(pool_of(leaning(), leaning()), torch.arange(1, 3), TRUTH)).outcome == "unsure"
+
+
+def test_labels_of_one_class_leave_the_others_their_likeliest_images():
+    rare = torch.where(torch.arange(COUNT) < 8, 1 + torch.arange(COUNT) % 2, 0)
+    pool = pool_of(saying(rare, 3) + noise(5), saying(rare, 3) + noise(6), space=Space(noise(7, 20)))
+    labelled = with_labels(pool, torch.arange(100, 124), rare)
+    kept, given_up = (decide(labelled, replace(CONFIG, unseen_labels=count)).predicted for count in (2, 0))
+    assert (kept[:8] == rare[:8]).sum() >= 6 > (given_up[:8] == rare[:8]).sum() and (kept[8:] == 0).float().mean() > 0.9
+
+
+def test_an_opinion_counts_for_more_if_it_erred_less_at_home():
+    votes = [debiased_vote(pool_of(saying(OTHER), saying(TRUTH), error=error), CONFIG) for error in (0.05, 0.002)]
+    assert share_saying(votes[0], TRUTH) == 1 and share_saying(votes[1], OTHER) == 1
+
+
+def test_the_namer_counts_as_far_as_it_agrees_with_the_rest():
+    profile = saying(TRUTH, 1) + 0.6 * noise(7)
+    alone, helped, misled = (
+        share_saying(debiased_vote(pool_of(profile, profile, namer), CONFIG), TRUTH)
+        for namer in (None, saying(TRUTH), saying(OTHER))
+    )
+    assert helped > alone + 0.1 and misled > alone - 0.1
+
+
+def test_skew_gives_back_the_class_shares_that_debiasing_takes_away():
+    rare = torch.where(torch.arange(COUNT) < 20, 1 + torch.arange(COUNT) % 2, 0)
+    votes = [debiased_vote(pool_of(saying(rare) + noise(8)), replace(CONFIG, skew_weight=each)) for each in (0.3, 0)]
+    assert share_saying(votes[0], rare) > share_saying(votes[1], rare) + 0.15
+
+
+def test_relearning_finds_a_class_direction_that_neighbours_miss():
+    space, logits = Space(torch.cat([saying(TRUTH, 2), noise(9, 30)], 1)), saying(TRUTH, 1) + noise(10)
+    with_it, without = (relearned(space, logits, replace(CONFIG, relearned_weight=weight)) for weight in (0.7, 0))
+    assert share_saying(with_it, TRUTH) > share_saying(without, TRUTH) + 0.02
+
+
+def test_a_lesson_sharpens_its_targets_and_with_labels_evens_out_the_classes():
+    probabilities = torch.tensor([[0.5, 0.5], [0.2, 0.8], [0.6, 0.4]])
+    plain, labelled = (Lesson.of(probabilities, torch.tensor(rows, dtype=torch.long)) for rows in ([], [2]))
+    assert plain.targets[:2].flatten().tolist() == pytest.approx([0.85, 0.15, 0.3 / 257, 1 - 0.3 / 257])
+    assert plain.weights.tolist() == pytest.approx([0.5, 0.8, 0.6])
+    assert labelled.weights.tolist() == pytest.approx([0.5 / 6, 0.8 / 5, 4 / 6])
+
+
+def test_a_class_that_the_target_lacks_is_drawn_where_the_target_would_have_it():
+    features = saying(TRUTH)
+    target = features[TRUTH == 0] + 5
+    lesson = Lesson.of(functional.one_hot(ALL_FIRST[: len(target)], 3).float(), ALL_FIRST[:0])
+    longer, drawn = lesson.with_source(Profile.of(features, TRUTH, 3, "", ""), target, seed=0)
+    assert drawn[longer.targets[len(target) :, 2] == 1].mean(0).tolist() == pytest.approx([5, 5, 9], abs=0.15)
+    assert float(longer.weights[len(target) :].sum()) == pytest.approx(12)
+
+
+@pytest.mark.parametrize("profile", [None, saying(TRUTH)])
+def test_new_statistics_are_kept_only_if_they_make_the_model_sounder(profile):
+    pool = pool_of(saying(TRUTH, 1) + noise(11), profile, space=GROUPS)
+    assert _is_sounder(saying(TRUTH), pool) and not _is_sounder(noise(12), pool)
