@@ -13,6 +13,7 @@ from acclimate._version import __version__
 
 if _TYPE_CHECKING:
     from acclimate import extend, losses, theory
+    from acclimate._analysis.detection import Detection
     from acclimate._bench.command import BenchResult, bench
     from acclimate._data.preprocessing import Preprocessing
     from acclimate._data.reading import Reading
@@ -31,6 +32,7 @@ if _TYPE_CHECKING:
     from acclimate._workflows.predictions import Prediction, Predictions
     from acclimate._workflows.profile import profile
     from acclimate._workflows.run import Run
+    from acclimate._workflows.threshold import threshold
     from acclimate._workflows.train import train
 
 __all__ = [
@@ -39,6 +41,7 @@ __all__ = [
     "Comparison",
     "Confusion",
     "DemoResult",
+    "Detection",
     "DivergedError",
     "Drift",
     "Evaluation",
@@ -72,12 +75,14 @@ __all__ = [
     "profile",
     "select_classes",
     "theory",
+    "threshold",
     "train",
     "wrap",
 ]
 
 # Imported on first use, since torch takes seconds and `--help` must not.
 _LAZY = {
+    "_analysis.detection": ("Detection",),
     "_data.preprocessing": ("Preprocessing",),
     "_data.reading": ("Reading",),
     "_workflows.classes": ("select_classes",),
@@ -96,6 +101,7 @@ _LAZY = {
     "_workflows.predict": ("predict",),
     "_workflows.predictions": ("Prediction", "Predictions"),
     "_workflows.profile": ("profile",),
+    "_workflows.threshold": ("threshold",),
     "_workflows.train": ("train",),
 }
 

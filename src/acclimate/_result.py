@@ -63,6 +63,8 @@ class Result:
         site: The key of the images' site, in the model's memory.
         request: What is needed to adapt again: the arguments, the images' files and names, and the RUN's own path.
         trace: With `loop.trace`, the predicted classes after each epoch.
+        find: With --find, the "classes" and "false_alarms", and how many "labels" were "found", and of those "caught".
+        scores: With --find, each image's score as if it were unseen. Over zero is an alarm. `trade` has other rates.
     """
 
     classes: list[str]
@@ -96,6 +98,9 @@ class Result:
     recalls: dict[str, dict[str, float]] = field(default_factory=dict)
     held_out: np.ndarray | None = None
     held_out_rows: np.ndarray | None = None
+    find: dict[str, Any] = field(default_factory=dict)
+    scores: np.ndarray | None = None
+    trade: list[dict[str, float]] = field(default_factory=list)
 
     @property
     def likeliest(self) -> np.ndarray:

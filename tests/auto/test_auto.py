@@ -8,7 +8,7 @@ from support import accuracy, blobs, shape_images, tiny_transformer
 from torch.nn import functional
 
 import acclimate
-from acclimate._auto import duplicates, statistics, strategy
+from acclimate._auto import duplicates, statistics
 from acclimate._auto.core import deciding
 from acclimate._auto.core.scorers import silhouette
 from acclimate._auto.depth import affordable_depth
@@ -66,7 +66,7 @@ def test_adversarial_options_are_accepted_and_said_to_do_nothing(gaussians, caps
 
 
 def test_a_large_target_is_searched_on_a_sample(gaussians, monkeypatch):
-    monkeypatch.setattr(strategy, "_SAMPLE", 120)
+    monkeypatch.setattr("acclimate._auto.gathering.pooling._SAMPLE", 120)
     run = acclimate.adapt(gaussians.model, gaussians.target[0])
     assert (
         "120 of the 240" in run.verdict and len(run.predictions) == 240 and accuracy(run.model, gaussians.target) > 0.95

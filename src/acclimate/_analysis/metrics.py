@@ -1,13 +1,28 @@
 """Scoring saved predictions against true labels."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 import numpy as np
+
+_DOMINANT_SHARE, _TIMES_RARER = 0.4, 5
 
 
 def per_class_accuracy(predicted: np.ndarray, labels: np.ndarray) -> dict[int, float]:
     """The accuracy on each class that occurs in `labels`."""
-    return {int(label): float((predicted[labels == label] == label).mean()) for label in np.unique(labels)}
+    return mean_by_class(predicted == labels, labels)
+
+
+def mean_by_class(values: np.ndarray, labels: np.ndarray) -> dict[int, float]:
+    return {int(label): float(values[labels == label].mean()) for label in np.unique(labels)}
+
+
+def rare_classes(counts: Mapping[str, float]) -> list[str]:
+    """Those that the accuracy hides, the rarest first."""
+    ordered = sorted(counts, key=counts.__getitem__)
+    total, most = sum(counts.values()), max(counts.values(), default=0)
+    is_dominated = most >= _DOMINANT_SHARE * total
+    return [name for name in ordered if is_dominated and 0 < counts[name] <= most / _TIMES_RARER]
 
 
 def balanced_accuracy(predicted: np.ndarray, labels: np.ndarray) -> float:

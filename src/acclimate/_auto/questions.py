@@ -20,7 +20,7 @@ _SAMPLE, _SAMPLE_PER_CLASS, _MOST_SAMPLE = 1500, 3, 3000
 _COVERING, _COVERING_WEIGHT, _DOUBT_SCALE = 6, 0.3, 0.4
 # A share of the mean distance between two images.
 _TOO_ALIKE = 0.1
-_SUGGESTIONS = 9
+SUGGESTIONS = 9
 
 
 def check_sample(hashes: np.ndarray) -> list[int]:
@@ -92,7 +92,7 @@ class Questions:
             is_settling = self._is_disputed & (len(known) + len(questions) < CONFIG.enough_labels)
             tier = rank + (rank > 0) * ~is_covered * (1 + is_settling.int())
             row = int(gain.masked_fill(tier < tier.max(), -1).argmax())
-            suggestions = scores[row].topk(min(_SUGGESTIONS, scores.shape[1])).indices.tolist()
+            suggestions = scores[row].topk(min(SUGGESTIONS, scores.shape[1])).indices.tolist()
             questions.append(Question(self._index[askable[row]], suggestions))
             covariance = covariance - torch.outer(covariance[row], covariance[row]) / (
                 covariance[row, row] + CONFIG.label_noise

@@ -10,7 +10,14 @@ from acclimate._auto.core.deciding import Decision, decide
 from acclimate._auto.depth import over_budget
 from acclimate._auto.findings import candidates_of, findings_of, recalls_of, unchanged
 from acclimate._auto.forecast import Forecast
-from acclimate._auto.gathering.pooling import FEWEST_IMAGES, Gathered, gather, with_new_statistics
+from acclimate._auto.gathering.pooling import (
+    FEWEST_IMAGES,
+    Gathered,
+    gather,
+    index_of,
+    on_a_sample,
+    with_new_statistics,
+)
 from acclimate._auto.job import Job
 from acclimate._auto.questions import check_sample
 from acclimate._auto.results import Models, result_of
@@ -23,14 +30,13 @@ from acclimate._engine.passes import batch_norms
 from acclimate._models.classifier import Classifier
 from acclimate._result import ADOPT, KEEP, UNCHANGED, UNSURE, Reason, Result
 
-_SAMPLE, _SAMPLE_PER_CLASS = 10_000, 10
 _NOTABLE_UNKNOWNS = 0.03
 
 
 def run_auto(whole: Job, given: Classifier) -> tuple[Models, Result]:
     """`given` comes back if nothing is adopted. The job's model is the student, which has no `(unknown)` output."""
     bench, target = whole.bench, whole.data.target
-    job, before = _on_a_sample(whole), bench.survey(given, target)
+    job, before = on_a_sample(whole), bench.survey(given, target)
     searched = job.data.target
     if len(job) < FEWEST_IMAGES:
         rows, reason = [replace(unchanged(), outcome="chosen")], Reason("too-few", {"fewest": FEWEST_IMAGES})
@@ -89,7 +95,7 @@ def run_auto(whole: Job, given: Classifier) -> tuple[Models, Result]:
         unknown=np.isin(np.array(target.hashes), np.array(searched.hashes)[is_clear[everything.rows].numpy()]),
         reasons=[reason for place, reason in enumerate(reasons) if reason not in reasons[:place]],
         history=student.fitted.record.history if student else [],
-        pool=(everything if is_unknown.any() else gathered).pool.arrays() | _index_of(everything, searched),
+        pool=(everything if is_unknown.any() else gathered).pool.arrays() | index_of(everything, searched),
     )
 
 
@@ -119,26 +125,6 @@ def _student(gathered: Gathered, decision: Decision, held_out: Tensor) -> Studen
 
 def _probabilities(job: Job, classifier: Classifier, images: Images) -> np.ndarray:
     return job.bench.survey(classifier, images, with_features=False).probabilities.numpy(force=True)
-
-
-def _index_of(gathered: Gathered, searched: Images) -> dict[str, np.ndarray]:
-    """The hash of each image that the pool stands for, with its row."""
-    job, hashes = gathered.job, searched.hash_array
-    recalled = np.frombuffer(b"".join(job.recalled.sample.hashes if job.recalled else ()), dtype=np.uint8)
-    return {
-        "hashes": np.concatenate([hashes, recalled.reshape(-1, hashes.shape[1])]),
-        "rows": torch.cat([gathered.rows, torch.arange(len(job.data.target), len(job))]).numpy(),
-    }
-
-
-def _on_a_sample(job: Job) -> Job:
-    target, labelled = job.data.target, job.data.labelled
-    # Hashing has shuffled the images, so the first are a fair sample.
-    searched = target.subset(np.arange(min(len(target), max(_SAMPLE, _SAMPLE_PER_CLASS * len(job.model.classes)))))
-    for answered in filter(None, [labelled.images if labelled else None, job.data.unknown]):
-        if len(extra := np.flatnonzero(searched.positions_of(answered) < 0)):
-            searched = searched.joined(answered.subset(extra))
-    return job.on(searched)
 
 
 def _unknowns(gathered: Gathered) -> tuple[Tensor, Tensor]:

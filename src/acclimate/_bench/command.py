@@ -13,6 +13,7 @@ from acclimate._bench.datasets import (
     DAYS,
     DRIFT,
     FIELD,
+    FIND,
     HARM,
     OPEN_SET,
     Dataset,
@@ -20,6 +21,8 @@ from acclimate._bench.datasets import (
     find_domains,
 )
 from acclimate._bench.days import run_batches, run_days
+from acclimate._bench.find import SHARES, rare_cases, run_find
+from acclimate._bench.find_tables import find_tables
 from acclimate._bench.harm import harm_overview, harm_tables, summarise_harm
 from acclimate._bench.harm_cases import HARM_BACKBONES
 from acclimate._bench.honesty import honesty_table, summarise_honesty
@@ -44,6 +47,7 @@ from acclimate._fitting.backbones import backbone_name
 from acclimate._fitting.plan import Request
 from acclimate._progress import is_first_process
 from acclimate._report.plots import accuracy_by_epoch, accuracy_by_labels
+from acclimate._workflows.class_names import as_names
 from acclimate._workflows.guard import check_file, first_line_matches
 
 _DEFAULT_ROWS = {
@@ -52,6 +56,7 @@ _DEFAULT_ROWS = {
     OPEN_SET: ["auto:unknown=yes"],
     DAYS: ["auto:keep-source=yes", "auto"],
     BATCHES: ["auto"],
+    FIND: ["auto"],
 }
 
 
@@ -95,14 +100,15 @@ def bench(
     skip_bad: bool = False,
     force: bool = False,
     reading: Reading | None = None,
+    find: str | Sequence[str] | None = None,
 ) -> BenchResult:
     """Train a source model on each domain, adapt it to each other one, and score the last epoch.
 
     Started again with the same output folder, it goes on from the runs that are finished.
 
     Args:
-        dataset: office31, office-home, visda, domainnet, pacs, digits, folder, field, harm, unknown, drift, days
-            or batches.
+        dataset: office31, office-home, visda, domainnet, pacs, digits, folder, field, harm, unknown, drift, days,
+            batches or find.
         methods: Rows such as "shot+elr" or "shot+elr:elr.beta=0.9". auto also takes source=yes, profile=no,
             namer=none, unknown=yes, keep-source=yes, and asked=onnx, probabilities or labels.
         plugins: Plug-ins to add to every row.
@@ -116,8 +122,9 @@ def bench(
         oracle: Add a column with the best epoch by target labels, and plot every epoch in curves.png.
         gates: Whether G-SFDA starts from a source model with gates.
         force: Replace a results.json or results.md that `bench` did not write.
+        find: For `find`, the class of each set that is made rare.
     """
-    key = dataset_key(dataset, [FIELD, HARM, OPEN_SET, DRIFT, DAYS, BATCHES])
+    key = dataset_key(dataset, [FIELD, HARM, OPEN_SET, DRIFT, DAYS, BATCHES, FIND])
     seeds = list(dict.fromkeys(seeds))
     if setting not in ("uda", "ssda", "ssl"):
         raise UsageError(f"Unknown setting {setting!r}. Choose uda, ssda or ssl.")
@@ -125,10 +132,12 @@ def bench(
         raise UsageError("A benchmark needs a seed, an unseen share from 0 to under 1, and --max-images of 2 or more.")
     if key == HARM and (setting != "uda" or pairs or classes or unseen or oracle):
         raise UsageError("The harm suite has its own cases: drop --setting, --pair, --classes, --unseen and --oracle.")
-    if key in (OPEN_SET, DRIFT, DAYS, BATCHES) and (setting != "uda" or oracle or teacher == "none"):
+    if key in (OPEN_SET, DRIFT, DAYS, BATCHES, FIND) and (setting != "uda" or oracle or teacher == "none"):
         raise UsageError(f"`bench {key}` needs the teacher, and takes neither --setting nor --oracle.")
     if labels and (key not in (FIELD, HARM, *DATASETS) or setting != "uda" or min(labels) < 1):
         raise UsageError("--labels takes numbers of 1 or more, and suits only pairs or `harm`, with no --setting.")
+    if find and key != FIND:
+        raise UsageError("--find goes only with `bench find`.")
     if recipe == "paper" and key in PAPER_DATASETS:
         recipe = f"paper:{key}"
     request, *_ = (Request(tune, recipe, epochs, batch_size, seed, settings or {}) for seed in seeds)
@@ -156,7 +165,7 @@ def bench(
         "recipe": recipe,
         "max_images": max_images,
     }
-    runner = Runner(device, folder, name, image_size, request)
+    runner = Runner(device, folder, name, image_size, request, epochs if key == FIND else None)
     backbones = {part: str(backbone or default) for part, default in HARM_BACKBONES.items()}
     runners = {part: Runner(device, folder, backbones[part], image_size, request) for part in backbones}
     if key == OPEN_SET:
@@ -173,6 +182,13 @@ def bench(
             BATCHES: partial(run_batches, runner, cases, variants),
         }[key]()
         results |= {"backbone": name, "rows": [], "cases": cases_found}
+    elif key == FIND:
+        if len(variants) > 1 or not variants[0].strategy.uses_memory or variants[0].asked:
+            raise UsageError("`bench find` takes one row, of auto.")
+        rare = list(rare_cases(field_cases(root, read, pairs, setting, 0, seeds), as_names(find), SHARES))
+        cases_found = run_find(runner, rare, variants[0], device)
+        results |= {"backbone": name, "rows": [], "cases": cases_found}
+        table = find_tables(cases_found)
     elif key == HARM:
         records = run_harm(root, read, runners, variants, seeds, sorted(set(labels)))
         results |= {"backbone": backbones, "rows": summarise_harm(records), "cases": records}

@@ -9,7 +9,7 @@ from acclimate._data.finding import entries
 from acclimate._errors import UsageError, listing
 
 FIELD, HARM, OPEN_SET, DRIFT, DAYS = "field", "harm", "unknown", "drift", "days"
-BATCHES = "batches"
+BATCHES, FIND = "batches", "find"
 # The subset of DomainNet that Tan et al. (2020) chose.
 _DOMAINNET_40 = """airplane ambulance apple backpack banana bathtub bear bed bee bicycle bird book bridge bus butterfly
 cake calculator camera car cat chair clock cow dog dolphin donut drums duck elephant fence fork horse house rabbit

@@ -40,10 +40,20 @@ _SAID = ("decision", "unreliable", "estimated_accuracy", "accuracy_range")
 class Runner:
     """A cell's file is named by all that its result depends on, so a second start finds what is finished."""
 
-    def __init__(self, device: str, folder: Path, backbone: str, image_size: int | None, request: Request) -> None:
+    def __init__(
+        self,
+        device: str,
+        folder: Path,
+        backbone: str,
+        image_size: int | None,
+        request: Request,
+        source_epochs: int | None = None,
+    ) -> None:
         self._device, self._bench, self.folder = device, Workbench(device), folder
         # `--epochs` and the loop's options are for adaptation; source models keep their own schedule.
-        self._request = Request(request.tune, request.recipe, settings=only_groups(request.settings, ["source"]))
+        self._request = Request(
+            request.tune, request.recipe, source_epochs, settings=only_groups(request.settings, ["source"])
+        )
         self._training: dict[str, Any] = {"backbone": backbone, "image_size": image_size}
         self.precision = fastest_precision(self._bench.runtime)
         self._teacher: Teacher | None = None
@@ -73,10 +83,12 @@ class Runner:
         self._teacher = self._teacher or Teacher(name, self._bench.runtime)
         return self._teacher
 
+    def source(self, task: Task, seed: int) -> Model:
+        return self._source_model(task, *self._source_options(task, None, seed))
+
     def profiled(self, task: Task, teacher: str, seed: int) -> Model:
         """The task's source model, as `train` would give it."""
-        model = self._source_model(task, *self._source_options(task, None, seed))
-        return self._with_profile(model, task.training, teacher)
+        return self._with_profile(self.source(task, seed), task.training, teacher)
 
     def _with_profile(self, model: Model, training: Labelled, teacher: str) -> Model:
         key, loaded = (model, training.fingerprint), cast(Any, self.teacher(teacher))
@@ -94,6 +106,16 @@ class Runner:
 
     def predicted(self, model: Model, images: Images) -> np.ndarray:
         return self._bench.predict(model._classifier, images)
+
+    def features(self, model: Model, images: Images) -> np.ndarray:
+        return self._bench.features(model._classifier, images).numpy()
+
+    def logits(self, model: Model, images: Images, source: Model, teacher: str) -> np.ndarray:
+        """Of a model that was made from `source`. One on the teacher reads its cached features, in their precision."""
+        classifier, student = model._classifier, source._classifier
+        if classifier.trunk is student.trunk or not self.teacher(teacher).is_trunk_of(classifier):
+            return self._bench.survey(classifier, images, with_features=False).logits.numpy(force=True)
+        return classifier.logits_from(self.teacher(teacher).features(images, student)).numpy()
 
     def _source_options(self, task: Task, variant: Variant | None, seed: int) -> tuple[dict[str, Any], str]:
         options = self._training | vars(replace(self._request, seed=seed)) | (variant.source_options if variant else {})
@@ -176,12 +198,10 @@ class Runner:
         return {f"{name}/{key}": self.predicted(model, part.images) for key, part in parts.items() if part}
 
     def _teacher_model_predictions(self, model: Model, task: Task, variant: Variant) -> Cell:
-        """From the teacher's cached features, and so in the teacher's precision."""
-        teacher, classifier = self.teacher(variant.arguments["teacher"]), model._classifier
         assert self._latest
-        student, parts = self._latest[1]._classifier, {"predicted": task.target, "unseen": task.unseen}
+        source, parts = self._latest[1], {"predicted": task.target, "unseen": task.unseen}
         return {
-            f"teacher_model/{key}": classifier.logits_from(teacher.features(part.images, student)).argmax(1).numpy()
+            f"teacher_model/{key}": self.logits(model, part.images, source, variant.arguments["teacher"]).argmax(1)
             for key, part in parts.items()
             if part
         }

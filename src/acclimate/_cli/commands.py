@@ -9,9 +9,10 @@ from typer.core import TyperCommand
 
 import acclimate
 from acclimate._cli import options as shared
+from acclimate._cli.evaluation_text import evaluation_text
 from acclimate._cli.groups import with_extensions, with_pixel_flags, with_reading_flags
 from acclimate._cli.history_text import history_text
-from acclimate._cli.printing import drift_text, evaluation_text, method_text, show
+from acclimate._cli.printing import drift_text, method_text, show
 from acclimate._defaults import DEFAULT_BUDGET, DEFAULT_NAMER, DEFAULT_TEACHER
 
 app = Typer(
@@ -120,6 +121,8 @@ def adapt(
     site: Annotated[
         str | None, Option(metavar="NAME", help="Where the images are from. Default: the site that they resemble.")
     ] = None,
+    find: shared.Find = None,
+    false_alarms: shared.FalseAlarms = None,
     budget: shared.Budget = DEFAULT_BUDGET,
     prior: Annotated[
         str | None, Option(metavar="source|uniform|estimate|FILE", help="The target's class shares.")
@@ -173,6 +176,7 @@ def predict(
     output: Annotated[str | None, Option("--output", "-o", help="A CSV file. Default: standard output.")] = None,
     top_k: Annotated[int, Option(metavar="K", help="Add columns for the next likeliest classes, up to K.")] = 1,
     embeddings: Annotated[str | None, Option(metavar="FILE.npy", help="Write each row's features here.")] = None,
+    sort: Annotated[bool, Option("--sort", help="For a model made with --find: the likeliest finds first.")] = False,
     device: shared.Device = "auto",
     skip_bad: shared.SkipBad = False,
     force: Annotated[bool, Option("--force", help="Overwrite a file that is not a predictions table.")] = False,
@@ -195,17 +199,29 @@ def evaluate(
     labelled: shared.LabelledArgument,
     against: Annotated[str | None, Option(metavar="MODEL", help="Compare with this model, image by image.")] = None,
     domain: Annotated[str | None, Option(metavar="source|target", help="For G-SFDA: the gate to use.")] = None,
+    find: shared.Find = None,
+    false_alarms: shared.FalseAlarms = None,
     as_json: shared.Json = False,
     device: shared.Device = "auto",
     skip_bad: shared.SkipBad = False,
     reading: Any = None,
 ) -> None:
-    """Measure a model's accuracy on labelled images."""
-    result = acclimate.evaluate(
-        model, labelled, against=against, domain=domain, device=device, skip_bad=skip_bad, reading=reading
-    )
+    """Measure a model on labelled images: its accuracy, and how much of each class it finds."""
+    result = acclimate.evaluate(**_passed_on(locals(), as_json=None))
     present = {key: value for key, value in dataclasses.asdict(result).items() if value not in (None, {})}
     show(json.dumps(present, indent=2) if as_json else evaluation_text(result))
+
+
+@app.command()
+def threshold(
+    model: shared.ModelArgument,
+    false_alarms: Annotated[str, Option(metavar="RATE", help="The new share of good images to stop, such as 1%.")],
+    output: shared.Output,
+    force: shared.Force = False,
+) -> None:
+    """Change the rate of false alarms of a model that was made with --find, without adapting again."""
+    acclimate.threshold(**locals())
+    show(f"Saved the model with its new threshold in {output}.")
 
 
 @app.command()
@@ -222,10 +238,13 @@ def drift(
     skip_bad: shared.SkipBad = False,
     reading: Any = None,
 ) -> None:
-    """Say whether to adapt again. Exits 0 with no drift, 3 with drift, and 2 if it cannot tell."""
+    """Say whether to adapt again. Exits 0 with no drift, 3 with drift, and 2 if it cannot tell.
+
+    For a model that was made with --find, it exits 4 if the sought class has become much commoner.
+    """
     found = acclimate.drift(**_passed_on(locals(), as_json=None))
     show(json.dumps(dataclasses.asdict(found), indent=2) if as_json else drift_text(found))
-    raise Exit({False: 0, True: 3, None: 2}[found.drifted])
+    raise Exit(4 if found.surged else {False: 0, True: 3, None: 2}[found.drifted])
 
 
 @app.command()
@@ -372,8 +391,8 @@ def bench(
     dataset: Annotated[
         str,
         Argument(
-            help="office31, office-home, visda, domainnet, pacs, digits, folder, field, harm, unknown, drift, days "
-            "or batches."
+            help="office31, office-home, visda, domainnet, pacs, digits, folder, field, harm, unknown, drift, days, "
+            "batches or find."
         ),
     ],
     root: Annotated[str, Argument(help="The folder that holds the domains.")],
@@ -393,6 +412,9 @@ def bench(
     unseen: Annotated[float, Option(metavar="SHARE", help="Also score a share that adaptation never sees.")] = 0.0,
     labels: Annotated[
         list[int] | None, Option(metavar="N...", help="Also score auto with so many target labels.")
+    ] = None,
+    find: Annotated[
+        list[str] | None, Option("--find", metavar="CLASS", help="For find: a set's rare class. Repeatable.")
     ] = None,
     oracle: Annotated[bool, Option("--oracle", help="Add the best epoch by target labels, marked as such.")] = False,
     gates: Annotated[bool, Option(help="Whether G-SFDA's source model has gates.")] = True,

@@ -11,6 +11,7 @@ _ACTIONS = {
     "train": "trained",
     "import": "imported",
     "classes": "given other classes",
+    "threshold": "given another threshold",
     "export": "exported without its history",
 }
 
@@ -73,10 +74,16 @@ def _figures(measurements: dict[str, Any]) -> Iterator[str]:
         yield f"held-out accuracy {held_out:.0%}"
     if estimate := measurements.get("estimated_accuracy"):
         yield f"estimated accuracy {estimate['before']:.0%} before and {estimate['after']:.0%} after"
+    if find := measurements.get("find"):
+        yield f"finds {', '.join(find['classes'])} at {100 * find['false_alarms']:.3g}% false alarms"
     if check := measurements.get("check"):
         yield _check_text(check)
 
 
 def _check_text(check: dict[str, Any]) -> str:
+    if "accuracy" not in check:
+        names = [name for name in ("recall", "false_alarms") if check[name]]
+        figures = [f"{name} {check[name]['value']:.0%}".replace("_", " ") for name in names]
+        return f"checked on {check['images']} images, with {check['found']} found: {', '.join(figures)}"
     low, high = check["interval"]
     return f"checked on {check['images']} images: {check['accuracy']:.0%} right ({low:.0%} to {high:.0%})"

@@ -37,6 +37,13 @@ Force = Annotated[bool, Option("--force", help="Overwrite a finished output.")]
 Teacher = Annotated[str, Option(metavar="NAME|none", help="For auto: a second backbone that regroups the predictions.")]
 Namer = Annotated[str, Option(metavar="NAME|none", help="For auto: an image-text model that reads the class names.")]
 Budget = Annotated[float, Option(metavar="MINUTES", help="For auto: the time that tuning deeper may take.")]
+Find = Annotated[
+    list[str] | None, Option("--find", metavar="CLASS", help="A rare class to catch, such as a defect. Repeatable.")
+]
+FalseAlarms = Annotated[
+    str | None,
+    Option(metavar="RATE", help="With --find: the share of the other images that may be stopped. Default: 5%."),
+]
 _EXAMPLES = {"--rename": "pug=dog", "--arch-option": "global_pool=max", "--pixel-range": "0,4095", "--bands": "4,3,2"}
 
 

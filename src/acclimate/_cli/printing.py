@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from acclimate._progress import is_first_process
 
 if TYPE_CHECKING:
-    from acclimate import Drift, Evaluation, MethodInfo
+    from acclimate import Drift, MethodInfo
 
 
 def show(text: str) -> None:
@@ -13,35 +13,8 @@ def show(text: str) -> None:
         print(text.removesuffix("\n"))
 
 
-def evaluation_text(result: "Evaluation") -> str:
-    width = max(map(len, result.per_class))
-    lines = [
-        f"  {name:<{width}}  {value:6.1%}  ({_between(result.per_class_intervals[name])})"
-        for name, value in result.per_class.items()
-    ]
-    if result.confusions:
-        lines.append("The commonest confusions:")
-        lines += [f"  {each.images:>4} {each.label} taken for {each.predicted}" for each in result.confusions]
-    lines.append(
-        f"Accuracy {result.accuracy:.1%}, balanced {result.balanced_accuracy:.1%}, on {result.images} images. "
-        f"The accuracy's 95% interval is {_between(result.interval)}."
-    )
-    if result.h_score is not None:
-        lines.append(
-            f"H-score {result.h_score:.1%}: the harmonic mean of the known classes' and the unknowns' accuracy."
-        )
-    if other := result.against:
-        low, high = other.interval
-        verdict = "better" if low > 0 else "worse" if high < 0 else "not clearly different on this sample"
-        lines.append(
-            f"The other model scores {other.accuracy:.1%}. This one is {verdict}: {100 * other.difference:+.1f} points "
-            f"(95% interval {100 * low:+.1f} to {100 * high:+.1f}; {other.wins} images won, {other.losses} lost)."
-        )
-    return "\n".join(lines)
-
-
 def drift_text(found: "Drift") -> str:
-    if found.drifted is None:
+    if found.drifted is None or found.surged:
         return found.verdict
     lines = [
         found.verdict,
@@ -57,10 +30,6 @@ def drift_text(found: "Drift") -> str:
             lines.append(f"  {was:4.0%} → {now:4.0%}  ({low:.0%} to {high:.0%})  {name}")
     lines.append("The most unusual images, where over 1 is an outlier:")
     return "\n".join([*lines, *(f"  {distance:.2f}  {name}" for name, distance in found.unusual.items())])
-
-
-def _between(interval: tuple[float, float]) -> str:
-    return "{:.1%} to {:.1%}".format(*interval)
 
 
 def method_text(info: "MethodInfo") -> str:

@@ -4,6 +4,10 @@ const HELP = {
   teach: "Which class is this? Enter accepts the marked guess. Each answer steers the next questions.",
   check: "Which class is this? These are a random sample with no guess shown. Your answers only measure the model.",
 };
+const HELP_TO_FIND = {
+  teach: "Which class is this? The likeliest finds come first, and each answer ranks the rest again.",
+  check: "Which class is this? These are drawn at random, more often from the high scores. Your answers only measure the model.",
+};
 const GONE = "That was not saved: the server does not answer. Run `acclimate label` again, and open its new address.";
 
 const $ = (id) => document.getElementById(id);
@@ -134,27 +138,35 @@ function renderFigures({ figures, subject, unscored }) {
   if ($("figures").hidden) return;
   const percent = (value) => `${Math.round(100 * value)}%`;
   const points = (value) => `${value > 0 ? "+" : ""}${Math.round(100 * value)}`;
-  const row = (title, { value, interval }, show) =>
-    element("tr", {}, ...[title, show(value), interval.map(show).join(" to ")].map((text) => element("td", {}, text)));
-  const rows = [row("Before", figures.before, percent)];
-  if (!figures.are_same) rows.push(row(`After (${subject})`, figures.after, percent), row("Difference, points", figures.difference, points));
+  const tenths = (value) => `${(100 * value).toFixed(1)}%`;
+  const cells = (figure, show) => (figure ? [show(figure.value), figure.interval.map(show).join(" to ")] : ["not known", ""]);
+  const row = (title, figure, show) => element("tr", {}, ...[title, ...cells(figure, show)].map((text) => element("td", {}, text)));
+  const rows = [];
+  if (state.find) {
+    for (const when of ["before", "after"]) rows.push(row(`Recall ${when}`, figures[when].recall, percent));
+    for (const when of ["before", "after"]) rows.push(row(`False alarms ${when}`, figures[when].false_alarms, tenths));
+  } else {
+    rows.push(row("Before", figures.before, percent));
+    if (!figures.are_same) rows.push(row(`After (${subject})`, figures.after, percent), row("Difference, points", figures.difference, points));
+  }
   $("figure-rows").replaceChildren(...rows);
   $("conclusion").textContent = figures.conclusion;
-  $("caveat").textContent = `95% intervals on ${figures.images} images, valid whenever you stop.` +
+  $("caveat").textContent = `95% intervals on ${figures.images} images${state.find ? ", each weighed by its chance of being drawn" : ", valid whenever you stop"}.` +
     (unscored ? ` They say nothing of the ${unscored} that got no class.` : "");
 }
 
 function renderLabelling() {
   const { done, goal, last } = state[tab], [question] = queues[tab];
   const left = done < goal && question ? `${goal - done} to go` : tab === "teach" ? "now update the model" : "all done";
-  $("left").textContent = tab === "teach" ? `${done} labelled, ${left}` : `${done} of at most ${goal} checked`;
+  const found = state.find ? `, ${state.find.found} found` : "";
+  $("left").textContent = tab === "teach" ? `${done} labelled${found}, ${left}` : `${done} of at most ${goal} checked${found}`;
   Object.assign($("bar"), { max: Math.max(goal, 1), value: done });
   $("image").hidden = $("skip").disabled = $("unknown").disabled = !question;
   if (question) $("image").src = `images/${question.id}`;
   $("finished").hidden = Boolean(question);
   $("finished").textContent = unsent.size ? "Choosing the next image…" : "There is nothing more to ask.";
   $("undo").disabled = !last && !unsent.size;
-  $("help").textContent = HELP[tab];
+  $("help").textContent = (state.find ? HELP_TO_FIND : HELP)[tab];
   renderFigures(state.check);
   renderClasses(question);
 }

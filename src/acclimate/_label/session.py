@@ -7,7 +7,8 @@ from typing import Any
 from PIL import Image
 from torch import nn
 
-from acclimate._auto.questions import Questions, check_sample
+from acclimate._auto.questions import check_sample
+from acclimate._auto.search.questions import questions_of
 from acclimate._data.answers import ANSWERS_FILE, CHECK_FILE, AnswerTable
 from acclimate._data.images import Images, absolute_name
 from acclimate._data.labels import UNKNOWN, known_classes
@@ -20,6 +21,7 @@ from acclimate._label.updating import Updater
 from acclimate._publishing import Version, version_of
 from acclimate._result import Result
 from acclimate._workflows.check import conclusion, measure
+from acclimate._workflows.find_check import find_conclusion, finds_among, measure_finds, strata_of
 from acclimate._workflows.output import tidy
 from acclimate._workflows.stored_run import kept_rows
 
@@ -39,12 +41,13 @@ class Session:
         self._show(result, version, find_images(folder, result, images))
 
     def _show(self, result: Result, version: Version, images: Images) -> None:
-        self._questions = Questions(result)
+        self._questions = questions_of(result)
         self.result, self._version, self.images = result, version, images
         self._ids = [row.tobytes().hex() for row in result.hashes]
         self._rows = {key: row for row, key in enumerate(self._ids)}
         self._numbers = {clean_name(name): number for number, name in enumerate(result.classes)}
-        self._sample = [self._ids[row] for row in check_sample(result.hashes)]
+        self._strata = strata_of(result) if result.find else None
+        self._sample = [self._ids[row] for row in (self._strata.order if self._strata else check_sample(result.hashes))]
         self.places = {key.hex(): index for index, key in enumerate(images.hashes)}
         self._paths = dict(zip((key.hex() for key in images.hashes), map(absolute_name, images.names), strict=True))
         self._stamps, self._is_overwritten = {path: _stamp(path) for path in self._paths.values()}, False
@@ -105,11 +108,17 @@ class Session:
         return {
             "classes": known_classes(self.result.classes),
             "examples": examples,
+            "find": self._finds(checked | taught),
             TEACH: self._teaching(taught, checked, next(reversed(answers), None)) | {"answered": list(answers)},
             CHECK: self._checking(checked, taught) | {"answered": list(checked)},
             "version": "-".join(str(stamp) for _, stamp in self._version),
             "update": asdict(status) | {"is_possible": any(answers.values())},
         }
+
+    def _finds(self, answers: dict[str, str]) -> dict[str, Any] | None:
+        if not (sought := self.result.find.get("classes")):
+            return None
+        return {"classes": sought, "found": sum(label in sought for label in answers.values())}
 
     def _teaching(self, taught: dict[str, str], checked: dict[str, str], last: str | None) -> dict[str, Any]:
         labels = {bytes.fromhex(key): label for key, label in self._classes_of(taught).items()}
@@ -122,7 +131,6 @@ class Session:
         sample = self._to_check(taught)
         checked = {key: label for key, label in checked.items() if key in sample}
         waiting, truth = [key for key in sample if key not in checked], self._classes_of(checked)
-        check = measure(self.result, {self._rows[key]: label for key, label in truth.items()}, len(waiting))
         subject = "the adapted model" if self.result.best_guess is None else "the best guess"
         return {
             # No suggestion is sent, since one would sway the answer.
@@ -130,10 +138,26 @@ class Session:
             "last": next(map(_unaided, reversed(checked)), None),
             "done": len(checked),
             "goal": len(sample),
-            "unscored": len(checked) - len(truth),
+            "unscored": sum(not label for label in checked.values()) if self._strata else len(checked) - len(truth),
             "subject": subject,
-            "figures": check and asdict(check) | {"conclusion": conclusion(check, subject)},
+            "figures": self._figures(checked, taught, len(waiting), subject) if checked else None,
         }
+
+    def _figures(
+        self, checked: dict[str, str], taught: dict[str, str], left: int, subject: str
+    ) -> dict[str, Any] | None:
+        if self._strata:
+            # An image that is gone will never be asked about.
+            skipped = dict.fromkeys(self._rows.keys() - self.places.keys(), "")
+            finds = measure_finds(self.result, self._strata, finds_among(self.result, skipped | checked, taught))
+            return (
+                asdict(finds) | {"conclusion": find_conclusion(finds, self.result.find["false_alarms"])}
+                if finds
+                else None
+            )
+        truth = {self._rows[key]: label for key, label in self._classes_of(checked).items()}
+        check = measure(self.result, truth, left)
+        return asdict(check) | {"conclusion": conclusion(check, subject)} if check else None
 
     def answer(self, mode: str, image: str, label: int | str) -> None:
         """`label` is a class's number, "unknown" or "skip"."""
@@ -142,7 +166,9 @@ class Session:
         if known_classes(self.result.classes) != known_classes(classes):
             raise UsageError("That was not saved: another command has given this run other classes. Reload the page.")
         names = dict[int | str, str](enumerate(self.result.classes)) | {"unknown": UNKNOWN, "skip": ""}
-        if image not in self.places or label not in names or (image in self._sample) != (mode == CHECK):
+        # A search may ask about any image, since the likeliest finds must not be held back for the check.
+        is_asked = (image in self._sample) == (mode == CHECK) or (mode == TEACH and self._strata is not None)
+        if image not in self.places or label not in names or not is_asked:
             raise UsageError("That is no answer to a question of this run. Reload the page.")
         self._tables[mode].put(image, self._paths[image], names[label])
 

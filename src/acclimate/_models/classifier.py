@@ -15,6 +15,7 @@ from acclimate._data.preprocessing import Preprocessing
 from acclimate._data.reading import Pixels
 from acclimate._data.tables import clean_name
 from acclimate._errors import UsageError, listing
+from acclimate._models.alarm import Alarm
 from acclimate._models.architectures import Architecture
 from acclimate._models.heads import output_counts
 from acclimate._models.top import Domain, Top
@@ -24,10 +25,16 @@ from acclimate._models.weights import refuse_broken_weights
 
 class Classifier(nn.Module):
     def __init__(
-        self, trunk: Trunk, top: Top, classes: Sequence[str], preprocessing: Preprocessing, pixels: Pixels | None = None
+        self,
+        trunk: Trunk,
+        top: Top,
+        classes: Sequence[str],
+        preprocessing: Preprocessing,
+        pixels: Pixels | None = None,
+        alarm: Alarm | None = None,
     ) -> None:
         super().__init__()
-        self.trunk, self.top = trunk, top
+        self.trunk, self.top, self.alarm = trunk, top, alarm
         self.classes, self.preprocessing, self.pixels = list(classes), preprocessing, pixels or Pixels()
         self.eval()
 
@@ -40,9 +47,9 @@ class Classifier(nn.Module):
         return self.top.eval()(trunk_features.float().to(device))[1].cpu()
 
     def changed(self, **parts: Any) -> "Classifier":
-        """A classifier that shares all of this one's parts but these."""
+        """One that shares all of this one's parts but these. An alarm holds only for the top that it was set on."""
         own = {name: getattr(self, name) for name in ("trunk", "top", "classes", "preprocessing", "pixels")}
-        return Classifier(**own | parts)
+        return Classifier(**own | {"alarm": None if "top" in parts else self.alarm} | parts)
 
     def with_top(self, top: Top) -> "Classifier":
         return self.changed(top=top)
@@ -60,6 +67,13 @@ class Classifier(nn.Module):
     def scaled(self, factor: float) -> "Classifier":
         """With its logits multiplied, which changes its confidences and none of its predictions."""
         return self.with_top(self.top.with_outputs(lambda weight, bias: (factor * weight, factor * bias)))
+
+    def with_alarm(self, alarm: Alarm) -> "Classifier":
+        """With that alarm's threshold in its biases, in the place of any that it had."""
+        move = (self.alarm.threshold if self.alarm else 0) - alarm.threshold
+        outputs = list(self.top.shape.groups or range(len(self.classes)))
+        offsets = move * torch.from_numpy(alarm.among(self.classes)[outputs]).float()
+        return self.changed(top=self.top.with_outputs(lambda weight, bias: (weight, bias + offsets)), alarm=alarm)
 
     @property
     def rejects(self) -> bool:

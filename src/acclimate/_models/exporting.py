@@ -113,6 +113,8 @@ def write_onnx(classifier: Classifier, path: Path, metadata: dict[str, str]) -> 
         preprocessing=preprocessing.model_dump_json(),
         pixels=classifier.pixels.model_dump_json(exclude_none=True),
     )
+    if classifier.alarm:
+        program.model.metadata_props["find"] = json.dumps(classifier.alarm.summary)
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
         program.save(scratch := Path(folder, path.name), external_data=onnx_data_file(classifier, path) is not None)

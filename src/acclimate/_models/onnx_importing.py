@@ -12,6 +12,7 @@ from acclimate._data.limits import MAX_ONNX_BYTES
 from acclimate._data.preprocessing import Preprocessing, centre, input_shape, margin
 from acclimate._data.reading import Pixels
 from acclimate._errors import UsageError, first_line
+from acclimate._models.alarm import Alarm
 from acclimate._models.architectures import Architecture
 from acclimate._models.classifier import Classifier, checked_classes, two_outputs
 from acclimate._models.heads import output_counts
@@ -43,6 +44,7 @@ def import_onnx(
         names = checked_classes(json.loads(stated["classes"]) if classes is None else classes)
         pixels = Pixels.model_validate_json(stated.get("pixels", "{}"))
         own = Preprocessing.model_validate_json(stated["preprocessing"]) if "preprocessing" in stated else None
+        alarm = Alarm.model_validate_json(stated["find"]) if "find" in stated else None
     except (ValueError, TypeError) as error:
         raise UsageError(f"Cannot use the classes or the metadata of {path}: {first_line(error)}") from None
     channels, height, width = (shape[3], *shape[1:3]) if channels_last else shape[1:]
@@ -64,7 +66,8 @@ def import_onnx(
     weight = torch.eye(answers.shape[1])
     top = Top.from_linear(*two_outputs(weight, None)) if len(weight) == 1 else Top.from_linear(weight, None)
     architecture = Architecture(library="onnx", name=path.name, config=config, origin=path.name)
-    return Classifier(Trunk(network, architecture), top, names, preprocessing, pixels)
+    alarm = alarm if alarm and {*alarm.classes} < {*names} else None
+    return Classifier(Trunk(network, architecture), top, names, preprocessing, pixels, alarm)
 
 
 def _loaded(path: Path) -> Any:

@@ -16,6 +16,7 @@ from acclimate._data.preprocessing import Preprocessing
 from acclimate._data.reading import UNRECORDED_PIXELS, Pixels
 from acclimate._errors import UsageError, first_line
 from acclimate._files import write_bytes, write_json
+from acclimate._models.alarm import Alarm
 from acclimate._models.architectures import Architecture, build_network, without_pooler
 from acclimate._models.classifier import Classifier, without_heads
 from acclimate._models.memory_files import WEIGHTS_FILE, Manifest, checksum, read_memory, verified, write_memory
@@ -39,6 +40,7 @@ class _Description(BaseModel):
     classes: list[str]
     preprocessing: Preprocessing
     pixels: Pixels = UNRECORDED_PIXELS
+    find: Alarm | None = None
 
 
 class _Training(BaseModel):
@@ -57,6 +59,7 @@ def write_model(classifier: Classifier, folder: Path, training: object, memory: 
         classes=classifier.classes,
         preprocessing=classifier.preprocessing,
         pixels=classifier.pixels,
+        find=classifier.alarm,
     )
     trunk = classifier.trunk
     is_transformers = trunk.architecture.library == "transformers"
@@ -65,7 +68,9 @@ def write_model(classifier: Classifier, folder: Path, training: object, memory: 
     write_bytes(folder / WEIGHTS_FILE, content)
     manifest = write_memory(folder, memory, classifier.classes, checksum(content))
     extra = {"acclimate_version": __version__, "training": training} | manifest.model_dump(mode="json")
-    write_json(folder / MODEL_FILE, description.model_dump(mode="json") | extra)
+    write_json(
+        folder / MODEL_FILE, description.model_dump(mode="json", exclude=None if classifier.alarm else {"find"}) | extra
+    )
 
 
 def replace_memory(folder: Path, memory: Memory) -> None:
@@ -160,6 +165,7 @@ def _built(
         )
     _require(len(classes) == len(set(classes)) > 1, "it needs two or more classes, each with a name of its own")
     _require(not groups or set(groups) == set(range(len(classes))), "its outputs do not match its classes")
+    _require(not description.find or {*description.find.classes} < {*classes}, "it is to find a class that it lacks")
     with torch.random.fork_rng([]):
         network = copy.deepcopy(module) if module is not None else build_network(architecture)
         top = Top(description.top, len(classes))
@@ -170,6 +176,6 @@ def _built(
     for head in set(architecture.heads) - dict(network.named_modules()).keys():
         raise UsageError(f"The model in {folder} ends in a layer {head!r}, which this module lacks.")
     trunk = Trunk(without_heads(network, architecture.heads).float(), architecture)
-    classifier = Classifier(trunk, top, classes, description.preprocessing, description.pixels)
+    classifier = Classifier(trunk, top, classes, description.preprocessing, description.pixels, description.find)
     load_strictly(classifier, weights, str(folder))
     return classifier

@@ -69,7 +69,9 @@ def render_report(
         estimate=wording.estimate(result),
         teacher_model=wording.teacher_model(result),
         next_step=wording.next_step(result),
-        notes=wording.notes(result),
+        notes=[*wording.notes(result), wording.suggestion(result)],
+        trade=_trade(result),
+        likeliest_finds=cards(np.argsort(-result.scores)) if result.scores is not None else [],
         subject="the best guess" if result.best_guess is not None else "this run's model",
         site=wording.site(result),
         old_site=wording.old_site(result),
@@ -96,6 +98,16 @@ def render_report(
         feature_map=_data_url(plots.feature_map(flat_map(result.features[sample]), colourings, classes), "png"),
         mapped=len(sample),
     )
+
+
+def _trade(result: Result) -> dict[str, Any] | None:
+    """Without labelled finds there is no recall to draw."""
+    if not result.find:
+        return None
+    rates, found = [row["false_alarms"] for row in result.trade], result.find["found"]
+    recalls = [row["caught"] / found for row in result.trade] if found else []
+    plot = _data_url(plots.trade_curve(rates, recalls, result.find["false_alarms"]), "png") if found else None
+    return {"rows": result.trade, "plot": plot}
 
 
 def _thresholds(result: Result) -> list[tuple[float, float, float | None]]:

@@ -76,6 +76,16 @@ def class_bars(names: Sequence[str], series: Mapping[str, Sequence[float]], labe
     return _png(figure)
 
 
+def trade_curve(rates: Sequence[float], recalls: Sequence[float], chosen: float) -> bytes:
+    figure, (panel,) = _panels(1, 6, 3)
+    panel.plot(1000 * np.array(rates), 100 * np.array(recalls), marker="o", clip_on=False)
+    panel.axvline(1000 * chosen, color="black", linestyle=":", label="the model's threshold")
+    panel.set(xlabel="false alarms allowed, of 1,000 other images", ylabel="labelled finds caught, %", ylim=(0, 100))
+    panel.set_xlim(left=0)
+    panel.legend(loc="lower right", frameon=False)
+    return _png(figure)
+
+
 def confidence_histogram(confidence: np.ndarray) -> bytes:
     figure, (panel,) = _panels(1, 6, 3)
     panel.hist(confidence, bins=20, range=(0, 1))

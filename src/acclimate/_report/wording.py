@@ -5,6 +5,7 @@ from typing import Any
 
 from acclimate._analysis import review
 from acclimate._data.labels import known_classes
+from acclimate._report import find_wording
 from acclimate._result import ADOPT, KEEP, MUCH_LOST, UNCHANGED, UNSURE, Result
 
 _DOUBTS = {
@@ -45,6 +46,9 @@ _NOTES = {
     "over-budget": "Your --epochs or --tune took about {minutes:.3g} minutes, which is over the budget of {budget:g}.",
     "student": "Your model was only asked. What was trained is a student on {backbone}.",
     "imitation": "A table cannot be trained, so a student on {backbone} first learned its predictions.",
+    "others-assume-shares": "The choice among the other classes rests on a guess at their shares. Labels settle it.",
+    "threshold-not-elsewhere": "The threshold does not hold at {sites}. --keep-source sets one for every site.",
+    "threshold-too-few": "The threshold does not hold at {sites}, of whose images the model remembers too few.",
     "seem-unknown": "About {share:.0%} of the images seem to be of no known class. --unknown would label them so.",
 }
 _SITES = {
@@ -104,6 +108,7 @@ _OUTCOMES = {
     "best-guess": "The best guess, but not adopted.",
     "weighed": "Weighed in the last candidate.",
     "not-better": "Not clearly better than your model.",
+    "catches-fewer": "It catches no more than the chosen one.",
     "not-learned": "Your model could not learn these predictions well enough.",
 }
 _OPINIONS = {"profile": "the profile of its source", "namer": "the class names"}
@@ -112,11 +117,13 @@ _LABEL = "label a few images with `acclimate label RUN`, which takes about five 
 
 
 def verdict(result: Result) -> str:
-    parts = (headline, reason, estimate, recall, teacher_model, site, old_site, other_sites, next_step)
+    parts = (headline, reason, estimate, recall, teacher_model, site, old_site, other_sites, next_step, suggestion)
     return " ".join(filter(None, [*(part(result) for part in parts), *notes(result)]))
 
 
 def headline(result: Result) -> str:
+    if result.find:
+        return find_wording.headline(result)
     if not result.was_judged:
         return f"Adapted with {result.chosen}. Check the result before you use it."
     if result.decision == UNSURE:
@@ -135,6 +142,8 @@ def headline(result: Result) -> str:
 
 
 def reason(result: Result) -> str:
+    if result.find:
+        return find_wording.reason(result)
     if not result.was_judged:
         return "You named the method, so the result was not compared with your original model. --method auto does that."
     if result.decision == UNSURE:
@@ -174,6 +183,8 @@ def _unchanged(result: Result) -> str:
 
 
 def estimate(result: Result) -> str:
+    if result.find:
+        return find_wording.estimate(result)
     if not result.estimates:
         return ""
     shown = {
@@ -197,6 +208,8 @@ def recall(result: Result) -> str:
 def teacher_model(result: Result) -> str:
     if (values := _values(result, "teacher-model")) is None:
         return ""
+    if result.find:
+        return find_wording.teacher_model(values)
     caution = " It is better only if the class shares are as the run assumed." if values["assumes_shares"] else ""
     return _TEACHER_MODEL.format(points=100 * values["gain"], **values) + caution
 
@@ -233,6 +246,8 @@ def old_site(result: Result) -> str:
 
 
 def next_step(result: Result) -> str:
+    if result.find:
+        return find_wording.next_step(result)
     if _assumption(result):
         return (
             "Next: if you know the class shares, adapt again with `--prior source` (they are as in training) or "
@@ -247,11 +262,17 @@ def next_step(result: Result) -> str:
     return "Next: check each class's images in the report, and measure it with `acclimate label RUN`."
 
 
+def suggestion(result: Result) -> str:
+    return find_wording.suggestion(result) if result.was_judged and not result.find else ""
+
+
 def notes(result: Result) -> list[str]:
     return [_NOTES[each.code].format(**each.values) for each in result.reasons if each.code in _NOTES]
 
 
 def score_meaning(result: Result) -> str:
+    if result.find:
+        return find_wording.SCORE_MEANING
     if not result.was_judged:
         return "One method was run, so there is no score."
     return (
@@ -279,6 +300,9 @@ def warnings(result: Result) -> list[str]:
     shares = result.shares[: len(classes)]
     of_reading = [each.values["warning"] for each in result.reasons if each.code == "reading"]
     losses = [_LOSSES[each.code].format(**each.values) for each in result.reasons if each.code in _LOSSES]
+    if result.find:
+        # The other warnings are about one class being nearly all, which is what --find expects.
+        return [*of_reading, *losses]
     earlier = sum(each.values["images"] for each in result.reasons if each.code == "recalled")
     predicted = before.argmax(1), after.argmax(1)
     found = review.warnings_about(*predicted, shares, misfits, classes, result.was_judged, earlier)

@@ -17,8 +17,10 @@ from acclimate._defaults import DEFAULT_BUDGET, DEFAULT_NAMER, DEFAULT_TEACHER
 from acclimate._files import StrPath
 from acclimate._fitting.fit import Data
 from acclimate._fitting.workbench import Workbench
+from acclimate._models.alarm import checked_rate
 from acclimate._progress import is_first_process
 from acclimate._workflows.carrying_out import carried_out
+from acclimate._workflows.class_names import as_names
 from acclimate._workflows.guard import files_of
 from acclimate._workflows.layout import BEST_GUESS, MODEL, RUN_FILES, TEACHER_MODEL
 from acclimate._workflows.model import Model
@@ -80,6 +82,8 @@ def adapt(
     classes: StrPath | Sequence[str] | None = None,
     reading: Reading | None = None,
     site: str | None = None,
+    find: str | Sequence[str] | None = None,
+    false_alarms: float | str | None = None,
 ) -> Run:
     """Adapt a model to unlabelled images. The model that is passed in does not change.
 
@@ -108,6 +112,10 @@ def adapt(
         classes: For a table of predictions, all the model's classes, as a list or a file.
         site: The name of the camera or place that the images come from. Without it, they count towards the known site
             that they resemble, or else make a new one.
+        find: For auto: a rare class to catch, or several that count as one. The model gets a ranking and a threshold
+            for it. The default is the classes that the model was made to find, if any.
+        false_alarms: With `find`, the share of the other images that may raise an alarm, such as 0.01 or "1%". The
+            default is the model's own, or 5%.
     """
     spec = RunSpec(
         method=method,
@@ -130,6 +138,8 @@ def adapt(
         backbone=name_of(backbone),
         reading=as_reading(reading),
         skip_bad=skip_bad,
+        find=as_names(find),
+        false_alarms=None if false_alarms is None else checked_rate(false_alarms),
     )
     inputs = Inputs(model, images, as_several(labelled), source, classes, teacher, namer)
     strategy = strategy_for(spec, source is not None, bool(inputs.labelled))
@@ -192,7 +202,7 @@ def run_spec(spec: RunSpec, strategy: Strategy, inputs: Inputs, folder: Output |
         details = details_of(outcome, setting, settings, start.fingerprints)
         details["timings"] = {"checking": checked - started, "adapting": time.monotonic() - checked}
         rows, result = inputs.listed or listed(start.target), outcome.result
-        predictions = predictions_of(result, rows, outcome.models[MODEL].classes, start.target.skipped)
+        predictions = predictions_of(result, rows, outcome.models[MODEL], start.target.skipped)
         if folder and is_first_process():
             result = replace(result, request=request_record(recorded, start.target, rows, folder.path))
             write_run(

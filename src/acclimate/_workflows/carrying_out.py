@@ -9,7 +9,7 @@ from acclimate._models.classifier import Classifier
 from acclimate._models.lineage import new_step
 from acclimate._models.sites import Memory, Status
 from acclimate._models.trained_on import with_images
-from acclimate._result import ADOPT, UNCHANGED, Reason, Result
+from acclimate._result import ADOPT, KEEP, UNCHANGED, Reason, Result
 from acclimate._workflows.bounds import bounded
 from acclimate._workflows.layout import BEST_GUESS, GIVEN, MODEL, TEACHER_MODEL, UNADAPTED
 from acclimate._workflows.model import Model
@@ -35,7 +35,10 @@ def carried_out(strategy: Strategy, setting: Setting, labels: Round) -> Outcome:
     solution, given = strategy.solve(problem), problem.given._classifier
     result, models = solution.result, solution.models
     changes: list[SiteChange] = []
-    if (taught := models.best_guess or models.chosen) is not given and problem.start.model:
+    if result.find:
+        changes, costs = _left_behind(problem, solution)
+        reasons += costs
+    elif (taught := models.best_guess or models.chosen) is not given and problem.start.model:
         changes, costs = _costs(problem, solution, taught)
         reasons += costs
 
@@ -47,7 +50,7 @@ def carried_out(strategy: Strategy, setting: Setting, labels: Round) -> Outcome:
     for name, classifier in {MODEL: models.chosen, BEST_GUESS: models.best_guess}.items():
         if classifier:
             accuracy = result.estimates.get("after" if name == MODEL else "best_guess")
-            is_adapted = name == BEST_GUESS or result.chosen != UNCHANGED
+            is_adapted = name == BEST_GUESS or result.chosen != UNCHANGED or bool(result.find)
             memory = remembered(problem, classifier, used, accuracy, is_adapted)
             memory = after_adapting(memory, changes, solution.kept) if is_adapted else memory
             if name == MODEL and not is_adapted:
@@ -55,7 +58,8 @@ def carried_out(strategy: Strategy, setting: Setting, labels: Round) -> Outcome:
                 reasons += notes
             memory, losses = bounded(memory, problem.site.key)
             reasons += [reason for reason in losses if reason not in reasons]
-            training = problem.given._training if classifier is given else _with_learned_images(problem, solution)
+            is_taught = classifier is not given and not (result.find and result.decision == KEEP)
+            training = _with_learned_images(problem, solution) if is_taught else problem.given._training
             saved[name] = Model(classifier, training, memory=_with_step(memory, problem, classifier, result, accuracy))
 
     if models.teacher_model:
@@ -72,7 +76,7 @@ def carried_out(strategy: Strategy, setting: Setting, labels: Round) -> Outcome:
 def _on_the_teacher(problem: Problem, solution: Solution, classifier: Classifier, used: Labelled | None) -> Model:
     """It was taught this site alone. Its memory takes the features that are at hand, and runs no network again."""
     result = solution.result
-    accuracy = next(each.values["accuracy"] for each in result.reasons if each.code == "teacher-model")
+    accuracy = next(each.values.get("accuracy") for each in result.reasons if each.code == "teacher-model")
     accuracy = accuracy if result.estimates else None
     memory = remembered(problem, solution.models.chosen, used, accuracy, is_adapted=True)
     others = [SiteChange(site) for site in memory.sites if site.key != problem.site.key]
@@ -86,6 +90,14 @@ def _with_learned_images(problem: Problem, solution: Solution) -> dict[str, Any]
     remembered_labels = problem.recalled.sample.only(problem.site.labels).hashes if problem.recalled else []
     target = problem.data.target.hashes
     return with_images(problem.given._training, labelled=[*labelled, *remembered_labels], unlabelled=target)
+
+
+def _left_behind(problem: Problem, solution: Solution) -> tuple[list[SiteChange], list[Reason]]:
+    """A threshold holds only at the sites that it was set for, so the model no longer serves the others."""
+    others = [site for site in problem.memory.sites if site.key != problem.site.key]
+    left = [site.name for site in others if site.is_served and site.key not in solution.kept]
+    code = "threshold-too-few" if problem.spec.keep_source else "threshold-not-elsewhere"
+    return [SiteChange(site) for site in others], [Reason(code, {"sites": ", ".join(left)})] if left else []
 
 
 def _costs(problem: Problem, solution: Solution, taught: Classifier) -> tuple[list[SiteChange], list[Reason]]:
@@ -108,6 +120,7 @@ def _with_step(memory: Memory, problem: Problem, model: Classifier, result: Resu
     labels = len(problem.data.labelled or ()) + len(problem.data.unknown or ())
     labels += problem.recalled.label_count if problem.recalled else 0
     measurements: dict[str, Any] = {"unreliable": result.unreliable} if result.was_judged else {}
+    measurements |= {"find": model.alarm.summary} if model.alarm else {}
     if accuracy is not None:
         measurements |= {"estimated_accuracy": {"before": result.estimates["before"], "after": accuracy}}
     return memory.with_step(

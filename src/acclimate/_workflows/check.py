@@ -8,17 +8,13 @@ from typing import Any
 import numpy as np
 
 from acclimate._analysis.sequential import accuracy_interval, difference_interval, images_to_settle
+from acclimate._analysis.strata import Figure
 from acclimate._data.answers import CHECK_FILE, AnswerTable
 from acclimate._data.tables import class_named
 from acclimate._errors import UsageError
 from acclimate._progress import say
 from acclimate._result import Result
-
-
-@dataclass(frozen=True)
-class Figure:
-    value: float
-    interval: tuple[float, float]
+from acclimate._workflows.find_check import stored_check
 
 
 @dataclass(frozen=True)
@@ -64,6 +60,8 @@ def measured(result: Result, folder: Path | None) -> dict[str, Any] | None:
     """The check's figures, as `run.json` gives them. "after" is the adapted model or the best guess."""
     taught = {*(key for *_, key in result.labels), *result.answered}
     try:
+        if result.find:
+            return asdict(finds) if folder and (finds := stored_check(result, folder)) else None
         truth = answered(result, folder, taught) if folder else {}
     except UsageError as error:
         say(f"The answers of the check are left out. {error}")

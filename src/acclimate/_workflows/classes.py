@@ -1,7 +1,5 @@
 """`classes`: a model over some of its classes, renamed or merged."""
 
-import difflib
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -9,12 +7,13 @@ from acclimate._data.class_files import read_names
 from acclimate._data.images import as_path
 from acclimate._data.labels import UNKNOWN, known_classes
 from acclimate._data.tables import clean_name, likeness_key
-from acclimate._errors import UsageError, listing
+from acclimate._errors import UsageError
 from acclimate._files import StrPath
 from acclimate._models.classifier import Classifier, checked_classes
 from acclimate._models.lineage import new_step
 from acclimate._models.sites import Memory
 from acclimate._progress import say
+from acclimate._workflows.class_names import place_of
 from acclimate._workflows.layout import MODEL_FILES
 from acclimate._workflows.model import Model, as_model
 from acclimate._workflows.output import Output
@@ -46,7 +45,7 @@ def select_classes(
     given, path = as_model(model), as_path(table)
     classes = known_classes(given.classes)
     kept = [(name, "") for name in ([keep] if isinstance(keep, str) else keep)] + (read_names(path) if path else [])
-    chosen = [(_place_of(old, classes), clean_name(new)) for old, new in [*kept, *(rename or {}).items()]]
+    chosen = [(place_of(old, classes), clean_name(new)) for old, new in [*kept, *(rename or {}).items()]]
     names = {place: classes[place] for place in ([place for place, _ in chosen] if kept else range(len(classes)))}
     renamed: dict[int, str] = {}
     for place, new in (pair for pair in chosen if pair[1]):
@@ -67,33 +66,16 @@ def select_classes(
         moves, new_classes = moves | {len(classes): len(new_classes)}, [*new_classes, UNKNOWN]
     # Leaving classes out or merging them can only have made it more accurate on the source.
     classifier, parent = _over(given._classifier, moves, new_classes), given._folder
+    if (alarm := given._classifier.alarm) and len(new_classes) == len(given.classes):
+        classifier.alarm = alarm.model_copy(update={"classes": tuple(labels[name] for name in alarm.classes)})
+    elif alarm:
+        say("With other classes, the threshold of --find no longer holds. Adapt the new model with --find again.")
     step = new_step("classes", classifier.fingerprint, memory.steps[-1], parent_folder=parent and str(parent))
     result = Model(classifier, given._training, memory=Memory(sites, memory.steps).with_step(step))
     if folder:
         with folder.working():
             result._write(folder.staging)
     return result._at(None if output is None else Path(output))
-
-
-def _place_of(given: object, classes: Sequence[str]) -> int:
-    name = clean_name(given)
-    if name in classes:
-        return classes.index(name)
-    synonyms = [[part.strip().casefold() for part in re.sub(r" \(\d+\)$", "", each).split(",")] for each in classes]
-    places = [
-        place for place, parts in enumerate(synonyms) if {name.casefold(), name.casefold().replace("_", " ")} & {*parts}
-    ]
-    if not places and name.isdecimal() and int(name) < len(classes) and not any(map(str.isdecimal, classes)):
-        return int(name)
-    if len(places) > 1:
-        raise UsageError(f"{name!r} could be {listing(repr(classes[place]) for place in places)}. Give the whole name.")
-    if not places:
-        close = [each for each in classes if name.casefold() in each.casefold()] or difflib.get_close_matches(
-            name, classes
-        )
-        hint = f" Close ones are: {listing(map(repr, close), 5)}." if close else ""
-        raise UsageError(f"The model has no class {name!r}.{hint} `acclimate classes MODEL` lists them.")
-    return places[0]
 
 
 def _over(classifier: Classifier, moves: Mapping[int, int], classes: list[str]) -> Classifier:

@@ -20,7 +20,9 @@ from acclimate._fitting.workbench import Workbench
 from acclimate._models.profile import OWN
 from acclimate._models.sample import Sample
 from acclimate._models.sites import Memory, Site, Status
+from acclimate._report.find_wording import sought
 from acclimate._workflows.drift_estimates import accuracy_at_home, accuracy_by_opinions, shares_at
+from acclimate._workflows.drift_surge import Surge, surge_at
 from acclimate._workflows.model import Model, as_model
 from acclimate._workflows.recognising import COMPARED, Likeness, nearest_first
 from acclimate._workflows.spec import checked_site_name
@@ -47,6 +49,9 @@ class Drift:
         site: The name of the nearest site.
         sites: The shift from each site that was compared, the nearest first.
         share_intervals: With no drift, a 95% interval for each class's share now.
+        surged: For a model that was made with `find`, whether the sought class has become much commoner at the site.
+        sought_share: Its share of these images, with a 95% interval in `sought_interval`. They count the share that
+            labels have found at the site and all that is beyond it, but not what usually goes unnoticed.
     """
 
     drifted: bool | None
@@ -65,6 +70,9 @@ class Drift:
     site: str = "source"
     sites: dict[str, float] = field(default_factory=dict)
     share_intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
+    surged: bool = False
+    sought_share: float | None = None
+    sought_interval: tuple[float, float] | None = None
 
 
 def drift(
@@ -99,16 +107,22 @@ def drift(
         raise _nothing_to_compare(model, given)
     nearest, found = compared[0], compared[0].movement
     is_served = nearest.site.is_served or site is None
-    drifted = found.has_drifted if is_served else True
+    surge, alarm = None, given._classifier.alarm
+    if alarm and nearest.site.is_served:
+        logits = bench.survey(given._classifier, sample, with_features=False).logits.numpy(force=True)
+        surge = surge_at(nearest, alarm, logits, given.classes)
+    surged = bool(surge and surge.is_clear)
+    drifted = False if surged else found.has_drifted if is_served else True
     others = [each for each in memory.sites if each not in wanted] if drifted else []
     elsewhere = next(
         (each.site for each in nearest_first(others, seen, len(classifier.classes)) if each.movement.is_alike), None
     )
 
     shares, accuracy = shares_at(nearest), None
-    if drifted is False:
+    # A model that finds a rare class is not judged by its accuracy.
+    if drifted is False and not alarm:
         accuracy = accuracy_at_home(given, nearest, shares, seen)
-    if drifted or (drifted is False and accuracy is None):
+    if drifted is not None and accuracy is None and not alarm:
         accuracy = accuracy_by_opinions(bench, given, memory, loaded, sample)
     counts, names = nearest.statistics.counts, sample.names
     now = zip((counts / counts.sum()).tolist(), shares.estimate.tolist(), strict=True)
@@ -118,7 +132,9 @@ def drift(
         shifts.setdefault(each.site.name, each.movement.shift)
     return Drift(
         drifted,
-        _verdict(nearest, is_served, elsewhere, len(shifts)),
+        _surge_verdict(surge, given.find, nearest.site)
+        if surge and surged
+        else _verdict(nearest, is_served, elsewhere, len(shifts)),
         "source" if nearest.site.is_source else "last adaptation",
         found.shift,
         found.threshold,
@@ -133,6 +149,9 @@ def drift(
         nearest.site.name,
         shifts,
         dict(intervals) if drifted is False else {},
+        surged,
+        surge.share if surge else None,
+        surge.interval if surge else None,
     )
 
 
@@ -200,6 +219,15 @@ def _verdict(nearest: Likeness, is_served: bool, elsewhere: Site | None, sites: 
         return f"Drift: these images look unlike {unlike}. Check the camera, and adapt again."
     advice = "Check which site they are from." if elsewhere.is_served else _why_not_served(elsewhere)
     return f"Drift: these images look unlike {unlike}. They resemble “{elsewhere.name}”. {advice}"
+
+
+def _surge_verdict(surge: Surge, classes: list[str], site: Site) -> str:
+    low, high = surge.interval
+    usual = f", where your labels found {surge.usual:.0%}" if surge.usual else " beyond the usual ones"
+    return (
+        f"{sought(classes)} has become much commoner at “{site.name}”: about {surge.share:.0%} of these images (95% "
+        f"interval {low:.0%} to {high:.0%}){usual}. Look at the first rows of `acclimate predict --sort`."
+    )
 
 
 def _why_not_served(site: Site) -> str:

@@ -149,8 +149,10 @@ def _save_bare(model: Model, output: Output) -> None:
             f"{output.path} holds a model with labels, which would have to be kept inside the folder that you share. "
             "Choose a new folder."
         )
+    alarm = model._classifier.alarm
+    classifier = model._classifier.changed(alarm=alarm and alarm.bare)
     with output.working():
-        Model(model._classifier, memory=Memory(steps=(Step(id=model.id, action="export"),)))._write(output.staging)
+        Model(classifier, memory=Memory(steps=(Step(id=model.id, action="export"),)))._write(output.staging)
 
 
 def _save_pretrained(model: Model, output: Output) -> None:

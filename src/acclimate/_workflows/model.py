@@ -85,6 +85,16 @@ class Model(ReadFromFiles):
         return list(self._classifier.classes)
 
     @property
+    def find(self) -> list[str]:
+        """The classes that it was made to find, if it was adapted with `find`."""
+        return list(self._classifier.alarm.classes) if self._classifier.alarm else []
+
+    @property
+    def false_alarms(self) -> float | None:
+        """The share of the other images that its threshold was set to stop. `acclimate.threshold` changes it."""
+        return self._classifier.alarm.false_alarms if self._classifier.alarm else None
+
+    @property
     def preprocessing(self) -> Preprocessing:
         return self._classifier.preprocessing
 
@@ -172,7 +182,8 @@ class Model(ReadFromFiles):
             for source, origin in sources:
                 for names, features, logits, skipped in self._predictor.answers(source, origin, runtime):
                     kept = features.numpy() if embeddings else None
-                    yield Predictions._of(names, logits.softmax(1).numpy(), classes, skipped, top_k, kept, inputs)
+                    probabilities = logits.softmax(1).numpy()
+                    yield Predictions._of(names, probabilities, classes, skipped, top_k, kept, inputs, find=self.find)
 
         return silently(batches()) if quiet else batches()
 

@@ -28,12 +28,14 @@ def predict(
     force: bool = False,
     quiet: bool = False,
     reading: Reading | None = None,
+    sort: bool = False,
 ) -> Predictions:
     """Classify images, and write the table to `output` if it is given. `Model.predict` has the other arguments.
 
     Args:
         embeddings: True to keep them in the result, or an .npy file to write them to as well.
         force: Replace a file that is not an earlier predictions table. An input is never replaced.
+        sort: For a model that was made with `find`, put the likeliest finds first.
     """
     return Predictions._joined(written_batches(**locals()))
 
@@ -47,6 +49,7 @@ def written_batches(
     force: bool = False,
     skip_bad: bool = False,
     reading: Reading | None = None,
+    sort: bool = False,
     **options: Any,
 ) -> Iterator[Predictions]:
     """Each batch once it is written. The files take their places after the last."""
@@ -68,6 +71,10 @@ def written_batches(
 
     opened = as_model(model)
     batches = opened._batches(checked_sources(), images, embeddings=bool(embeddings), **options)
+    if sort and not opened.find:
+        raise UsageError("--sort orders the images by their score, which only a model adapted with --find gives.")
+    if sort:
+        batches = iter([Predictions._joined(batches).by_score()])
     with ExitStack() as files:
         for number, batch in enumerate(batches):
             if number == 0:

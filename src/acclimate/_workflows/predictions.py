@@ -11,9 +11,10 @@ from acclimate._data.sources import files_named
 from acclimate._data.tables import table_text
 from acclimate._errors import UsageError
 from acclimate._files import StrPath, write_text
+from acclimate._models.alarm import scores_from
 from acclimate._workflows.guard import ReadFromFiles, check_file, first_line_matches
 
-is_predictions_table = first_line_matches(r"path,label,confidence(,label_\d+,confidence_\d+)*")
+is_predictions_table = first_line_matches(r"path,label,confidence(,label_\d+,confidence_\d+)*(,score)?")
 
 
 class Prediction(NamedTuple):
@@ -33,6 +34,7 @@ class Predictions(ReadFromFiles):
         skipped: The images that `skip_bad` left out, each with the reason.
         top_k: How many classes the tables give for each image.
         embeddings: If they were asked for, an array of images x features: what the model's head reads.
+        find: For a model that was made with `find`, the classes that it looks for. The tables then end with `scores`.
 
     Example:
         predictions = model.predict("photos/", top_k=3)
@@ -48,11 +50,23 @@ class Predictions(ReadFromFiles):
     top_k: int = field(default=1, repr=False)
     embeddings: np.ndarray | None = field(default=None, repr=False)
     _inputs: Sequence[Path] = field(default=(), repr=False)
+    find: Sequence[str] = field(default=(), repr=False)
 
     @classmethod
-    def _of(cls, paths: list[str], probabilities: np.ndarray, classes: list[str], *rest: Any) -> Self:
+    def _of(cls, paths: list[str], probabilities: np.ndarray, classes: list[str], *rest: Any, **more: Any) -> Self:
         labels = [classes[best] for best in probabilities.argmax(1)]
-        return cls(paths, labels, probabilities.max(1), probabilities, classes, *rest)
+        return cls(paths, labels, probabilities.max(1), probabilities, classes, *rest, **more)
+
+    @property
+    def scores(self) -> np.ndarray:
+        """How far each image is past the threshold of a model that was made with `find`. Over zero is an alarm."""
+        if not self.find:
+            raise UsageError("Only a model that was adapted with --find gives scores to sort by.")
+        return scores_from(self.probabilities, np.isin(self.classes, self.find))
+
+    def by_score(self) -> Self:
+        """The same predictions, with the likeliest finds first."""
+        return self[np.argsort(-self.scores, kind="stable")]
 
     @classmethod
     def _joined(cls, batches: Iterable[Self]) -> Self:
@@ -111,9 +125,15 @@ class Predictions(ReadFromFiles):
     @property
     def _columns(self) -> list[str]:
         ranks = range(2, min(self.top_k, len(self.classes)) + 1)
-        return [*Prediction._fields, *(f"{name}_{rank}" for rank in ranks for name in ("label", "confidence"))]
+        runners_up = [f"{name}_{rank}" for rank in ranks for name in ("label", "confidence")]
+        return [*Prediction._fields, *runners_up, *(["score"] if self.find else [])]
 
     def _rows(self) -> Iterable[Sequence[Any]]:
+        if not self.find:
+            return self._ranked_rows()
+        return ([*row, score] for row, score in zip(self._ranked_rows(), self.scores.tolist(), strict=True))
+
+    def _ranked_rows(self) -> Iterable[Sequence[Any]]:
         if self.top_k == 1:
             return self
         return (

@@ -42,7 +42,10 @@ class Run(ReadFromFiles):
 
     @property
     def decision(self) -> str:
-        """One of "adopt", "keep" and "unsure". Unless it is "adopt", `model` is the one that was given."""
+        """One of "adopt", "keep" and "unsure". Unless it is "adopt", `model` is the one that was given.
+
+        With `find`, "keep" means the given model with a new threshold.
+        """
         return str(self.details["decision"])
 
     @property
@@ -101,6 +104,7 @@ def details_of(outcome: Outcome, setting: Setting, settings: Settings, inputs: d
         "accuracy_range": {when: result.ranges[when] for when in ("before", "after")} if result.ranges else None,
         "estimated_recall": result.recalls or None,
         "measured": measured(result, Path(setting.run_folder) if setting.run_folder else None),
+        "find": result.find | {"trade": result.trade} if result.find else None,
         "teacher_model": next((each.values for each in result.reasons if each.code == "teacher-model"), None),
         "verdict": wording.verdict(result),
         "warnings": wording.warnings(result),

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from acclimate._auto.questions import Questions
+from acclimate._auto.search.questions import questions_of
 from acclimate._data.images import Images, absolute_name
 from acclimate._data.listings import read_listing
 from acclimate._data.sources import files_named
@@ -35,9 +35,9 @@ def listed(target: Images) -> Listed:
     return [(names[row], row) for row in target.given_order.tolist()]
 
 
-def predictions_of(result: Result, rows: Listed, classes: list[str], skipped: dict[str, str]) -> Predictions:
-    probabilities = result.after[[row for _, row in rows], : len(classes)]
-    return Predictions._of([name for name, _ in rows], probabilities, classes, skipped)
+def predictions_of(result: Result, rows: Listed, model: Model, skipped: dict[str, str]) -> Predictions:
+    probabilities = result.after[[row for _, row in rows], : len(model.classes)]
+    return Predictions._of([name for name, _ in rows], probabilities, model.classes, skipped, find=model.find)
 
 
 def write_run(
@@ -92,7 +92,7 @@ def _worth_labelling(result: Result, data: Data) -> list[int]:
     labelled = data.labelled
     answers = dict(zip(labelled.images.hashes, labelled.labels.tolist(), strict=True)) if labelled else {}
     passed = set(data.unknown.hashes if data.unknown else ())
-    return [question.index for question in Questions(result).next(answers, _TO_LABEL, passed)]
+    return [question.index for question in questions_of(result).next(answers, _TO_LABEL, passed)]
 
 
 def _measures(result: Result, table: str, columns: list[str], domains: dict[str, Images]) -> Iterator[list[Any]]:

@@ -41,6 +41,8 @@ class RunSpec:
     backbone: str | None = None
     reading: Reading = field(default_factory=Reading)
     skip_bad: bool = False
+    find: Sequence[str] = ()
+    false_alarms: float | None = None
 
     @property
     def request(self) -> Request:

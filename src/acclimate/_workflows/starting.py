@@ -15,6 +15,7 @@ from acclimate._files import StrPath
 from acclimate._fitting.backbones import untrained
 from acclimate._fitting.plan import Request
 from acclimate._fitting.workbench import Workbench
+from acclimate._models.alarm import Alarm
 from acclimate._models.classifier import Classifier
 from acclimate._models.lineage import Step, short_id
 from acclimate._models.sites import Memory
@@ -32,6 +33,10 @@ class Start:
     target: Images
     rules: Rules
     asked: Asked | None = None
+
+    @property
+    def alarm(self) -> Alarm | None:
+        return self.model._classifier.alarm if self.model else None
 
     @cached_property
     def memory(self) -> Memory:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +23,7 @@ from acclimate._progress import say
 from acclimate._publishing import read_whole
 from acclimate._result import ADOPT, UNSURE, Result
 from acclimate._workflows.check import answered, measure
+from acclimate._workflows.find_check import stored_check
 from acclimate._workflows.layout import BEST_GUESS, MODEL, RESULT_FILE, RUN_FILE, stored_id
 
 if TYPE_CHECKING:
@@ -107,6 +108,9 @@ class StoredRun:
     def _check(self) -> dict[str, Any] | None:
         """What the page's random sample says of this model."""
         result = self.result
+        if result.find:
+            finds = stored_check(result, self.folder)
+            return {"images": finds.images, "found": finds.found} | asdict(finds.after) if finds else None
         truth = answered(result, self.folder, {row.content for row in self.rows})
         if (check := measure(result, truth, 0)) is None:
             return None

@@ -12,6 +12,7 @@ from acclimate._auto.profiling import make_profiles, own_space
 from acclimate._auto.recall import Recalled
 from acclimate._auto.replay import replay_of
 from acclimate._auto.results import Models, run_method
+from acclimate._auto.search.strategy import Search, run_search
 from acclimate._auto.strategy import run_auto
 from acclimate._auto.teacher import Teacher
 from acclimate._data.images import Images
@@ -23,10 +24,14 @@ from acclimate._fitting.plan import Plan, plan_adaptation
 from acclimate._fitting.recipes import Settings
 from acclimate._fitting.registry import AUTO
 from acclimate._fitting.workbench import Workbench
+from acclimate._models.alarm import DEFAULT_RATE, Alarm, check_enough
 from acclimate._models.classifier import Classifier
 from acclimate._models.profile import Profile
 from acclimate._models.sites import Memory, Site
+from acclimate._models.trained_on import count_known
+from acclimate._progress import say
 from acclimate._result import Reason, Result
+from acclimate._workflows.class_names import sought_classes
 from acclimate._workflows.model import Model
 from acclimate._workflows.spec import RunSpec
 from acclimate._workflows.starting import Start
@@ -106,10 +111,12 @@ class Strategy(Protocol):
 
 def strategy_for(spec: RunSpec, has_source: bool, has_labelled: bool) -> Strategy:
     if spec.method == AUTO:
-        return Auto(plan_auto(spec.plugins, spec.request, spec.teacher, spec.budget, spec.unknown, spec.keep_source))
+        auto = plan_auto(spec.plugins, spec.request, spec.teacher, spec.budget, spec.unknown, spec.keep_source)
+        return Auto(auto, spec.find, spec.false_alarms)
     plan = plan_adaptation(spec.method, spec.plugins, spec.request, has_source, has_labelled)
-    if spec.unknown or spec.keep_source:
-        raise UsageError(f"--{'unknown' if spec.unknown else 'keep-source'} needs --method auto, and not {plan.name}.")
+    flags = {"unknown": spec.unknown, "keep-source": spec.keep_source, "find": spec.find or spec.false_alarms}
+    if flag := next((name for name, is_given in flags.items() if is_given), None):
+        raise UsageError(f"--{flag} needs --method auto, and not {plan.name}.")
     has_prior = spec.prior not in (None, Named.assumed_prior)
     return Named(with_prior(plan, spec.request) if has_prior else plan, spec.prior == "estimate")
 
@@ -142,6 +149,8 @@ class Named:
         return student.classes
 
     def checked(self, start: Start, has_source: bool) -> "Named":
+        if start.alarm:
+            say(f"{self.plan.name} does not keep the model's threshold. Only --method auto does.")
         return self
 
     def with_source(self, setting: Setting) -> Memory:
@@ -150,13 +159,17 @@ class Named:
     def solve(self, problem: Problem) -> Solution:
         bench, student, data = problem.bench, problem.student, problem.data
         data = with_estimated_prior(bench, student, data) if self.estimates_prior else data
-        models, result = run_method(bench, student, data, self.plan)
+        models, result = run_method(bench, student.changed(alarm=None), data, self.plan)
         return Solution(models, result, data if self.needs_source else replace(data, source=None))
 
 
 @dataclass(frozen=True)
 class Auto:
+    """With classes to `find`, it makes a ranking and a threshold for those."""
+
     plan: AutoPlan
+    find: Sequence[str] = ()
+    false_alarms: float | None = None
 
     uses_memory = True
     assumed_prior = "estimate"
@@ -169,7 +182,9 @@ class Auto:
         return self.plan.teacher
 
     def describe(self) -> Settings:
-        return self.plan.describe()
+        return self.plan.describe() | (
+            {"find": list(self.find), "false_alarms": self.false_alarms} if self.find else {}
+        )
 
     def classes(self, student: Classifier) -> list[str]:
         return known_classes(student.classes)
@@ -183,7 +198,20 @@ class Auto:
                 "--keep-source needs the source images, or a profile that was made with this model's trunk. Give "
                 "--source, or add one with `acclimate profile`. If the model is a run, start from its unadapted-model."
             )
-        return Auto(replace(self.plan, unknown=True)) if rejects else self
+        return replace(self._with_alarm_of(start), plan=replace(self.plan, unknown=self.plan.unknown or rejects))
+
+    def _with_alarm_of(self, start: Start) -> "Auto":
+        """A model that was made to find a class goes on finding it, at the same rate."""
+        own = start.alarm
+        if not (find := sought_classes(self.find or (own.classes if own else ()), start.student.classes)):
+            if self.false_alarms:
+                raise UsageError("--false-alarms goes with --find CLASS, which names the class to look for.")
+            return self
+        if self.plan.request.tune not in (None, "head"):
+            raise UsageError("--find leaves the trunk as it is, so it goes with no --tune but head.")
+        rate = self.false_alarms or (own.false_alarms if own else DEFAULT_RATE)
+        check_enough(len(start.target) + sum(len(site.sample) for site in start.memory.sites), rate)
+        return replace(self, find=find, false_alarms=rate)
 
     def with_source(self, setting: Setting) -> Memory:
         if setting.data.source is None:
@@ -216,10 +244,24 @@ class Auto:
             was_adapted_here=not problem.site.is_source and problem.site.is_served,
             own_profile=memory.source.profile_in(own_space(student)),
         )
-        models, result = run_auto(job, problem.given._classifier)
+        given, kept = problem.given._classifier, replay.sites if replay else frozenset()
+        if self.find:
+            models, result = run_search(job, given, self._search(problem, others if replay else []))
+            kept = frozenset(models.chosen.alarm.sites if models.chosen.alarm else ())
+        else:
+            models, result = run_auto(job, given)
         result = replace(result, reasons=[*result.reasons, *reasons])
         settings = {"namer": namer and namer.name, "chosen": result.chosen}
-        return Solution(models, result, data, settings, replay.sites if replay else frozenset())
+        return Solution(models, result, data, settings, kept)
+
+    def _search(self, problem: Problem, earlier: list[Site]) -> Search:
+        alarm = Alarm(classes=tuple(self.find), false_alarms=self.false_alarms or DEFAULT_RATE)
+        hashes = [
+            *problem.data.target.hashes,
+            *(key for site in (problem.site, *earlier) for key in site.sample.hashes),
+        ]
+        fitted = sum(count_known(problem.given._training, kind, hashes) for kind in ("labelled", "unlabelled"))
+        return Search(alarm, problem.site.key, earlier, can_keep=not (fitted or problem.start.asked))
 
     def _profile(self, problem: Problem) -> tuple[Profile | None, list[Reason]]:
         """That of the source images if they were given, or else the model's own if this teacher can read it."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,10 +19,12 @@ from acclimate._auto.gathering.opinions import OPINIONS, Asker, ask
 from acclimate._auto.gathering.opinions.short_run import after_shot
 from acclimate._auto.job import Job
 from acclimate._auto.statistics import with_target_statistics
+from acclimate._data.images import Images
 from acclimate._models.classifier import Classifier
 from acclimate._result import Reason
 
 FEWEST_IMAGES = 10
+_SAMPLE, _SAMPLE_PER_CLASS = 10_000, 10
 # How many times worse, or better, than the model's own features a teacher's must be for it to count.
 _UNSUITED = 1.5
 
@@ -68,6 +71,26 @@ def gather(given: Job, askers: Iterable[Asker] = OPINIONS) -> Gathered:
     if job.data.unknown:
         pool = replace(pool, unknown_rows=rows[given.data.target.positions_of(job.data.unknown)])
     return Gathered(job, _with_recalled_labels(pool, job), rows, has_teacher, reasons, job.model)
+
+
+def index_of(gathered: Gathered, searched: Images) -> dict[str, np.ndarray]:
+    """The hash of each image that the pool stands for, with its row."""
+    job, hashes = gathered.job, searched.hash_array
+    recalled = np.frombuffer(b"".join(job.recalled.sample.hashes if job.recalled else ()), dtype=np.uint8)
+    return {
+        "hashes": np.concatenate([hashes, recalled.reshape(-1, hashes.shape[1])]),
+        "rows": torch.cat([gathered.rows, torch.arange(len(job.data.target), len(job))]).numpy(),
+    }
+
+
+def on_a_sample(job: Job) -> Job:
+    target, labelled = job.data.target, job.data.labelled
+    # Hashing has shuffled the images, so the first are a fair sample.
+    searched = target.subset(np.arange(min(len(target), max(_SAMPLE, _SAMPLE_PER_CLASS * len(job.model.classes)))))
+    for answered in filter(None, [labelled.images if labelled else None, job.data.unknown]):
+        if len(extra := np.flatnonzero(searched.positions_of(answered) < 0)):
+            searched = searched.joined(answered.subset(extra))
+    return job.on(searched)
 
 
 def _with_profile(pool: Pool, job: Job) -> Pool:

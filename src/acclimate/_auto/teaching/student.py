@@ -54,7 +54,7 @@ def teach(gathered: Gathered, decision: Decision, held_out: Tensor) -> Student |
     job, lesson = gathered.job, Lesson.of(decision.probabilities, gathered.pool.label_rows)
     rows = taught_rows(len(job), held_out)
     part = replace(job.subset(rows), checkpoint_ending=f"-rehearsal{job.checkpoint_ending}")
-    if (head := _distilled(part, lesson.subset(rows), gathered.student)) is None:
+    if (head := distilled(part, lesson.subset(rows), gathered.student)) is None:
         return None
     depth, reasons = _depth_needed(gathered, decision, head.after.logits, lesson.subset(rows))
     if depth:
@@ -62,7 +62,7 @@ def teach(gathered: Gathered, decision: Decision, held_out: Tensor) -> Student |
         if student := deepen(Rehearsal(job, part, lesson, rows, held_out, head), decision, depth):
             return replace(student, reasons=reasons)
         reasons.append(Reason("deep-no-gain"))
-    final = _distilled(job, lesson, gathered.student)
+    final = distilled(job, lesson, gathered.student)
     return Student(final, head.classifier, None, reasons) if final else None
 
 
@@ -74,10 +74,10 @@ def _needs_better_features(gathered: Gathered, decision: Decision) -> bool:
 def _taught_deeper(rehearsal: Rehearsal, decision: Decision, depth: Depth) -> Student | None:
     """The trunk learns from the rehearsal's images alone, and is kept if the others bear it out."""
     job, head, held_out = rehearsal.job, rehearsal.head.classifier, rehearsal.held_out
-    if (deep := _distilled(rehearsal.part, rehearsal.lesson.subset(rehearsal.rows), head, depth)) is None:
+    if (deep := distilled(rehearsal.part, rehearsal.lesson.subset(rehearsal.rows), head, depth)) is None:
         return None
     gains = [decision.gain(job.logits(each)[held_out].argmax(1), rows=held_out) for each in (head, deep.classifier)]
-    final = _distilled(job, rehearsal.lesson, deep.classifier) if gains[1] >= gains[0] - _DEPTH_ALLOWANCE else None
+    final = distilled(job, rehearsal.lesson, deep.classifier) if gains[1] >= gains[0] - _DEPTH_ALLOWANCE else None
     return Student(final, deep.classifier, depth) if final else None
 
 
@@ -101,7 +101,7 @@ def _depth_needed(
     return (None, [Reason("small-budget")]) if depth and depth.tune == "head" else (depth, reasons)
 
 
-def _distilled(job: Job, lesson: Lesson, start: Classifier, depth: Depth | None = None) -> Fitted | None:
+def distilled(job: Job, lesson: Lesson, start: Classifier, depth: Depth | None = None) -> Fitted | None:
     # A resumed run may have other opinions, such as a namer that can now be downloaded.
     name = zlib.crc32(lesson.targets.argmax(1).numpy().tobytes() + start.fingerprint.encode())
     extra = job.replay.features if job.replay else None

@@ -1,0 +1,91 @@
+"""A job's images, labels and opinions, as the ranking needs them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from acclimate._auto.core.config import CONFIG
+from acclimate._auto.core.pool import Pool
+from acclimate._auto.core.voting import vote_as_it_is
+from acclimate._auto.job import Job
+from acclimate._auto.profiling import own_space
+from acclimate._auto.search.ranking import OTHER, UNLABELLED, Ranking, View
+from acclimate._models.profile import Profile, spread_of
+from acclimate._models.sites import Site, Status
+
+_SOURCE_DRAWS = 1000
+
+
+@dataclass(frozen=True)
+class Rows:
+    """One site's images, as a network's own features, with the labels that a `View` takes."""
+
+    site: str
+    features: Tensor
+    labels: Tensor
+
+
+@dataclass(frozen=True)
+class Standardised:
+    """A view, with the way back to the network's own features."""
+
+    view: View
+    mean: Tensor
+    spread: Tensor
+
+    def as_layer(self, ranking: Ranking) -> tuple[Tensor, Tensor]:
+        weight = ranking.weight / self.spread
+        return weight, ranking.bias - weight @ self.mean
+
+
+def labels_of(pool: Pool, is_sought: Tensor) -> Tensor:
+    labels = torch.full((len(pool),), UNLABELLED).index_fill(0, pool.unknown_rows, OTHER)
+    # A scene is a find if any of its frames is.
+    return labels.scatter_reduce(0, pool.label_rows, _places(is_sought)[pool.labels], "amax")
+
+
+def _places(is_sought: Tensor) -> Tensor:
+    return torch.where(is_sought, is_sought.cumsum(0) - 1, OTHER)
+
+
+def guide_of(pool: Pool, is_sought: Tensor) -> Tensor:
+    """The vote of the opinions that have seen the sought class. Standardising it removes any lean."""
+    vote = vote_as_it_is(
+        replace(pool, opinions=tuple(each for each in pool.as_they_are if each.space != "namer")), CONFIG
+    )
+    scores = vote[:, is_sought] - vote[:, ~is_sought].amax(1, keepdim=True)
+    return (scores - scores.mean(0)) / scores.std(0).clamp_min(1e-9)
+
+
+def standardised(sites: Sequence[Rows], guide: Tensor, profile: Profile | None, is_sought: Tensor) -> Standardised:
+    """`guide` is for the first of the sites."""
+    features, labels = torch.cat([each.features for each in sites]).float(), torch.cat([each.labels for each in sites])
+    numbers = torch.cat([torch.full_like(each.labels, number) for number, each in enumerate(sites)])
+    mean, spread = (profile.mean, profile.spread) if profile else (features.mean(0), spread_of(features))
+    guide = functional.pad(guide, (0, 0, 0, len(features) - len(guide)))
+    directions, source_spread = torch.zeros(guide.shape[1], len(mean)), torch.zeros(0, len(mean))
+    if profile:
+        counts = profile.counts * ~is_sought
+        others = counts.float() @ profile.class_means / counts.sum().clamp_min(1)
+        directions = ((profile.class_means - others) * (profile.counts > 0)[:, None])[is_sought] @ profile.axes.T
+        variances, axes = torch.linalg.eigh(profile.covariance)
+        source_spread = (axes * variances.clamp_min(0).sqrt()).T @ profile.axes.T
+    view = View((features - mean) / spread, labels, guide, numbers, directions, source_spread)
+    return Standardised(view, mean, spread)
+
+
+def earlier_rows(job: Job, sites: Sequence[Site], is_sought: Tensor) -> list[Rows]:
+    """For --keep-source. The source is known by draws from its profile, of the classes that should raise no alarm."""
+    found, space = [], own_space(job.model)
+    places = dict(zip(job.model.classes, _places(is_sought).tolist(), strict=True))
+    for site in sites:
+        if site.is_source and job.own_profile and (counts := job.own_profile.counts * ~is_sought).any():
+            features, labels = replace(job.own_profile, counts=counts).drawn(_SOURCE_DRAWS, job.plan.seed)
+            found.append(Rows(site.key, features, torch.full_like(labels, UNLABELLED)))
+        elif site.status is not Status.SEEN and not site.is_source and (sample := site.sample.seen_in(space)):
+            given = [places.get(site.labels[key], OTHER) if key in site.labels else UNLABELLED for key in sample.hashes]
+            found.append(Rows(site.key, sample.features[space].float(), torch.tensor(given)))
+    return found

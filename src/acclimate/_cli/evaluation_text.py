@@ -1,0 +1,103 @@
+"""What `evaluate` prints."""
+
+import shlex
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from acclimate._errors import listing
+
+if TYPE_CHECKING:
+    from acclimate import Comparison, Detection, Evaluation
+
+_BAR = 20
+
+
+def evaluation_text(result: "Evaluation") -> str:
+    lines = list(_class_table(result))
+    if result.confusions:
+        lines.append("The commonest confusions:")
+        lines += [f"  {each.images:>4} {each.label} taken for {each.predicted}" for each in result.confusions]
+    commonest = max(result.class_images, key=result.class_images.__getitem__)
+    lines.append(
+        f"Accuracy {result.accuracy:.1%}, balanced {result.balanced_accuracy:.1%}, on {result.images} images. "
+        f"The accuracy's 95% interval is {_between(result.interval)}. "
+        f"Always answering “{commonest}” would score {result.commonest_class_accuracy:.1%}."
+    )
+    if result.h_score is not None:
+        lines.append(
+            f"H-score {result.h_score:.1%}: the harmonic mean of the known classes' and the unknowns' accuracy."
+        )
+    if result.against:
+        lines.append(_comparison(result, result.against))
+    if result.detection:
+        lines += _detection_lines(result.detection, result.against.detection if result.against else None)
+    if result.rare_classes:
+        rarest = result.rare_classes[0]
+        lines.append(
+            f"“{rarest}” is rare here, so the accuracy says little about it. If it is what you look for, add "
+            f"--find {shlex.quote(rarest)}, here and to `adapt`."
+        )
+    return "\n".join(lines)
+
+
+def _class_table(result: "Evaluation") -> Iterator[str]:
+    width, other = max(map(len, ["class", *result.per_class])), result.against
+    yield f"  {'class':<{width}}  images  recall  {'95% interval':<18}  precision" + "  other's recall" * bool(other)
+    for name, recall in result.per_class.items():
+        precision = f"{result.precision[name]:.1%}" if name in result.precision else "–"
+        interval = f"({_between(result.per_class_intervals[name])})"
+        row = f"  {name:<{width}}  {result.class_images[name]:>6}  {recall:6.1%}  {interval:<18}  {precision:>9}"
+        yield row + (f"  {other.per_class[name]:14.1%}" if other else "")
+
+
+def _comparison(result: "Evaluation", other: "Comparison") -> str:
+    low, high = other.interval
+    verdict = "better" if low > 0 else "worse" if high < 0 else "not clearly different on this sample"
+    figures = (
+        f"{100 * other.difference:+.1f} points "
+        f"(95% interval {100 * low:+.1f} to {100 * high:+.1f}; {other.wins} images won, {other.losses} lost)"
+    )
+    lost = listing(
+        f"“{name}” ({result.per_class[name]:.0%} against {other.per_class[name]:.0%})" for name in other.lost_classes
+    )
+    if not lost:
+        return f"The other model scores {other.accuracy:.1%}. This one is {verdict}: {figures}."
+    return (
+        f"The other model scores {other.accuracy:.1%}. This one finds fewer of {lost}. "
+        f"In accuracy alone it is {verdict}: {figures}."
+    )
+
+
+def _detection_lines(own: "Detection", other: "Detection | None") -> Iterator[str]:
+    yield f"Finding {listing(f'“{name}”' for name in own.classes)}, in {own.sought} of these images:"
+    for subject, each in (("At its own threshold, the model", own), ("The other model", other)):
+        if each:
+            yield f"  {subject} {_at_its_threshold(each)}."
+    if own.recall_at_rate is None:
+        yield "  The trade between recall and false alarms needs images of the sought class, and others."
+        return
+    for subject, each in (("It", own), ("The other", other)):
+        if each:
+            yield (
+                f"  {subject} could catch {each.recall_at_rate:.1%} at {100 * each.rate:.3g}% false alarms. Its area "
+                f"under the ROC curve is {each.roc_auc:.3f}, and its average precision {each.average_precision:.3f}."
+            )
+    sought = 1000 * own.sought / (own.sought + own.others)
+    yield f"Of 1,000 such images, {sought:.0f} are sought. The best thresholds for these images would give:"
+    yield "  false alarms  others stopped  caught  missed  recall"
+    for rate, recall in own.trade:
+        counts = f"{rate * (1000 - sought):14.0f}  {recall * sought:6.0f}  {(1 - recall) * sought:6.0f}"
+        yield f"  {100 * rate:11.3g}%  {counts}  {recall:6.0%} {'█' * round(_BAR * recall)}"
+
+
+def _at_its_threshold(found: "Detection") -> str:
+    parts = []
+    if found.recall_interval:
+        parts.append(f"catches {found.recall:.1%} of them ({_between(found.recall_interval)})")
+    if found.false_alarms_interval:
+        parts.append(f"raises {found.false_alarms:.1%} false alarms ({_between(found.false_alarms_interval)})")
+    return " and ".join(parts)
+
+
+def _between(interval: tuple[float, float]) -> str:
+    return "{:.1%} to {:.1%}".format(*interval)

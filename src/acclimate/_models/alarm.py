@@ -1,0 +1,125 @@
+"""The threshold of a model that is made to find a rare class.
+
+An image's *score* is its best logit among the sought classes, less its best among the others. The threshold is
+subtracted from the sought classes' biases, so whatever takes the largest logit raises an alarm at a score over zero.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from acclimate._errors import UsageError
+from acclimate._records import Stored
+
+DEFAULT_RATE = 0.05
+# Fewer labelled finds say next to nothing of the recall.
+FEWEST_FINDS = 5
+TRADE_RATES = (0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
+# The greatest chance that a threshold raises more false alarms than it was set for.
+_RISK = 1 / 3
+_ROUNDING = 1e-3
+
+
+class SiteScores(Stored):
+    """The scores of a site's images before any threshold, each from a ranking that was not fitted to that image.
+
+    Attributes:
+        found: Those of the images that are labelled as a sought class. `others` has all the rest.
+    """
+
+    others: tuple[float, ...] = Field(min_length=1)
+    found: tuple[float, ...] = ()
+
+
+class Alarm(Stored):
+    """`sites` has the scores that the threshold is set on, by each site's key. An export leaves them behind."""
+
+    classes: tuple[str, ...] = Field(min_length=1)
+    false_alarms: float = Field(gt=0, lt=1)
+    sites: dict[str, SiteScores] = Field(default_factory=dict)
+
+    @property
+    def threshold(self) -> float:
+        """One threshold serves every site, so it is that of the site with the highest scores."""
+        return self._threshold_for(self.false_alarms)
+
+    def _threshold_for(self, rate: float) -> float:
+        return max(umbrella_threshold(site.others, rate) for site in self.sites.values())
+
+    def trade(self) -> list[dict[str, float]]:
+        """For each rate that its images allow, the shares of the first site's images and labelled finds that pass."""
+        site, fewest = next(iter(self.sites.values())), min(len(each.others) for each in self.sites.values())
+        rates = sorted({self.false_alarms, *(rate for rate in TRADE_RATES if images_needed(rate) <= fewest)})
+        return [
+            {
+                "false_alarms": rate,
+                "alarms": float(np.mean(np.array(site.others + site.found) > (threshold := self._threshold_for(rate)))),
+                "caught": sum(score > threshold for score in site.found),
+            }
+            for rate in rates
+        ]
+
+    @property
+    def bare(self) -> "Alarm":
+        return self.model_copy(update={"sites": {}})
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={"sites"})
+
+    def among(self, classes: Sequence[str]) -> np.ndarray:
+        """Which of these classes are sought."""
+        return np.array([name in self.classes for name in classes])
+
+
+def scores_of(logits: np.ndarray, is_sought: np.ndarray) -> np.ndarray:
+    return logits[:, is_sought].max(1) - logits[:, ~is_sought].max(1)
+
+
+def scores_from(probabilities: np.ndarray, is_sought: np.ndarray) -> np.ndarray:
+    return scores_of(np.log(np.maximum(probabilities, np.finfo(np.float32).tiny)), is_sought)
+
+
+def umbrella_threshold(scores: Sequence[float] | np.ndarray, rate: float) -> float:
+    """The Neyman-Pearson umbrella rule (Tong, Feng and Li, 2018), on the scores of images that should raise no alarm.
+
+    It takes the k-th highest of the n scores, for the largest k with P(Binomial(n, rate) < k) ≤ 1/3. That is the
+    chance that later images pass it more often than `rate`. Any sought image among the scores only raises it.
+    """
+    from scipy.stats import binom
+
+    check_enough(len(scores), rate)
+    place = int((binom.cdf(np.arange(len(scores)), len(scores), rate) <= _RISK).sum())
+    # Just over that score, so that images which tie with it raise no alarm, however the logits are rounded.
+    return float(np.sort(scores)[-place]) + _ROUNDING
+
+
+def images_needed(rate: float) -> int:
+    return math.ceil(math.log(_RISK) / math.log1p(-rate))
+
+
+def check_enough(images: int, rate: float) -> None:
+    if images < (needed := images_needed(rate)):
+        least = math.ceil(1000 * (1 - _RISK ** (1 / max(images, 1)))) / 1000
+        raise UsageError(
+            f"A threshold for {percent(rate)} false alarms needs {needed:,} distinct images that are not of the sought "
+            f"class, and there are {images:,}. Adapt to more images, or allow --false-alarms {percent(least)}."
+        )
+
+
+def checked_rate(given: float | str) -> float:
+    text = str(given).strip()
+    try:
+        rate = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        rate = math.nan
+    if not 0 < rate < 1:
+        raise UsageError(f"--false-alarms takes a share between 0 and 1, such as 0.05 or 5%, and not {text!r}.")
+    return rate
+
+
+def percent(rate: float) -> str:
+    return f"{100 * rate:.3g}%"

@@ -1,0 +1,91 @@
+"""The `Result` of a run with --find, in plain words."""
+
+import shlex
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from acclimate._analysis.metrics import rare_classes
+from acclimate._data.labels import known_classes
+from acclimate._models.alarm import FEWEST_FINDS, percent
+from acclimate._result import KEEP, Result
+
+SCORE_MEANING = (
+    "The score is the share that a candidate catches of the labelled finds, and of the images that the opinions "
+    "suspect. It compares the candidates, and is higher than their recall."
+)
+_TEACHER_MODEL = (
+    "RUN/teacher-model, which is built on {backbone}, should catch more at the same rate of false alarms.{evidence} It "
+    "takes {work:.1f} times the computation for each image, and its weights are {megabytes} MB against "
+    "{own_megabytes} MB."
+)
+
+
+def sought(classes: Iterable[str]) -> str:
+    return " or ".join(f"“{name}”" for name in classes)
+
+
+def headline(result: Result) -> str:
+    names = sought(result.find["classes"])
+    made = "Your model has a new threshold" if result.decision == KEEP else "The model has a new ranking and threshold"
+    if not result.unreliable:
+        return f"{made} for {names}. Use it."
+    doubt = "how much it catches is not known" if result.find["found"] < FEWEST_FINDS else "it misses most of them"
+    return f"{made} for {names}, but {doubt}. Do not rely on it yet."
+
+
+def reason(result: Result) -> str:
+    rate = result.find["false_alarms"]
+    kept = "No new ranking caught more than its own. " if result.decision == KEEP else ""
+    return (
+        f"{kept}The threshold is set for at most {percent(rate)} false alarms, which is {1000 * rate:.3g} of every "
+        f"1,000 other images. Here {1000 * _own_row(result)['alarms']:.0f} of every 1,000 images raise an alarm."
+    )
+
+
+def _own_row(result: Result) -> dict[str, float]:
+    return next(row for row in result.trade if row["false_alarms"] == result.find["false_alarms"])
+
+
+def estimate(result: Result) -> str:
+    find = result.find
+    unfound = (
+        "The threshold takes every unlabelled image for a good one, so the more finds are still among those, the "
+        "fewer it catches."
+    )
+    if not find["labels"]:
+        return f"Only labels can tell the recall. {unfound}"
+    if find["found"] < FEWEST_FINDS:
+        return (
+            f"Your {find['labels']} labels hold {find['found']} finds, which is too few to know the recall. {unfound}"
+        )
+    return (
+        f"It catches {find['caught']} of the {find['found']} finds among your {find['labels']} labels, each scored "
+        f"as if it were unseen. A search meets the easy ones first, so the recall is likely to be lower. {unfound}"
+    )
+
+
+def teacher_model(values: dict[str, Any]) -> str:
+    evidence = " It catches {caught} of the {found} finds.".format(**values) if values["found"] else ""
+    return _TEACHER_MODEL.format(evidence=evidence, **values)
+
+
+def next_step(result: Result) -> str:
+    if result.unreliable:
+        return "Next: search with `acclimate label RUN`, which shows the likeliest finds first, and update the model."
+    return "Next: measure the recall and the false alarms with the check in `acclimate label RUN`."
+
+
+def suggestion(result: Result) -> str:
+    """For a run without --find."""
+    classes = known_classes(result.classes)
+    predicted = np.bincount(result.likeliest.argmax(1), minlength=len(result.classes))
+    evidence = [result.pool.get("prior"), predicted, result.shares, result.pool.get("usual_shares")]
+    shares = (dict(zip(classes, each.tolist(), strict=False)) for each in evidence if each is not None)
+    if not (rare := next(filter(None, map(rare_classes, shares)), None)):
+        return ""
+    return (
+        f"“{rare[0]}” seems to be rare, so the accuracy says little about it. If it is what you look for, adapt with "
+        f"`--find {shlex.quote(rare[0])}`."
+    )
