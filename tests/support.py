@@ -41,6 +41,20 @@ def blobs(count, seed, shift=0.0, classes=4):
     return points.astype(np.float32), labels
 
 
+def parts(count, seed, defects=0.05, site=0.0, kinds=2):
+    """Class 0 is a defect, which has a direction of its own, as has each kind but the first.
+
+    At the source, a defect is brighter too. At another `site` the light varies widely, and every image has moved.
+    """
+    generator = np.random.default_rng(seed)
+    labels = np.where(np.arange(count) < round(defects * count), 0, 1 + np.arange(count) % (kinds - 1))
+    points = generator.standard_normal((count, 96)) + 4 * np.eye(96)[labels] * (labels != 1)[:, None]
+    points[:, 8:20] += (1.5 * generator.standard_normal(count) if site else 0.5 * (labels == 0))[:, None]
+    points[:, [0, *range(48, 96)]] += site
+    mixing = np.linalg.qr(np.random.default_rng(0).standard_normal((96, 96))).Q
+    return (points @ mixing).astype(np.float32), labels
+
+
 def linear_model(points, labels):
     fitted = LogisticRegression(C=0.02).fit(points, labels)
     weights = torch.tensor(np.column_stack([fitted.coef_, fitted.intercept_]))

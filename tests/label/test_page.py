@@ -1,9 +1,10 @@
 import csv
 
+import numpy as np
 import torch
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.ui import WebDriverWait
-from support import shape_images
+from support import shape_images, write_folders
 
 import acclimate
 
@@ -90,3 +91,28 @@ def test_an_answer_that_cannot_be_saved_is_asked_again(project, serve, browser):
     page.press("1")
     page.wait_for("#error", "label-answers.csv")
     assert page.image == first
+
+
+def test_a_search_counts_its_finds_and_the_check_gives_the_recall(shapes, serve, browser, tmp_path):
+    pixels, labels = shape_images(180, seed=1)
+    # Grain sets the frames apart, which would otherwise count as a few scenes.
+    pixels = (pixels + np.random.default_rng(0).normal(0, 40, pixels.shape)).clip(0, 255).astype(np.uint8)
+    is_kept = (labels != 2) | (np.arange(180) < 24)
+    images = write_folders(tmp_path / "images", pixels[is_kept], labels[is_kept])
+    acclimate.adapt(shapes.model, images, tmp_path / "run", source=shapes.source, teacher=None, find="slant")
+    page = Page(browser, serve(tmp_path / "run"))
+    assert page.text("#left") == "0 labelled, 0 found, 48 to go" and "likeliest finds" in page.text("#help")
+    page.answer_truly(14)
+    assert page.text("#left") == "14 labelled, 8 found, 34 to go"
+
+    page.click("#update")
+    WebDriverWait(browser, 120).until(lambda _: browser.find_element("id", "report").is_displayed())
+    browser.switch_to.frame("report")
+    WebDriverWait(browser, 60).until(lambda _: "8 of the 8 finds" in browser.page_source)
+    assert browser.find_element("css selector", "#trade img").size["width"] > 300
+    browser.switch_to.default_content()
+
+    page.click("#tab-check")
+    page.answer_truly(10)
+    assert "Recall after\t100%" in page.text("#figure-rows") and "Of 1,000 others, it stops" in page.text("#conclusion")
+    assert not [entry for entry in browser.get_log("browser") if entry["level"] == "SEVERE"]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import SHAPES, blobs, shape_images, write_folders
+from support import SHAPES, shape_images, tiny_transformer, write_folders
 
 import acclimate
 from acclimate import extend
@@ -247,6 +247,25 @@ def test_the_fields_are_scored_as_a_user_would_score_them_and_replayed(tmp_path,
     assert case["pools"]["auto source=yes"]["accuracy_range"] and not case["pools"]["auto"]["accuracy_range"]
     replayed = [replay.replayed(saved).decision for saved in replay.saved_cases(tmp_path / "out")]
     assert replayed == [case["pools"]["auto"]["decision"] for case in result.results["cases"]]
+
+
+def test_a_rare_class_is_scored_on_later_images_at_the_shipped_threshold(tmp_path):
+    tiny_transformer(tmp_path / "teacher", "dinov2")
+    for seed, name in enumerate("ab"):
+        pixels, labels = shape_images(210, seed)
+        grain = np.random.default_rng(seed).normal(0, 40, pixels.shape)
+        write_folders(tmp_path / "field/bars" / name, (pixels + grain).clip(0, 255).astype(np.uint8), labels)
+    options = {"pairs": ["a:b"], "seeds": [0], "backbone": "small-cnn", "image_size": 16, "epochs": 3}
+    options |= {"teacher": str(tmp_path / "teacher"), "namer": "none"}
+    with pytest.raises(acclimate.UsageError, match="needs --find with the rare class of each set, from: across"):
+        acclimate.bench("find", tmp_path / "field", tmp_path / "out", **options)
+    result = acclimate.bench("find", tmp_path / "field", tmp_path / "out", find="slant", **options)
+    usual, rarer = result.results["cases"]
+    assert (usual["share"], rarer["share"]) == (0.05, 0.01) and "| bars: a → b |" in result.markdown
+    row = usual["rows"]["48 labels, own architecture"]
+    # Its 104 other images are too few for a rate of 1%.
+    assert row["recall"] > 90 and row["false_alarms"] < 15 and "at_low_rate" not in row
+    assert [batch["share"] for batch in usual["batches"]] == [0.05, 0.25] * 3
 
 
 def test_accuracy_is_drawn_against_the_number_of_labels(tmp_path, cli):

@@ -1,7 +1,7 @@
 """Whether a batch holds much more of a sought class than its site usually does, going by the model's scores.
 
 Each score becomes the normal score z of its rank among the site's usual ones. The batch is taken for a mixture,
-(1 − e) · N(0, 1) + e · N(μ, 1), where e is the share of further sought images. Its profile likelihood gives the test
+(1 − e) · N(0, 1) + e · N(μ, σ²), where e is the share of further sought images. Its profile likelihood gives the test
 and the interval. Near misses count too, so this sees more than a count of alarms would.
 """
 
@@ -9,11 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_EXCESSES = np.linspace(0, 1, 201)
+_EXCESSES = np.linspace(0, 0.995, 200)
 # A sought class that scores less than a deviation above the rest cannot be told from a slight drift.
 _SEPARATIONS = np.linspace(1, 3.5, 11)
-# Twice the log-likelihood ratio that a one-sided 2.5% test needs, and that bounds a 95% interval.
-_CRITICAL = 3.84
+# Where the usual images hold some of the class, its ranks crowd together at the top.
+_SPREADS = np.array([0.35, 0.6, 1.0])
+# The 95th percentile of χ² with two degrees of freedom, since the class's place among the scores is fitted too.
+_CRITICAL = 5.99
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,9 @@ def excess_of(scores: np.ndarray, usual: np.ndarray) -> Excess:
     from scipy.stats import norm, percentileofscore
 
     ranks = (percentileofscore(usual, scores, kind="mean") / 100 * len(usual) + 0.5) / (len(usual) + 1)
-    ratios = np.exp(_SEPARATIONS[:, None] * norm.ppf(ranks) - _SEPARATIONS[:, None] ** 2 / 2)
+    normal = norm.ppf(ranks)
+    sought = norm.pdf(normal, _SEPARATIONS[:, None, None], _SPREADS[:, None]).reshape(-1, len(normal))
+    ratios = sought / norm.pdf(normal)
     likelihoods = np.log1p(_EXCESSES[:, None, None] * (ratios - 1)).sum(2).max(1)
     # The usual scores are a sample too, and their error is shared by the whole batch.
     deviances = 2 * (likelihoods.max() - likelihoods) / (1 + len(scores) / len(usual))

@@ -12,8 +12,8 @@ from acclimate._models.alarm import FEWEST_FINDS, percent
 from acclimate._result import KEEP, Result
 
 SCORE_MEANING = (
-    "The score is the share that a candidate catches of the labelled finds, and of the images that the opinions "
-    "suspect. It compares the candidates, and is higher than their recall."
+    "The score is the share that a candidate catches of the labelled finds, and of the likeliest other "
+    "images. It compares the candidates, and is higher than their recall."
 )
 _TEACHER_MODEL = (
     "RUN/teacher-model, which is built on {backbone}, should catch more at the same rate of false alarms.{evidence} It "

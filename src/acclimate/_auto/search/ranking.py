@@ -1,12 +1,13 @@
 """A linear ranking for a rare class: Fisher's discriminant, with Rocchio's relevance feedback.
 
 The weights are M⁻¹δ. M is the source's covariance plus the target's, heavily shrunk. δ starts as the source's direction
-from the other classes to the sought one. It moves towards the images that the opinions rank highest, and then towards
+from the other classes to the sought one. It moves towards the images that a first guess ranks highest, and then to
 those that labels confirm. No step assumes how common the class is.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -28,8 +29,8 @@ class RankingConfig:
 
     # What is added to the covariance's diagonal, in multiples of its mean variance.
     shrinkage: float = 3.0
-    # The weight of the images that the opinions rank highest, beside the source's direction.
-    feedback: float = 0.4
+    # The weight of the images that the guide ranks highest, beside the source's direction.
+    feedback: float = 0.3
     # All that is known without labels counts as much as this many labelled finds.
     prior_finds: float = 4.0
 
@@ -43,7 +44,7 @@ class View:
 
     Attributes:
         labels: For each row, a place among the sought classes, or OTHER, or UNLABELLED.
-        guide: The opinions' score for each row and sought class, in standard deviations.
+        guide: A first guess at the score of each row and sought class, in standard deviations.
         sites: Each row's site. Only the first, 0, has a guide.
         source_directions: For each sought class, from the source's other images to its own. Zero if that is not known.
         source_spread: Rows whose outer products add up to the source's covariance within a class.
@@ -107,13 +108,21 @@ class Ranker:
     def _unit(self, vectors: Tensor) -> Tensor:
         return vectors / (vectors * self._solved(vectors)).sum(1, keepdim=True).clamp_min(_TINY).sqrt()
 
+    @cached_property
+    def _unaided(self) -> Tensor:
+        """The direction without labels. With no source direction, the one in which the guide rises stands in for it."""
+        here, guide = self._centred[self._is_here], self._view.guide[self._rows][self._is_here]
+        source, rising = self._view.source_directions, guide.T @ here / len(here)
+        start = self._unit(torch.where(source.any(1, keepdim=True), source, rising))
+        # Were the images Gaussian, the top-ranked ones would lie exactly at `rising`. So the rest is what sets a rare
+        # group apart, and a nuisance that merely varies widely is not amplified.
+        tail = self._unit(guide.softmax(0).T @ here - rising)
+        return self._unit(torch.lerp(start, tail, self._config.feedback))
+
     def fitted(self, labels: Tensor) -> Ranking:
         """`labels` are for all of the view's rows, but only those of its own rows are read."""
-        view, config, labels = self._view, self._config, labels[self._rows]
-        guide = view.guide[self._rows].masked_fill(~self._is_here[:, None], -torch.inf)
-        likeliest = self._unit(guide.softmax(0).T @ self._centred)
-        unaided = self._unit(torch.lerp(self._unit(view.source_directions), likeliest, config.feedback))
-        is_found = (labels == torch.arange(guide.shape[1])[:, None]).float()
+        config, labels, unaided = self._config, labels[self._rows], self._unaided
+        is_found = (labels == torch.arange(len(unaided))[:, None]).float()
         found = is_found.sum(1, keepdim=True)
         direction = torch.lerp(unaided, self._unit(is_found @ self._centred), found / (found + config.prior_finds))
         weight = self._avoiding(self._solved(direction), self._centred[labels == OTHER][:_MOST_ROWS])
@@ -143,7 +152,7 @@ def cross_fitted(view: View, config: RankingConfig = RANKING) -> tuple[Ranking, 
 
 
 def caught_share(scores: Tensor, threshold: float, view: View, config: RankingConfig = RANKING) -> float:
-    """The share of the labelled finds, and of the images that the opinions suspect, whose scores pass the threshold.
+    """The share of the labelled finds, and of the images that the guide suspects, whose scores pass the threshold.
 
     It compares two rankings. It is too high to be the recall, since those images are the easy ones.
     """

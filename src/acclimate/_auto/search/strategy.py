@@ -86,24 +86,20 @@ def run_search(whole: Job, given: Classifier, search: Search) -> tuple[Models, R
     rate, is_sought = search.alarm.false_alarms, torch.from_numpy(search.alarm.among(whole.model.classes))
     gathered = _gathered(sampled := on_a_sample(whole), is_sought, rate)
     job, pool = gathered.job, gathered.pool
-    labels, guide = labels_of(pool, is_sought), guide_of(pool, is_sought)
+    labels = labels_of(pool, is_sought)
     check_enough(int((labels < 0).sum()), rate)
 
-    earlier = earlier_rows(job, search.earlier, is_sought)
-    sites = [Rows(search.site, job.trunk_features(job.model), labels)]
-    sites += [each for each in earlier if each.site != search.site and (each.labels < 0).sum() >= images_needed(rate)]
-    own = Ranked.of(sites, standardised(sites, guide, job.own_profile, is_sought))
-    second = None
-    if job.teacher and gathered.has_teacher and not job.teacher.is_trunk_of(job.model):
-        here = [replace(sites[0], features=job.features())]
-        second = Ranked.of(here, standardised(here, guide, job.profile, is_sought))
+    here = Rows(search.site, job.trunk_features(job.model), labels)
+    earlier = (each for each in earlier_rows(job, search.earlier, is_sought) if each.site != search.site)
+    sites = [here, *(each for each in earlier if (each.labels < 0).sum() >= images_needed(rate))]
+    own, second = _rankings(gathered, sites, is_sought)
 
     scores = (second or own).scores[: len(pool)]
     is_suspect = (labels >= 0) | (labels == UNLABELLED) & (
         scores > umbrella_threshold(scores[labels < 0].numpy(), rate)
     )
     others = other_classes.labelling(pool, is_sought, is_suspect)
-    layer = other_classes.own_layer(gathered, others, sites[0].features)
+    layer = other_classes.own_layer(gathered, others, here.features)
     candidates = {UNCHANGED: _as_given(given, own, search)} if search.can_keep else {}
     candidates[RANKED] = _on_the_ranking(job.model, own, layer, search)
     name = max(candidates, key=lambda each: candidates[each].caught)
@@ -134,6 +130,19 @@ def _gathered(job: Job, is_sought: Tensor, rate: float) -> Gathered:
         raise UsageError(f"--find needs {FEWEST_IMAGES} images or more, and there are {len(job)}.")
     # The namer only helps to tell the other classes apart.
     return gather(job, [each for each in OPINIONS if each is not names.by_name or (~is_sought).sum() > 1])
+
+
+def _rankings(gathered: Gathered, sites: Sequence[Rows], is_sought: Tensor) -> tuple[Ranked, Ranked | None]:
+    """In the model's own features, and in the teacher's if those are others. The teacher's guide both."""
+    job = gathered.job
+    is_on_teacher = bool(job.teacher and job.teacher.is_trunk_of(job.model))
+    own = standardised(sites, job.own_profile or (job.profile if is_on_teacher else None), is_sought)
+    if is_on_teacher or not gathered.has_teacher:
+        return Ranked.of(sites, own.guided(guide_of(gathered.pool, own.view, is_sought))), None
+    here = [replace(sites[0], features=job.features())]
+    second = standardised(here, job.profile, is_sought)
+    guide = guide_of(gathered.pool, (second if job.profile else own).view, is_sought)
+    return Ranked.of(sites, own.guided(guide)), Ranked.of(here, second.guided(guide))
 
 
 def _as_given(given: Classifier, own: Ranked, search: Search) -> Candidate:

@@ -9,10 +9,10 @@ from torch.nn import functional
 
 from acclimate._auto.core.config import CONFIG
 from acclimate._auto.core.pool import Pool
-from acclimate._auto.core.voting import vote_as_it_is
+from acclimate._auto.core.voting import nearness
 from acclimate._auto.job import Job
 from acclimate._auto.profiling import own_space
-from acclimate._auto.search.ranking import OTHER, UNLABELLED, Ranking, View
+from acclimate._auto.search.ranking import OTHER, RANKING, UNLABELLED, Ranker, Ranking, RankingConfig, View
 from acclimate._models.profile import Profile, spread_of
 from acclimate._models.sites import Site, Status
 
@@ -36,6 +36,12 @@ class Standardised:
     mean: Tensor
     spread: Tensor
 
+    def guided(self, guide: Tensor) -> "Standardised":
+        """`guide` is for the first site's rows."""
+        return replace(
+            self, view=replace(self.view, guide=functional.pad(guide, (0, 0, 0, len(self.view) - len(guide))))
+        )
+
     def as_layer(self, ranking: Ranking) -> tuple[Tensor, Tensor]:
         weight = ranking.weight / self.spread
         return weight, ranking.bias - weight @ self.mean
@@ -51,21 +57,24 @@ def _places(is_sought: Tensor) -> Tensor:
     return torch.where(is_sought, is_sought.cumsum(0) - 1, OTHER)
 
 
-def guide_of(pool: Pool, is_sought: Tensor) -> Tensor:
-    """The vote of the opinions that have seen the sought class. Standardising it removes any lean."""
-    vote = vote_as_it_is(
-        replace(pool, opinions=tuple(each for each in pool.as_they_are if each.space != "namer")), CONFIG
-    )
-    scores = vote[:, is_sought] - vote[:, ~is_sought].amax(1, keepdim=True)
+def guide_of(pool: Pool, view: View, is_sought: Tensor, config: RankingConfig = RANKING) -> Tensor:
+    """A first guess at the finds, from the source's direction in this view, and the model as far as it is trusted."""
+    ranker = Ranker(view, torch.arange(len(view)), replace(config, feedback=0))
+    by_source = ranker.fitted(torch.full_like(view.labels, UNLABELLED))(view.features[: len(pool)])
+    logits, trust = pool.model.logits, max(CONFIG.model_trust, nearness(pool.model, CONFIG))
+    return _standard(by_source + trust * _standard(logits[:, is_sought] - logits[:, ~is_sought].amax(1, keepdim=True)))
+
+
+def _standard(scores: Tensor) -> Tensor:
     return (scores - scores.mean(0)) / scores.std(0).clamp_min(1e-9)
 
 
-def standardised(sites: Sequence[Rows], guide: Tensor, profile: Profile | None, is_sought: Tensor) -> Standardised:
-    """`guide` is for the first of the sites."""
+def standardised(sites: Sequence[Rows], profile: Profile | None, is_sought: Tensor) -> Standardised:
+    """With no guide yet."""
     features, labels = torch.cat([each.features for each in sites]).float(), torch.cat([each.labels for each in sites])
     numbers = torch.cat([torch.full_like(each.labels, number) for number, each in enumerate(sites)])
     mean, spread = (profile.mean, profile.spread) if profile else (features.mean(0), spread_of(features))
-    guide = functional.pad(guide, (0, 0, 0, len(features) - len(guide)))
+    guide = torch.zeros(len(features), int(is_sought.sum()))
     directions, source_spread = torch.zeros(guide.shape[1], len(mean)), torch.zeros(0, len(mean))
     if profile:
         counts = profile.counts * ~is_sought

@@ -1,0 +1,201 @@
+"""What `adapt --find` learns, and what its model keeps."""
+
+import csv
+import json
+import re
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from support import linear_model, parts, shape_images, tiny_transformer
+from torch.nn import functional
+
+import acclimate
+from acclimate._auto.search.questions import SearchQuestions
+from acclimate._auto.teacher import Teacher
+from acclimate._data.images import open_images
+
+
+def found(model, labelled, **options):
+    return acclimate.evaluate(model, labelled, **options).detection
+
+
+def searched(run, points, labels, rounds=6):
+    """The rows that the run asks about, eight at a time."""
+    images, questions, asked = open_images(points), SearchQuestions(run._result), []
+    for _ in range(rounds):
+        heard = {images.hashes[index]: int(labels[images.rows[index]]) for index in asked}
+        asked += [each.index for each in questions.next(heard, 8)]
+    return images.rows[asked]
+
+
+def test_with_no_labels_it_catches_more_within_the_rate(line):
+    before, after = found(line.model, line.later, find="0"), found(line.run.model, line.later)
+    assert before.false_alarms > 0.3 and after.false_alarms <= 0.05
+    assert after.recall > before.recall_at_rate + 0.15
+    assert (
+        line.run.decision == "adopt" and line.run.unreliable and "Only labels can tell the recall" in line.run.verdict
+    )
+    assert (line.run.model.find, line.run.model.false_alarms, line.model.find) == (["0"], 0.05, [])
+
+
+def test_a_search_meets_the_finds_and_its_labels_raise_the_recall(line):
+    points, labels = line.target
+    rows = searched(line.run, points, labels)
+    assert len(set(rows)) == 48 and (labels[rows] == 0).sum() >= 27
+    run = acclimate.adapt(line.model, points, source=line.source, find="0", labelled=(points[rows], labels[rows]))
+    after = found(run.model, line.later)
+    assert after.recall > max(0.9, found(line.run.model, line.later).recall + 0.05) and after.false_alarms < 0.06
+    assert not run.unreliable and run.details["find"]["found"] == (labels[rows] == 0).sum()
+
+
+def test_a_target_without_the_class_keeps_to_the_rate(line):
+    run = acclimate.adapt(line.model, parts(600, seed=3, defects=0, site=2)[0], source=line.source, find="0")
+    assert 0.02 < found(run.model, line.later).false_alarms < 0.065
+
+
+def test_a_model_whose_ranking_is_best_is_kept_with_a_threshold():
+    model = linear_model(*parts(2000, seed=0, defects=0.5))
+    run, later = acclimate.adapt(model, parts(60, seed=1)[0], find="0", false_alarms="10%"), parts(1000, 2, 0.5)
+    assert run.decision == "keep" and "Your model has a new threshold" in run.verdict
+    assert found(run.model, later).roc_auc == pytest.approx(found(model, later, find="0").roc_auc)
+    # It was fitted to none of them, so it can be kept again.
+    assert acclimate.adapt(run.model, parts(60, seed=1)[0]).decision == "keep"
+
+
+def test_the_other_classes_keep_their_labels_and_two_can_be_sought():
+    source, (points, _) = parts(600, 0, 0.25, kinds=4), parts(600, 1, site=2, kinds=4)
+    model, later = linear_model(*source), parts(1500, 2, 0.25, site=2, kinds=4)
+    recalls = acclimate.evaluate(acclimate.adapt(model, points, source=source, find="0").model, later).per_class
+    assert min(recalls.values()) > 0.78 > max(acclimate.evaluate(model, later).per_class[name] for name in "123")
+
+    points, labels = parts(1500, 1, 0.02, site=2, kinds=4)
+    is_kept = (labels != 3) | (np.arange(1500) < 90)
+    run = acclimate.adapt(model, points[is_kept], source=source, find=["3", "0"], false_alarms=0.1)
+    both = acclimate.evaluate(run.model, later)
+    assert run.model.find == ["0", "3"] and both.detection.false_alarms < 0.1
+    assert min(both.per_class["0"], both.per_class["3"]) > 0.7
+
+
+def test_the_next_day_keeps_the_class_and_the_rate_and_adds_up(line):
+    model = acclimate.threshold(line.run.model, false_alarms="2%")
+    run = acclimate.adapt(model, parts(20, seed=4, site=2)[0])
+    assert (run.model.find, run.model.false_alarms) == (["0"], 0.02) and "600 earlier images" in run.verdict
+    assert found(run.model, line.later).false_alarms < 0.02
+    # Its scores of the earlier images are fitted ones, so its own ranking is no candidate.
+    assert [row["name"] for row in run.details["candidates"]] == ["new ranking"]
+    assert not acclimate.adapt(model, line.target[0], method="tent", epochs=1).model.find
+
+
+def test_the_rate_changes_without_images_and_changes_back(line):
+    looser = acclimate.threshold(line.run.model, false_alarms=0.2)
+    assert 0.12 < found(looser, line.later).false_alarms < 0.22
+    back = acclimate.threshold(looser, false_alarms=0.05).predict(line.later[0])
+    assert back.scores == pytest.approx(line.run.model.predict(line.later[0]).scores, abs=1e-3)
+    with pytest.raises(acclimate.UsageError, match="needs 1,099 distinct images"):
+        acclimate.threshold(looser, false_alarms="0.1%")
+    with pytest.raises(acclimate.UsageError, match="has no threshold"):
+        acclimate.threshold(line.model, false_alarms=0.1)
+
+
+def test_one_threshold_serves_every_site_only_if_asked(line):
+    other, later = parts(400, seed=5, site=-2)[0], parts(2000, 6, 0.25, site=-2)
+    alone, both = (
+        acclimate.adapt(line.run.model, other, source=line.source, keep_source=keep) for keep in (False, True)
+    )
+    assert found(alone.model, line.later).false_alarms > 0.2 and "does not hold at site-1" in alone.verdict
+    for images in (line.later, later, parts(2000, 7, 0.25)):
+        assert found(both.model, images).false_alarms < 0.06 and found(both.model, images).recall > 0.35
+    assert {site["status"] for site in acclimate.history(both.model).sites} == {"served"}
+
+
+def test_a_find_is_not_called_unknown(line):
+    run = acclimate.adapt(line.model, line.target[0], source=line.source, find="0", unknown=True)
+    assert run.model.classes[-1] == "(unknown)" and run.model.find == ["0"]
+    assert found(run.model, line.later).recall > found(line.run.model, line.later).recall - 0.03
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"find": "crack"}, "no class 'crack'"),
+        ({"find": ["0", "1"]}, "names every class"),
+        ({"false_alarms": 0.1}, "goes with --find"),
+        ({"find": "0", "method": "shot"}, "--find needs --method auto"),
+        ({"find": "0", "tune": "all"}, "no --tune but head"),
+        ({"find": "0", "false_alarms": "0.1%"}, "needs 1,099 distinct images"),
+    ],
+)
+def test_what_cannot_be_done_is_refused(line, arguments, message, tmp_path):
+    with pytest.raises(acclimate.UsageError, match=message):
+        acclimate.adapt(line.model, line.target[0], tmp_path / "run", **arguments)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_run_suggests_it_only_for_a_rare_class(line):
+    rare, even = (acclimate.adapt(line.model, parts(200, 8, share)[0], source=line.source) for share in (0.05, 0.5))
+    assert "adapt with `--find 0`" in rare.verdict and "--find" not in even.verdict
+
+
+def test_every_way_out_keeps_the_threshold(shapes, cli, tmp_path):
+    run, table = tmp_path / "run", tmp_path / "sorted.csv"
+    made = cli("adapt", shapes.model, shapes.target, "-o", run, "--find", "slant", "--teacher", "none", "--json")
+    assert json.loads(made.out)["find"]["classes"] == ["slant"] and 'id="trade"' in (run / "report.html").read_text()
+    assert cli("threshold", run, "--false-alarms", "30%", "-o", tmp_path / "loose").code == 0
+    model = acclimate.load(tmp_path / "loose")
+    assert "30% false alarms" in cli("history", tmp_path / "loose").out
+
+    assert cli("predict", tmp_path / "loose", shapes.target, "--sort", "-o", table).code == 0
+    rows = list(csv.DictReader(table.read_text().splitlines()))
+    scores = [float(row["score"]) for row in rows]
+    assert scores == sorted(scores, reverse=True) and 10 < sum(score > 0 for score in scores) < 25
+    assert all((row["label"] == "slant") == (score > 0) for row, score in zip(rows, scores, strict=True))
+    assert cli("predict", shapes.model, shapes.target, "--sort").code == 2
+
+    expected = model.predict(shapes.target).labels
+    for copy in (acclimate.export(model, tmp_path / "m.onnx"), acclimate.export(model, tmp_path / "bare", bare=True)):
+        opened = acclimate.load(copy)
+        assert opened.predict(shapes.target).labels == expected and (opened.find, opened.false_alarms) == (
+            ["slant"],
+            0.3,
+        )
+        with pytest.raises(acclimate.UsageError, match="lacks the scores"):
+            acclimate.threshold(opened, false_alarms=0.1)
+    stated = onnxruntime.InferenceSession(tmp_path / "m.onnx").get_modelmeta().custom_metadata_map["find"]
+    assert json.loads(stated) == {"classes": ["slant"], "false_alarms": 0.3}
+    assert acclimate.select_classes(model, rename={"slant": "crack"}).find == ["crack"]
+    assert acclimate.select_classes(model, keep=["slant", "down"]).find == []
+    student = acclimate.adapt(tmp_path / "m.onnx", shapes.target, backbone="small-cnn", teacher=None)
+    assert student.decision == "adopt" and student.model.false_alarms == 0.3
+
+
+def test_merged_classes_take_a_threshold():
+    model = acclimate.select_classes(linear_model(*parts(2000, 0, 0.25, kinds=4)), rename={"0": "bad", "3": "bad"})
+    points = parts(300, seed=1, defects=0, kinds=3)[0]
+    run = acclimate.adapt(model, points, find="bad", false_alarms=0.2)
+    assert 0.12 < np.mean(np.array(run.model.predict(parts(1000, 2, 0, kinds=3)[0]).labels) == "bad") < 0.24
+
+
+def test_a_model_on_the_teacher_is_saved_where_it_catches_more(shapes, tmp_path, monkeypatch):
+    tiny_transformer(tmp_path / "teacher", "dinov2")
+    images, real = shape_images(120, seed=4)[0], Teacher.features
+    # Only the teacher can see which images are the finds.
+    labels = np.where(np.random.default_rng(0).permutation(120) < 8, 2, 0)
+    by_hash = dict(zip(open_images(images).hashes, labels[open_images(images).rows].tolist(), strict=True))
+
+    def features(self, seen, student):
+        plain = real(self, seen, student)
+        return plain + 30 * functional.one_hot(torch.tensor([by_hash[key] for key in seen.hashes]), plain.shape[1])
+
+    monkeypatch.setattr(Teacher, "features", features)
+    monkeypatch.setattr("acclimate._auto.gathering.pooling._suits", lambda *_: True)
+    rows = np.argsort(-labels, kind="stable")[:24]
+    arguments = {"teacher": tmp_path / "teacher", "namer": None, "labelled": (images[rows], labels[rows])}
+    run = acclimate.adapt(shapes.model, images, tmp_path / "run", find="slant", **arguments)
+    assert (
+        run.unreliable
+        and "misses most of them" in run.verdict
+        and re.search(r"It catches (\d) of the \1 finds\.", run.verdict)
+    )
+    assert acclimate.load(tmp_path / "run/teacher-model").find == ["slant"]

@@ -1,0 +1,92 @@
+"""`evaluate`, `drift` and the page's check, for a rare class."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from support import parts
+
+import acclimate
+from acclimate._cli.evaluation_text import evaluation_text
+from acclimate._data.images import open_images
+from acclimate._label.session import Session
+
+
+def scorer(threshold):
+    """It raises an alarm where the one feature passes the threshold."""
+    layer = torch.nn.Linear(1, 2)
+    layer.load_state_dict({"weight": torch.tensor([[1.0], [0.0]]), "bias": torch.tensor([-threshold, 0.0])})
+    return acclimate.wrap(layer, classes=["crack", "good"])
+
+
+# Twenty good parts score 1 to 20, and four cracks lie among and above them.
+RANKED = np.array([*range(1, 21), 10.5, 18.5, 19.5, 21], dtype=np.float32)[:, None], ["good"] * 20 + ["crack"] * 4
+
+
+def test_the_figures_of_a_ranking():
+    result = acclimate.evaluate(scorer(18.2), RANKED, find="crack")
+    found = result.detection
+    assert (found.recall, found.false_alarms, found.recall_at_rate) == (0.75, 0.1, 0.5)
+    assert found.roc_auc == pytest.approx((10 + 18 + 19 + 20) / 80)
+    assert found.average_precision == pytest.approx((1 + 2 / 3 + 3 / 5 + 4 / 14) / 4)
+    assert result.precision == {"crack": 3 / 5, "good": 18 / 19} and result.commonest_class_accuracy == 20 / 24
+    assert acclimate.evaluate(scorer(18.2), RANKED, find="crack", false_alarms="10%").detection.recall_at_rate == 0.75
+
+
+def test_a_model_is_not_called_better_without_the_class_that_it_lost():
+    result = acclimate.evaluate(scorer(20.5), RANKED, against=scorer(0.5))
+    assert result.against.lost_classes == ["crack"] and result.rare_classes == ["crack"]
+    text = evaluation_text(result)
+    assert (
+        "finds fewer of “crack” (25% against 100%). In accuracy alone it is better" in text and "--find crack" in text
+    )
+    assert "Always answering “good” would score 83.3%" in text
+    text = evaluation_text(acclimate.evaluate(scorer(20.5), RANKED, against=scorer(0.5), find="crack"))
+    assert "Of 1,000 such images, 167 are sought" in text and "--find" not in text
+
+
+def test_images_of_one_kind_give_the_figure_that_they_can():
+    found = acclimate.evaluate(scorer(18.2), (RANKED[0][:20], RANKED[1][:20]), find="crack").detection
+    assert (found.recall, found.false_alarms, found.roc_auc) == (None, 0.1, None)
+
+
+def test_drift_tells_a_surge_from_a_usual_day_and_from_a_new_camera(line):
+    def batches(share, site):
+        return [acclimate.drift(line.run.model, parts(100, 20 + day, share, site)[0]) for day in range(10)]
+
+    assert not any(each.surged or each.drifted for each in batches(0.05, 2))
+    assert all(each.drifted and not each.surged for each in batches(0.05, 4))
+    surges = batches(0.25, 2)
+    assert sum(each.surged and each.sought_interval[0] < 0.22 < each.sought_interval[1] for each in surges) >= 9
+    assert "“0” has become much commoner at “site-1”" in surges[0].verdict
+
+
+def test_a_surge_exits_4(line, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("acclimate._workflows.drift.as_model", lambda _: line.run.model)
+    for share, status in ((0.05, 0), (0.4, 4)):
+        np.save(tmp_path / "today.npy", parts(100, 9, share, site=2)[0])
+        shown = cli("drift", "model", tmp_path / "today.npy", "--json")
+        assert shown.code == status and json.loads(shown.out)["surged"] == bool(status)
+
+
+def test_the_check_measures_the_recall_and_the_run_records_it(line, tmp_path, monkeypatch):
+    points, labels = line.target
+    acclimate.adapt(line.model, points, tmp_path, source=line.source, find="0")
+    monkeypatch.setattr("acclimate._label.session.find_images", lambda *_: open_images(points))
+    session = Session(tmp_path)
+    truth = dict(zip(session.places, labels[session.images.rows].tolist(), strict=True))
+    session.answer("check", session._sample[0], truth[session._sample[0]])
+    assert session.state()["check"]["figures"]["conclusion"].startswith("Too few were found to know the recall")
+    for image in session._sample[1:120]:
+        session.answer("check", image, truth[image])
+    figures, later = session.state()["check"]["figures"], acclimate.evaluate(line.run.model, line.later).detection
+    # A random sample of this size would hold six.
+    assert figures["images"] == 120 and figures["found"] >= 20
+    for name in ("recall", "false_alarms"):
+        low, high = figures["after"][name]["interval"]
+        assert low < getattr(later, name) < high
+    assert figures["before"]["false_alarms"]["interval"][0] > 0.2 > figures["after"]["false_alarms"]["interval"][1]
+    assert acclimate.history(tmp_path).steps[-1]["measurements"]["check"]["recall"] == figures["after"]["recall"]
+    again = acclimate.adapt(line.model, points, tmp_path, source=line.source, find="0", force=True)
+    assert again.measured["after"] == figures["after"]
