@@ -35,12 +35,12 @@ def test_without_feedback_the_ranking_is_fishers_discriminant():
 
 
 def test_feedback_finds_a_rare_group_and_not_a_wide_nuisance():
-    view = view_of(2000, 6)
+    view = view_of(30_000, 6)
     view.features[:, 1] *= 5
-    view.features[:60, [0, 2]] += 3
+    view.features[:900, [0, 2]] += 3
     guide = view.features[:, :2] @ torch.tensor([[1.0], [0.1]])
     view = replace(view, source_directions=torch.eye(6)[:1], guide=(guide - guide.mean()) / guide.std())
-    known, nuisance, unknown = Ranker(view, torch.arange(2000)).fitted(view.labels).weight[0, :3]
+    known, nuisance, unknown = Ranker(view, torch.arange(30_000)).fitted(view.labels).weight[0, :3]
     assert unknown > 0.15 * known > 5 * abs(nuisance)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import SHAPES, shape_images, tiny_transformer, write_folders
+from support import SHAPES, blobs, shape_images, tiny_transformer, write_folders
 
 import acclimate
 from acclimate import extend

@@ -49,7 +49,8 @@ class Classifier(nn.Module):
     def changed(self, **parts: Any) -> "Classifier":
         """One that shares all of this one's parts but these. An alarm holds only for the top that it was set on."""
         own = {name: getattr(self, name) for name in ("trunk", "top", "classes", "preprocessing", "pixels")}
-        return Classifier(**own | {"alarm": None if "top" in parts else self.alarm} | parts)
+        own["alarm"] = None if "top" in parts else self.alarm
+        return Classifier(**own | parts)
 
     def with_top(self, top: Top) -> "Classifier":
         return self.changed(top=top)
