@@ -12,6 +12,7 @@ office="office31 $data/office31 --backbone timm/resnet50.a1_in1k"
 pacs="pacs $data/pacs --backbone timm/resnet18.a1_in1k"
 digits="digits $data/digits --backbone small-cnn --tune all --max-images 2000"
 field="field $data/field --backbone timm/resnet18.a1_in1k"
+find="find $data/field --backbone timm/resnet18.a1_in1k --namer none $(printf -- '--find %s ' defective metal scratch malignant pneumonia)"
 source_free=$(rows self-train self-train+elr:elr.beta=0.9,elr.weight=3 elr {shot,nrc,gsfda,aad}{,+elr} adabn tent)
 noise=$(rows self-train+{gce,sl,gjs,mae,nce,plc} shot+{gce,sl,gjs})
 adversarial=$(rows {dann,cdan,cada,mdd,transpar}{,+utep} coral mcc)
@@ -48,6 +49,8 @@ for table in "$@"; do
     drift) arguments="drift $data/field --backbone timm/resnet18.a1_in1k --seeds 0" ;;
     days) arguments="days $data/field --backbone timm/resnet18.a1_in1k --seeds 0 --budget 0 --method auto:keep-source=yes" ;;
     batches) arguments="batches $data/field --backbone timm/resnet18.a1_in1k --seeds 0 --budget 0" ;;
+    find) arguments="$find" ;;
+    find-whole) arguments="$find --seeds 0 --tune all --image-size 112 --epochs 3" ;;
     harm) arguments="harm $data --seeds 0 --max-images 600 --budget 0 --method auto --labels 12 48" ;;
     *) echo "Unknown table: $table" >&2 && exit 2 ;;
   esac

@@ -30,9 +30,9 @@ class RankingConfig:
     # What is added to the covariance's diagonal, in multiples of its mean variance.
     shrinkage: float = 3.0
     # The weight of the images that the guide ranks highest, beside the source's direction.
-    feedback: float = 0.3
+    feedback: float = 0.4
     # All that is known without labels counts as much as this many labelled finds.
-    prior_finds: float = 4.0
+    prior_finds: float = 2.0
 
 
 RANKING = RankingConfig()
@@ -151,13 +151,13 @@ def cross_fitted(view: View, config: RankingConfig = RANKING) -> tuple[Ranking, 
     return Ranking.mean(rankings), scores
 
 
-def caught_share(scores: Tensor, threshold: float, view: View, config: RankingConfig = RANKING) -> float:
-    """The share of the labelled finds, and of the images that the guide suspects, whose scores pass the threshold.
+def caught_share(is_alarm: Tensor, view: View, trust: float = 1.0) -> float:
+    """The share of the labelled finds, and of the images that the guide suspects, which raise an alarm.
 
-    It compares two rankings. It is too high to be the recall, since those images are the easy ones.
+    It compares two rankings, and is too high to be the recall, since those images are the easy ones. Agreeing with the
+    guide counts only as far as the `trust`.
     """
     is_here = view.sites == 0
     labels, guide = view.labels[is_here], view.guide[is_here].amax(1)
-    suspected = guide.softmax(0) * (labels == UNLABELLED)
-    weights = (labels >= 0) + config.prior_finds * suspected
-    return float(weights[scores[: len(labels)] > threshold].sum() / weights.sum().clamp_min(_TINY))
+    found, suspected = labels >= 0, RANKING.prior_finds * guide.softmax(0) * (labels == UNLABELLED)
+    return float((found + trust * suspected)[is_alarm[is_here]].sum() / (found + suspected).sum().clamp_min(_TINY))

@@ -14,7 +14,15 @@ from acclimate._auto.results import Models, result_of
 from acclimate._auto.search import other_classes
 from acclimate._auto.search.other_classes import SCALE, Layer
 from acclimate._auto.search.ranking import UNLABELLED, Ranking, View, caught_share, cross_fitted
-from acclimate._auto.search.views import Rows, Standardised, earlier_rows, guide_of, labels_of, standardised
+from acclimate._auto.search.views import (
+    Rows,
+    Standardised,
+    earlier_rows,
+    guide_of,
+    labels_of,
+    model_trust,
+    standardised,
+)
 from acclimate._auto.teaching.rejecting import with_unknown_output
 from acclimate._auto.teaching.ridge import ridge
 from acclimate._auto.teaching.teacher_model import serving_costs
@@ -100,7 +108,7 @@ def run_search(whole: Job, given: Classifier, search: Search) -> tuple[Models, R
     )
     others = other_classes.labelling(pool, is_sought, is_suspect)
     layer = other_classes.own_layer(gathered, others, here.features)
-    candidates = {UNCHANGED: _as_given(given, own, search)} if search.can_keep else {}
+    candidates = {UNCHANGED: _as_given(given, own, search, gathered)} if search.can_keep else {}
     candidates[RANKED] = _on_the_ranking(job.model, own, layer, search)
     name = max(candidates, key=lambda each: candidates[each].caught)
     chosen, reasons = candidates[name], [*gathered.reasons, *(others.reasons if name == RANKED else ())]
@@ -145,9 +153,11 @@ def _rankings(gathered: Gathered, sites: Sequence[Rows], is_sought: Tensor) -> t
     return Ranked.of(sites, own.guided(guide)), Ranked.of(here, second.guided(guide))
 
 
-def _as_given(given: Classifier, own: Ranked, search: Search) -> Candidate:
+def _as_given(given: Classifier, own: Ranked, search: Search, gathered: Gathered) -> Candidate:
+    # The model is a part of the guide that judges it. That is fair at home, or where nothing else has a say.
+    trust = model_trust(gathered.pool) if gathered.job.profile else 1.0
     scores = scores_of(given.logits_from(own.features).numpy(), search.alarm.among(given.classes))
-    return _with_threshold(given.changed(alarm=None), torch.from_numpy(scores), own, search)
+    return _with_threshold(given.changed(alarm=None), torch.from_numpy(scores), own, search, trust)
 
 
 def _on_the_ranking(model: Classifier, ranked: Ranked, others: Layer, search: Search) -> Candidate:
@@ -156,14 +166,16 @@ def _on_the_ranking(model: Classifier, ranked: Ranked, others: Layer, search: Se
     return _with_threshold(model.with_top(top), SCALE * ranked.scores - to_beat, ranked, search)
 
 
-def _with_threshold(classifier: Classifier, scores: Tensor, ranked: Ranked, search: Search) -> Candidate:
+def _with_threshold(
+    classifier: Classifier, scores: Tensor, ranked: Ranked, search: Search, trust: float = 1.0
+) -> Candidate:
     by_site = scores.split([len(each.labels) for each in ranked.sites])
     sites = {
         rows.site: SiteScores(others=_rounded(own[rows.labels < 0]), found=_rounded(own[rows.labels >= 0]))
         for rows, own in zip(ranked.sites, by_site, strict=True)
     }
     alarm = search.alarm.model_copy(update={"sites": sites})
-    caught = caught_share(scores, alarm.threshold, ranked.space.view)
+    caught = caught_share(scores > alarm.threshold, ranked.space.view, trust)
     return Candidate(
         classifier.with_alarm(alarm), torch.tensor(_rounded(by_site[0])).double() - alarm.threshold, caught
     )

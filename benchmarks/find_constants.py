@@ -1,0 +1,100 @@
+"""Set each constant of the ranking for a rare class with one field left out, and score the result on that field.
+
+Usage: python benchmarks/find_constants.py FIELDS RESULTS_FOLDER CLASS...
+
+It takes the cases of `bench find` at a share of 5%, and scores the ranking in each network's features, at its own
+threshold, with no labels and with 48. Each constant is tried at two other values with the rest fixed.
+"""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from left_out import best_value
+
+from acclimate._auto.core.pool import Pool
+from acclimate._auto.search.ranking import OTHER, RANKING, UNLABELLED, Ranker, RankingConfig, View, cross_fitted
+from acclimate._auto.search.views import guide_of
+from acclimate._bench.find import AT_A_TIME, LABELS, SHARES, RareCase, rare_cases
+from acclimate._bench.runner import Runner
+from acclimate._bench.suites import Reader, field_cases
+from acclimate._bench.tables import markdown_table
+from acclimate._bench.variants import make_variants
+from acclimate._defaults import DEFAULT_TEACHER
+from acclimate._fitting.plan import Request
+from acclimate._models.alarm import DEFAULT_RATE, umbrella_threshold
+from acclimate._progress import muted
+
+OTHER_VALUES = {"shrinkage": (1.5, 6.0), "feedback": (0.3, 0.5), "prior_finds": (1.0, 4.0)}
+parser = argparse.ArgumentParser()
+parser.add_argument("fields", type=Path)
+parser.add_argument("folder", type=Path)
+parser.add_argument("classes", nargs="+")
+arguments = parser.parse_args()
+runner = Runner("cpu", arguments.folder, "timm/resnet18.a1_in1k", None, Request())
+(variant,) = make_variants(["auto"], (), {}, Request(), "uda", DEFAULT_TEACHER, "none", 0)
+
+
+class Arrays:
+    """One case's views, the model's own first, with its later images in the same features."""
+
+    def __init__(self, case: RareCase) -> None:
+        task, later = case.task, case.later.images
+        source = runner.profiled(task, DEFAULT_TEACHER, case.seed)
+        arrays = runner.adapted(source, task.images, variant, case.seed, find=case.sought)._result.pool
+        self.pool, self.classes = Pool.from_arrays(arrays), torch.from_numpy(np.isin(source.classes, case.sought))
+        self.views = [View.from_arrays(arrays, f"search/{space}") for space in ("own", "teacher")]
+        truth = torch.from_numpy(np.where(case.is_sought(task.target), 0, OTHER))
+        self.truth = self.views[0].labels.scatter_reduce(0, torch.from_numpy(arrays["rows"]), truth, "amax")
+        teacher_profile, own_profile = source._memory.source.profiles
+        self.later = [
+            own_profile.standardised(torch.from_numpy(runner.features(source, later))),
+            teacher_profile.standardised(runner.teacher(DEFAULT_TEACHER).features(later, source._classifier)),
+        ]
+        self.is_sought = torch.from_numpy(case.is_sought(case.later))
+
+    def recalls(self, config: RankingConfig) -> list[float]:
+        guide = guide_of(self.pool, self.views[1], self.classes, config)
+        views = [replace(view, guide=guide) for view in self.views]
+        rankers, labels = [Ranker(view, torch.arange(len(view)), config) for view in views], views[0].labels.clone()
+        for _ in range(LABELS // AT_A_TIME):
+            scores = sum(each.fitted(labels)(view.features).amax(1) for each, view in zip(rankers, views, strict=True))
+            asked = scores.masked_fill(labels != UNLABELLED, -torch.inf).topk(AT_A_TIME).indices
+            labels[asked] = self.truth[asked]
+        found = []
+        for given in (views[0].labels, labels):
+            for view, later in zip(views, self.later, strict=True):
+                ranking, unseen = cross_fitted(replace(view, labels=given), config)
+                threshold = umbrella_threshold(unseen.amax(1)[given < 0].numpy(), DEFAULT_RATE)
+                found.append(100 * float((ranking(later[self.is_sought]).amax(1) > threshold).float().mean()))
+        return found
+
+
+pairs = field_cases(arguments.fields, Reader((), None), (), "uda", 0, (0, 1, 2))
+cases = list(rare_cases(pairs, arguments.classes, SHARES[:1]))
+with muted():
+    prepared, fields = [Arrays(case) for case in cases], np.array([case.dataset for case in cases])
+
+
+def recalls(values: dict[str, float], is_wanted: np.ndarray) -> np.ndarray:
+    return np.array([prepared[row].recalls(replace(RANKING, **values)) for row in np.flatnonzero(is_wanted)])
+
+
+shipped = recalls({}, every := np.ones(len(cases), dtype=bool))
+tried = {
+    name: {getattr(RANKING, name): shipped} | {value: recalls({name: value}, every) for value in values}
+    for name, values in OTHER_VALUES.items()
+}
+left_out = shipped.copy()
+for field in dict.fromkeys(fields.tolist()):
+    best = {name: best_value(found, fields == field, np.mean) for name, found in tried.items()}
+    left_out[fields == field] = recalls(best, fields == field)
+    print(f"Without {field}:", best)
+rows = {"as shipped": shipped, "set without the scored field": left_out}
+rows |= {f"{name} = {value}": tried[name][value] for name, values in OTHER_VALUES.items() for value in values}
+titles = [f"{labels}, {space} features" for labels in ("no labels", "48 labels") for space in ("own", "teacher's")]
+print(
+    markdown_table(["", *titles], ([name, *(f"{each:.1f}" for each in found.mean(0))] for name, found in rows.items()))
+)
