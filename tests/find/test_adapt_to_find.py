@@ -40,13 +40,16 @@ def test_with_no_labels_it_catches_more_within_the_rate(line):
     assert (line.run.model.find, line.run.model.false_alarms, line.model.find) == (["0"], 0.05, [])
 
 
-def test_a_search_meets_the_finds_and_its_labels_raise_the_recall(line):
-    points, labels = line.target
-    rows = searched(line.run, points, labels)
+def test_a_search_meets_the_finds_and_learns_their_new_look(line):
+    usual = line.source[0][line.source[1] == 0].mean(0)
+    change = 4 * np.eye(96, dtype=np.float32)[0] - usual / 2
+    (points, labels), later = ((each + np.outer(kind == 0, change), kind) for each, kind in (line.target, line.later))
+    first = acclimate.adapt(line.model, points, source=line.source, find="0")
+    rows = searched(first, points, labels)
     assert len(set(rows)) == 48 and (labels[rows] == 0).sum() >= 27
     run = acclimate.adapt(line.model, points, source=line.source, find="0", labelled=(points[rows], labels[rows]))
-    after = found(run.model, line.later)
-    assert after.recall > max(0.9, found(line.run.model, line.later).recall + 0.05) and after.false_alarms < 0.06
+    after = found(run.model, later)
+    assert after.recall > max(0.9, found(first.model, later).recall + 0.2) and after.false_alarms < 0.06
     assert not run.unreliable and run.details["find"]["found"] == (labels[rows] == 0).sum()
 
 
@@ -168,6 +171,13 @@ def test_every_way_out_keeps_the_threshold(shapes, cli, tmp_path):
     assert acclimate.select_classes(model, keep=["slant", "down"]).find == []
     student = acclimate.adapt(tmp_path / "m.onnx", shapes.target, backbone="small-cnn", teacher=None)
     assert student.decision == "adopt" and student.model.false_alarms == 0.3
+
+
+def test_the_models_own_training_images_get_a_warning(shapes):
+    run = acclimate.adapt(
+        shapes.model, shapes.source, source=shapes.source, teacher=None, find="slant", false_alarms=0.2
+    )
+    assert "was trained on some of these images" in run.warnings[0]
 
 
 def test_merged_classes_take_a_threshold():

@@ -78,6 +78,10 @@ _LOSSES = {
         "These classes are too rare here to tell how many of them the adapted model finds, and it may find fewer than "
         "yours: {classes}."
     ),
+    "threshold-on-training-images": (
+        "The model was trained on some of these images, so later ones may raise more false alarms than you allowed. "
+        "Set the threshold on images that it has never seen."
+    ),
     "many-labels": "All {labels:,} labels were taught, but only {most:,} of them were used to correct other images.",
     "labels-without-features": (
         "{labels:,} of this site's labels were not used, since their pictures are gone and neither this teacher nor "

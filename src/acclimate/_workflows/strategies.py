@@ -12,7 +12,8 @@ from acclimate._auto.profiling import make_profiles, own_space
 from acclimate._auto.recall import Recalled
 from acclimate._auto.replay import replay_of
 from acclimate._auto.results import Models, run_method
-from acclimate._auto.search.strategy import Search, run_search
+from acclimate._auto.search.candidates import Search
+from acclimate._auto.search.strategy import run_search
 from acclimate._auto.strategy import run_auto
 from acclimate._auto.teacher import Teacher
 from acclimate._data.images import Images
@@ -247,6 +248,8 @@ class Auto:
         given, kept = problem.given._classifier, replay.sites if replay else frozenset()
         if self.find:
             models, result = run_search(job, given, self._search(problem, others if replay else []))
+            if problem.site.is_source and count_known(problem.given._training, "labelled", data.target.hashes):
+                reasons.append(Reason("threshold-on-training-images"))
             kept = frozenset(models.chosen.alarm.sites if models.chosen.alarm else ())
         else:
             models, result = run_auto(job, given)

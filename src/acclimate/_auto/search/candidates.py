@@ -1,0 +1,117 @@
+"""The models that a search can end in, each with its threshold: the given one, and a ranking in either network."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from acclimate._auto.gathering.pooling import Gathered
+from acclimate._auto.search import other_classes
+from acclimate._auto.search.other_classes import SCALE, Layer
+from acclimate._auto.search.ranking import Ranking, caught_share, cross_fitted
+from acclimate._auto.search.views import (
+    Rows,
+    Standardised,
+    guide_of,
+    model_trust,
+    standardised,
+)
+from acclimate._models.alarm import (
+    Alarm,
+    SiteScores,
+    scores_of,
+)
+from acclimate._models.classifier import Classifier
+from acclimate._models.sites import Site
+
+
+@dataclass(frozen=True)
+class Search:
+    """`alarm` says what to find, and has no scores yet.
+
+    Attributes:
+        site: The key of the images' site. `earlier` has the other sites, if the model must go on serving them.
+        can_keep: Whether the given model's own scores can bear a threshold, which they cannot if it was fitted here.
+    """
+
+    alarm: Alarm
+    site: str
+    earlier: Sequence[Site]
+    can_keep: bool
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A model with its threshold. `scores` are of the pool's rows as if they were unseen, and over zero is an alarm."""
+
+    classifier: Classifier
+    scores: Tensor
+    caught: float
+
+
+@dataclass(frozen=True)
+class Ranked:
+    """A ranking in one network's features, with the cross-fitted `scores` of all its sites' rows."""
+
+    sites: Sequence[Rows]
+    space: Standardised
+    ranking: Ranking
+    scores: Tensor
+
+    @classmethod
+    def of(cls, sites: Sequence[Rows], space: Standardised) -> "Ranked":
+        ranking, scores = cross_fitted(space.view)
+        return cls(sites, space, ranking, scores.amax(1))
+
+    @property
+    def features(self) -> Tensor:
+        return torch.cat([each.features for each in self.sites])
+
+
+def rankings(gathered: Gathered, sites: Sequence[Rows], is_sought: Tensor) -> tuple[Ranked, Ranked | None]:
+    """In the model's own features, and in the teacher's if those are others. One guide serves both."""
+    job = gathered.job
+    is_on_teacher = bool(job.teacher and job.teacher.is_trunk_of(job.model))
+    own = standardised(sites, job.own_profile or (job.profile if is_on_teacher else None), is_sought)
+    if is_on_teacher or not gathered.has_teacher:
+        return Ranked.of(sites, own.guided(guide_of(gathered.pool, own.view, is_sought))), None
+    here = [replace(sites[0], features=job.features())]
+    second = standardised(here, job.profile, is_sought)
+    guide = guide_of(gathered.pool, (second if job.profile else own).view, is_sought)
+    return Ranked.of(sites, own.guided(guide)), Ranked.of(here, second.guided(guide))
+
+
+def as_given(given: Classifier, own: Ranked, search: Search, gathered: Gathered) -> Candidate:
+    # The model is a part of the guide that judges it. That is fair at home, or where nothing else has a say.
+    trust = model_trust(gathered.pool) if gathered.job.profile else 1.0
+    scores = scores_of(given.logits_from(own.features).numpy(), search.alarm.among(given.classes))
+    return _with_threshold(given.changed(alarm=None), torch.from_numpy(scores), own, search, trust)
+
+
+def on_the_ranking(model: Classifier, ranked: Ranked, others: Layer, search: Search) -> Candidate:
+    is_sought = torch.from_numpy(search.alarm.among(model.classes))
+    top, to_beat = other_classes.joined(ranked.space.as_layer(ranked.ranking), others, is_sought, ranked.features)
+    return _with_threshold(model.with_top(top), SCALE * ranked.scores - to_beat, ranked, search)
+
+
+def _with_threshold(
+    classifier: Classifier, scores: Tensor, ranked: Ranked, search: Search, trust: float = 1.0
+) -> Candidate:
+    by_site = scores.split([len(each.labels) for each in ranked.sites])
+    sites = {
+        rows.site: SiteScores(others=_rounded(own[rows.labels < 0]), found=_rounded(own[rows.labels >= 0]))
+        for rows, own in zip(ranked.sites, by_site, strict=True)
+    }
+    alarm = search.alarm.model_copy(update={"sites": sites})
+    caught = caught_share(scores > alarm.threshold, ranked.space.view, trust)
+    past_threshold = torch.tensor(_rounded(by_site[0]), dtype=torch.float64) - alarm.threshold
+    return Candidate(classifier.with_alarm(alarm), past_threshold, caught)
+
+
+def _rounded(scores: Tensor) -> tuple[float, ...]:
+    return tuple(scores.double().round(decimals=3).tolist())
+
+
+def finds_of(candidate: Candidate, labels: Tensor) -> dict[str, int]:
+    return {"found": int((labels >= 0).sum()), "caught": int((candidate.scores[labels >= 0] > 0).sum())}
