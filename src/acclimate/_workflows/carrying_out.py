@@ -95,7 +95,7 @@ def _with_learned_images(problem: Problem, solution: Solution) -> dict[str, Any]
 def _left_behind(problem: Problem, solution: Solution) -> tuple[list[SiteChange], list[Reason]]:
     """A threshold holds only at the sites that it was set for, so the model no longer serves the others."""
     others = [site for site in problem.memory.sites if site.key != problem.site.key]
-    left = [site.name for site in others if site.is_served and site.key not in solution.kept]
+    left = [f"“{site.name}”" for site in others if site.is_served and site.key not in solution.kept]
     code = "threshold-too-few" if problem.spec.keep_source else "threshold-not-elsewhere"
     return [SiteChange(site) for site in others], [Reason(code, {"sites": ", ".join(left)})] if left else []
 
