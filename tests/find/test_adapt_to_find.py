@@ -91,6 +91,36 @@ def test_the_next_day_keeps_the_class_and_the_rate_and_adds_up(line):
     assert not acclimate.adapt(model, line.target[0], method="tent", epochs=1).model.find
 
 
+def test_without_a_profile_the_ranking_does_not_wander_from_day_to_day(line):
+    model = line.run.model
+    for day in range(5):
+        model = acclimate.adapt(model, parts(200, 50 + day, site=2)[0]).model
+    assert found(model, line.later).recall > found(line.run.model, line.later).recall - 0.1
+
+
+def test_what_could_mislead_gets_a_warning(line):
+    surge = acclimate.adapt(line.run.model, parts(300, 9, 0.3, site=2)[0])
+    assert "score like finds" in surge.warnings[0]
+    assert not acclimate.adapt(line.run.model, parts(300, 9, site=2)[0]).warnings
+    library = acclimate.adapt(line.model, line.target[0], source=line.source, find="0", labelled=parts(60, 77, 0.5))
+    assert library.unreliable and "60 labelled images are not among" in library.warnings[0]
+    assert "was made to find “0”" in acclimate.adapt(line.run.model, line.target[0], find="1").warnings[0]
+
+
+def test_an_export_does_not_set_a_threshold_on_its_own_fitted_scores(line):
+    bare = acclimate.Model(line.run.model._classifier.changed(alarm=line.run.model._classifier.alarm.bare))
+    assert [row["name"] for row in acclimate.adapt(bare, line.target[0]).details["candidates"]] == ["new ranking"]
+
+
+def test_copies_count_once_and_the_advice_can_be_followed(line, tmp_path):
+    with pytest.raises(acclimate.UsageError, match=r"there are 3\. Adapt to more images\.$"):
+        acclimate.adapt(line.model, np.repeat(line.target[0][-3:], 20, 0), find="0")
+    copies = np.repeat(line.target[0][-19:], 2, 0)
+    with pytest.raises(acclimate.UsageError, match=r"--false-alarms 5\.7%"):
+        acclimate.adapt(line.model, copies, tmp_path, find="0")
+    assert acclimate.adapt(line.model, copies, tmp_path, find="0", false_alarms="5.7%").model.find == ["0"]
+
+
 def test_the_rate_changes_without_images_and_changes_back(line):
     looser = acclimate.threshold(line.run.model, false_alarms=0.2)
     assert 0.12 < found(looser, line.later).false_alarms < 0.22

@@ -74,6 +74,7 @@ def test_the_check_measures_the_recall_and_the_run_records_it(line, tmp_path, mo
     points, labels = line.target
     acclimate.adapt(line.model, points, tmp_path, source=line.source, find="0")
     monkeypatch.setattr("acclimate._label.session.find_images", lambda *_: open_images(points))
+    monkeypatch.setattr("acclimate._label.updating._start", lambda *_: line.model)
     session = Session(tmp_path)
     truth = dict(zip(session.places, labels[session.images.rows].tolist(), strict=True))
     session.answer("check", session._sample[0], truth[session._sample[0]])
@@ -90,3 +91,10 @@ def test_the_check_measures_the_recall_and_the_run_records_it(line, tmp_path, mo
     assert acclimate.history(tmp_path).steps[-1]["measurements"]["check"]["recall"] == figures["after"]["recall"]
     again = acclimate.adapt(line.model, points, tmp_path, source=line.source, find="0", force=True)
     assert again.measured["after"] == figures["after"]
+
+    # The check's finds teach the next model, whose own check starts afresh.
+    session.update()
+    session._updater._thread.join()
+    state = session.state()
+    assert not state["update"]["error"] and session.result.find["found"] == figures["found"] == state["find"]["found"]
+    assert state["check"]["done"] == 0 and state["check"]["figures"] is None

@@ -6,7 +6,7 @@ const HELP = {
 };
 const HELP_TO_FIND = {
   teach: "Which class is this? The likeliest finds come first, and each answer ranks the rest again.",
-  check: "Which class is this? These are drawn at random, more often from the high scores. Your answers only measure the model.",
+  check: "Which class is this? These are drawn at random, more often from the high scores. Your answers measure this model, and teach the next.",
 };
 const GONE = "That was not saved: the server does not answer. Run `acclimate label` again, and open its new address.";
 

@@ -112,7 +112,7 @@ class Session:
             TEACH: self._teaching(taught, checked, next(reversed(answers), None)) | {"answered": list(answers)},
             CHECK: self._checking(checked, taught) | {"answered": list(checked)},
             "version": "-".join(str(stamp) for _, stamp in self._version),
-            "update": asdict(status) | {"is_possible": any(answers.values())},
+            "update": asdict(status) | {"is_possible": any((checked | answers if self._strata else answers).values())},
         }
 
     def _finds(self, answers: dict[str, str]) -> dict[str, Any] | None:
@@ -121,7 +121,8 @@ class Session:
         return {"classes": sought, "found": sum(label in sought for label in answers.values())}
 
     def _teaching(self, taught: dict[str, str], checked: dict[str, str], last: str | None) -> dict[str, Any]:
-        labels = {bytes.fromhex(key): label for key, label in self._classes_of(taught).items()}
+        heard = checked | taught if self._strata else taught
+        labels = {bytes.fromhex(key): label for key, label in self._classes_of(heard).items()}
         passed = map(bytes.fromhex, {*taught, *checked, *(self._rows.keys() - self.places.keys())})
         questions = self._questions.next(labels, _QUEUE, set(passed))
         queue = [{"id": self._ids[each.index], "suggestions": each.suggestions} for each in questions]

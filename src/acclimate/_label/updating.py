@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 
 from torch import nn
 
-from acclimate._data.answers import ANSWERS_FILE, AnswerTable
+from acclimate._data.answers import ANSWERS_FILE
 from acclimate._data.images import Images
 from acclimate._data.labels import Labelled, with_unknown
 from acclimate._data.listings import read_listing
@@ -24,7 +24,7 @@ from acclimate._workflows.layout import BEST_GUESS, GIVEN, MODEL, PREDICTIONS_FI
 from acclimate._workflows.model import Model, load
 from acclimate._workflows.run_files import Listed, listed
 from acclimate._workflows.spec import RunSpec
-from acclimate._workflows.stored_run import kept_rows
+from acclimate._workflows.stored_run import kept_rows, teaching_answers
 from acclimate._workflows.strategies import strategy_for
 
 
@@ -104,7 +104,7 @@ def _start(folder: Path, latest: Memory, module: nn.Module | None) -> Model:
 def _labels(folder: Path, result: Result, images: Images) -> list[Labelled]:
     """Those that the run was given, and the answers about its images. The table may outlive the run that asked."""
     own, kept = {key.tobytes().hex() for key in result.hashes}, kept_rows(result)
-    rows = [row for row in AnswerTable(folder / ANSWERS_FILE).rows() if row.label]
+    rows = [row for row in teaching_answers(result, folder) if row.label]
     answers = [row for row in rows if row.content in own or not row.content or result.site is None]
     if others := len({row.content for row in rows} - {row.content for row in (*answers, *kept)}):
         say(f"{others} answers in {folder / ANSWERS_FILE} are about another run's images. They stay there, unused.")

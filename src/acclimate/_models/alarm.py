@@ -21,6 +21,7 @@ TRADE_RATES = (0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
 # The greatest chance that a threshold raises more false alarms than it was set for.
 _RISK = 1 / 3
 _ROUNDING = 1e-3
+_FEWEST_IMAGES = 10
 
 
 class SiteScores(Stored):
@@ -35,11 +36,18 @@ class SiteScores(Stored):
 
 
 class Alarm(Stored):
-    """`sites` has the scores that the threshold is set on, by each site's key. An export leaves them behind."""
+    """An export keeps only the classes and the rate.
+
+    Attributes:
+        sites: The scores that the threshold is set on, by each site's key.
+        directions: For each class, the direction in the trunk's features that its ranking started from. Where no
+            profile gives one, the next run starts there too, and not from this run's result.
+    """
 
     classes: tuple[str, ...] = Field(min_length=1)
     false_alarms: float = Field(gt=0, lt=1)
     sites: dict[str, SiteScores] = Field(default_factory=dict)
+    directions: tuple[tuple[float, ...], ...] = ()
 
     @property
     def threshold(self) -> float:
@@ -64,11 +72,17 @@ class Alarm(Stored):
 
     @property
     def bare(self) -> "Alarm":
-        return self.model_copy(update={"sites": {}})
+        return self.model_copy(update={"sites": {}, "directions": ()})
 
     @property
     def summary(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={"sites"})
+        return self.model_dump(mode="json", exclude={"sites", "directions"})
+
+    def renamed(self, names: Sequence[str], classes: Sequence[str]) -> "Alarm":
+        """With these `names` for its classes, in the order of a model's `classes`."""
+        order = sorted(range(len(names)), key=lambda place: classes.index(names[place]))
+        directions = tuple(self.directions[place] for place in order) if self.directions else ()
+        return self.model_copy(update={"classes": tuple(names[place] for place in order), "directions": directions})
 
     def among(self, classes: Sequence[str]) -> np.ndarray:
         """Which of these classes are sought."""
@@ -98,15 +112,16 @@ def umbrella_threshold(scores: Sequence[float] | np.ndarray, rate: float) -> flo
 
 
 def images_needed(rate: float) -> int:
-    return math.ceil(math.log(_RISK) / math.log1p(-rate))
+    return max(_FEWEST_IMAGES, math.ceil(math.log(_RISK) / math.log1p(-rate)))
 
 
 def check_enough(images: int, rate: float) -> None:
     if images < (needed := images_needed(rate)):
         least = math.ceil(1000 * (1 - _RISK ** (1 / max(images, 1)))) / 1000
+        remedy = f", or allow --false-alarms {percent(least)}" if images >= _FEWEST_IMAGES else ""
         raise UsageError(
             f"A threshold for {percent(rate)} false alarms needs {needed:,} distinct images that are not of the sought "
-            f"class, and there are {images:,}. Adapt to more images, or allow --false-alarms {percent(least)}."
+            f"class, and there are {images:,}. Adapt to more images{remedy}."
         )
 
 

@@ -15,6 +15,7 @@ SCORE_MEANING = (
     "The score is the share that a candidate catches of the labelled finds, and of the likeliest other "
     "images. It compares the candidates, and is higher than their recall."
 )
+_UNFOUND = "The threshold takes every unlabelled image for a good one, so finds that are left among those raise it."
 _TEACHER_MODEL = (
     "RUN/teacher-model, which is built on {backbone}, should catch more at the same rate of false alarms.{evidence} It "
     "takes {work:.1f} times the computation for each image, and its weights are {megabytes} MB against "
@@ -31,7 +32,8 @@ def headline(result: Result) -> str:
     made = "Your model has a new threshold" if result.decision == KEEP else "The model has a new ranking and threshold"
     if not result.unreliable:
         return f"{made} for {names}. Use it."
-    doubt = "how much it catches is not known" if result.find["found"] < FEWEST_FINDS else "it misses most of them"
+    misses = result.find["found"] >= max(FEWEST_FINDS, 2 * result.find["caught"] + 1)
+    doubt = "it misses most of them" if misses else "how much it catches is not known"
     return f"{made} for {names}, but {doubt}. Do not rely on it yet."
 
 
@@ -49,21 +51,16 @@ def _own_row(result: Result) -> dict[str, float]:
 
 
 def estimate(result: Result) -> str:
-    find = result.find
-    unfound = (
-        "The threshold takes every unlabelled image for a good one, so the more finds are still among those, the "
-        "fewer it catches."
-    )
-    if not find["labels"]:
-        return f"Only labels can tell the recall. {unfound}"
-    if find["found"] < FEWEST_FINDS:
-        return (
-            f"Your {find['labels']} labels hold {find['found']} finds, which is too few to know the recall. {unfound}"
-        )
-    return (
-        f"It catches {find['caught']} of the {find['found']} finds among your {find['labels']} labels, each scored "
-        f"as if it were unseen. A search meets the easy ones first, so the recall is likely to be lower. {unfound}"
-    )
+    labels, found, caught = (result.find[key] for key in ("labels", "found", "caught"))
+    if not labels:
+        return f"Only labels can tell the recall. {_UNFOUND}"
+    is_all = labels == result.find["scenes"]
+    if found < FEWEST_FINDS:
+        text = f"Your {labels} labels hold too few finds to know the recall: {found}."
+    else:
+        text = f"It catches {caught} of the {found} finds among your {labels} labels, each scored as if it were unseen."
+        text += "" if is_all else " A search meets the easy ones first, so the recall is likely to be lower."
+    return text if is_all else f"{text} {_UNFOUND}"
 
 
 def teacher_model(values: dict[str, Any]) -> str:

@@ -82,6 +82,18 @@ _LOSSES = {
         "The model was trained on some of these images, so later ones may raise more false alarms than you allowed. "
         "Set the threshold on images that it has never seen."
     ),
+    "labels-outside": (
+        "{labels:,} labelled images are not among those that you adapt to, and were taken to be from the same site. If "
+        "they are from elsewhere, the threshold and these figures are wrong: give such images as --source instead."
+    ),
+    "old-threshold": (
+        "The model was made to find {classes}, and its other labels still lean as that made them. To start afresh, "
+        "adapt the model that you had before."
+    ),
+    "many-finds": (
+        "About {share:.0%} of these images score like finds, beyond what is usual at this site. Unless you label them, "
+        "they raise the threshold, and this model catches fewer than the one that you gave."
+    ),
     "many-labels": "All {labels:,} labels were taught, but only {most:,} of them were used to correct other images.",
     "labels-without-features": (
         "{labels:,} of this site's labels were not used, since their pictures are gone and neither this teacher nor "

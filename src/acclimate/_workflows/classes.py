@@ -67,7 +67,7 @@ def select_classes(
     # Leaving classes out or merging them can only have made it more accurate on the source.
     classifier, parent = _over(given._classifier, moves, new_classes), given._folder
     if (alarm := given._classifier.alarm) and len(new_classes) == len(given.classes):
-        classifier.alarm = alarm.model_copy(update={"classes": tuple(labels[name] for name in alarm.classes)})
+        classifier.alarm = alarm.renamed([labels[name] for name in alarm.classes], new_classes)
     elif alarm:
         say("With other classes, the threshold of --find no longer holds. Adapt the new model with --find again.")
     step = new_step("classes", classifier.fingerprint, memory.steps[-1], parent_folder=parent and str(parent))

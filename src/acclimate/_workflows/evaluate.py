@@ -120,7 +120,8 @@ def evaluate(
             raise UsageError("--domain takes source or target, and needs a model from `train --gates`.")
         classifier = classifier.for_domain("source" if domain == "source" else "target")
     rival = None if against is None else as_model(against)
-    sought = sought_classes(as_names(find) or scored.find or (rival.find if rival else ()), classifier.classes)
+    rivals_own = [name for name in (rival.find if rival else ()) if name in classifier.classes]
+    sought = sought_classes(as_names(find) or scored.find or rivals_own, classifier.classes)
     if false_alarms is not None and not sought:
         raise UsageError("--false-alarms goes with --find CLASS, which names the class to look for.")
     rate = checked_rate((scored.false_alarms or DEFAULT_RATE) if false_alarms is None else false_alarms)

@@ -11,7 +11,7 @@ import torch
 
 from acclimate._auto.profiling import own_space
 from acclimate._auto.teacher import Teacher
-from acclimate._data.answers import ANSWERS_FILE, AnswerTable, content_hash
+from acclimate._data.answers import ANSWERS_FILE, CHECK_FILE, AnswerTable, content_hash
 from acclimate._data.labels import known_classes, with_unknown
 from acclimate._data.listings import Row
 from acclimate._data.tables import class_named
@@ -32,6 +32,14 @@ if TYPE_CHECKING:
 
 def kept_rows(result: Result) -> list[Row]:
     return [Row(0, *cells) for cells in result.labels]
+
+
+def teaching_answers(result: Result, folder: Path) -> list[Row]:
+    """After --find, those of the check teach too: they hold precious finds, and the next run draws its own sample."""
+    checked = [row for row in AnswerTable(folder / CHECK_FILE).rows() if row.label] if result.find else []
+    answers = AnswerTable(folder / ANSWERS_FILE).rows()
+    answered = {row.content for row in answers if row.label}
+    return [*answers, *(row for row in checked if row.content not in answered)]
 
 
 @dataclass(frozen=True)
@@ -70,7 +78,7 @@ class StoredRun:
     def rows(self) -> list[Row]:
         """Its labels, the newest last. The page's table may also hold answers from a run that this one replaced."""
         own = {key.tobytes().hex() for key in self.result.hashes}
-        answers = AnswerTable(self.folder / ANSWERS_FILE).rows()
+        answers = teaching_answers(self.result, self.folder)
         return [*kept_rows(self.result), *(row for row in answers if self.is_early or row.content in own)]
 
     def site_in(self, memory: Memory) -> Site:

@@ -264,7 +264,12 @@ class Auto:
             *(key for site in (problem.site, *earlier) for key in site.sample.hashes),
         ]
         fitted = sum(count_known(problem.given._training, kind, hashes) for kind in ("labelled", "unlabelled"))
-        return Search(alarm, problem.site.key, earlier, can_keep=not (fitted or problem.start.asked))
+        own = None if problem.start.asked else problem.start.alarm
+        # An export no longer says which images it was fitted to.
+        can_keep = not (fitted or problem.start.asked or (own and not own.sites))
+        return Search(
+            alarm, problem.site.key, earlier, can_keep, own.directions if own and own.classes == alarm.classes else ()
+        )
 
     def _profile(self, problem: Problem) -> tuple[Profile | None, list[Reason]]:
         """That of the source images if they were given, or else the model's own if this teacher can read it."""

@@ -33,12 +33,14 @@ class Search:
     Attributes:
         site: The key of the images' site. `earlier` has the other sites, if the model must go on serving them.
         can_keep: Whether the given model's own scores can bear a threshold, which they cannot if it was fitted here.
+        directions: Those that an earlier search for these classes started from.
     """
 
     alarm: Alarm
     site: str
     earlier: Sequence[Site]
     can_keep: bool
+    directions: Sequence[Sequence[float]] = ()
 
 
 @dataclass(frozen=True)
@@ -69,11 +71,13 @@ class Ranked:
         return torch.cat([each.features for each in self.sites])
 
 
-def rankings(gathered: Gathered, sites: Sequence[Rows], is_sought: Tensor) -> tuple[Ranked, Ranked | None]:
+def rankings(
+    gathered: Gathered, sites: Sequence[Rows], is_sought: Tensor, directions: Sequence[Sequence[float]]
+) -> tuple[Ranked, Ranked | None]:
     """In the model's own features, and in the teacher's if those are others. One guide serves both."""
     job = gathered.job
     is_on_teacher = bool(job.teacher and job.teacher.is_trunk_of(job.model))
-    own = standardised(sites, job.own_profile or (job.profile if is_on_teacher else None), is_sought)
+    own = standardised(sites, job.own_profile or (job.profile if is_on_teacher else None), is_sought, directions)
     if is_on_teacher or not gathered.has_teacher:
         return Ranked.of(sites, own.guided(guide_of(gathered.pool, own.view, is_sought))), None
     here = [replace(sites[0], features=job.features())]
@@ -103,7 +107,7 @@ def _with_threshold(
         rows.site: SiteScores(others=_rounded(own[rows.labels < 0]), found=_rounded(own[rows.labels >= 0]))
         for rows, own in zip(ranked.sites, by_site, strict=True)
     }
-    alarm = search.alarm.model_copy(update={"sites": sites})
+    alarm = search.alarm.model_copy(update={"sites": sites, "directions": ranked.space.directions})
     caught = caught_share(scores > alarm.threshold, ranked.space.view, trust)
     past_threshold = torch.tensor(_rounded(by_site[0]), dtype=torch.float64) - alarm.threshold
     return Candidate(classifier.with_alarm(alarm), past_threshold, caught)

@@ -56,6 +56,9 @@ def search_result(
     scores[places >= 0] = chosen.scores[gathered.rows].numpy()[places[places >= 0]]
     labels = views["own"].labels[: len(gathered.pool)]
     finds = finds_of(chosen, labels)
+    # A labelled image that is not among the target's may be from anywhere, so it cannot vouch for this site.
+    outside = gathered.rows[torch.from_numpy(target.positions_of(searched) < 0)]
+    vouching = finds_of(chosen, labels.index_fill(0, outside, UNLABELLED))
     return result_of(
         classifier,
         target,
@@ -65,8 +68,8 @@ def search_result(
         name,
         _tried(candidates, name, was_alarm),
         decision=KEEP if name == UNCHANGED else ADOPT,
-        unreliable=finds["found"] < FEWEST_FINDS or 2 * finds["caught"] < finds["found"],
-        find=alarm.summary | finds | {"labels": int((labels != UNLABELLED).sum())},
+        unreliable=vouching["found"] < FEWEST_FINDS or 2 * vouching["caught"] < vouching["found"],
+        find=alarm.summary | finds | {"labels": int((labels != UNLABELLED).sum()), "scenes": len(labels)},
         scores=scores.astype(np.float32),
         trade=alarm.trade(),
         pool=gathered.pool.arrays()

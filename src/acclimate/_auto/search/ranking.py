@@ -110,10 +110,9 @@ class Ranker:
 
     @cached_property
     def _unaided(self) -> Tensor:
-        """The direction without labels. With no source direction, the one in which the guide rises stands in for it."""
+        """The direction without labels."""
         here, guide = self._centred[self._is_here], self._view.guide[self._rows][self._is_here]
-        source, rising = self._view.source_directions, guide.T @ here / len(here)
-        start = self._unit(torch.where(source.any(1, keepdim=True), source, rising))
+        start, rising = self._unit(starting_directions(self._view.source_directions, here, guide)), _rising(here, guide)
         # Were the images Gaussian, the top-ranked ones would lie exactly at `rising`. So the rest is what sets a rare
         # group apart, and a nuisance that merely varies widely is not amplified.
         tail = self._unit(guide.softmax(0).T @ here - rising)
@@ -137,6 +136,15 @@ class Ranker:
         length = (typical * self._solved(typical)).sum(1).mean().clamp_min(_TINY)
         solved = self._solved(rows)
         return weight - torch.linalg.solve(solved @ rows.T + length * torch.eye(len(rows)), rows @ weight.T).T @ solved
+
+
+def starting_directions(source: Tensor, centred: Tensor, guide: Tensor) -> Tensor:
+    """For a class with no source direction, the one in which its guide rises."""
+    return torch.where(source.any(1, keepdim=True), source, _rising(centred, guide))
+
+
+def _rising(centred: Tensor, guide: Tensor) -> Tensor:
+    return guide.T @ centred / len(centred)
 
 
 def cross_fitted(view: View, config: RankingConfig = RANKING) -> tuple[Ranking, Tensor]:

@@ -5,12 +5,14 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from acclimate._auto.duplicates import scenes
 from acclimate._auto.gathering.opinions import OPINIONS, names
-from acclimate._auto.gathering.pooling import FEWEST_IMAGES, Gathered, gather, on_a_sample
+from acclimate._auto.gathering.pooling import Gathered, gather, on_a_sample
 from acclimate._auto.job import Job
 from acclimate._auto.results import Models
 from acclimate._auto.search import other_classes
 from acclimate._auto.search.candidates import Candidate, Search, as_given, finds_of, on_the_ranking, rankings
+from acclimate._auto.search.cautions import cautions
 from acclimate._auto.search.outcome import RANKED, search_result
 from acclimate._auto.search.ranking import UNLABELLED
 from acclimate._auto.search.views import (
@@ -22,7 +24,6 @@ from acclimate._auto.teaching.rejecting import with_unknown_output
 from acclimate._auto.teaching.ridge import ridge
 from acclimate._auto.teaching.teacher_model import serving_costs
 from acclimate._auto.unknown import find_unknowns
-from acclimate._errors import UsageError
 from acclimate._models.alarm import (
     check_enough,
     images_needed,
@@ -46,7 +47,7 @@ def run_search(whole: Job, given: Classifier, search: Search) -> tuple[Models, R
     here = Rows(search.site, job.trunk_features(job.model), labels)
     earlier = (each for each in earlier_rows(job, search.earlier, is_sought) if each.site != search.site)
     sites = [here, *(each for each in earlier if (each.labels < 0).sum() >= images_needed(rate))]
-    own, second = rankings(gathered, sites, is_sought)
+    own, second = rankings(gathered, sites, is_sought, search.directions)
 
     scores = (second or own).scores[: len(pool)]
     is_high = scores > umbrella_threshold(scores[labels < 0].numpy(), rate)
@@ -72,13 +73,14 @@ def run_search(whole: Job, given: Classifier, search: Search) -> tuple[Models, R
 
     views = {"own": own.space.view} | ({"teacher": second.space.view} if second else {})
     result = search_result(whole, given, sampled.data.target, gathered, candidates | {name: chosen}, name, views)
-    return Models(chosen.classifier, teacher_model=teacher_model), replace(result, reasons=reasons)
+    return Models(chosen.classifier, teacher_model=teacher_model), replace(
+        result, reasons=[*reasons, *cautions(whole, given, search)]
+    )
 
 
 def _gathered(job: Job, is_sought: Tensor, rate: float) -> Gathered:
-    check_enough(len(job), rate)
-    if len(job) < FEWEST_IMAGES:
-        raise UsageError(f"--find needs {FEWEST_IMAGES} images or more, and there are {len(job)}.")
+    images = job.data.target
+    check_enough(len(scenes(images, job.features()[: len(images)]).unique()) + len(job.recalled or ()), rate)
     # The namer only helps to tell the other classes apart.
     return gather(job, [each for each in OPINIONS if each is not names.by_name or (~is_sought).sum() > 1])
 

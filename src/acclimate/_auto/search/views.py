@@ -12,7 +12,16 @@ from acclimate._auto.core.pool import Pool
 from acclimate._auto.core.voting import nearness
 from acclimate._auto.job import Job
 from acclimate._auto.profiling import own_space
-from acclimate._auto.search.ranking import OTHER, RANKING, UNLABELLED, Ranker, Ranking, RankingConfig, View
+from acclimate._auto.search.ranking import (
+    OTHER,
+    RANKING,
+    UNLABELLED,
+    Ranker,
+    Ranking,
+    RankingConfig,
+    View,
+    starting_directions,
+)
 from acclimate._models.profile import Profile, spread_of
 from acclimate._models.sites import Site, Status
 
@@ -41,6 +50,14 @@ class Standardised:
         return replace(
             self, view=replace(self.view, guide=functional.pad(guide, (0, 0, 0, len(self.view) - len(guide))))
         )
+
+    @property
+    def directions(self) -> tuple[tuple[float, ...], ...]:
+        """Those that its ranking starts from, in the network's own features."""
+        view = self.view
+        here = view.features[view.sites == 0]
+        start = starting_directions(view.source_directions, here - here.mean(0), view.guide[view.sites == 0])
+        return tuple(tuple(float(f"{value:.4g}") for value in row) for row in (start * self.spread).tolist())
 
     def as_layer(self, ranking: Ranking) -> tuple[Tensor, Tensor]:
         weight = ranking.weight / self.spread
@@ -74,8 +91,10 @@ def _standard(scores: Tensor) -> Tensor:
     return (scores - scores.mean(0)) / scores.std(0).clamp_min(1e-9)
 
 
-def standardised(sites: Sequence[Rows], profile: Profile | None, is_sought: Tensor) -> Standardised:
-    """With no guide yet."""
+def standardised(
+    sites: Sequence[Rows], profile: Profile | None, is_sought: Tensor, earlier: Sequence[Sequence[float]] = ()
+) -> Standardised:
+    """With no guide yet. The directions of an `earlier` run stand in for a profile's."""
     features, labels = torch.cat([each.features for each in sites]).float(), torch.cat([each.labels for each in sites])
     numbers = torch.cat([torch.full_like(each.labels, number) for number, each in enumerate(sites)])
     mean, spread = (profile.mean, profile.spread) if profile else (features.mean(0), spread_of(features))
@@ -87,6 +106,8 @@ def standardised(sites: Sequence[Rows], profile: Profile | None, is_sought: Tens
         directions = ((profile.class_means - others) * (profile.counts > 0)[:, None])[is_sought] @ profile.axes.T
         variances, axes = torch.linalg.eigh(profile.covariance)
         source_spread = (axes * variances.clamp_min(0).sqrt()).T @ profile.axes.T
+    elif earlier:
+        directions = torch.tensor(earlier) / spread
     view = View((features - mean) / spread, labels, guide, numbers, directions, source_spread)
     return Standardised(view, mean, spread)
 
