@@ -89,6 +89,19 @@ def test_the_decision_and_what_it_rests_on(pool, outcome, doubts, rests_on):
         assert decision.is_unreliable(0.9, is_adopted=True) == (rests_on is not None)
 
 
+def test_one_opinions_word_against_the_models_is_marked_until_something_bears_it_out():
+    model = saying(torch.where(torch.arange(COUNT) % 5 < 3, OTHER, TRUTH))
+    alone = pool_of(model, saying(TRUTH))
+    borne_out = [
+        pool_of(model, saying(TRUTH), saying(TRUTH, seed=1)),
+        pool_of(model, saying(TRUTH), shifts=(2.0, 0.0)),
+        with_labels(alone, torch.arange(12), TRUTH),
+    ]
+    decisions = [decide(pool) for pool in (alone, *borne_out)]
+    assert {decision.outcome for decision in decisions} == {"adopt"}
+    assert [decision.is_unreliable(0.9, is_adopted=True) for decision in decisions] == [True, False, False, False]
+
+
 @settings(max_examples=20)
 @given(seed=st.integers(0, 999), lean=st.floats(0, 12), other_lean=st.floats(-6, 12), blur=st.floats(0, 3))
 def test_what_is_worse_under_an_explanation_is_never_plainly_recommended(seed, lean, other_lean, blur):

@@ -24,7 +24,7 @@ from acclimate._auto.core.scorers import agreement
 from acclimate._auto.core.voting import nearness, shared_with_neighbours
 from acclimate._result import ADOPT, KEEP, UNSURE
 
-# A model under this accuracy is called unreliable. It only words the report.
+# Under this accuracy, or this agreement of only two opinions, a model is called unreliable. It only words the report.
 _POOR = 2 / 3
 # The share of changed predictions from which it may pay to go below the head.
 _LARGE_SHIFT = 1 / 3
@@ -94,7 +94,14 @@ class Decision:
 
     def is_unreliable(self, accuracy: float, is_adopted: bool) -> bool:
         is_unfounded = any(doubt is not Doubt.SHARES_MAY_DIFFER for doubt in self.doubts)
-        return accuracy < _POOR or is_unfounded or (is_adopted and self.rests_on is not None)
+        return accuracy < _POOR or is_unfounded or (is_adopted and (self.rests_on is not None or self._is_one_sided))
+
+    @property
+    def _is_one_sided(self) -> bool:
+        """Whether it is one opinion's word against the model's, far from home, with no third to say which is right."""
+        pool = self.pool
+        is_unaided = len(pool.as_they_are) == 2 and not len(pool.labels) and pool.prior is None
+        return is_unaided and not _is_at_home(pool, self.config) and 1 - self.uncertainty < _POOR
 
 
 def decide(pool: Pool, config: Config = CONFIG) -> Decision:
@@ -108,8 +115,7 @@ def decide(pool: Pool, config: Config = CONFIG) -> Decision:
 
 def _doubts(decision: Decision, kappas: dict[tuple[Opinion, Opinion], float], corroborated: float) -> Iterator[Doubt]:
     pool, config = decision.pool, decision.config
-    # An opinion that is among images like its own needs no second voice, least of all a model's that has left them.
-    is_at_home = any(nearness(opinion, config) > 1 / 2 for opinion in pool.opinions[1:])
+    is_at_home = _is_at_home(pool, config)
     if _skill(pool, kappas) < config.least_skill and (nearness(pool.model, config) or not is_at_home):
         yield Doubt.MODEL_GUESSES
     elif is_at_home:
@@ -118,6 +124,11 @@ def _doubts(decision: Decision, kappas: dict[tuple[Opinion, Opinion], float], co
         yield Doubt.OPINIONS_DISAGREE
     elif decision.rests_on and not _is_backed(decision):
         yield Doubt.SHARES_MAY_DIFFER
+
+
+def _is_at_home(pool: Pool, config: Config) -> bool:
+    """An opinion that is among images like its own needs no second voice, least of all a model's that has left them."""
+    return any(nearness(opinion, config) > 1 / 2 for opinion in pool.opinions[1:])
 
 
 def _is_backed(decision: Decision) -> bool:
