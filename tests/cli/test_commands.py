@@ -61,7 +61,7 @@ def test_from_folders_to_an_adapted_model(shapes, tmp_path, cli):
     scored = json.loads(cli("evaluate", tmp_path / "run", shapes.target, "--json").out)
     assert list(scored)[:5] == ["accuracy", "balanced_accuracy", "images", "per_class", "interval"]
     assert scored["accuracy"] == sum(right) / 60 > 0.75
-    assert "This one is better" in cli("evaluate", tmp_path / "run", shapes.target, "--against", tmp_path / "model").out
+    assert " is better: +" in cli("evaluate", tmp_path / "run", shapes.target, "--against", tmp_path / "model").out
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ def test_a_kill_at_any_point_of_an_update_leaves_the_old_run_or_the_new(
         assert not update(session)["error"]
     new, seen = files_of(Path("run")), []
     # Choosing questions is most of the time that opening the page takes, and reads no file.
-    monkeypatch.setattr("acclimate._label.session.Questions", lambda result: None)
+    monkeypatch.setattr("acclimate._label.session.questions_of", lambda result: None)
     assert old.keys() != new.keys() and len(states) > 40
     for run in states.values():
         found = files_of(run if has_links else whole_place(run))

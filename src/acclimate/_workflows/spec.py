@@ -41,7 +41,7 @@ class RunSpec:
     backbone: str | None = None
     reading: Reading = field(default_factory=Reading)
     skip_bad: bool = False
-    find: Sequence[str] = ()
+    find: list[str] = field(default_factory=list)
     false_alarms: float | None = None
 
     @property
