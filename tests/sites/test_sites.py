@@ -56,7 +56,7 @@ def drifts(model, place, **options):
 
 
 def test_keep_source_keeps_every_site_and_reports_each(both, tmp_path):
-    assert all(accuracy(both, at(site, 400, 9)) > 0.93 for site in range(3))
+    assert all(accuracy(both, at(site, 400, 9)) >= 0.95 for site in range(3))
     assert [(row["site"], row["kept"]) for row in both.details["earlier_sites"]] == [("source", True), ("north", True)]
     found = [drifts(both, site) for site in range(4)]
     assert [each.drifted for each in found] == [False, False, False, True]

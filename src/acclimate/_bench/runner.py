@@ -50,7 +50,7 @@ class Runner:
         source_epochs: int | None = None,
     ) -> None:
         self._device, self._bench, self.folder = device, Workbench(device), folder
-        # `--epochs` and the loop's options are for adaptation; source models keep their own schedule.
+        # The request's epochs and the loop's options are for adaptation, and not for the source models.
         self._request = Request(
             request.tune, request.recipe, source_epochs, settings=only_groups(request.settings, ["source"])
         )

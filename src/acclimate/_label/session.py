@@ -118,7 +118,7 @@ class Session:
     def _finds(self, answers: dict[str, str]) -> dict[str, Any] | None:
         if not (sought := self.result.find.get("classes")):
             return None
-        return {"classes": sought, "found": sum(label in sought for label in answers.values())}
+        return {"found": sum(label in sought for label in answers.values())}
 
     def _teaching(self, taught: dict[str, str], checked: dict[str, str], last: str | None) -> dict[str, Any]:
         heard = checked | taught if self._strata else taught

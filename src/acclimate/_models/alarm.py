@@ -34,6 +34,10 @@ class SiteScores(Stored):
     others: tuple[float, ...] = Field(min_length=1)
     found: tuple[float, ...] = ()
 
+    @property
+    def every(self) -> np.ndarray:
+        return np.array(self.others + self.found)
+
 
 class Alarm(Stored):
     """An export keeps only the classes and the rate.
@@ -61,14 +65,19 @@ class Alarm(Stored):
         """For each rate that its images allow, the shares of the first site's images and labelled finds that pass."""
         site, fewest = next(iter(self.sites.values())), min(len(each.others) for each in self.sites.values())
         rates = sorted({self.false_alarms, *(rate for rate in TRADE_RATES if images_needed(rate) <= fewest)})
+        thresholds = {rate: self._threshold_for(rate) for rate in rates}
         return [
             {
                 "false_alarms": rate,
-                "alarms": float(np.mean(np.array(site.others + site.found) > (threshold := self._threshold_for(rate)))),
+                "alarms": float(np.mean(site.every > threshold)),
                 "caught": sum(score > threshold for score in site.found),
             }
-            for rate in rates
+            for rate, threshold in thresholds.items()
         ]
+
+    def scores_before_threshold(self, logits: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+        """From its model's logits, on the scale of the stored scores."""
+        return scores_of(logits, self.among(classes)) + self.threshold
 
     @property
     def bare(self) -> "Alarm":

@@ -16,11 +16,7 @@ SCORE_MEANING = (
     "images. It compares the candidates, and is higher than their recall."
 )
 _UNFOUND = "The threshold takes every unlabelled image for a good one, so finds that are left among those raise it."
-_TEACHER_MODEL = (
-    "RUN/teacher-model, which is built on {backbone}, should catch more at the same rate of false alarms.{evidence} It "
-    "takes {work:.1f} times the computation for each image, and its weights are {megabytes} MB against "
-    "{own_megabytes} MB."
-)
+_TEACHER_MODEL = "RUN/teacher-model, which is built on {backbone}, should catch more at the same rate of false alarms."
 
 
 def sought(classes: Iterable[str]) -> str:
@@ -65,7 +61,7 @@ def estimate(result: Result) -> str:
 
 def teacher_model(values: dict[str, Any]) -> str:
     evidence = " It catches {caught} of the {found} finds.".format(**values) if values["found"] else ""
-    return _TEACHER_MODEL.format(evidence=evidence, **values)
+    return _TEACHER_MODEL.format(**values) + evidence
 
 
 def next_step(result: Result) -> str:

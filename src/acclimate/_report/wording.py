@@ -22,9 +22,9 @@ _ASSUMED = (
     "The {subject} assumes that {assumption}, so that about {assumed:.0%} of the images are “{class}”. The images "
     "alone cannot confirm that. If about {other:.0%} of them are, it is worse than your model."
 )
-_TEACHER_MODEL = (
-    "RUN/teacher-model, which is built on {backbone}, should be about {points:.0f} points more accurate. It "
-    "takes {work:.1f} times the computation for each image, and its weights are {megabytes} MB against "
+_TEACHER_MODEL = "RUN/teacher-model, which is built on {backbone}, should be about {points:.0f} points more accurate."
+_SERVING_COSTS = (
+    " It takes {work:.1f} times the computation for each image, and its weights are {megabytes} MB against "
     "{own_megabytes} MB."
 )
 _NOTES = {
@@ -224,10 +224,11 @@ def recall(result: Result) -> str:
 def teacher_model(result: Result) -> str:
     if (values := _values(result, "teacher-model")) is None:
         return ""
+    costs = _SERVING_COSTS.format(**values)
     if result.find:
-        return find_wording.teacher_model(values)
+        return find_wording.teacher_model(values) + costs
     caution = " It is better only if the class shares are as the run assumed." if values["assumes_shares"] else ""
-    return _TEACHER_MODEL.format(points=100 * values["gain"], **values) + caution
+    return _TEACHER_MODEL.format(points=100 * values["gain"], **values) + costs + caution
 
 
 def site(result: Result) -> str:

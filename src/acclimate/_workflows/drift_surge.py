@@ -6,7 +6,7 @@ import numpy as np
 
 from acclimate._analysis.drift import FEWEST_SCENES, movement
 from acclimate._analysis.surge import excess_of
-from acclimate._models.alarm import Alarm, scores_of
+from acclimate._models.alarm import Alarm
 from acclimate._workflows.recognising import Likeness
 
 # "Much commoner" is by at least this share of the images, and at least twice the usual share.
@@ -28,11 +28,8 @@ def surge_at(nearest: Likeness, alarm: Alarm, logits: np.ndarray, classes: list[
     site, rows = alarm.sites.get(nearest.site.key), np.array(nearest.movement.rows)
     if site is None or len(rows) < FEWEST_SCENES:
         return None
-    scores = scores_of(logits[rows], alarm.among(classes)) + alarm.threshold
-    excess, usual = (
-        excess_of(scores, np.array(site.others + site.found)),
-        len(site.found) / len(site.others + site.found),
-    )
+    scores = alarm.scores_before_threshold(logits[rows], classes)
+    excess, usual = excess_of(scores, site.every), len(site.found) / len(site.every)
     share, low, high = (usual + each * (1 - usual) for each in (excess.estimate, excess.low, excess.high))
     is_clear = excess.low > 0 and share - usual >= max(_LEAST_RISE, usual)
     if nearest.movement.has_drifted:

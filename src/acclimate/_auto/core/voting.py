@@ -19,13 +19,18 @@ def nearness(opinion: Opinion, config: Config) -> float:
     return 1 / (1 + (opinion.shift / config.small_shift) ** 4)
 
 
+def model_trust(pool: Pool, config: Config) -> float:
+    """1 among images like the model's own, and less far from them."""
+    return max(config.model_trust, nearness(pool.model, config))
+
+
 def weights_of(pool: Pool, config: Config) -> dict[Opinion, float]:
     """An opinion counts as far as it tells the images apart, was right at home, and rises and falls with the rest."""
     errors = [math.log(opinion.error) for opinion in pool.opinions if opinion.error]
     usual_error = math.exp(sum(errors) / len(errors)) if errors else 1.0
     weights = {}
     for opinion in pool.opinions:
-        trust = max(config.model_trust, nearness(opinion, config)) if opinion is pool.model else 1.0
+        trust = model_trust(pool, config) if opinion is pool.model else 1.0
         record = (usual_error / (opinion.error or usual_error)) ** config.error_power
         weights[opinion] = trust * record * spread(opinion.logits) ** config.spread_power
     total = _pooled(weights)

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from acclimate._auto.core.config import CONFIG
+from acclimate._auto.core.voting import model_trust
 from acclimate._auto.gathering.pooling import Gathered
 from acclimate._auto.search import other_classes
 from acclimate._auto.search.other_classes import SCALE, Layer
@@ -14,7 +16,6 @@ from acclimate._auto.search.views import (
     Rows,
     Standardised,
     guide_of,
-    model_trust,
     standardised,
 )
 from acclimate._models.alarm import (
@@ -88,7 +89,7 @@ def rankings(
 
 def as_given(given: Classifier, own: Ranked, search: Search, gathered: Gathered) -> Candidate:
     # The model is a part of the guide that judges it. That is fair at home, or where nothing else has a say.
-    trust = model_trust(gathered.pool) if gathered.job.profile else 1.0
+    trust = model_trust(gathered.pool, CONFIG) if gathered.job.profile else 1.0
     scores = scores_of(given.logits_from(own.features).numpy(), search.alarm.among(given.classes))
     return _with_threshold(given.changed(alarm=None), torch.from_numpy(scores), own, search, trust)
 

@@ -8,7 +8,6 @@ from acclimate._analysis.surge import excess_of
 from acclimate._auto.job import Job
 from acclimate._auto.search.candidates import Search
 from acclimate._errors import listing
-from acclimate._models.alarm import scores_of
 from acclimate._models.classifier import Classifier
 from acclimate._result import Reason
 
@@ -24,8 +23,8 @@ def cautions(job: Job, given: Classifier, search: Search) -> Iterator[Reason]:
     if dropped := [f"“{name}”" for name in earlier.classes if name not in search.alarm.classes]:
         yield Reason("old-threshold", {"classes": listing(dropped)})
     elif site := earlier.sites.get(search.site):
-        logits = job.bench.survey(given, target, with_features=False).logits.numpy(force=True)
-        scores = scores_of(logits, earlier.among(given.classes)) + earlier.threshold
-        excess = excess_of(scores[:_COMPARED], np.array(site.others + site.found))
+        sample = target.subset(np.arange(min(len(target), _COMPARED)))
+        logits = job.bench.survey(given, sample, with_features=False).logits.numpy(force=True)
+        excess = excess_of(earlier.scores_before_threshold(logits, given.classes), site.every)
         if excess.low > search.alarm.false_alarms:
             yield Reason("many-finds", {"share": excess.estimate})

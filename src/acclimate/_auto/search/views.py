@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from acclimate._auto.core.config import CONFIG
 from acclimate._auto.core.pool import Pool
-from acclimate._auto.core.voting import nearness
+from acclimate._auto.core.voting import model_trust
 from acclimate._auto.job import Job
 from acclimate._auto.profiling import own_space
 from acclimate._auto.search.ranking import (
@@ -74,16 +74,11 @@ def _places(is_sought: Tensor) -> Tensor:
     return torch.where(is_sought, is_sought.cumsum(0) - 1, OTHER)
 
 
-def model_trust(pool: Pool) -> float:
-    """1 among images like the model's own, and less far from them."""
-    return max(CONFIG.model_trust, nearness(pool.model, CONFIG))
-
-
 def guide_of(pool: Pool, view: View, is_sought: Tensor, config: RankingConfig = RANKING) -> Tensor:
     """A first guess at the finds, from the source's direction in this view, and the model as far as it is trusted."""
     ranker = Ranker(view, torch.arange(len(view)), replace(config, feedback=0))
     by_source = ranker.fitted(torch.full_like(view.labels, UNLABELLED))(view.features[: len(pool)])
-    logits, trust = pool.model.logits, model_trust(pool)
+    logits, trust = pool.model.logits, model_trust(pool, CONFIG)
     return _standard(by_source + trust * _standard(logits[:, is_sought] - logits[:, ~is_sought].amax(1, keepdim=True)))
 
 
