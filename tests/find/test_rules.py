@@ -105,6 +105,14 @@ def test_with_one_stratum_the_interval_is_clopper_and_pearsons():
     assert figure.value == 0.25 and figure.interval == pytest.approx((0.127, 0.412), abs=0.01)
 
 
+@pytest.mark.parametrize("is_alarm", [False, True])
+def test_a_model_that_answers_all_these_images_alike_still_gets_an_interval(is_alarm):
+    strata = Strata([list(range(100)), [], []], {})
+    figure = strata.alarm_share(dict.fromkeys(range(40), True), np.full(100, is_alarm), True)
+    # With 100 of 100, Clopper and Pearson's interval reaches 1 − 0.025^(1/100).
+    assert figure.value == is_alarm and figure.interval[1] - figure.interval[0] == pytest.approx(0.036, abs=0.005)
+
+
 def test_answers_that_were_not_asked_in_turn_do_not_count():
     strata = Strata([[3, 1, 2], [5, 4], []], {})
     assert strata.counted({3: True, 2: True, 5: None, 4: False}) == [{3: True}, {4: False}, {}]

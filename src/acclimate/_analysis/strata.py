@@ -74,8 +74,8 @@ class Strata:
                 bounds[side] += (mass * shares / shares.sum(1, keepdims=True))[:, :2]
         if not estimate.any():
             return None
-        if all(len(seen) == len(rows) for rows, seen in parts):
-            # Later images may still hold one.
+        if all(len(seen) == len(rows) for rows, seen in parts) or is_alarm.all() or not is_alarm.any():
+            # These images can hide no such answer, but later ones may still hold one.
             bounds += generator.exponential(size=(2, _DRAWS, 1)) * np.eye(2)[:, None]
         low, high = bounds[..., 1] / bounds.sum(2)
         value = float(estimate[1] / estimate.sum())
