@@ -116,3 +116,13 @@ def test_cached_statistics_are_those_that_were_computed(shapes, empty_cache, mon
     monkeypatch.setattr(statistics, "reestimate_statistics", None)
     cached = statistics.with_target_statistics(Workbench("cpu"), model, images)
     assert cached.fingerprint == computed.fingerprint not in (model.fingerprint, other.fingerprint)
+
+
+def test_one_batch_previews_what_new_statistics_do(shapes, empty_cache, monkeypatch):
+    model, images, workbench = acclimate.load(shapes.model)._classifier, open_images(shapes.target), Workbench("cpu")
+    preview = statistics.logits_on_own_statistics(workbench, model, images)
+    renewed = statistics.with_target_statistics(workbench, model, images)
+    before, after = (workbench.survey(each, images).logits[: len(preview)] for each in (model, renewed))
+    assert (preview - after).abs().mean() < (before - after).abs().mean() / 3
+    monkeypatch.setattr(statistics, "reestimate_statistics", None)
+    assert torch.equal(statistics.logits_on_own_statistics(workbench, model, images), preview)

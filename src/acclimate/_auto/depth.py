@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.flop_counter import FlopCounterMode
 
 from acclimate._auto.job import Job
 from acclimate._auto.statistics import STATISTICS_IMAGES
@@ -72,6 +71,8 @@ def over_budget(job: Job) -> list[Reason]:
 
 
 def operations_of(network: Callable[[Tensor], Any], example: Tensor) -> float:
+    from torch.utils.flop_counter import FlopCounterMode
+
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
         network(example)
     return counter.get_total_flops() + _OVERHEAD

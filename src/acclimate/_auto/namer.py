@@ -10,11 +10,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from acclimate._data.images import Images
-from acclimate._data.pixels.preprocessing import of_whole_pictures
-from acclimate._engine.activations import Encoder
+from acclimate._data.pixels.preprocessing import canvas, centre, of_whole_pictures
 from acclimate._engine.cache import CachedOutputs, EvictedError
-from acclimate._engine.precision import fastest_precision
+from acclimate._engine.precision import fastest_precision, in_precision, possible_precision
 from acclimate._engine.runtime import Runtime
+from acclimate._engine.shared_pass import shared_pass
 from acclimate._errors import UsageError, first_line
 from acclimate._models.hub import ImageText, fetch_image_text
 from acclimate._models.hub_files import stamp_of
@@ -33,7 +33,6 @@ class Namer:
 
     def __init__(self, name: str, runtime: Runtime) -> None:
         self.name, self._runtime, self._precision = name, runtime, fastest_precision(runtime)
-        self._encoders: dict[bool, Encoder] = {}
 
     def __str__(self) -> str:
         return self.name
@@ -55,7 +54,7 @@ class Namer:
     def logits(self, images: Images, texts: Sequence[str], uncropped: bool = False) -> Tensor:
         """How well each image matches each text, on the scale that the network learned."""
         purpose = f"images {uncropped} {self._precision} {self._runtime.half_precision}"
-        seen = self._cached(purpose, images.hashes, lambda rows: self._seen(images.subset(rows), uncropped))
+        seen = self._cached(purpose, images.hashes, lambda rows: self._seen(images, rows, uncropped))
         keys = [hashlib.sha256(text.encode(errors="replace")).digest() for text in texts]
         return seen @ self._cached("texts", keys, lambda rows: self._read([texts[row] for row in rows])).T
 
@@ -75,16 +74,26 @@ class Namer:
             return stored.get(keys)
         return compute(range(len(keys)))
 
-    def _seen(self, images: Images, uncropped: bool) -> Tensor:
+    @cached_property
+    def _vision(self) -> Trunk:
         vision = self._found.vision
-        if uncropped not in self._encoders:
-            trunk = Trunk(vision.network, vision.architecture)
-            preprocessing = of_whole_pictures(vision.preprocessing) if uncropped else vision.preprocessing
-            self._encoders[uncropped] = Encoder(
-                trunk, preprocessing, "head", self._runtime, images, True, self._precision
-            )
-        features = self._encoders[uncropped].activations(images)[torch.arange(len(images))].cpu()
-        return functional.normalize(self._found.projection(features))
+        trunk = Trunk(vision.network, vision.architecture).placed(self._runtime.device)
+        return in_precision(trunk, possible_precision(trunk, self._precision))
+
+    def _seen(self, images: Images, rows: Sequence[int], uncropped: bool) -> Tensor:
+        runtime, stated = self._runtime, self._found.vision.preprocessing
+        preprocessing = of_whole_pictures(stated) if uncropped else stated
+
+        def read(row: int) -> Tensor:
+            return canvas(images, row, preprocessing, pictures_only=True)
+
+        def features(_: Sequence[int], canvases: Tensor) -> Tensor:
+            inputs = centre(canvases.to(runtime.device), preprocessing)
+            with runtime.autocast(), Trunk.explaining_refusals(inputs):
+                return self._vision(inputs).float().cpu()
+
+        batches = shared_pass(images, rows, read, features, runtime, runtime.pass_size(read(0)[None]))
+        return functional.normalize(self._found.projection(torch.cat([found for _, found in batches])))
 
     def _read(self, texts: Sequence[str]) -> Tensor:
         whole, parts = self._found.whole, []

@@ -9,15 +9,14 @@ import torch
 
 from acclimate._data.images import Images
 from acclimate._data.pixels.augment import DRAWS_PER_IMAGE, Augmentation, augment
-from acclimate._data.pixels.batches import decoded
 from acclimate._data.pixels.cropping import warn_of_crop
 from acclimate._data.pixels.preprocessing import Preprocessing, canvas, centre, note_if_unstated, stack
 from acclimate._engine.cache import CachedOutputs, EvictedError, trim
 from acclimate._engine.precision import Precision, in_precision, possible_precision
 from acclimate._engine.runtime import Runtime
+from acclimate._engine.shared_pass import shared_pass
 from acclimate._models.seam import Seam, Tune
 from acclimate._models.trunk import Trunk
-from acclimate._progress import progress
 from acclimate._transfer import sent_to
 
 _SHARD_BYTES = 32 * 2**20
@@ -145,12 +144,11 @@ class Encoder:
         if not missing:
             return False
         todo = list({key: index for index, key in enumerate(images.hashes) if key in missing}.values())
-        batches = [todo[start : start + self.pass_size] for start in range(0, len(todo), self.pass_size)]
-        rounds = -(-len(batches) // runtime.world_size)
-        read = partial(self._canvas, images)
-        own = decoded(images.source, read, batches[runtime.rank :: runtime.world_size], runtime.device)
         held: list[tuple[Sequence[int], torch.Tensor]] = []
         last_write = time.monotonic()
+
+        def compute(batch: Sequence[int], canvases: torch.Tensor) -> torch.Tensor:
+            return self._compute(images, batch, canvases, view, augmentation)
 
         def write() -> None:
             nonlocal held, last_write
@@ -161,19 +159,14 @@ class Encoder:
                     [images.hashes[i] for batch, _ in done for i in batch], torch.cat([rows for _, rows in done])
                 )
 
-        with progress("Reading images", len(todo)) as advance:
-            try:
-                for _ in range(rounds):
-                    mine = next(own, None)
-                    result = mine and (mine[0], self._compute(images, *mine, view, augmentation))
-                    arrived = [part for part in runtime.gather_objects(result) if part]
-                    held += arrived
-                    advance(sum(len(batch) for batch, _ in arrived))
-                    is_full = sum(rows.nbytes for _, rows in held) > _SHARD_BYTES
-                    if is_full or time.monotonic() - last_write > _SHARD_SECONDS:
-                        write()
-            finally:
-                write()
+        try:
+            for part in shared_pass(images, todo, partial(self._canvas, images), compute, runtime, self.pass_size):
+                held.append(part)
+                is_full = sum(rows.nbytes for _, rows in held) > _SHARD_BYTES
+                if is_full or time.monotonic() - last_write > _SHARD_SECONDS:
+                    write()
+        finally:
+            write()
         runtime.barrier()
         outputs.missing(images.hashes)
         return True

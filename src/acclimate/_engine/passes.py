@@ -77,14 +77,19 @@ def survey(encoder: Encoder, top: Top, activations: Activations, with_features: 
 
 
 @torch.no_grad()
-def reestimate_statistics(encoder: Encoder, activations: Activations) -> None:
-    """Replace the trunk's BatchNorm statistics with those of these images."""
+def reestimate_statistics(encoder: Encoder, activations: Activations) -> Tensor:
+    """Replace the trunk's BatchNorm statistics with those of these images.
+
+    Returns the images' features, in which each batch's own statistics stand in for the new ones.
+    """
     runtime, count = encoder.runtime, len(activations)
-    layers = batch_norms(encoder.seam)
+    layers, features = batch_norms(encoder.seam), []
     for layer in layers:
         layer.train()
     for done, index in enumerate(torch.arange(count).tensor_split(math.ceil(count / _STATISTICS_BATCH))):
         with statistics_averaged(layers, done), WholeBatchStatistics() if runtime.world_size > 1 else nullcontext():
-            encoder.features(activations[index[own_share(len(index), runtime)]])
+            own = encoder.features(activations[index[own_share(len(index), runtime)]])
+        features.append(gather_rows(own, len(index), runtime))
     for layer in layers:
         layer.eval()
+    return torch.cat(features)

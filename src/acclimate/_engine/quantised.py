@@ -11,6 +11,7 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -42,16 +43,16 @@ def can_quantise(network: Any) -> bool:
 def quantised(trunk: Trunk) -> Trunk:
     """A copy that gives the pooled output, and no other."""
     blocks = next(module for module in trunk.modules() if isinstance(module, nn.ModuleList))
-    stack = _Stack(_graph_of(blocks, trunk.network.config))
+    stack = _Stack(_session_for(blocks, trunk.network.config))
     return copy.deepcopy(trunk, {id(blocks): nn.ModuleList([stack])})
 
 
 class _Stack(nn.Module):
     """Each image runs alone on a thread. So no scale depends on its batch, and no core waits for another."""
 
-    def __init__(self, graph: bytes) -> None:
+    def __init__(self, session: Any) -> None:
         super().__init__()
-        self._session = session_of(graph, threads=1)
+        self._session = session
 
     def forward(self, tokens: Tensor, *_: object, **__: object) -> Tensor:
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
@@ -66,7 +67,8 @@ class _Graph:
 
     def __init__(self) -> None:
         self._nodes: list[Any] = []
-        self._weights: list[Any] = []
+        self._constants: list[Any] = []
+        self._matrices: dict[str, np.ndarray] = {}
 
     def node(self, kind: str, *inputs: str | Tensor, **attributes: Any) -> str:
         from onnx import helper
@@ -76,9 +78,16 @@ class _Graph:
         return name
 
     def _constant(self, values: Tensor) -> str:
-        from onnx import numpy_helper
+        from onnx import TensorProto, numpy_helper
 
-        self._weights.append(numpy_helper.from_array(values.numpy(force=True), name := f"weight {len(self._weights)}"))
+        name, array = f"constant {len(self._constants)}", values.numpy(force=True)
+        if values.dtype != torch.int8:
+            self._constants.append(numpy_helper.from_array(array, name))
+            return name
+        # The large matrices are handed over as they are. Inside the graph, they would be copied four times.
+        outside = {"data_location": TensorProto.EXTERNAL, "external_data": [{"key": "location", "value": "memory"}]}
+        self._constants.append(TensorProto(name=name, data_type=TensorProto.INT8, dims=array.shape, **outside))
+        self._matrices[name] = array
         return name
 
     def linear(self, rows: str, weight: Tensor, bias: Tensor) -> str:
@@ -94,17 +103,18 @@ class _Graph:
     def first_token(self, tokens: str) -> str:
         return self.node("Gather", tokens, torch.tensor([0]), axis=1)
 
-    def serialised(self, output: str, width: int) -> bytes:
+    def session(self, output: str, width: int) -> Any:
         from onnx import TensorProto, helper
 
         given = helper.make_tensor_value_info("tokens", TensorProto.FLOAT, [1, None, width])
         made = helper.make_tensor_value_info(output, TensorProto.FLOAT, [1, None, width])
-        graph = helper.make_graph(self._nodes, "blocks", [given], [made], self._weights)
+        graph = helper.make_graph(self._nodes, "blocks", [given], [made], self._constants)
         opsets = [helper.make_opsetid("", 17), helper.make_opsetid(_CONTRIB, 1)]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=9).SerializeToString()
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=9)
+        return session_of(model.SerializeToString(), threads=1, weights=self._matrices)
 
 
-def _graph_of(blocks: nn.ModuleList, config: Any) -> bytes:
+def _session_for(blocks: nn.ModuleList, config: Any) -> Any:
     graph, width = _Graph(), config.hidden_size
     mixer = _hadamard(width, _FOLDED_CHANNELS)
     signs = 2.0 * torch.randint(2, (len(mixer),), generator=torch.Generator().manual_seed(0)) - 1
@@ -114,7 +124,7 @@ def _graph_of(blocks: nn.ModuleList, config: Any) -> bytes:
     for block in blocks:
         is_pooled = block is blocks[-1] and config.model_type == "dinov2"
         tokens = _through_block(graph, tokens, block, basis, config, is_pooled)
-    return graph.serialised(graph.rotated(tokens, basis, width), width)
+    return graph.session(graph.rotated(tokens, basis, width), width)
 
 
 def _through_block(graph: _Graph, tokens: str, block: nn.Module, basis: Tensor, config: Any, is_pooled: bool) -> str:

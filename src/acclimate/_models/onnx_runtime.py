@@ -1,14 +1,18 @@
 """Opening a graph with ONNX Runtime."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 # Its builds report their use to their maker, unless this is set when the library starts.
 _NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
 
 
-def session_of(graph: bytes | Path, threads: int) -> Any:
+def session_of(graph: bytes | Path, threads: int, weights: Mapping[str, np.ndarray] | None = None) -> Any:
+    """`weights` are those that the graph marks as external data."""
     was_set = _NO_TELEMETRY in os.environ
     os.environ.setdefault(_NO_TELEMETRY, "1")
     try:
@@ -16,6 +20,8 @@ def session_of(graph: bytes | Path, threads: int) -> Any:
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 4
+        values = [onnxruntime.OrtValue.ortvalue_from_numpy(each) for each in (weights or {}).values()]
+        options.add_external_initializers(list(weights or ()), values)
         return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
     finally:
         if not was_set:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import nn
@@ -95,11 +95,13 @@ class Trunk(nn.Module):
         output = output[0] if isinstance(output, tuple | list) else output
         return output.flatten(1) if output.ndim > 1 else output
 
+    def placed(self, device: torch.device) -> Self:
+        self.to(device).eval()
+        return self if self.architecture.library == "custom" else self.to(memory_format=torch.channels_last)
+
     def prepare(self, example: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Get ready to run on inputs like `example`. Returns a fixed probe of that shape, and its features."""
-        self.to(example.device).eval()
-        if self.architecture.library != "custom":
-            self.to(memory_format=torch.channels_last)
+        self.placed(example.device)
         probe = torch.linspace(-1, 1, example.numel(), device=example.device).view(example.shape)
         with self.explaining_refusals(probe):
             return probe, self.respond(probe)

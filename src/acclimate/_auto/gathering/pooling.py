@@ -18,7 +18,7 @@ from acclimate._auto.duplicates import scenes
 from acclimate._auto.gathering.opinions import OPINIONS, Asker, ask
 from acclimate._auto.gathering.opinions.short_run import after_shot
 from acclimate._auto.job import Job
-from acclimate._auto.statistics import with_target_statistics
+from acclimate._auto.statistics import logits_on_own_statistics, with_target_statistics
 from acclimate._data.images import Images
 from acclimate._models.classifier import Classifier
 from acclimate._result import Reason
@@ -150,10 +150,16 @@ def with_new_statistics(gathered: Gathered) -> Gathered:
     depth, reasons = depth_for(job)
     if depth is None:
         return replace(gathered, reasons=gathered.reasons + reasons)
+    unchanged = replace(gathered, reasons=[*gathered.reasons, Reason("statistics-no-gain")])
+    # One batch is enough to see the usual failure, which saves two long passes. Groups cannot be judged on so few.
+    if pool.has_second_opinion:
+        preview = logits_on_own_statistics(job.workbench, job.model, job.data.target)
+        if not _is_sounder(preview, pool.subset(torch.arange(len(preview)))):
+            return unchanged
     student = with_target_statistics(job.workbench, job.model, job.data.target)
     again = replace(job, model=student, checkpoint_ending=f"-again{job.checkpoint_ending}")
     if not _is_sounder(logits := again.logits(student), pool):
-        return replace(gathered, reasons=[*gathered.reasons, Reason("statistics-no-gain")])
+        return unchanged
     # Centring every layer on the target takes any lean for the shift's doing.
     renewed = Opinion("new statistics", logits, pool.model.space, error=pool.model.error, assumes_shares=True)
     runs, reasons = ask(again, [] if pool.has_second_opinion else [after_shot])
