@@ -22,8 +22,8 @@ from acclimate._bench.tasks import WHOLE
 
 OTHER_VALUES = {
     "model_trust": (0.15, 0.6),
-    "spread_power": (0, 1),
-    "error_power": (0, 1),
+    "target_spread": (0.03, 0.3),
+    "record_power": (0, 1),
     "least_correlation": (0.02, 0.2),
     "small_shift": (0.08, 0.3),
     "skew_weight": (0.15, 0.6),
@@ -33,7 +33,7 @@ OTHER_VALUES = {
     "neighbour_share": (0.4, 0.8),
     "sharpness": (3, 8),
     "relearned_weight": (0.35, 1.4),
-    "usual_chance": (0.6, 0.85),
+    "usual_chance": (0.7, 0.9),
     "clear_groups": (0.2, 0.45),
     "noise": (1, 4),
     "least_backing": (0.05, 0.4),

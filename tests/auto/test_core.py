@@ -17,7 +17,7 @@ from acclimate._auto.core.estimating import class_recalls, estimate
 from acclimate._auto.core.explanations import Explanation, Shares
 from acclimate._auto.core.pool import EVERY_SPACE, Opinion, Pool
 from acclimate._auto.core.space import Space
-from acclimate._auto.core.voting import debiased_vote, relearned
+from acclimate._auto.core.voting import debiased_vote, relearned, weights_of
 from acclimate._auto.gathering.pooling import _is_sounder
 from acclimate._auto.questions import Questions
 from acclimate._auto.teaching.lesson import Lesson
@@ -144,6 +144,13 @@ def test_the_estimate_and_its_range_by_hand():
     assert recalls.tolist() == pytest.approx([0.75, 0.5])
 
 
+def test_with_labels_a_poor_models_estimate_stays_poor():
+    labelled = [Explanation(Shares.LABELLED, torch.tensor([[0.81, 0.19]]).expand(100, 2))]
+    config, rows = replace(CONFIG, labelled_belief_power=0.5), torch.arange(100)
+    right, wrong = (estimate(torch.full((100,), label), rows, labelled, 0, config).value for label in (0, 1))
+    assert (right, wrong) == pytest.approx((0.9, 0.19 / 0.9))
+
+
 def test_the_range_is_wide_where_the_explanations_differ():
     agreed, disputed = (decide(pool_of(each, each)) for each in (saying(TRUTH), leaning()))
     narrow, wide = (each.estimate(TRUTH) for each in (agreed, disputed))
@@ -184,6 +191,12 @@ def test_labels_of_one_class_leave_the_others_their_likeliest_images():
 def test_an_opinion_counts_for_more_if_it_erred_less_at_home():
     votes = [debiased_vote(pool_of(saying(OTHER), saying(TRUTH), error=error), CONFIG) for error in (0.05, 0.002)]
     assert share_saying(votes[0], TRUTH) == 1 and share_saying(votes[1], OTHER) == 1
+
+
+def test_a_model_that_was_poor_on_its_source_counts_for_less_even_with_no_held_out_record():
+    model, profile = Opinion("model", saying(TRUTH), "model"), Opinion("profile", saying(TRUTH), "teacher", error=0.1)
+    weights = weights_of(Pool((model, profile), FAINT, source_accuracy=torch.tensor(0.6)), CONFIG)
+    assert weights[model] / weights[profile] == pytest.approx(0.3 * (0.1 / 0.4) ** 0.5)
 
 
 def test_the_namer_counts_as_far_as_it_agrees_with_the_rest():

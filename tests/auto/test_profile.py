@@ -8,6 +8,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from support import SHAPES, blobs, shape_images, tiny_transformer
 
 import acclimate
+from acclimate._auto.gathering.opinions.profile import profiles_opinion
 from acclimate._models.profile import Profile
 from acclimate._models.profile_file import profiles_as_bytes
 
@@ -104,3 +105,31 @@ def test_a_profile_that_cannot_be_used_says_why(shapes, teacher, tmp_path):
     (tmp_path / "profile.safetensors").write_bytes((tmp_path / "profile.safetensors").read_bytes()[:100])
     with pytest.raises(acclimate.UsageError, match="safetensors is damaged"):
         acclimate.load(tmp_path)
+
+
+def test_the_targets_spread_joins_the_covariance_as_the_formula_says():
+    features, labels = torch.randn(60, 4, generator=torch.Generator().manual_seed(0)), torch.arange(60) % 2
+    profile = Profile.of(features + 2 * labels[:, None], labels, 2, "", "")
+    target = features * torch.tensor([5.0, 1, 1, 1])
+    source, standard = (
+        profile.standardised(features + 2 * labels[:, None]).numpy(),
+        profile.standardised(target).numpy(),
+    )
+    means = np.stack([source[label::2].mean(0) for label in (0, 1)])
+    within, own = np.cov((source - means[labels]).T, bias=True), np.cov(standard.T, bias=True)
+    covariance = within + within.trace() * (0.1 * own / own.trace() + 2 / 4 * np.eye(4))
+    direction = np.linalg.solve(covariance, means[1] - means[0])
+    found = profile.log_likelihoods(target, 0.1).diff()[:, 0]
+    assert found.numpy() == pytest.approx((standard - means.mean(0)) @ direction, abs=1e-3)
+
+
+def test_what_varies_widely_at_a_site_does_not_pass_for_a_second_class():
+    generator, labels = torch.Generator().manual_seed(0), torch.arange(400) % 2
+    profile = Profile.of(
+        torch.randn(400, 64, generator=generator) + (torch.arange(64) < 8) * labels[:, None], labels, 2, "", ""
+    )
+    # Every image is of the first class, and the light moves half of the features that tell the classes apart.
+    light = 2 * torch.randn(300, 1, generator=generator) * ((torch.arange(64) >= 4) & (torch.arange(64) < 20))
+    target = torch.randn(300, 64, generator=generator) + light
+    plain, adjusted = profile.log_likelihoods(target), profiles_opinion(profile, target).logits
+    assert adjusted.argmax(1).float().mean() < 0.9 * plain.argmax(1).float().mean()

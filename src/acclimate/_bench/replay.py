@@ -15,10 +15,16 @@ from acclimate._auto.core.deciding import decide
 from acclimate._auto.core.explanations import explain
 from acclimate._auto.core.pool import Pool
 from acclimate._auto.core.space import Space
+from acclimate._auto.gathering.opinions.profile import profiles_opinion
 from acclimate._bench.tables import SOURCE_ONLY
 from acclimate._data.labels.labelled import Labelled
 from acclimate._files import write_bytes
+from acclimate._models.profile import Profile
+from acclimate._models.profile_file import profile_from, profile_parts
+from acclimate._models.tensor_files import as_bytes, from_bytes
 from acclimate._result import ADOPT, UNCHANGED, Result
+
+_PROFILE = ".profile.safetensors"
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,7 @@ class SavedCase:
     pool: Pool
     rows: np.ndarray
     truth: np.ndarray
+    profile: Profile | None = None
 
     @property
     def before(self) -> float:
@@ -68,9 +75,19 @@ def save_truth(path: Path, target: Labelled) -> None:
     write_bytes(path.with_suffix(".truth.npy"), content.getvalue())
 
 
+def save_profile(path: Path, profile: Profile) -> None:
+    """Beside the pool, so that a replay can ask for its opinion again."""
+    facts, arrays = profile_parts(profile)
+    write_bytes(path.with_suffix(_PROFILE), as_bytes(arrays, json.dumps(facts)))
+
+
 def saved_case(path: Path, record: dict[str, Any]) -> SavedCase:
-    arrays = Result.load(path).pool
-    return SavedCase(record, Pool.from_arrays(arrays), arrays["rows"], np.load(path.with_suffix(".truth.npy")))
+    arrays, profile = Result.load(path).pool, None
+    pool = Pool.from_arrays(arrays)
+    if path.with_suffix(_PROFILE).exists() and any(opinion.name == "profile" for opinion in pool.opinions):
+        tensors, facts = from_bytes(path.with_suffix(_PROFILE).read_bytes())
+        profile = profile_from(facts, tensors, pool.class_count)
+    return SavedCase(record, pool, arrays["rows"], np.load(path.with_suffix(".truth.npy")), profile)
 
 
 def saved_cases(folder: Path, row: str = "auto") -> Iterator[SavedCase]:
@@ -89,6 +106,9 @@ def replayed(case: SavedCase, config: Config = CONFIG) -> Replayed:
     space, pool = case.pool.space, case.pool
     if (config.neighbours, config.whitening_power) != (space.config.neighbours, space.config.whitening_power):
         pool = replace(pool, space=Space(space.features, config))
+    if case.profile and config.target_spread != CONFIG.target_spread:
+        again = profiles_opinion(case.profile, space.features, config)
+        pool = replace(pool, opinions=tuple(again if each.name == again.name else each for each in pool.opinions))
     decision, model = decide(pool, config), pool.model.logits.argmax(1)
     is_adopted = decision.outcome == ADOPT
     before, after = (decision.estimate(each) for each in (model, decision.predicted if is_adopted else model))

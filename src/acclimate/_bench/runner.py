@@ -17,6 +17,7 @@ from acclimate._auto.namer import Namer
 from acclimate._auto.teacher import Teacher
 from acclimate._bench.black_box import in_form
 from acclimate._bench.code import component_code, package_code
+from acclimate._bench.replay import save_profile
 from acclimate._bench.tasks import Task
 from acclimate._bench.variants import Variant
 from acclimate._data.images import Images
@@ -136,12 +137,12 @@ class Runner:
         return self._latest[1]
 
     def _untrained(self, training: Labelled, seed: int) -> Model:
-        """The backbone as it comes, under a random head."""
+        """The backbone as it comes, under a random head. An empty record of training says that it was not imported."""
         request = replace(self._request, seed=seed)
         backbone, size = self._training["backbone"], self._training["image_size"]
         start = untrained(self._workbench, backbone, size, request, training.classes, training.images)
         with self._workbench.runtime.seeded(seed):
-            return Model(start.with_top(Top(start.top.shape, len(start.classes))))
+            return Model(start.with_top(Top(start.top.shape, len(start.classes))), training={})
 
     def _run(self, task: Task, variant: Variant | None, source: Model, seed: int, key: str) -> Cell:
         cell, model = {}, source
@@ -193,6 +194,8 @@ class Runner:
         if result.pool:
             result.save(self.folder / "pools" / f"{key}.npz")
             cell["pool"] = np.array(f"pools/{key}.npz")
+            if start._profile and not task.labelled:
+                save_profile(self.folder / "pools" / f"{key}.npz", start._profile)
         if result.was_judged:
             said = {key: run.details[key] for key in _SAID}
             codes = [reason.code for reason in result.reasons]

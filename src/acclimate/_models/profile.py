@@ -97,17 +97,28 @@ class Profile:
         # With as many classes as axes, a change of shares would explain everything.
         return directions[lengths > 1e-3 * lengths[0]][: len(self._whitening) // 2]
 
-    def logits(self, standard: Tensor) -> Tensor:
+    def _precision_at(self, standard: Tensor, target_spread: float) -> Tensor:
+        """With that much of these images' own covariance, once it is scaled to the source's and shrunk like it."""
+        turned = (standard - standard.mean(0)) @ self.axes
+        own = turned.T @ turned * (self.covariance.trace() / turned.square().sum().clamp_min(1e-9))
+        return torch.linalg.inv(self.covariance + target_spread * own + 2 * self._shrinkage * torch.eye(len(own)))
+
+    def logits(self, standard: Tensor, precision: Tensor | None = None) -> Tensor:
         """Linear discriminant analysis of standardised features, with no prior. An unseen class scores the mean."""
-        weights = self._precision @ self.class_means.T
+        weights = (self._precision if precision is None else precision) @ self.class_means.T
         logits = standard @ (self.axes @ weights) - (self.class_means * weights.T).sum(1) / 2
         seen = self.counts > 0
         return torch.where(seen, logits, logits[:, seen].mean(1, keepdim=True))
 
-    def log_likelihoods(self, features: Tensor) -> Tensor:
-        """`logits`, plus what each class loses on average by the noise in its mean, which is most for a rare one."""
-        noise = (self._precision * self.covariance).sum() / (2 * self.counts.clamp_min(1))
-        logits = self.logits(self.standardised(features)) + noise
+    def log_likelihoods(self, features: Tensor, target_spread: float = 0.0) -> Tensor:
+        """`logits`, plus what each class loses on average by the noise in its mean, which is most for a rare one.
+
+        With a `target_spread`, they heed less whatever varies widely among these images.
+        """
+        standard = self.standardised(features)
+        precision = self._precision_at(standard, target_spread) if target_spread else self._precision
+        noise = (precision * self.covariance).sum() / (2 * self.counts.clamp_min(1))
+        logits = self.logits(standard, precision) + noise
         return torch.where(self.counts > 0, logits, logits.min(1, keepdim=True).values)
 
     @property

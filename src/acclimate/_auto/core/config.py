@@ -10,9 +10,10 @@ class Config:
     # The vote
     # The model's weight beside another opinion's 1, away from the images that it was fitted to.
     model_trust: float = 0.3
-    # An opinion's weight rises with the spread of its logits, and falls with its error at home, by these powers.
-    spread_power: float = 0.5
-    error_power: float = 0.5
+    # How much of the target's own covariance joins the source's, in the profile's opinion.
+    target_spread: float = 0.1
+    # An opinion's weight is the spread of its logits over its error at home, to this power.
+    record_power: float = 0.5
     # An opinion that correlates with no other still counts as if it did this much.
     least_correlation: float = 0.05
     # The shift at which half of an opinion's lean towards a class is believed. 1 is the spread of a class.
@@ -34,7 +35,7 @@ class Config:
 
     # Deciding
     # How likely the usual shares are, where nothing rules either explanation out.
-    usual_chance: float = 0.7
+    usual_chance: float = 0.8
     # The silhouette above which a labelling's classes are plainly the images' own groups.
     clear_groups: float = 0.3
     # The gain, in images, that is put down to chance among 100 images.
@@ -51,7 +52,7 @@ class Config:
     # With K classes, the accuracy is the predictions' mean probability to the power of the first + the second / K.
     belief_power: float = 0.5
     few_classes_power: float = 1.8
-    # The same power, where the probabilities come from labels.
+    # The same power, for the labelling that follows from labels.
     labelled_belief_power: float = 0.55
     # Where the opinions agree only by chance, the range reaches this much further on each side.
     range_width: float = 0.235

@@ -58,10 +58,12 @@ def class_recalls(predicted: Tensor, beliefs: Tensor) -> Tensor:
 def accuracy_from_belief(belief: float, explanation: Explanation, config: Config) -> float:
     """From the mean probability that an explanation gives to the predictions.
 
-    The fewer the classes, the more easily a labelling is sure and wrong, since no third class competes for an image.
+    Probabilities from labels are too timid, so all are raised by the factor that their own labelling needs. Without
+    labels, the fewer the classes, the more easily a labelling is sure and wrong, since no third class competes.
     """
     if explanation.assumes is Shares.LABELLED:
-        return min(belief**config.labelled_belief_power, _SUREST)
+        sureness = float(explanation.probabilities.amax(1).mean())
+        return min(belief / sureness * sureness**config.labelled_belief_power, _SUREST)
     return min(belief ** (config.belief_power + config.few_classes_power / explanation.probabilities.shape[1]), _SUREST)
 
 

@@ -30,14 +30,20 @@ def weights_of(pool: Pool, config: Config) -> dict[Opinion, float]:
     usual_error = math.exp(sum(errors) / len(errors)) if errors else 1.0
     weights = {}
     for opinion in pool.opinions:
-        trust = model_trust(pool, config) if opinion is pool.model else 1.0
-        record = (usual_error / (opinion.error or usual_error)) ** config.error_power
-        weights[opinion] = trust * record * spread(opinion.logits) ** config.spread_power
+        trust, error = 1.0, opinion.error or usual_error
+        if opinion is pool.model:
+            # A model errs at least as often as it did on the profile's images, which it may have been trained on.
+            trust, error = model_trust(pool, config), max(error, _source_error(pool))
+        weights[opinion] = trust * (spread(opinion.logits) * usual_error / error) ** config.record_power
     total = _pooled(weights)
     for opinion in pool.opinions if len(weights) > 1 else ():
         others = total - weights[opinion] * in_unit_scale(opinion.logits)
         weights[opinion] *= max(config.least_correlation, correlation(opinion.logits, others)) ** 2
     return weights
+
+
+def _source_error(pool: Pool) -> float:
+    return 0.0 if pool.source_accuracy is None else 1 - float(pool.source_accuracy)
 
 
 def _pooled(weights: dict[Opinion, float]) -> Tensor:
