@@ -12,7 +12,7 @@ from torch.nn import functional
 from acclimate._data.images import Images
 from acclimate._data.pixels.preprocessing import canvas, centre, of_whole_pictures
 from acclimate._engine.cache import CachedOutputs, EvictedError
-from acclimate._engine.precision import fastest_precision, in_precision, possible_precision
+from acclimate._engine.precision import fastest_precision, in_precision, pass_size_in, possible_precision
 from acclimate._engine.runtime import Runtime
 from acclimate._engine.shared_pass import shared_pass
 from acclimate._errors import UsageError, first_line
@@ -92,7 +92,9 @@ class Namer:
             with runtime.autocast(), Trunk.explaining_refusals(inputs):
                 return self._vision(inputs).float().cpu()
 
-        batches = shared_pass(images, rows, read, features, runtime, runtime.pass_size(read(0)[None]))
+        batches = shared_pass(
+            images, rows, read, features, runtime, pass_size_in(self._precision, runtime, read(0)[None])
+        )
         return functional.normalize(self._found.projection(torch.cat([found for _, found in batches])))
 
     def _read(self, texts: Sequence[str]) -> Tensor:

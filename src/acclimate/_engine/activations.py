@@ -12,7 +12,7 @@ from acclimate._data.pixels.augment import DRAWS_PER_IMAGE, Augmentation, augmen
 from acclimate._data.pixels.cropping import warn_of_crop
 from acclimate._data.pixels.preprocessing import Preprocessing, canvas, centre, note_if_unstated, stack
 from acclimate._engine.cache import CachedOutputs, EvictedError, trim
-from acclimate._engine.precision import Precision, in_precision, possible_precision
+from acclimate._engine.precision import Precision, in_precision, pass_size_in, possible_precision
 from acclimate._engine.runtime import Runtime
 from acclimate._engine.shared_pass import shared_pass
 from acclimate._models.seam import Seam, Tune
@@ -67,14 +67,14 @@ class Encoder:
         self._recent: dict[tuple[str, int, str], Activations] = {}
         self.width: int = response.shape[1]
         self.seam = Seam(trunk, tune, probe)
-        self.pass_size = runtime.pass_size(example)
+        self._precision = possible_precision(trunk, precision)
+        self.pass_size = pass_size_in(self._precision, runtime, example)
         self.identity = f"{preprocessing.model_dump_json()} {self.seam.position}"
         if self.seam.position != "pixels":
             self.identity += f" {self.seam.stage_name} {runtime.half_precision} {trunk.fingerprint(self.seam.tuned)}"
             if trunk.architecture.library == "custom":
                 # Weights do not tell apart two modules whose code differs.
                 self.identity += hashlib.sha256(response.cpu().numpy().tobytes()).hexdigest()
-        self._precision = possible_precision(trunk, precision)
         if self._precision != "fp32":
             assert tune == "head", "only a wholly frozen trunk runs in fewer bits"
             self.identity += f" in {self._precision}"

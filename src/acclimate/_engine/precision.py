@@ -42,6 +42,11 @@ def possible_precision(trunk: Trunk, wanted: Precision) -> Precision:
     return "bf16" if _has_bf16() else "fp32"
 
 
+def pass_size_in(precision: Precision, runtime: Runtime, example: Tensor) -> int:
+    """In int8 each image runs alone, so a larger batch only means that the cores wait for each other less often."""
+    return runtime.pass_size(example) * (4 if precision == "int8" else 1)
+
+
 def in_precision(trunk: Trunk, precision: Precision) -> Trunk:
     """A trunk that takes and gives fp32, and works in `precision`. The given one does not change."""
     if precision == "fp32":
