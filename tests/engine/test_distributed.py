@@ -25,11 +25,11 @@ import json, os, signal, sys
 from acclimate._host import collect_garbage_seldom
 collect_garbage_seldom()
 import acclimate
-from acclimate._engine import activations
+from acclimate._engine import runtime
 from acclimate._engine.loop import Loop
 
 model, source, target, jobs, short, sgd = json.loads(sys.argv[1])
-activations._LARGEST_PASS, step = 8, Loop._step
+runtime._LARGEST_PASS, step = 8, Loop._step
 
 def dying(self):
     if os.environ["RANK"] == "1" and self.record.step == 5 and not os.path.exists("died"):

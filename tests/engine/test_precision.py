@@ -9,7 +9,7 @@ from support import tiny_timm, tiny_transformer
 import acclimate
 from acclimate._auto.teacher import Teacher
 from acclimate._data.images import open_images
-from acclimate._engine import quantised
+from acclimate._engine import onnx_graph
 from acclimate._engine.precision import fastest_precision, in_precision
 from acclimate._engine.runtime import get_runtime
 from acclimate._models.architectures import Architecture
@@ -48,15 +48,15 @@ def test_without_the_rounding_the_rewritten_blocks_are_exact(kind, monkeypatch):
     def unrounded(graph, rows, weight, bias):
         return graph.node("Add", graph.node("MatMul", rows, weight.T.contiguous()), bias)
 
-    monkeypatch.setattr(quantised._Graph, "linear", unrounded)
+    monkeypatch.setattr(onnx_graph.Graph, "linear", unrounded)
     trunk, images = uneven_network(kind), torch.randn(3, 3, 32, 32)
     torch.testing.assert_close(in_precision(trunk, "int8")(images), trunk(images), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("kind", ["dinov2", "siglip_vision_model"])
-@pytest.mark.parametrize("vnni", sorted({False, quantised.has_vnni()}))
+@pytest.mark.parametrize("vnni", sorted({False, onnx_graph.has_vnni()}))
 def test_int8_blocks_give_what_the_network_does_alone_or_in_any_batch(kind, vnni, monkeypatch):
-    monkeypatch.setattr(quantised, "has_vnni", lambda: vnni)
+    monkeypatch.setattr(onnx_graph, "has_vnni", lambda: vnni)
     trunk, images = uneven_network(kind), torch.randn(9, 3, 32, 32)
     exact, fast = trunk(images), in_precision(trunk, "int8")
     # Against the differences between the images, which are what a teacher is for.

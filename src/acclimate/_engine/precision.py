@@ -7,7 +7,8 @@ from typing import Literal, cast, get_args
 import torch
 from torch import Tensor
 
-from acclimate._engine import quantised
+from acclimate._engine.onnx_graph import has_vnni
+from acclimate._engine.quantised import can_quantise, quantised
 from acclimate._engine.runtime import Runtime
 from acclimate._errors import UsageError, listing
 from acclimate._models.trunk import Trunk
@@ -28,7 +29,7 @@ def fastest_precision(runtime: Runtime) -> Precision:
 def _processors_precision() -> Precision:
     if _has_bf16() and torch.cpu.get_capabilities().get("amx_bf16"):
         return "bf16"
-    return "int8" if quantised.has_vnni() else "fp32"
+    return "int8" if has_vnni() else "fp32"
 
 
 def _has_bf16() -> bool:
@@ -37,7 +38,7 @@ def _has_bf16() -> bool:
 
 
 def possible_precision(trunk: Trunk, wanted: Precision) -> Precision:
-    if wanted != "int8" or quantised.can_quantise(trunk.network):
+    if wanted != "int8" or can_quantise(trunk.network):
         return wanted
     return "bf16" if _has_bf16() else "fp32"
 
@@ -52,7 +53,7 @@ def in_precision(trunk: Trunk, precision: Precision) -> Trunk:
     if precision == "fp32":
         return trunk
     if precision == "int8":
-        return quantised.quantised(trunk)
+        return quantised(trunk)
     trunk = copy.deepcopy(trunk)
     if trunk.architecture.library == "transformers":
         # On a CPU, two plain matrix products in bf16 beat the fused attention kernel.

@@ -11,24 +11,17 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from acclimate._models.onnx_runtime import session_of
+from acclimate._engine.onnx_graph import CONTRIB, Graph
 from acclimate._models.trunk import Trunk
 
 # transformers has given SigLIP's image network both names.
 _KNOWN_NETWORKS = ("Dinov2Model", "SiglipVisionModel", "SiglipVisionTransformer")
 _GELUS = {"gelu": "Gelu", "gelu_pytorch_tanh": "FastGelu"}
-_CONTRIB = "com.microsoft"
 # The channels that a rotation mixes: where it folds into the weights, and where it is applied to every token.
 _FOLDED_CHANNELS, _APPLIED_CHANNELS = 128, 32
-
-
-def has_vnni() -> bool:
-    has = torch.cpu.get_capabilities()
-    return bool(has.get("avx512_vnni") or has.get("avx_vnni"))
 
 
 def can_quantise(network: Any) -> bool:
@@ -62,60 +55,8 @@ class _Stack(nn.Module):
         return torch.from_numpy(self._session.run(None, {"tokens": tokens.contiguous().numpy(force=True)})[0])
 
 
-class _Graph:
-    """An ONNX graph that is written a node at a time. A value is known by its name."""
-
-    def __init__(self) -> None:
-        self._nodes: list[Any] = []
-        self._constants: list[Any] = []
-        self._matrices: dict[str, np.ndarray] = {}
-
-    def node(self, kind: str, *inputs: str | Tensor, **attributes: Any) -> str:
-        from onnx import helper
-
-        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
-        self._nodes.append(helper.make_node(kind, names, [name := f"value {len(self._nodes)}"], **attributes))
-        return name
-
-    def _constant(self, values: Tensor) -> str:
-        from onnx import TensorProto, numpy_helper
-
-        name, array = f"constant {len(self._constants)}", values.numpy(force=True)
-        if values.dtype != torch.int8:
-            self._constants.append(numpy_helper.from_array(array, name))
-            return name
-        # The large matrices are handed over as they are. Inside the graph, they would be copied four times.
-        outside = {"data_location": TensorProto.EXTERNAL, "external_data": [{"key": "location", "value": "memory"}]}
-        self._constants.append(TensorProto(name=name, data_type=TensorProto.INT8, dims=array.shape, **outside))
-        self._matrices[name] = array
-        return name
-
-    def linear(self, rows: str, weight: Tensor, bias: Tensor) -> str:
-        # Without VNNI, pairs of products are added up in 16 bits, which whole bytes would overflow.
-        steps = weight.abs().amax(1).clamp_min(1e-12) / (127 if has_vnni() else 63)
-        rounded = (weight / steps[:, None]).round().to(torch.int8).T.contiguous()
-        return self.node("DynamicQuantizeMatMul", rows, rounded, steps, "", bias, domain=_CONTRIB)
-
-    def rotated(self, rows: str, rotation: Tensor, width: int) -> str:
-        groups = self.node("Reshape", rows, torch.tensor([-1, len(rotation)]))
-        return self.node("Reshape", self.node("MatMul", groups, rotation), torch.tensor([1, -1, width]))
-
-    def first_token(self, tokens: str) -> str:
-        return self.node("Gather", tokens, torch.tensor([0]), axis=1)
-
-    def session(self, output: str, width: int) -> Any:
-        from onnx import TensorProto, helper
-
-        given = helper.make_tensor_value_info("tokens", TensorProto.FLOAT, [1, None, width])
-        made = helper.make_tensor_value_info(output, TensorProto.FLOAT, [1, None, width])
-        graph = helper.make_graph(self._nodes, "blocks", [given], [made], self._constants)
-        opsets = [helper.make_opsetid("", 17), helper.make_opsetid(_CONTRIB, 1)]
-        model = helper.make_model(graph, opset_imports=opsets, ir_version=9)
-        return session_of(model.SerializeToString(), threads=1, weights=self._matrices)
-
-
 def _session_for(blocks: nn.ModuleList, config: Any) -> Any:
-    graph, width = _Graph(), config.hidden_size
+    graph, width = Graph(), config.hidden_size
     mixer = _hadamard(width, _FOLDED_CHANNELS)
     signs = 2.0 * torch.randint(2, (len(mixer),), generator=torch.Generator().manual_seed(0)) - 1
     # With its first sign positive, this rotation keeps each token's mean, so a LayerNorm does not notice it.
@@ -127,7 +68,7 @@ def _session_for(blocks: nn.ModuleList, config: Any) -> Any:
     return graph.session(graph.rotated(tokens, basis, width), width)
 
 
-def _through_block(graph: _Graph, tokens: str, block: nn.Module, basis: Tensor, config: Any, is_pooled: bool) -> str:
+def _through_block(graph: Graph, tokens: str, block: nn.Module, basis: Tensor, config: Any, is_pooled: bool) -> str:
     """`tokens` are rotated by `basis`. If the block `is_pooled`, only the class token is wanted of it."""
 
     def part(ending: str) -> Any:
@@ -153,13 +94,13 @@ def _through_block(graph: _Graph, tokens: str, block: nn.Module, basis: Tensor, 
     read = normalised(tokens, part("norm1"))
     asking, tokens = (graph.first_token(read), graph.first_token(tokens)) if is_pooled else (read, tokens)
     projected = graph.linear(asking, *query), graph.linear(read, *key), graph.linear(read, *value)
-    attended = graph.node("MultiHeadAttention", *projected, num_heads=heads, domain=_CONTRIB)
+    attended = graph.node("MultiHeadAttention", *projected, num_heads=heads, domain=CONTRIB)
     out = writer(part("o_proj|out_proj|dense"), within_head, part("layer_scale1"))
     tokens = graph.node("Add", tokens, graph.linear(attended, *out))
 
     mixer = _hadamard(inner_width, _APPLIED_CHANNELS)
     inner = graph.linear(normalised(tokens, part("norm2")), *reader(part("fc1"), part("norm2")))
-    inner = graph.rotated(graph.node(_GELUS[config.hidden_act], inner, domain=_CONTRIB), mixer, inner_width)
+    inner = graph.rotated(graph.node(_GELUS[config.hidden_act], inner, domain=CONTRIB), mixer, inner_width)
     return graph.node("Add", tokens, graph.linear(inner, *writer(part("fc2"), mixer, part("layer_scale2"))))
 
 

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
+from acclimate._auto.named_method import run_method
 from acclimate._auto.plan import plan_auto
 from acclimate._auto.prior import with_estimated_prior, with_prior
-from acclimate._auto.results import run_method
 from acclimate._engine.component import Capability, Component
 from acclimate._errors import UsageError
 from acclimate._fitting.plan import Plan, plan_adaptation

@@ -9,13 +9,7 @@ import torch
 from torch import Tensor
 
 from acclimate._auto.core.config import CONFIG, Config
-from acclimate._auto.core.estimating import (
-    Estimate,
-    corroboration,
-    estimate,
-    kappas_of,
-    weight_of_labels,
-)
+from acclimate._auto.core.estimating import Estimate, corroboration, estimate, kappas_of, weight_of_labels
 from acclimate._auto.core.explanations import Explanation, Shares, explain, mixture
 from acclimate._auto.core.labels import Corrector, keeping_rare_classes, with_corrections
 from acclimate._auto.core.logits import in_unit_scale

@@ -12,17 +12,8 @@ from acclimate._auto.gathering.pooling import Gathered
 from acclimate._auto.search import other_classes
 from acclimate._auto.search.other_classes import SCALE, Layer
 from acclimate._auto.search.ranking import Ranking, caught_share, cross_fitted
-from acclimate._auto.search.views import (
-    Rows,
-    Standardised,
-    guide_of,
-    standardised,
-)
-from acclimate._models.alarm import (
-    Alarm,
-    SiteScores,
-    scores_of,
-)
+from acclimate._auto.search.views import Rows, Standardised, guide_of, standardised
+from acclimate._models.alarm import Alarm, SiteScores, scores_of
 from acclimate._models.classifier import Classifier
 from acclimate._models.sites import Site
 

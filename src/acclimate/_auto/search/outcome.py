@@ -10,10 +10,7 @@ from acclimate._auto.results import result_of
 from acclimate._auto.search.candidates import Candidate, finds_of
 from acclimate._auto.search.ranking import UNLABELLED, View
 from acclimate._data.images import Images
-from acclimate._models.alarm import (
-    FEWEST_FINDS,
-    scores_of,
-)
+from acclimate._models.alarm import FEWEST_FINDS, scores_of
 from acclimate._models.classifier import Classifier
 from acclimate._result import ADOPT, KEEP, UNCHANGED, Result, Tried
 

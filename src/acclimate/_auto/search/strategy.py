@@ -15,20 +15,12 @@ from acclimate._auto.search.candidates import Candidate, Search, as_given, finds
 from acclimate._auto.search.cautions import cautions
 from acclimate._auto.search.outcome import RANKED, search_result
 from acclimate._auto.search.ranking import UNLABELLED
-from acclimate._auto.search.views import (
-    Rows,
-    earlier_rows,
-    labels_of,
-)
+from acclimate._auto.search.views import Rows, earlier_rows, labels_of
 from acclimate._auto.teaching.rejecting import with_unknown_output
 from acclimate._auto.teaching.ridge import ridge
 from acclimate._auto.teaching.teacher_model import serving_costs
 from acclimate._auto.unknown import find_unknowns
-from acclimate._models.alarm import (
-    check_enough,
-    images_needed,
-    umbrella_threshold,
-)
+from acclimate._models.alarm import check_enough, images_needed, umbrella_threshold
 from acclimate._models.classifier import Classifier
 from acclimate._result import UNCHANGED, Reason, Result
 

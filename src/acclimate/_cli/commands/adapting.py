@@ -161,7 +161,7 @@ def adapt(
         show(json.dumps({"output": str(run.path)} | run.details, indent=2))
         return
     show("\n".join([run.verdict, *(f"Warning: {warning}" for warning in run.warnings)]))
-    show(f"The report is {Path(output, 'report.html')}.")
+    show(f"The report is {Path(output, 'report.html').absolute()}.")
 
 
 @app.command()

@@ -55,10 +55,6 @@ class Settled:
     def of(cls, preprocessing: Preprocessing, origin: str, is_guess: bool) -> Self:
         return cls(preprocessing, dict.fromkeys(SETTINGS, Statement(origin, is_guess=is_guess)))
 
-    @property
-    def guesses(self) -> list[str]:
-        return [name for name in SETTINGS if self.sources[name].is_guess]
-
     def with_stated(self, statements: Sequence[Statement], flags: Statement) -> "Settled":
         """Each statement overrules those before it, and the flags overrule them all."""
         settled = self
