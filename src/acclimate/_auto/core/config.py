@@ -53,7 +53,7 @@ class Config:
     belief_power: float = 0.5
     few_classes_power: float = 1.8
     # The same power, for the labelling that follows from labels.
-    labelled_belief_power: float = 0.55
+    labelled_belief_power: float = 0.5
     # Where the opinions agree only by chance, the range reaches this much further on each side.
     range_width: float = 0.235
 
