@@ -14,7 +14,7 @@ _SHARPENING, _HARDNESS = 4, 0.7
 # Each source class is worth this many images, over three times as many draws.
 _SOURCE_IMAGES, _DRAWS_FOR_AN_IMAGE = 4, 3
 # In logits, before it is divided by the root of a class's size.
-_MARGIN = 16
+_MARGIN = 20
 
 
 @dataclass(frozen=True)
