@@ -19,9 +19,9 @@ _GROUPS = ("loop", "shot", "elr")
 # A command may set these groups' options, which change nothing in auto.
 _UNUSED_GROUPS = ("aad", "dann", "utep")
 _DISTILLING: Settings = {
-    "loop.epochs": 15,
-    "loop.min_steps": 20,
-    "loop.max_steps": 160,
+    "loop.epochs": 30,
+    "loop.min_steps": 10,
+    "loop.max_steps": 80,
     "loop.decay": "cosine",
     "loop.lr": 0.05,
     "loop.feature_dropout": 0.1,
