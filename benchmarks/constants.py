@@ -1,10 +1,10 @@
 """Set each constant of `auto`'s core with one data set left out, and score the result on that data set.
 
-Usage: python benchmarks/constants.py RESULTS_FOLDER [--only CONSTANT...]
+Usage: python benchmarks/constants.py RESULTS_FOLDER [--labels N] [--only CONSTANT...]
 
 The folder is that of `bench harm`. Each constant is tried at two other values with the rest fixed. It scores the
 labelling, before teaching. A point that is lost counts twice as much as one that is gained, and whole targets count as
-much as all the others together.
+much as all the others together. With `--labels`, it takes the runs with that many labels, and the labels' constants.
 """
 
 import argparse
@@ -40,11 +40,21 @@ OTHER_VALUES = {
     "least_agreement": (0.05, 0.2),
     "least_skill": (0.12, 0.5),
 }
+OTHER_VALUES_FOR_LABELS = {
+    "label_noise": (0.2, 0.8),
+    "label_sharpness": (0.75, 3),
+    "group_weight": (0.1, 0.9),
+    "weight_spread": (0.12, 0.5),
+    "enough_labels": (4, 16),
+}
 parser = argparse.ArgumentParser()
 parser.add_argument("folder", type=Path)
-parser.add_argument("--only", nargs="+", choices=OTHER_VALUES, default=list(OTHER_VALUES))
+parser.add_argument("--labels", type=int)
+parser.add_argument("--only", nargs="+", choices=OTHER_VALUES | OTHER_VALUES_FOR_LABELS)
 arguments = parser.parse_args()
-cases = list(saved_cases(arguments.folder))
+names = arguments.only or (OTHER_VALUES_FOR_LABELS if arguments.labels else OTHER_VALUES)
+others = OTHER_VALUES | OTHER_VALUES_FOR_LABELS
+cases = list(saved_cases(arguments.folder, f"auto, {arguments.labels} labels" if arguments.labels else "auto"))
 datasets = np.array([case.record["dataset"] for case in cases])
 
 
@@ -66,8 +76,8 @@ def cells(rows: np.ndarray) -> list[str]:
 
 shipped = outcomes({}, cases)
 tried = {
-    name: {getattr(CONFIG, name): shipped} | {value: outcomes({name: value}, cases) for value in OTHER_VALUES[name]}
-    for name in arguments.only
+    name: {getattr(CONFIG, name): shipped} | {value: outcomes({name: value}, cases) for value in others[name]}
+    for name in names
 }
 left_out, lines = shipped.copy(), []
 for dataset in dict.fromkeys(datasets.tolist()):

@@ -28,4 +28,6 @@ for case in saved_cases(arguments.folder, arguments.row):
 before, after = np.array([(outcome.before, outcome.after) for outcome in outcomes]).T
 print(f"Mean {before.mean():.1f} → {after.mean():.1f}")
 print(f"{harmed} of {len(after)} harmed by over {BAD_HARM} points, worst change {min(after - before):.1f}")
+marked = np.array([outcome.unreliable for outcome in outcomes])
+print(f"{marked.sum()} marked unreliable, {marked[before - after > BAD_HARM].sum()} of them among the harmed")
 print(f"{time.perf_counter() - started:.0f} s")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Config:
-    """`benchmarks/constants.py` sets each of these again with one data set left out."""
+    """`constants.py` and `estimate_constants.py`, in `benchmarks`, set most of these with one data set left out."""
 
     # The vote
     # The model's weight beside another opinion's 1, away from the images that it was fitted to.
