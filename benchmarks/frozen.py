@@ -20,7 +20,7 @@ from torch import Tensor
 from acclimate._data.images import open_images
 from acclimate._data.pixels.preprocessing import canvas, centre, stack
 from acclimate._defaults import DEFAULT_NAMER, DEFAULT_TEACHER
-from acclimate._engine.precision import in_precision
+from acclimate._engine.precision import has_bf16, in_precision
 from acclimate._host import keep_freed_memory
 from acclimate._models.hub import fetch, fetch_image_text
 from acclimate._models.onnx_runtime import session_of
@@ -65,7 +65,8 @@ for name, found in ((DEFAULT_TEACHER, fetch(DEFAULT_TEACHER)), (DEFAULT_NAMER, f
     trunk, preprocessing = Trunk(found.network, found.architecture), found.preprocessing
     inputs = centre(stack([canvas(images, row, preprocessing) for row in range(IMAGES)]), preprocessing)
     trunk.prepare(inputs[:1])
-    networks = {"torch, fp32": trunk} | {f"acclimate, {each}": in_precision(trunk, each) for each in ("bf16", "int8")}
+    precisions = ("bf16", "int8") if has_bf16() else ("int8",)
+    networks = {"torch, fp32": trunk} | {f"acclimate, {each}": in_precision(trunk, each) for each in precisions}
     networks |= dict(through_libraries(trunk, inputs))
     features, fastest = {}, dict.fromkeys(networks, float("inf"))
     for _ in range(ROUNDS):

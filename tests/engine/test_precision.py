@@ -85,10 +85,10 @@ def test_a_teacher_that_is_the_models_own_trunk_shares_its_fp32_pass(shapes, tmp
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        (["amx_bf16", "avx512_bf16", "avx512_vnni"], "bf16"),
-        (["avx512_bf16", "avx512_vnni"], "int8"),
-        (["avx_vnni"], "int8"),
-        (["avx2"], "fp32"),
+        (["avx2", "amx_bf16", "avx512_bf16", "avx512_vnni"], "bf16"),
+        (["avx2", "avx512_bf16", "avx512_vnni"], "int8"),
+        (["avx2"], "int8"),
+        (["neon"], "fp32"),
     ],
 )
 def test_the_processor_decides(flags, expected, monkeypatch):

@@ -7,7 +7,6 @@ from typing import Literal, cast, get_args
 import torch
 from torch import Tensor
 
-from acclimate._engine.onnx_graph import has_vnni
 from acclimate._engine.quantised import can_quantise, quantised
 from acclimate._engine.runtime import Runtime
 from acclimate._errors import UsageError, listing
@@ -27,12 +26,13 @@ def fastest_precision(runtime: Runtime) -> Precision:
 
 
 def _processors_precision() -> Precision:
-    if _has_bf16() and torch.cpu.get_capabilities().get("amx_bf16"):
+    has = torch.cpu.get_capabilities()
+    if has_bf16() and has.get("amx_bf16"):
         return "bf16"
-    return "int8" if has_vnni() else "fp32"
+    return "int8" if has.get("avx2") else "fp32"
 
 
-def _has_bf16() -> bool:
+def has_bf16() -> bool:
     # Where bf16 is emulated, it is several times slower than fp32.
     return bool(torch.cpu.get_capabilities().get("avx512_bf16")) and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
@@ -40,7 +40,7 @@ def _has_bf16() -> bool:
 def possible_precision(trunk: Trunk, wanted: Precision) -> Precision:
     if wanted != "int8" or can_quantise(trunk.network):
         return wanted
-    return "bf16" if _has_bf16() else "fp32"
+    return "bf16" if has_bf16() else "fp32"
 
 
 def pass_size_in(precision: Precision, runtime: Runtime, example: Tensor) -> int:
