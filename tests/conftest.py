@@ -58,14 +58,6 @@ def gaussians():
 
 
 @pytest.fixture
-def plain_reports(monkeypatch):
-    """The plots take longer than a small run does, and have tests of their own."""
-    monkeypatch.setattr("acclimate._report.evidence.flat_map", lambda features: features[:, :2])
-    monkeypatch.setattr("acclimate._report.plots.feature_map", lambda *_: b"")
-    monkeypatch.setattr("acclimate._report.plots.loss_curves", lambda *_: b"")
-
-
-@pytest.fixture
 def cli(capsys, monkeypatch):
     """Run the command in this process."""
 

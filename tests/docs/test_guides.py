@@ -151,7 +151,7 @@ def _empty_folder(tmp_path, monkeypatch):
         yield
 
 
-@pytest.mark.usefixtures("_empty_folder", "plain_reports")
+@pytest.mark.usefixtures("_empty_folder")
 def test_the_guides_show_what_their_commands_print(cli):
     """One test, so that the demo runs once however many processes share the suite."""
     stale, outputs = [], {}

@@ -16,6 +16,10 @@ from acclimate._models.architectures import Architecture
 from acclimate._models.trunk import Trunk
 
 
+def cached_passes(cache):
+    return [folder for folder in cache.glob("*/*") if folder.name != "teachers"]
+
+
 def features(monkeypatch, precision, teacher, images, student):
     monkeypatch.setenv("ACCLIMATE_PRECISION", precision)
     return Teacher(str(teacher), get_runtime("cpu")).features(open_images(images), student._classifier)
@@ -70,7 +74,7 @@ def test_a_network_that_int8_would_not_speed_up_stays_in_fp32(shapes, tmp_path, 
     tiny_timm(tmp_path / "teacher")
     given = tmp_path / "teacher", shapes.target / "down", acclimate.load(shapes.model)
     assert torch.equal(features(monkeypatch, "int8", *given), features(monkeypatch, "fp32", *given))
-    assert len(list(empty_cache.glob("*/*"))) == 1
+    assert len(cached_passes(empty_cache)) == 1
 
 
 def test_a_teacher_that_is_the_models_own_trunk_shares_its_fp32_pass(shapes, tmp_path, monkeypatch, empty_cache):
@@ -78,7 +82,7 @@ def test_a_teacher_that_is_the_models_own_trunk_shares_its_fp32_pass(shapes, tmp
     monkeypatch.setenv("ACCLIMATE_PRECISION", "bf16")
     model = acclimate.train(shapes.source, backbone=tmp_path / "trunk", epochs=1, device="cpu")
     run = acclimate.adapt(model, shapes.target, teacher=tmp_path / "trunk", budget=0, device="cpu")
-    assert len(list(empty_cache.glob("*/*"))) == 1
+    assert len(cached_passes(empty_cache)) == 1
     np.testing.assert_allclose(run.predictions.probabilities, run.model.predict(shapes.target).probabilities, atol=1e-5)
 
 

@@ -16,8 +16,6 @@ from acclimate._auto.search.questions import SearchQuestions
 from acclimate._auto.teacher import Teacher
 from acclimate._data.images import open_images
 
-pytestmark = pytest.mark.usefixtures("plain_reports")
-
 
 def found(model, labelled, **options):
     return acclimate.evaluate(model, labelled, **options).detection

@@ -13,8 +13,6 @@ from acclimate._data.images import open_images
 from acclimate._label.recording import Changes
 from acclimate._label.session import Session
 
-pytestmark = pytest.mark.usefixtures("plain_reports")
-
 
 def scorer(threshold):
     """It raises an alarm where the one feature passes the threshold."""

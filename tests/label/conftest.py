@@ -4,7 +4,7 @@ import shutil
 import socket
 import urllib.error
 import urllib.request
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -17,22 +17,6 @@ from acclimate._label.command import serving
 from acclimate._label.session import Session
 
 NAMES = ["<img src=x onerror=document.title=1>", "=1+1", "a, b"]
-
-
-@contextmanager
-def _without_plots():
-    """They take longer than these runs do, and the report's tests draw them."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("acclimate._report.evidence.flat_map", lambda features: features[:, :2])
-        patch.setattr("acclimate._report.plots.feature_map", lambda *_: b"")
-        patch.setattr("acclimate._report.plots.loss_curves", lambda *_: b"")
-        yield
-
-
-@pytest.fixture(autouse=True)
-def _plain_reports():
-    with _without_plots():
-        yield
 
 
 @pytest.fixture(scope="session")
@@ -59,8 +43,7 @@ def _project(tmp_path_factory, _session_cache):
     for file in write_folders(root / "project/images", *shape_images(90, seed=1), names=NAMES).glob("*/*"):
         Image.open(file).save(file.with_suffix(".tiff")), file.unlink()
     model = acclimate.train(root / "source", backbone="small-cnn", image_size=16, epochs=4)
-    with _without_plots():
-        acclimate.adapt(model, root / "project/images", root / "project/run", teacher=None, tune="head", epochs=4)
+    acclimate.adapt(model, root / "project/images", root / "project/run", teacher=None, tune="head", epochs=4)
     return (root / "project").rename(root / "moved")
 
 
@@ -76,9 +59,8 @@ def _misled(shapes, tmp_path_factory):
     pixels, labels = grainy(*shape_images(90, seed=1))
     write_folders(root / "images", pixels, labels)
     wrong = np.array(SHAPES)[(labels[:18] + 1) % 3]
-    with _without_plots():
-        labelled = pixels[:18], wrong
-        acclimate.adapt(shapes.model, root / "images", root / "run", labelled=labelled, teacher=None, tune="head")
+    labelled = pixels[:18], wrong
+    acclimate.adapt(shapes.model, root / "images", root / "run", labelled=labelled, teacher=None, tune="head")
     return root
 
 

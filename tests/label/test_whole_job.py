@@ -136,7 +136,7 @@ def test_a_rare_class_is_chosen_searched_for_and_measured(shapes, open_page, tmp
     page.update()
     page.go("result")
     page.wait_for("#figure", "8 of the 8 finds")
-    assert page.find("#trade img").size["width"] > 300
+    assert page.find("#trade svg").size["width"] > 300
     check_truly(page.served, 10)
     page.go("check")
     page.answer_truly(1)

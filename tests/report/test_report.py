@@ -54,6 +54,11 @@ def test_the_page_in_a_browser(run, browser, tmp_path):
     assert {"candidates", "recalls", "take", "changed", "map", "curves", "label-next", "skipped"} <= set(sections)
     assert ask("return document.querySelectorAll('#changed img').length") == min(24, run.details["changed"]) > 0
     assert ask("return [...document.images].every(i => i.naturalWidth > 0 && i.src.startsWith('data:'))")
+    legend = ask("return [...document.querySelectorAll('#map .legend li')].map(each => each.textContent.slice(2))")
+    assert sorted(legend) == sorted(NAMES)
+    for panel in browser.find_elements("css selector", "#map figure"):
+        dots = [path.get_attribute("d").count("M") for path in panel.find_elements("tag name", "path")]
+        assert sum(dots) == 60
     (picture := browser.find_element("css selector", ".typical img")).click()
     assert picture.size["width"] > 300
     for width in (1280, 500):

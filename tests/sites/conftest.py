@@ -64,11 +64,6 @@ def quick():
     return dict(QUICK)
 
 
-@pytest.fixture(autouse=True)
-def _plain_reports(plain_reports):
-    pass
-
-
 @pytest.fixture
 def update():
     """Press Update, and wait."""

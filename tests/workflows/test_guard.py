@@ -8,8 +8,6 @@ from support import shape_images, tiny_transformer
 
 import acclimate
 
-pytestmark = pytest.mark.usefixtures("plain_reports")
-
 
 @pytest.fixture
 def project(shapes, tmp_path, monkeypatch):

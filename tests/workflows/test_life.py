@@ -17,8 +17,6 @@ from acclimate._auto.teacher import Teacher
 from acclimate._models.profile import OWN, described
 from acclimate._models.sites import Memory
 
-pytestmark = pytest.mark.usefixtures("plain_reports")
-
 
 def noisy(count, seed, shift):
     points, labels = blobs(count, seed, shift)

@@ -7,13 +7,14 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from acclimate._auto.teacher_summary import TeacherSummary, cached_summary
 from acclimate._data.images import Images
 from acclimate._data.pixels.preprocessing import Preprocessing, at_size, input_shape, of_whole_pictures
-from acclimate._engine.activations import Encoder
-from acclimate._engine.precision import fastest_precision
+from acclimate._engine.activations import Encoder, cached_features
+from acclimate._engine.precision import fastest_precision, possible_precision
 from acclimate._engine.runtime import Runtime
 from acclimate._models.classifier import Classifier
-from acclimate._models.hub import fetch
+from acclimate._models.hub import Pretrained, fetch
 from acclimate._models.top import Top
 from acclimate._models.trunk import Trunk
 
@@ -25,29 +26,52 @@ def identity_of(tensors: Iterable[Tensor]) -> str:
 
 
 class Teacher:
+    """It is loaded only if the cache lacks an answer."""
+
     def __init__(self, name: str, runtime: Runtime) -> None:
-        with runtime.seeded(0):
-            found = fetch(name)
         self.name, self._runtime, self._precision = name, runtime, fastest_precision(runtime)
-        self._trunk, self._preprocessing = Trunk(found.network, found.architecture), found.preprocessing
         self._encoders: dict[tuple[Preprocessing, str], Encoder] = {}
+        self._summary = cached_summary(name, self._precision, self._summarised)
+        self.space = self._summary.space
 
     def __str__(self) -> str:
         return self.name
 
     @cached_property
-    def space(self) -> str:
-        return identity_of(self._trunk.parameters())
+    def _found(self) -> Pretrained:
+        with self._runtime.seeded(0):
+            return fetch(self.name)
+
+    @cached_property
+    def _trunk(self) -> Trunk:
+        return Trunk(self._found.network, self._found.architecture)
+
+    def _summarised(self) -> TeacherSummary:
+        trunk, architecture = self._trunk, self._trunk.architecture
+        return TeacherSummary(
+            space=identity_of(trunk.parameters()),
+            fingerprint=trunk.fingerprint(),
+            architecture=architecture.name,
+            patch_size=architecture.config["patch_size"] if architecture.name == "dinov2" else None,
+            preprocessing=self._found.preprocessing,
+            precision=possible_precision(trunk, self._precision),
+        )
 
     def is_trunk_of(self, student: Classifier) -> bool:
-        own, other = self._trunk, student.trunk
-        return own.architecture.name == other.architecture.name and own.fingerprint() == other.fingerprint()
+        other = student.trunk
+        return (
+            self._summary.architecture == other.architecture.name and self._trunk.fingerprint() == other.fingerprint()
+        )
 
     def features(self, images: Images, student: Classifier) -> Tensor:
-        preprocessing = self._preprocessing_for(images, student.preprocessing)
+        preprocessing, summary = self._preprocessing_for(images, student.preprocessing), self._summary
         # The model's own trunk has to run in fp32 anyway, and one pass is faster than two.
-        precision = "fp32" if preprocessing == student.preprocessing and self.is_trunk_of(student) else self._precision
+        is_shared = preprocessing == student.preprocessing and self.is_trunk_of(student)
+        precision = "fp32" if is_shared else summary.precision
         if (preprocessing, precision) not in self._encoders:
+            cached = cached_features(images, preprocessing, self._runtime, summary.fingerprint, precision)
+            if cached is not None:
+                return cached
             encoder = Encoder(self._trunk, preprocessing, "head", self._runtime, images, True, precision)
             self._encoders[preprocessing, precision] = encoder
         return self._encoders[preprocessing, precision].activations(images)[torch.arange(len(images))].cpu()
@@ -58,12 +82,13 @@ class Teacher:
         return student.changed(trunk=self._trunk, top=top, preprocessing=preprocessing)
 
     def _preprocessing_for(self, images: Images, student: Preprocessing) -> Preprocessing:
-        own = of_whole_pictures(self._preprocessing) if student.whole else self._preprocessing
-        if self._trunk.architecture.name != "dinov2":
+        stated, patch = self._summary.preprocessing, self._summary.patch_size
+        own = of_whole_pictures(stated) if student.whole else stated
+        if patch is None:
             return own
         # DINOv2 takes any number of patches, and tiny images gain nothing from many.
         sides = input_shape(student) if student.size else images.picture(0).size
-        patch, largest = self._trunk.architecture.config["patch_size"], min(input_shape(own))
+        largest = min(input_shape(own))
         if student.whole and sides[0] != sides[1]:
             zoom = min(2, largest / math.sqrt(sides[0] * sides[1]))
             height, width = (patch * max(4, round(zoom * side / patch)) for side in sides)

@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 
 import torch
@@ -46,6 +47,30 @@ class Activations:
         return self._read(index)
 
 
+def _identity(
+    preprocessing: Preprocessing, runtime: Runtime, fingerprint: str, precision: Precision, stage_name: str = ""
+) -> str:
+    seam = f"stage {stage_name}" if stage_name else "features "
+    rounding = "" if precision == "fp32" else f" in {precision}"
+    return f"{preprocessing.model_dump_json()} {seam} {runtime.half_precision} {fingerprint}{rounding}"
+
+
+def _outputs(identity: str, is_ready: bool = False, view: str = "") -> CachedOutputs:
+    return CachedOutputs(hashlib.sha256(f"{identity} {is_ready} {view}".encode()).hexdigest()[:32])
+
+
+def cached_features(
+    pictures: Images, preprocessing: Preprocessing, runtime: Runtime, fingerprint: str, precision: Precision
+) -> torch.Tensor | None:
+    """What an encoder of the trunk with this fingerprint has left in the cache, if that is all of them."""
+    outputs, features = _outputs(_identity(preprocessing, runtime, fingerprint, precision)), None
+    if not outputs.missing(pictures.hashes):
+        with suppress(EvictedError):
+            features = outputs.get(pictures.hashes)
+    # All the processes must fill the cache, or none.
+    return features if all(runtime.gather_objects(features is not None)) else None
+
+
 class Encoder:
     """A trunk with its seam set: it turns images into activations, and activations into features."""
 
@@ -69,15 +94,14 @@ class Encoder:
         self.seam = Seam(trunk, tune, probe)
         self._precision = possible_precision(trunk, precision)
         self.pass_size = pass_size_in(self._precision, runtime, example)
-        self.identity = f"{preprocessing.model_dump_json()} {self.seam.position}"
+        assert self._precision == "fp32" or tune == "head", "only a wholly frozen trunk runs in fewer bits"
+        self.identity = f"{preprocessing.model_dump_json()} pixels"
         if self.seam.position != "pixels":
-            self.identity += f" {self.seam.stage_name} {runtime.half_precision} {trunk.fingerprint(self.seam.tuned)}"
+            fingerprint = trunk.fingerprint(self.seam.tuned)
             if trunk.architecture.library == "custom":
                 # Weights do not tell apart two modules whose code differs.
-                self.identity += hashlib.sha256(response.cpu().numpy().tobytes()).hexdigest()
-        if self._precision != "fp32":
-            assert tune == "head", "only a wholly frozen trunk runs in fewer bits"
-            self.identity += f" in {self._precision}"
+                fingerprint += hashlib.sha256(response.cpu().numpy().tobytes()).hexdigest()
+            self.identity = _identity(preprocessing, runtime, fingerprint, self._precision, self.seam.stage_name)
 
     @cached_property
     def _frozen_part(self) -> Callable[[torch.Tensor], torch.Tensor]:
@@ -107,8 +131,7 @@ class Encoder:
         if is_ready and (self.seam.position == "pixels" or not list(self.seam.trunk.parameters())):
             # The cache would only hold a copy of what is in memory already.
             return self._resident_if_small(Activations(len(images), lambda index: computed(index.tolist())))
-        identity = f"{self.identity} {is_ready} " + (f"{view} {augmentation}" if view else "")
-        outputs = CachedOutputs(hashlib.sha256(identity.encode()).hexdigest()[:32])
+        outputs = _outputs(self.identity, is_ready, f"{view} {augmentation}" if view else "")
         has_grown = self._fill(outputs, images, view, augmentation)
 
         def read(index: torch.Tensor) -> torch.Tensor:

@@ -50,6 +50,8 @@ class CachedOutputs:
         """Look at the shards that are new to this object, and return the keys that none of them holds."""
         wanted = set(keys) - self._places.keys()
         for shard in sorted(set(self._folder.glob("*.safetensors")) - self.shards):
+            if not wanted:
+                break
             try:
                 with safe_open(shard, "pt") as file:
                     held = _keys(file.get_tensor("keys"))

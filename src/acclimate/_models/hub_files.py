@@ -48,15 +48,20 @@ def from_nearest_copy(name: str, load: Callable[[str], T], needed: str = "config
     return load(name)
 
 
-def stamp_of(name: str) -> str:
-    """Changes whenever this computer's copy of a model does, and costs no reading of it."""
+def files_of(name: str) -> list[Path]:
+    """This computer's copy of a model, if it has one."""
     from huggingface_hub import try_to_load_from_cache
 
     config = Path(name, "config.json") if Path(name).is_dir() else None
     with suppress(ValueError):
         config = config or try_to_load_from_cache(name, "config.json")  # type: ignore[assignment]
-    files = sorted(filter(Path.is_file, Path(config).parent.iterdir())) if isinstance(config, str | Path) else []
-    return str([name, *((str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files)])
+    return sorted(filter(Path.is_file, Path(config).parent.iterdir())) if isinstance(config, str | Path) else []
+
+
+def stamp_of(name: str) -> str:
+    """Changes whenever this computer's copy of a model does, and costs no reading of it."""
+    stamps = ((str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files_of(name))
+    return str([name, *stamps])
 
 
 def _announce_download(name: str) -> None:

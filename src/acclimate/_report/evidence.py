@@ -1,4 +1,4 @@
-"""The report's pictures and plots, and its section for experts."""
+"""The report's pictures and charts, and its section for experts."""
 
 import base64
 import io
@@ -14,7 +14,7 @@ from acclimate._analysis.domains import MAP_IMAGES, evenly_spaced
 from acclimate._analysis.tsne import flat_map
 from acclimate._data.images import Images
 from acclimate._data.labels.labelled import known_classes
-from acclimate._report import experts, notes, plots
+from acclimate._report import charts, experts, notes
 from acclimate._report.groups import Groups
 from acclimate._report.page import templates
 from acclimate._result import Result
@@ -90,9 +90,9 @@ def render_evidence(
             details=experts.details(result),
             candidates=experts.candidate_rows(result),
             score_meaning=experts.score_meaning(result),
-            feature_map=_data_url(plots.feature_map(flat_map(result.features[mapped]), colourings, classes), "png"),
+            feature_map=charts.feature_map(flat_map(result.features[mapped]), colourings, classes),
             mapped=len(mapped),
-            curves=_data_url(plots.loss_curves(result.history), "png") if any(result.history) else None,
+            curves=charts.loss_curves(result.history) if any(result.history) else None,
             to_label=cards(to_label),
             to_label_file=to_label_file,
             facts=facts,
@@ -100,12 +100,12 @@ def render_evidence(
     )
 
 
-def _trade_curve(result: Result) -> str | None:
+def _trade_curve(result: Result) -> charts.LineChart | None:
     """Without labelled finds there is no recall to draw."""
     if not (found := result.find.get("found")):
         return None
     rates, recalls = [row["false_alarms"] for row in result.trade], [row["caught"] / found for row in result.trade]
-    return _data_url(plots.trade_curve(rates, recalls, result.find["false_alarms"]), "png")
+    return charts.trade_curve(rates, recalls, result.find["false_alarms"])
 
 
 def _thumbnail(images: Images, index: int) -> str:
@@ -113,8 +113,4 @@ def _thumbnail(images: Images, index: int) -> str:
     picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
     content = io.BytesIO()
     picture.save(content, "JPEG", quality=85)
-    return _data_url(content.getvalue(), "jpeg")
-
-
-def _data_url(content: bytes, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"

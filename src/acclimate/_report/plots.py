@@ -1,16 +1,14 @@
-"""Plots, as PNG bytes."""
+"""The plots of `diagnose` and `bench`, as PNG bytes."""
 
 import io
 import warnings
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from matplotlib import color_sequences
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 _MOST_BARS = 65
-_MOST_IN_LEGEND = 12
 
 
 def _panels(count: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
@@ -34,31 +32,12 @@ def _literal(name: str) -> str:
     return (name if len(name) <= 30 else name[:29] + "…").replace("$", r"\$")
 
 
-def loss_curves(history: Sequence[Mapping[str, float]]) -> bytes:
-    figure, (panel,) = _panels(1, 8, 3)
-    for name in history[0]:
-        panel.plot(
-            range(1, len(history) + 1), [epoch[name] for epoch in history], marker=".", label=name.replace("_", " ")
-        )
-    panel.set(xlabel="epoch", ylabel="mean loss")
-    panel.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-    figure.legend(loc="outside right center", frameon=False)
-    return _png(figure)
-
-
-def feature_map(points: np.ndarray, colourings: Mapping[str, np.ndarray], names: Sequence[str]) -> bytes:
-    """The same points once for each colouring, which gives each point an index into `names`."""
-    figure, panels = _panels(len(colourings), 1.5 + 4 * len(colourings), 4)
-    palette = np.array(
-        color_sequences["tab10"] if len(names) <= 10 else color_sequences["tab20"] + color_sequences["tab20b"]
-    )
-    for panel, (title, groups) in zip(panels, colourings.items(), strict=True):
-        panel.scatter(points[:, 0], points[:, 1], c=palette[groups % len(palette)], s=12, linewidths=0, alpha=0.85)
-        panel.set_title(title)
-        panel.set_axis_off()
-    if len(names) <= _MOST_IN_LEGEND:
-        keys = [panels[0].scatter([], [], color=palette[index], s=24) for index in range(len(names))]
-        figure.legend(keys, list(map(_literal, names)), loc="outside right center", frameon=False)
+def domain_map(points: np.ndarray, is_target: np.ndarray) -> bytes:
+    figure, (panel,) = _panels(1, 5.5, 4)
+    for name, rows in (("source", ~is_target), ("target", is_target)):
+        panel.scatter(*points[rows].T, s=12, linewidths=0, alpha=0.85, label=name)
+    panel.set_axis_off()
+    figure.legend(loc="outside right center", frameon=False, markerscale=1.5)
     return _png(figure)
 
 
@@ -73,16 +52,6 @@ def class_bars(names: Sequence[str], series: Mapping[str, Sequence[float]], labe
     panel.set_xticks(range(len(shown)), [_literal(names[index]) for index in shown], rotation=60, ha="right")
     panel.set_ylabel(label)
     figure.legend(loc="outside upper center", ncols=len(series), frameon=False)
-    return _png(figure)
-
-
-def trade_curve(rates: Sequence[float], recalls: Sequence[float], chosen: float) -> bytes:
-    figure, (panel,) = _panels(1, 6, 3)
-    panel.plot(1000 * np.array(rates), 100 * np.array(recalls), marker="o", clip_on=False)
-    panel.axvline(1000 * chosen, color="black", linestyle=":", label="the model's threshold")
-    panel.set(xlabel="false alarms allowed, of 1,000 other images", ylabel="labelled finds caught, %", ylim=(0, 100))
-    panel.set_xlim(left=0)
-    panel.legend(loc="lower right", frameon=False)
     return _png(figure)
 
 

@@ -167,8 +167,8 @@ def _with_labels(seen: Batch, truth: Labelled, files: Files) -> dict[str, Any]:
 def _domains(source: Batch, target: Batch, files: Files) -> dict[str, Any]:
     features = [domain.features.numpy(force=True) for domain in (source, target)]
     samples = [rows[evenly_spaced(len(rows), MAP_IMAGES)] for rows in features]
-    domain = np.repeat([0, 1], [len(sample) for sample in samples])
-    files["domains.png"] = plots.feature_map(flat_map(np.concatenate(samples)), {"": domain}, ["source", "target"])
+    is_target = np.repeat([False, True], [len(sample) for sample in samples])
+    files["domains.png"] = plots.domain_map(flat_map(np.concatenate(samples)), is_target)
     return {"proxy_a_distance": proxy_a_distance(*features)}
 
 

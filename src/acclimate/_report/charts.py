@@ -1,0 +1,111 @@
+"""The report's charts, laid out for `charts.html` to draw as SVG.
+
+Matplotlib would add a second to every run, and has no glyphs for class names in many scripts.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+_COLOURS = [
+    "#1f77b4",
+    "#ff7f0e",
+    "#2ca02c",
+    "#d62728",
+    "#9467bd",
+    "#8c564b",
+    "#e377c2",
+    "#7f7f7f",
+    "#bcbd22",
+    "#17becf",
+]
+_MOST_STEPS, _MOST_IN_LEGEND = 5, 20
+
+
+@dataclass(frozen=True)
+class Series:
+    """The points are in percent of the chart, from its top left corner."""
+
+    name: str
+    colour: str
+    points: list[tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class LineChart:
+    """Each axis has evenly spaced ticks from one end to the other. `marked` is a place along the x axis."""
+
+    series: list[Series]
+    x_ticks: list[float]
+    y_ticks: list[float]
+    marked: float | None
+
+
+@dataclass(frozen=True)
+class Map:
+    panels: dict[str, list[Series]]
+    legend: dict[str, str]
+
+
+def loss_curves(history: Sequence[Mapping[str, float]]) -> LineChart:
+    losses = {name.replace("_", " "): [epoch[name] for epoch in history] for name in history[0]}
+    epochs = ticks([0, len(history)], least_step=1)
+    return _line_chart(range(1, len(history) + 1), losses, epochs, ticks(np.concatenate(list(losses.values()))))
+
+
+def trade_curve(rates: Sequence[float], recalls: Sequence[float], chosen: float) -> LineChart:
+    """In false alarms of 1,000 images, and percent caught."""
+    alarms, caught = [1000 * rate for rate in rates], {"caught": [100 * recall for recall in recalls]}
+    return _line_chart(alarms, caught, ticks([0, 1000 * chosen, *alarms]), ticks([0, 100]), 1000 * chosen)
+
+
+def feature_map(points: np.ndarray, colourings: Mapping[str, np.ndarray], names: Sequence[str]) -> Map:
+    """The same points once for each colouring, which gives each point an index into `names`."""
+    places = np.stack([_placed(values, values.min(), values.max()) for values in points.T], axis=1)
+    panels = {
+        title: [
+            Series(names[group], _colour(group), [(x, y) for x, y in places[groups == group].tolist()])
+            for group in np.unique(groups).tolist()
+        ]
+        for title, groups in colourings.items()
+    }
+    legend = {name: _colour(group) for group, name in enumerate(names)}
+    return Map(panels, legend if len(legend) <= _MOST_IN_LEGEND else {})
+
+
+def ticks(values: Sequence[float] | np.ndarray, least_step: float = 0) -> list[float]:
+    """Two or more multiples of a round step, which span the values."""
+    low, high = float(min(values)), float(max(values))
+    needed = max(high - low, 1e-3 * abs(high), 1e-6) / _MOST_STEPS
+    unit = 10 ** math.floor(math.log10(needed))
+    step = max(least_step, next(factor * unit for factor in (1, 2, 5, 10, 20) if factor * unit >= needed))
+    first = math.floor(low / step)
+    return [number * step for number in range(first, max(first + 1, math.ceil(high / step)) + 1)]
+
+
+def _line_chart(
+    x: Sequence[float],
+    lines: Mapping[str, Sequence[float]],
+    x_ticks: list[float],
+    y_ticks: list[float],
+    marked: float | None = None,
+) -> LineChart:
+    across, series = _placed(x, x_ticks[0], x_ticks[-1]).tolist(), []
+    for number, (name, values) in enumerate(lines.items()):
+        down = _placed(values, y_ticks[-1], y_ticks[0]).tolist()
+        series.append(Series(name, _colour(number), list(zip(across, down, strict=True))))
+    place = None if marked is None else float(_placed([marked], x_ticks[0], x_ticks[-1])[0])
+    return LineChart(series, x_ticks, y_ticks, place)
+
+
+def _placed(values: Sequence[float] | np.ndarray, start: float, end: float) -> np.ndarray:
+    return (100 * (np.asarray(values, dtype=float) - start) / ((end - start) or 1)).round(1)
+
+
+def _colour(number: int) -> str:
+    if number < len(_COLOURS):
+        return _COLOURS[number]
+    # Steps of the golden angle keep any number of hues apart.
+    return f"hsl({number * 137.5 % 360:.0f} 70% {30 + 20 * (number % 3)}%)"
