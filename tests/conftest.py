@@ -15,6 +15,7 @@ from selenium import webdriver
 from support import blobs, linear_model, shape_images, write_folders
 
 import acclimate
+from acclimate._auto import plan
 from acclimate._auto.held_out import by_image
 from acclimate._cli import main
 from acclimate._host import collect_garbage_seldom, keep_freed_memory
@@ -55,6 +56,13 @@ def gaussians():
     """Four Gaussian classes that have all moved, and a linear classifier from before the move."""
     source, target = blobs(240, seed=0), blobs(240, seed=1, shift=1.0)
     return SimpleNamespace(source=source, target=target, model=linear_model(*source))
+
+
+@pytest.fixture
+def brief_teaching(monkeypatch):
+    """`auto` trains for a tenth of its steps, in a test that does not ask what the model learns."""
+    for defaults in (plan._SHORT, plan._DISTILLING):
+        monkeypatch.setitem(defaults, "loop.min_steps", 1)
 
 
 @pytest.fixture

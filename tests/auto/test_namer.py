@@ -120,6 +120,7 @@ def in_groups(labels):
         ({"namer": "nobody/not-downloaded"}, "Cannot load 'nobody/not-downloaded'"),
     ],
 )
+@pytest.mark.usefixtures("brief_teaching")
 def test_a_skipped_namer_has_its_reason_in_the_report(given, reason, shapes, networks, tmp_path):
     run = acclimate.adapt(shapes.model, shapes.target, tmp_path, **networks | given)
     assert reason in run.verdict and "not compared with the class" in (tmp_path / "report.html").read_text()

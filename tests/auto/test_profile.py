@@ -72,6 +72,7 @@ def test_train_makes_one_unless_told_not_to_or_offline(shapes, teacher, cli, tmp
 
 
 @pytest.mark.parametrize("is_labelled", [True, False])
+@pytest.mark.usefixtures("brief_teaching")
 def test_a_profile_is_added_in_place_and_travels(is_labelled, shapes, teacher, cli, tmp_path):
     model = shutil.copytree(shapes.model, tmp_path / "model")
     source = shapes.source
@@ -89,6 +90,7 @@ def test_a_profile_is_added_in_place_and_travels(is_labelled, shapes, teacher, c
         assert torch.equal(*(acclimate.load(each)._profile.class_means for each in (tmp_path / folder, model)))
 
 
+@pytest.mark.usefixtures("brief_teaching")
 def test_the_source_makes_a_profile_on_the_spot(shapes, teacher):
     without, given = (
         acclimate.adapt(shapes.model, shapes.target, teacher=teacher, namer=None, source=source, epochs=1)
@@ -98,6 +100,7 @@ def test_the_source_makes_a_profile_on_the_spot(shapes, teacher):
     assert given.estimated_accuracy and given.model.has_profile
 
 
+@pytest.mark.usefixtures("brief_teaching")
 def test_a_profile_that_cannot_be_used_says_why(shapes, teacher, tmp_path):
     acclimate.profile(shapes.model, shapes.source, tmp_path, teacher=teacher)
     run = acclimate.adapt(tmp_path, shapes.target, teacher=None)

@@ -39,6 +39,7 @@ def test_a_teacher_is_loaded_only_for_new_images_or_new_files(precision, shapes,
     torch.testing.assert_close(changed, first + 1)
 
 
+@pytest.mark.usefixtures("brief_teaching")
 def test_a_warm_run_that_never_loads_its_teacher_gives_the_same_model(shapes, loads, tmp_path):
     tiny_transformer(folder := tmp_path / "teacher", "dinov2")
     cold, warm = (acclimate.adapt(shapes.model, shapes.target, teacher=folder, budget=0) for _ in range(2))

@@ -77,6 +77,7 @@ def test_a_network_that_int8_would_not_speed_up_stays_in_fp32(shapes, tmp_path, 
     assert len(cached_passes(empty_cache)) == 1
 
 
+@pytest.mark.usefixtures("brief_teaching")
 def test_a_teacher_that_is_the_models_own_trunk_shares_its_fp32_pass(shapes, tmp_path, monkeypatch, empty_cache):
     tiny_transformer(tmp_path / "trunk")
     monkeypatch.setenv("ACCLIMATE_PRECISION", "bf16")

@@ -138,7 +138,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_model(shapes, t
 def test_twenty_kills_at_random_moments_resume_to_the_same_predictions(shapes, tmp_path):
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["support", "acclimate._workflows.adapt", "acclimate._workflows.train", "sklearn.manifold", "torch._dynamo"]
+        ["support", "acclimate._workflows.adapt", "acclimate._workflows.train", "torch._dynamo"]
     )
 
     def finishes(folder, seconds=None):

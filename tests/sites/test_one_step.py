@@ -104,6 +104,7 @@ def other_run(labelled_run, shapes, camera, quick):
     return acclimate.adapt(shapes.model, camera.day(2, shifted=False), "other", **quick).path
 
 
+@pytest.mark.usefixtures("brief_teaching")
 def test_a_disk_that_fills_at_any_point_leaves_the_old_run_or_the_new(has_links, other_run):
     old, new, outcomes = files_of(Path("run")), files_of(other_run), set()
     taught, copies = acclimate.load("run").id, {path.name for path in Path("run").iterdir()}

@@ -139,6 +139,7 @@ def test_the_settings_run_on_archives(setting, task, tmp_path):
     assert all(task in row["tasks"] for row in result.results["rows"]) and len(result.results["rows"]) == 4
 
 
+@pytest.mark.usefixtures("brief_teaching")
 def test_the_harm_suite_covers_every_scenario_and_flags_harm(tmp_path):
     for part, domains in {
         "office31": ["amazon", "dslr"],
@@ -220,6 +221,7 @@ def test_the_papers_recipe_runs_and_its_model_opens(method, shapes, tmp_path):
     )
 
 
+@pytest.mark.usefixtures("brief_teaching")
 def test_the_fields_are_scored_as_a_user_would_score_them_and_replayed(tmp_path, cli):
     for name in ("cells", "tiles"):
         write_domains(tmp_path / "field" / name, [f"{name}-a", f"{name}-b"], 45)

@@ -13,6 +13,7 @@ import acclimate
 @pytest.mark.parametrize(
     "options", [{"method": "shot", "plugins": ["elr"], "tune": "all", "batch_size": 16, "epochs": 2}, {"teacher": None}]
 )
+@pytest.mark.usefixtures("brief_teaching")
 def test_renaming_and_refoldering_the_target_changes_nothing(options, shapes, tmp_path):
     originals = sorted(shapes.target.rglob("*.png"))
     random.Random(0).shuffle(originals)

@@ -198,6 +198,7 @@ def test_keeping_the_source_needs_it_or_its_profile(gaussians):
         ("batches", "| cells: a → b, auto |"),
     ],
 )
+@pytest.mark.usefixtures("brief_teaching")
 def test_the_benchmarks_of_a_models_life(suite, line, profiled, short_source_training, tmp_path):
     for seed, name in enumerate("ab"):
         write_folders(tmp_path / "field/cells" / name, *shape_images(60, seed, shifted=seed))
