@@ -39,11 +39,11 @@ for table in "$@"; do
     field-seeds) arguments="$field --method auto" ;;
     old-site) arguments="$field $(rows auto auto:keep-source=yes)" ;;
     field-dinov2) arguments="field $data/field --seeds 0 --method auto" ;;
-    field-unseen) arguments="$field --seeds 0 --unseen 0.2 $(rows auto auto:elr.weight=0 shot+elr)" ;;
+    field-unseen) arguments="$field --seeds 0 --unseen 0.2 $(rows auto auto:elr.weight=0)" ;;
     labels) arguments="$field --seeds 0 --labels 16 48 $(rows auto auto:profile=no)" ;;
     auto-resnet50) arguments="$office --seeds 0 --method auto" ;;
     auto-dinov2) arguments="office31 $data/office31 --seeds 0 --method auto" ;;
-    asked) arguments="$office --seeds 0 $(rows auto:profile=no auto:asked={onnx,probabilities,labels})" ;;
+    asked) arguments="$office --seeds 0 $(rows auto:asked={onnx,probabilities,labels})" ;;
     auto-pacs) arguments="$pacs --seeds 0 --pair photo:cartoon --method auto" ;;
     unknown) arguments="unknown $data --seeds 0 --unseen 0.2 --labels 48" ;;
     drift) arguments="drift $data/field --backbone timm/resnet18.a1_in1k --seeds 0" ;;

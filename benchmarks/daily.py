@@ -20,6 +20,8 @@ import numpy as np
 from PIL import Image
 
 REPOSITORY, BACKBONE = Path(__file__).parents[1], "timm/resnet18.a1_in1k"
+# A short job's time varies the most, so its best is taken.
+SHORT_REPEATS = 3
 JOBS = {
     "cold": "a cold `auto` on 500 images",
     "warm": "the same, with a warm cache",
@@ -62,12 +64,17 @@ def seconds(code: Path, cache: Path, *command: object) -> float:
 def timings(code: Path, model: Path, work: Path) -> dict[str, float]:
     with tempfile.TemporaryDirectory(dir=work) as name:
         folder, cache = Path(name), Path(name, "cache")
-        found = {
-            job: seconds(code, cache, "adapt", model, work / images, "-o", folder / job)
-            for job, images in (("cold", "images"), ("warm", "images"), ("photos", "photos"))
-        }
         one = sample(work / "images", 1)[0]
-        return found | {"predict": min(seconds(code, cache, "predict", model, one) for _ in range(3))}
+
+        def adapting(images: str, run: str) -> float:
+            return seconds(code, cache, "adapt", model, work / images, "-o", folder / run)
+
+        return {
+            "cold": adapting("images", "cold"),
+            "warm": min(adapting("images", f"warm-{number}") for number in range(SHORT_REPEATS)),
+            "photos": adapting("photos", "photos"),
+            "predict": min(seconds(code, cache, "predict", model, one) for _ in range(SHORT_REPEATS)),
+        }
 
 
 with tempfile.TemporaryDirectory() as name:

@@ -16,7 +16,7 @@ def evaluation_text(result: "Evaluation") -> str:
     lines = list(_class_table(result))
     if result.confusions:
         lines.append("The commonest confusions:")
-        lines += [f"  {each.images:>4} {each.label} taken for {each.predicted}" for each in result.confusions]
+        lines += [f"  {each.images:>4} of “{each.label}” taken for “{each.predicted}”" for each in result.confusions]
     commonest = max(result.class_images, key=result.class_images.__getitem__)
     lines.append(
         f"Accuracy {result.accuracy:.1%}, balanced {result.balanced_accuracy:.1%}, on {result.images} images. "

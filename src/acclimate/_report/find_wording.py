@@ -45,8 +45,8 @@ def grounds(result: Result) -> str:
     kept = "Retraining did not make it catch more. " if result.decision == KEEP else ""
     return (
         f"{kept}The threshold is set for at most {percent(rate)} false alarms, which is {1000 * rate:.3g} of every "
-        f"1,000 other images. With the true finds, {1000 * _own_row(result)['alarms']:.0f} of every 1,000 images "
-        "raise an alarm here."
+        f"1,000 other images. Counting the true finds too, {1000 * _own_row(result)['alarms']:.0f} of every 1,000 "
+        "images raise an alarm here."
     )
 
 

@@ -37,7 +37,7 @@ _NOTES = {
         "These images are very unlike the training images. A larger --budget would allow training more layers, which "
         "may help."
     ),
-    "over-budget": "Your --epochs or --tune took about {minutes:.3g} minutes, which is over the budget of {budget:g}.",
+    "over-budget": "Your --epochs or --tune needs about {minutes:.3g} minutes, which is over the budget of {budget:g}.",
     "student": "Your model itself cannot be trained, so a new model on {backbone} was trained in its place.",
     "imitation": "A table cannot be trained, so a new model on {backbone} first learned its predictions.",
     "others-assume-shares": (
@@ -48,7 +48,8 @@ _NOTES = {
     ),
     "threshold-too-few": "The threshold does not hold at {sites}, of whose images the model remembers too few.",
     "seem-unknown": "Adapt with --unknown if the model should answer “(unknown)” for images of no known class.",
-    "shares-assumed": "State the class shares with `--prior source` (they are as in training) or `--prior FILE`.",
+    "shares-assumed": "If you know the class shares, give them with `--prior FILE`, or with `--prior source` if they "
+    "are as in training.",
 }
 _SITES = {
     "site-first": "The model now knows these images as the site “{site}”. You can choose the name with --site.",

@@ -92,8 +92,8 @@ class View:
         weak = [each for each in self.classes if each.does_badly]
         shown = weak[:_WEAK_CLASSES_SHOWN]
         sentences = [_measured_weakness(each) for each in shown if each.is_measured]
-        if estimated := [f"{each.recall:.0%} of “{each.name}”" for each in shown if not each.is_measured]:
-            sentences.append(f"It may do badly on some classes, and find only about {listing(estimated)}.")
+        if estimated := [f"{each.recall:.0%} for “{each.name}”" for each in shown if not each.is_measured]:
+            sentences.append(f"It may do badly on some classes. Its estimated recall is {listing(estimated)}.")
         if rest := weak[_WEAK_CLASSES_SHOWN:]:
             sentences.append(f"It also does badly on {listing(f'“{each.name}”' for each in rest)}.")
         named = set(self.result.answers.values()) - {UNKNOWN, *(each.name for each in weak)}
