@@ -13,6 +13,7 @@ from acclimate._data.images import Images
 from acclimate._data.pixels.preprocessing import canvas, centre, of_whole_pictures
 from acclimate._engine.cache import CachedOutputs, EvictedError
 from acclimate._engine.precision import fastest_precision, in_precision, pass_size_in, possible_precision
+from acclimate._engine.quantised import can_quantise
 from acclimate._engine.runtime import Runtime
 from acclimate._engine.shared_pass import shared_pass
 from acclimate._errors import UsageError, first_line
@@ -78,7 +79,7 @@ class Namer:
     def _vision(self) -> Trunk:
         vision = self._found.vision
         trunk = Trunk(vision.network, vision.architecture).placed(self._runtime.device)
-        return in_precision(trunk, possible_precision(trunk, self._precision))
+        return in_precision(trunk, possible_precision(self._precision, can_quantise(trunk.network)))
 
     def _seen(self, images: Images, rows: Sequence[int], uncropped: bool) -> Tensor:
         runtime, stated = self._runtime, self._found.vision.preprocessing

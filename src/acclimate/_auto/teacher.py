@@ -12,6 +12,7 @@ from acclimate._data.images import Images
 from acclimate._data.pixels.preprocessing import Preprocessing, at_size, input_shape, of_whole_pictures
 from acclimate._engine.activations import Encoder, cached_features
 from acclimate._engine.precision import fastest_precision, possible_precision
+from acclimate._engine.quantised import can_quantise
 from acclimate._engine.runtime import Runtime
 from acclimate._models.classifier import Classifier
 from acclimate._models.hub import Pretrained, fetch
@@ -31,7 +32,7 @@ class Teacher:
     def __init__(self, name: str, runtime: Runtime) -> None:
         self.name, self._runtime, self._precision = name, runtime, fastest_precision(runtime)
         self._encoders: dict[tuple[Preprocessing, str], Encoder] = {}
-        self._summary = cached_summary(name, self._precision, self._summarised)
+        self._summary = cached_summary(name, self._summarised)
         self.space = self._summary.space
 
     def __str__(self) -> str:
@@ -54,7 +55,7 @@ class Teacher:
             architecture=architecture.name,
             patch_size=architecture.config["patch_size"] if architecture.name == "dinov2" else None,
             preprocessing=self._found.preprocessing,
-            precision=possible_precision(trunk, self._precision),
+            is_quantisable=can_quantise(trunk.network),
         )
 
     def is_trunk_of(self, student: Classifier) -> bool:
@@ -67,7 +68,7 @@ class Teacher:
         preprocessing, summary = self._preprocessing_for(images, student.preprocessing), self._summary
         # The model's own trunk has to run in fp32 anyway, and one pass is faster than two.
         is_shared = preprocessing == student.preprocessing and self.is_trunk_of(student)
-        precision = "fp32" if is_shared else summary.precision
+        precision = "fp32" if is_shared else possible_precision(self._precision, summary.is_quantisable)
         if (preprocessing, precision) not in self._encoders:
             cached = cached_features(images, preprocessing, self._runtime, summary.fingerprint, precision)
             if cached is not None:

@@ -8,7 +8,6 @@ import torch
 
 from acclimate._data.pixels.preprocessing import Preprocessing
 from acclimate._engine.cache import CachedOutputs, EvictedError
-from acclimate._engine.precision import Precision
 from acclimate._errors import UsageError
 from acclimate._models.hub_files import files_of, stamp_of
 from acclimate._records import Stored
@@ -21,14 +20,14 @@ class TeacherSummary(Stored):
     architecture: str
     patch_size: int | None
     preprocessing: Preprocessing
-    precision: Precision
+    is_quantisable: bool
 
 
-def cached_summary(name: str, wanted: Precision, summarise: Callable[[], TeacherSummary]) -> TeacherSummary:
+def cached_summary(name: str, summarise: Callable[[], TeacherSummary]) -> TeacherSummary:
     """The cache knows the teacher by its files. `summarise` loads it, and may download them."""
 
     def key() -> bytes:
-        return hashlib.sha256(f"{__version__} {wanted} {stamp_of(name)}".encode()).digest()
+        return hashlib.sha256(f"{__version__} {[*TeacherSummary.model_fields]} {stamp_of(name)}".encode()).digest()
 
     stored = CachedOutputs("teachers")
     with suppress(EvictedError):

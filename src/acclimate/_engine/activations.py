@@ -14,6 +14,7 @@ from acclimate._data.pixels.cropping import warn_of_crop
 from acclimate._data.pixels.preprocessing import Preprocessing, canvas, centre, note_if_unstated, stack
 from acclimate._engine.cache import CachedOutputs, EvictedError, trim
 from acclimate._engine.precision import Precision, in_precision, pass_size_in, possible_precision
+from acclimate._engine.quantised import can_quantise
 from acclimate._engine.runtime import Runtime
 from acclimate._engine.shared_pass import shared_pass
 from acclimate._models.seam import Seam, Tune
@@ -92,7 +93,7 @@ class Encoder:
         self._recent: dict[tuple[str, int, str], Activations] = {}
         self.width: int = response.shape[1]
         self.seam = Seam(trunk, tune, probe)
-        self._precision = possible_precision(trunk, precision)
+        self._precision = possible_precision(precision, can_quantise(trunk.network))
         self.pass_size = pass_size_in(self._precision, runtime, example)
         assert self._precision == "fp32" or tune == "head", "only a wholly frozen trunk runs in fewer bits"
         self.identity = f"{preprocessing.model_dump_json()} pixels"

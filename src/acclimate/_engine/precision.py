@@ -7,7 +7,7 @@ from typing import Literal, cast, get_args
 import torch
 from torch import Tensor
 
-from acclimate._engine.quantised import can_quantise, quantised
+from acclimate._engine.quantised import quantised
 from acclimate._engine.runtime import Runtime
 from acclimate._errors import UsageError, listing
 from acclimate._models.trunk import Trunk
@@ -37,8 +37,8 @@ def has_bf16() -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16")) and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
-def possible_precision(trunk: Trunk, wanted: Precision) -> Precision:
-    if wanted != "int8" or can_quantise(trunk.network):
+def possible_precision(wanted: Precision, is_quantisable: bool) -> Precision:
+    if wanted != "int8" or is_quantisable:
         return wanted
     return "bf16" if has_bf16() else "fp32"
 

@@ -35,7 +35,7 @@ def _literal(name: str) -> str:
 def domain_map(points: np.ndarray, is_target: np.ndarray) -> bytes:
     figure, (panel,) = _panels(1, 5.5, 4)
     for name, rows in (("source", ~is_target), ("target", is_target)):
-        panel.scatter(*points[rows].T, s=12, linewidths=0, alpha=0.85, label=name)
+        panel.scatter(points[rows, 0], points[rows, 1], s=12, linewidths=0, alpha=0.85, label=name)
     panel.set_axis_off()
     figure.legend(loc="outside right center", frameon=False, markerscale=1.5)
     return _png(figure)
