@@ -3,7 +3,8 @@
 Usage: python benchmarks/daily.py COMMIT SOURCE TARGET [--rounds N]
 
 SOURCE is a labelled folder, and TARGET a folder of 500 images or more. Each version trains its own ResNet-18 on a
-sample of the source. The large photos are 60 of the target's, enlarged and given a camera's grain.
+sample of the source. The large photos are 60 of the target's, enlarged and given a camera's grain. The times are
+the medians of the rounds.
 """
 
 import argparse
@@ -21,7 +22,7 @@ from PIL import Image
 
 REPOSITORY, BACKBONE = Path(__file__).parents[1], "timm/resnet18.a1_in1k"
 # A short job's time varies the most, so its best is taken.
-SHORT_REPEATS = 3
+TRIES = {"warm": 3, "predict": 3}
 JOBS = {
     "cold": "a cold `auto` on 500 images",
     "warm": "the same, with a warm cache",
@@ -61,20 +62,22 @@ def seconds(code: Path, cache: Path, *command: object) -> float:
     return time.perf_counter() - started
 
 
-def timings(code: Path, model: Path, work: Path) -> dict[str, float]:
-    with tempfile.TemporaryDirectory(dir=work) as name:
-        folder, cache = Path(name), Path(name, "cache")
-        one = sample(work / "images", 1)[0]
+def timed(job: str, code: Path, model: Path, work: Path, cache: Path) -> float:
+    if job == "predict":
+        return seconds(code, cache, "predict", model, sample(work / "images", 1)[0])
+    with tempfile.TemporaryDirectory(dir=work) as output:
+        images = work / ("photos" if job == "photos" else "images")
+        return seconds(code, cache, "adapt", model, images, "-o", Path(output, "run"))
 
-        def adapting(images: str, run: str) -> float:
-            return seconds(code, cache, "adapt", model, work / images, "-o", folder / run)
 
-        return {
-            "cold": adapting("images", "cold"),
-            "warm": min(adapting("images", f"warm-{number}") for number in range(SHORT_REPEATS)),
-            "photos": adapting("photos", "photos"),
-            "predict": min(seconds(code, cache, "predict", model, one) for _ in range(SHORT_REPEATS)),
-        }
+def one_round(versions: dict[Path, Path], work: Path) -> dict[str, np.ndarray]:
+    """Each job's time in each version. The versions take turns, so that a slow spell of the machine meets both."""
+    with tempfile.TemporaryDirectory(dir=work) as caches:
+
+        def in_turn(job: str) -> list[float]:
+            return [timed(job, code, model, work, Path(caches, model.name)) for code, model in versions.items()]
+
+        return {job: np.min([in_turn(job) for _ in range(TRIES.get(job, 1))], axis=0) for job in JOBS}
 
 
 with tempfile.TemporaryDirectory() as name:
@@ -85,9 +88,11 @@ with tempfile.TemporaryDirectory() as name:
     versions = {work / "old": work / "old-model", REPOSITORY: work / "new-model"}
     for code, model in versions.items():
         seconds(code, work / "cache", "train", work / "source", "--backbone", BACKBONE, "-o", model)
-    rounds = [[timings(code, model, work) for code, model in versions.items()] for _ in range(arguments.rounds)]
+    rounds = [one_round(versions, work) for _ in range(arguments.rounds)]
 
-print(f"| job | {arguments.commit} | now | ratio |\n|---|---|---|---|")
+print(f"| job | {arguments.commit} | now | ratio | ratio in each round |\n|---|---|---|---|---|")
 for job, title in JOBS.items():
-    old, new = (min(each[version][job] for each in rounds) for version in (0, 1))
-    print(f"| {title} | {old:.1f} s | {new:.1f} s | {new / old:.2f} |")
+    times = np.array([each[job] for each in rounds])
+    old, new = np.median(times, axis=0)
+    ratios = ", ".join(f"{ratio:.2f}" for ratio in times[:, 1] / times[:, 0])
+    print(f"| {title} | {old:.1f} s | {new:.1f} s | {new / old:.2f} | {ratios} |")

@@ -1,5 +1,6 @@
 """What is left undone to save time. The times themselves are for benchmarks/daily.py."""
 
+import json
 import subprocess
 import sys
 
@@ -8,7 +9,7 @@ import pytest
 import torch
 from PIL import Image
 from sklearn.datasets import load_digits
-from support import tiny_timm
+from support import shape_images, tiny_timm, tiny_transformer, write_folders
 
 import acclimate
 from acclimate._analysis.tsne import flat_map
@@ -16,22 +17,33 @@ from acclimate._data.images import open_images
 from acclimate._data.pixels import decode, sources
 from acclimate._data.pixels.preprocessing import canvas
 
-PREDICT = """
-import atexit, sys
+COMMANDS = """
+import contextlib, json, sys
 from acclimate._cli import main
+for sys.argv[1:] in json.loads(sys.argv[1]):
+    with contextlib.suppress(SystemExit):
+        main()
 slow = {"torch._dynamo", "lightning_fabric", "transformers", "sklearn", "matplotlib"}
-atexit.register(lambda: print("timm" in sys.modules, sorted(slow & set(sys.modules))))
-main()
+print("timm" in sys.modules, sorted(slow & set(sys.modules)))
 """
 
 
-def test_predicting_imports_only_what_it_needs(shapes, tmp_path):
+def test_predicting_and_a_warm_auto_import_only_what_they_need(shapes, tmp_path, cli):
     tiny_timm(tmp_path / "backbone")
     model = acclimate.train(shapes.source, tmp_path / "model", backbone=tmp_path / "backbone", epochs=1, profile=False)
+    tiny_transformer(tmp_path / "teacher")
+    # With this many images, auto counts the model's operations to see what its budget allows.
+    write_folders(tmp_path / "target", *shape_images(201, seed=1, shifted=True))
     image = next(shapes.target.rglob("*.png"))
-    command = [sys.executable, "-c", PREDICT, "predict", tmp_path / "model", image]
-    _, row, imported = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    adapt = ["adapt", tmp_path / "model", tmp_path / "target", "--teacher", tmp_path / "teacher", "--namer", "none"]
+    adapt += ["--epochs", "1", "--budget", "0", "-o"]
+    assert cli(*adapt, tmp_path / "cold").code == 0
+
+    commands = json.dumps([[*adapt, tmp_path / "warm"], ["predict", tmp_path / "model", image]], default=str)
+    done = subprocess.run([sys.executable, "-c", COMMANDS, commands], capture_output=True, text=True, check=True)
+    *_, row, imported = done.stdout.splitlines()
     assert row.split(",")[1] == model.predict(image).labels[0] and imported == "True []"
+    assert (tmp_path / "warm/predictions.csv").read_text() == (tmp_path / "cold/predictions.csv").read_text()
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png"])

@@ -10,6 +10,7 @@ import acclimate
 from acclimate._auto.teacher import Teacher
 from acclimate._data.images import open_images
 from acclimate._engine import onnx_graph
+from acclimate._engine.cache import CachedOutputs
 from acclimate._engine.precision import fastest_precision, in_precision
 from acclimate._engine.runtime import get_runtime
 from acclimate._models.architectures import Architecture
@@ -17,7 +18,7 @@ from acclimate._models.trunk import Trunk
 
 
 def cached_passes(cache):
-    return [folder for folder in cache.glob("*/*") if folder.name != "teachers"]
+    return [folder for folder in cache.glob("*/*") if folder != CachedOutputs("records")._folder]
 
 
 def features(monkeypatch, precision, teacher, images, student):
@@ -85,6 +86,9 @@ def test_a_teacher_that_is_the_models_own_trunk_shares_its_fp32_pass(shapes, tmp
     run = acclimate.adapt(model, shapes.target, teacher=tmp_path / "trunk", budget=0, device="cpu")
     assert len(cached_passes(empty_cache)) == 1
     np.testing.assert_allclose(run.predictions.probabilities, run.model.predict(shapes.target).probabilities, atol=1e-5)
+    monkeypatch.setattr("acclimate._auto.teacher.fetch", lambda _: pytest.fail("a warm run loaded the teacher"))
+    warm = acclimate.adapt(model, shapes.target, teacher=tmp_path / "trunk", budget=0, device="cpu")
+    np.testing.assert_array_equal(warm.predictions.probabilities, run.predictions.probabilities)
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,10 @@ from torch import Tensor
 from acclimate._auto.job import Job
 from acclimate._auto.statistics import STATISTICS_IMAGES
 from acclimate._engine.activations import Encoder
+from acclimate._engine.cached_record import cached_record
 from acclimate._models.seam import Seam, Tune
 from acclimate._progress import say
+from acclimate._records import Stored
 from acclimate._result import Reason
 
 _FEWEST_IMAGES = 200
@@ -32,6 +34,14 @@ EPOCHS = {"all": 5, "norm": 5, "last": 2}
 class Depth:
     tune: Tune
     epochs: int
+
+
+class _Operations(Stored):
+    """For one image: in the whole trunk, and in the part that --tune last leaves frozen."""
+
+    whole: float
+    before_last_stage: float
+    is_tunable: bool
 
 
 def depth_for(job: Job) -> tuple[Depth | None, list[Reason]]:
@@ -78,14 +88,25 @@ def operations_of(network: Callable[[Tensor], Any], example: Tensor) -> float:
     return counter.get_total_flops() + _OVERHEAD
 
 
+def _counted(seam: Seam) -> _Operations:
+    last = Seam(seam.trunk, "last", seam.example)
+    return _Operations(
+        whole=operations_of(seam.trunk, seam.example) if last.tuned else 0,
+        before_last_stage=operations_of(last.before, seam.example) if last.position == "stage" else 0,
+        is_tunable=bool(last.tuned),
+    )
+
+
 def _minutes_needed(encoder: Encoder, images: int, epochs: int | None) -> dict[Tune, float]:
     """For each depth, the deepest first. There is none for a trunk with nothing to tune."""
-    trunk, example = encoder.seam.trunk, encoder.seam.example
-    last = Seam(trunk, "last", example)
-    if not last.tuned:
+    seam = encoder.seam
+    # Counting imports torch's compiler, which a warm run has no other use for.
+    identity = f"{encoder.identity} {seam.example.shape} {seam.example.device.type}"
+    operations = cached_record(_Operations, lambda: identity, lambda: _counted(seam))
+    if not operations.is_tunable:
         return {}
 
-    whole = operations_of(trunk, example)
+    whole = operations.whole
     # New statistics come first, and every image must then be read again.
     statistics = whole * (min(images, STATISTICS_IMAGES) + images)
 
@@ -93,7 +114,10 @@ def _minutes_needed(encoder: Encoder, images: int, epochs: int | None) -> dict[T
         # The frozen part runs once. The tuned part runs before and after training, and in it.
         return images * (frozen + (2 + _TRAINING_PASSES * (epochs or EPOCHS[tune])) * max(whole - frozen, _OVERHEAD))
 
-    frozen = operations_of(last.before, example) if last.position == "stage" else 0.0
-    needed: dict[Tune, float] = {"all": tuning("all", 0), "last": tuning("last", frozen), "head": 0}
+    needed: dict[Tune, float] = {
+        "all": tuning("all", 0),
+        "last": tuning("last", operations.before_last_stage),
+        "head": 0,
+    }
     per_minute = 60 * _OPERATIONS_PER_SECOND[encoder.runtime.device.type] * encoder.runtime.world_size
     return {tune: (statistics + count) / per_minute for tune, count in needed.items()}

@@ -63,7 +63,7 @@ class Namer:
         """The cache knows the network by its files, since its weights could only be hashed once it was loaded."""
 
         def outputs() -> CachedOutputs:
-            return CachedOutputs(hashlib.sha256(f"namer {stamp_of(self.name)} {purpose}".encode()).hexdigest()[:32])
+            return CachedOutputs(f"namer {stamp_of(self.name)} {purpose}")
 
         missing = set().union(*self._runtime.gather_objects((stored := outputs()).missing(keys)))
         if rows := [row for row, key in enumerate(keys) if key in missing]:

@@ -32,7 +32,7 @@ def _reestimated(workbench: Workbench, classifier: Classifier, images: Images, c
     sample = images.subset(np.arange(min(len(images), count)))
     frozen, encoder = workbench.encoder(classifier, "head", sample), workbench.encoder(classifier, "norm", sample)
     buffers = [buffer for layer in batch_norms(encoder.seam) for buffer in layer.buffers(recurse=False)]
-    outputs = CachedOutputs(hashlib.sha256(f"features and statistics {frozen.identity}".encode()).hexdigest()[:32])
+    outputs = CachedOutputs(f"features and statistics {frozen.identity}")
     keys, stored = [hashlib.sha256(sample.fingerprint.encode()).digest()], None
     outputs.missing(keys)
     with suppress(EvictedError):

@@ -7,17 +7,19 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from acclimate._auto.teacher_summary import TeacherSummary, cached_summary
 from acclimate._data.images import Images
 from acclimate._data.pixels.preprocessing import Preprocessing, at_size, input_shape, of_whole_pictures
 from acclimate._engine.activations import Encoder, cached_features
+from acclimate._engine.cached_record import cached_record
 from acclimate._engine.precision import fastest_precision, possible_precision
 from acclimate._engine.quantised import can_quantise
 from acclimate._engine.runtime import Runtime
 from acclimate._models.classifier import Classifier
 from acclimate._models.hub import Pretrained, fetch
+from acclimate._models.hub_files import files_of, stamp_of
 from acclimate._models.top import Top
 from acclimate._models.trunk import Trunk
+from acclimate._records import Stored
 
 
 def identity_of(tensors: Iterable[Tensor]) -> str:
@@ -26,13 +28,24 @@ def identity_of(tensors: Iterable[Tensor]) -> str:
     return f"{sum(map(torch.numel, weights))} {math.fsum(float(each.double().abs().sum()) for each in weights):.8e}"
 
 
+class _Summary(Stored):
+    """What a run must know of a teacher to find its features in the cache."""
+
+    space: str
+    fingerprint: str
+    architecture: str
+    patch_size: int | None
+    preprocessing: Preprocessing
+    is_quantisable: bool
+
+
 class Teacher:
     """It is loaded only if the cache lacks an answer."""
 
     def __init__(self, name: str, runtime: Runtime) -> None:
         self.name, self._runtime, self._precision = name, runtime, fastest_precision(runtime)
         self._encoders: dict[tuple[Preprocessing, str], Encoder] = {}
-        self._summary = cached_summary(name, self._summarised)
+        self._summary = cached_record(_Summary, lambda: stamp_of(name) if files_of(name) else None, self._summarised)
         self.space = self._summary.space
 
     def __str__(self) -> str:
@@ -47,9 +60,9 @@ class Teacher:
     def _trunk(self) -> Trunk:
         return Trunk(self._found.network, self._found.architecture)
 
-    def _summarised(self) -> TeacherSummary:
+    def _summarised(self) -> _Summary:
         trunk, architecture = self._trunk, self._trunk.architecture
-        return TeacherSummary(
+        return _Summary(
             space=identity_of(trunk.parameters()),
             fingerprint=trunk.fingerprint(),
             architecture=architecture.name,
@@ -59,10 +72,8 @@ class Teacher:
         )
 
     def is_trunk_of(self, student: Classifier) -> bool:
-        other = student.trunk
-        return (
-            self._summary.architecture == other.architecture.name and self._trunk.fingerprint() == other.fingerprint()
-        )
+        own, other = self._summary, student.trunk
+        return own.architecture == other.architecture.name and own.fingerprint == other.fingerprint()
 
     def features(self, images: Images, student: Classifier) -> Tensor:
         preprocessing, summary = self._preprocessing_for(images, student.preprocessing), self._summary

@@ -8,6 +8,7 @@ from acclimate._cli.commands import app
 from acclimate._cli.printing import show
 from acclimate._errors import DivergedError, UsageError
 from acclimate._host import collect_garbage_seldom, keep_freed_memory, share_cores
+from acclimate._models.no_compiler import is_own_process
 
 _OUT_OF_MEMORY = (
     "Out of memory. Lower --batch-size, tune less of the network (--tune head or last), "
@@ -21,6 +22,7 @@ def main() -> None:
     share_cores()
     keep_freed_memory()
     collect_garbage_seldom()
+    is_own_process.set(True)
     try:
         app(prog_name="acclimate")
     except SystemExit as stopped:

@@ -57,7 +57,7 @@ def _identity(
 
 
 def _outputs(identity: str, is_ready: bool = False, view: str = "") -> CachedOutputs:
-    return CachedOutputs(hashlib.sha256(f"{identity} {is_ready} {view}".encode()).hexdigest()[:32])
+    return CachedOutputs(f"{identity} {is_ready} {view}")
 
 
 def cached_features(

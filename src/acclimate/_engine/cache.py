@@ -5,6 +5,7 @@ whole shards. Its name ends in the checksum of its bytes, so a damaged one is dr
 So is one that another run has evicted.
 """
 
+import hashlib
 import os
 import uuid
 import weakref
@@ -37,10 +38,10 @@ def trim() -> None:
 
 
 class CachedOutputs:
-    """The cached outputs of one frozen function."""
+    """The cached outputs of one frozen function. `identity` names all that they depend on, apart from their keys."""
 
-    def __init__(self, name: str) -> None:
-        self._folder = activations_folder() / name
+    def __init__(self, identity: str) -> None:
+        self._folder = activations_folder() / hashlib.sha256(identity.encode()).hexdigest()[:32]
         self._places: dict[bytes, tuple[Path, int]] = {}
         self.shards: set[Path] = set()
         cache_limit()  # A mistyped limit is refused before the work, and not after it.

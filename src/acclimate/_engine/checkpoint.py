@@ -1,5 +1,6 @@
 """Saving a run's state now and then, and on Ctrl-C."""
 
+import copy
 import io
 import os
 import pickle
@@ -19,6 +20,19 @@ from acclimate._files import write_bytes
 from acclimate._progress import say
 
 State = dict[str, Any]
+
+
+def snapshot(state: Any) -> Any:
+    """A deep copy. `deepcopy` is so slow on tensors that it would take a tenth of a short epoch."""
+    if isinstance(state, torch.Tensor):
+        return state.detach().clone()
+    if isinstance(state, dict):
+        copied = copy.copy(state)
+        copied.update({key: snapshot(value) for key, value in state.items()})
+        return copied
+    if isinstance(state, list):
+        return [snapshot(each) for each in state]
+    return copy.deepcopy(state)
 
 
 class Checkpoint:

@@ -1,6 +1,5 @@
 """The one training loop."""
 
-import copy
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from acclimate._engine.activations import Encoder
-from acclimate._engine.checkpoint import Checkpoint, State, interrupts_held
+from acclimate._engine.checkpoint import Checkpoint, State, interrupts_held, snapshot
 from acclimate._engine.component import Batch, Component, Epoch, Parts
 from acclimate._engine.forward import Forward, Streams
 from acclimate._engine.passes import batch_norms, statistics_averaged, survey
@@ -93,7 +92,7 @@ class Loop:
             say(f"{title}: resuming at step {self.record.step} of {self.total_steps}.")
         with progress(title, self.total_steps, self.record.step) as advance:
             while self.record.step < self.total_steps:
-                last_good = copy.deepcopy(self._state())
+                last_good = snapshot(self._state())
                 try:
                     if self.record.step % self.steps_per_epoch == 0:
                         self._refresh(first_survey)
@@ -204,7 +203,7 @@ class Loop:
         if held_out_score is not None:
             means["held_out_accuracy"] = score = held_out_score()
             if score >= record.best_score:
-                record.best_score, record.best_weights = score, copy.deepcopy(self._weights())
+                record.best_score, record.best_weights = score, snapshot(self._weights())
         record.history.append(means)
         record.sums = {}
 

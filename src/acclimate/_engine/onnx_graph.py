@@ -48,7 +48,7 @@ class Graph:
     def linear(self, rows: str, weight: Tensor, bias: Tensor) -> str:
         # Without VNNI, pairs of products are added up in 16 bits, which whole bytes would overflow.
         steps = weight.abs().amax(1).clamp_min(1e-12) / (127 if has_vnni() else 63)
-        rounded = (weight / steps[:, None]).round().to(torch.int8).T.contiguous()
+        rounded = (weight / steps[:, None]).round_().to(torch.int8).T.contiguous()
         return self.node("DynamicQuantizeMatMul", rows, rounded, steps, "", bias, domain=CONTRIB)
 
     def rotated(self, rows: str, rotation: Tensor, width: int) -> str:

@@ -11,6 +11,7 @@ from torch import nn
 
 from acclimate._data.pixels.augment import Augmentation
 from acclimate._engine.component import BaseOptions
+from acclimate._engine.sgd import SGD
 
 
 class Schedule(BaseOptions):
@@ -58,10 +59,9 @@ class Schedule(BaseOptions):
             return (1 + math.cos(math.pi * progress)) / 2
         return 0.1 if self.decay == "step" and progress >= 0.75 else 1.0
 
-    def optimisers(self, top: list[nn.Parameter], trunk: list[nn.Parameter]) -> list[torch.optim.Optimizer]:
-        def sgd(parameters: list[nn.Parameter], rate: float) -> torch.optim.Optimizer:
-            nesterov = self.nesterov and self.momentum > 0
-            return torch.optim.SGD(parameters, rate, self.momentum, 0, self.weight_decay, nesterov, fused=True)
+    def optimisers(self, top: list[nn.Parameter], trunk: list[nn.Parameter]) -> list[SGD | torch.optim.AdamW]:
+        def sgd(parameters: list[nn.Parameter], rate: float) -> SGD:
+            return SGD(parameters, rate, self.momentum, self.weight_decay, self.nesterov and self.momentum > 0)
 
         if not trunk:
             return [sgd(top, self.lr)]

@@ -1,6 +1,7 @@
 """Importing timm or torchvision without torch's compiler, which takes a third of the time of a short command.
 
-They load it only to mark a few functions for it. So a process that will never compile can do without.
+They load it only to mark a few functions for it, none of which a classifier calls. So the command does without, and
+leaves the compiler to whatever compiles. A program that uses the library may need the marks.
 """
 
 import sys
@@ -12,14 +13,14 @@ from types import ModuleType
 from typing import Any
 
 _ASKED_BY_TORCHVISION = "torch._dynamo.utils"
-never_compiles = ContextVar("never_compiles", default=False)
+is_own_process = ContextVar("is_own_process", default=False)
 
 
 @contextmanager
 def compiler_left_out() -> Iterator[None]:
     import torch
 
-    if not never_compiles.get() or _ASKED_BY_TORCHVISION in sys.modules:
+    if not is_own_process.get() or _ASKED_BY_TORCHVISION in sys.modules:
         yield
         return
     disable, torch.compiler.disable = torch.compiler.disable, _unmarked  # type: ignore[assignment]

@@ -56,10 +56,8 @@ def predict(
     alarm.
     """
     arguments = passed_on(locals())
-    from acclimate._models.no_compiler import never_compiles
     from acclimate._workflows.predict import written_batches
 
-    never_compiles.set(True)
     for number, batch in enumerate(written_batches(**arguments)):
         if output is None:
             show(batch.to_csv(header=number == 0))

@@ -1,0 +1,41 @@
+"""A few facts that are slow to find out, kept in the cache so that a warm run need not find them again."""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import version
+from typing import TypeVar
+
+import torch
+
+from acclimate._engine.cache import CachedOutputs, EvictedError
+from acclimate._errors import UsageError
+from acclimate._records import Stored
+from acclimate._version import __version__
+
+Record = TypeVar("Record", bound=Stored)
+
+
+def cached_record(kind: type[Record], identity: Callable[[], str | None], make: Callable[[], Record]) -> Record:
+    """`identity` names what the record is about, if it can. It is asked again after `make`, which may download that."""
+
+    def keys(named: str | None) -> list[bytes]:
+        return [hashlib.sha256(f"{_versions()} {[*kind.model_fields]} {named}".encode()).digest()]
+
+    stored = CachedOutputs("records")
+    with suppress(EvictedError):
+        stored.missing(wanted := keys(identity()))
+        return kind.model_validate_json(stored.get(wanted).numpy().tobytes())
+    record = make()
+    # A cache that cannot be written to still serves.
+    with suppress(UsageError):
+        if named := identity():
+            stored.put(keys(named), torch.tensor([list(record.model_dump_json().encode())], dtype=torch.uint8))
+    return record
+
+
+@cache
+def _versions() -> list[str]:
+    """Another release of a library may build the same network in another way."""
+    return [__version__, *map(version, ("torch", "timm", "transformers"))]
