@@ -175,7 +175,7 @@ class Result:
             zipfile.BadZipFile,
             zlib.error,
             EOFError,
-            NotImplementedError,
+            RuntimeError,
             ValueError,
             KeyError,
             TypeError,

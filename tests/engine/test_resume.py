@@ -7,14 +7,18 @@ import os
 import random
 import signal
 import time
+from pathlib import Path
 
 import pytest
+import torch
 from filelock import FileLock
 from support import accuracy, train_and_adapt
 
 import acclimate
 from acclimate import _files
+from acclimate._engine.checkpoint import Checkpoint
 from acclimate._engine.loop import Loop
+from acclimate._engine.runtime import get_runtime
 from acclimate._methods.shot import SHOT
 
 
@@ -98,6 +102,19 @@ def test_a_damaged_checkpoint_only_costs_time(unfinished, tmp_path, steps):
     assert steps.taken == 2 + 120
 
 
+def test_damage_anywhere_in_a_checkpoint_is_noticed_or_harmless(tmp_path):
+    checkpoint, state = Checkpoint(path := tmp_path / "a.pt", get_runtime("cpu")), {"weights": torch.arange(9.0)}
+    checkpoint.save(state)
+    whole, generator, noticed = path.read_bytes(), random.Random(0), 0
+    for start in range(0, len(whole), 3):
+        path.write_bytes(whole[:start] + generator.randbytes(3) + whole[start + 3 :])
+        if (loaded := checkpoint.load()) is None:
+            noticed += 1
+        else:
+            torch.testing.assert_close(loaded, state, atol=0, rtol=0)
+    assert noticed > 100
+
+
 def test_two_runs_cannot_write_one_folder(unfinished, tmp_path):
     with FileLock(tmp_path / "run/.unfinished/lock"), pytest.raises(acclimate.UsageError, match="Another process"):
         unfinished()
@@ -135,11 +152,12 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_model(shapes, t
     assert accuracy(tmp_path / "last-good", shapes.target) > 0.9 > accuracy(shapes.model, shapes.target)
 
 
-def test_twenty_kills_at_random_moments_resume_to_the_same_predictions(shapes, tmp_path):
+def test_twenty_kills_at_random_moments_resume_to_the_same_predictions(shapes, tmp_path, monkeypatch):
+    # Whatever the server has not imported, every process must import again before it can be killed at its work.
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep)
+    libraries = ["pytest", "torch._dynamo", "huggingface_hub.file_download", "scipy.cluster.vq", "jinja2"]
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(
-        ["support", "acclimate._workflows.adapt", "acclimate._workflows.train", "torch._dynamo"]
-    )
+    context.set_forkserver_preload(["support", "acclimate._workflows.adapt", "acclimate._workflows.train", *libraries])
 
     def finishes(folder, seconds=None):
         ready = context.Event()

@@ -3,15 +3,14 @@
 import copy
 import io
 import os
-import pickle
 import signal
 import threading
 import time
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 
@@ -63,15 +62,21 @@ class Checkpoint:
     def _read(path: Path) -> State | None:
         if not path.exists():
             return None
-        try:
-            # torch.load does not look at the archive's checksums.
-            with zipfile.ZipFile(path) as archive:
-                if archive.testzip() is None:
-                    return torch.load(path, map_location="cpu", weights_only=True)
-        except (zipfile.BadZipFile, RuntimeError, pickle.UnpicklingError):
-            pass
+        # Which error damage raises depends on where it lies.
+        with path.open("rb") as file, suppress(Exception):
+            return torch.load(_repacked(file), map_location="cpu", weights_only=True)
         say(f"The checkpoint {path} is damaged, so that part of the run starts again.")
         return None
+
+
+def _repacked(file: BinaryIO) -> BinaryIO:
+    """Only what matches its checksum. torch.load checks none, and trusts parts of an archive that have none."""
+    checked = io.BytesIO()
+    with zipfile.ZipFile(file) as archive, zipfile.ZipFile(checked, "w") as copied:
+        for name in archive.namelist():
+            copied.writestr(name, archive.read(name))
+    checked.seek(0)
+    return checked
 
 
 @contextmanager

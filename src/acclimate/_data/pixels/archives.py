@@ -113,5 +113,5 @@ def _explained(path: Path, what: str) -> Iterator[None]:
         yield
     except UsageError:
         raise
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, UnreadableImageError) as error:
+    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError, UnreadableImageError) as error:
         raise UsageError(f"Cannot read {what} from {path}: {first_line(error)}.") from None
