@@ -1,6 +1,5 @@
 """Small data sets and models, made on the spot."""
 
-import os
 from pathlib import Path
 
 import numpy as np
@@ -150,16 +149,3 @@ def tiny_timm(folder, name="test_resnet", classes=SHAPES):
     folder.mkdir(parents=True, exist_ok=True)
     timm.models._hub.save_for_hf(network, folder, {"label_names": classes}, safe_serialization=True)
     return network
-
-
-def train_and_adapt(source, target, folder, ready):
-    """A whole job from a cold cache, for a process that may be killed at any moment."""
-    from acclimate._engine import activations, runtime
-
-    os.environ.update(ACCLIMATE_CACHE=str(folder / "cache"), ACCLIMATE_CHECKPOINT_SECONDS="0.1")
-    runtime._LARGEST_PASS, activations._SHARD_SECONDS = 8, 0
-    ready.set()
-    if not (folder / "model/model.json").exists():
-        acclimate.train(source, folder / "model", backbone="small-cnn", image_size=16, epochs=4, device="cpu")
-    if not (folder / "run/run.json").exists():
-        acclimate.adapt(folder / "model", target, folder / "run", teacher=None, epochs=3, device="cpu")

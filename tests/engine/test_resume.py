@@ -2,17 +2,16 @@
 
 import errno
 import json
-import multiprocessing
 import os
 import random
 import signal
 import time
-from pathlib import Path
 
 import pytest
 import torch
+from child_jobs import train_and_adapt
 from filelock import FileLock
-from support import accuracy, train_and_adapt
+from support import accuracy
 
 import acclimate
 from acclimate import _files
@@ -152,16 +151,10 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_model(shapes, t
     assert accuracy(tmp_path / "last-good", shapes.target) > 0.9 > accuracy(shapes.model, shapes.target)
 
 
-def test_twenty_kills_at_random_moments_resume_to_the_same_predictions(shapes, tmp_path, monkeypatch):
-    # Whatever the server has not imported, every process must import again before it can be killed at its work.
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep)
-    libraries = ["pytest", "torch._dynamo", "huggingface_hub.file_download", "scipy.cluster.vq", "jinja2"]
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["support", "acclimate._workflows.adapt", "acclimate._workflows.train", *libraries])
-
+def test_twenty_kills_at_random_moments_resume_to_the_same_predictions(shapes, tmp_path, processes):
     def finishes(folder, seconds=None):
-        ready = context.Event()
-        process = context.Process(target=train_and_adapt, args=(shapes.source, shapes.target, folder, ready))
+        ready = processes.Event()
+        process = processes.Process(target=train_and_adapt, args=(shapes.source, shapes.target, folder, ready))
         process.start()
         ready.wait()
         started = time.monotonic()

@@ -149,6 +149,7 @@ def profiled(shapes, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("method", ["auto", "shot"])
+@pytest.mark.usefixtures("brief_teaching")
 def test_the_command_compares_with_the_last_site(method, profiled, shapes, cli, tmp_path):
     same = write_folders(tmp_path / "same", *shape_images(45, seed=7))
     moved = write_folders(tmp_path / "moved", *shape_images(45, seed=8, shifted=True))
