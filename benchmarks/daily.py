@@ -1,10 +1,10 @@
 """The daily commands, from start-up to their end, beside those of another commit.
 
-Usage: python benchmarks/daily.py COMMIT SOURCE TARGET [--rounds N]
+Usage: python benchmarks/daily.py COMMIT SOURCE TARGET [--rounds N] [--job NAME]...
 
 SOURCE is a labelled folder, and TARGET a folder of 500 images or more. Each version trains its own ResNet-18 on a
-sample of the source. The large photos are 60 of the target's, enlarged and given a camera's grain. The times are
-the medians of the rounds.
+sample of the source. The large photos are 60 of the target's, enlarged and given a camera's grain. The times and
+the ratios are the medians of the rounds.
 """
 
 import argparse
@@ -34,7 +34,9 @@ parser.add_argument("commit")
 parser.add_argument("source", type=Path)
 parser.add_argument("target", type=Path)
 parser.add_argument("--rounds", type=int, default=1)
+parser.add_argument("--job", action="append", choices=JOBS, help="Time only this job.")
 arguments = parser.parse_args()
+jobs = [job for job in JOBS if job in (arguments.job or JOBS)]
 
 
 def sample(folder: Path, count: int) -> list[Path]:
@@ -75,9 +77,11 @@ def one_round(versions: dict[Path, Path], work: Path) -> dict[str, np.ndarray]:
     with tempfile.TemporaryDirectory(dir=work) as caches:
 
         def in_turn(job: str) -> list[float]:
-            return [timed(job, code, model, work, Path(caches, model.name)) for code, model in versions.items()]
+            # Only the warm job may find anything in its cache.
+            cache = Path(caches, "cold" if job == "warm" else job)
+            return [timed(job, code, model, work, cache / model.name) for code, model in versions.items()]
 
-        return {job: np.min([in_turn(job) for _ in range(TRIES.get(job, 1))], axis=0) for job in JOBS}
+        return {job: np.min([in_turn(job) for _ in range(TRIES.get(job, 1))], axis=0) for job in jobs}
 
 
 with tempfile.TemporaryDirectory() as name:
@@ -91,8 +95,8 @@ with tempfile.TemporaryDirectory() as name:
     rounds = [one_round(versions, work) for _ in range(arguments.rounds)]
 
 print(f"| job | {arguments.commit} | now | ratio | ratio in each round |\n|---|---|---|---|---|")
-for job, title in JOBS.items():
+for job in jobs:
     times = np.array([each[job] for each in rounds])
-    old, new = np.median(times, axis=0)
-    ratios = ", ".join(f"{ratio:.2f}" for ratio in times[:, 1] / times[:, 0])
-    print(f"| {title} | {old:.1f} s | {new:.1f} s | {new / old:.2f} | {ratios} |")
+    (old, new), ratios = np.median(times, axis=0), times[:, 1] / times[:, 0]
+    listed = ", ".join(f"{ratio:.2f}" for ratio in ratios)
+    print(f"| {JOBS[job]} | {old:.1f} s | {new:.1f} s | {np.median(ratios):.2f} | {listed} |")
