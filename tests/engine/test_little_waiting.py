@@ -18,11 +18,14 @@ from acclimate._data.pixels import decode, sources
 from acclimate._data.pixels.preprocessing import canvas
 
 COMMANDS = """
-import contextlib, json, sys
+import json, sys
 from acclimate._cli import main
 for sys.argv[1:] in json.loads(sys.argv[1]):
-    with contextlib.suppress(SystemExit):
+    try:
         main()
+    except SystemExit as stopped:
+        if stopped.code:
+            raise
 slow = {"torch._dynamo", "lightning_fabric", "transformers", "sklearn", "matplotlib"}
 print("timm" in sys.modules, sorted(slow & set(sys.modules)))
 """
