@@ -37,7 +37,8 @@ def quantised(trunk: Trunk) -> Trunk:
     """A copy that gives the pooled output, and no other."""
     blocks = next(module for module in trunk.modules() if isinstance(module, nn.ModuleList))
     stack = _Stack(_session_for(blocks, trunk.network.config))
-    return copy.deepcopy(trunk, {id(blocks): nn.ModuleList([stack])})
+    poolings = {id(each): _Pooling(each) for each in trunk.modules() if isinstance(each, nn.MultiheadAttention)}
+    return copy.deepcopy(trunk, {id(blocks): nn.ModuleList([stack]), **poolings})
 
 
 class _Stack(nn.Module):
@@ -53,6 +54,24 @@ class _Stack(nn.Module):
 
     def _through(self, tokens: Tensor) -> Tensor:
         return torch.from_numpy(self._session.run(None, {"tokens": tokens.contiguous().numpy(force=True)})[0])
+
+
+class _Pooling(nn.Module):
+    """SigLIP's last attention. It has one query, so that and the pooled token are projected, and not every token."""
+
+    def __init__(self, attention: nn.MultiheadAttention) -> None:
+        super().__init__()
+        self._attention = attention
+
+    def forward(self, query: Tensor, tokens: Tensor, *_: object, **__: object) -> tuple[Tensor, None]:
+        attention, heads = self._attention, self._attention.num_heads
+        to_query, to_key, to_value = attention.in_proj_weight.view(3, heads, attention.head_dim, -1)
+        # The keys' bias adds the same to every score, which the softmax ignores.
+        query_bias, _key_bias, value_bias = attention.in_proj_bias.view(3, heads, -1)
+        queries = torch.einsum("bw,hdw->bhd", query[:, 0], to_query) + query_bias
+        scores = torch.einsum("bhd,hdw->bhw", queries, to_key) @ tokens.mT / math.sqrt(attention.head_dim)
+        values = torch.einsum("bhw,hdw->bhd", scores.softmax(2) @ tokens, to_value) + value_bias
+        return attention.out_proj(values.flatten(1))[:, None], None
 
 
 def _session_for(blocks: nn.ModuleList, config: Any) -> Any:

@@ -4,6 +4,7 @@ Each processor reads its settings in its own way, so what it does is measured on
 """
 
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -102,9 +103,13 @@ def measured_preprocessing(processor: Any, stated: Preprocessing, is_classifier:
         for floors in (False, True)
     ]
     probes = [(picture, run(picture)) for picture in _probes(max(input_shape(stated)))]
-    errors = [max(_error(each, *probe) for probe in probes) for each in candidates]
-    best = candidates[next((place for place, error in enumerate(errors) if error <= _SAME), int(np.argmin(errors)))]
-    if min(errors) > _CLOSE:
+
+    @cache
+    def error(candidate: Preprocessing) -> float:
+        return max(_error(candidate, *probe) for probe in probes)
+
+    best = next((each for each in candidates if error(each) <= _SAME), None) or min(candidates, key=error)
+    if error(best) > _CLOSE:
         say(f"Warning: {name} prepares images in a way that acclimate cannot copy. The nearest is: {best}.")
     return best if is_classifier else best.model_copy(update={"floor_crop": False})
 
