@@ -6,9 +6,9 @@ a chance of at most 5%. The stake is spread over bets of every size, both ways.
 """
 
 from collections.abc import Mapping
+from functools import cache
 
 import numpy as np
-from scipy.special import logsumexp
 
 _LOG_ODDS = np.log(20)
 _BETS = np.linspace(0.025, 0.975, 20)[:, None]
@@ -39,10 +39,14 @@ def images_to_settle(wins: int, losses: int, images: int, most: int) -> int | No
 
 def _interval(counts: Mapping[float, float]) -> tuple[float, float]:
     """For the mean of values from 0 to 1."""
-    log_wealth = np.zeros((2, len(_BETS), len(_MEANS)))
-    for value, count in counts.items():
-        payouts = np.stack([value / _MEANS, (1 - value) / (1 - _MEANS)])[:, None]
-        log_wealth += count * np.log1p(_BETS * (payouts - 1))
-    against = logsumexp(log_wealth, axis=(0, 1), b=1 / (2 * len(_BETS)))
+    log_wealth = np.sum([count * _log_payouts(value) for value, count in counts.items()], axis=0)
+    peak = log_wealth.max(0)
+    against = peak + np.log(np.exp(log_wealth - peak).mean(0))
     possible = _MEANS[(against < _LOG_ODDS) | (against == against.min())]
     return round(float(possible[0] - _STEP), 3), round(float(possible[-1] + _STEP), 3)
+
+
+@cache
+def _log_payouts(value: float) -> np.ndarray:
+    """A row for each bet, and a column for each mean."""
+    return np.concatenate([np.log1p(_BETS * (ratio - 1)) for ratio in (value / _MEANS, (1 - value) / (1 - _MEANS))])

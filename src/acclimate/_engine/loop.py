@@ -1,5 +1,6 @@
 """The one training loop."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -186,7 +187,7 @@ class Loop:
             optimiser.step()
 
     def _check_finite(self, weights_too: bool) -> None:
-        bad = [f"the loss `{name}`" for name, total in self.record.sums.items() if not total.isfinite()]
+        bad = [f"the loss `{name}`" for name, total in self.record.sums.items() if not math.isfinite(total)]
         if weights_too and not bad:
             tensors = (*self._replicated, *self._parts.trunk, *self._top.buffers())
             bad = [] if torch.stack([tensor.isfinite().all() for tensor in tensors]).all() else ["a weight"]
