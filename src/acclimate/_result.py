@@ -2,7 +2,6 @@
 
 import io
 import json
-import zipfile
 import zlib
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
@@ -170,16 +169,10 @@ class Result:
             values["candidates"] = [Tried(**row) for row in values["candidates"]]
             values["reasons"] = [Reason(**reason) for reason in values["reasons"]]
             return cls(**{each.name: values[each.name] for each in fields(cls) if each.name in values})
-        except (
-            OSError,
-            zipfile.BadZipFile,
-            zlib.error,
-            EOFError,
-            RuntimeError,
-            ValueError,
-            KeyError,
-            TypeError,
-        ) as error:
+        except MemoryError:
+            raise
+        except Exception as error:
+            # The readers of the zip file, of the arrays and of the JSON each have errors of their own.
             raise UsageError(
                 f"{path} is damaged or missing: {first_line(error)}. Restore it, or run `adapt` again with --force."
             ) from None

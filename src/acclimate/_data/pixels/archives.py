@@ -3,18 +3,18 @@
 import math
 import re
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
 import torch
 
 from acclimate._data.limits import MAX_ARRAY_BYTES
-from acclimate._data.pixels.samples import UnreadableImageError, check_array_size
+from acclimate._data.pixels.samples import check_array_size
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import MemorySource
 from acclimate._errors import UsageError, first_line, listing
@@ -111,7 +111,10 @@ def _check_size(member: IO[bytes], holds_images: bool) -> None:
 def _explained(path: Path, what: str) -> Iterator[None]:
     try:
         yield
-    except UsageError:
+    except (UsageError, MemoryError):
         raise
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError, UnreadableImageError) as error:
+    except TokenError:
+        raise UsageError(f"Cannot read {what} from {path}: the header is damaged.") from None
+    except Exception as error:
+        # The readers of the zip file, of its compression and of the array each have errors of their own.
         raise UsageError(f"Cannot read {what} from {path}: {first_line(error)}.") from None
