@@ -8,6 +8,7 @@ the ratios are the medians of the rounds.
 """
 
 import argparse
+import compileall
 import os
 import random
 import shutil
@@ -91,6 +92,8 @@ with tempfile.TemporaryDirectory() as name:
     shutil.unpack_archive(work / "old.tar", work / "old")
     versions = {work / "old": work / "old-model", REPOSITORY: work / "new-model"}
     for code, model in versions.items():
+        # As an install does. Under PYTHONDONTWRITEBYTECODE, every command would compile the source again.
+        compileall.compile_dir(code / "src", quiet=1)
         seconds(code, work / "cache", "train", work / "source", "--backbone", BACKBONE, "-o", model)
     rounds = [one_round(versions, work) for _ in range(arguments.rounds)]
 
