@@ -40,8 +40,7 @@ def images_to_settle(wins: int, losses: int, images: int, most: int) -> int | No
 def _interval(counts: Mapping[float, float]) -> tuple[float, float]:
     """For the mean of values from 0 to 1."""
     log_wealth = np.sum([count * _log_payouts(value) for value, count in counts.items()], axis=0)
-    peak = log_wealth.max(0)
-    against = peak + np.log(np.exp(log_wealth - peak).mean(0))
+    against = np.logaddexp.reduce(log_wealth) - np.log(len(log_wealth))
     possible = _MEANS[(against < _LOG_ODDS) | (against == against.min())]
     return round(float(possible[0] - _STEP), 3), round(float(possible[-1] + _STEP), 3)
 
