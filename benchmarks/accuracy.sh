@@ -37,9 +37,7 @@ for table in "$@"; do
     digits-adversarial) arguments="$digits --epochs 3 --seeds 0 $adversarial" ;;
     field) arguments="$field --seeds 0 $(rows auto auto:profile=no shot+elr)" ;;
     field-seeds) arguments="$field --method auto" ;;
-    old-site) arguments="$field $(rows auto auto:keep-source=yes)" ;;
     field-dinov2) arguments="field $data/field --seeds 0 --method auto" ;;
-    field-unseen) arguments="$field --seeds 0 --unseen 0.2 $(rows auto auto:elr.weight=0)" ;;
     labels) arguments="$field --seeds 0 --labels 16 48 $(rows auto auto:profile=no)" ;;
     auto-resnet50) arguments="$office --seeds 0 --method auto" ;;
     auto-dinov2) arguments="office31 $data/office31 --seeds 0 --method auto" ;;
@@ -47,11 +45,12 @@ for table in "$@"; do
     auto-pacs) arguments="$pacs --seeds 0 --pair photo:cartoon --method auto" ;;
     unknown) arguments="unknown $data --seeds 0 --unseen 0.2 --labels 48" ;;
     drift) arguments="drift $data/field --backbone timm/resnet18.a1_in1k --seeds 0" ;;
-    days) arguments="days $data/field --backbone timm/resnet18.a1_in1k --seeds 0 --budget 0 --method auto:keep-source=yes" ;;
+    days) arguments="days $data/field --backbone timm/resnet18.a1_in1k --seeds 0 --budget 0 --method auto" ;;
     batches) arguments="batches $data/field --backbone timm/resnet18.a1_in1k --seeds 0 --budget 0" ;;
     find) arguments="$find" ;;
     find-whole) arguments="$find --seeds 0 --tune all --image-size 112 --epochs 3" ;;
-    harm) arguments="harm $data --seeds 0 --max-images 600 --budget 0 --method auto --labels 12 48" ;;
+    harm) arguments="harm $data --seeds 0 --max-images 600 --budget 0 --method auto" ;;
+    harm-labels) arguments="harm $data --seeds 0 --max-images 600 --budget 0 --method auto --labels 12 48" ;;
     *) echo "Unknown table: $table" >&2 && exit 2 ;;
   esac
   # shellcheck disable=SC2086

@@ -22,7 +22,7 @@ from acclimate._auto.core.estimating import estimate
 from acclimate._bench.replay import SavedCase, saved_cases
 from acclimate._bench.tables import markdown_table
 from acclimate._bench.tasks import WHOLE
-from acclimate._result import ADOPT, Result
+from acclimate._result import Result
 
 ROWS, MISSED_SHARE = ("auto", "auto, 12 labels", "auto, 48 labels"), 0.15
 parser = argparse.ArgumentParser()
@@ -31,17 +31,16 @@ arguments = parser.parse_args()
 
 
 class Estimated:
-    """What one run based its estimate on: the rehearsal's predictions if it adopted a model, or else the model's."""
+    """What one run based its estimate on: its model's predictions for the held-out images."""
 
     def __init__(self, case: SavedCase, row: str) -> None:
         said, decision = case.record["pools"][row], decide(case.pool)
         self.record, self.row, self.later = case.record, row, case.record["accuracy"][row]
         self.explanations, self.uncertainty = decision.explanations, decision.uncertainty
-        self.predicted, self.rows = case.pool.model.logits.argmax(1), torch.arange(len(case.pool))
-        if said["decision"] == ADOPT:
-            result = Result.load(arguments.folder / said["file"])
-            rows, first = np.unique(case.rows[result.held_out_rows], return_index=True)
-            self.predicted, self.rows = torch.from_numpy(result.held_out[first]).argmax(1), torch.from_numpy(rows)
+        result = Result.load(arguments.folder / said["file"])
+        checked = result.held_out_rows if len(result.held_out_rows) else np.arange(len(result.hashes))
+        rows, first = np.unique(case.rows[checked], return_index=True)
+        self.predicted, self.rows = torch.from_numpy(result.after[checked[first]]).argmax(1), torch.from_numpy(rows)
 
     def excesses(self, values: dict[str, float]) -> np.ndarray:
         """How far the estimate and the two ends of its range lie above the later accuracy, in points."""

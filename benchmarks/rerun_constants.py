@@ -17,15 +17,13 @@ GROUPS = {
     "old-site": (
         "auto:keep-source=yes",
         ("accuracy", "source"),
-        {"_auto.replay._SOURCE_WEIGHT": (1, 9), "_auto.replay._STILL_KNOWN": (0, 1)},
+        {"_auto.teaching.head._PENALTY": (0.006, 0.06)},
     ),
     "teaching": (
         "auto",
         ("accuracy", "unseen"),
         {
-            "_auto.teaching.lesson._SHARPENING": (1, 8),
-            "_auto.teaching.lesson._HARDNESS": (0.35, 1),
-            "_auto.teaching.lesson._SOURCE_IMAGES": (1, 16),
+            "_auto.teaching.lesson._POWER_WITHOUT": (0.0, -1.0),
             "_auto.regression._SHARPNESS": (1, 4),
             "_auto.regression._NOISE": (0.1, 1),
             "_auto.duplicates._FEATURE_DISTANCE": (0.03, 0.12),

@@ -61,8 +61,7 @@ def gaussians():
 @pytest.fixture
 def brief_teaching(monkeypatch):
     """`auto` trains for a tenth of its steps, in a test that does not ask what the model learns."""
-    for defaults in (plan._SHORT, plan._DISTILLING):
-        monkeypatch.setitem(defaults, "loop.min_steps", 1)
+    monkeypatch.setitem(plan._SHORT, "loop.min_steps", 1)
 
 
 @pytest.fixture

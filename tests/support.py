@@ -85,6 +85,11 @@ def updated(session):
     return session.state()["update"]
 
 
+def notes_of(run):
+    """All that a run says under its verdict."""
+    return " ".join([*run.warnings, *run.details["notes"]])
+
+
 def accuracy(model, labelled):
     return acclimate.evaluate(model, labelled).accuracy
 

@@ -19,6 +19,7 @@ if _TYPE_CHECKING:
     from acclimate._data.reading import Reading
     from acclimate._fitting.registry import MethodInfo, methods
     from acclimate._label.command import label
+    from acclimate._label.confirm import Confirmation, confirm
     from acclimate._workflows.adapt import adapt
     from acclimate._workflows.classes import select_classes
     from acclimate._workflows.demo import DemoResult, demo
@@ -41,6 +42,7 @@ __all__ = [
     "BenchResult",
     "CacheInfo",
     "Comparison",
+    "Confirmation",
     "Confusion",
     "DemoResult",
     "Detection",
@@ -61,6 +63,7 @@ __all__ = [
     "bench",
     "cache_info",
     "clear_cache",
+    "confirm",
     "demo",
     "diagnose",
     "drift",
@@ -97,6 +100,7 @@ _LAZY = {
     "_workflows.diagnose": ("diagnose",),
     "_workflows.evaluate": ("Comparison", "Confusion", "Evaluation", "evaluate"),
     "_label.command": ("label",),
+    "_label.confirm": ("Confirmation", "confirm"),
     "_workflows.exchange": ("export",),
     "_workflows.importing": ("import_model",),
     "_workflows.history": ("History", "history"),

@@ -15,6 +15,8 @@ from acclimate._files import write_bytes
 
 UNCHANGED = "unchanged"
 ADOPT, KEEP, UNSURE = "adopt", "keep", "unsure"
+# The reason that a run has once its owner has chosen which model it hands over.
+OWNER_CHOSE = "owner-chose"
 # The loss of accuracy at an earlier site that is worth a warning.
 MUCH_LOST = 0.03
 # Under this accuracy or recall, a model is said to do badly.
@@ -54,7 +56,8 @@ class Result:
         estimates: The estimated accuracy "before", "after" and of the "best_guess", where there is a profile.
         ranges: The lowest and the highest that each of those is likely to be.
         recalls: With a profile or labels, each class's estimated recall "before" and "after".
-        held_out: The probabilities for `held_out_rows`, the check's images, of a student that was not taught them.
+        held_out_rows: The images that the adapted model was not taught, and that the check may ask about.
+        held_out: Only in format 1, whose model was taught those images: the probabilities of a copy that was not.
         best_guess: The probabilities of the model that was taught but not adopted.
         expected: For auto, the chance that each prediction of the returned model is right.
         unknown: For auto, which images clearly seem to be of no known class.
@@ -68,6 +71,8 @@ class Result:
         trace: With `loop.trace`, the predicted classes after each epoch.
         find: With --find, the "classes" and "false_alarms", and how many "labels" were "found", and of those "caught".
         scores: With --find, each image's score as if it were unseen. Over zero is an alarm. `trade` has other rates.
+        by_teacher: The class that `teacher-model` gives each image, or -1 where the teacher has not seen it.
+        first_decision: The run's own, where answers or the owner have since changed which model it hands over.
     """
 
     classes: list[str]
@@ -105,6 +110,8 @@ class Result:
     scores: np.ndarray | None = None
     trade: list[dict[str, float]] = field(default_factory=list)
     answers: dict[str, str] = field(default_factory=dict)
+    by_teacher: np.ndarray | None = None
+    first_decision: str | None = None
 
     @cached_property
     def ids(self) -> list[str]:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.special import betainc, betaln
 
 from acclimate._analysis.metrics import paired_interval
-from acclimate._analysis.sequential import accuracy_interval, difference_interval, images_to_settle
+from acclimate._analysis.sequential import accuracy_interval, difference_interval
 
 
 def ever_misses(interval, counts, truth):
@@ -45,11 +45,3 @@ def test_an_interval_holds_its_estimate_and_mirrors(images, share):
     right = round(share * images)
     (low, high), mirror = accuracy_interval(right, images), accuracy_interval(images - right, images)
     assert 0 <= low <= right / images <= high <= 1 and mirror == pytest.approx((1 - high, 1 - low), abs=0.002)
-
-
-def test_it_says_how_many_more_would_settle_it():
-    size = images_to_settle(5, 1, 20, 1000)
-    assert (
-        difference_interval(size / 4, size / 20, size)[0] > 0 > difference_interval(size / 6, size / 30, size / 1.5)[0]
-    )
-    assert images_to_settle(3, 3, 20, 1000) is None and images_to_settle(5, 1, 20, 25) is None

@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import silhouette_score
-from support import accuracy, blobs, shape_images, tiny_transformer
+from support import accuracy, blobs, notes_of, shape_images, tiny_transformer
 from torch.nn import functional
 
 import acclimate
@@ -27,7 +27,7 @@ def test_the_silhouette_is_scikit_learns(seed, classes):
 def test_a_shift_is_undone_with_no_options(gaussians):
     run = acclimate.adapt(gaussians.model, gaussians.target[0])
     assert accuracy(run.model, blobs(400, seed=9, shift=1)) > 0.95
-    assert run.verdict.startswith("Use the adapted model")
+    assert (run.decision, run.confirmed) == ("adopt", None)
     assert [row["name"] for row in run.details["candidates"]] == ["unchanged", "usual shares"]
 
 
@@ -69,7 +69,9 @@ def test_a_large_target_is_searched_on_a_sample(gaussians, monkeypatch):
     monkeypatch.setattr("acclimate._auto.gathering.pooling._SAMPLE", 120)
     run = acclimate.adapt(gaussians.model, gaussians.target[0])
     assert (
-        "120 of the 240" in run.verdict and len(run.predictions) == 240 and accuracy(run.model, gaussians.target) > 0.95
+        "120 of the 240" in notes_of(run)
+        and len(run.predictions) == 240
+        and accuracy(run.model, gaussians.target) > 0.95
     )
 
 
@@ -84,11 +86,10 @@ def test_a_good_teacher_is_distilled_and_a_useless_one_is_set_aside(informed, sh
 
     monkeypatch.setattr(Teacher, "features", features)
     run = acclimate.adapt(shapes.model, images, tmp_path / "run", teacher=tmp_path / "teacher")
-    assert ("set aside" in run.verdict) != informed
+    assert ("set aside" in notes_of(run)) != informed
     assert accuracy(tmp_path / "run", (images, labels)) > 0.9 > accuracy(shapes.model, (images, labels))
-    assert (tmp_path / "run/model/weights.safetensors").stat().st_size == (
-        shapes.model / "weights.safetensors"
-    ).stat().st_size
+    adapted, original = (acclimate.load(each)._classifier.state_dict() for each in (tmp_path / "run", shapes.model))
+    assert {key: value.shape for key, value in adapted.items()} == {key: value.shape for key, value in original.items()}
 
 
 def test_depth_follows_the_budget(shapes):
@@ -102,10 +103,13 @@ def test_a_large_shift_is_tuned_deeper_when_the_budget_allows(budget, tries, sha
     monkeypatch.setattr(deciding, "_LARGE_SHIFT", 0.1)
     monkeypatch.setattr(duplicates, "_FEATURE_DISTANCE", 0)
     target = shape_images(210, seed=4, shifted=True)
-    run = acclimate.adapt(shapes.model, target[0], teacher=None, budget=budget)
+    kept = acclimate.adapt(shapes.model, target[0], teacher=None, budget=budget)
+    assert kept.model._classifier.trunk.fingerprint() == acclimate.load(shapes.model)._classifier.trunk.fingerprint()
+    assert "--no-keep-source" in notes_of(kept)
+    run = acclimate.adapt(shapes.model, target[0], teacher=None, budget=budget, keep_source=False)
     assert ("--tune all" in run.details["candidates"][-1]["description"]) == tries
-    assert ("with new BatchNorm statistics" in run.verdict) == tries
-    assert ("larger --budget" in run.verdict) != tries
+    assert ("with new BatchNorm statistics" in notes_of(run)) == tries
+    assert ("larger --budget" in notes_of(run)) != tries
     assert accuracy(run.model, target) > accuracy(shapes.model, target) + 0.25
 
 

@@ -20,7 +20,9 @@ from acclimate._auto.core.space import Space
 from acclimate._auto.core.voting import debiased_vote, relearned, weights_of
 from acclimate._auto.gathering.pooling import _is_sounder
 from acclimate._auto.questions import Questions
+from acclimate._auto.replay import moved_source
 from acclimate._auto.teaching.lesson import Lesson
+from acclimate._auto.teaching.logistic import Examples
 from acclimate._bench.replay import SavedCase
 from acclimate._models.profile import Profile
 
@@ -169,6 +171,7 @@ def test_opinions_that_share_their_mistakes_vouch_less_for_each_other(shared):
 def test_the_first_questions_are_disputed_and_a_dozen_answers_settle_the_shares(truth):
     pool, hashes = pool_of(leaning(), leaning()), np.random.default_rng(0).integers(0, 256, (COUNT, 32), dtype=np.uint8)
     result = SimpleNamespace(pool=pool.arrays() | {"hashes": hashes, "rows": np.arange(COUNT)}, hashes=hashes)
+    result.held_out_rows = None
     asked = torch.tensor([question.index for question in Questions(result).next({}, 12)])
     assert (TRUTH[asked[:8]] != 0).all()
     decision = decide(with_labels(pool, asked, truth))
@@ -220,21 +223,24 @@ def test_relearning_finds_a_class_direction_that_neighbours_miss():
     assert share_saying(with_it, TRUTH) > share_saying(without, TRUTH) + 0.02
 
 
-def test_a_lesson_sharpens_its_targets_and_with_labels_evens_out_the_classes():
+def test_a_lesson_weighs_confidence_and_labels_and_evens_out_the_classes():
     probabilities = torch.tensor([[0.5, 0.5], [0.2, 0.8], [0.6, 0.4]])
     plain, labelled = (Lesson.of(probabilities, torch.tensor(rows, dtype=torch.long)) for rows in ([], [2]))
-    assert plain.targets[:2].flatten().tolist() == pytest.approx([0.85, 0.15, 0.3 / 257, 1 - 0.3 / 257])
-    assert plain.weights.tolist() == pytest.approx([0.5, 0.8, 0.6])
-    assert labelled.weights.tolist() == pytest.approx([0.5 / 6, 0.8 / 5, 4 / 6])
+    assert plain.targets.tolist() == [0, 1, 0]
+    for lesson, expected, total in (
+        (plain, torch.tensor([0.5 / 6**0.5, 0.8 / 5**0.5, 0.6 / 6**0.5]), 1.9),
+        (labelled, torch.tensor([0.5 / 6, 0.8 / 5, 4 / 6]), 5.3),
+    ):
+        assert lesson.weights.tolist() == pytest.approx((total * expected / expected.sum()).tolist())
 
 
 def test_a_class_that_the_target_lacks_is_drawn_where_the_target_would_have_it():
     features = saying(TRUTH)
     target = features[TRUTH == 0] + 5
-    lesson = Lesson.of(functional.one_hot(ALL_FIRST[: len(target)], 3).float(), ALL_FIRST[:0])
-    longer, drawn = lesson.with_source(Profile.of(features, TRUTH, 3, "", ""), target, seed=0)
-    assert drawn[longer.targets[len(target) :, 2] == 1].mean(0).tolist() == pytest.approx([5, 5, 9], abs=0.15)
-    assert float(longer.weights[len(target) :].sum()) == pytest.approx(12)
+    site = Examples(target, ALL_FIRST[: len(target)], torch.ones(len(target)))
+    drawn = moved_source(Profile.of(features, TRUTH, 3, "", ""), site, seed=0)
+    assert drawn.features[drawn.targets == 2].mean(0).tolist() == pytest.approx([5, 5, 9], abs=0.3)
+    assert float(drawn.weights.sum()) == pytest.approx(12)
 
 
 @pytest.mark.parametrize("profile", [None, saying(TRUTH)])

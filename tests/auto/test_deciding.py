@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from sklearn.metrics import cohen_kappa_score
-from support import accuracy, blobs, linear_model
+from support import accuracy, blobs, linear_model, notes_of
 from torch import nn
 
 import acclimate
@@ -81,10 +81,11 @@ def test_the_prior_binds(shares, gaussians):
     assert found == pytest.approx(shares, abs=0.06)
 
 
-def test_epochs_past_the_budget_are_announced(gaussians, capsys):
-    run = acclimate.adapt(gaussians.model, gaussians.target[0], epochs=3, budget=0)
-    assert "over the budget" in capsys.readouterr().err and "over the budget" in run.verdict
-    assert "budget" not in acclimate.adapt(gaussians.model, gaussians.target[0], epochs=3).verdict
+def test_tuning_past_the_budget_is_announced(shapes, capsys):
+    options = {"teacher": None, "tune": "all", "epochs": 1}
+    run = acclimate.adapt(shapes.model, shapes.target, budget=0, **options)
+    assert "over the budget" in capsys.readouterr().err and "over the budget" in notes_of(run)
+    assert "budget" not in notes_of(acclimate.adapt(shapes.model, shapes.target, **options))
 
 
 def test_near_identical_frames_are_one_scene_and_look_alikes_are_not():

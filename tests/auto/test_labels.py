@@ -7,7 +7,7 @@ from PIL import Image
 from support import SHAPES, accuracy, blobs, linear_model, shape_images
 
 import acclimate
-from acclimate._auto.questions import Questions, check_sample
+from acclimate._auto.questions import Questions, check_rows
 from acclimate._data.images import open_images
 
 QUICK = {"teacher": None, "tune": "head", "epochs": 1}
@@ -43,7 +43,7 @@ def test_questions_cover_the_target_and_then_go_to_the_boundary():
     asked = [index for index, key in enumerate(result.hashes) if key.tobytes() in answers]
     given = np.array(list(answers.values()))
     assert set(given[:6]) == {0, 1, 2, 3} and (given[6:] < 2).mean() > 0.75
-    assert len(set(order[asked] % 300)) == 24 and not set(asked) & set(check_sample(result.hashes))
+    assert len(set(order[asked] % 300)) == 24 and not set(asked) & set(check_rows(result))
 
 
 def write_table(path, files):

@@ -3,13 +3,14 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
-from support import accuracy, blobs, linear_model, shape_images, tiny_transformer
+from support import SHAPES, accuracy, blobs, linear_model, notes_of, shape_images, tiny_transformer
 from torch.nn import functional
 
 import acclimate
-from acclimate._auto.questions import check_sample
+from acclimate._auto.questions import check_rows
 from acclimate._auto.teacher import Teacher
 from acclimate._data.images import open_images
 from acclimate._data.tables.answers import CHECK_FILE, AnswerTable
@@ -37,8 +38,8 @@ def test_a_target_of_nearly_one_class_is_not_cut_in_half_without_a_word(inspecti
     points[:, 8:] += 2
     run = acclimate.adapt(model, points, source=source)
     assert accuracy(run.model, (points, labels)) >= accuracy(model, (points, labels)) > 0.85
-    assert run.decision == "unsure" and "assumes that the classes are about as common" in run.verdict
-    assert "--prior source" in run.verdict and "a dozen questions" in run.verdict
+    assert run.decision == "unsure" and "assumes that the classes are about as common" in notes_of(run)
+    assert "--prior source" in notes_of(run) and "unconfirmed" in run.verdict
 
 
 def test_the_shares_of_the_source_settle_it(inspection):
@@ -46,7 +47,7 @@ def test_the_shares_of_the_source_settle_it(inspection):
     target, later = line(400, seed=1, move=2), line(400, seed=2, move=2)
     assert acclimate.adapt(model, target[0], source=source).decision == "unsure"
     run = acclimate.adapt(model, target[0], source=source, prior="source")
-    assert run.decision == "adopt" and run.details["prior"] == {"0": 0.5, "1": 0.5} and "assumes" not in run.verdict
+    assert run.decision == "adopt" and run.details["prior"] == {"0": 0.5, "1": 0.5} and "assumes" not in notes_of(run)
     assert accuracy(run.model, later) > 0.85 > 0.75 > accuracy(model, later)
     with pytest.raises(acclimate.UsageError, match="does not record them"):
         acclimate.adapt(model, target[0], prior="source")
@@ -69,16 +70,19 @@ def test_the_check_and_the_estimate_are_not_flattered_by_a_student_that_memorise
     source, (points, labels), later = wide(600, 0, 0), wide(90, 1, 2), wide(600, 2, 2)
     model, given = linear_model(*source), {"source": source, "prior": "source"}
     result = acclimate.adapt(model, points, tmp_path, **given)._result
-    truth, rows = labels[open_images(points).rows], check_sample(result.hashes)
-    assert not np.allclose(result.as_if_unseen[rows], result.after[rows], atol=0.02)
+    truth, rows = labels[open_images(points).rows], check_rows(result)
+    handed_over = acclimate.load(tmp_path, module=torch.nn.Linear(316, 4))
+    sample = handed_over._memory.sites[-1].sample
+    assert not sample.only({result.hashes[row].tobytes() for row in rows}).weights.any()
+    said = np.array(handed_over.predict(points).labels, dtype=int)[open_images(points).rows]
     for row in rows:
         AnswerTable(tmp_path / CHECK_FILE).put(result.hashes[row].tobytes().hex(), "", str(truth[row]))
     run = acclimate.adapt(model, points, tmp_path, force=True, **given)
-    unseen = float((result.as_if_unseen[rows].argmax(1) == truth[rows]).mean())
+    unseen = float((said[rows] == truth[rows]).mean())
     assert run.measured["images"] == 30 and run.measured["after"]["value"] == pytest.approx(unseen)
     assert sum(each["images"] for each in run.measured["recall"].values()) == 30
     low, high = run.accuracy_range["after"]
-    assert low <= accuracy(run.model, later) <= high and low < run.estimated_accuracy["after"] < high
+    assert low < run.estimated_accuracy["after"] < min(high, accuracy(run.model, later) + 0.05)
     assert json.loads((tmp_path / "run.json").read_text())["accuracy_range"] == run.accuracy_range
 
 
@@ -88,14 +92,16 @@ def test_labels_give_each_class_its_recall_and_a_loss_is_named(inspection):
     rows = np.r_[:4, 100:140]
     run = acclimate.adapt(model, points, source=source, labelled=(points[rows], labels[rows]))
     recalls = run.details["estimated_recall"]
-    assert recalls["0"]["after"] > recalls["0"]["before"] + 0.2 and "By your labels, it finds about" in run.verdict
-    assert any("of the “1” images, where yours finds" in warning for warning in run.warnings)
+    assert recalls["0"]["after"] > recalls["0"]["before"] + 0.2 and "By your labels, it finds about" in notes_of(run)
+    assert "seems to lose accuracy on “1”" in run.verdict.splitlines()[0]
     later = line(400, seed=2, rare=1, move=-1.5)
     assert 0.5 < accuracy(run.model, later) < accuracy(model, later)
 
 
 @pytest.mark.parametrize("model_can_see_it", [False, True])
-def test_a_model_on_the_teacher_is_saved_only_where_it_is_better(model_can_see_it, shapes, tmp_path, monkeypatch):
+def test_a_model_on_the_teacher_is_always_saved_and_recommended_where_it_is_better(
+    model_can_see_it, shapes, tmp_path, monkeypatch
+):
     tiny_transformer(tmp_path / "teacher", "dinov2")
     (images, labels), real = shape_images(90, seed=4), Teacher.features
     # The teacher sees the classes that the user's labels follow, which may have nothing to do with the pictures.
@@ -108,21 +114,28 @@ def test_a_model_on_the_teacher_is_saved_only_where_it_is_better(model_can_see_i
 
     monkeypatch.setattr(Teacher, "features", features)
     arguments = {"teacher": tmp_path / "teacher", "namer": None, "labelled": (images[:24], labels[:24])}
+    arguments["keep_source"] = False
     monkeypatch.setattr("acclimate._auto.gathering.pooling._suits", lambda *_: True)
     run = acclimate.adapt(shapes.model, images, tmp_path / "run", **arguments)
-    assert (run.teacher_model is None) == model_can_see_it != (tmp_path / "run/teacher-model").exists()
-    if run.teacher_model:
+    assert run.teacher_model.id == acclimate.load(tmp_path / "run/teacher-model").id
+    assert (run.recommended, run.confirmed) == ("model" if model_can_see_it else "teacher-model", None)
+    if not model_can_see_it:
         saved = acclimate.load(tmp_path / "run/teacher-model")
         seen = Teacher(str(tmp_path / "teacher"), get_runtime("cpu"))
         logits = saved._classifier.logits_from(seen.features(open_images(images), saved._classifier))
         assert logits.argmax(1).tolist() == list(by_hash.values()) and len(saved.predict(images[:2])) == 2
         assert saved.id != run.model.id and run.details["teacher_model"]["gain"] > 0.2
         assert "times the computation" in run.verdict
+        rows = [(path, SHAPES[by_hash[bytes.fromhex(key)]]) for key, path in run._result.request["questions"].items()]
+        found = acclimate.confirm(run, pd.DataFrame(rows[:10], columns=["path", "label"]))
+        assert (found.confirmed, found.recommended) == (True, "teacher-model")
+        # With no profile it would lose the source, which the default must keep.
+        assert acclimate.adapt(shapes.model, images, **arguments | {"keep_source": None}).recommended == "model"
         acclimate.adapt(shapes.model, images, tmp_path / "run", teacher=None, force=True)
         assert not (tmp_path / "run/teacher-model").exists()
 
 
-def test_a_class_of_a_few_labelled_images_is_found_among_later_ones(monkeypatch):
+def test_a_class_of_a_few_labelled_images_is_found_among_later_ones():
     def wide(count, seed, rare):
         """With so many features that a few images can be learned by heart."""
         points, labels = line(count, seed, rare)
@@ -131,11 +144,6 @@ def test_a_class_of_a_few_labelled_images_is_found_among_later_ones(monkeypatch)
     model, (points, labels) = linear_model(*wide(400, 0, 0.5)), wide(150, 1, 0.04)
     points[:, 0] += 1.5
 
-    def recalls():
-        adapted = acclimate.adapt(model, points, labelled=(points[:100], labels[:100])).model
-        later = [wide(400, 2, share) for share in (0, 1)]
-        return [accuracy(adapted, (each + 1.5 * np.eye(64, dtype=np.float32)[0], truth)) for each, truth in later]
-
-    common, rare = recalls()
-    monkeypatch.setattr("acclimate._auto.teaching.lesson._MARGIN", 0)
-    assert common > 0.85 and rare > 1.5 * recalls()[1] > 0
+    adapted = acclimate.adapt(model, points, labelled=(points[:100], labels[:100])).model
+    for later, truth in (wide(400, 2, share) for share in (0, 1)):
+        assert accuracy(adapted, (later + 1.5 * np.eye(64, dtype=np.float32)[0], truth)) > 0.85

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import SHAPES, shape_images, tiny_image_text, tiny_transformer
+from support import SHAPES, notes_of, shape_images, tiny_image_text, tiny_transformer
 
 import acclimate
 from acclimate._auto import namer
@@ -104,7 +104,7 @@ def test_the_namer_sees_a_bounded_sample_and_the_rest_follow(shapes, networks, m
     assert asked == [(pytest.approx(22, abs=2), ["a flat line", "a photo of a down.", "a photo of a slant."])]
     pool = run._result.pool
     assert (pool["opinions/namer"].argmax(1)[pool["rows"]] == labels[open_images(pixels).rows]).all()
-    assert "and the class names" in run.verdict and np.mean(np.array(SHAPES)[labels] == run.predictions.labels) > 0.9
+    assert "and the class names" in notes_of(run) and np.mean(np.array(SHAPES)[labels] == run.predictions.labels) > 0.9
 
 
 def in_groups(labels):
@@ -123,7 +123,7 @@ def in_groups(labels):
 @pytest.mark.usefixtures("brief_teaching")
 def test_a_skipped_namer_has_its_reason_in_the_report(given, reason, shapes, networks, tmp_path):
     run = acclimate.adapt(shapes.model, shapes.target, tmp_path, **networks | given)
-    assert reason in run.verdict and "not compared with the class" in (tmp_path / "report.html").read_text()
+    assert reason in notes_of(run) and "not compared with the class" in (tmp_path / "report.html").read_text()
 
 
 def test_a_download_is_announced_with_its_size(monkeypatch, capsys):

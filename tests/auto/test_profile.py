@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from support import SHAPES, blobs, shape_images, tiny_transformer
+from support import SHAPES, blobs, notes_of, shape_images, tiny_transformer
 
 import acclimate
 from acclimate._auto.gathering.opinions.profile import profiles_opinion
@@ -84,7 +84,7 @@ def test_a_profile_is_added_in_place_and_travels(is_labelled, shapes, teacher, c
     assert "--force" in cli("profile", model, source, "-o", model, "--teacher", teacher).err
 
     run = acclimate.adapt(model, shapes.target, tmp_path / "run", teacher=teacher, namer=None)
-    assert set(run.estimated_accuracy) == {"before", "after"} and "not a measurement" in run.verdict
+    assert set(run.estimated_accuracy) == {"before", "after"} and "not a measurement" in notes_of(run)
     acclimate.adapt(model, shapes.target, method="shot", epochs=1).model.save(tmp_path / "shot")
     for folder in ("run/model", "shot"):
         assert torch.equal(*(acclimate.load(each)._profile.class_means for each in (tmp_path / folder, model)))
@@ -96,7 +96,7 @@ def test_the_source_makes_a_profile_on_the_spot(shapes, teacher):
         acclimate.adapt(shapes.model, shapes.target, teacher=teacher, namer=None, source=source, epochs=1)
         for source in (None, shapes.source)
     )
-    assert without.estimated_accuracy is None and "has no profile" in without.verdict
+    assert without.estimated_accuracy is None and "has no profile" in notes_of(without)
     assert given.estimated_accuracy and given.model.has_profile
 
 
@@ -104,7 +104,7 @@ def test_the_source_makes_a_profile_on_the_spot(shapes, teacher):
 def test_a_profile_that_cannot_be_used_says_why(shapes, teacher, tmp_path):
     acclimate.profile(shapes.model, shapes.source, tmp_path, teacher=teacher)
     run = acclimate.adapt(tmp_path, shapes.target, teacher=None)
-    assert "needs the teacher" in run.verdict and run.model.has_profile and run.model.classes == SHAPES
+    assert "needs the teacher" in notes_of(run) and run.model.has_profile and run.model.classes == SHAPES
     (tmp_path / "profile.safetensors").write_bytes((tmp_path / "profile.safetensors").read_bytes()[:100])
     with pytest.raises(acclimate.UsageError, match="safetensors is damaged"):
         acclimate.load(tmp_path)

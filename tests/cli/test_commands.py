@@ -53,6 +53,7 @@ def test_from_folders_to_an_adapted_model(shapes, tmp_path, cli):
         "result.npz",
         "unadapted-model",
         "label-next.csv",
+        "confirm.csv",
     }
     record = json.loads((tmp_path / "run/run.json").read_text())
     assert record["settings"]["elr.weight"] == 2 and len(record["history"]) == 15 and record["versions"]["torch"]

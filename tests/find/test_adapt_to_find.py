@@ -8,7 +8,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from support import linear_model, parts, shape_images, tiny_transformer
+from support import linear_model, notes_of, parts, shape_images, tiny_transformer
 from torch.nn import functional
 
 import acclimate
@@ -82,7 +82,7 @@ def test_the_other_classes_keep_their_labels_and_two_can_be_sought():
 def test_the_next_day_keeps_the_class_and_the_rate_and_adds_up(line):
     model = acclimate.threshold(line.run.model, false_alarms="2%")
     run = acclimate.adapt(model, parts(20, seed=4, site=2)[0])
-    assert (run.model.find, run.model.false_alarms) == (["0"], 0.02) and "600 earlier images" in run.verdict
+    assert (run.model.find, run.model.false_alarms) == (["0"], 0.02) and "600 earlier images" in notes_of(run)
     assert found(run.model, line.later).false_alarms < 0.02
     # Its scores of the earlier images are fitted ones, so its own ranking is no candidate.
     assert [row["name"] for row in run.details["candidates"]] == ["new ranking"]
@@ -130,12 +130,14 @@ def test_the_rate_changes_without_images_and_changes_back(line):
         acclimate.threshold(line.model, false_alarms=0.1)
 
 
-def test_one_threshold_serves_every_site_only_if_asked(line):
+def test_one_threshold_serves_every_site(line):
     other, later = parts(400, seed=5, site=-2)[0], parts(2000, 6, 0.25, site=-2)
     alone, both = (
-        acclimate.adapt(line.run.model, other, source=line.source, keep_source=keep) for keep in (False, True)
+        acclimate.adapt(line.run.model, other, source=line.source, keep_source=keep) for keep in (False, None)
     )
-    assert found(alone.model, line.later).false_alarms > 0.2 and "does not hold at “site-1”" in alone.verdict
+    assert found(alone.model, line.later).false_alarms > 0.2 and "does not hold at “source”, “site-1”" in notes_of(
+        alone
+    )
     for images in (line.later, later, parts(2000, 7, 0.25)):
         assert found(both.model, images).false_alarms < 0.06 and found(both.model, images).recall > 0.35
     assert {site["status"] for site in acclimate.history(both.model).sites} == {"served"}
@@ -166,7 +168,7 @@ def test_what_cannot_be_done_is_refused(line, arguments, message, tmp_path):
 
 def test_a_run_suggests_it_only_for_a_rare_class(line):
     rare, even = (acclimate.adapt(line.model, parts(200, 8, share)[0], source=line.source) for share in (0.05, 0.5))
-    assert "adapt with `--find 0`" in rare.verdict and "--find" not in even.verdict
+    assert "adapt with `--find 0`" in notes_of(rare) and "--find" not in notes_of(even)
 
 
 def test_every_way_out_keeps_the_threshold(shapes, cli, tmp_path):
@@ -215,7 +217,7 @@ def test_merged_classes_take_a_threshold():
     assert 0.12 < np.mean(np.array(run.model.predict(parts(1000, 2, 0, kinds=3)[0]).labels) == "bad") < 0.24
 
 
-def test_a_model_on_the_teacher_is_saved_where_it_catches_more(shapes, tmp_path, monkeypatch):
+def test_a_model_on_the_teacher_is_recommended_where_it_catches_more(shapes, tmp_path, monkeypatch):
     tiny_transformer(tmp_path / "teacher", "dinov2")
     images, real = shape_images(120, seed=4)[0], Teacher.features
     # Only the teacher can see which images are the finds.
@@ -230,10 +232,10 @@ def test_a_model_on_the_teacher_is_saved_where_it_catches_more(shapes, tmp_path,
     monkeypatch.setattr("acclimate._auto.gathering.pooling._suits", lambda *_: True)
     rows = np.argsort(-labels, kind="stable")[:24]
     arguments = {"teacher": tmp_path / "teacher", "namer": None, "labelled": (images[rows], labels[rows])}
-    run = acclimate.adapt(shapes.model, images, tmp_path / "run", find="slant", **arguments)
+    run = acclimate.adapt(shapes.model, images, tmp_path / "run", find="slant", keep_source=False, **arguments)
     assert (
         run.unreliable
         and "misses most of them" in run.verdict
-        and re.search(r"It catches (\d) of the \1 finds\.", run.verdict)
+        and re.search(r"It catches [67] of the 7 finds\.", notes_of(run))
     )
-    assert acclimate.load(tmp_path / "run/teacher-model").find == ["slant"]
+    assert acclimate.load(tmp_path / "run/teacher-model").find == ["slant"] and run.recommended == "teacher-model"

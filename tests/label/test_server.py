@@ -118,11 +118,12 @@ def test_a_named_method_on_an_archive_is_labelled_and_run_again(shapes, serve, t
     assert record["inputs"]["labelled"].startswith("3 images")
 
 
-def test_skipped_images_come_back(project, serve):
-    served = serve(project / "run")
+def test_skipped_images_come_back(project, misled, serve):
+    served = serve(misled / "run")
     skipped = answer_some(served, "check", 1, "")["check"]["last"]["id"]
-    assert skipped not in [each["id"] for each in answer_some(served, "check", 19)["check"]["queue"]]
+    assert answer_some(served, "check", 19)["check"]["queue"][0]["id"] != skipped
     assert answer_some(served, "check", 1)["check"]["queue"][0]["id"] == skipped
+    served = serve(project / "run")
     skipped = answer_some(served, "teach", 1, "")["teach"]["last"]["id"]
     others = served.session.run.pictures.places.keys() - served.session.run.sample.reserved.keys() - {skipped}
     changes = [{"image": image, "label": served.truth(image)} for image in others]

@@ -35,10 +35,10 @@ def gate(monkeypatch):
 
 
 def test_a_failure_is_explained_and_stays_in_view(taught, open_page):
+    (taught / ".given-model/weights.safetensors").write_bytes(b"damaged")
     before, page = files_in(taught), open_page(taught, "options")
-    page.click("#option-keep-source")
     page.click("#update")
-    page.wait_for("#notices", "needs the source images")
+    page.wait_for("#notices", "does not match its checksum")
     page.go("teach")
     page.answer_truly(1)
     assert "The model was not updated" in page.text("#notices") and files_in(taught) == before

@@ -43,35 +43,30 @@ def test_a_kept_model_is_taught_updated_and_checked(project, serve, request, kin
     assert "Go on answering" in page.text("#conclusion")
     check_truly(served, 20)
     page.answer_truly(1)
-    page.wait_for("#conclusion", "Use the adapted model: the check shows that it is better")
+    page.wait_for("#conclusion", "Confirmed: the adapted model is better")
     assert page.find(".class").rect == place
 
     page.click("#check-action")
-    page.wait_for("#figure", "Measured accuracy on 20 images")
+    page.wait_for("#figure", "Measured accuracy on")
     assert "9 labels" in page.text("#subject") and not page.find("#staleness") and not page.text("#notices")
-    assert served.record["verdict"].startswith(page.text("#verdict h1")) and served.record["measured"]["images"] == 20
+    assert served.record["verdict"].startswith(page.text("#verdict h1")) and served.record["measured"]["images"] > 10
     assert f"acclimate predict {project / 'run/model'} " in page.text("#take")
 
 
-def test_a_worse_model_is_named_as_such_everywhere_and_one_click_keeps_the_old(misled, shapes, open_page, tmp_path):
+def test_a_worse_model_is_named_as_such_everywhere_and_the_old_comes_back(misled, shapes, open_page, tmp_path):
     page, run = open_page(misled / "run", "check"), misled / "run"
     adapted = acclimate.load(run).id
     assert page.served.record["decision"] == "adopt"
     check_truly(page.served, 14)
     page.answer_truly(1)
-    headline = "Keep your original model: the check shows that the adapted model is worse."
+    headline = "Refuted: your answers do not favour the adapted model, so keep your own."
     page.wait_for("#conclusion", headline)
     record = page.served.record
-    assert (
-        record["verdict"].startswith(headline)
-        and record["unreliable"]
-        and headline in (run / "report.html").read_text()
-    )
+    assert record["verdict"].startswith(headline) and record["confirmed"] is False
+    assert headline in (run / "report.html").read_text()
     page.go("result")
     page.wait_for("#verdict h1", headline)
-    assert "It does badly on “" in page.text("#weaknesses") and "Measured accuracy" in page.text("#thresholds")
-
-    page.click("#next-step button")
+    assert "Measured accuracy" in page.text("#thresholds")
     page.wait_for("#served", "is your model, unchanged")
     assert page.text("#verdict h1") == headline and page.served.record["decision"] == "keep"
     assert acclimate.load(run).id == acclimate.load(shapes.model).id == page.served.record["model_id"]
@@ -91,6 +86,7 @@ def test_a_worse_model_is_named_as_such_everywhere_and_one_click_keeps_the_old(m
 
     page.click("#switch")
     page.wait_for("#served", "is the adapted model")
+    assert "It does badly on “" in page.text("#weaknesses") and page.served.record["unreliable"]
     assert acclimate.load(run).id == adapted and not page.errors()
 
 
@@ -103,12 +99,10 @@ def test_after_unsure_the_check_can_bring_in_the_best_guess(shapes, open_page, t
     )
     assert run.decision == "unsure"
     page = open_page(tmp_path / "run")
-    page.wait_for("#verdict h1", "Unsure")
+    page.wait_for("#verdict h1", "unconfirmed")
     check_truly(page.served, 30)
     page.browser.refresh()
-    page.wait_for("#verdict h1", "Change to the adapted model")
-    page.click("#next-step button")
-    page.wait_for("#verdict h1", "Use the adapted model")
+    page.wait_for("#verdict h1", "Confirmed")
     assert acclimate.load(tmp_path / "run").id == run.best_guess.id and accuracy(tmp_path / "run", images) > 0.8
     page.go("check")
     page.wait_for("#placeholder", "nothing more to ask")
@@ -126,13 +120,13 @@ def test_a_rare_class_is_chosen_searched_for_and_measured(shapes, open_page, tmp
     page.wait(lambda: "prior" in json.loads((tmp_path / "run/label-choices.json").read_text()))
     page.update()
     settings = page.served.record["settings"]
-    assert (settings["find"], settings["keep_source"], len(settings["prior"])) == (["slant"], True, 3)
+    assert (settings["find"], settings["keep_source"], len(settings["prior"])) == (["slant"], False, 3)
     assert not page.served.record["out_of_date"]
 
     page.go("teach")
-    assert page.text("#left") == "0 labelled, 0 found, 48 to go" and "you look for" in page.text("#help")
-    page.answer_truly(12)
-    assert page.text("#left") == "12 labelled, 8 found, 36 to go"
+    assert page.text("#left") == "0 labelled, 0 found, confirming the new model"
+    page.answer_truly(16)
+    assert page.text("#left") == "16 labelled, 8 found, 32 to go" and "you look for" in page.text("#help")
     page.update()
     page.go("result")
     page.wait_for("#figure", "8 of the 8 finds")

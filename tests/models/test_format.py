@@ -97,3 +97,47 @@ def test_a_released_run_is_labelled_and_updated(released):
 def test_force_over_a_released_run_keeps_its_labels_with_the_copy(released):
     acclimate.adapt(acclimate.load("run/unadapted-model")._at(None), "images", "run", force=True, **released)
     assert acclimate.history("run/earlier-model").sites[1]["labels"] == 16
+
+
+@pytest.fixture
+def with_sites(tmp_path, monkeypatch):
+    """A model of 7448c25, and its run at the depot, with 12 labels that it used, 3 newer answers and 5 of the check."""
+    monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("run-with-sites"), tmp_path / "project"))
+    shutil.copytree(Path(__file__).with_name("released-run") / "teacher", "teacher")
+    return {"teacher": "teacher", "namer": None}
+
+
+def test_a_model_and_a_run_with_sites_open_whole(with_sites):
+    stored = [line.split(",") for line in Path("run/predictions.csv").read_text().splitlines()[1:]]
+    found = acclimate.history("run")
+    assert acclimate.predict("run", "images").labels == [row[1] for row in stored]
+    assert [(site["name"], site["labels"]) for site in found.sites] == [("source", 0), ("depot", 15)]
+    assert found.sites[1]["measured"]["images"] == 5
+    assert found.steps[-1]["spec"]["keep_source"] is None
+    assert acclimate.adapt("model", "images", **with_sites).estimated_accuracy
+
+
+@pytest.mark.parametrize("start", ["run", "copied"])
+def test_a_run_with_sites_goes_on_adapting_and_finds_its_original_if_that_is_there(start, with_sites):
+    shutil.copytree("run/model", "copied")
+    pixels, labels = shape_images(45, seed=5)
+    labelled = 255 - pixels[:24], labels[:24]
+    run = acclimate.adapt(start, 255 - pixels, "next", site="yard", labelled=labelled, **with_sites)
+    assert run.decision == "adopt"
+    sites = acclimate.history("next").sites
+    assert [(site["name"], site["status"]) for site in sites[1:]] == [("depot", "served"), ("yard", "served")]
+    assert sites[1]["labels"] == (15 if start == "run" else 12)
+    original = acclimate.load("model" if start == "run" else "copied")._classifier
+    assert acclimate.load("next")._memory.original.fingerprint == original.fingerprint
+
+
+def test_a_run_with_sites_is_confirmed_and_updated_under_the_new_default(with_sites):
+    acclimate.confirm("run")
+    paths = Path("run/confirm.csv").read_text().splitlines()[1:]
+    Path("run/confirm.csv").write_text("\n".join(["path,label", *(path + Path(path).parent.name for path in paths)]))
+    assert paths and acclimate.confirm("run").confirmed is not None
+    session = Session(Path("run"))
+    # The run recorded the teacher's folder on the machine that made it.
+    session.run.result.request["arguments"]["teacher"] = "teacher"
+    assert not updated(session)["error"]
+    assert json.loads(Path("run/run.json").read_text())["settings"]["keep_source"] is True

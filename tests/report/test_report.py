@@ -32,12 +32,16 @@ def test_the_page_in_a_browser(run, browser, tmp_path):
     browser.get(shutil.copy(run.path / "report.html", tmp_path / "alone.html").as_uri())
     ask = browser.execute_script
     first_screen, text = ask("return [document.querySelector('#verdict').innerText, document.body.textContent]")
-    assert first_screen.startswith("Check the class shares") and "--prior source" in text
+    assert "unconfirmed" in first_screen.splitlines()[0] and "--prior source" in text
     assert (
         not re.search("--|RUN|namer|opinion|BatchNorm", first_screen) and f"acclimate label {run.path}" in first_screen
     )
     assert f"“site-1”, on {run.details['date'][:10]}" in first_screen
-    assert all(line.split(": `")[0] in first_screen for line in run.verdict.split("\n\n")[0].splitlines())
+    assert all(
+        line.split(", with `")[0] in " ".join(first_screen.split())
+        for line in run.verdict.splitlines()
+        if "/model is" not in line
+    )
     assert (
         "is not an accuracy" in text
         and "only 60 images" in text
@@ -51,7 +55,7 @@ def test_the_page_in_a_browser(run, browser, tmp_path):
         name, typical = row.find_element("tag name", "h3").text, row.find_elements("css selector", ".typical img")
         assert {name.startswith(Path(image.get_attribute("title")).parent.name) for image in typical} == {True}
     assert ask("return document.querySelectorAll('.class .doubtful img').length") == 9
-    assert {"candidates", "recalls", "take", "changed", "map", "curves", "label-next", "skipped"} <= set(sections)
+    assert {"candidates", "recalls", "take", "changed", "map", "label-next", "skipped"} <= set(sections)
     assert ask("return document.querySelectorAll('#changed img').length") == min(24, run.details["changed"]) > 0
     assert ask("return [...document.images].every(i => i.naturalWidth > 0 && i.src.startsWith('data:'))")
     legend = ask("return [...document.querySelectorAll('#map .legend li')].map(each => each.textContent.slice(2))")

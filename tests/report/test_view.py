@@ -20,7 +20,10 @@ TRUTH = np.arange(COUNT) % 3
 def result_of(before, after, **facts):
     hashes = np.random.default_rng(0).integers(0, 256, (COUNT, 32), dtype=np.uint8)
     before, after = (0.02 + 0.94 * np.eye(3)[each] for each in (before, after))
-    neighbours, pool = np.zeros((COUNT, 1), dtype=int), {"labels": np.zeros(0)}
+    neighbours, pool = (
+        np.zeros((COUNT, 1), dtype=int),
+        {"labels": np.zeros(0), "hashes": hashes, "rows": np.arange(COUNT)},
+    )
     return Result(
         CLASSES, hashes, before, after, after, neighbours, np.ones(3) / 3, True, "labels", [], pool=pool, **facts
     )
@@ -39,20 +42,33 @@ WRONG = (TRUTH + 1) % 3
 @pytest.mark.parametrize(
     ("before", "after", "answered", "words", "action"),
     [
-        (WRONG, TRUTH, 0, "probably better", Action.CHECK),
-        (WRONG, TRUTH, 3, "probably better", Action.CHECK),
-        (WRONG, TRUTH, 20, "Use the adapted model: the check", Action.TAKE),
-        (TRUTH, WRONG, 20, "Keep your original model", Action.KEEP_ORIGINAL),
-        (WRONG, np.zeros(COUNT, dtype=int), 60, "better, but still poor", Action.TEACH),
-        (TRUTH, TRUTH, 20, "not yet settled", Action.CHECK),
-        (TRUTH, TRUTH, 60, "has no image left", Action.TEACH),
+        (WRONG, TRUTH, 0, "unconfirmed", Action.CONFIRM),
+        (WRONG, TRUTH, 3, "unconfirmed", Action.CONFIRM),
+        (WRONG, TRUTH, 20, "Confirmed", Action.TAKE),
+        (TRUTH, WRONG, 20, "Refuted", Action.KEEP_ORIGINAL),
+        (WRONG, np.where(np.arange(COUNT) % 2, TRUTH, WRONG), 60, "still poor", Action.TEACH),
+        (TRUTH, TRUTH, 20, "no image is left", Action.CHECK),
     ],
 )
-def test_a_measurement_overrules_the_estimate_and_says_what_to_do(before, after, answered, words, action):
+def test_only_answers_make_a_model_better_and_the_advice_says_what_to_do(before, after, answered, words, action):
     view = viewed(result_of(before, after, estimates={"before": 0.5, "after": 0.9}), answered)
     assert words in view.advice.headline and view.advice.action is action
-    assert ("Measured" in view.advice.figure) == (answered >= 10) != ("Estimated" in view.advice.figure)
+    assert ("Measured" in view.advice.figure) == (answered >= 10)
+    assert "stimate" not in view.verdict
     assert "'/my runs/one" in view.next_step
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_fifty_answers_of_the_check_settle_a_gain_of_23_points(seed):
+    # The original is right on 57% and the adapted model on 80%. They differ on a third of the images.
+    chance = np.random.default_rng(seed).permutation(COUNT) / COUNT
+    before, after = np.where(chance < 0.57, TRUTH, WRONG), np.where((chance > 0.04) & (chance < 0.84), TRUTH, WRONG)
+    assert viewed(result_of(before, after), 50).standing.judgement.confirmed
+
+
+def test_a_class_that_loses_is_named_in_the_headline():
+    view = viewed(result_of(np.full(COUNT, 2), np.where(TRUTH == 2, 0, TRUTH)))
+    assert view.verdict.splitlines()[0].endswith("lose accuracy on “plastic”.")
 
 
 def test_a_class_that_does_badly_is_named_with_what_it_is_taken_for():
@@ -93,10 +109,32 @@ def test_no_accuracy_is_expected_of_the_surer_images_where_none_is_estimated_of_
         assert ("Expected accuracy" in render_report(view, "")) == bool(estimates)
 
 
-def test_a_model_on_the_teacher_is_offered_after_keep_but_not_once_its_twin_was_worse():
+def with_teacher(said, is_expected_better):
     costs = {"work": 3.0, "megabytes": 88, "own_megabytes": 45, "backbone": "large"}
-    reasons = [Reason("teacher-model", {"gain": 0.2, "assumes_shares": False, **costs})]
-    kept = viewed(result_of(WRONG, WRONG, decision="keep", reasons=reasons), 0)
-    assert "another architecture" in kept.grounds and "teacher-model" in kept.verdict
-    put_back = result_of(TRUTH, TRUTH, decision="keep", best_guess=np.eye(3)[WRONG], reasons=reasons)
-    assert "teacher-model" not in viewed(put_back).verdict
+    facts = {"can_replace": True, "is_expected_better": is_expected_better, **costs}
+    return {"by_teacher": said, "reasons": [Reason("teacher-model", facts)]}
+
+
+@pytest.mark.parametrize(
+    ("adapted", "teacher", "is_expected", "at_first", "confirmed", "at_last"),
+    [
+        (TRUTH, TRUTH, True, "teacher-model", True, "teacher-model"),
+        (TRUTH, TRUTH, False, "model", True, "model"),
+        (TRUTH, WRONG, True, "teacher-model", True, "model"),
+        (WRONG, TRUTH, False, "model", True, "teacher-model"),
+        (WRONG, WRONG, True, "teacher-model", False, "model"),
+    ],
+)
+def test_the_answers_choose_between_the_two_new_models(adapted, teacher, is_expected, at_first, confirmed, at_last):
+    result = result_of(
+        np.where(np.arange(COUNT) % 2, TRUTH, (TRUTH + 2) % 3), adapted, **with_teacher(teacher, is_expected)
+    )
+    before, after = viewed(result, 0), viewed(result)
+    assert (before.recommended, before.standing.judgement.confirmed) == (at_first, None)
+    assert (after.recommended, after.standing.judgement.confirmed) == (at_last, confirmed)
+    assert f"one/{at_last}" in after.serving_command
+
+
+def test_a_model_on_the_teacher_is_offered_after_keep_too():
+    view = viewed(result_of(WRONG, WRONG, decision="keep", **with_teacher(TRUTH, True)), 0)
+    assert (view.recommended, view.advice.action) == ("teacher-model", Action.CONFIRM)

@@ -12,10 +12,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from support import accuracy, blobs, give, linear_model, shape_images
+from support import accuracy, blobs, give, linear_model, notes_of, shape_images
 
 import acclimate
-from acclimate._auto.questions import check_sample
+from acclimate._auto.questions import check_rows
 from acclimate._data.tables.text import cells_of, table_text
 from acclimate._label import updating
 from acclimate._label.session import Session
@@ -36,7 +36,7 @@ def test_labels_stay_with_their_pictures_when_the_files_are_overwritten(start, l
     run = acclimate.adapt(start, camera.day(2), **quick)
     assert run.details["labels"] == 10 and run.model._memory.labels == taught
     assert taught.keys().isdisjoint(map(bytes, run._result.hashes)) and not run._result.labels
-    assert "resemble the site “site-1”" in run.verdict and "know nothing" not in run.verdict and not run.unreliable
+    assert "resemble the site “site-1”" in notes_of(run) and "know nothing" not in notes_of(run) and not run.unreliable
 
 
 def test_answers_that_no_update_has_used_outlive_their_pictures(labelled_run, camera, quick):
@@ -61,8 +61,8 @@ def test_a_table_that_is_filled_in_labels_the_pictures_that_it_asked_about(shape
 def test_the_table_to_label_takes_class_numbers_and_spares_the_check(shapes, camera, quick):
     run = acclimate.adapt(shapes.model, camera.day(1), "run", **quick)
     asked = rows_of("run/label-next.csv")
-    checked = {run._result.hashes[row].tobytes().hex() for row in check_sample(run._result.hashes)}
-    assert len(checked) == 20 and asked and checked.isdisjoint(row["content_hash"] for row in asked)
+    checked = {run._result.hashes[row].tobytes().hex() for row in check_rows(run._result)}
+    assert len(checked) > 10 and asked and checked.isdisjoint(row["content_hash"] for row in asked)
     rows = [[row["path"], str(number), "", row["content_hash"]] for number, row in enumerate(asked[:3])]
     Path("numbers.csv").write_text(table_text(list(asked[0]), rows))
     again = acclimate.adapt(shapes.model, "today", labelled="numbers.csv", **quick)

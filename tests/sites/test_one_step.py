@@ -58,7 +58,10 @@ def has_links(request, monkeypatch):
 
 
 def files_of(run):
-    return {name: (run / name).read_bytes() for name in RUN_FILES if (run / name).exists()}
+    backbones = [
+        file.relative_to(run).as_posix() for file in run.glob("*/backbone-*") if "earlier" not in file.parent.name
+    ]
+    return {name: (run / name).read_bytes() for name in (*RUN_FILES, *backbones) if (run / name).exists()}
 
 
 def test_a_kill_at_any_point_of_an_update_leaves_the_old_run_or_the_new(

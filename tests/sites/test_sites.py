@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import accuracy, blobs, linear_model
+from support import accuracy, blobs, linear_model, notes_of
 
 import acclimate
 from acclimate._analysis.shares import estimate_shares
@@ -41,21 +41,19 @@ def model():
 
 def taught(model, place, seed, **options):
     points, labels = at(place, 160, seed)
-    # Dropout would hide the one feature that tells the sites apart.
-    options |= {"epochs": 5, "settings": {"loop.feature_dropout": 0}}
     return acclimate.adapt(model, points, labelled=(points[:12], labels[:12]), **options)
 
 
 @pytest.fixture(scope="module")
 def both(model):
-    return taught(taught(model, 1, 1, site="north", keep_source=True), 2, 2, keep_source=True)
+    return taught(taught(model, 1, 1, site="north", source=at(0, 240, 0)), 2, 2)
 
 
 def drifts(model, place, **options):
     return acclimate.drift(model, at(place, 60, 50 + place)[0], **options)
 
 
-def test_keep_source_keeps_every_site_and_reports_each(both, tmp_path):
+def test_every_site_is_kept_and_reported(both, tmp_path):
     assert all(accuracy(both, at(site, 400, 9)) >= 0.95 for site in range(3))
     assert [(row["site"], row["kept"]) for row in both.details["earlier_sites"]] == [("source", True), ("north", True)]
     found = [drifts(both, site) for site in range(4)]
@@ -66,9 +64,9 @@ def test_keep_source_keeps_every_site_and_reports_each(both, tmp_path):
         drifts(both, 1, site="south")
 
 
-def test_without_it_the_loss_is_reported_and_the_site_is_no_longer_served(both, tmp_path):
+def test_with_no_keep_source_the_loss_is_reported_and_the_site_is_no_longer_served(both, tmp_path):
     points, labels = at(3, 160, 3)
-    run = acclimate.adapt(both, points, tmp_path, labelled=(points[:40], (labels[:40] + 1) % 4), epochs=5)
+    run = acclimate.adapt(both, points, tmp_path, labelled=(points[:40], (labels[:40] + 1) % 4), keep_source=False)
     row = run.details["earlier_sites"][1]
     assert row["before"] > 0.95 and row["after"] == pytest.approx(accuracy(run, at(1, 400, 9)), abs=0.1)
     assert row["after"] < 0.6 and "<td>north</td>" in (tmp_path / "report.html").read_text()
@@ -86,10 +84,11 @@ def test_a_run_that_changes_nothing_serves_no_new_site(model):
 
 
 def test_a_run_that_changes_nothing_does_not_move_a_served_site(model, tmp_path):
-    first, nudge = taught(model, 1, 1, site="north"), np.float32(0.54 * np.eye(16)[14])
+    (points, labels), nudge = at(1, 600, 1), np.float32(0.54 * np.eye(16)[14])
+    first = acclimate.adapt(model, points, labelled=(points[:12], labels[:12]), site="north")
     later = at(1, 200, 7)[0] + nudge
     run = acclimate.adapt(first, at(1, 600, 2)[0] + nudge, tmp_path, site="North", epochs=1)
-    assert (run.decision, run.site) == ("keep", "north") and "160 earlier images" in run.verdict
+    assert (run.decision, run.site) == ("keep", "north") and "earlier images" in notes_of(run)
     before, after = (acclimate.drift(each, later) for each in (first, acclimate.load(tmp_path, module=LAYER)))
     assert before.drifted and after.drifted and after.shift == pytest.approx(before.shift, rel=0.01)
 
@@ -97,10 +96,10 @@ def test_a_run_that_changes_nothing_does_not_move_a_served_site(model, tmp_path)
 def test_drifts_advice_brings_back_a_site_that_was_left_but_not_lost(model):
     points = blobs(160, 1, shift=0.3)[0]
     away = acclimate.adapt(model, points + np.float32(3 * np.eye(16)[9]), method="shot", epochs=1)
-    assert "with --keep-source" in drifts(away, 0).verdict
-    home = [acclimate.adapt(away, at(0, 120, 3)[0], keep_source=flag, epochs=1) for flag in (False, True)]
+    assert "Adapt to it again" in drifts(away, 0).verdict
+    home = [acclimate.adapt(away, at(0, 120, 3)[0], keep_source=flag, epochs=1) for flag in (False, None)]
     assert [(run.decision, drifts(run, 0).drifted) for run in home] == [("keep", True), ("keep", False)]
-    assert "does not count this as a site that it serves" in home[0].verdict
+    assert "does not count this as a site that it serves" in notes_of(home[0])
 
 
 def test_another_sites_labels_vouch_for_nothing():
@@ -111,17 +110,18 @@ def test_another_sites_labels_vouch_for_nothing():
     noise = np.random.default_rng(0).normal(0, 2, (120, 16)).astype(np.float32)
     runs = [acclimate.adapt(start, noise, epochs=3) for start in (first, forgetful)]
     assert {(run.decision, run.unreliable, run.details["labels"]) for run in runs} == {(runs[1].decision, True, 0)}
-    assert "12 labels from site-1, but they say nothing" in runs[0].verdict
+    assert "12 labels from site-1, but they say nothing" in notes_of(runs[0])
 
 
 def test_sites_are_recognised_named_and_told_apart(model):
     first = taught(model, 1, 1)
     named = acclimate.adapt(first, at(1, 60, 2)[0], site="north", epochs=1)
-    assert first.site == "site-1" and "now called “north”" in named.verdict and named.details["labels"] == 12
+    assert first.site == "site-1" and "now called “north”" in notes_of(named) and named.details["labels"] == 12
     twin = acclimate.adapt(named, at(1, 60, 3)[0], site="south", epochs=1)
-    assert "resemble those of “north”" in twin.verdict and twin.details["labels"] == 0
+    assert "resemble those of “north”" in notes_of(twin) and twin.details["labels"] == 0
     changed = acclimate.adapt(named, at(2, 60, 4)[0], site="north", epochs=1)
-    assert "unlike the earlier ones of “north”" in changed.verdict and changed.details["labels"] == 0
+    assert "unlike the earlier ones of “north”" in notes_of(changed) and changed.details["labels"] == 12
+    assert [row["site"] for row in taught(changed, 3, 6).details["earlier_sites"]] == ["source", "north"]
     assert [(site["name"], site["labels"]) for site in acclimate.history(changed).sites] == [
         ("source", 0),
         ("north", 12),
@@ -139,7 +139,7 @@ def test_batches_too_small_to_adapt_to_add_up(gaussians):
         )
         model = run.model
         assert day or run.decision == "keep"
-    assert "56 earlier images" in run.verdict and accuracy(model, later) > 0.95 > accuracy(gaussians.model, later)
+    assert "56 earlier images" in notes_of(run) and accuracy(model, later) > 0.95 > accuracy(gaussians.model, later)
 
 
 def test_new_labels_overrule_what_earlier_days_taught(model):
@@ -147,17 +147,21 @@ def test_new_labels_overrule_what_earlier_days_taught(model):
     first = acclimate.adapt(model, points, labelled=(points[labels > 1][:12], labels[labels > 1][:12]), epochs=5)
     points, labels = at(1, 160, 2)
     swapped = np.array([1, 0, 2, 3])[labels]
-    second = acclimate.adapt(first, points, labelled=(points[labels < 2][:12], swapped[labels < 2][:12]), epochs=5)
+    # No one layer can serve both the source and these labels.
+    labelled = points[labels < 2][:12], swapped[labels < 2][:12]
+    second = acclimate.adapt(first, points, labelled=labelled, keep_source=False)
     later, truth = at(1, 400, 9)
     assert second.details["labels"] == 24 and accuracy(second, (later, np.array([1, 0, 2, 3])[truth])) > 0.9
 
 
 @given(st.lists(st.sets(st.integers(0, 30), min_size=1), min_size=2, max_size=4))
 def test_samples_merge_into_their_union_with_the_newest_row_of_each(days):
-    merged, expected = Sample(), {}
+    merged, expected = Sample.empty(), {}
     for number, day in enumerate(days):
         hashes, values = [bytes([each]) for each in day], torch.tensor([[each, number] for each in day]).float()
-        merged = merged.merged(Sample(hashes, torch.full((len(day),), number), {"both": values, str(number): values}))
+        merged = merged.merged(
+            Sample.of(hashes, torch.full((len(day),), number), {"both": values, str(number): values})
+        )
         expected |= dict.fromkeys(day, number)
     assert merged.features["both"].tolist() == sorted(map(list, expected.items()))
     assert merged.classes.tolist() == [expected[key[0]] for key in merged.hashes]

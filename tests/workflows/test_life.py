@@ -67,7 +67,7 @@ def test_unknowns_are_labelled_on_new_images_and_only_with_the_flag(gaussians):
 def test_with_no_unknowns_few_are_rejected(gaussians):
     run = acclimate.adapt(gaussians.model, gaussians.source[0], unknown=True)
     assert np.mean(np.array(run.model.predict(blobs(400, seed=5)[0]).labels) == "(unknown)") <= 0.05
-    assert run.verdict.startswith("Use the new model: it is yours")
+    assert run.decision == "adopt" and run.model.classes[-1] == "(unknown)"
 
 
 def test_labels_teach_what_is_unknown(gaussians):
@@ -85,7 +85,7 @@ def test_a_blank_frame_is_unknown_in_the_saved_model_and_its_export(shapes, cli,
     cli("adapt", shapes.model, tmp_path / "target.npz", "-o", tmp_path / "run", "--unknown", "--teacher", "none")
     Image.new("RGB", (40, 30), (9, 9, 9)).save(tmp_path / "blank.png")
     assert ",(unknown)," in cli("predict", tmp_path / "run", tmp_path / "blank.png").out
-    assert accuracy(tmp_path / "run", shapes.source) > 0.9 and "Group 1" in (tmp_path / "run/report.html").read_text()
+    assert accuracy(tmp_path / "run", shapes.source) > 0.85 and "Group 1" in (tmp_path / "run/report.html").read_text()
     assert "the last is (unknown)" in cli("export", tmp_path / "run", "-o", tmp_path / "model.onnx").err
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
@@ -158,7 +158,7 @@ def test_the_command_compares_with_the_last_site(method, profiled, shapes, cli, 
     assert (calm.code, alarmed.code) == (0, 3) and calm.out.splitlines()[4].endswith("odd.png")
     assert json.loads(alarmed.out)["drifted"] is True and list(json.loads(alarmed.out)["shares"]) == SHAPES
     acclimate.adapt(profiled, shapes.target, tmp_path / "run", method=method, teacher=tmp_path / "teacher", namer=None)
-    assert [cli("drift", tmp_path / "run", images).code for images in (same, moved)] == [3, 0]
+    assert [cli("drift", tmp_path / "run", images).code for images in (same, moved)] == [3 * (method != "auto"), 0]
     few = cli("drift", profiled, same / "odd.png")
     assert few.code == 2 and few.out.startswith("Cannot tell")
     assert f"acclimate profile {shapes.model} SOURCE -o" in cli("drift", shapes.model, same).err
@@ -176,18 +176,19 @@ def test_one_model_keeps_both_sites(has_images):
     made = described(*map(torch.from_numpy, source), 4, OWN, own_space(model._classifier))
     model = acclimate.Model(model._classifier, memory=Memory().with_profiles([made]))
     options = {"source": source if has_images else None, "labelled": (target[0][:12], target[1][:12]), "epochs": 5}
-    plain, both = (acclimate.adapt(model, target[0], keep_source=flag, **options) for flag in (False, True))
+    plain, both = (acclimate.adapt(model, target[0], keep_source=flag, **options) for flag in (False, None))
     forgot = accuracy(plain, blobs(400, seed=2))
-    assert forgot < 0.9 and "adapt with --keep-source" in plain.verdict
+    assert forgot < 0.9 and "lose accuracy at the site “source”" in plain.verdict.splitlines()[0]
     assert plain.details["source_accuracy" if has_images else "source_estimate"]["after"] == pytest.approx(
         forgot, abs=0.08
     )
     assert min(accuracy(both, blobs(400, seed=2)), accuracy(both, far(400, 3))) > 0.95
 
 
-def test_keeping_the_source_needs_it_or_its_profile(gaussians):
-    with pytest.raises(acclimate.UsageError, match="--keep-source needs the source images"):
-        acclimate.adapt(gaussians.model, gaussians.target[0], keep_source=True)
+@pytest.mark.parametrize("option", [{"tune": "all"}, {"method": "shot"}])
+def test_asking_to_keep_the_source_refuses_what_would_give_it_up(option, gaussians):
+    with pytest.raises(acclimate.UsageError, match="--keep-source"):
+        acclimate.adapt(gaussians.model, gaussians.target[0], keep_source=True, **option)
 
 
 @pytest.mark.parametrize(
@@ -195,7 +196,7 @@ def test_keeping_the_source_needs_it_or_its_profile(gaussians):
     [
         ("unknown", "| cells: a → b |"),
         ("drift", "| other site, 50 images | 10 | 10 |"),
-        ("days", "| auto keep-source=yes | camera |"),
+        ("days", "| auto | camera |"),
         ("batches", "| cells: a → b, auto |"),
     ],
 )

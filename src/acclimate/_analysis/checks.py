@@ -1,15 +1,37 @@
-"""What a check has measured: two models, on a sample that a person labelled and neither was taught."""
+"""What a person's answers have shown of a run's models, on images that none was taught the answers to."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 
+from acclimate._analysis.paired_test import Tally
 from acclimate._analysis.strata import Figure
 
 
-class Winner(StrEnum):
-    ADAPTED = "adapted"
-    ORIGINAL = "original"
+@dataclass(frozen=True)
+class Judgement:
+    """What the answers say of a run's new models, each against the model that was given.
+
+    An image is known by its content hash, in hexadecimal.
+
+    Attributes:
+        adapted: That of the adapted model or the best guess, or None if no image can be asked about for it.
+        teacher: The same for the model on the teacher.
+        prefers_teacher: Whether that is the one to recommend.
+        confirmed: Whether the recommended model is better than the given one. None where that is not settled.
+        waiting: The images to ask about next, for any model that is not settled yet.
+        used: The images whose answers have counted.
+    """
+
+    adapted: Tally | None
+    teacher: Tally | None
+    prefers_teacher: bool
+    confirmed: bool | None
+    waiting: Sequence[str]
+    used: frozenset[str]
+
+    @property
+    def needs_answers(self) -> bool:
+        return self.confirmed is None and bool(self.waiting)
 
 
 @dataclass(frozen=True)
@@ -19,7 +41,7 @@ class Check:
     Attributes:
         truth: The answer for each row of the `Result` that has one. It may be a class that the models lack.
         left: How many images of the sample have yet to be answered.
-        more: How many answers would settle the difference, if those that are left can.
+        teacher: The accuracy of the model on the teacher, if there is one.
     """
 
     truth: Mapping[int, str]
@@ -27,16 +49,11 @@ class Check:
     after: Figure
     difference: Figure
     left: int
-    more: int | None
+    teacher: Figure | None
 
     @property
     def images(self) -> int:
         return len(self.truth)
-
-    @property
-    def winner(self) -> Winner | None:
-        low, high = self.difference.interval
-        return Winner.ADAPTED if low > 0 else Winner.ORIGINAL if high < 0 else None
 
 
 @dataclass(frozen=True)

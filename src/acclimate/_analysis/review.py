@@ -61,13 +61,18 @@ def warnings_about(
             f"{'The' if was_judged else 'Possible collapse: the'} predictions now use less than half as many classes "
             "as before. That is right if your images show only a few classes, so check the class shares."
         )
-    rare = np.flatnonzero(np.minimum(shares, estimated_shares) < _RARE_SHARE / len(classes))
-    if len(rare):
+    # auto may have kept a class that the estimate overlooks, but a named method may have filled one by force.
+    rare = np.flatnonzero((shares if was_judged else np.minimum(shares, estimated_shares)) < _RARE_SHARE / len(classes))
+    if len(rare) and was_judged:
+        found.append(
+            f"The model gives almost no images these classes: {listing(classes[i] for i in rare)}. If one does occur "
+            "here, label a few of its images."
+        )
+    elif len(rare):
         found.append(
             f"{len(rare)} of {len(classes)} classes seem{'s' * (len(rare) == 1)} absent or very rare: "
-            f"{listing(classes[i] for i in rare)}. "
-            "An adapted model may do badly on such images later."
-            + ("" if was_judged else " Methods that assume balanced classes can do harm here.")
+            f"{listing(classes[i] for i in rare)}. An adapted model may do badly on such images later. Methods that "
+            "assume balanced classes can do harm here."
         )
     if count + earlier_images < max(_FEW_IMAGES, _FEW_PER_CLASS * len(classes)):
         found.append(f"There are only {count} images for {len(classes)} classes. More would give a surer result.")

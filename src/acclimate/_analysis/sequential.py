@@ -26,17 +26,6 @@ def difference_interval(wins: float, losses: float, images: int) -> tuple[float,
     return 2 * low - 1, 2 * high - 1
 
 
-def images_to_settle(wins: int, losses: int, images: int, most: int) -> int | None:
-    """The sample size at which the difference would be clear if it went on as it has, unless that is over `most`."""
-    size = images + 1
-    while images and size <= most:
-        low, high = difference_interval(wins * size / images, losses * size / images, size)
-        if low > 0 or high < 0:
-            return size
-        size += 1 + size // 10
-    return None
-
-
 def _interval(counts: Mapping[float, float]) -> tuple[float, float]:
     """For the mean of values from 0 to 1."""
     log_wealth = np.sum([count * _log_payouts(value) for value, count in counts.items()], axis=0)

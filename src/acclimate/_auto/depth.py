@@ -13,8 +13,11 @@ from torch import Tensor
 
 from acclimate._auto.job import Job
 from acclimate._auto.statistics import STATISTICS_IMAGES
+from acclimate._data.images import Images
+from acclimate._data.pixels.preprocessing import canvas, centre
 from acclimate._engine.activations import Encoder
 from acclimate._engine.cached_record import cached_record
+from acclimate._models.classifier import Classifier
 from acclimate._models.seam import Seam, Tune
 from acclimate._progress import say
 from acclimate._records import Stored
@@ -25,7 +28,6 @@ _OPERATIONS_PER_SECOND = {"cpu": 1.2e11, "mps": 1e12, "cuda": 1e13}
 # Per image and pass, for all that is not counted. It matters for tiny networks.
 _OVERHEAD = 2e7
 _TRAINING_PASSES = 3
-_HEAD_RUNS, _HEAD_BATCH, _HEAD_STEP_SECONDS = 3, 64, 0.003
 # The more of the network that moves, the longer it takes to settle.
 EPOCHS = {"all": 5, "norm": 5, "last": 2}
 
@@ -44,12 +46,18 @@ class _Operations(Stored):
     is_tunable: bool
 
 
+class _Count(Stored):
+    operations: float
+
+
 def depth_for(job: Job) -> tuple[Depth | None, list[Reason]]:
     tune, images = job.plan.request.tune, job.data.target
     if tune is not None:
         return None if tune == "head" else Depth(tune, job.plan.epochs or EPOCHS[tune]), []  # type: ignore[arg-type]
     if len(images) < _FEWEST_IMAGES:
         return None, []
+    if not job.may_change_trunk:
+        return None, [Reason("trunk-kept")]
     encoder = job.workbench.encoder(job.model, "head", images)
     depth = affordable_depth(encoder, len(images), job.plan.budget, job.plan.epochs)
     return depth, [] if depth else [Reason("small-budget")]
@@ -64,13 +72,12 @@ def affordable_depth(encoder: Encoder, images: int, minutes: float, epochs: int 
 
 
 def over_budget(job: Job) -> list[Reason]:
-    """Say so beforehand, where the user's own --epochs or --tune will take longer than the budget."""
-    plan, images, minutes = job.plan, job.data.target, 0.0
-    if plan.epochs:
-        minutes += _HEAD_RUNS * plan.epochs * len(images) / _HEAD_BATCH * _HEAD_STEP_SECONDS / 60
-    if plan.request.tune not in (None, "head"):
-        needed = _minutes_needed(job.workbench.encoder(job.model, "head", images), len(images), plan.epochs)
-        minutes += needed.get("last" if plan.request.tune == "last" else "all", 0.0)
+    """Say so beforehand, where the user's own --tune will take longer than the budget."""
+    plan, images = job.plan, job.data.target
+    if plan.request.tune in (None, "head"):
+        return []
+    needed = _minutes_needed(job.workbench.encoder(job.model, "head", images), len(images), plan.epochs)
+    minutes = needed.get("last" if plan.request.tune == "last" else "all", 0.0)
     if minutes <= plan.budget:
         return []
     say(
@@ -86,6 +93,18 @@ def operations_of(network: Callable[[Tensor], Any], example: Tensor) -> float:
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
         network(example)
     return counter.get_total_flops() + _OVERHEAD
+
+
+def operations_for_an_image(model: Classifier, images: Images) -> float:
+    """In the model's trunk, for an image of the size that these come to."""
+    example = centre(canvas(images, 0, model.preprocessing)[None], model.preprocessing)
+
+    def counted() -> _Count:
+        trunk = model.trunk.loaded()
+        device = next((weight.device for weight in trunk.parameters()), example.device)
+        return _Count(operations=operations_of(trunk, example.to(device)))
+
+    return cached_record(_Count, lambda: f"{model.trunk.fingerprint()} {example.shape}", counted).operations
 
 
 def _counted(seam: Seam) -> _Operations:

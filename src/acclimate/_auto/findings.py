@@ -23,8 +23,6 @@ _DESCRIPTIONS = {
     Shares.LABELLED: "Weighs the explanations by how well they agree with your labels, and spreads what those correct.",
     _BOTH: "Each image gets the class that is likeliest over both explanations.",
 }
-# The loss of a class's recall that is worth a warning.
-_MUCH_RECALL = 0.1
 _FEWEST_FOR_A_RECALL = 3
 
 
@@ -34,15 +32,10 @@ def findings_of(
     if outcome == UNSURE:
         yield from (Reason(doubt.value) for doubt in decision.doubts)
     if outcome != KEEP and (assumed := decision.rests_on):
-        other = min(decision.explanations, key=lambda each: decision.gain(decision.predicted, each.probabilities))
+        other = min(decision.explanations, key=decision.gain_under)
         disputed = int((other.shares - assumed.shares).argmax())
         shares = {"assumed": float(assumed.shares[disputed]), "other": float(other.shares[disputed])}
         yield Reason("shares-assumed", {"assumes": assumed.assumes.value, "class": classes[disputed]} | shares)
-    losses = {name: recall["before"] - recall["after"] for name, recall in recalls.items()}
-    lost = sorted((name for name in losses if losses[name] > _MUCH_RECALL), key=lambda name: -losses[name])
-    if lost and len(decision.pool.labels):
-        yield Reason("recall-lost", {"class": lost[0]} | recalls[lost[0]])
-        yield from [Reason("more-recall-lost", {"classes": listing(lost[1:])})] if lost[1:] else []
     if outcome == ADOPT and len(decision.pool.labels) and (rare := [name for name in classes if name not in recalls]):
         yield Reason("recall-unknown", {"classes": listing(rare)})
     if len(decision.pool.labels) > MOST_LABELS:
@@ -50,10 +43,10 @@ def findings_of(
     yield from student.reasons if student else ()
 
 
-def recalls_of(decision: Decision, forecast: Forecast, classes: Sequence[str]) -> Recalls:
-    """Each class's estimated recall: the model's and the forecast's, if their images hold enough of it."""
+def recalls_of(decision: Decision, given: Forecast, forecast: Forecast, classes: Sequence[str]) -> Recalls:
+    """Each class's estimated recall: of the `given` model and of the other, if their images hold enough of it."""
     likeliest, *_ = decision.explanations
-    has_labels, model = len(decision.pool.labels) > 0, decision.pool.model.logits[forecast.rows].argmax(1)
+    has_labels, model = len(decision.pool.labels) > 0, given.predicted
     beliefs = (likeliest.probabilities if has_labels else mixture(decision.explanations))[forecast.rows]
     before, after = (
         [accuracy_from_belief(recall, likeliest, decision.config) for recall in class_recalls(each, beliefs).tolist()]
@@ -72,7 +65,7 @@ def candidates_of(decision: Decision, student: Student | None, is_adopted: bool)
     pool, labellings = decision.pool, {each.assumes.value: each.probabilities for each in decision.explanations}
     is_mixed = len(labellings) > 1 and decision.unaided is None
     taught = _BOTH if is_mixed else decision.explanations[0].assumes.value
-    model, rows = pool.model.logits.argmax(1), [replace(unchanged(), outcome="baseline" if is_adopted else "chosen")]
+    rows = [replace(unchanged(), outcome="baseline" if is_adopted else "chosen")]
     for name, probabilities in labellings.items():
         if name != taught:
             rows.append(_row(decision, name, probabilities.argmax(1), "weighed"))
@@ -84,11 +77,11 @@ def candidates_of(decision: Decision, student: Student | None, is_adopted: bool)
         description = f"{rows[-1].description} It was taught with --tune {student.depth.tune}."
         rows[-1] = replace(rows[-1], name=f"{taught}, deeper", description=description)
     if decision.unaided is not None:
-        for place, said in ((0, model[pool.label_rows]), (-1, decision.unaided)):
+        for place, said in ((0, pool.model.logits[pool.label_rows].argmax(1)), (-1, decision.unaided)):
             rows[place] = replace(rows[place], labelled_right=int((said == pool.labels).sum()))
     return rows
 
 
 def _row(decision: Decision, name: str, predicted: Tensor, outcome: str) -> Tried:
-    changed = int((predicted != decision.pool.model.logits.argmax(1)).sum())
+    changed = int((predicted != decision.pool.to_beat).sum())
     return Tried(name, _DESCRIPTIONS[name], changed, outcome, decision.score(predicted))

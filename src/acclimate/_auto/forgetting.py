@@ -1,6 +1,9 @@
 """What adapting has cost at the model's earlier sites."""
 
+import math
 from dataclasses import dataclass
+
+from torch import Tensor
 
 from acclimate._auto.core.estimating import accuracy_from_agreement
 from acclimate._auto.profiling import own_space
@@ -8,21 +11,27 @@ from acclimate._auto.replay import REPLAYED
 from acclimate._data.labels.labelled import Labelled
 from acclimate._fitting.workbench import Workbench
 from acclimate._models.classifier import Classifier
+from acclimate._models.sample import Sample
 from acclimate._models.sites import Site
 from acclimate._result import MUCH_LOST, Reason
+
+# With fewer held-out images, a site is judged on those that were taught too.
+_FEWEST_HELD_OUT = 20
 
 
 @dataclass(frozen=True)
 class SiteChange:
-    """The accuracy at a site before and after a run, or None where nothing can tell."""
+    """What a run did to a site. Each part is None where nothing can tell.
+
+    Attributes:
+        before: The accuracy there, as is `after`.
+        is_lost: Whether the model is clearly worse there, which may be known where the accuracy is not.
+    """
 
     site: Site
     before: float | None = None
     after: float | None = None
-
-    @property
-    def is_small(self) -> bool:
-        return self.before is not None and self.after is not None and self.before - self.after <= MUCH_LOST
+    is_lost: bool | None = None
 
 
 def source_cost(
@@ -47,14 +56,32 @@ def source_cost(
 
 
 def site_change(site: Site, start: Classifier, adapted: Classifier) -> SiteChange:
-    return SiteChange(site, expected_accuracy(site, start), expected_accuracy(site, adapted))
+    """From how often each model gives the site's stored images the classes that they were taught as."""
+    sample = _to_judge_on(site).seen_in(own_space(start)).seen_in(own_space(adapted))
+    if not sample:
+        return SiteChange(site)
+    was_right, is_right = _agrees(sample, start), _agrees(sample, adapted)
+    lost, won = int((was_right & ~is_right).sum()), int((is_right & ~was_right).sum())
+    # By more than a standard error, or a small sample would often seem to have lost.
+    is_lost = lost - won > MUCH_LOST * len(sample) + math.sqrt(lost + won)
+    return SiteChange(site, expected_accuracy(site, start), expected_accuracy(site, adapted), is_lost)
 
 
 def expected_accuracy(site: Site, model: Classifier) -> float | None:
-    """From how often the model gives a site's sample its stored classes. With no estimate of those, they are right."""
-    space = own_space(model)
-    if not (sample := site.of_known_classes.seen_in(space)):
+    """The site's last estimate, moved by how this model differs from that run's. With no estimate, it is None."""
+    sample = _to_judge_on(site).seen_in(own_space(model))
+    if not sample or site.accuracy is None:
         return None
-    known = model.known_part()
-    same = float((known.logits_from(sample.features[space]).argmax(1) == sample.classes).float().mean())
-    return accuracy_from_agreement(same, site.accuracy or 1.0, len(known.classes))
+    gain = float(_agrees(sample, model).float().mean() - (sample.classes == sample.targets).float().mean())
+    return min(1.0, accuracy_from_agreement(1 + gain, site.accuracy, len(model.known_part().classes)))
+
+
+def _to_judge_on(site: Site) -> Sample:
+    sample = site.of_known_classes
+    sample = sample.where(sample.targets >= 0)
+    held_out = sample.where(sample.weights == 0)
+    return held_out if len(held_out) >= _FEWEST_HELD_OUT else sample
+
+
+def _agrees(sample: Sample, model: Classifier) -> Tensor:
+    return model.known_part().logits_from(sample.features[own_space(model)]).argmax(1) == sample.targets

@@ -1,6 +1,6 @@
 """What the steps of `auto` that run networks are given."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -10,50 +10,74 @@ from acclimate._auto.black_box import BlackBox
 from acclimate._auto.namer import Namer
 from acclimate._auto.plan import AutoPlan
 from acclimate._auto.recall import Recalled
-from acclimate._auto.replay import Replay
 from acclimate._auto.teacher import Teacher
 from acclimate._data.images import Images
 from acclimate._fitting.fit import Data, Fitted, StoppedError, fit_target
 from acclimate._fitting.plan import Plan
 from acclimate._fitting.workbench import Workbench
 from acclimate._models.classifier import Classifier
+from acclimate._models.original import Original
 from acclimate._models.profile import Profile
+from acclimate._models.sites import Site
 
 
 @dataclass(frozen=True)
 class Job:
-    """`model` is the one that is trained from. It gives the model's opinion too, unless another is `asked`.
+    """`model` is the one that is trained from. The model's opinion is that of the `original`, unless one is `asked`.
 
     The job's rows are the target's images, and then those that are `recalled`.
 
     Attributes:
-        held_out_error: The model's error on source images that it was not trained on, if that is known.
-        replay: With --keep-source, what the student must go on knowing.
+        source: The site of the training images, with their profiles.
+        site: The target's site, as the given model remembers it.
+        earlier: The other sites whose stored images the student must go on knowing.
+        may_change_trunk: Whether the user asked for that, or no other site would be lost by it.
+        is_given_adapted: Whether the model that comes back if nothing is adopted is another than the original.
+        has_new_labels: Whether the site has labels that the given model does not know.
         recalled: Earlier images of the same site.
         bulk: The hashes of the images that the user picked out to label, and was not asked about.
-        serves_source: Whether the model is still at home at its source.
-        was_adapted_here: Whether an earlier run taught it this site.
-        own_profile: The source in the features of the model's own trunk.
         checkpoint_ending: Sets the checkpoints of this model and these images apart from the run's others.
     """
 
     workbench: Workbench
     model: Classifier
+    original: Original
     data: Data
     plan: AutoPlan
+    source: Site
+    site: Site
     teacher: Teacher | None = None
     namer: Namer | None = None
     profile: Profile | None = None
     descriptions: Mapping[str, str] = field(default_factory=dict)
-    held_out_error: float | None = None
-    replay: Replay | None = None
+    earlier: Sequence[Site] = ()
+    may_change_trunk: bool = False
+    is_given_adapted: bool = False
+    has_new_labels: bool = False
     checkpoint_ending: str = ""
     asked: BlackBox | None = None
     recalled: Recalled | None = None
     bulk: frozenset[bytes] = frozenset()
-    serves_source: bool = True
-    was_adapted_here: bool = False
-    own_profile: Profile | None = None
+
+    @property
+    def voter(self) -> Classifier:
+        return self.original.classifier
+
+    @property
+    def was_adapted_here(self) -> bool:
+        return self.site.is_served and not self.site.is_source
+
+    @property
+    def hashes(self) -> list[bytes]:
+        return [*self.data.target.hashes, *(self.recalled.sample.hashes if self.recalled else ())]
+
+    def stored_opinion(self, name: str, classes: int) -> Tensor:
+        """What the site remembers of an opinion, for each row. It is NaN where that is nothing."""
+        sample, found = self.site.sample, torch.full((len(self), classes), torch.nan)
+        if name in sample.opinions:
+            rows = torch.tensor([sample.rows.get(key, -1) for key in self.hashes])
+            found[rows >= 0] = sample.opinions[name][rows[rows >= 0]].float()
+        return found
 
     def __len__(self) -> int:
         return len(self.data.target) + len(self.recalled or ())
@@ -67,10 +91,10 @@ class Job:
         return replace(job, recalled=self.recalled and self.recalled.subset(rows[rows >= count] - count))
 
     def features(self) -> Tensor:
-        """The teacher's, or with none the model's own."""
+        """The teacher's, or with none the original model's."""
         if self.teacher is None:
-            return self.trunk_features(self.model)
-        seen = self.teacher.features(self.data.target, self.model)
+            return self.trunk_features(self.voter)
+        seen = self.teacher.features(self.data.target, self.voter)
         return torch.cat([seen, self.recalled.in_space(self.teacher.space)]) if self.recalled else seen
 
     def trunk_features(self, model: Classifier) -> Tensor:
@@ -85,15 +109,13 @@ class Job:
             return logits.cpu()
         return torch.cat([logits.cpu(), model.logits_from(self.recalled.in_trunk(self.workbench, model))])
 
-    def fit(self, name: str, plan: Plan, start: Classifier, drawn: Tensor | None = None) -> Fitted | None:
+    def fit(self, name: str, plan: Plan, start: Classifier) -> Fitted | None:
         """None if the run diverged. Labels reach a run only through what it is taught.
 
-        `drawn` has the trunk features of further rows to train on.
         A trunk that is tuned needs pixels, so then only the target's images are trained on.
         """
-        extra = [self.recalled.in_trunk(self.workbench, start)] if self.recalled and plan.tune == "head" else []
-        extra += [] if drawn is None else [drawn]
-        data = replace(self.data, labelled=None, extra=torch.cat(extra) if extra else None)
+        extra = self.recalled.in_trunk(self.workbench, start) if self.recalled and plan.tune == "head" else None
+        data = replace(self.data, labelled=None, extra=extra)
         try:
             fitted = fit_target(self.workbench, start, data, plan, name + self.checkpoint_ending)
         except StoppedError:

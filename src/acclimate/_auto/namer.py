@@ -93,9 +93,8 @@ class Namer:
             with runtime.autocast(), Trunk.explaining_refusals(inputs):
                 return self._vision(inputs).float().cpu()
 
-        batches = shared_pass(
-            images, rows, read, features, runtime, pass_size_in(self._precision, runtime, read(0)[None])
-        )
+        batch_size = pass_size_in(self._precision, runtime, read(0)[None])
+        batches = shared_pass(images, rows, read, features, runtime, batch_size, "Running the namer")
         return functional.normalize(self._found.projection(torch.cat([found for _, found in batches])))
 
     def _read(self, texts: Sequence[str]) -> Tensor:

@@ -18,15 +18,7 @@ _SHORT: Settings = {"loop.epochs": 8, "loop.min_steps": 10, "loop.max_steps": 30
 _GROUPS = ("loop", "shot", "elr")
 # A command may set these groups' options, which change nothing in auto.
 _UNUSED_GROUPS = ("aad", "dann", "utep")
-_DISTILLING: Settings = {
-    "loop.epochs": 30,
-    "loop.min_steps": 10,
-    "loop.max_steps": 80,
-    "loop.decay": "cosine",
-    "loop.lr": 0.05,
-    "loop.feature_dropout": 0.1,
-    "elr.weight": 0.3,
-}
+_DISTILLING: Settings = {"loop.feature_dropout": 0.1, "elr.weight": 0.3}
 _DEEP: Settings = {
     "loop.batch_size": 32,
     "loop.min_steps": 0,
@@ -43,7 +35,7 @@ class AutoPlan:
     budget: float
     seed: int
     unknown: bool = False
-    keeps_source: bool = False
+    keeps_source: bool = True
 
     def describe(self) -> Settings:
         given = {"method": AUTO, "teacher": self.teacher, "budget": self.budget, "tune": self.request.tune}
@@ -65,22 +57,24 @@ class AutoPlan:
         return plan_adaptation("shot", ["elr"], self._request(["shot", "elr"], _SHORT, "head"))
 
     def deep_run(self, tune: str, epochs: int) -> Plan:
-        return plan_adaptation("shot", ["elr"], self._request(["shot", "elr"], _depth_settings(tune, epochs), tune))
+        return plan_adaptation("shot", ["elr"], self._request(["shot", "elr"], _DEEP | {"loop.epochs": epochs}, tune))
 
-    def distillation(self, targets: Tensor, weights: Tensor, tune: str = "head", epochs: int | None = None) -> Plan:
-        request = self._request(["elr"], _DISTILLING | _depth_settings(tune, epochs), tune)
+    def distillation(self, targets: Tensor, weights: Tensor, tune: str, epochs: int) -> Plan:
+        request = self._request(["elr"], _DISTILLING | _DEEP | {"loop.epochs": epochs}, tune)
         plan = resolve([Distillation, ELRPlugin], request, {}, tune)
         given = replace(plan.choices[0], arguments={"targets": targets, "weights": weights})
         return replace(plan, choices=[given, plan.choices[1]])
 
 
-def _depth_settings(tune: str, epochs: int | None) -> Settings:
-    return {} if tune == "head" else _DEEP | {"loop.epochs": epochs}
-
-
 def plan_auto(
-    plugins: Sequence[str], request: Request, teacher: str | None, budget: float, unknown: bool, keeps_source: bool
+    plugins: Sequence[str],
+    request: Request,
+    teacher: str | None,
+    budget: float,
+    unknown: bool,
+    keep_source: bool | None,
 ) -> AutoPlan:
+    """`keep_source` is None where the user said nothing. Every site is then kept, as far as --tune allows."""
     if plugins or request.recipe:
         flag = f"--with {plugins[0]}" if plugins else "--recipe paper"
         raise UsageError(
@@ -91,11 +85,12 @@ def plan_auto(
     check_groups(request.settings, [*_GROUPS, *_UNUSED_GROUPS])
     if unused := only_groups(request.settings, _UNUSED_GROUPS):
         say(f"auto runs neither AaD nor DANN, so these options have no effect: {listing(unused)}.")
-    if keeps_source and request.tune not in (None, "head"):
+    if keep_source and request.tune not in (None, "head"):
         raise UsageError(
             "--keep-source never changes the backbone, so it works only with --tune head. Leave --tune out."
         )
-    request = replace(request, tune="head") if keeps_source else request
+    request = replace(request, tune="head") if keep_source else request
+    keeps_source = keep_source is not False
     plan = AutoPlan(request, None if teacher == "none" else teacher, budget, request.seed, unknown, keeps_source)
     plan.short_run()
     return plan

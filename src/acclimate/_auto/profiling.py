@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from acclimate._auto.teacher import Teacher, identity_of
+from acclimate._auto.teacher import Teacher
 from acclimate._data.images import Images
 from acclimate._data.labels.labelled import Labelled
 from acclimate._fitting.workbench import Workbench
@@ -18,7 +18,7 @@ _SAMPLE, _LEAST_PER_CLASS = 3000, 10
 
 
 def own_space(model: Classifier) -> str:
-    return f"{identity_of(model.trunk.state_dict().values())} {model.preprocessing}"
+    return f"{model.trunk.identity()} {model.preprocessing}"
 
 
 def make_profiles(

@@ -1,5 +1,6 @@
 """Which images to ask about: those that settle the class shares, cover the target, and would change the most."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,6 +20,8 @@ from acclimate._auto.unknown import unaided_fit, unknown_chance
 from acclimate._result import Result
 
 _CHECK_SHARE, _MOST_CHECKS = 1 / 3, 1000
+# Times the square root of the number of images: 60 of 225, and 400 of 10,000.
+_HELD_OUT_FACTOR = 4
 _SAMPLE, _SAMPLE_PER_CLASS, _MOST_SAMPLE = 1500, 3, 3000
 _COVERING, _COVERING_WEIGHT, _DOUBT_SCALE = 6, 0.3, 0.4
 # A share of the mean distance between two images.
@@ -32,9 +35,24 @@ SUGGESTIONS = 9
 
 def check_sample(hashes: np.ndarray) -> list[int]:
     """The images that are kept for measuring, in the order of asking. Each first part of it is a random sample."""
-    # The images are sorted by the start of their hashes, which other samples go by, so this takes the end.
-    _, order = np.unique(hashes[:, ::-1], axis=0, return_index=True)
+    order = _in_check_order(hashes)
     return order[: min(_MOST_CHECKS, round(_CHECK_SHARE * len(order)))].tolist()
+
+
+def held_out_sample(hashes: np.ndarray) -> list[int]:
+    """The first part of that, which a student is not taught. Each such image costs it a little."""
+    return check_sample(hashes)[: round(_HELD_OUT_FACTOR * math.sqrt(len(hashes)))]
+
+
+def check_rows(result: Result) -> list[int]:
+    """The rows of a run's check, in the order of asking: those that its model was not taught."""
+    rows = result.held_out_rows
+    return check_sample(result.hashes) if rows is None else rows[_in_check_order(result.hashes[rows])].tolist()
+
+
+def _in_check_order(hashes: np.ndarray) -> np.ndarray:
+    # The images are sorted by the start of their hashes, which other samples go by, so this takes the end.
+    return np.unique(hashes[:, ::-1], axis=0, return_index=True)[1]
 
 
 @dataclass(frozen=True)
@@ -61,7 +79,7 @@ class Questions:
         plain = pool.space.plain
         self._is_alike = 1 - plain @ plain.T <= _TOO_ALIKE * mean_distance(plain) + 1e-6
         self._index = {row.tobytes(): index for index, row in enumerate(result.hashes)}
-        self._for_check = {result.hashes[index].tobytes() for index in check_sample(result.hashes)}
+        self._for_check = {result.hashes[index].tobytes() for index in check_rows(result)}
         # The labels of the site's other images, which no answer here repeats.
         given = dict(zip(labelled.label_rows.tolist(), labelled.labels.tolist(), strict=True))
         given |= dict.fromkeys(labelled.unknown_rows.tolist(), self._classes)
@@ -116,6 +134,8 @@ class Questions:
         rank[list(askable)] = 1
         done = [self._rows[key] for key in (*answers, *passed) if key in self._rows]
         is_covered = self._is_alike[done].any(0)
+        # A label for another frame of its scene would take an image out of the check.
+        is_covered[[self._rows[key] for key in self._for_check if key in self._rows]] = True
         rank[done] = 0
         if min(list(answers.values())[-_MOST_NONES:], default=0) >= self._classes:
             # Odd images are the most doubtful, and would otherwise crowd out the classes.

@@ -22,7 +22,7 @@ def seen_by(workbench: Workbench, model: Classifier, teacher: Teacher | None, im
     """The images with the model's classes, in the teacher's space first and then in the model's own."""
     features = {teacher.space: teacher.features(images, model)} if teacher else {}
     features[own_space(model)] = workbench.features(model, images)
-    return Sample(list(images.hashes), torch.from_numpy(workbench.predict(model, images)), features)
+    return Sample.of(images.hashes, torch.from_numpy(workbench.predict(model, images)), features)
 
 
 def completed(sample: Sample, today: Sample) -> Sample:

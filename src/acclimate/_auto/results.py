@@ -11,17 +11,29 @@ from acclimate._auto.prior import estimated_shares
 from acclimate._data.images import Images
 from acclimate._engine.component import Batch
 from acclimate._models.classifier import Classifier
+from acclimate._models.sample import Sample
 from acclimate._result import Result
 
 _REVIEWED_IMAGES = 10_000
 
 
 class RunModels(NamedTuple):
-    """The model to use, the best guess where the decision is `unsure`, and one on the teacher if that is better."""
+    """The model to use, the best guess where the decision is `unsure`, and one on the teacher if there is a teacher.
+
+    Attributes:
+        evidence: Images of the site, with the opinions of them that must be stored, and the targets that were taught.
+        is_trusted: Whether nothing casts doubt on those targets.
+        kept: The keys of the earlier sites that the adapted model was taught too.
+        kept_by_teacher: The same for the model on the teacher.
+    """
 
     chosen: Classifier
     best_guess: Classifier | None = None
     teacher_model: Classifier | None = None
+    evidence: Sample | None = None
+    is_trusted: bool = False
+    kept: frozenset[str] = frozenset()
+    kept_by_teacher: frozenset[str] = frozenset()
 
 
 def result_of(

@@ -1,10 +1,11 @@
 """`auto`: gather opinions, decide, teach, and say how the result will do on later images."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from acclimate._auto.core.deciding import Decision, decide
 from acclimate._auto.depth import over_budget
@@ -13,70 +14,131 @@ from acclimate._auto.forecast import Forecast
 from acclimate._auto.gathering.pooling import (
     FEWEST_IMAGES,
     Gathered,
+    arrays_of,
+    evidence_of,
     gather,
-    index_of,
     on_a_sample,
     with_new_statistics,
 )
 from acclimate._auto.job import Job
-from acclimate._auto.questions import check_sample
 from acclimate._auto.results import RunModels, result_of
+from acclimate._auto.teaching.head import Backbone
+from acclimate._auto.teaching.holding_out import HeldOut
+from acclimate._auto.teaching.lesson import Lesson
 from acclimate._auto.teaching.rejecting import with_unknown_output
-from acclimate._auto.teaching.student import Student, teach
-from acclimate._auto.teaching.teacher_model import teacher_model
+from acclimate._auto.teaching.student import teach
+from acclimate._auto.teaching.teacher_model import can_replace, classes_on_teacher, serving_costs, source_gain
 from acclimate._auto.unknown import find_unknowns
-from acclimate._data.images import Images
 from acclimate._engine.passes import batch_norms
 from acclimate._models.classifier import Classifier
+from acclimate._models.sample import NO_CLASS
 from acclimate._result import ADOPT, KEEP, UNCHANGED, UNSURE, Reason, Result
 
 _NOTABLE_UNKNOWNS = 0.03
 
 
+@dataclass(frozen=True)
+class _Rows:
+    """A site's scenes. `known` is `everything` without those that are taught as of no class.
+
+    Attributes:
+        kept: The row in `everything` of each row of `known`.
+        is_held: For each row of `everything`, whether it is held out. `held_out` lists those rows of `known`.
+    """
+
+    everything: Gathered
+    known: Gathered
+    is_unknown: Tensor
+    kept: Tensor
+    is_held: Tensor
+
+    @property
+    def held_out(self) -> Tensor:
+        rows = self.is_held[self.kept].nonzero()[:, 0]
+        # Where the user has labelled every image, those must serve for the estimates too.
+        return rows if len(rows) else torch.arange(len(self.kept))
+
+    def whole(self, lesson: Lesson) -> Lesson:
+        """The lesson for the rows of `everything`."""
+        targets = torch.full_like(self.is_unknown, NO_CLASS, dtype=torch.long).index_copy(0, self.kept, lesson.targets)
+        return Lesson(targets, (~self.is_held).float().index_copy(0, self.kept, lesson.weights))
+
+    def rejecting(self, backbone: Backbone, classifier: Classifier) -> Classifier:
+        """With an output for `(unknown)`, if the run is to have one. The backbone is that of `everything`."""
+        if not backbone.job.plan.unknown:
+            return classifier
+        return with_unknown_output(backbone, classifier, self.is_unknown, ~self.is_held)
+
+
 def run_auto(whole: Job, given: Classifier) -> tuple[RunModels, Result]:
-    """`given` comes back if nothing is adopted. The job's model is the student, which has no `(unknown)` output."""
+    """Label the site's images from all the evidence, and fit one model to them and to every other site.
+
+    `given` comes back if nothing is adopted. The job's model is the student, which has no `(unknown)` output.
+    """
     workbench, target = whole.workbench, whole.data.target
     job, before = on_a_sample(whole), workbench.survey(given, target)
     searched = job.data.target
     if len(job) < FEWEST_IMAGES:
-        rows, reason = [replace(unchanged(), outcome="chosen")], Reason("too-few", {"fewest": FEWEST_IMAGES})
-        result = result_of(given, target, before, before, True, UNCHANGED, rows, decision=KEEP, reasons=[reason])
+        tried, reason = [replace(unchanged(), outcome="chosen")], Reason("too-few", {"fewest": FEWEST_IMAGES})
+        result = result_of(given, target, before, before, True, UNCHANGED, tried, decision=KEEP, reasons=[reason])
         return RunModels(given), result
 
-    reasons, everything = over_budget(job), gather(job)
+    reasons = over_budget(job)
+    # New labels must not go untaught for adding only a little, so then the original is the one to beat.
+    must_beat_given = job.is_given_adapted and not (job.was_adapted_here and job.has_new_labels)
+    everything = gather(job, serving=given.known_part() if must_beat_given else None)
     is_unknown, is_clear = _unknowns(everything)
-    gathered, decision = _decided(everything.without(is_unknown))
-    held_out, today = _held_out(gathered, searched), torch.arange(len(gathered.job.data.target))
-    student = _student(gathered, decision, held_out) if decision.outcome != KEEP else None
+    kept = everything.rows_without(is_unknown)
+    gathered, decision = _decided(everything.subset(kept))
+    held = HeldOut.of(everything, searched)
+    rows = _Rows(everything, gathered, is_unknown, kept, held.is_held)
+    held_out = rows.held_out
+    lesson = Lesson.of(_to_teach(gathered, decision), gathered.pool.label_rows, gathered.pool.prior is not None)
+    lesson = lesson.without(held.is_held[kept])
+
+    student = teach(gathered, decision, lesson, held_out) if decision.outcome != KEEP else None
+    if student and not _is_worth_offering(student.logits, decision, held_out, gathered.pool.label_rows):
+        student = None
     outcome = decision.outcome if student else KEEP
     is_adopted = outcome == ADOPT
 
-    old = Forecast.of(gathered.pool.model.logits[today], today, decision)
-    new = Forecast.of(gathered.job.logits(student.rehearsed)[held_out], held_out, decision) if student else old
+    served = gathered.job.logits(given.known_part()) if job.is_given_adapted else gathered.pool.model.logits
+    old = Forecast.of(served[held_out], held_out, decision)
+    new = Forecast.of(student.logits[held_out], held_out, decision) if student else old
     own = new if is_adopted else old
     forecasts = {"before": old, "after": own} | ({"best_guess": new} if outcome == UNSURE else {})
     # Without a profile, an estimate is too rough to show.
     shown = {when: forecast.accuracy for when, forecast in forecasts.items() if job.profile}
-    recalls = recalls_of(decision, own, job.model.classes) if shown or len(decision.pool.labels) else {}
+    recalls = recalls_of(decision, old, own, job.model.classes) if shown or len(decision.pool.labels) else {}
     candidates = candidates_of(decision, student, is_adopted)
     reasons += [*gathered.reasons, *findings_of(decision, student, outcome, recalls, job.model.classes)]
-    if second := teacher_model(gathered, decision, held_out, own.accuracy.value):
-        reasons.append(second.reason)
     if len(searched) < len(target):
         reasons.append(Reason("sampled", {"searched": len(searched), "images": len(target)}))
 
-    adapted = student.fitted.classifier.scaled(new.factor) if student else None
-    rehearsed = student.rehearsed.scaled(new.factor) if student else None
-    if job.plan.unknown and (adapted or not given.rejects):
-        adapted = with_unknown_output(everything.job, adapted or given, is_unknown)
-        rehearsed = rehearsed and with_unknown_output(everything.job, rehearsed, is_unknown)
-        outcome = ADOPT if outcome == KEEP else outcome
+    backbone = Backbone.of(everything.job, student.backbone.model if student else job.model)
+    adapted = rows.rejecting(backbone, student.classifier.scaled(new.factor)) if student else None
+    kept_sites = backbone.kept_sites
+    if job.plan.unknown and not (adapted or given.rejects):
+        adapted, outcome = rows.rejecting(Backbone.of(everything.job, given), given), ADOPT
     elif not job.plan.unknown and (share := is_clear[everything.rows.unique()].float().mean()) > _NOTABLE_UNKNOWNS:
         reasons.append(Reason("seem-unknown", {"share": float(share)}))
-
+    if student and backbone.lacks_source:
+        reasons.append(Reason("source-not-kept"))
     chosen, best_guess = (adapted, None) if adapted and outcome == ADOPT else (given, adapted)
-    after, checked = workbench.survey(chosen, target), target.subset(sorted(check_sample(target.hash_array)))
-    return RunModels(chosen, best_guess, second.classifier if second else None), result_of(
+
+    taught = rows.whole(lesson)
+    models = RunModels(chosen, best_guess, evidence=evidence_of(everything, searched, taught), kept=kept_sites)
+    models = models._replace(is_trusted=not (decision.doubts or decision.is_vetoed))
+    by_teacher = None
+    if job.teacher:
+        on_teacher = Backbone.of_teacher(everything.job)
+        second, reason = _teacher_model(on_teacher, backbone, rows, decision, taught, own)
+        models = models._replace(teacher_model=second, kept_by_teacher=on_teacher.kept_sites)
+        reasons.append(reason)
+        by_teacher = classes_on_teacher(job.teacher, job.voter, second, searched, target)
+
+    after = workbench.survey(chosen, target)
+    return models, result_of(
         adapted or given,
         target,
         before,
@@ -85,48 +147,79 @@ def run_auto(whole: Job, given: Classifier) -> tuple[RunModels, Result]:
         next(row.name for row in candidates if row.outcome == "chosen"),
         candidates,
         decision=outcome,
-        unreliable=decision.is_unreliable(own.accuracy.value, is_adopted),
+        unreliable=decision.is_unreliable(own.accuracy.value, is_adopted or job.was_adapted_here),
         estimates={when: round(each.value, 3) for when, each in shown.items()},
         ranges={when: [round(each.low, 3), round(each.high, 3)] for when, each in shown.items()},
         recalls=recalls,
-        best_guess=best_guess and _probabilities(whole, best_guess, target),
-        held_out=_probabilities(whole, rehearsed, checked) if rehearsed and len(checked) else None,
-        held_out_rows=target.positions_of(checked),
+        best_guess=best_guess and workbench.survey(best_guess, target, False).probabilities.numpy(force=True),
+        by_teacher=by_teacher,
+        held_out_rows=np.flatnonzero([key in held.checked for key in target.hashes]),
         expected=(after.logits * (1 if is_adopted else old.factor)).softmax(1).amax(1).numpy(force=True),
         unknown=np.isin(np.array(target.hashes), np.array(searched.hashes)[is_clear[everything.rows].numpy()]),
         reasons=[reason for place, reason in enumerate(reasons) if reason not in reasons[:place]],
-        history=student.fitted.record.history if student else [],
-        pool=(everything if is_unknown.any() else gathered).pool.arrays() | index_of(everything, searched),
+        history=student.history if student else [],
+        pool=arrays_of(everything if is_unknown.any() else gathered, searched),
     )
 
 
 def _decided(gathered: Gathered) -> tuple[Gathered, Decision]:
     decision = decide(gathered.pool)
-    if not decision.is_large_shift or not batch_norms(gathered.job.model.trunk) or gathered.job.asked:
+    if (
+        not decision.is_large_shift
+        or not batch_norms(gathered.job.model.trunk)
+        or gathered.job.original.record.imitates
+    ):
         return gathered, decision
     renewed = with_new_statistics(gathered)
     return renewed, decision if renewed.pool is gathered.pool else decide(renewed.pool)
 
 
-def _held_out(gathered: Gathered, searched: Images) -> Tensor:
-    """The pool's rows of the check's images. Where many frames are of one scene, at most half of the scenes."""
-    rows = [row for row in dict.fromkeys(gathered.rows[check_sample(searched.hash_array)].tolist()) if row >= 0]
-    if rows := rows[: len(gathered.job.data.target) // 2]:
-        return torch.tensor(rows)
-    # Today has only an image or two, so the site's earlier ones stand in.
-    return torch.arange(len(gathered.pool))[-max(1, len(gathered.pool) // 3) :]
+def _to_teach(gathered: Gathered, decision: Decision) -> Tensor:
+    """Each row's class probabilities.
+
+    Without the user's word, one day's labelling can be far worse than the last. So a served site's earlier images keep
+    the targets that they were taught, and the model learns the average of the days.
+    """
+    job, pool, probabilities = gathered.job, gathered.pool, decision.probabilities
+    if not (job.recalled and job.was_adapted_here) or len(pool.labels) or pool.prior is not None:
+        return probabilities
+    earlier = job.recalled.sample.targets
+    rows = torch.arange(len(job.data.target), len(job))[earlier >= 0]
+    sure = probabilities[rows].amax(1, keepdim=True)
+    return probabilities.index_copy(0, rows, sure * functional.one_hot(earlier[earlier >= 0], pool.class_count))
 
 
-def _student(gathered: Gathered, decision: Decision, held_out: Tensor) -> Student | None:
-    """To be adopted, it must itself beat the model, on images that it was not taught."""
-    student = teach(gathered, decision, held_out)
-    if student is None or decision.doubts:
-        return student
-    return student if decision.is_better(gathered.job.logits(student.rehearsed)[held_out].argmax(1), held_out) else None
+def _is_worth_offering(logits: Tensor, decision: Decision, held_out: Tensor, labelled: Tensor) -> bool:
+    """To be adopted, a student must itself beat the given model, and do no worse on images that it was not taught."""
+    if decision.doubts:
+        return bool((logits.argmax(1) != decision.pool.to_beat).any())
+    predicted = logits.argmax(1)
+    if decision.is_better(predicted[held_out], held_out):
+        return True
+    # The user may have labelled every image that needed mending, which leaves none of those to hold out.
+    return bool(len(labelled)) and decision.gain(predicted[held_out], held_out) >= 0 and decision.is_better(predicted)
 
 
-def _probabilities(job: Job, classifier: Classifier, images: Images) -> np.ndarray:
-    return job.workbench.survey(classifier, images, with_features=False).probabilities.numpy(force=True)
+def _teacher_model(
+    backbone: Backbone, own: Backbone, rows: _Rows, decision: Decision, lesson: Lesson, to_beat: Forecast
+) -> tuple[Classifier, Reason]:
+    """The same fit on the teacher's features, and whether that is expected to be better than RUN/model."""
+    job, held_out = backbone.job, rows.held_out
+    classifier = backbone.taught(lesson)
+    forecast = Forecast.of(backbone.logits(classifier)[rows.kept[held_out]], held_out, decision)
+    gain = forecast.accuracy.value - to_beat.accuracy.value
+    # Where a new model is called for anyway, what it does at the source counts too.
+    overall = gain + (source_gain(backbone, own) if decision.outcome == ADOPT else 0)
+    is_better = overall > 0 and not (decision.doubts or decision.is_vetoed)
+    facts = {
+        "accuracy": round(forecast.accuracy.value, 3),
+        "gain": round(gain, 3),
+        "assumes_shares": decision.rests_on is not None,
+        "is_expected_better": is_better,
+        "can_replace": can_replace(backbone, own),
+    }
+    finished = rows.rejecting(backbone, classifier.scaled(forecast.factor))
+    return finished, Reason("teacher-model", facts | serving_costs(job, classifier))
 
 
 def _unknowns(gathered: Gathered) -> tuple[Tensor, Tensor]:

@@ -1,7 +1,6 @@
 """The teacher: a frozen second backbone, which knows what looks alike but no class names."""
 
 import math
-from collections.abc import Iterable
 from functools import cached_property
 
 import torch
@@ -9,31 +8,26 @@ from torch import Tensor
 
 from acclimate._data.images import Images
 from acclimate._data.pixels.preprocessing import Preprocessing, at_size, input_shape, of_whole_pictures
-from acclimate._engine.activations import Encoder, cached_features
-from acclimate._engine.cached_record import cached_record
+from acclimate._engine.activations import Encoder, cached_features, feature_cache
+from acclimate._engine.cache import CachedOutputs
+from acclimate._engine.cached_record import cached_bytes, cached_record
 from acclimate._engine.precision import fastest_precision, possible_precision
 from acclimate._engine.quantised import can_quantise
 from acclimate._engine.runtime import Runtime
+from acclimate._models.backbone_files import TrunkFacts, UnloadedTrunk, backbone_file
 from acclimate._models.classifier import Classifier
 from acclimate._models.hub import Pretrained, fetch
 from acclimate._models.hub_files import files_of, stamp_of
 from acclimate._models.top import Top
-from acclimate._models.trunk import Trunk
+from acclimate._models.trunk import Trunk, identity_of
 from acclimate._records import Stored
-
-
-def identity_of(tensors: Iterable[Tensor]) -> str:
-    """Identifies weights by their values alone, since libraries rename and reorder layers."""
-    weights = [weight.detach().cpu() for weight in tensors if weight.is_floating_point()]
-    return f"{sum(map(torch.numel, weights))} {math.fsum(float(each.double().abs().sum()) for each in weights):.8e}"
 
 
 class _Summary(Stored):
     """What a run must know of a teacher to find its features in the cache."""
 
     space: str
-    fingerprint: str
-    architecture: str
+    trunk: TrunkFacts
     patch_size: int | None
     preprocessing: Preprocessing
     is_quantisable: bool
@@ -45,6 +39,7 @@ class Teacher:
     def __init__(self, name: str, runtime: Runtime) -> None:
         self.name, self._runtime, self._precision = name, runtime, fastest_precision(runtime)
         self._encoders: dict[tuple[Preprocessing, str], Encoder] = {}
+        self._caches: dict[tuple[Preprocessing, str], CachedOutputs] = {}
         self._summary = cached_record(_Summary, lambda: stamp_of(name) if files_of(name) else None, self._summarised)
         self.space = self._summary.space
 
@@ -64,37 +59,54 @@ class Teacher:
         trunk, architecture = self._trunk, self._trunk.architecture
         return _Summary(
             space=identity_of(trunk.parameters()),
-            fingerprint=trunk.fingerprint(),
-            architecture=architecture.name,
+            trunk=TrunkFacts.of(trunk),
             patch_size=architecture.config["patch_size"] if architecture.name == "dinov2" else None,
             preprocessing=self._found.preprocessing,
             is_quantisable=can_quantise(trunk.network),
         )
 
     def is_trunk_of(self, student: Classifier) -> bool:
-        own, other = self._summary, student.trunk
-        return own.architecture == other.architecture.name and own.fingerprint == other.fingerprint()
+        own, other = self._summary.trunk, student.trunk
+        return own.architecture.name == other.architecture.name and own.fingerprint == other.fingerprint()
+
+    def is_shared_with(self, student: Classifier, images: Images) -> bool:
+        """Whether the student's features are the teacher's own."""
+        return self.is_trunk_of(student) and self._preprocessing_for(images, student) == student.preprocessing
 
     def features(self, images: Images, student: Classifier) -> Tensor:
-        preprocessing, summary = self._preprocessing_for(images, student.preprocessing), self._summary
+        preprocessing, summary = self._preprocessing_for(images, student), self._summary
         # The model's own trunk has to run in fp32 anyway, and one pass is faster than two.
-        is_shared = preprocessing == student.preprocessing and self.is_trunk_of(student)
+        is_shared = self.is_shared_with(student, images)
         precision = "fp32" if is_shared else possible_precision(self._precision, summary.is_quantisable)
         if (preprocessing, precision) not in self._encoders:
-            cached = cached_features(images, preprocessing, self._runtime, summary.fingerprint, precision)
+            outputs = feature_cache(preprocessing, self._runtime, summary.trunk.fingerprint, precision)
+            cached = cached_features(
+                self._caches.setdefault((preprocessing, precision), outputs), images, self._runtime
+            )
             if cached is not None:
                 return cached
-            encoder = Encoder(self._trunk, preprocessing, "head", self._runtime, images, True, precision)
+            encoder = Encoder(self._trunk, preprocessing, "head", self._runtime, images, True, precision, "the teacher")
             self._encoders[preprocessing, precision] = encoder
         return self._encoders[preprocessing, precision].activations(images)[torch.arange(len(images))].cpu()
 
     def with_top(self, top: Top, images: Images, student: Classifier) -> Classifier:
         """A model in the student's place, whose top reads what `features` gives."""
-        preprocessing = self._preprocessing_for(images, student.preprocessing)
-        return student.changed(trunk=self._trunk, top=top, preprocessing=preprocessing)
+        if self.is_shared_with(student, images):
+            return student.with_top(top)
+        facts = self._summary.trunk
+        marked = facts.model_copy(update={"architecture": facts.architecture.model_copy(update={"was_teacher": True})})
+        trunk = UnloadedTrunk(marked, self._file, lambda: self._trunk.network)
+        return student.changed(trunk=trunk, top=top, preprocessing=self._preprocessing_for(images, student))
 
-    def _preprocessing_for(self, images: Images, student: Preprocessing) -> Preprocessing:
-        stated, patch = self._summary.preprocessing, self._summary.patch_size
+    def _file(self) -> bytes:
+        fingerprint = self._summary.trunk.fingerprint
+        return cached_bytes(f"backbone {fingerprint}", "file", lambda: fingerprint, lambda: backbone_file(self._trunk))
+
+    def _preprocessing_for(self, images: Images, classifier: Classifier) -> Preprocessing:
+        stated, patch, student = self._summary.preprocessing, self._summary.patch_size, classifier.preprocessing
+        architecture = classifier.trunk.architecture
+        if architecture.was_teacher and architecture.name == self._summary.trunk.architecture.name:
+            return student
         own = of_whole_pictures(stated) if student.whole else stated
         if patch is None:
             return own

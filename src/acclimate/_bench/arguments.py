@@ -12,7 +12,7 @@ _DEFAULT_ROWS = {
     HARM: ["auto", "shot+elr", "nrc+elr"],
     FIELD: ["auto", "shot+elr"],
     OPEN_SET: ["auto:unknown=yes"],
-    DAYS: ["auto:keep-source=yes", "auto"],
+    DAYS: ["auto", "auto:keep-source=no"],
     BATCHES: ["auto"],
     FIND: ["auto"],
 }

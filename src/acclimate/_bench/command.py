@@ -100,7 +100,7 @@ def bench(
         dataset: office31, office-home, visda, domainnet, pacs, digits, folder, field, harm, unknown, drift, days,
             batches or find.
         methods: Rows such as "shot+elr" or "shot+elr:elr.beta=0.9". auto also takes source=yes, profile=no,
-            namer=none, unknown=yes, keep-source=yes, and asked=onnx, probabilities or labels.
+            namer=none, unknown=yes, keep-source=no, and asked=onnx, probabilities or labels.
         plugins: Plug-ins to add to every row.
         setting: "uda", "ssda" (1% of the target labelled) or "ssl" (3 labelled images a class, and no source).
         pairs: Only these pairs, such as "amazon:webcam".

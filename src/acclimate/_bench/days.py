@@ -72,7 +72,7 @@ def _nine_days(
                 "balanced_accuracy": _balanced_accuracy(runner, model, site.later),
                 "was_adapted_to": name in adapted,
                 "is_served": name in adapted
-                if variant.arguments["keep_source"]
+                if variant.arguments["keep_source"] is not False
                 else status.get(names.get(name, ""), False),
                 "drifted": found.drifted,
                 "is_named": found.site == names.get(name),

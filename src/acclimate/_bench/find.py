@@ -18,6 +18,7 @@ from acclimate._errors import UsageError, listing
 from acclimate._models.alarm import DEFAULT_RATE, scores_of
 from acclimate._progress import muted, say
 from acclimate._workflows.drift import drift
+from acclimate._workflows.layout import TEACHER_MODEL
 from acclimate._workflows.model import Model
 from acclimate._workflows.run import Run
 from acclimate._workflows.threshold import threshold
@@ -90,7 +91,8 @@ def _scored(runner: Runner, case: RareCase, variant: Variant, device: str) -> tu
 
     rows = {"the source model": figures(source), "by hand, with 48 random labels": _by_hand(runner, source, case)}
     for labels, run in (("no labels", first), (f"{LABELS} labels", second)):
-        for name, model in (("own architecture", run.model), ("recommended model", run.teacher_model or run.model)):
+        recommended = run.teacher_model if run.teacher_model and run.recommended == TEACHER_MODEL else run.model
+        for name, model in (("own architecture", run.model), ("recommended model", recommended)):
             rows[title := f"{labels}, {name}"] = figures(model) | {
                 "decision": run.decision,
                 "unreliable": run.unreliable,

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from acclimate._analysis.metrics import per_class_accuracy
+from acclimate._bench.confirming import confirming_table, trials
 from acclimate._bench.datasets import DATASETS
 from acclimate._bench.harm_cases import SKEWED
 from acclimate._bench.replay import candidate_accuracies, save_truth, saved_case
 from acclimate._bench.runner import Cell
 from acclimate._bench.tables import SOURCE_ONLY, Record, markdown_table
 from acclimate._bench.tasks import Case, Task
-from acclimate._result import UNCHANGED
+from acclimate._result import UNCHANGED, Result
+from acclimate._workflows.confirming import Disagreements
 
 BAD_HARM = 5
 
@@ -65,6 +67,9 @@ def score_case(case: Case, seed: int, cells: dict[str, Cell], folder: Path) -> R
         if "pool" in cell:
             pool["file"] = file = str(cell["pool"])
             save_truth(folder / file, task.target)
+            result = Result.load(folder / file)
+            pool["trials"] = trials(result, task.target)
+            pool["asks_of_teacher"] = Disagreements(result).judge(None).teacher is not None
             pool["accuracy"] = candidate_accuracies(saved_case(folder / file, record))
         record["pools"][title] = pool
     return record
@@ -162,4 +167,4 @@ def harm_tables(rows: Sequence[Record], records: Sequence[Record]) -> str:
         ),
     )
     note = "The accuracy on later images in %, with the balanced accuracy in brackets."
-    return f"{harm_overview(rows)}\n{by_group}\n{note}\n\n{each}"
+    return f"{harm_overview(rows)}\n{by_group}\n{note}\n\n{confirming_table(records)}\n{each}"

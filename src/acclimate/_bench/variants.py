@@ -11,7 +11,7 @@ from acclimate._fitting.plan import Request, check_groups, only_groups
 from acclimate._workflows.spec import RunSpec
 from acclimate._workflows.strategies import Strategy, strategy_for
 
-_SWITCHES = {"source": "no", "profile": "yes", "unknown": "no", "keep-source": "no"}
+_SWITCHES = {"source": "no", "profile": "yes", "unknown": "no"}
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,11 @@ class Variant:
 
     @property
     def kept_source_matters(self) -> bool:
-        """True for auto, and for a method that asks for a source model of its own in order to protect the source."""
+        """True for a row that says whether to keep the source, or asks for a source model of its own to protect it."""
         if self.asked:
             return False
-        return self.strategy.uses_memory or any(kind.source_options for kind in self.strategy.components)
+        is_stated = self.arguments["keep_source"] is not None
+        return is_stated or any(kind.source_options for kind in self.strategy.components)
 
     @property
     def identity(self) -> list[Any]:
@@ -78,6 +79,7 @@ def make_variants(
             prior = settings.pop("prior", None)
             if prior not in (None, "source", "uniform", "estimate"):
                 raise UsageError(f"In a benchmark the prior is source, uniform or estimate, not {prior!r}.")
+            keep_source = _switch(settings, "keep-source", "yes") if "keep-source" in settings else None
             switches = {name: _switch(settings, name, default) for name, default in _SWITCHES.items()}
             if switches["source"] and setting == "ssl":
                 raise UsageError("--setting ssl has no source images, so a row cannot have source=yes.")
@@ -89,7 +91,7 @@ def make_variants(
             row_request = replace(request, settings=settings)
             arguments: dict[str, Any] = vars(row_request) | {"method": method, "plugins": own_plugins, "prior": prior}
             arguments |= {"teacher": teacher, "namer": row_namer, "budget": budget}
-            arguments |= {"unknown": switches["unknown"], "keep_source": switches["keep-source"]}
+            arguments |= {"unknown": switches["unknown"], "keep_source": keep_source}
             if prior == "uniform" and method != "auto":
                 arguments["prior"] = None
             strategy = strategy_for(RunSpec(**arguments), setting != "ssl", setting != "uda")

@@ -61,7 +61,8 @@ def _adaptation_text(step: dict[str, Any]) -> str:
     if spec := step["spec"]:
         words += [] if spec["method"] == "auto" else ["--method", spec["method"]]
         words += [f"--with {plugin}" for plugin in spec["plugins"]]
-        words += [f"--{name.replace('_', '-')}" for name in ("keep_source", "unknown") if spec.get(name)]
+        words += {True: ["--keep-source"], False: ["--no-keep-source"], None: []}[spec.get("keep_source")]
+        words += ["--unknown"] if spec.get("unknown") else []
     return " ".join(words) + (f", at {step['site']}" if step["site"] else "")
 
 

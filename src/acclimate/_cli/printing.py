@@ -22,7 +22,9 @@ def drift_text(found: "Drift") -> str:
         f"average image has moved, where 1 is a typical image's distance from its class. Of {found.images} images, "
         f"{found.scenes} were compared, and {found.unusual_share:.0%} of those are outliers.",
     ]
-    if found.estimated_accuracy is not None:
+    if found.is_measured:
+        lines.append(f"Accuracy: {found.estimated_accuracy:.0%}, as your check measured it at this site.")
+    elif found.estimated_accuracy is not None:
         lines.append(
             f"Estimated accuracy: {found.estimated_accuracy:.0%}. This is an estimate made without labels, and not a "
             "measurement."

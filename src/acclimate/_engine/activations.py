@@ -60,11 +60,16 @@ def _outputs(identity: str, is_ready: bool = False, view: str = "") -> CachedOut
     return CachedOutputs(f"{identity} {is_ready} {view}")
 
 
-def cached_features(
-    pictures: Images, preprocessing: Preprocessing, runtime: Runtime, fingerprint: str, precision: Precision
-) -> torch.Tensor | None:
-    """What an encoder of the trunk with this fingerprint has left in the cache, if that is all of them."""
-    outputs, features = _outputs(_identity(preprocessing, runtime, fingerprint, precision)), None
+def feature_cache(
+    preprocessing: Preprocessing, runtime: Runtime, fingerprint: str, precision: Precision
+) -> CachedOutputs:
+    """Where an encoder of the trunk with this fingerprint leaves its features."""
+    return _outputs(_identity(preprocessing, runtime, fingerprint, precision))
+
+
+def cached_features(outputs: CachedOutputs, pictures: Images, runtime: Runtime) -> torch.Tensor | None:
+    """None unless the cache has all of them."""
+    features = None
     if not outputs.missing(pictures.hashes):
         with suppress(EvictedError):
             features = outputs.get(pictures.hashes)
@@ -84,7 +89,9 @@ class Encoder:
         sample: Images,
         pictures_only: bool = False,
         precision: Precision = "fp32",
+        network: str = "the model",
     ) -> None:
+        self._title = f"Running {network}"
         self.preprocessing, self.runtime, self._pictures_only = preprocessing, runtime, pictures_only
         first = self._canvas(sample, 0)[None]
         note_if_unstated(preprocessing, first)
@@ -184,7 +191,9 @@ class Encoder:
                 )
 
         try:
-            for part in shared_pass(images, todo, partial(self._canvas, images), compute, runtime, self.pass_size):
+            read = partial(self._canvas, images)
+            title = "Decoding the images" if self.seam.position == "pixels" else self._title
+            for part in shared_pass(images, todo, read, compute, runtime, self.pass_size, title):
                 held.append(part)
                 is_full = sum(rows.nbytes for _, rows in held) > _SHARD_BYTES
                 if is_full or time.monotonic() - last_write > _SHARD_SECONDS:

@@ -19,20 +19,26 @@ Record = TypeVar("Record", bound=Stored)
 
 def cached_record(kind: type[Record], identity: Callable[[], str | None], make: Callable[[], Record]) -> Record:
     """`identity` names what the record is about, if it can. It is asked again after `make`, which may download that."""
+    content = cached_bytes("records", str([*kind.model_fields]), identity, lambda: make().model_dump_json().encode())
+    return kind.model_validate_json(content)
+
+
+def cached_bytes(part: str, kind: str, identity: Callable[[], str | None], make: Callable[[], bytes]) -> bytes:
+    """The same for any content, which is kept in that `part` of the cache."""
 
     def keys(named: str | None) -> list[bytes]:
-        return [hashlib.sha256(f"{_versions()} {[*kind.model_fields]} {named}".encode()).digest()]
+        return [hashlib.sha256(f"{_versions()} {kind} {named}".encode()).digest()]
 
-    stored = CachedOutputs("records")
+    stored = CachedOutputs(part)
     with suppress(EvictedError):
         stored.missing(wanted := keys(identity()))
-        return kind.model_validate_json(stored.get(wanted).numpy().tobytes())
-    record = make()
+        return stored.get(wanted).numpy().tobytes()
+    content = make()
     # A cache that cannot be written to still serves.
     with suppress(UsageError):
         if named := identity():
-            stored.put(keys(named), torch.tensor([list(record.model_dump_json().encode())], dtype=torch.uint8))
-    return record
+            stored.put(keys(named), torch.frombuffer(bytearray(content), dtype=torch.uint8)[None])
+    return content
 
 
 @cache

@@ -66,7 +66,7 @@ def survey(encoder: Encoder, top: Top, activations: Activations, with_features: 
     logits = torch.empty(count, top.class_count, device=device)
     is_cached = encoder.seam.position == "features"
     rows = _FEATURE_ROWS if is_cached else 4 * encoder.pass_size * encoder.runtime.world_size
-    with nullcontext(lambda _: None) if is_cached else progress("Reading images", count) as advance:
+    with nullcontext(lambda _: None) if is_cached else progress("Running the tuned layers", count) as advance:
         for index in torch.arange(count).split(rows):
             part = slice(int(index[0]), int(index[-1]) + 1)
             neck_output, logits[part] = top(trunk_features(encoder, activations, index))

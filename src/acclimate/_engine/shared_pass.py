@@ -18,11 +18,12 @@ def shared_pass(
     compute: Callable[[Sequence[int], Tensor], Tensor],
     runtime: Runtime,
     batch_size: int,
+    title: str,
 ) -> Iterator[tuple[Sequence[int], Tensor]]:
     """Each batch of `rows` in order, with what `compute` makes of its pixels. Every process gets every batch."""
     batches = [rows[start : start + batch_size] for start in range(0, len(rows), batch_size)]
     own = decoded(images.source, read, batches[runtime.rank :: runtime.world_size], runtime.device)
-    with progress("Reading images", len(rows)) as advance:
+    with progress(title, len(rows)) as advance:
         for _ in range(math.ceil(len(batches) / runtime.world_size)):
             mine = next(own, None)
             for batch, outputs in filter(None, runtime.gather_objects(mine and (mine[0], compute(*mine)))):

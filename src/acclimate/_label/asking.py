@@ -8,6 +8,7 @@ from typing import Any
 from acclimate._data.labels.labelled import UNKNOWN, known_classes
 from acclimate._label.opened import OpenRun
 from acclimate._report import check_wording
+from acclimate._report.standing import Action
 from acclimate._report.view import View
 from acclimate._workflows.answered import SKIPPED, Answers
 
@@ -16,7 +17,26 @@ _QUEUE, _GOAL = 4, 48
 _SKIPPED_FOR = 20
 
 
-def teaching(run: OpenRun, answers: Answers) -> dict[str, Any]:
+def teaching(run: OpenRun, answers: Answers, view: View) -> dict[str, Any]:
+    """The questions that confirm the run come first."""
+    judgement = view.standing.judgement
+    is_confirming = judgement.needs_answers and view.advice.action is Action.CONFIRM
+    return {
+        # While confirming, no suggestion is sent, since one would sway the answer.
+        "queue": [{"id": key, "answer": None, "suggestions": []} for key in judgement.waiting[:_QUEUE]]
+        if is_confirming
+        else _to_teach(run, answers),
+        "last": _last(answers.given),
+        "done": len(_as_numbers(run, answers)),
+        "goal": _GOAL,
+        "is_confirming": is_confirming,
+        "conclusion": view.advice_as_it_stands.headline
+        if judgement.confirmed is not None and not view.staleness
+        else "",
+    }
+
+
+def _to_teach(run: OpenRun, answers: Answers) -> list[dict[str, Any]]:
     said = run.sample.teaching(answers)
     labels = _as_numbers(run, answers)
     resting, due = _skipped(answers.given)
@@ -24,7 +44,7 @@ def teaching(run: OpenRun, answers: Answers) -> dict[str, Any]:
     questions = run.questions.next(labels, _QUEUE, set(map(bytes.fromhex, passed)))
     suggestions = {run.result.ids[each.index]: each.suggestions for each in questions}
     classes = known_classes(run.result.classes)
-    queue = [
+    return [
         {
             "id": key,
             "answer": answers.given.get(key),
@@ -32,7 +52,6 @@ def teaching(run: OpenRun, answers: Answers) -> dict[str, Any]:
         }
         for key in suggestions or [key for key in (*due, *resting) if key not in run.gone][:_QUEUE]
     ]
-    return {"queue": queue, "last": _last(answers.given), "done": len(labels), "goal": _GOAL}
 
 
 def contradicted(run: OpenRun, answers: Answers) -> dict[str, str]:
@@ -65,7 +84,7 @@ def checking(run: OpenRun, answers: Answers, view: View) -> dict[str, Any]:
     checked = {key: label for key, label in answers.checked.items() if key in sample}
     resting, due = _skipped(checked)
     waiting = [*due, *(key for key in sample if key not in checked), *resting]
-    advice, check = view.measured_advice, view.standing.check
+    advice, check = view.advice_as_it_stands if view.is_measured else None, view.standing.check
     return {
         # No suggestion is sent, since one would sway the answer.
         "queue": [{"id": key, "answer": checked.get(key), "suggestions": []} for key in waiting[:_QUEUE]],

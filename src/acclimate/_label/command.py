@@ -6,7 +6,6 @@ import threading
 import webbrowser
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 import uvicorn
@@ -15,6 +14,7 @@ from torch import nn
 from acclimate._data.tables.answers import ANSWERS_FILE
 from acclimate._errors import UsageError
 from acclimate._files import StrPath
+from acclimate._label.opened import saved_folder
 from acclimate._label.server import make_app
 from acclimate._label.session import Session
 from acclimate._progress import say
@@ -42,9 +42,7 @@ def label(
     Raises:
         UsageError: The run or its images cannot be found, or the port is taken.
     """
-    folder = run.path if isinstance(run, Run) else Path(run).expanduser()
-    if folder is None:
-        raise UsageError("This run was not saved. Give `adapt` an output folder, which the answers will go in.")
+    folder = saved_folder(run)
     with _listening(port) as listener, serving(Session(folder, images, module, device), listener) as address:
         print(address, flush=True)
         say(f"Open that address to label. Each answer is saved at once, in {folder / ANSWERS_FILE}. Ctrl-C stops.")

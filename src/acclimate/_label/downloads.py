@@ -12,7 +12,7 @@ from acclimate._errors import UsageError
 from acclimate._models.storage import MODEL_FILE
 from acclimate._publishing import read_whole
 from acclimate._workflows.exchange import export
-from acclimate._workflows.layout import MODEL, MODEL_FILES, PREDICTIONS_FILE, TEACHER_MODEL
+from acclimate._workflows.layout import MODEL, PREDICTIONS_FILE, TEACHER_MODEL, files_of_model
 from acclimate._workflows.loading import load
 
 ONNX_FILE = "model.onnx"
@@ -30,7 +30,7 @@ def _zipped(model: Path) -> bytes:
         raise UsageError(f"This run has no {model.name}. Reload the page.")
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w", strict_timestamps=False) as archive:
-        for name in (name for name in MODEL_FILES if (model / name).is_file()):
+        for name in files_of_model(model):
             archive.write(model / name, f"{model.name}/{name}")
     return content.getvalue()
 

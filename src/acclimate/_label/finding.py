@@ -19,8 +19,7 @@ def find_images(folder: Path, result: Result, given: Any = None) -> Images:
     files = [_present(Path(file), Path(result.request["run"]), folder) for file in result.request["files"]]
     if given is None and not files:
         raise UsageError(f"The images of {folder} were in memory. Pass them again, as label(run, images=...).")
-    reading, pixels = as_reading(result.request["arguments"].get("reading")), Pixels(**result.request.get("pixels", {}))
-    rules = ReadingRules(reading, pixels if "pixels" in result.request else UNRECORDED_PIXELS, skip_bad=True)
+    rules = reading_rules(result)
     with muted():
         found = open_images(given, rules) if given is not None else _opened(list(filter(None, files)), Scale(rules))
     wanted = {row.tobytes() for row in result.hashes}
@@ -38,6 +37,13 @@ def find_images(folder: Path, result: Result, given: Any = None) -> Images:
     if not (images := found.subset(rows)).are_pictures:
         raise UsageError(f"The inputs of {folder} are not pictures. Label them in its label-next.csv instead.")
     return images
+
+
+def reading_rules(result: Result) -> ReadingRules:
+    """Those by which the run read its images."""
+    request = result.request
+    pixels = Pixels(**request["pixels"]) if "pixels" in request else UNRECORDED_PIXELS
+    return ReadingRules(as_reading(request["arguments"].get("reading")), pixels, skip_bad=True)
 
 
 def _present(file: Path, run_then: Path, run_now: Path) -> Path | None:

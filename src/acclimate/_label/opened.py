@@ -9,6 +9,7 @@ from typing import Any
 from acclimate._auto.questions import Questions
 from acclimate._auto.search.questions import SearchQuestions, questions_of
 from acclimate._errors import UsageError, first_line
+from acclimate._files import StrPath
 from acclimate._label.pictures import Pictures
 from acclimate._publishing import Version, read_whole, version_of
 from acclimate._report.evidence import render_evidence
@@ -18,8 +19,10 @@ from acclimate._report.view import View
 from acclimate._result import Result
 from acclimate._workflows.answered import Answers
 from acclimate._workflows.check import CheckSample, sample_of
+from acclimate._workflows.confirming import Disagreements
 from acclimate._workflows.layout import REPORT_FILE, RESULT_FILE, RUN_FILE
-from acclimate._workflows.run_files import facts_of
+from acclimate._workflows.run import Run
+from acclimate._workflows.run_files import Listed, facts_of, listed_as_before
 from acclimate._workflows.viewing import view_of
 
 
@@ -32,6 +35,13 @@ class RunFiles:
     result: Result
     details: dict[str, Any]
     report: str
+
+
+def saved_folder(run: Run | StrPath) -> Path:
+    folder = run.path if isinstance(run, Run) else Path(run).expanduser()
+    if folder is None:
+        raise UsageError("This run was not saved. Give `adapt` an output folder, which the answers will go in.")
+    return folder
 
 
 def read_run(folder: Path) -> RunFiles:
@@ -51,6 +61,9 @@ def _read_files(folder: Path, place: Path) -> RunFiles:
     except ValueError as error:
         raise UsageError(f"{folder / RUN_FILE} is damaged: {first_line(error)}") from None
     report = (place / REPORT_FILE).read_text("utf-8") if (place / REPORT_FILE).is_file() else ""
+    if details.get("format_version") == 1 and not result.request["arguments"].get("keep_source"):
+        # In format 1, false only meant that the flag was not given.
+        result.request["arguments"]["keep_source"] = None
     return RunFiles(folder, version_of(folder), result, details, report)
 
 
@@ -67,6 +80,10 @@ class OpenRun(RunFiles):
         return questions_of(self.result)
 
     @cached_property
+    def to_confirm(self) -> set[str]:
+        return {self.result.ids[row] for row in Disagreements(self.result).rows}
+
+    @cached_property
     def sample(self) -> CheckSample:
         return sample_of(self.result)
 
@@ -80,6 +97,15 @@ class OpenRun(RunFiles):
         return evidence_in(self.report) or render_evidence(
             self.result, self.pictures.images, (), "", facts_of(self.details)
         )
+
+    @property
+    def listed(self) -> Listed:
+        """The paths in the run's predictions, each with its row of the `Result`."""
+        if "listed" in self.result.request:
+            return self.result.request["listed"]
+        images, rows = self.pictures.images, {key: row for row, key in enumerate(self.result.ids)}
+        places = listed_as_before(self.folder, self.result, images)
+        return [(name, rows[images.hashes[place].hex()]) for name, place in places]
 
     def answers(self) -> Answers:
         answers = Answers.read(self.result, self.folder)

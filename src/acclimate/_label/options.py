@@ -19,7 +19,7 @@ def current_options(result: Result, choices: Choices) -> dict[str, Any]:
     arguments = result.request["arguments"]
     of_the_run = {
         "unknown": UNKNOWN in result.classes,
-        "keep_source": arguments.get("keep_source", False),
+        "keep_source": arguments.get("keep_source") is not False,
         "prior": arguments.get("prior") or "estimate",
         "find": result.find.get("classes", []),
         "false_alarms": result.find.get("false_alarms", DEFAULT_RATE),

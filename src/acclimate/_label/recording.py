@@ -54,6 +54,7 @@ def record(run: OpenRun, given: Changes) -> None:
             if change.only_if is None or (old and class_named(old.label, names) == change.only_if):
                 # Mending an answer does not alter how its image was chosen.
                 is_bulk = old.is_bulk if old else given.mode == "bulk" and change.is_bulk is not False
+                is_bulk &= not (given.mode == "teach" and change.image in run.to_confirm)
                 answer = Answer(0, run.pictures.paths[change.image], change.label or SKIPPED, change.image, is_bulk)
                 new[change.image] = None if change.label is None else answer
         return [*(row for row in rows if row.content not in new), *filter(None, new.values())]

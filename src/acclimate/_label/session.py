@@ -2,6 +2,7 @@
 
 import zlib
 from collections import Counter
+from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -21,14 +22,13 @@ from acclimate._label.options import current_options, with_changes
 from acclimate._label.pictures import Pictures
 from acclimate._label.recording import Changes, follow_paths, record
 from acclimate._label.updater import Updater
-from acclimate._label.updating import listed_as_before, update
+from acclimate._label.updating import update
 from acclimate._publishing import version_of
 from acclimate._report.page import render_report
 from acclimate._workflows.answered import Answers
 from acclimate._workflows.choices import Choices
 from acclimate._workflows.locking import tidy, was_interrupted
-from acclimate._workflows.run_files import Listed
-from acclimate._workflows.switching import switch
+from acclimate._workflows.switching import is_against_answers, switch
 from acclimate._workflows.viewing import refresh
 
 _EXAMPLES = 3
@@ -66,13 +66,19 @@ class Session:
         status, run = self.updater.status, self._current()
         answers = run.answers()
         view, labels = run.view(answers), run.sample.teaching(answers)
+        if not status.is_running and is_against_answers(run.result, view.standing.judgement):
+            # If that fails, the result offers it as the next step, which then says why.
+            with suppress(UsageError, OSError):
+                switch(self.folder, run.result, run.version, run.listed, run.evidence, by_owner=False)
+            run = self._current()
+            view = run.view(answers)
         if not status.is_running:
             refresh(view, run.evidence, self.folder, run.version)
         options, sought = current_options(run.result, answers.choices), run.result.find.get("classes")
         return {
             "classes": _class_rows(run, answers),
             "found": sum(label in sought for label in labels.values()) if sought else None,
-            "teach": asking.teaching(run, answers),
+            "teach": asking.teaching(run, answers, view),
             "check": asking.checking(run, answers, view),
             "contradicted": len(asking.contradicted(run, answers)),
             "to_revisit": asking.to_revisit(run, answers),
@@ -111,7 +117,7 @@ class Session:
         if self.updater.status.is_running:
             raise UsageError("An update is about to replace both models. Wait for it, or cancel it.")
         if is_adapted != run.result.is_adapted:
-            switch(self.folder, run.result, run.version, _listed(run), run.evidence)
+            switch(self.folder, run.result, run.version, run.listed, run.evidence, by_owner=True)
 
     def download(self, name: str) -> bytes:
         if name != downloads.ONNX_FILE:
@@ -120,16 +126,6 @@ class Session:
             raise UsageError("The model cannot be exported during an update. Wait for it, or cancel it.")
         with self.updater.networks:
             return downloads.onnx_file(self.folder, self._module)
-
-
-def _listed(run: OpenRun) -> Listed:
-    """The paths in the run's predictions, each with its row of the `Result`."""
-    if "listed" in run.result.request:
-        return run.result.request["listed"]
-    images, rows = run.pictures.images, {key: row for row, key in enumerate(run.result.ids)}
-    return [
-        (name, rows[images.hashes[place].hex()]) for name, place in listed_as_before(run.folder, run.result, images)
-    ]
 
 
 def _class_rows(run: OpenRun, answers: Answers) -> list[dict[str, Any]]:

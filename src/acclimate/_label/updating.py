@@ -1,9 +1,8 @@
 """Adapting a RUN again with its answers and the page's options."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from torch import nn
 
@@ -11,7 +10,7 @@ from acclimate._data.images import Images
 from acclimate._data.labels.labelled import Labelled, known_classes, with_unknown
 from acclimate._data.labels.target_labels import by_hash, from_answers
 from acclimate._data.tables.answers import ANSWERS_FILE
-from acclimate._data.tables.listings import Row, read_listing
+from acclimate._data.tables.listings import Row
 from acclimate._label.opened import OpenRun
 from acclimate._models.sites import Memory
 from acclimate._models.storage import MODEL_FILE, read_classes_and_memory
@@ -20,10 +19,10 @@ from acclimate._result import Result
 from acclimate._workflows.choices import Choices
 from acclimate._workflows.classes import with_new_classes
 from acclimate._workflows.execution import Inputs, run_output, run_spec
-from acclimate._workflows.layout import BEST_GUESS, GIVEN, MODEL, PREDICTIONS_FILE, RESULT_FILE, UNADAPTED
+from acclimate._workflows.layout import BEST_GUESS, GIVEN, MODEL, RESULT_FILE, UNADAPTED
 from acclimate._workflows.loading import load
 from acclimate._workflows.model import Model
-from acclimate._workflows.run_files import Listed, listed
+from acclimate._workflows.run_files import listed_as_before
 from acclimate._workflows.spec import RunSpec
 from acclimate._workflows.stored_run import kept_rows, teaching_answers
 from acclimate._workflows.strategies import strategy_for
@@ -96,20 +95,3 @@ def _labels(folder: Path, result: Result, images: Images, classes: Sequence[str]
     }
     found = (from_answers(rows, folder / name, images, with_unknown(classes)) for name, rows in tables.items())
     return [part.pictured for part in found if part.pictured]
-
-
-def listed_as_before(folder: Path, result: Result, images: Images) -> Listed:
-    """So that the new predictions have the paths and the order of the old."""
-    if "listed" in result.request:
-        rows = {key: row for row, key in enumerate(images.hashes)}
-        pairs = ((name, result.hashes[row].tobytes()) for name, row in result.request["listed"])
-        return [(name, rows[key]) for name, key in pairs if key in rows]
-    # An earlier release kept the names only in its predictions. Each is the end of an image's path.
-    by_name, table = defaultdict(list), folder / PREDICTIONS_FILE
-    for name, row in listed(images):
-        by_name[PurePath(name).name].append((PurePath(name).parts, row))
-    found = []
-    for old in read_listing(table).rows if result.request["files"] and table.is_file() else ():
-        end = tuple(part for part in PurePath(old.path).parts if part != "..")
-        found += [(old.path, row) for parts, row in by_name[end[-1]] if parts[-len(end) :] == end][:1]
-    return found if len({row for _, row in found}) == len(images) else listed(images)

@@ -19,7 +19,7 @@ SMALL_CNN = "small-cnn"
 class Architecture(Stored):
     """Enough to build a trunk again with no network access."""
 
-    OPTIONAL = ("second_head", "single_logit", "replaced", "grey_stem")
+    OPTIONAL = ("second_head", "single_logit", "replaced", "grey_stem", "was_teacher")
 
     library: Literal["acclimate", "timm", "torchvision", "transformers", "custom", "onnx"]
     name: str
@@ -35,6 +35,8 @@ class Architecture(Stored):
     replaced: dict[str, Layer | list[Layer]] = {}
     # The first convolution, where its owner made it take one channel and the library has no option for that.
     grey_stem: str | None = None
+    # The backbone is a teacher's, and the model's preprocessing is the one that the teacher was run with.
+    was_teacher: bool = False
     # A transformers model's image processor settings, to hand back on export.
     processor: dict[str, Any] = {}
     # Where the weights came from, for people to read.

@@ -47,5 +47,12 @@ def new_step(action: str, made: object, parent: Step | None = None, **facts: Any
     return Step(id=short_id(identity), action=action, date=date, parent=parent_id, **facts)
 
 
+def from_format_1(step: Step) -> Step:
+    """There, a `keep_source` of false only meant that the flag was not given."""
+    if step.spec is None or step.spec.get("keep_source"):
+        return step
+    return step.model_copy(update={"spec": step.spec | {"keep_source": None}})
+
+
 def short_id(checksum: str) -> str:
     return checksum[:12]

@@ -26,7 +26,7 @@ from acclimate._models.sites import Memory, Site, Status
 from acclimate._models.sites_file import SITES_FILE, sites_as_bytes, sites_from
 from acclimate._progress import say
 
-WEIGHTS_FILE = "weights.safetensors"
+MODEL_FILE, WEIGHTS_FILE = "model.json", "weights.safetensors"
 
 
 class Manifest(BaseModel):
@@ -52,9 +52,9 @@ def verified(path: Path, manifest: Manifest) -> tuple[bytes, str]:
     return content, found
 
 
-def write_memory(folder: Path, memory: Memory, classes: Sequence[str], weights: str) -> Manifest:
-    """`weights` is the checksum of the model's weights."""
-    checksums, source = {WEIGHTS_FILE: weights}, memory.source
+def write_memory(folder: Path, memory: Memory, classes: Sequence[str], weight_files: Mapping[str, str]) -> Manifest:
+    """`weight_files` has the checksum of each file of weights, by its name."""
+    checksums, source, weights = dict(weight_files), memory.source, weight_files[WEIGHTS_FILE]
     if memory.profile:
         write_bytes(folder / PROFILE_FILE, profiles_as_bytes(_as_parts(source.profiles), classes, weights))
     if len(memory.sites) > 1 or source.sample or source.labels or not source.is_served:

@@ -9,6 +9,13 @@ from torch import Tensor
 
 # Half the room of fp32, with its whole range.
 STORED_TYPE = torch.bfloat16
+# In the place of a class: an image that has no target yet, and one that is to be taught as (unknown).
+NO_TARGET, NO_CLASS = -1, -2
+
+
+def as_stored(values: Tensor) -> Tensor:
+    """Rounded as a sample rounds them, so that today's images count the same today as when they are recalled."""
+    return values.to(STORED_TYPE).float()
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,11 +25,26 @@ class Sample:
     Attributes:
         classes: The class that each image was last given, by its label or by the model.
         features: By the identity of the network that gave them. A row is NaN where that network never saw the image.
+        opinions: Logits, by the identity of the original model or the namer that gave them, with NaN in the same way.
+        targets: The class that a model is to be taught for each image, or NO_TARGET, or NO_CLASS.
+        weights: Each target's weight in training. It is zero for an image that is held out, to measure the model on.
     """
 
-    hashes: list[bytes] = field(default_factory=list)
-    classes: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.long))
-    features: Mapping[str, Tensor] = field(default_factory=dict)
+    hashes: list[bytes]
+    classes: Tensor
+    features: Mapping[str, Tensor]
+    targets: Tensor
+    weights: Tensor
+    opinions: Mapping[str, Tensor] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, hashes: Sequence[bytes], classes: Tensor, features: Mapping[str, Tensor]) -> "Sample":
+        """Images that have no targets yet."""
+        return cls(list(hashes), classes, features, torch.full_like(classes, NO_TARGET), torch.zeros(len(classes)))
+
+    @classmethod
+    def empty(cls) -> "Sample":
+        return cls.of([], torch.zeros(0, dtype=torch.long), {})
 
     def __len__(self) -> int:
         return len(self.hashes)
@@ -37,8 +59,17 @@ class Sample:
 
     def subset(self, rows: Sequence[int] | Tensor) -> "Sample":
         index = torch.as_tensor(rows, dtype=torch.long)
-        features = {space: values[index] for space, values in self.features.items()}
-        return Sample([self.hashes[row] for row in index.tolist()], self.classes[index], features)
+        return Sample(
+            [self.hashes[row] for row in index.tolist()],
+            self.classes[index],
+            {space: values[index] for space, values in self.features.items()},
+            self.targets[index],
+            self.weights[index],
+            {name: logits[index] for name, logits in self.opinions.items()},
+        )
+
+    def where(self, is_kept: Tensor) -> "Sample":
+        return self.subset(is_kept.nonzero()[:, 0])
 
     def only(self, hashes: Collection[bytes]) -> "Sample":
         return self.subset([row for row, key in enumerate(self.hashes) if key in hashes])
@@ -53,26 +84,46 @@ class Sample:
         return ~self.features[space][:, 0].isnan()
 
     def seen_in(self, space: str) -> "Sample":
-        return self.subset(self.has(space).nonzero()[:, 0])
+        return self.where(self.has(space))
 
     def in_spaces(self, spaces: Collection[str]) -> "Sample":
         return replace(self, features={space: values for space, values in self.features.items() if space in spaces})
 
+    def without_targets(self) -> "Sample":
+        return replace(Sample.of(self.hashes, self.classes, self.features), opinions=self.opinions)
+
     def merged(self, newer: "Sample") -> "Sample":
-        """In order of hash. Where both have an image, the newer class and features count."""
+        """In order of hash. Where both have an image, whatever the newer one knows of it counts."""
         hashes = sorted({*self.hashes, *newer.hashes})
         places = {key: row for row, key in enumerate(hashes)}
-        classes, features = torch.zeros(len(hashes), dtype=torch.long), dict[str, Tensor]()
+        whole = Sample.of(hashes, torch.zeros(len(hashes), dtype=torch.long), {})
+        features: dict[str, Tensor] = {}
+        opinions: dict[str, Tensor] = {}
         for part in (self, newer):
             rows = torch.tensor([places[key] for key in part.hashes], dtype=torch.long)
-            classes[rows] = part.classes
-            for space, values in part.features.items():
-                if space not in features:
-                    features[space] = torch.full((len(hashes), values.shape[1]), torch.nan, dtype=STORED_TYPE)
-                features[space][rows[part.has(space)]] = values[part.has(space)].to(STORED_TYPE)
-        return Sample(hashes, classes, features)
+            has_target = part.targets != NO_TARGET
+            whole.classes[rows] = part.classes
+            whole.targets[rows[has_target]] = part.targets[has_target]
+            whole.weights[rows[has_target]] = part.weights[has_target]
+            _fill_in(features, part.features, rows, len(hashes))
+            _fill_in(opinions, part.opinions, rows, len(hashes))
+        return replace(whole, features=features, opinions=opinions)
 
     def over(self, moves: Mapping[int, int]) -> "Sample":
-        """For a model that keeps some classes. `moves` gives the new class of each."""
+        """For a model that keeps some classes. `moves` gives the new class of each. No opinion applies."""
         kept = self.subset([row for row, label in enumerate(self.classes.tolist()) if label in moves])
-        return replace(kept, classes=torch.tensor([moves[label] for label in kept.classes.tolist()], dtype=torch.long))
+        places = {**moves, NO_CLASS: NO_CLASS}
+        classes, targets = (
+            torch.tensor([places.get(label, NO_TARGET) for label in labels.tolist()], dtype=torch.long)
+            for labels in (kept.classes, kept.targets)
+        )
+        return Sample(kept.hashes, classes, kept.features, targets, kept.weights * (targets != NO_TARGET))
+
+
+def _fill_in(tables: dict[str, Tensor], parts: Mapping[str, Tensor], rows: Tensor, length: int) -> None:
+    """Write each part's known rows into the table of its name, at `rows`."""
+    for name, values in parts.items():
+        if name not in tables:
+            tables[name] = torch.full((length, values.shape[1]), torch.nan, dtype=STORED_TYPE)
+        is_known = ~values[:, 0].isnan()
+        tables[name][rows[is_known]] = values[is_known].to(STORED_TYPE)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from acclimate._data.labels.labelled import UNKNOWN
 from acclimate._models.lineage import MOST_STEPS, Step
+from acclimate._models.original import Original
 from acclimate._models.profile import OWN, Profile, described
 from acclimate._models.sample import Sample
 
@@ -36,8 +37,8 @@ class Site:
         key: Tells it from all others, whatever it is called.
         profiles: Fixed statistics, for a site whose images are not in `sample`: the source, or one of an early release.
         labels: The class that the user gave each picture, by content hash.
-        accuracy: That of the sample's classes, as last estimated.
-        measured: The check's last figures here.
+        accuracy: The model's here, as last estimated.
+        measured: The check's figures here, for as long as the model is the one that was checked.
         unadapted: Images that came while the site was served, and that the model has not been adapted to.
         bulk: The pictures that the user picked out to label, and was not asked about.
     """
@@ -46,7 +47,7 @@ class Site:
     name: str
     status: Status = Status.SEEN
     profiles: tuple[Profile, ...] = ()
-    sample: Sample = field(default_factory=Sample)
+    sample: Sample = field(default_factory=Sample.empty)
     labels: Mapping[bytes, str] = field(default_factory=dict)
     accuracy: float | None = None
     measured: Mapping[str, Any] | None = None
@@ -95,10 +96,14 @@ class Site:
 
 @dataclass(frozen=True, eq=False)
 class Memory:
-    """`sites` has the source first, and then the others in the order in which they were first seen."""
+    """`sites` has the source first, and then the others in the order in which they were first seen.
+
+    A model that was never adapted has no `original`, being its own.
+    """
 
     sites: tuple[Site, ...] = (Site(SOURCE, SOURCE, Status.SERVED),)
     steps: tuple[Step, ...] = ()
+    original: Original | None = None
 
     @property
     def source(self) -> Site:
@@ -134,6 +139,10 @@ class Memory:
 
     def site(self, key: str) -> Site | None:
         return next((site for site in self.sites if site.key == key), None)
+
+    def looks_of(self, site: Site) -> list[Site]:
+        """The other looks that a site of this name has had."""
+        return [each for each in self.sites if each.name == site.name and each.key != site.key]
 
     def with_site(self, site: Site) -> "Memory":
         """In the place of the site with its key, or else as a new one."""

@@ -1,16 +1,17 @@
-"""The model folder: `model.json`, `weights.safetensors`, and perhaps a profile and a file of sites."""
+"""The model folder: `model.json`, the weights, and perhaps a profile and a file of sites."""
 
 import copy
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from pydantic import Base64Bytes, BaseModel, Field, ValidationError
-from safetensors.torch import load, save
-from torch import nn
+from safetensors.torch import load
+from torch import Tensor, nn
 
 from acclimate._data.pixels.preprocessing import Preprocessing
 from acclimate._data.reading import UNRECORDED_PIXELS, Pixels
@@ -18,29 +19,51 @@ from acclimate._errors import UsageError, first_line
 from acclimate._files import write_bytes, write_json
 from acclimate._models.alarm import Alarm
 from acclimate._models.architectures import Architecture, build_network, without_pooler
+from acclimate._models.backbone_files import SharedBackbones, stored_weights
 from acclimate._models.classifier import Classifier, without_heads
-from acclimate._models.memory_files import WEIGHTS_FILE, Manifest, checksum, read_memory, verified, write_memory
+from acclimate._models.lineage import from_format_1
+from acclimate._models.memory_files import (
+    MODEL_FILE,
+    WEIGHTS_FILE,
+    Manifest,
+    checksum,
+    read_memory,
+    verified,
+    write_memory,
+)
+from acclimate._models.original import Original, OriginalRecord
 from acclimate._models.sites import Memory
-from acclimate._models.stable_names import under_current_names, under_hub_names
-from acclimate._models.tensor_files import plain_copies, refuse_half_copied
+from acclimate._models.sites_file import SITES_FILE
+from acclimate._models.stable_names import under_current_names
+from acclimate._models.tensor_files import refuse_half_copied, under, weights_as_bytes
 from acclimate._models.top import Top, TopShape
 from acclimate._models.trunk import Trunk
 from acclimate._models.weights import load_strictly
 from acclimate._version import __version__
 
-FORMAT_VERSION = 1
-MODEL_FILE = "model.json"
-_TRUNK, _TOP = "trunk.network.", "top."
+FORMAT_VERSION = 2
+_TRUNK, _TOP, _ORIGINAL = "trunk.network.", "top.", "original."
 
 
 class _Description(BaseModel):
-    format_version: int
+    """A classifier. `backbone` names the file of its trunk's weights, unless those are with the rest."""
+
     architecture: Architecture
     top: TopShape
     classes: list[str]
     preprocessing: Preprocessing
     pixels: Pixels = UNRECORDED_PIXELS
     find: Alarm | None = None
+    backbone: str | None = Field(None, pattern=r"^backbone-[0-9a-f]+\.safetensors$")
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={name for name in ("find", "backbone") if not getattr(self, name)})
+
+
+class _StoredOriginal(BaseModel):
+    classifier: _Description
+    shares_trunk: bool
+    record: OriginalRecord
 
 
 class _Training(BaseModel):
@@ -51,41 +74,60 @@ class _Training(BaseModel):
     trained_on: dict[str, Base64Bytes] = {}
 
 
-def write_model(classifier: Classifier, folder: Path, training: object, memory: Memory) -> None:
-    description = _Description(
-        format_version=FORMAT_VERSION,
+def write_model(
+    classifier: Classifier, folder: Path, training: object, memory: Memory, backbones: SharedBackbones | None = None
+) -> None:
+    """With `backbones`, the trunk's weights go in a file of their own, which other models can share."""
+    weights: dict[str, Tensor] = {}
+    checksums: dict[str, str] = {}
+
+    def added(part: Classifier, prefix: str, with_trunk: bool) -> dict[str, Any]:
+        weights.update(_prefixed(prefix + _TOP, part.top.state_dict()))
+        backbone = None
+        if with_trunk and backbones:
+            backbone, digest = backbones.place(part.trunk, folder)
+            checksums[backbone] = digest
+        elif with_trunk:
+            weights.update(_prefixed(prefix + _TRUNK, stored_weights(part.trunk.loaded())))
+        return _description_of(part, backbone).as_json()
+
+    record = {"format_version": FORMAT_VERSION} | added(classifier, "", with_trunk=True)
+    if original := memory.original:
+        shares_trunk = original.classifier.trunk is classifier.trunk
+        record["original"] = {
+            "classifier": added(original.classifier, _ORIGINAL, with_trunk=not shares_trunk),
+            "shares_trunk": shares_trunk,
+            "record": original.record.model_dump(mode="json"),
+        }
+    write_bytes(folder / WEIGHTS_FILE, content := weights_as_bytes(weights))
+    manifest = write_memory(folder, memory, classifier.classes, checksums | {WEIGHTS_FILE: checksum(content)})
+    record |= {"acclimate_version": __version__, "training": training} | manifest.model_dump(mode="json")
+    write_json(folder / MODEL_FILE, record)
+
+
+def _description_of(classifier: Classifier, backbone: str | None) -> _Description:
+    return _Description(
         architecture=classifier.trunk.architecture,
         top=classifier.top.shape.model_copy(update={"gate": classifier.top.gate}),
         classes=classifier.classes,
         preprocessing=classifier.preprocessing,
         pixels=classifier.pixels,
         find=classifier.alarm,
-    )
-    trunk = classifier.trunk
-    is_transformers = trunk.architecture.library == "transformers"
-    weights = _prefixed(_TRUNK, under_hub_names(trunk.network) if is_transformers else trunk.network.state_dict())
-    content = weights_as_bytes(weights | _prefixed(_TOP, classifier.top.state_dict()))
-    write_bytes(folder / WEIGHTS_FILE, content)
-    manifest = write_memory(folder, memory, classifier.classes, checksum(content))
-    extra = {"acclimate_version": __version__, "training": training} | manifest.model_dump(mode="json")
-    write_json(
-        folder / MODEL_FILE, description.model_dump(mode="json", exclude=None if classifier.alarm else {"find"}) | extra
+        backbone=backbone,
     )
 
 
 def replace_memory(folder: Path, memory: Memory) -> None:
-    """In a model that is not published yet."""
+    """In a model that is not published yet. Its weights, and those of its original, stay as they are."""
     content = json.loads((folder / MODEL_FILE).read_bytes())
-    manifest = write_memory(folder, memory, content["classes"], checksum((folder / WEIGHTS_FILE).read_bytes()))
+    checksums = {name: digest for name, digest in content.get("checksums", {}).items() if name != SITES_FILE}
+    checksums.setdefault(WEIGHTS_FILE, checksum((folder / WEIGHTS_FILE).read_bytes()))
+    manifest = write_memory(folder, memory, content["classes"], checksums)
     write_json(folder / MODEL_FILE, content | manifest.model_dump(mode="json"))
 
 
-def _prefixed(prefix: str, weights: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+def _prefixed(prefix: str, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {prefix + key: value for key, value in weights.items()}
-
-
-def weights_as_bytes(state: dict[str, torch.Tensor], metadata: dict[str, str] | None = None) -> bytes:
-    return save(plain_copies(state), metadata={"format": "pt"} | (metadata or {}))
 
 
 def model_folder(path: Path) -> Path | None:
@@ -101,36 +143,79 @@ def check_format(version: object, origin: Path) -> None:
         )
 
 
+@dataclass(frozen=True)
+class _Contents:
+    """A folder's files, checked but for its backbones. `weights` is the content of `weights.safetensors`."""
+
+    description: _Description
+    original: _StoredOriginal | None
+    manifest: Manifest
+    training: Any
+    weights: bytes
+    memory: Memory
+
+
 def read_model(folder: Path, module: nn.Module | None = None) -> tuple[Classifier, Any, Memory]:
-    """The classifier, the record of its training, and its sites and steps."""
+    """The classifier, the record of its training, and its sites, steps and original."""
     with _as_damage(folder):
-        description, training, weights, memory = _contents(folder)
-        return _built(description, load(weights), folder, module), training, memory
+        found = _contents(folder)
+        weights = load(found.weights)
+        own = {key: value for key, value in weights.items() if not key.startswith(_ORIGINAL)}
+        classifier = _built(found.description, _with_backbone(own, found.description, folder, found), folder, module)
+        if not (stored := found.original):
+            return classifier, found.training, found.memory
+        # The files are read now, since a model in memory may outlive its folder.
+        of_original = _with_backbone(under(_ORIGINAL, weights), stored.classifier, folder, found)
+
+    def build() -> Classifier:
+        with _as_damage(folder):
+            return _built(
+                stored.classifier, of_original, folder, module, classifier.trunk if stored.shares_trunk else None
+            )
+
+    return classifier, found.training, replace(found.memory, original=Original(build, stored.record))
 
 
 def read_classes_and_memory(folder: Path) -> tuple[list[str], Memory]:
-    """This builds no network, so it needs no module for a wrapped model."""
+    """This builds no network, so it needs no module for a wrapped model. The memory lacks the original."""
     with _as_damage(folder):
-        description, _, _, memory = _contents(folder)
-        return description.classes, memory
+        found = _contents(folder)
+        return found.description.classes, found.memory
 
 
-def _contents(folder: Path) -> tuple[_Description, Any, bytes, Memory]:
+def refuse_damaged_model(folder: Path) -> None:
+    """Check every file against its checksum, without building a network."""
+    with _as_damage(folder):
+        manifest = _contents(folder).manifest
+        for name in manifest.checksums:
+            verified(folder / name, manifest)
+
+
+def _contents(folder: Path) -> _Contents:
     content = json.loads((folder / MODEL_FILE).read_bytes())
     check_format(content["format_version"], folder)
+    _require(isinstance(content["format_version"], int), "its format version is not a number")
     description, manifest = _Description.model_validate(content), Manifest.model_validate(content)
+    original = _StoredOriginal.model_validate(content["original"]) if "original" in content else None
     training = content.get("training")
     if training is not None and (record := _Training.model_validate(training)).held_out_accuracy is not None:
         _require(record.held_out_images > 0, "its held-out accuracy is of no images")
     weights, weights_checksum = verified(folder / WEIGHTS_FILE, manifest)
     if WEIGHTS_FILE not in manifest.checksums:
         refuse_half_copied(folder / WEIGHTS_FILE)
-    return (
-        description,
-        training,
-        weights,
-        read_memory(folder, manifest, description.classes, weights_checksum, training),
-    )
+    memory = read_memory(folder, manifest, description.classes, weights_checksum, training)
+    if content["format_version"] == 1:
+        memory = replace(memory, steps=tuple(map(from_format_1, memory.steps)))
+    return _Contents(description, original, manifest, training, weights, memory)
+
+
+def _with_backbone(
+    weights: dict[str, Tensor], description: _Description, folder: Path, found: _Contents
+) -> dict[str, Tensor]:
+    if description.backbone is None:
+        return weights
+    content, _ = verified(folder / description.backbone, found.manifest)
+    return weights | _prefixed(_TRUNK, load(content))
 
 
 @contextmanager
@@ -157,27 +242,39 @@ def _cause(error: Exception) -> str:
 
 
 def _built(
-    description: _Description, weights: dict[str, torch.Tensor], folder: Path, module: nn.Module | None
+    description: _Description,
+    weights: dict[str, Tensor],
+    folder: Path,
+    module: nn.Module | None,
+    trunk: Trunk | None = None,
 ) -> Classifier:
-    architecture, classes, groups = description.architecture, description.classes, description.top.groups
+    """On a `trunk` that is built already, only the top is read from the `weights`."""
+    classes, groups = description.classes, description.top.groups
+    _require(len(classes) == len(set(classes)) > 1, "it needs two or more classes, each with a name of its own")
+    _require(not groups or set(groups) == set(range(len(classes))), "its outputs do not match its classes")
+    _require(not description.find or {*description.find.classes} < {*classes}, "it is to find a class that it lacks")
+    with torch.random.fork_rng([]):
+        top = Top(description.top, len(classes))
+        if trunk is None:
+            trunk = _built_trunk(description.architecture, under(_TRUNK, weights), folder, module)
+    of_top = {key.removeprefix(_TOP): value for key, value in weights.items() if not key.startswith(_TRUNK)}
+    load_strictly(top, of_top, str(folder))
+    return Classifier(trunk, top, classes, description.preprocessing, description.pixels, description.find)
+
+
+def _built_trunk(
+    architecture: Architecture, weights: dict[str, Tensor], folder: Path, module: nn.Module | None
+) -> Trunk:
     if architecture.library == "custom" and module is None:
         raise UsageError(
             f"{folder} holds the weights of a wrapped {architecture.name}, whose code is yours. "
             f"Open it in Python, with acclimate.load(path, module={architecture.name}(...))."
         )
-    _require(len(classes) == len(set(classes)) > 1, "it needs two or more classes, each with a name of its own")
-    _require(not groups or set(groups) == set(range(len(classes))), "its outputs do not match its classes")
-    _require(not description.find or {*description.find.classes} < {*classes}, "it is to find a class that it lacks")
-    with torch.random.fork_rng([]):
-        network = copy.deepcopy(module) if module is not None else build_network(architecture)
-        top = Top(description.top, len(classes))
-        if architecture.library == "transformers":
-            stored = {key.removeprefix(_TRUNK): weights.pop(key) for key in list(weights) if key.startswith(_TRUNK)}
-            options = {} if architecture.head else without_pooler(network.config)
-            weights |= _prefixed(_TRUNK, under_current_names(network, stored, options))
+    network = copy.deepcopy(module) if module is not None else build_network(architecture)
+    if architecture.library == "transformers":
+        weights = under_current_names(network, weights, {} if architecture.head else without_pooler(network.config))
     for head in set(architecture.heads) - dict(network.named_modules()).keys():
         raise UsageError(f"The model in {folder} ends in a layer {head!r}, which this module lacks.")
-    trunk = Trunk(without_heads(network, architecture.heads).float(), architecture)
-    classifier = Classifier(trunk, top, classes, description.preprocessing, description.pixels, description.find)
-    load_strictly(classifier, weights, str(folder))
-    return classifier
+    network = without_heads(network, architecture.heads).float()
+    load_strictly(network, weights, str(folder))
+    return Trunk(network, architecture)

@@ -26,6 +26,10 @@ def as_bytes(tensors: Mapping[str, Tensor], facts: str) -> bytes:
     return save(plain_copies(tensors), {"facts": facts})
 
 
+def weights_as_bytes(state: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
+    return save(plain_copies(state), metadata={"format": "pt"} | (metadata or {}))
+
+
 def from_bytes(content: bytes) -> tuple[dict[str, Tensor], Any]:
     """The library gives a file's metadata only from a path, which may by now hold other bytes than were checked."""
     tensors = load(content)

@@ -162,22 +162,77 @@ class Top(nn.Module):
         features = self(trunk_features)[0]
         return self.head[:-1](features) if isinstance(self.head, nn.Sequential) else features
 
+    def _last_layer(self) -> tuple[Tensor, Tensor]:
+        last: Any = self.head[-1] if isinstance(self.head, nn.Sequential) else self.head
+        if isinstance(last, WeightNormLinear):
+            return last.weight * (last.scale / last.weight.norm(dim=1))[:, None], last.bias
+        return last.weight, last.bias
+
     def with_outputs(self, change: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]) -> "Top":
         """A copy, in which `change` has made a new weight and bias of those of the last linear layer."""
         top = copy.deepcopy(self).cpu()
         last: Any = top.head[-1] if isinstance(top.head, nn.Sequential) else top.head
-        is_normed = isinstance(last, WeightNormLinear)
-        weight, bias = change(
-            last.weight * (last.scale / last.weight.norm(dim=1))[:, None] if is_normed else last.weight, last.bias
-        )
+        weight, bias = change(*top._last_layer())
         last.weight, last.bias = nn.Parameter(weight.detach().clone()), nn.Parameter(bias.detach().clone())
         last.out_features = top.class_count = len(weight)
-        if is_normed:
+        if isinstance(last, WeightNormLinear):
             last.scale = nn.Parameter(last.weight.detach().norm(dim=1))
         if groups := self.shape.groups:
             # An output that is added or dropped at the end is a class of its own.
             top = top.grouped([*groups, *range(self.class_count, self.class_count + len(weight))][: len(weight)])
         return top
+
+    @property
+    def _folds_whole(self) -> bool:
+        """Whether it can compute any linear function of the trunk's features, in its own shape."""
+        return self.is_linear and self.gates is None and self.class_count <= self.width
+
+    def layer_inputs(self, trunk_features: Tensor) -> Tensor:
+        """What a layer that is fitted for `with_layer` must read."""
+        with torch.no_grad():
+            return trunk_features if self._folds_whole else self.last_inputs(trunk_features)
+
+    def as_layer(self) -> tuple[Tensor, Tensor]:
+        """Its weight and bias over `layer_inputs`. A merged class takes the mean of its outputs'."""
+        if self._folds_whole:
+            weight, bias = self.grouped(None).folded()._last_layer()
+        else:
+            weight, bias = self._last_layer()
+        members = functional.one_hot(torch.tensor(self.shape.groups or range(self.class_count))).T.float()
+        means = members / members.sum(1, keepdim=True)
+        return means @ weight.detach(), means @ bias.detach()
+
+    @torch.no_grad()
+    def with_layer(self, weight: Tensor, bias: Tensor) -> "Top":
+        """A copy of the same shape, whose logits are this layer's of `layer_inputs`."""
+        plain = self.grouped(None)
+        if not (self._folds_whole and self.shape.neck):
+            top = plain.with_outputs(lambda *_: (weight, bias))
+            if top.gates is not None and top.gate:
+                # The one layer now serves both domains.
+                top.gates[:] = top.gates[_DOMAINS.index(top.gate)].clone()
+            return top
+        # The head gets orthogonal rows, so that the neck can reach any logits, with as small a change as it can.
+        left, lengths, right = torch.linalg.svd(plain._last_layer()[0][: len(weight)], full_matrices=False)
+        rows = lengths.mean().clamp_min(1e-3) * left @ right
+        top = plain.with_outputs(lambda *_: (rows, torch.zeros_like(bias))).eval()
+        linear, norm, _ = top.neck.children()
+        through = rows * norm.weight / (norm.running_var + norm.eps).sqrt()  # type: ignore[operator]
+        linear.weight += torch.linalg.pinv(through) @ (weight - through @ linear.weight)
+        return top.with_outputs(lambda *_: (rows, bias - top(torch.zeros(1, self.shape.inputs))[1][0]))
+
+    @torch.no_grad()
+    def likely_centre(self, inputs: Tensor) -> Tensor:
+        """A guess at the mean `layer_inputs` of the images that it was trained on, given those of other images.
+
+        Half of what sets one feature's mean apart from another's is put down to the site. A neck's BatchNorm has
+        recorded the true mean along its own directions.
+        """
+        centre = (inputs.mean(0) + inputs.mean()) / 2
+        if not (self._folds_whole and self.shape.neck):
+            return centre
+        linear, norm, _ = self.neck.children()
+        return centre + torch.linalg.pinv(linear.weight) @ (norm.running_mean - linear(centre))
 
     def finished(self) -> "Top":
         """The form that is kept after training: an identity neck is folded into the head."""

@@ -2,8 +2,9 @@
 
 import hashlib
 import inspect
+import math
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Self
@@ -36,6 +37,7 @@ class Trunk(nn.Module):
 
     def __init__(self, network: nn.Module, architecture: Architecture) -> None:
         super().__init__()
+        self._hashes: dict[str, str] | None = {}
         self.network = network
         self.architecture = architecture
         is_transformers = architecture.library == "transformers"
@@ -144,19 +146,55 @@ class Trunk(nn.Module):
         flat = outputs.flatten()
         return any(each.numel() == len(flat) and torch.allclose(each.flatten(), flat, atol=1e-5) for each in endings)
 
-    def fingerprint(self, without: Collection[nn.Module] = ()) -> str:
-        """A hash of the architecture and weights, apart from the weights of the modules in `without`."""
+    def loaded(self) -> "Trunk":
+        """One that can be run, which any but an `UnloadedTrunk` is already."""
+        return self
+
+    @property
+    def nbytes(self) -> int:
+        return sum(weight.nbytes for weight in self.state_dict().values())
+
+    def identity(self) -> str:
+        """Unlike the fingerprint, it outlasts a library's renaming of layers, so stored features go by it."""
+        return self._once("identity", lambda: identity_of(self.state_dict().values()))
+
+    def fingerprint(self, without: Collection[nn.Module] | None = None) -> str:
+        """A hash of the architecture and weights, apart from the weights of the modules in `without`.
+
+        The cache's keys give `without`, and so are always made afresh.
+        """
         architecture = self.architecture
         config = {key: value for key, value in architecture.config.items() if key != "transformers_version"}
-        digest = hashlib.sha256(f"{architecture.library} {architecture.name} {sorted(config.items())}".encode())
+        name = f"{architecture.library} {architecture.name} {sorted(config.items())}"
         if architecture.replaced or self._masks:
-            digest.update(f"{architecture.replaced} unmasked".encode())
+            name += f"{architecture.replaced} unmasked"
+        return self._once(name, lambda: self._hashed(name, ())) if without is None else self._hashed(name, without)
+
+    def _once(self, key: str, work: Callable[[], str]) -> str:
+        """Hashing the weights is slow, and only a copy is ever trained. So any other trunk remembers its hashes."""
+        if self._hashes is None:
+            return work()
+        if key not in self._hashes:
+            self._hashes[key] = work()
+        return self._hashes[key]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"_hashes": None})
+
+    def _hashed(self, name: str, without: Collection[nn.Module]) -> str:
+        digest = hashlib.sha256(name.encode())
         left_out = {name for name, module in self.network.named_modules() if module in without}
         for key, tensor in self.network.state_dict().items():
             if key.rpartition(".")[0] not in left_out:
                 digest.update(f"{key}{tuple(tensor.shape)}".encode())
                 digest.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
         return digest.hexdigest()
+
+
+def identity_of(tensors: Iterable[torch.Tensor]) -> str:
+    """Identifies weights by their values alone, since libraries rename and reorder layers."""
+    weights = [weight.detach().cpu() for weight in tensors if weight.is_floating_point()]
+    return f"{sum(map(torch.numel, weights))} {math.fsum(float(each.double().abs().sum()) for each in weights):.8e}"
 
 
 def find_heads(network: nn.Module, class_count: int) -> list[str]:

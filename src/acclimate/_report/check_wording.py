@@ -1,14 +1,14 @@
-"""The advice of a run that has been measured, in plain words."""
+"""What a check has measured, in plain words."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from acclimate._analysis.checks import Alarms, Check, FindCheck, Winner
+from acclimate._analysis.checks import Alarms, Check, FindCheck, Judgement
 from acclimate._analysis.strata import Figure
 from acclimate._models.alarm import FEWEST_FINDS, percent
 from acclimate._report.find_wording import sought
 from acclimate._report.standing import Action, Advice
-from acclimate._result import POOR, Result
+from acclimate._result import Result
 
 # With fewer answers, an interval runs nearly from 0 to 100%.
 FEWEST_ANSWERS = 10
@@ -27,47 +27,29 @@ class FigureTable:
     rows: list[tuple[str, str, str]]
 
 
-def advice(result: Result, check: Check | FindCheck | None) -> Advice | None:
-    """None until the check has enough answers to overrule an estimate."""
+def is_telling(check: Check | FindCheck | None) -> bool:
+    """Whether the check has enough answers to go by."""
     if isinstance(check, FindCheck):
-        is_telling = check.images >= FEWEST_ANSWERS and check.found >= FEWEST_FINDS
-        return _advice_to_find(result, check) if is_telling else None
-    if check is None or (check.images < FEWEST_ANSWERS and check.left and not check.winner):
-        return None
-    headline, step = _decision(result, check)
-    figures = _with_range(check.before)
+        return check.images >= FEWEST_ANSWERS and check.found >= FEWEST_FINDS
+    return check is not None and (check.images >= FEWEST_ANSWERS or not check.left)
+
+
+def accuracy_of_recommended(result: Result, judgement: Judgement, check: Check) -> Figure:
+    if judgement.prefers_teacher and check.teacher:
+        return check.teacher
+    return check.after if result.is_adapted else check.before
+
+
+def accuracies(result: Result, judgement: Judgement, check: Check) -> str:
+    figures = [f"{_with_range(check.before)} for your model"]
     if result.has_two_models:
-        figures += f" for your original model, and {_with_range(check.after)} for the adapted model"
-    is_beaten = check.winner is (Winner.ORIGINAL if result.is_adapted else Winner.ADAPTED)
-    is_poor = (check.after if result.is_adapted else check.before).value < POOR
-    is_open = check.winner is None and result.unreliable and result.is_adapted
-    return Advice(
-        headline, f"Measured accuracy on {check.images} images: {figures}.", is_beaten or is_poor or is_open, *step
-    )
+        figures.append(f"{_with_range(check.after)} for the adapted one")
+    if judgement.prefers_teacher and check.teacher:
+        figures.append(f"{_with_range(check.teacher)} on the teacher")
+    return f"Measured accuracy on {check.images} images: {', '.join(figures)}."
 
 
-def _decision(result: Result, check: Check) -> tuple[str, tuple[Action, str]]:
-    if not result.has_two_models:
-        if check.before.value < POOR:
-            return "Your model does badly here, and nothing was clearly better. Do not rely on it.", _TEACH
-        is_sure = check.before.interval[0] >= POOR or not check.left
-        return "Keep your model: nothing was clearly better.", _TAKE if is_sure else _GO_ON
-    if check.winner is Winner.ORIGINAL:
-        return _IS_WORSE, _KEEP_ORIGINAL if result.is_adapted else _TEACH
-    if check.winner is None:
-        if not check.left:
-            return "The check has no image left, and found no clear difference between the two models.", _TEACH
-        more = f", for about {check.more} more answers" if check.more else ""
-        return "The check has not yet settled whether the adapted model is better.", (Action.CHECK, _GO_ON[1] + more)
-    if not result.is_adapted:
-        step = Action.USE_ADAPTED, "put it in the place of your original model"
-        return "Change to the adapted model: the check shows that it is better.", step
-    if check.after.value < POOR:
-        return "The check shows that the adapted model is better, but still poor. Do not rely on it yet.", _TEACH
-    return "Use the adapted model: the check shows that it is better.", _TAKE
-
-
-def _advice_to_find(result: Result, check: FindCheck) -> Advice | None:
+def advice_to_find(result: Result, check: FindCheck) -> Advice | None:
     own, rate = check.after if result.is_adapted else check.before, result.find["false_alarms"]
     if not (own.recall and own.false_alarms):
         return None
@@ -107,7 +89,10 @@ def figure_table(result: Result, check: Check | FindCheck | None) -> FigureTable
     before, after, gain = (check.before, check.after, check.difference) if isinstance(check, Check) else (None,) * 3
     rows = [_row("Your original model", before, _whole), _row("The adapted model", after, _whole)]
     rows.append(_row("Difference, in points", gain, lambda value: f"{round(100 * value):+d}"))
-    return FigureTable("Accuracy", rows if result.has_two_models else rows[:1])
+    rows = rows if result.has_two_models else rows[:1]
+    if result.by_teacher is not None:
+        rows.append(_row("The model on the teacher", check.teacher if isinstance(check, Check) else None, _whole))
+    return FigureTable("Accuracy", rows)
 
 
 def _whole(value: float) -> str:

@@ -10,6 +10,7 @@ from acclimate._data.labels.labelled import UNKNOWN
 from acclimate._result import POOR, Result
 
 _FEWEST_CHECKED = 4
+_MUCH_RECALL = 0.1
 _CONFIDENCES = (0, 0.5, 0.7, 0.8, 0.9, 0.95)
 
 
@@ -80,11 +81,27 @@ def class_figures(result: Result, truth: Mapping[int, str]) -> list[ClassFigure]
     return sorted(figures, key=lambda each: (each.recall is None, each.recall))
 
 
+def losing_classes(result: Result, truth: Mapping[int, str]) -> list[str]:
+    """Those that the adapted model finds clearly less often than the given one: by the answers, or else by estimate."""
+    before, after = (tallies(result, each, truth) for each in (result.before, result.as_if_unseen))
+    losing = []
+    for name in result.classes:
+        answered = after.get(name, Counter()).total()
+        if answered >= _FEWEST_CHECKED:
+            fewer = before[name][name] - after[name][name]
+            is_losing = fewer > max(1, _MUCH_RECALL * answered)
+        else:
+            recall = result.recalls.get(name)
+            is_losing = recall is not None and recall["before"] - recall["after"] > _MUCH_RECALL
+        losing += [name] if is_losing else []
+    return losing
+
+
 def confidence_figures(result: Result, truth: Mapping[int, str]) -> list[ConfidenceFigure]:
     """A taught model is surer of the images that it was taught than it will be of later ones, so those are left out."""
     probabilities, rows = _as_served(result), np.arange(len(result.hashes))
     confidences, expected = probabilities.max(1), result.expected
-    if result.is_adapted and result.held_out_rows is not None and result.held_out is not None:
+    if result.is_adapted and result.held_out_rows is not None and len(result.held_out_rows):
         rows, expected = result.held_out_rows, confidences
     if expected is not None and result.unknown is not None:
         # Whatever class an image of none is given, it is wrong.

@@ -23,7 +23,9 @@ _RECALLS_SHOWN = 3
 
 
 def details(result: Result) -> list[str]:
-    return list(filter(None, [_method(result), _recalls(result), notes.site(result), *notes.notes(result)]))
+    return list(
+        filter(None, [_method(result), _estimate(result), _recalls(result), notes.site(result), *notes.notes(result)])
+    )
 
 
 def _method(result: Result) -> str:
@@ -37,6 +39,17 @@ def _method(result: Result) -> str:
     if heard:
         return f"The images were labelled for training from {', '.join(['your model', *heard[:-1]])} and {heard[-1]}."
     return "Images that look alike were put in one class. Only your model said which class that is."
+
+
+def _estimate(result: Result) -> str:
+    if not result.estimates:
+        return ""
+    shown = {name: f"{value:.0%}" for name, value in result.estimates.items()}
+    shown |= {name: f"{shown[name]} ({low:.0%} to {high:.0%})" for name, (low, high) in result.ranges.items()}
+    figures = f"{shown['before']} for your model"
+    if result.has_two_models:
+        figures += f", and {shown.get('best_guess', shown['after'])} for the adapted one"
+    return f"The estimated accuracy is {figures}. It is not a measurement, and can be far out."
 
 
 def _recalls(result: Result) -> str:

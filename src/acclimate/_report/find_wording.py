@@ -5,10 +5,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from acclimate._analysis.checks import Judgement
 from acclimate._analysis.metrics import rare_classes
 from acclimate._data.labels.labelled import known_classes
 from acclimate._models.alarm import FEWEST_FINDS, percent
-from acclimate._report.standing import Action, Advice
+from acclimate._report.standing import CONFIRM, Action, Advice
 from acclimate._result import KEEP, Result
 
 SCORE_MEANING = (
@@ -22,22 +23,28 @@ def sought(classes: Iterable[str]) -> str:
     return " or ".join(f"“{name}”" for name in classes)
 
 
-def advice(result: Result) -> Advice:
-    if result.unreliable:
+def advice(result: Result, judgement: Judgement) -> Advice:
+    if judgement.needs_answers:
+        step = CONFIRM
+    elif result.unreliable:
         step = Action.TEACH, "label the images that are likeliest to be what you look for, and then update the model"
     else:
         step = Action.CHECK, "measure the recall and the false alarms, by labelling a sample"
-    return Advice(_headline(result), _estimate(result), result.unreliable, *step)
+    return Advice(_headline(result, judgement), _estimate(result), result.unreliable, *step)
 
 
-def _headline(result: Result) -> str:
+def _headline(result: Result, judgement: Judgement) -> str:
     names = sought(result.find["classes"])
     made = "Your model has a new threshold" if result.decision == KEEP else "The model was retrained, with a threshold"
+    if judgement.confirmed:
+        state = "Your answers confirm " + ("the model on the teacher." if judgement.prefers_teacher else "it.")
+    else:
+        state = "Your answers refute it." if judgement.confirmed is False else "It is unconfirmed."
     if not result.unreliable:
-        return f"{made} for {names}. Use it."
+        return f"{made} for {names}. {state}"
     misses = result.find["found"] >= max(FEWEST_FINDS, 2 * result.find["caught"] + 1)
     doubt = "it misses most of them" if misses else "how much it catches is not known"
-    return f"{made} for {names}, but {doubt}. Do not rely on it yet."
+    return f"{made} for {names}. {state} Do not rely on it yet, since {doubt}."
 
 
 def grounds(result: Result) -> str:

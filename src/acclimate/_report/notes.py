@@ -4,7 +4,7 @@ from typing import Any
 
 from acclimate._analysis import review
 from acclimate._data.labels.labelled import known_classes
-from acclimate._result import MUCH_LOST, Result
+from acclimate._result import Result
 
 _NOTES = {
     "too-few": "Nothing was adapted, because it takes at least {fewest} images to judge a change.",
@@ -19,17 +19,19 @@ _NOTES = {
         "The model has no profile, which is a summary of its training images. If you have those images, add one with "
         "`acclimate profile`: adapting is then more reliable, and the accuracy can be estimated."
     ),
-    "other-teacher": (
-        "The model's profile (the summary of its training images) was not used, since it needs the teacher {teacher}. "
-        "Give that as --teacher."
-    ),
     "namer-off": "The images were not compared with the class names, because of {flag}.",
     "names-are-codes": (
         "The images were not compared with the class names, since the class names are codes. You can say what each "
         "means with --describe."
     ),
-    "namer-unavailable": "The images were not compared with the class names. {problem}.",
-    "diverged": "A training run ({run}) diverged, and was left out.",
+    "trunk-kept": (
+        "Only the head was trained, so that the model keeps its other sites. With --no-keep-source, more layers may be "
+        "trained for this site alone."
+    ),
+    "source-not-kept": (
+        "To keep the model accurate where it was trained, give those images as --source, or add a profile of them with "
+        "`acclimate profile`."
+    ),
     "restated": "Your model was also tried with new BatchNorm statistics from these images, which helped.",
     "statistics-no-gain": "New BatchNorm statistics from these images did not improve your model's predictions.",
     "deep-no-gain": "Training more than the last layer did no better on images that were kept out of training.",
@@ -43,10 +45,6 @@ _NOTES = {
     "others-assume-shares": (
         "The choice among the other classes rests on a guess at how common each is. Label a few images to settle that."
     ),
-    "threshold-not-elsewhere": (
-        "The threshold does not hold at {sites}. Adapt with --keep-source to set one for every site."
-    ),
-    "threshold-too-few": "The threshold does not hold at {sites}, of whose images the model remembers too few.",
     "seem-unknown": "Adapt with --unknown if the model should answer “(unknown)” for images of no known class.",
     "shares-assumed": "If you know the class shares, give them with `--prior FILE`, or with `--prior source` if they "
     "are as in training.",
@@ -61,16 +59,27 @@ _SITES = {
     "site-named-new": "“{site}” is a new site.",
     "site-like": "“{site}” is a new site, although its images resemble those of “{like}”.",
     "site-renamed": "These images resemble the site “{like}”, which is now called “{site}”.",
-    "site-changed": (
-        "These images look unlike the earlier ones of “{site}”, so its earlier images and labels were not used. "
-        "Check the camera, and the name."
-    ),
     "not-served": "The model was not adapted to them, so `drift` does not count this as a site that it serves.",
     "recalled": "The run also used {images:,} earlier images from there, {labels:,} of them labelled.",
     "labels-elsewhere": "The model keeps {labels:,} labels from {sites}, but they say nothing of how it does here.",
     "may-be-that-site": "If these images are from there, adapt again with --site and that name.",
 }
-_LOSSES = {
+_WARNINGS = {
+    "site-lost": "The adapted model does worse than yours at “{site}”.",
+    "site-changed": (
+        "These images look unlike the earlier ones of “{site}”. The model keeps those and their labels, and learns "
+        "both looks. Check the camera, and the name."
+    ),
+    "other-teacher": (
+        "The model's profile (the summary of its training images) was not used, since it needs the teacher {teacher}. "
+        "Give that as --teacher."
+    ),
+    "namer-unavailable": "The images were not compared with the class names. {problem}.",
+    "diverged": "A training run ({run}) diverged, and was left out.",
+    "threshold-not-elsewhere": (
+        "The threshold does not hold at {sites}. Adapt without --no-keep-source to set one for every site."
+    ),
+    "threshold-too-few": "The threshold does not hold at {sites}, of whose images the model remembers too few.",
     "recall-lost": (
         "The adapted model finds about {after:.0%} of the “{class}” images, where yours finds about {before:.0%}. If "
         "that class matters most, label more of its images before you change models."
@@ -136,14 +145,15 @@ def site_rows(result: Result) -> list[dict[str, Any]]:
 
 
 def other_sites(result: Result) -> str:
-    sentences, is_lost = [], False
+    sentences = []
     for row in site_rows(result)[1:]:
-        if row["before"] is None or row["after"] is None:
-            sentences.append(f"How the model now does at “{row['site']}” is not known. Evaluate it on that site.")
-        else:
+        if row["before"] is not None and row["after"] is not None:
             sentences.append("At “{site}”, expect the accuracy to go from {before:.0%} to {after:.0%}.".format(**row))
-            is_lost |= row["before"] - row["after"] > MUCH_LOST and not row["kept"]
-    return " ".join(sentences) + (" To serve every earlier site too, adapt with --keep-source." if is_lost else "")
+        elif row["kept"]:
+            sentences.append(f"The model was taught “{row['site']}” too. Its accuracy there is not known.")
+        else:
+            sentences.append(f"How the model now does at “{row['site']}” is not known. Evaluate it on that site.")
+    return " ".join(sentences)
 
 
 def old_site(result: Result) -> str:
@@ -152,10 +162,8 @@ def old_site(result: Result) -> str:
         return ""
     text = _OLD_SITE[found.code].format(**found.values)
     if result.best_guess is not None:
-        text = text.replace("Its", "The best guess's").replace("its", "the best guess's")
-    is_lost = found.values and found.values["before"] - found.values["after"] > MUCH_LOST
-    is_kept = result.request.get("arguments", {}).get("keep_source")
-    return text + (" To serve that site too, adapt with --keep-source." if is_lost and not is_kept else "")
+        return text.replace("Its", "The best guess's").replace("its", "the best guess's")
+    return text
 
 
 def notes(result: Result) -> list[str]:
@@ -170,7 +178,7 @@ def warnings(result: Result) -> list[str]:
     misfits = misfits if classes == result.classes and result.unknown is None else 0
     shares = result.shares[: len(classes)]
     of_reading = [each.values["warning"] for each in result.reasons if each.code == "reading"]
-    losses = [_LOSSES[each.code].format(**each.values) for each in result.reasons if each.code in _LOSSES]
+    losses = [_WARNINGS[each.code].format(**each.values) for each in result.reasons if each.code in _WARNINGS]
     if result.find:
         # The other warnings are about one class being nearly all, which is what --find expects.
         return [*of_reading, *losses]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
-from acclimate._analysis.checks import Check, FindCheck
+from acclimate._analysis.checks import Check, FindCheck, Judgement
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Standing:
     site: str
     date: str
     labels: int
+    judgement: Judgement
     check: Check | FindCheck | None = None
     newer_answers: int = 0
     has_newer_choices: bool = False
@@ -31,12 +32,16 @@ class Standing:
 class Action(StrEnum):
     """What the owner can do next. Each is a screen or a button of the page."""
 
+    CONFIRM = "confirm"
     TEACH = "teach"
     CHECK = "check"
     UPDATE = "update"
     KEEP_ORIGINAL = "original"
     USE_ADAPTED = "adapted"
     TAKE = "take"
+
+
+CONFIRM = Action.CONFIRM, "answer about five questions"
 
 
 @dataclass(frozen=True)

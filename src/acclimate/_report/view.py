@@ -6,22 +6,28 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from acclimate._analysis.checks import Check, Winner
+from acclimate._analysis.checks import Check, FindCheck
 from acclimate._data.labels.labelled import UNKNOWN
 from acclimate._errors import listing
 from acclimate._report import check_wording, experts, find_wording, notes, wording
-from acclimate._report.class_figures import ClassFigure, ConfidenceFigure, class_figures, confidence_figures
+from acclimate._report.class_figures import (
+    ClassFigure,
+    ConfidenceFigure,
+    class_figures,
+    confidence_figures,
+    losing_classes,
+)
 from acclimate._report.standing import Action, Advice, Standing
-from acclimate._result import UNCHANGED, Result
+from acclimate._result import OWNER_CHOSE, UNCHANGED, UNSURE, Result
 
-_WEAK_CLASSES_SHOWN = 5
+_LOSING_CLASSES_NAMED = 3
 # What stands for the model and the site in the run of an earlier release.
 _UNNAMED = "unnamed"
 _SERVING_COSTS = (
     "It takes {work:.1f} times the computation for each image, and its weights are {megabytes} MB against "
     "{own_megabytes} MB."
 )
-_OTHER_MODEL = "A model with another architecture should do better here. It was saved too, and is described below."
+_SOURCE_UNKNOWN = "Nothing is known of the images that your model was trained on, so the new one may do worse on those."
 
 
 def counted(count: int, noun: str) -> str:
@@ -33,18 +39,46 @@ class View:
     result: Result
     standing: Standing
 
-    @cached_property
-    def measured_advice(self) -> Advice | None:
-        return check_wording.advice(self.result, self.standing.check)
+    @property
+    def is_measured(self) -> bool:
+        return check_wording.is_telling(self.standing.check)
 
     @cached_property
     def advice(self) -> Advice:
-        """A measurement overrules an estimate. Only a model that is known to be worse is more urgent than an update."""
-        is_search = self.result.find and self.result.is_adapted
-        advice = self.measured_advice or (find_wording if is_search else wording).advice(self.result)
+        """Only a model that is known to be worse is more urgent than an update."""
+        advice = self.advice_as_it_stands
         if self.staleness and advice.action is not Action.KEEP_ORIGINAL:
             return replace(advice, action=Action.UPDATE, step="update the model")
         return advice
+
+    @cached_property
+    def advice_as_it_stands(self) -> Advice:
+        result, judgement = self.result, self.standing.judgement
+        check = self.standing.check if self.is_measured else None
+        if isinstance(check, FindCheck) and (measured := check_wording.advice_to_find(result, check)):
+            return measured
+        if result.find and result.is_adapted:
+            return find_wording.advice(result, judgement)
+        return wording.advice(result, judgement, check if isinstance(check, Check) else None)
+
+    @property
+    def recommended(self) -> str:
+        """The name of that model's folder."""
+        return "teacher-model" if self.standing.judgement.prefers_teacher else "model"
+
+    @property
+    def costs(self) -> str:
+        """What the adapted model loses, or may lose. It belongs to the headline."""
+        result, judgement = self.result, self.standing.judgement
+        is_offered = result.is_adapted or (result.has_two_models and judgement.needs_answers)
+        if not is_offered:
+            return ""
+        losses = [f"at the site “{each.values['site']}”" for each in result.reasons if each.code == "site-lost"]
+        if not result.find and (classes := losing_classes(result, self._truth)):
+            losses.append(f"on {listing((f'“{name}”' for name in classes), _LOSING_CLASSES_NAMED)}")
+        lost = f"The adapted model seems to lose accuracy {' and '.join(losses)}." if losses else ""
+        unknown = _SOURCE_UNKNOWN if result.reason("source-not-kept") else ""
+        return " ".join(filter(None, [lost, unknown]))
 
     @property
     def subject(self) -> str:
@@ -65,9 +99,8 @@ class View:
     def grounds(self) -> str:
         if self.result.find and self.result.is_adapted:
             return find_wording.grounds(self.result)
-        is_settled = self.measured_advice or self.result.reason(wording.OWNER_CHOSE)
-        other = _OTHER_MODEL if self.teacher_model and not self.result.is_adapted else ""
-        return " ".join(filter(None, ["" if is_settled else wording.grounds(self.result), other]))
+        is_settled = self.standing.judgement.confirmed is not None or self.is_measured
+        return "" if is_settled or self.result.reason(OWNER_CHOSE) else wording.grounds(self.result)
 
     @property
     def _truth(self) -> dict[int, str]:
@@ -88,13 +121,10 @@ class View:
 
     @property
     def weaknesses(self) -> list[str]:
-        """A sentence for each class that does badly, and one for the images that are of none."""
-        weak = [each for each in self.classes if each.does_badly]
-        shown = weak[:_WEAK_CLASSES_SHOWN]
-        sentences = [_measured_weakness(each) for each in shown if each.is_measured]
-        if estimated := [f"{each.recall:.0%} for “{each.name}”" for each in shown if not each.is_measured]:
-            sentences.append(f"It may do badly on some classes. Its estimated recall is {listing(estimated)}.")
-        if rest := weak[_WEAK_CLASSES_SHOWN:]:
+        """The classes that the check shows to do badly, the worst in full, and the images that are of none."""
+        weak = [each for each in self.classes if each.does_badly and each.is_measured]
+        sentences = [_measured_weakness(each) for each in weak[:1]]
+        if rest := weak[1:]:
             sentences.append(f"It also does badly on {listing(f'“{each.name}”' for each in rest)}.")
         named = set(self.result.answers.values()) - {UNKNOWN, *(each.name for each in weak)}
         if unlearned := [f"“{each.name}”" for each in self.classes if each.name in named and not each.after]:
@@ -115,6 +145,8 @@ class View:
         if self.standing.folder is None:
             remedy = "" if self.advice.action is Action.TAKE else " For that, give `adapt` an output folder."
             return f"Next: {self.advice.step}.{remedy}"
+        if self.advice.action is Action.CONFIRM:
+            return f"Next: {self.advice.step}, with `{self.next_command}` or in confirm.csv for `acclimate confirm`."
         return f"Next: {self.advice.step}: `{self.next_command}`"
 
     @property
@@ -129,11 +161,11 @@ class View:
         files = self.result.request.get("files", [])
         is_there = len({Path(file).anchor for file in files}) == 1 and Path(files[0]).exists()
         images = os.path.commonpath(files) if is_there else "images"
-        return shlex.join(["acclimate", "predict", self.place("model"), images, "-o", "predictions.csv"])
+        return shlex.join(["acclimate", "predict", self.place(self.recommended), images, "-o", "predictions.csv"])
 
     @property
     def export_command(self) -> str:
-        return shlex.join(["acclimate", "export", self.place("model"), "-o", "model.onnx"])
+        return shlex.join(["acclimate", "export", self.place(self.recommended), "-o", "model.onnx"])
 
     def place(self, name: str) -> str:
         return str(self.standing.folder / name) if self.standing.folder else f"run.{name.replace('-', '_')}"
@@ -146,7 +178,7 @@ class View:
             own = "only imitates your model." if result.reason("imitation") else "is your model, unchanged."
             other = f" The adapted one is {self.place('best-guess')}." if result.has_two_models else ""
             return f"{place} {own}{other}"
-        if result.chosen == UNCHANGED and not result.reason(wording.OWNER_CHOSE):
+        if result.chosen == UNCHANGED and result.first_decision != UNSURE:
             return f"{place} is your model, with " + (
                 "a new threshold." if result.find else f"the class {UNKNOWN} added."
             )
@@ -154,22 +186,24 @@ class View:
 
     @property
     def teacher_model(self) -> str:
-        """It learned the same labels as the adapted model, so it is not offered once that has been turned down."""
-        result, check = self.result, self.standing.check
-        is_beaten = isinstance(check, Check) and check.winner is Winner.ORIGINAL
-        is_declined = result.reason(wording.OWNER_CHOSE) and not result.is_adapted
-        reason = result.reason("teacher-model")
-        if reason is None or is_beaten or is_declined or self.advice.action is Action.KEEP_ORIGINAL:
+        """Where the model on the teacher is, and what it costs. It is not offered once answers have refuted it."""
+        reason, judgement = self.result.reason("teacher-model"), self.standing.judgement
+        if reason is None or (judgement.teacher and judgement.teacher.is_better is False):
             return ""
         values = reason.values
-        if self.result.find:
-            gain = "should catch more at the same rate of false alarms."
-            gain += " It catches {caught} of the {found} finds.".format(**values) if values["found"] else ""
-        else:
-            gain = f"should be about {100 * values['gain']:.0f} points more accurate."
-            gain += " It is better only if the class shares are as the run assumed." if values["assumes_shares"] else ""
-        built = f"{self.place('teacher-model')}, which is built on {values['backbone']},"
-        return f"{built} {gain} {_SERVING_COSTS.format(**values)}"
+        built = f"{self.place('teacher-model')} learned the same on {values['backbone']}"
+        built += ", and is the one to prefer." if judgement.prefers_teacher else "."
+        caught = " It catches {caught} of the {found} finds.".format(**values) if values.get("found") else ""
+        return f"{built}{caught} {_SERVING_COSTS.format(**values)}"
+
+    @property
+    def recommendation(self) -> str:
+        if not self.standing.judgement.prefers_teacher:
+            return self.served
+        reason = self.result.reason("teacher-model")
+        assert reason
+        work = f"which takes {reason.values['work']:.1f} times the computation"
+        return f"{self.served} Recommended: {self.place('teacher-model')}, {work}."
 
     @property
     def remarks(self) -> list[str]:
@@ -182,12 +216,17 @@ class View:
         return notes.warnings(self.result)
 
     @property
+    def notes(self) -> list[str]:
+        """What the report says under its first screen."""
+        return list(filter(None, [self.grounds, self.teacher_model, *self.remarks, *experts.details(self.result)]))
+
+    @property
     def verdict(self) -> str:
-        """The report's first screen, a line for each part. After a blank line comes the rest."""
-        advice = self.advice
-        first = [advice.headline, self.subject, self.staleness, advice.figure, self.grounds, *self.weaknesses]
-        rest = [self.served, self.teacher_model, *self.remarks, *experts.details(self.result)]
-        return "\n\n".join("\n".join(filter(None, lines)) for lines in ([*first, self.next_step], rest))
+        """The report's first screen, a line for each part."""
+        threshold = self.grounds if self.result.find else ""
+        headline = f"{self.advice.headline} {self.costs}".strip()
+        lines = [headline, self.subject, self.staleness, self.advice.figure, threshold, " ".join(self.weaknesses)]
+        return "\n".join(filter(None, [*lines, self.recommendation, self.next_step]))
 
 
 def _measured_weakness(figure: ClassFigure) -> str:

@@ -1,9 +1,16 @@
-"""The advice of a run that has not been measured, in plain words."""
+"""A run's advice in plain words. No model is called better until a person's answers have shown it."""
 
-from acclimate._report.standing import Action, Advice
-from acclimate._result import KEEP, UNCHANGED, UNSURE, Result
+from acclimate._analysis.checks import Check, Judgement
+from acclimate._analysis.paired_test import Tally
+from acclimate._report import check_wording
+from acclimate._report.standing import CONFIRM, Action, Advice
+from acclimate._result import OWNER_CHOSE, POOR, UNCHANGED, UNSURE, Result
 
-OWNER_CHOSE = "owner-chose"
+_TEACH = Action.TEACH, "label a few more images, and then update the model"
+_CHECK = Action.CHECK, "measure its accuracy, by labelling a random sample"
+_TAKE = Action.TAKE, "use it on new images"
+_USE_ADAPTED = Action.USE_ADAPTED, "put the adapted model in the place of yours"
+_KEEP_ORIGINAL = Action.KEEP_ORIGINAL, "put your original model back"
 _DOUBTS = {
     "model-guesses": (
         "Your model seems to know nothing of these classes, so only labels can show whether a change helps."
@@ -20,37 +27,101 @@ _ASSUMED = (
     "The adapted model assumes that {assumption}, so that about {assumed:.0%} of the images are “{class}”. The images "
     "alone cannot confirm that. If about {other:.0%} of them are “{class}”, it is worse than your model."
 )
-_LABEL = "label a few images, which takes about five minutes"
 
 
-def advice(result: Result) -> Advice:
-    return Advice(_headline(result), _estimate(result), result.unreliable, *_next_step(result))
-
-
-def _headline(result: Result) -> str:
+def advice(result: Result, judgement: Judgement, check: Check | None) -> Advice:
+    """`check` is given only once it has enough answers to go by."""
+    measured = check and check_wording.accuracy_of_recommended(result, judgement, check)
+    is_poor = bool(measured and measured.value < POOR)
+    accuracies = check_wording.accuracies(result, judgement, check) if check else ""
+    figure = " ".join(filter(None, [tallies(judgement), accuracies]))
     if result.reason(OWNER_CHOSE):
-        return "You chose the adapted model." if result.is_adapted else "You chose to keep your original model."
+        headline, step = _of_a_choice(result, judgement)
+    elif judgement.confirmed:
+        headline = f"Confirmed: {_name(judgement)} is better than yours here."
+        headline += " But it is still poor, so do not rely on it yet." if is_poor else ""
+        is_in_place = judgement.prefers_teacher or result.is_adapted
+        step = _TEACH if is_poor else _TAKE if is_in_place else _USE_ADAPTED
+    elif judgement.confirmed is False:
+        headline, step = _refuted(result), _KEEP_ORIGINAL if result.is_adapted else _TEACH
+    elif judgement.needs_answers or result.has_two_models:
+        headline, step = _unconfirmed(result, judgement), CONFIRM if judgement.needs_answers else _CHECK
+    else:
+        headline, step = _of_keeping(result, check)
+
+    if judgement.confirmed is False and result.is_adapted:
+        is_unreliable = True
+    elif measured and (judgement.confirmed is not None or not result.is_adapted):
+        is_unreliable = is_poor
+    elif judgement.confirmed:
+        is_unreliable = result.estimates.get("after", 1) < POOR
+    else:
+        is_unreliable = result.unreliable or is_poor
+    return Advice(headline, figure, is_unreliable, *step)
+
+
+def _refuted(result: Result) -> str:
+    new = "the adapted model" if result.has_two_models else "the model on the teacher"
+    return f"Refuted: your answers do not favour {new}, so keep your own."
+
+
+def _name(judgement: Judgement) -> str:
+    return "the model on the teacher" if judgement.prefers_teacher else "the adapted model"
+
+
+def _unconfirmed(result: Result, judgement: Judgement) -> str:
+    if not judgement.needs_answers:
+        return "The adapted model is unconfirmed, and no image is left on which answers could tell it from yours."
+    if judgement.adapted and judgement.adapted.is_better is False:
+        return "Keep your model for now: the adapted one is refuted, and the one on the teacher is unconfirmed."
+    if not result.has_two_models:
+        return "Keep your model for now: a new one was built on the teacher, but is unconfirmed."
+    if not result.is_adapted:
+        return "Keep your model for now: the adapted one is doubtful, and unconfirmed."
     if not result.was_judged:
-        return f"Adapted with {result.chosen}. Check the result before you use it."
-    if result.decision == UNSURE:
-        return "Unsure: keep your model until you have checked the adapted one."
-    if result.decision == KEEP:
-        return "Keep your model: nothing was clearly better." + (
-            " Do not rely on it here." if result.unreliable else ""
-        )
-    if result.chosen == UNCHANGED and not result.unreliable:
-        return "Use the new model: it is yours, with an (unknown) class added."
-    if _assumption(result):
-        return (
-            "Check the class shares first: the adapted model is better only if each class is as common as it assumes."
-        )
-    if result.unreliable:
-        return "The adapted model is probably better than yours, but may still be poor. Do not rely on it yet."
-    return "Use the adapted model: it is probably better on these images."
+        return f"Adapted with {result.chosen}, but unconfirmed. Confirm the new model before you use it."
+    made = "Your model has a new class, (unknown)," if result.chosen == UNCHANGED else "The model was adapted,"
+    return f"{made} but is unconfirmed. Confirm it before you use it."
+
+
+def _of_a_choice(result: Result, judgement: Judgement) -> tuple[str, tuple[Action, str]]:
+    is_better = judgement.adapted and judgement.adapted.is_better
+    chosen = "You chose the adapted model" if result.is_adapted else "You chose to keep your original model"
+    if is_better is None:
+        headline = f"{chosen}, which is unconfirmed." if result.is_adapted else f"{chosen}."
+        return headline, CONFIRM if judgement.needs_answers else _CHECK
+    if is_better == result.is_adapted:
+        return f"{chosen}, and your answers bear that out.", _TAKE
+    if is_better:
+        return f"{chosen}, but your answers show that the adapted one is better.", _USE_ADAPTED
+    return f"{chosen}, but your answers refute it.", _KEEP_ORIGINAL
+
+
+def _of_keeping(result: Result, check: Check | None) -> tuple[str, tuple[Action, str]]:
+    headline = "Keep your model: nothing was clearly better."
+    if few := result.reason("too-few"):
+        headline = "Keep your model: it takes at least {fewest} images to judge a change.".format(**few.values)
+    if check is None:
+        return (f"{headline} Do not rely on it here.", _TEACH) if result.unreliable else (headline, _CHECK)
+    if check.before.value < POOR:
+        return "Your model does badly here, and nothing was clearly better. Do not rely on it.", _TEACH
+    is_sure = check.before.interval[0] >= POOR or not check.left
+    return headline, _TAKE if is_sure else (Action.CHECK, "go on with the check")
+
+
+def tallies(judgement: Judgement) -> str:
+    """What the answers so far say of the model that is recommended."""
+    of_teacher = judgement.prefers_teacher or judgement.adapted is None
+    tally: Tally | None = judgement.teacher if of_teacher else judgement.adapted
+    if tally is None or not tally.answers:
+        return ""
+    name = "the model on the teacher" if of_teacher else "the adapted model"
+    images = "1 image" if tally.answers == 1 else f"{tally.answers} images"
+    return f"You labelled {images} on which they differ: {name} won {tally.wins}, and yours {tally.losses}."
 
 
 def grounds(result: Result) -> str:
-    """What the decision rests on, where that is in doubt."""
+    """What the run's decision rests on, where that is in doubt."""
     doubts = [_DOUBTS[each.code] for each in result.reasons if each.code in _DOUBTS and result.decision == UNSURE]
     if result.unreliable and not (doubts or _assumption(result)):
         doubts = ["There is little evidence that its predictions are right."]
@@ -61,28 +132,3 @@ def _assumption(result: Result) -> str:
     if (reason := result.reason("shares-assumed")) is None:
         return ""
     return _ASSUMED.format(assumption=_ASSUMPTIONS[reason.values["assumes"]], **reason.values)
-
-
-def _estimate(result: Result) -> str:
-    if not result.estimates:
-        return "Its accuracy here is not known until you label a random sample."
-    shown = {name: f"{value:.0%}" for name, value in result.estimates.items()}
-    shown |= {name: f"{shown[name]} ({low:.0%} to {high:.0%})" for name, (low, high) in result.ranges.items()}
-    figures = f"{shown['before']} before and {shown['after']} after"
-    if not result.is_adapted:
-        figures = shown["before"] + (
-            f", and {shown['best_guess']} for the adapted model" if "best_guess" in shown else ""
-        )
-    return f"Estimated accuracy on later images: {figures}. This is an estimate, not a measurement."
-
-
-def _next_step(result: Result) -> tuple[Action, str]:
-    if result.reason(OWNER_CHOSE):
-        return Action.CHECK, "measure both models, by labelling a random sample"
-    if _assumption(result):
-        return Action.TEACH, "answer a dozen questions, which settle how common each class is"
-    if result.decision == UNSURE or result.unreliable:
-        return Action.TEACH, _LABEL
-    if result.decision == KEEP:
-        return Action.CHECK, "measure how it does here, by labelling a random sample"
-    return Action.CHECK, "measure its accuracy, by labelling a random sample"

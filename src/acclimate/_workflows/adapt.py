@@ -31,7 +31,7 @@ def adapt(
     namer: StrPath | None = DEFAULT_NAMER,
     describe: StrPath | Mapping[str, str] | None = None,
     unknown: bool = False,
-    keep_source: bool = False,
+    keep_source: bool | None = None,
     budget: float = DEFAULT_BUDGET,
     prior: StrPath | Mapping[str, float] | None = None,
     tune: str | None = None,
@@ -69,13 +69,14 @@ def adapt(
         describe: For the namer, a description of each class: a mapping, or a `label,description` table.
         unknown: For auto, leave images of no known class out of training, and give the model a last class for them,
             "(unknown)". A model that has this class keeps it.
-        keep_source: For auto, make one model that also stays accurate on its training images and at every earlier
-            site. It needs `source`, or a model with a profile (see `acclimate.profile`).
+        keep_source: By default, auto makes one model that also stays accurate on its training images and at every
+            earlier site. With False it fits the new site alone, and may tune the backbone to do so. True is the
+            default, but also refuses any option that would give a site up.
         budget: For auto, the minutes that it may spend on training layers of the backbone.
         prior: How common each class is among the images: "source" (as in training), "uniform", "estimate", a mapping,
             or a `label,share` table. The default is "estimate" for auto, and "uniform" for the other methods.
         tune: Which layers train: "head" (those on top of the backbone), "norm" (and its normalisation layers), "last"
-            (and its last stage) or "all". The default is "head", and auto goes deeper where that helps.
+            (and its last stage) or "all". The default is "head". auto goes deeper where that helps and loses no site.
         recipe: "paper" or "paper:DATASET", for the training schedule of a named method's paper.
         skip_bad: Leave out and record the images that cannot be read, instead of raising an error.
         force: Overwrite a finished run in `output`.

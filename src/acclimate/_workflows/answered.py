@@ -1,5 +1,6 @@
 """All that has been said about a run's images, read from its folder."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -62,11 +63,11 @@ class Answers:
         """`taught`, without the labels in bulk."""
         return {key: label for key, label in self.taught.items() if key not in self.bulk}
 
-    def newer_than(self, result: Result) -> int:
-        """How many labels have been given, changed or taken back since the run."""
+    def newer_than(self, result: Result, confirming: Collection[str]) -> int:
+        """How many labels have been given, changed or taken back since the run, but for those `confirming` it."""
         now = self.kept | {key: label for key, label in self.given.items() if label}
         # A search learns from its check's answers too. Only one that has changed since makes it out of date.
         now = {key: self.checked[key] for key in result.answered if key in self.checked} | now
         # An earlier release recorded which images were answered, but not how.
         used = self.kept | {key: result.answers.get(key, now.get(key, UNKNOWN)) for key in result.answered}
-        return sum(now.get(key) != used.get(key) for key in now | used)
+        return sum(now.get(key) != used.get(key) for key in now | used if key not in confirming)

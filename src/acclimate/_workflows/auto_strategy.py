@@ -7,25 +7,25 @@ from typing import Any
 from acclimate._auto.job import Job
 from acclimate._auto.namer import Namer
 from acclimate._auto.plan import AutoPlan
-from acclimate._auto.profiling import make_profiles, own_space
-from acclimate._auto.replay import replay_of
+from acclimate._auto.profiling import make_profiles
 from acclimate._auto.search.candidates import Search
 from acclimate._auto.search.strategy import run_search
 from acclimate._auto.strategy import run_auto
 from acclimate._auto.teacher import Teacher
 from acclimate._data.images import Images
 from acclimate._data.labels.labelled import UNKNOWN, known_classes
+from acclimate._data.labels.target_labels import by_hash
 from acclimate._errors import UsageError
 from acclimate._fitting.recipes import Settings
 from acclimate._fitting.workbench import Workbench
 from acclimate._models.alarm import DEFAULT_RATE, Alarm, check_enough
 from acclimate._models.classifier import Classifier
 from acclimate._models.profile import Profile
-from acclimate._models.sites import Memory, Site
+from acclimate._models.sites import Memory, Site, Status
 from acclimate._models.trained_on import count_known
 from acclimate._result import Reason
 from acclimate._workflows.class_names import sought_classes
-from acclimate._workflows.model import Model
+from acclimate._workflows.originals import was_adapted
 from acclimate._workflows.problem import Problem, RunContext, Solution
 from acclimate._workflows.starting import Start
 
@@ -60,12 +60,6 @@ class Auto:
         known, rejects = start.student.known_part(), bool(start.model and start.model._classifier.rejects)
         if (self.plan.unknown or rejects) and UNKNOWN in known.classes:
             raise UsageError(f"The model was trained with a class {UNKNOWN}, so it needs no --unknown. Leave that out.")
-        if self.plan.keeps_source and not (has_source or start.memory.source.profile_in(own_space(known))):
-            raise UsageError(
-                "--keep-source needs the source images, or a profile (statistics of them) that was made with this "
-                "model's backbone as it is now. Give the training images with --source, or add a profile with "
-                "`acclimate profile`. If the model is a run, start from its unadapted-model."
-            )
         return replace(self._with_alarm_of(start), plan=replace(self.plan, unknown=self.plan.unknown or rejects))
 
     def _with_alarm_of(self, start: Start) -> "Auto":
@@ -84,60 +78,76 @@ class Auto:
     def with_source(self, context: RunContext) -> Memory:
         if context.data.source is None:
             return context.memory
-        made = make_profiles(context.workbench, context.student.known_part(), context.data.source, context.teacher)
+        student, original = context.student.known_part(), context.original.classifier
+        model = original if _reads_alike(original, student) else student
+        made = make_profiles(context.workbench, model, context.data.source, context.teacher)
         return context.memory.with_profiles(made)
 
     def solve(self, problem: Problem) -> Solution:
-        workbench, data, memory, student = problem.workbench, problem.data, problem.memory, problem.student.known_part()
         namer = problem.namer
         if not isinstance(namer, Namer):
-            namer = None if namer in (None, "none") else Namer(str(namer), workbench.runtime)
+            namer = None if namer in (None, "none") else Namer(str(namer), problem.workbench.runtime)
         profile, reasons = self._profile(problem)
-        others = [site for site in memory.sites if site.is_source or site.key != problem.site.key]
-        replay = replay_of(workbench, student, others, data.source, self.plan.seed) if self.plan.keeps_source else None
-        job = Job(
-            workbench,
-            student,
-            data,
+        job, given = self._job(problem, namer, profile), problem.given._classifier
+        if self.find:
+            models, result = run_search(job, given, self._search(problem, job))
+            hashes = problem.data.target.hashes
+            if problem.site.is_source and count_known(problem.given._training, "labelled", hashes):
+                reasons.append(Reason("threshold-on-training-images"))
+        else:
+            models, result = run_auto(job, given)
+        result = replace(result, reasons=[*result.reasons, *reasons])
+        return Solution(models, result, problem.data, {"namer": namer and namer.name, "chosen": result.chosen})
+
+    def _job(self, problem: Problem, namer: Namer | None, profile: Profile | None) -> Job:
+        memory, site, original = problem.memory, problem.site, problem.original.classifier
+        others = [each for each in memory.sites if each.key != site.key]
+        earlier = others if self.plan.keeps_source else memory.looks_of(site)
+        may_change_trunk = self.plan.request.tune not in (None, "head") or not self._has_site_to_lose(problem, earlier)
+        # The other sites are remembered in the given trunk's features, so only that trunk can go on serving them.
+        student = problem.student.known_part()
+        is_same_kind = original.trunk.architecture == student.trunk.architecture
+        starts_afresh = _reads_alike(original, student) or (may_change_trunk and is_same_kind and not self.find)
+        labels = {**site.labels, **by_hash(problem.data.labelled)}
+        return Job(
+            problem.workbench,
+            original if starts_afresh else student,
+            problem.original,
+            problem.data,
             self.plan,
+            memory.source,
+            site,
             problem.teacher,
             namer,
             profile,
             problem.descriptions,
-            held_out_error(problem.given),
-            replay,
+            earlier,
+            may_change_trunk,
+            was_adapted(problem.given),
+            has_new_labels=not labels.items() <= problem.start.memory.labels.items(),
             asked=problem.start.asked,
             recalled=problem.recalled,
             bulk=problem.bulk,
-            serves_source=memory.source.is_served,
-            was_adapted_here=not problem.site.is_source and problem.site.is_served,
-            own_profile=memory.source.profile_in(own_space(student)),
         )
-        given, kept = problem.given._classifier, replay.sites if replay else frozenset()
-        if self.find:
-            models, result = run_search(job, given, self._search(problem, others if replay else []))
-            if problem.site.is_source and count_known(problem.given._training, "labelled", data.target.hashes):
-                reasons.append(Reason("threshold-on-training-images"))
-            kept = frozenset(models.chosen.alarm.sites if models.chosen.alarm else ())
-        else:
-            models, result = run_auto(job, given)
-        result = replace(result, reasons=[*result.reasons, *reasons])
-        settings = {"namer": namer and namer.name, "chosen": result.chosen}
-        return Solution(models, result, data, settings, kept)
 
-    def _search(self, problem: Problem, earlier: list[Site]) -> Search:
+    def _has_site_to_lose(self, problem: Problem, earlier: Sequence[Site]) -> bool:
+        """A student that only imitates the owner's model has no source, unless a profile gives it one."""
+        record = problem.original.record
+        has_source = bool(problem.memory.source.profiles) or (record.serves_source and not record.imitates)
+        adapted = [site for site in earlier if site.status is not Status.SEEN and not site.is_source]
+        return bool(adapted) or (self.plan.keeps_source and has_source)
+
+    def _search(self, problem: Problem, job: Job) -> Search:
         alarm = Alarm(classes=tuple(self.find), false_alarms=self.false_alarms or DEFAULT_RATE)
         hashes = [
             *problem.data.target.hashes,
-            *(key for site in (problem.site, *earlier) for key in site.sample.hashes),
+            *(key for site in (problem.site, *job.earlier) for key in site.sample.hashes),
         ]
         fitted = sum(count_known(problem.given._training, kind, hashes) for kind in ("labelled", "unlabelled"))
         own = None if problem.start.asked else problem.start.alarm
         # An export no longer says which images it was fitted to.
         can_keep = not (fitted or problem.start.asked or (own and not own.sites))
-        return Search(
-            alarm, problem.site.key, earlier, can_keep, own.directions if own and own.classes == alarm.classes else ()
-        )
+        return Search(alarm, can_keep, own.directions if own and own.classes == alarm.classes else ())
 
     def _profile(self, problem: Problem) -> tuple[Profile | None, list[Reason]]:
         """That of the source images if they were given, or else the model's own if this teacher can read it."""
@@ -165,8 +175,5 @@ def loaded_teacher(workbench: Workbench, name: str | None, given: Any, target: I
         ) from None
 
 
-def held_out_error(model: Model) -> float | None:
-    """With two mistakes added, since none in a small sample proves little."""
-    if model.held_out_accuracy is None:
-        return None
-    return 1 - model.held_out_accuracy + 2 / model._training["held_out_images"]
+def _reads_alike(first: Classifier, second: Classifier) -> bool:
+    return first.trunk is second.trunk and first.preprocessing == second.preprocessing

@@ -1,6 +1,6 @@
 """The limits on what a model remembers."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from acclimate._models.sample import Sample
@@ -26,6 +26,15 @@ def bounded(memory: Memory, current: str) -> tuple[Memory, list[Reason]]:
     return replace(memory, sites=tuple(trimmed)), reasons
 
 
+def lasting(site: Site, arriving: Collection[bytes]) -> Sample:
+    """The site's images that it will still have room for once these have come.
+
+    A run recalls no others, so that a second run on the same images has the same evidence.
+    """
+    unlabelled = sorted({*site.sample.hashes, *arriving} - site.labels.keys())
+    return site.sample.without(unlabelled[MOST_UNLABELLED_ROWS:])
+
+
 def _trimmed(site: Site, room: int) -> Site:
     """The lowest hashes stay, which are a fair sample. Labelled images come first, and unadapted ones last."""
     labels = dict(list(site.labels.items())[-MOST_LABELS:])
@@ -33,7 +42,7 @@ def _trimmed(site: Site, room: int) -> Site:
     labelled = [key for key in hashes if key in labels][:MOST_LABELLED_ROWS]
     unlabelled = [key for key in hashes if key not in labels][:MOST_UNLABELLED_ROWS]
     kept = [*labelled, *unlabelled][: room // max(1, site.sample.row_bytes)]
-    return replace(site, labels=labels, sample=Sample().merged(site.sample.only(set(kept))))
+    return replace(site, labels=labels, sample=Sample.empty().merged(site.sample.only(set(kept))))
 
 
 def _losses(site: Site, trimmed: Site) -> Iterator[Reason]:

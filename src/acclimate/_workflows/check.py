@@ -7,9 +7,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from acclimate._analysis.checks import Check, FindCheck
-from acclimate._analysis.sequential import accuracy_interval, difference_interval, images_to_settle
+from acclimate._analysis.sequential import accuracy_interval, difference_interval
 from acclimate._analysis.strata import Figure
-from acclimate._auto.questions import check_sample
+from acclimate._auto.questions import check_rows
 from acclimate._report.class_figures import tallies
 from acclimate._result import Result
 from acclimate._workflows.answered import Answers
@@ -40,7 +40,7 @@ def sample_of(result: Result) -> CheckSample:
 class RandomSample:
     def __init__(self, result: Result) -> None:
         self._result = result
-        self.reserved = {result.ids[row]: row for row in check_sample(result.hashes)}
+        self.reserved = {result.ids[row]: row for row in check_rows(result)}
 
     def to_ask(self, answers: Answers) -> list[str]:
         taught = {*answers.taught, *self._result.answered}
@@ -65,8 +65,14 @@ class RandomSample:
         )
         difference = Figure((wins - losses) / count, difference_interval(wins, losses, count))
         left = sum(key not in answers.checked and key not in gone for key in sample)
-        needed = images_to_settle(wins, losses, count, count + left)
-        return Check(truth, old, new, difference, left, needed and needed - count)
+        return Check(truth, old, new, difference, left, self._of_teacher(truth))
+
+    def _of_teacher(self, truth: dict[int, str]) -> Figure | None:
+        said = self._result.by_teacher
+        if said is None:
+            return None
+        right = sum(self._result.classes[said[row]] == label for row, label in truth.items())
+        return Figure(right / len(truth), accuracy_interval(right, len(truth)))
 
 
 def as_json(result: Result, check: Check | FindCheck) -> dict[str, Any]:
@@ -79,4 +85,5 @@ def as_json(result: Result, check: Check | FindCheck) -> dict[str, Any]:
         name: {"images": said.total(), "before": before[name][name] / said.total(), "after": said[name] / said.total()}
         for name, said in after.items()
     }
-    return {"images": check.images, **figures, "recall": recalls}
+    of_teacher = check.teacher and asdict(check.teacher)
+    return {"images": check.images, **figures, "recall": recalls, "teacher_model": of_teacher}

@@ -53,6 +53,7 @@ class Choices(BaseModel):
         """The arguments that the run was not made with."""
         was = result.request.get("arguments", {}) | result.request.get("choices", {})
         was |= {"prior": was.get("prior") or "estimate", "find": was.get("find") or []}
+        was |= {"keep_source": was.get("keep_source") is not False}
         return {name: value for name, value in self.arguments.items() if value != was.get(name)}
 
     def applied_to(self, spec: RunSpec, needs_auto: bool) -> RunSpec:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from acclimate._data.images import as_path
@@ -70,6 +71,7 @@ def select_classes(
             f"The new model lacks {dropped} labels that you gave, because their classes are left out. The original "
             "model still has them."
         )
+    original = memory.original and memory.original.changed(partial(_over, moves=moves, classes=new_classes))
     if given._classifier.rejects:
         moves, new_classes = moves | {len(classes): len(new_classes)}, [*new_classes, UNKNOWN]
     # Leaving classes out or merging them can only have made it more accurate on the source.
@@ -82,7 +84,7 @@ def select_classes(
             "again."
         )
     step = new_step("classes", classifier.fingerprint, memory.steps[-1], parent_folder=parent and str(parent))
-    result = Model(classifier, given._training, memory=Memory(sites, memory.steps).with_step(step))
+    result = Model(classifier, given._training, memory=Memory(sites, memory.steps, original).with_step(step))
     if folder:
         with folder.working():
             result._write(folder.staging)
@@ -95,7 +97,11 @@ def with_new_classes(model: Model, added: Sequence[str]) -> Model:
         replace(site, profiles=tuple(profile.with_classes(len(added)) for profile in site.profiles))
         for site in model._memory.sites
     )
-    return Model(model._classifier.with_classes(added), model._training, memory=replace(model._memory, sites=sites))
+    original = model._memory.original
+    memory = replace(
+        model._memory, sites=sites, original=original and original.changed(lambda old: old.with_classes(added))
+    )
+    return Model(model._classifier.with_classes(added), model._training, memory=memory)
 
 
 def _over(classifier: Classifier, moves: Mapping[int, int], classes: list[str]) -> Classifier:

@@ -19,7 +19,7 @@ from acclimate._fitting.workbench import Workbench
 from acclimate._models.profile import OWN
 from acclimate._models.sample import Sample
 from acclimate._models.sites import Memory, Site
-from acclimate._workflows.drift_estimates import accuracy_at_home, accuracy_by_opinions, shares_at
+from acclimate._workflows.drift_estimates import accuracy_at_home, accuracy_by_opinions, measured_accuracy, shares_at
 from acclimate._workflows.drift_surge import surge_at
 from acclimate._workflows.drift_verdict import surge_verdict, verdict
 from acclimate._workflows.loading import as_model
@@ -53,6 +53,7 @@ class Drift:
         surged: For a model that was made with `find`, whether the sought class has become much commoner at the site.
         sought_share: Its share of these images, with a 95% interval in `sought_interval`. They count the share that
             labels have found at the site and all that is beyond it, but not what usually goes unnoticed.
+        is_measured: Whether `estimated_accuracy` is what a check measured at the site, for images that look like these.
     """
 
     drifted: bool | None
@@ -74,6 +75,7 @@ class Drift:
     surged: bool = False
     sought_share: float | None = None
     sought_interval: tuple[float, float] | None = None
+    is_measured: bool = False
 
 
 def drift(
@@ -155,6 +157,7 @@ def drift(
         surged,
         surge.share if surge else None,
         surge.interval if surge else None,
+        accuracy is not None and drifted is False and accuracy == measured_accuracy(nearest.site),
     )
 
 

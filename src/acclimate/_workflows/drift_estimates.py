@@ -16,9 +16,10 @@ from acclimate._fitting.fit import Data
 from acclimate._fitting.plan import Request
 from acclimate._fitting.workbench import Workbench
 from acclimate._models.sample import Sample
-from acclimate._models.sites import Memory
-from acclimate._workflows.auto_strategy import held_out_error
+from acclimate._models.sites import Memory, Site
+from acclimate._report.check_wording import FEWEST_ANSWERS
 from acclimate._workflows.model import Model
+from acclimate._workflows.originals import original_of, was_adapted
 from acclimate._workflows.recognising import SiteMatch
 
 # For a profile that records neither its calibration nor its error.
@@ -33,6 +34,12 @@ def shares_at(nearest: SiteMatch) -> Shares:
     return estimate_shares(sharpness * likelihoods, statistics.counts)
 
 
+def measured_accuracy(site: Site) -> float | None:
+    """This model's at the site, if a check has had enough answers."""
+    check = site.measured or {}
+    return check.get("accuracy") if check.get("images", 0) >= FEWEST_ANSWERS else None
+
+
 def accuracy_at_home(model: Model, nearest: SiteMatch, shares: Shares, seen: Sample) -> float | None:
     """What is known of the site or, if the shares have moved, how likely each prediction is under the new ones."""
     site, known = nearest.site, nearest.site.accuracy
@@ -42,6 +49,9 @@ def accuracy_at_home(model: Model, nearest: SiteMatch, shares: Shares, seen: Sam
         usual = model.held_out_accuracy
     else:
         usual = known and (expected_accuracy(site, model._classifier) or known)
+    if (measured := measured_accuracy(site)) is not None:
+        usual = measured
+        known = known if site.is_source else measured
     if usual is not None and not nearest.movement.have_shares_moved:
         return usual
     same = float(shares.posteriors.gather(1, seen.classes[nearest.movement.rows, None]).mean())
@@ -54,15 +64,20 @@ def accuracy_by_opinions(
     """As `adapt` makes it, from the opinions that need no training and no namer."""
     if memory.profile is None or teacher is None or len(images) < FEWEST_IMAGES:
         return None
+    original, is_adapted = original_of(model), was_adapted(model)
+    plan = AutoPlan(Request(), teacher.name, 0, 0)
+    site = Site("", "")
     job = Job(
         workbench,
-        model._classifier.known_part(),
+        original.classifier,
+        original,
         Data(images),
-        AutoPlan(Request(), teacher.name, 0, 0),
+        plan,
+        memory.source,
+        site,
         teacher,
         profile=memory.profile,
-        held_out_error=held_out_error(model),
-        serves_source=memory.source.is_served,
     )
-    pool = gather(job, (own.as_it_is, profile.by_likelihood)).pool
-    return decide(pool).estimate(pool.model.logits.argmax(1)).value
+    serving = model._classifier.known_part() if is_adapted else None
+    pool = gather(job, (own.as_it_is, profile.by_likelihood), serving).pool
+    return decide(pool).estimate(pool.to_beat).value

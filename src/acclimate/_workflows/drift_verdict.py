@@ -40,7 +40,5 @@ def surge_verdict(surge: Surge, classes: list[str], site: Site) -> str:
 
 def _why_not_served(site: Site) -> str:
     if site.status is Status.LEFT:
-        return (
-            "The model has since been adapted away from that site. Adapt again, with --keep-source to serve every site."
-        )
+        return "The model has since been adapted away from that site. Adapt to it again."
     return "Adapting to that site left the model unchanged. `acclimate label` can measure it there, and may improve it."

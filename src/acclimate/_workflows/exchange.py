@@ -14,7 +14,7 @@ from acclimate._models.exporting import onnx_data_file, write_onnx
 from acclimate._models.identity import ID_KEY
 from acclimate._models.lineage import Step
 from acclimate._models.sites import Memory
-from acclimate._models.storage import weights_as_bytes
+from acclimate._models.tensor_files import weights_as_bytes
 from acclimate._progress import say
 from acclimate._workflows.guard import check_file
 from acclimate._workflows.layout import MODEL_FILES, taught_by_labels

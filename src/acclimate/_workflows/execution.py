@@ -14,10 +14,12 @@ from acclimate._data.labels.labelled import open_labelled
 from acclimate._files import StrPath
 from acclimate._fitting.fit import Data
 from acclimate._fitting.workbench import Workbench
+from acclimate._models.backbone_files import SharedBackbones
 from acclimate._progress import Stage, is_first_process, reach
 from acclimate._workflows.auto_strategy import loaded_teacher
+from acclimate._workflows.confirming import Disagreements
 from acclimate._workflows.guard import files_of
-from acclimate._workflows.layout import BEST_GUESS, GIVEN, MODEL, RUN_FILES, TEACHER_MODEL, UNADAPTED
+from acclimate._workflows.layout import BEST_GUESS, GIVEN, MODEL, RUN_FILES, TEACHER_MODEL, UNADAPTED, run_around
 from acclimate._workflows.model import Model
 from acclimate._workflows.near_chance import with_preprocessing_checked
 from acclimate._workflows.outcome import outcome_of
@@ -28,6 +30,7 @@ from acclimate._workflows.run_files import Listed, listed, predictions_of, reque
 from acclimate._workflows.run_labels import by_kind, gather_labels, open_given
 from acclimate._workflows.spec import RunSpec, name_of
 from acclimate._workflows.starting import open_start
+from acclimate._workflows.switching import as_answers_say
 from acclimate._workflows.viewing import readable_answers, view_of, viewed_details
 
 
@@ -97,31 +100,39 @@ def run_spec(spec: RunSpec, strategy: Strategy, inputs: Inputs, folder: Output |
     identity = settings | prints | {"site": spec.site, "earlier images": start.memory.fingerprint}
     # Nor is the rate, so that a run whose images were too few for it can go on with another.
     identity.pop("false_alarms", None)
+    # Nor is which sites are kept, since no checkpoint depends on that.
+    identity.pop("keep_source", None)
     # The record holds what was in the files that were named, since those may change.
     as_shares = prior if shares is None or prior == "uniform" else dict(zip(names, shares.tolist(), strict=True))
     recorded = replace(spec, describe=descriptions, prior=as_shares, backbone=spec.backbone if start.model else None)
     with resumable(folder, workbench, identity | ({"prior": None} if prior == "uniform" else {})):
         checked = time.monotonic()
-        given, student = start.ready(workbench, spec.seed)
+        given, student, original = start.ready(workbench, spec.seed)
         data, namer = Data(start.target, source, known, shares, of_no_class), inputs.namer or spec.namer
         places = inputs.model_folder or name_of(given._folder), str(path.absolute()) if path else None
-        context = RunContext(
-            recorded, workbench, start, given, student, data, labels.memory, teacher, namer, descriptions, *places
-        )
+        models, helpers = (given, student, original), (teacher, namer)
+        context = RunContext(recorded, workbench, start, *models, data, labels.memory, *helpers, descriptions, *places)
         outcome = with_preprocessing_checked(outcome_of(strategy, context, labels), context)
         details = details_of(outcome, context, settings, start.fingerprints)
         details["timings"] = {"checking": checked - started, "adapting": time.monotonic() - checked}
+        answers = readable_answers(outcome.result, path)
+        outcome = as_answers_say(outcome, Disagreements(outcome.result).judge(answers))
+        details["model_id"] = outcome.models[MODEL].id
         rows, result = inputs.listed or listed(start.target), outcome.result
         predictions = predictions_of(result, rows, outcome.models[MODEL], start.target.skipped)
         if folder:
-            request = request_record(recorded, start.target, rows, folder.path, inputs.choices)
+            request = request_record(recorded, start.target, result, rows, folder.path, inputs.choices)
             result = replace(result, request=request)
-        view = view_of(result, details, path, readable_answers(result, path))
+        view = view_of(result, details, path, answers)
         details |= viewed_details(view)
         if folder and is_first_process():
             own = {name: inputs.original for name in (UNADAPTED, GIVEN) if inputs.original and name in outcome.models}
             learned_from = replace(outcome.solution.data, source=source)
-            write_run(folder, outcome.models | own, view, predictions, learned_from, details, started)
+            parent = inputs.model_folder or given._folder
+            backbones = SharedBackbones(filter(None, [folder.path, parent and run_around(Path(parent))]))
+            for name, model in (outcome.models | own).items():
+                model._write(folder.staging / name, backbones)
+            write_run(folder, view, predictions, learned_from, details, started)
         reach(Stage.PUBLISHING)
     adapted = outcome.models[MODEL]._at(path)
     others = {name: model._at(path and path / name) for name, model in outcome.models.items()}

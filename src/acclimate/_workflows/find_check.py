@@ -38,9 +38,12 @@ class StratifiedSample:
         finds = {row: said[key] in sought if said[key] else None for row, key in enumerate(result.ids) if key in said}
         if not (counted := [answer for part in strata.counted(finds) for answer in part.values()]):
             return None
+        is_alarm_now = np.isin(result.named(result.likeliest), sought)
+        # The model has learned the labelled images, so those are scored as if it had not.
+        is_alarm_now[list(strata.known)] = result.scores[list(strata.known)] > 0
         before, after = (
             Alarms(*(strata.alarm_share(finds, is_alarm, of_sought) for of_sought in (True, False)))
-            for is_alarm in (np.isin(result.named(result.before), sought), result.scores > 0)
+            for is_alarm in (np.isin(result.named(result.before), sought), is_alarm_now)
         )
         return FindCheck(len(counted), sum(counted) + sum(strata.known.values()), before, after)
 

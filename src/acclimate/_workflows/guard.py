@@ -10,11 +10,13 @@ from acclimate._data.images import Images
 from acclimate._data.labels.labelled import Labelled
 from acclimate._data.pixels.sources import Source, files_named
 from acclimate._errors import UsageError
+from acclimate._models.backbone_files import BACKBONE_FILES
 
 # What a model or a run is read from: acclimate's own files, and those of timm and transformers.
 _PARTS_OF_A_MODEL = (
     "model.json",
     "weights.safetensors",
+    BACKBONE_FILES,
     "profile.safetensors",
     "sites.safetensors",
     "run.json",
@@ -40,7 +42,7 @@ def spare_inputs(outputs: Iterable[Path], inputs: Iterable[Any]) -> None:
         outputs: Files that will be replaced, or folders that will be emptied.
         inputs: Paths, models, runs and opened images. Anything else is data in memory, and is passed over.
     """
-    files = [file for output in outputs for file in (output.rglob("*") if output.is_dir() else [output])]
+    files = [file for output in outputs for file in _files_at(output)]
     at_risk = {identity: file for file in files if (identity := _identity(file))}
     if not at_risk:
         return
@@ -51,6 +53,13 @@ def spare_inputs(outputs: Iterable[Path], inputs: Iterable[Any]) -> None:
                     f"{output} is an input of this command, or a part of one, so it is never written over, even with "
                     "--force. Choose another output."
                 )
+
+
+def _files_at(output: Path) -> Iterable[Path]:
+    if not output.is_dir():
+        return [output]
+    # A backbone may be a second name of an input's, which loses nothing when that name goes.
+    return (file for file in output.rglob("*") if not file.match(BACKBONE_FILES))
 
 
 def check_file(

@@ -15,9 +15,9 @@ from acclimate._files import StrPath, write_bytes
 from acclimate._models.identity import memory_of_export
 from acclimate._models.lineage import Step
 from acclimate._models.sites import Memory, Site
-from acclimate._models.storage import MODEL_FILE, model_folder, read_classes_and_memory
+from acclimate._models.storage import MODEL_FILE, model_folder, read_classes_and_memory, refuse_damaged_model
 from acclimate._publishing import read_whole
-from acclimate._workflows.layout import EARLIER, GIVEN, MODEL_FILES, RUN_FILE, UNADAPTED, stored_id
+from acclimate._workflows.layout import EARLIER, GIVEN, MODEL_FILES, UNADAPTED, files_of_model, run_around, stored_id
 from acclimate._workflows.loading import as_model
 from acclimate._workflows.model import Model
 from acclimate._workflows.output import Output
@@ -75,7 +75,7 @@ def history(
     command = None
     if earlier and folder:
         shown = Path(model).expanduser() if isinstance(model, str | os.PathLike) else folder
-        home = _run_around(folder) or folder
+        home = run_around(folder) or folder
         beside = home.with_name(f"model-{earlier}")
         place = shown.parent / beside.name if shown.absolute() == home else beside
         command = shlex.join(["acclimate", "history", str(shown), "--back-to", earlier, "-o", str(place)])
@@ -116,19 +116,15 @@ def _site_rows(sites: Sequence[Site], classes: list[str]) -> Iterator[dict[str, 
         }
 
 
-def _run_around(folder: Path) -> Path | None:
-    return folder.parent if (folder.parent / RUN_FILE).is_file() else None
-
-
 def _folders_by_id(folder: Path | None, steps: Sequence[Step]) -> dict[str, str]:
     """Models are looked for where each step read and wrote, and beside this one in case a project has moved."""
     parents = [Path(place) for step in steps for place in (step.parent_folder, step.run_folder) if place]
     places = [*filter(None, [folder]), *reversed(parents)]
     if folder:
-        project = (_run_around(folder) or folder).parent
+        project = (run_around(folder) or folder).parent
         places += [project / Path(*parent.parts[-depth:]) for parent in parents for depth in (1, 2)]
     for place in dict.fromkeys(places):
-        places += sorted(file.parent for file in (_run_around(place) or place).glob(f"*/{MODEL_FILE}"))
+        places += sorted(file.parent for file in (run_around(place) or place).glob(f"*/{MODEL_FILE}"))
     found: dict[str, str] = {}
     # A RUN's copy of its parent is named only where the parent itself is gone.
     for place in sorted(dict.fromkeys(places), key=lambda place: place.name in (UNADAPTED, GIVEN)):
@@ -138,7 +134,7 @@ def _folders_by_id(folder: Path | None, steps: Sequence[Step]) -> dict[str, str]
 
 
 def _set_aside(folder: Path | None, folders: dict[str, str], steps: Sequence[Step]) -> dict[str, str]:
-    home, own = folder and (_run_around(folder) or folder), {step.id for step in steps}
+    home, own = folder and (run_around(folder) or folder), {step.id for step in steps}
     inside = {identity: Path(place) for identity, place in folders.items() if Path(place).parent == home}
     return {
         identity: str(place)
@@ -169,18 +165,18 @@ def _folder_of(wanted: str, steps: Sequence[Step], folders: dict[str, str]) -> P
 
 def _copy(model: Path, output: StrPath, force: bool) -> None:
     folder = Output(output, MODEL_FILES, force, [model])
-    if folder.path.exists() and (run := _run_around(folder.path.absolute())):
+    if folder.path.exists() and (run := run_around(folder.path.absolute())):
         raise UsageError(
             f"{folder.path} is a part of the run {run}, whose other files describe it. Choose a new folder."
         )
     folder.to_set_aside = ["."]
     with folder.working():
         read_whole(model, partial(_copy_files, folder.staging))
-        read_classes_and_memory(folder.staging)
+        refuse_damaged_model(folder.staging)
 
 
 def _copy_files(staging: Path, place: Path) -> None:
     shutil.rmtree(staging, ignore_errors=True)
     staging.mkdir()
-    for name in (name for name in MODEL_FILES if (place / name).is_file()):
+    for name in files_of_model(place):
         write_bytes(staging / name, (place / name).read_bytes())

@@ -5,14 +5,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from acclimate._models.backbone_files import BACKBONE_FILES
 from acclimate._models.lineage import short_id
-from acclimate._models.memory_files import WEIGHTS_FILE, checksum
+from acclimate._models.memory_files import MODEL_FILE, WEIGHTS_FILE, checksum
 from acclimate._models.profile_file import PROFILE_FILE
 from acclimate._models.sites_file import SITES_FILE
-from acclimate._models.storage import MODEL_FILE
+from acclimate._publishing import second_name
 
 RUN_FILE, RESULT_FILE, PREDICTIONS_FILE = "run.json", "result.npz", "predictions.csv"
-REPORT_FILE = "report.html"
+REPORT_FILE, CONFIRM_FILE = "report.html", "confirm.csv"
 MODEL, BEST_GUESS, UNADAPTED, EARLIER = "model", "best-guess", "unadapted-model", "earlier-model"
 TEACHER_MODEL = "teacher-model"
 # Where nothing was adopted, `model` has the given weights, but knows more. This is the model exactly as it was given.
@@ -23,10 +24,28 @@ RUN_FILES = (
     *(f"{folder}/{name}" for folder in (GIVEN, UNADAPTED, BEST_GUESS, TEACHER_MODEL, MODEL) for name in MODEL_FILES),
     PREDICTIONS_FILE,
     REPORT_FILE,
+    CONFIRM_FILE,
     "transferability.csv",
     RESULT_FILE,
     RUN_FILE,
 )
+
+
+def files_of_model(folder: Path) -> list[str]:
+    """The names of those that are there. A backbone's is not fixed, and so is not among `MODEL_FILES`."""
+    backbones = sorted(file.name for file in folder.glob(BACKBONE_FILES))
+    return [name for name in (*backbones, *MODEL_FILES) if (folder / name).is_file()]
+
+
+def link_model(folder: Path, copy: Path) -> None:
+    """A second folder of the same files, which takes no room."""
+    for name in files_of_model(folder):
+        second_name(folder / name, copy / name)
+
+
+def run_around(folder: Path) -> Path | None:
+    """The RUN that a model's folder is a part of, if any."""
+    return folder.parent if (folder.parent / RUN_FILE).is_file() else None
 
 
 def taught_by_labels(folder: Path, model: str, replacement: Path) -> bool:

@@ -15,6 +15,7 @@ from acclimate._data.reading import Reading, ReadingRules, as_reading
 from acclimate._engine.predictor import Predictor
 from acclimate._engine.runtime import get_runtime
 from acclimate._files import StrPath
+from acclimate._models.backbone_files import SharedBackbones
 from acclimate._models.classifier import Classifier
 from acclimate._models.exporting import original_network
 from acclimate._models.lineage import Step, short_id
@@ -37,9 +38,18 @@ class Model(ReadFromFiles):
     def __init__(
         self, classifier: Classifier, training: Any = None, home: Path | None = None, memory: Memory | None = None
     ) -> None:
-        self._classifier, self._training, self._given_memory = classifier, training, memory or Memory()
-        self._home, self._predictor = list(files_of(home)), Predictor(classifier)
-        self._place = home and home.expanduser().absolute()
+        self._as_given, self._training, self._given_memory = classifier, training, memory or Memory()
+        self._home, self._place = list(files_of(home)), home and home.expanduser().absolute()
+
+    @cached_property
+    def _classifier(self) -> Classifier:
+        """A model on the teacher is made and saved without loading that, so it is loaded here, on first use."""
+        trunk = self._as_given.trunk.loaded()
+        return self._as_given if trunk is self._as_given.trunk else self._as_given.changed(trunk=trunk)
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor(self._classifier)
 
     @cached_property
     def _memory(self) -> Memory:
@@ -61,10 +71,10 @@ class Model(ReadFromFiles):
         return self._home
 
     def _at(self, home: Path | None) -> "Model":
-        return Model(self._classifier, self._training, home, self._given_memory)
+        return Model(self._as_given, self._training, home, self._given_memory)
 
-    def _write(self, folder: Path) -> None:
-        write_model(self._classifier, folder, self._training, self._memory)
+    def _write(self, folder: Path, backbones: SharedBackbones | None = None) -> None:
+        write_model(self._as_given, folder, self._training, self._memory, backbones)
 
     @property
     def id(self) -> str:
@@ -74,7 +84,7 @@ class Model(ReadFromFiles):
     @property
     def classes(self) -> list[str]:
         """The class names, in the order of its outputs."""
-        return list(self._classifier.classes)
+        return list(self._as_given.classes)
 
     @property
     def find(self) -> list[str]:

@@ -4,20 +4,21 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from acclimate._auto.forgetting import SiteChange, site_change, source_cost
-from acclimate._data.labels.labelled import Labelled
 from acclimate._data.labels.target_labels import by_hash
 from acclimate._models.classifier import Classifier
 from acclimate._models.lineage import new_step
+from acclimate._models.original import Original
 from acclimate._models.sites import Memory, Status
 from acclimate._models.trained_on import with_images
 from acclimate._progress import Stage, reach
-from acclimate._result import ADOPT, KEEP, UNCHANGED, Reason, Result
+from acclimate._result import ADOPT, KEEP, MUCH_LOST, UNCHANGED, Reason, Result
 from acclimate._workflows.bounds import bounded
 from acclimate._workflows.layout import BEST_GUESS, GIVEN, MODEL, TEACHER_MODEL, UNADAPTED
 from acclimate._workflows.model import Model
+from acclimate._workflows.originals import was_adapted
 from acclimate._workflows.placing import at_its_site
 from acclimate._workflows.problem import Problem, RunContext, Solution, Strategy
-from acclimate._workflows.remembering import after_adapting, after_keeping, remembered
+from acclimate._workflows.remembering import Visit, after_adapting, after_keeping, on_the_teacher, remembered
 from acclimate._workflows.run_labels import RunLabels
 
 _MEASURED = 300
@@ -51,24 +52,27 @@ def outcome_of(strategy: Strategy, context: RunContext, labels: RunLabels) -> Ou
     profiles = (problem.memory if problem.memory.profile else labels.inherited).source.profiles
     problem = replace(problem, memory=problem.memory.with_profiles(profiles))
     as_given = Model(given, problem.given._training, memory=labels.inherited.with_profiles(profiles))
+    visit = Visit.of(problem, used, models)
     saved = {GIVEN if models.chosen is given else UNADAPTED: as_given}
     for name, classifier in {MODEL: models.chosen, BEST_GUESS: models.best_guess}.items():
         if classifier:
             accuracy = result.estimates.get("after" if name == MODEL else "best_guess")
             is_adapted = name == BEST_GUESS or result.chosen != UNCHANGED or bool(result.find)
-            memory = remembered(problem, classifier, used, accuracy, is_adapted)
-            memory = after_adapting(memory, changes, solution.kept) if is_adapted else memory
+            memory = remembered(visit, classifier, accuracy, is_adapted)
+            memory = after_adapting(memory, changes, models.kept) if is_adapted else memory
             if name == MODEL and not is_adapted:
                 memory, notes = after_keeping(memory, problem, result)
                 reasons += notes
             memory, losses = bounded(memory, problem.site.key)
             reasons += [reason for reason in losses if reason not in reasons]
+            if classifier is not given or _only_stands_in(problem):
+                memory = replace(memory, original=problem.original)
             is_taught = classifier is not given and not (result.find and result.decision == KEEP)
             training = _with_learned_images(problem, solution) if is_taught else problem.given._training
             saved[name] = Model(classifier, training, memory=_with_step(memory, problem, classifier, result, accuracy))
 
     if models.teacher_model:
-        saved[TEACHER_MODEL] = _on_the_teacher(problem, solution, models.teacher_model, used)
+        saved[TEACHER_MODEL] = _on_the_teacher(visit, solution, models.teacher_model)
     if problem.start.asked:
         backbone = problem.student.trunk.architecture.origin or problem.student.trunk.architecture.name
         reasons.append(Reason("student" if problem.start.model else "imitation", {"backbone": backbone}))
@@ -79,14 +83,26 @@ def outcome_of(strategy: Strategy, context: RunContext, labels: RunLabels) -> Ou
     return Outcome(saved, replace(result, reasons=[*result.reasons, *reasons], **facts), solution)
 
 
-def _on_the_teacher(problem: Problem, solution: Solution, classifier: Classifier, used: Labelled | None) -> Model:
-    """It was taught this site alone. Its memory takes the features that are at hand, and runs no network again."""
-    result = solution.result
+def _only_stands_in(problem: Problem) -> bool:
+    """Whether the model that was given is not its own original: it was adapted, or it imitates a table."""
+    return problem.start.model is None or (was_adapted(problem.given) and not problem.start.asked)
+
+
+def _on_the_teacher(visit: Visit, solution: Solution, classifier: Classifier) -> Model:
+    """Its memory takes the features that are at hand, and runs no network again."""
+    problem = visit.problem
+    assert problem.teacher
+    result, models, original = solution.result, solution.models, problem.original
     accuracy = next(each.values.get("accuracy") for each in result.reasons if each.code == "teacher-model")
     accuracy = accuracy if result.estimates else None
-    memory = remembered(problem, solution.models.chosen, used, accuracy, is_adapted=True)
+    memory = remembered(visit, problem.student, accuracy, is_adapted=True)
     others = [SiteChange(site) for site in memory.sites if site.key != problem.site.key]
-    memory, _ = bounded(after_adapting(memory, others, kept=()), problem.site.key)
+    memory = on_the_teacher(after_adapting(memory, others, models.kept_by_teacher), problem.teacher.space, classifier)
+    if original.classifier.trunk.architecture.library == "custom":
+        # Opening it must not take the code of a wrapped model.
+        facts = {"imitates": original.fingerprint, "adapted_to": tuple(site.key for site in memory.sites[1:])}
+        original = Original.of(classifier.known_part(), original.record.model_copy(update=facts))
+    memory, _ = bounded(replace(memory, original=original), problem.site.key)
     memory = _with_step(memory, problem, classifier, replace(result, decision=ADOPT), accuracy)
     return Model(classifier, _with_learned_images(problem, solution), memory=memory)
 
@@ -101,8 +117,10 @@ def _with_learned_images(problem: Problem, solution: Solution) -> dict[str, Any]
 def _left_behind(problem: Problem, solution: Solution) -> tuple[list[SiteChange], list[Reason]]:
     """A threshold holds only at the sites that it was set for, so the model no longer serves the others."""
     others = [site for site in problem.memory.sites if site.key != problem.site.key]
-    left = [f"“{site.name}”" for site in others if site.is_served and site.key not in solution.kept]
-    code = "threshold-too-few" if problem.spec.keep_source else "threshold-not-elsewhere"
+    lost = [site for site in others if site.is_served and site.key not in solution.models.kept]
+    is_told = solution.result.reason("source-not-kept") is not None
+    left = [f"“{site.name}”" for site in lost if not (site.is_source and is_told)]
+    code = "threshold-not-elsewhere" if problem.spec.keep_source is False else "threshold-too-few"
     return [SiteChange(site) for site in others], [Reason(code, {"sites": ", ".join(left)})] if left else []
 
 
@@ -113,18 +131,28 @@ def _costs(problem: Problem, solution: Solution, taught: Classifier) -> tuple[li
     measured = images.subset(range(len(images))[:_MEASURED]) if images and solution.data.source else images
     cost = source_cost(problem.workbench, given, taught, source, measured)
     earlier = [site for site in others if site.status is not Status.SEEN and site.key != problem.site.key]
-    changes = [SiteChange(source, **cost.values), *(site_change(site, given, taught) for site in earlier)]
+    is_lost = cost.values["before"] - cost.values["after"] > MUCH_LOST if cost.values else None
+    at_source = SiteChange(source, **cost.values, is_lost=is_lost)
+    changes = [at_source, *(site_change(site, given, taught) for site in earlier)]
+    # A site that has changed its look is listed once, as it looked last.
+    by_name, kept = {change.site.name: change for change in changes}, solution.models.kept
     rows = [
-        {"site": each.site.name, "before": each.before, "after": each.after, "kept": each.site.key in solution.kept}
-        for each in changes
+        {"site": name, "before": each.before, "after": each.after, "kept": each.site.key in kept}
+        for name, each in by_name.items()
     ]
     elsewhere = [change for change in changes if change.site.key != problem.site.key]
-    return elsewhere, [cost, *(Reason("site-change", row) for row in rows)]
+    lost = dict.fromkeys(each.site.name for each in elsewhere if each.is_lost)
+    reasons = [cost, *(Reason("site-change", row) for row in rows)]
+    return elsewhere, reasons + [Reason("site-lost", {"site": name}) for name in lost]
 
 
 def _with_step(memory: Memory, problem: Problem, model: Classifier, result: Result, accuracy: float | None) -> Memory:
     labels = len(problem.data.labelled or ()) + len(problem.data.unknown or ())
     labels += problem.recalled.label_count if problem.recalled else 0
+    if result.was_judged:
+        looks = problem.memory.looks_of(problem.site)
+        of_looks = {key for look in looks for key in look.sample.only(look.labels).hashes}
+        labels += len(of_looks - set(problem.data.target.hashes))
     measurements: dict[str, Any] = {"unreliable": result.unreliable} if result.was_judged else {}
     measurements |= {"find": model.alarm.summary} if model.alarm else {}
     if accuracy is not None:

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import re
 import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
@@ -13,17 +14,28 @@ from acclimate._errors import DivergedError, UsageError
 from acclimate._files import StrPath, write_json
 from acclimate._fitting.fit import StoppedError
 from acclimate._fitting.workbench import Workbench
+from acclimate._models.backbone_files import BACKBONE_FILES
 from acclimate._models.lineage import new_step
 from acclimate._models.sites import Memory
-from acclimate._models.storage import FORMAT_VERSION, MODEL_FILE, check_format, replace_memory, write_model
+from acclimate._models.storage import (
+    FORMAT_VERSION,
+    MODEL_FILE,
+    check_format,
+    read_classes_and_memory,
+    replace_memory,
+    write_model,
+)
 from acclimate._progress import is_first_process, say
-from acclimate._publishing import STAGING, WORK, publish, second_name, version_of, whole_place
+from acclimate._publishing import STAGING, WORK, publish, version_of, whole_place
 from acclimate._workflows.guard import spare_inputs
-from acclimate._workflows.layout import EARLIER, GIVEN, MODEL_FILES, RUN_FILE, taught_by_labels
+from acclimate._workflows.layout import EARLIER, GIVEN, MODEL, RUN_FILE, files_of_model, link_model, taught_by_labels
 from acclimate._workflows.locking import locked
 
 # An open page holds the lock for a moment whenever it rewrites the report.
 _LONGEST_WAIT = 0.5
+KEPT_COPIES = 3
+# Format 1 recorded these with a job's identity, although no checkpoint depends on them.
+_UNCOMPARED = ("keep_source",)
 
 
 class Output:
@@ -58,9 +70,11 @@ class Output:
         spare_inputs([*(self.path / name for name in self._names), self._work], inputs)
         self._inputs += inputs
 
-    def free_name(self, stem: str, suffix: str = "", is_spent: Callable[[Path], bool] = lambda _: False) -> str:
+    def free_name(
+        self, stem: str, suffix: str = "", is_spent: Callable[[Path], bool] = lambda _: False, first: int = 1
+    ) -> str:
         """The first of `stem`, `stem-2` and so on that is unused, or is spent and not an input."""
-        for number in count(1):
+        for number in count(first):
             name = f"{stem}{suffix}" if number == 1 else f"{stem}-{number}{suffix}"
             with suppress(UsageError):
                 spare_inputs([path := self.path / name], self._inputs)
@@ -99,7 +113,7 @@ class Output:
             with self._progress_kept_where_useful():
                 yield
                 notices = list(self._set_aside())
-                publish(self.path, self._names)
+                publish(self.path, [*self._names, *self._backbones(), *self._spent_copies()])
             # The new files are the folder's by now, so a failure to tidy up is none of the job's.
             with suppress(OSError):
                 self._discard_progress()
@@ -123,15 +137,36 @@ class Output:
                 self._discard_progress()
             raise
 
+    @property
+    def _models(self) -> list[str]:
+        return [str(Path(name).parent) for name in self._names if Path(name).name == MODEL_FILE]
+
+    def _backbones(self) -> list[str]:
+        """Those of the models that are replaced."""
+        files = (file for model in self._models for file in (self.path / model).glob(BACKBONE_FILES))
+        return [file.relative_to(self.path).as_posix() for file in files]
+
+    def _spent_copies(self) -> Iterator[str]:
+        """The files of a RUN's oldest copies. One stays if it is an input, or has a label that the new model lacks."""
+        if not (self.copies and (self.staging / MODEL / MODEL_FILE).is_file()):
+            return
+        copies = _earlier_copies(self.path)
+        newest_first = sorted(copies, reverse=True)
+        for copy in (copies[number] for number in newest_first[max(0, KEPT_COPIES - len(self.copies)) :]):
+            with suppress(UsageError):
+                spare_inputs([copy], self._inputs)
+                old, new = (read_classes_and_memory(model)[1].labels for model in (copy, self.staging / MODEL))
+                if old.keys() <= new.keys():
+                    yield from (f"{copy.name}/{name}" for name in files_of_model(copy))
+
     def _set_aside(self) -> Iterator[str]:
         """The copies arrive in the same step as the new files."""
-        models = [str(Path(name).parent) for name in self._names if Path(name).name == MODEL_FILE]
-        for model in models:
+        for model in self._models:
             is_taught = model in self.memories or taught_by_labels(self.path, model, self.staging)
             if (is_taught or model in self.to_set_aside) and (self.path / model / MODEL_FILE).is_file():
-                self.copies.append(copy := self.free_name(EARLIER))
-                for name in (name for name in MODEL_FILES if (self.path / model / name).is_file()):
-                    second_name(self.path / model / name, self.staging / copy / name)
+                newest = max(_earlier_copies(self.path), default=0)
+                self.copies.append(copy := self.free_name(EARLIER, first=newest + 1))
+                link_model(self.path / model, self.staging / copy)
                 if model in self.memories:
                     replace_memory(self.staging / copy, self.memories[model])
                 kept = "had labels. It is kept, with them," if is_taught else "is kept"
@@ -143,7 +178,7 @@ class Output:
         if record.exists() and (was := self._recorded_identity(record)) is not None:
             changes = [
                 f"\n  {key}: was {was.get(key)}, is now {identity.get(key)}"
-                for key in was | identity
+                for key in identity | {key: value for key, value in was.items() if key not in _UNCOMPARED}
                 # An earlier release did not record the settings that came after it, which are off by default.
                 if was.get(key) != identity.get(key) and (key in was or (identity[key] and key not in self.remembered))
             ]
@@ -174,6 +209,12 @@ class Output:
         (self._work / "job.json").unlink(missing_ok=True)
         if self.checkpoints.exists():
             shutil.rmtree(self.checkpoints)
+
+
+def _earlier_copies(folder: Path) -> dict[int, Path]:
+    """By their numbers, which rise with each copy."""
+    names = (re.fullmatch(rf"{EARLIER}(?:-([0-9]+))?", path.name) for path in folder.glob(f"{EARLIER}*"))
+    return {int(name[1] or 1): folder / name[0] for name in names if name}
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from acclimate._data.images import Images
 from acclimate._data.labels.labelled import Labelled
 from acclimate._data.labels.target_labels import by_hash
 from acclimate._result import Reason
+from acclimate._workflows.bounds import lasting
 from acclimate._workflows.problem import Problem, RunContext, Strategy
 from acclimate._workflows.recognising import COMPARED, recognise
 from acclimate._workflows.run_labels import RunLabels, by_kind
@@ -33,14 +34,15 @@ def at_its_site(
         return problem, used, reasons
 
     at_hand = {*target.hashes, *by_hash(used)}
-    recalled = Recalled.of(site.sample.without(at_hand), site.labels, student.classes, first, today)
+    recalled = Recalled.of(lasting(site, first.hashes).without(at_hand), site.labels, student.classes, first, today)
     if recalled:
         reasons.append(Reason("recalled", {"images": len(recalled), "labels": recalled.label_count}))
     if idle := len(site.labels.keys() - at_hand - recalled.sample.rows.keys()):
         reasons.append(Reason("labels-without-features", {"labels": idle}))
-    others = {each.name: None for each in memory.sites if each.labels.keys() - site.labels.keys() - at_hand}
+    own = at_hand.union(site.labels, *(look.labels for look in memory.looks_of(site)))
+    others = {each.name: None for each in memory.sites if each.labels.keys() - own}
     if others:
-        count = len(memory.labels.keys() - site.labels.keys() - at_hand)
+        count = len(memory.labels.keys() - own)
         reasons.append(Reason("labels-elsewhere", {"labels": count, "sites": ", ".join(others)}))
         reasons += [] if context.spec.site else [Reason("may-be-that-site")]
     known, of_no_class = by_kind(used, student.classes)

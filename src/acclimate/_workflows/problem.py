@@ -12,6 +12,7 @@ from acclimate._fitting.fit import Data
 from acclimate._fitting.recipes import Settings
 from acclimate._fitting.workbench import Workbench
 from acclimate._models.classifier import Classifier
+from acclimate._models.original import Original
 from acclimate._models.sites import Memory, Site
 from acclimate._result import Result
 from acclimate._workflows.model import Model
@@ -28,6 +29,7 @@ class RunContext:
     start: Start
     given: Model
     student: Classifier
+    original: Original
     data: Data
     memory: Memory
     teacher: Teacher | None
@@ -48,13 +50,12 @@ class Problem(RunContext):
 
 @dataclass(frozen=True)
 class Solution:
-    """`data` is what was learned from, and `kept` has the keys of the earlier sites that were taught too."""
+    """`data` is what was learned from."""
 
     models: RunModels
     result: Result
     data: Data
     settings: Settings = field(default_factory=dict)
-    kept: frozenset[str] = frozenset()
 
 
 class Strategy(Protocol):

@@ -15,6 +15,8 @@ from acclimate._result import Reason
 COMPARED = 2000
 # The user's word that these are a site's images stands against any move but one this many times the least that counts.
 _CHANGED = 2.0
+# A large batch that holds a small site's few images is not for that reason from there.
+_FEWEST_SHARED = 500
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,11 @@ def nearest_first(sites: Iterable[Site], images: Sample, classes: int) -> list[S
 
 def recognise(memory: Memory, images: Sample, classes: int, name: str | None) -> tuple[Site, Reason]:
     """A site that is new is not in the memory yet."""
-    compared, name = nearest_first(memory.sites, images, classes), name and memory.spelling_of(name)
+    name = name and memory.spelling_of(name)
     alike = [site for site in memory.sites if _has_most_of(site, images)]
+    # Comparing is slow, and needless for images that a site already holds.
+    is_known = alike and name in (None, alike[0].name)
+    compared = [] if is_known else nearest_first(memory.sites, images, classes)
     alike += [each.site for each in compared if each.movement.is_alike]
     new = Site(_unused_key(memory, images), name or memory.unused_name)
     if name is None:
@@ -61,7 +66,9 @@ def recognise(memory: Memory, images: Sample, classes: int, name: str | None) ->
 
 
 def _has_most_of(site: Site, images: Sample) -> bool:
-    return 2 * len(images.rows.keys() & site.sample.rows.keys()) > len(images)
+    """A site stores only a sample of a large batch, so the smaller of the two sets counts."""
+    shared = len(images.rows.keys() & site.sample.rows.keys())
+    return 2 * shared > min(len(images), max(len(site.sample), _FEWEST_SHARED))
 
 
 def _unused_key(memory: Memory, images: Sample) -> str:

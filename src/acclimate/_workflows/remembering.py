@@ -1,7 +1,7 @@
 """What a model remembers of a run."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -9,11 +9,15 @@ import torch
 from acclimate._auto.duplicates import scenes
 from acclimate._auto.forgetting import SiteChange
 from acclimate._auto.profiling import own_space
+from acclimate._auto.questions import held_out_sample
 from acclimate._auto.recall import completed, seen_by
-from acclimate._data.labels.labelled import Labelled
+from acclimate._auto.results import RunModels
+from acclimate._data.images import Images
+from acclimate._data.labels.labelled import Labelled, known_classes
 from acclimate._data.labels.target_labels import by_hash
 from acclimate._models.classifier import Classifier
-from acclimate._models.sample import Sample
+from acclimate._models.profile import OWN
+from acclimate._models.sample import NO_TARGET, Sample
 from acclimate._models.sites import FEWEST_FOR_STATISTICS, Memory, Site, Status
 from acclimate._result import KEEP, Reason, Result
 from acclimate._workflows.bounds import MOST_LABELLED_ROWS
@@ -21,18 +25,31 @@ from acclimate._workflows.placing import first_images
 from acclimate._workflows.problem import Problem
 
 
-def remembered(
-    problem: Problem, model: Classifier, used: Labelled | None, accuracy: float | None, is_adapted: bool
-) -> Memory:
+@dataclass(frozen=True)
+class Visit:
+    """What a run has to leave with its models. `images` has one of each scene, and `seen` is the given model's view."""
+
+    problem: Problem
+    labels: Labelled | None
+    models: RunModels
+    images: Images
+    seen: Sample
+
+    @classmethod
+    def of(cls, problem: Problem, labels: Labelled | None, models: RunModels) -> "Visit":
+        workbench, teacher, student = problem.workbench, problem.teacher, problem.student.known_part()
+        images = first_images(problem.data.target)
+        features = teacher.features(images, student) if teacher else workbench.features(student, images)
+        images = images.subset(scenes(images, features).unique().numpy())
+        if labels and len(rest := labels.without(images)):
+            images = images.joined(rest.subset(np.arange(min(len(rest), MOST_LABELLED_ROWS + 1))).images)
+        return cls(problem, labels, models, images, seen_by(workbench, student, teacher, images))
+
+
+def remembered(visit: Visit, model: Classifier, accuracy: float | None, is_adapted: bool) -> Memory:
     """The memory with today's images and labels, as this model sees them."""
-    workbench, teacher = problem.workbench, problem.teacher
-    model, student = model.known_part(), problem.student.known_part()
-    images = first_images(problem.data.target)
-    as_before = seen_by(workbench, student, teacher, images)
-    images = images.subset(scenes(images, next(iter(as_before.features.values()))).unique().numpy())
-    if used and len(rest := used.without(images)):
-        images = images.joined(rest.subset(np.arange(min(len(rest), MOST_LABELLED_ROWS + 1))).images)
-    as_before, today = (seen_by(workbench, each, teacher, images) for each in (student, model))
+    problem, teacher, model, as_before = visit.problem, visit.problem.teacher, model.known_part(), visit.seen
+    today = seen_by(problem.workbench, model, teacher, visit.images)
     site = problem.memory.site(problem.site.key) or problem.site
     # With no teacher today, an earlier teacher's features are the ones that will outlast the trunk.
     spaces = {*today.features, *(() if teacher else site.sample.features.keys() - as_before.features.keys())}
@@ -41,13 +58,15 @@ def remembered(
     unadapted = site.unadapted.union(today.rows.keys() - site.sample.rows.keys())
     site = replace(site, unadapted=unadapted if site.is_served and not is_adapted else frozenset())
     site = _with_batch(site, both, spaces, model if is_adapted else None)
-    site = _with_labels(site, by_hash(used), model.classes)
+    site = _with_labels(site, by_hash(visit.labels), model.classes)
+    site = replace(site, sample=_with_targets(site, visit.models, is_adapted))
     is_estimate_of_sample = is_adapted or site.status is not Status.LEFT
     site = replace(
         site,
         name=problem.site.name,
         bulk=problem.bulk.intersection(site.labels),
         status=Status.SERVED if is_adapted else site.status,
+        measured=None if is_adapted else site.measured,
         accuracy=accuracy if is_estimate_of_sample and (accuracy or is_adapted) else site.accuracy,
     )
     return _with_visit(problem.memory, site)
@@ -63,6 +82,32 @@ def _with_batch(site: Site, today: Sample, spaces: Collection[str], adapted: Cla
     return replace(site, sample=sample.subset(has_features.nonzero()[:, 0]))
 
 
+def _with_targets(site: Site, models: RunModels, is_adapted: bool) -> Sample:
+    """What later fits are to be taught here.
+
+    Targets that were not adopted never replace those that were, and doubtful ones are not stored at all. The model's
+    own classes then stand in, so that later fits leave the site as it is.
+    """
+    sample, evidence = site.sample, models.evidence
+    known = evidence.only(sample.rows) if evidence else Sample.empty()
+    if not (is_adapted or (models.is_trusted and site.status is Status.SEEN)):
+        known = known.without_targets()
+    if is_adapted and not evidence:
+        # A named method has no lesson but its own predictions.
+        sample = sample.without_targets()
+    sample = replace(sample.merged(known), classes=sample.classes)
+    is_open = sample.targets == NO_TARGET
+    weights = torch.ones(len(sample))
+    # The check of a later run may want these images, so they are held out.
+    if sample:
+        weights[held_out_sample(np.array([list(key) for key in sample.hashes]))] = 0
+    return replace(
+        sample,
+        targets=torch.where(is_open, sample.classes, sample.targets),
+        weights=torch.where(is_open, weights, sample.weights),
+    )
+
+
 def _with_labels(site: Site, labels: Mapping[bytes, str], classes: Sequence[str]) -> Site:
     labels, numbers, sample = {**site.labels, **labels}, {name: n for n, name in enumerate(classes)}, site.sample
     said = zip(sample.hashes, sample.classes.tolist(), strict=True)
@@ -76,12 +121,29 @@ def after_adapting(memory: Memory, changes: Sequence[SiteChange], kept: Collecti
     The source has only draws from its profile to go by, which are easier than real images, so it must have been kept.
     """
     for change in changes:
-        site = memory.site(change.site.key) or change.site
+        # What was measured there was another model.
+        site = replace(memory.site(change.site.key) or change.site, measured=None)
         if site.key in kept:
-            memory = memory.with_site(replace(site, status=Status.SERVED))
-        elif site.is_served and (site.is_source or not change.is_small):
-            memory = memory.with_site(replace(site, status=Status.LEFT))
+            site = replace(site, status=Status.SERVED)
+        elif site.is_served and (site.is_source or change.is_lost is not False):
+            site = replace(site, status=Status.LEFT)
+        memory = memory.with_site(site)
     return memory
+
+
+def on_the_teacher(memory: Memory, teacher: str, model: Classifier) -> Memory:
+    """For a `model` whose trunk is the teacher's, so that the features in the space `teacher` are its own too."""
+    own = own_space(model)
+    for site in memory.sites:
+        sample = site.sample.in_spaces([teacher])
+        if teacher in sample.features:
+            sample = replace(sample, features=dict.fromkeys([teacher, own], sample.features[teacher]))
+            classes = model.known_part().logits_from(sample.features[teacher].nan_to_num()).argmax(1)
+            sample = replace(sample, classes=torch.where(sample.has(teacher), classes, sample.classes))
+        memory = memory.with_site(_with_labels(replace(site, sample=sample), {}, known_classes(model.classes)))
+    if profile := memory.source.profile_in(teacher):
+        return memory.with_profiles([profile, replace(profile, teacher=OWN, space=own)])
+    return memory.with_profiles([memory.profile] if memory.profile else [])
 
 
 def after_keeping(memory: Memory, problem: Problem, result: Result) -> tuple[Memory, list[Reason]]:
@@ -89,7 +151,8 @@ def after_keeping(memory: Memory, problem: Problem, result: Result) -> tuple[Mem
     site = memory.site(problem.site.key)
     if site is None or site.is_served:
         return memory, []
-    if site.status is Status.LEFT and problem.spec.keep_source and result.decision == KEEP and not result.unreliable:
+    is_sound = result.decision == KEEP and not result.unreliable
+    if site.status is Status.LEFT and problem.spec.keep_source is not False and is_sound:
         return memory.with_site(replace(site, status=Status.SERVED)), []
     return memory, [Reason("not-served")]
 

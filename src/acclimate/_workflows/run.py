@@ -28,8 +28,8 @@ class Run(ReadFromFiles):
         details: The content of run.json.
         path: The folder that it was saved in, if any.
         best_guess: Where the decision is "unsure", the adapted model that was not adopted.
-        teacher_model: A second model, built on the pretrained network `teacher` and not on your own architecture. It is
-            there only where it is expected to be clearly more accurate.
+        teacher_model: A second model, built on the pretrained network `teacher` and not on your own architecture.
+            `recommended` says whether to prefer it.
     """
 
     model: Model
@@ -49,6 +49,19 @@ class Run(ReadFromFiles):
         With `find`, "keep" means the given model with a new threshold.
         """
         return str(self.details["decision"])
+
+    @property
+    def recommended(self) -> str:
+        """The model to use, by the name of its folder: "model" or "teacher-model"."""
+        return str(self.details["recommended"])
+
+    @property
+    def confirmed(self) -> bool | None:
+        """Whether your answers show that the recommended model is better than yours. See `acclimate.confirm`.
+
+        It is None until they settle that, and where the run made no new model to confirm.
+        """
+        return self.details["confirmed"]
 
     @property
     def unreliable(self) -> bool:

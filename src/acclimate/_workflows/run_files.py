@@ -1,8 +1,9 @@
 """The files of a RUN."""
 
 import time
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,19 @@ import numpy as np
 from acclimate._auto.search.questions import questions_of
 from acclimate._data.images import Images, absolute_name
 from acclimate._data.pixels.sources import files_named
+from acclimate._data.tables.answers import ANSWERS_FILE, AnswerTable
 from acclimate._data.tables.listings import read_listing
 from acclimate._data.tables.text import table_text
 from acclimate._errors import UsageError
-from acclimate._files import write_text
+from acclimate._files import encoded, write_bytes, write_text
 from acclimate._fitting.fit import Data
+from acclimate._progress import say
 from acclimate._report.evidence import render_evidence
 from acclimate._report.view import View
 from acclimate._result import Result
+from acclimate._workflows.confirming import Disagreements
 from acclimate._workflows.guard import first_line_matches
-from acclimate._workflows.layout import PREDICTIONS_FILE, RESULT_FILE
+from acclimate._workflows.layout import CONFIRM_FILE, PREDICTIONS_FILE, RESULT_FILE
 from acclimate._workflows.model import Model
 from acclimate._workflows.output import Output
 from acclimate._workflows.predictions import Predictions
@@ -37,26 +41,59 @@ def listed(target: Images) -> Listed:
     return [(names[row], row) for row in target.given_order.tolist()]
 
 
+def listed_as_before(folder: Path, result: Result, images: Images) -> Listed:
+    """So that the new predictions have the paths and the order of the old."""
+    if "listed" in result.request:
+        rows = {key: row for row, key in enumerate(images.hashes)}
+        pairs = ((name, result.hashes[row].tobytes()) for name, row in result.request["listed"])
+        return [(name, rows[key]) for name, key in pairs if key in rows]
+    # An earlier release kept the names only in its predictions. Each is the end of an image's path.
+    by_name, table = defaultdict(list), folder / PREDICTIONS_FILE
+    for name, row in listed(images):
+        by_name[PurePath(name).name].append((PurePath(name).parts, row))
+    found = []
+    for old in read_listing(table).rows if result.request["files"] and table.is_file() else ():
+        end = tuple(part for part in PurePath(old.path).parts if part != "..")
+        found += [(old.path, row) for parts, row in by_name[end[-1]] if parts[-len(end) :] == end][:1]
+    return found if len({row for _, row in found}) == len(images) else listed(images)
+
+
 def predictions_of(result: Result, rows: Listed, model: Model, skipped: dict[str, str]) -> Predictions:
     probabilities = result.after[[row for _, row in rows], : len(model.classes)]
     return Predictions._of([name for name, _ in rows], probabilities, model.classes, skipped, find=model.find)
 
 
 def write_run(
-    folder: Output,
-    models: Mapping[str, Model],
-    view: View,
-    predictions: Predictions,
-    data: Data,
-    details: dict[str, Any],
-    started: float,
+    folder: Output, view: View, predictions: Predictions, data: Data, details: dict[str, Any], started: float
 ) -> None:
-    for name, model in models.items():
-        model._write(folder.staging / name)
+    """All but its models."""
     predictions.save(folder.staging / PREDICTIONS_FILE)
+    _write_questions(folder, view.result)
     evidence = _write_evidence(folder, view.result, data, facts_of(details))
     details["timings"]["total"] = time.monotonic() - started
     write_view(view, details, evidence, folder.staging)
+
+
+def questions_text(paths: Iterable[str]) -> str:
+    return table_text(("path", "label"), ((path, "") for path in paths))
+
+
+def _write_questions(folder: Output, result: Result) -> None:
+    """The last run's table is kept under another name, if it has answers that were never read."""
+    old = folder.path / CONFIRM_FILE
+    if old.is_file() and _has_unread_answers(old):
+        name = folder.free_name("earlier-confirm", ".csv")
+        write_bytes(folder.staging / name, old.read_bytes())
+        say(f"{old} had answers that `acclimate confirm` never read. They are kept in {folder.path / name}.")
+    write_text(folder.staging / CONFIRM_FILE, questions_text(result.request["questions"].values()))
+
+
+def _has_unread_answers(table: Path) -> bool:
+    try:
+        read = {row.path for row in AnswerTable(table.with_name(ANSWERS_FILE)).rows() if row.label}
+        return any(row.label and row.path not in read for row in read_listing(table).rows)
+    except UsageError:
+        return table.read_bytes() != encoded(questions_text(()))
 
 
 def facts_of(details: Mapping[str, Any]) -> dict[str, Any]:
@@ -84,14 +121,16 @@ def _write_evidence(folder: Output, result: Result, data: Data, facts: Mapping[s
 
 
 def request_record(
-    spec: RunSpec, target: Images, rows: Listed, run: Path, choices: Mapping[str, Any]
+    spec: RunSpec, target: Images, result: Result, rows: Listed, run: Path, choices: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """What `label` needs to adapt again, from any folder."""
+    """What `label` needs to adapt again, and `confirm` to read its table, from any folder."""
+    names = target.names
     files = sorted(str(file) for file in files_named(map(absolute_name, target.names)) if file.is_absolute())
     return {
         "arguments": spec.as_json(),
         "choices": dict(choices),
         "listed": rows,
+        "questions": {result.ids[row]: absolute_name(names[row]) for row in Disagreements(result).rows},
         "files": files,
         "pixels": target.scale.pixels.model_dump(mode="json"),
         "run": str(run.absolute()),

@@ -30,7 +30,7 @@ class RunSpec:
     namer: str | None = DEFAULT_NAMER
     describe: StrPath | Mapping[str, str] | None = None
     unknown: bool = False
-    keep_source: bool = False
+    keep_source: bool | None = None
     budget: float = DEFAULT_BUDGET
     prior: StrPath | Mapping[str, float] | None = None
     tune: str | None = None

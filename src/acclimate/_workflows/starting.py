@@ -18,10 +18,12 @@ from acclimate._fitting.workbench import Workbench
 from acclimate._models.alarm import Alarm
 from acclimate._models.classifier import Classifier
 from acclimate._models.lineage import Step, short_id
+from acclimate._models.original import Original
 from acclimate._models.sites import Memory
 from acclimate._workflows.importing import given_classes
 from acclimate._workflows.loading import as_model
 from acclimate._workflows.model import Model
+from acclimate._workflows.originals import imitation_of, original_of
 from acclimate._workflows.spec import RunSpec
 
 
@@ -51,13 +53,15 @@ class Start:
         own = {"model": self.student.fingerprint, "images": self.target.fingerprint}
         return own | {"model": self.asked.fingerprint, "backbone": own["model"]} if self.asked else own
 
-    def ready(self, workbench: Workbench, seed: int) -> tuple[Model, Classifier]:
-        """The model that comes back if nothing is adopted, and the one that is trained from."""
+    def ready(self, workbench: Workbench, seed: int) -> tuple[Model, Classifier, Original]:
+        """The model that comes back if nothing is adopted, the one that can be trained, and the original."""
         student = self.asked.imitated(workbench, self.student, self.target, seed) if self.asked else self.student
         if self.model is None:
-            return Model(student, memory=self.memory), student
-        own = self.model._classifier.changed(pixels=student.pixels) if self.asked else student
-        return Model(own, self.model._training, self.model._place, self.memory), student
+            given = Model(student, memory=self.memory)
+        else:
+            own = self.model._classifier.changed(pixels=student.pixels) if self.asked else student
+            given = Model(own, self.model._training, self.model._place, self.memory)
+        return given, student, imitation_of(self.model, self.asked, student) if self.asked else original_of(given)
 
 
 def open_start(
@@ -83,7 +87,7 @@ def open_start(
     if given and not (backbone or given._classifier.can_only_be_asked):
         return Start(given, given._classifier.changed(pixels=target.scale.pixels), target, rules)
     if given:
-        asked = BlackBox(given._classifier.known_part())
+        asked = BlackBox(original_of(given).classifier)
     else:
         asked = BlackBox(read_opinion(table, target, None if classes is None else given_classes(classes), rules.given))
     student = untrained(workbench, str(backbone or DEFAULT_BACKBONE), None, Request(seed=seed), asked.classes, target)

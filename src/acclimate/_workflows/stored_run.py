@@ -18,6 +18,7 @@ from acclimate._data.tables.listings import Row
 from acclimate._data.tables.text import class_named
 from acclimate._errors import UsageError
 from acclimate._models.classifier import Classifier
+from acclimate._models.lineage import from_format_1
 from acclimate._models.sample import Sample
 from acclimate._models.sites import Memory, Site, Status
 from acclimate._progress import say
@@ -25,7 +26,7 @@ from acclimate._publishing import read_whole
 from acclimate._result import ADOPT, UNSURE, Result
 from acclimate._workflows.answered import Answers
 from acclimate._workflows.check import sample_of
-from acclimate._workflows.layout import BEST_GUESS, MODEL, RESULT_FILE, RUN_FILE, stored_id
+from acclimate._workflows.layout import BEST_GUESS, MODEL, RESULT_FILE, RUN_FILE, TEACHER_MODEL, stored_id
 
 if TYPE_CHECKING:
     from acclimate._workflows.model import Model
@@ -54,24 +55,26 @@ def bulk_after(bulk: frozenset[bytes], answers: Sequence[Answer]) -> frozenset[b
 
 @dataclass(frozen=True)
 class StoredRun:
-    """`is_best_guess` says which of the RUN's models it is read for."""
+    """`model` names the folder of the model that it is read for, and `site_name` is the site's in `run.json`."""
 
     folder: Path
     result: Result
     settings: dict[str, Any]
-    is_best_guess: bool
+    model: str
+    site_name: str | None
 
     @classmethod
     def around(cls, model: Path | None) -> "StoredRun | None":
-        """The RUN whose `model` or `best-guess` this folder is, if any."""
-        if model is None or model.name not in (MODEL, BEST_GUESS):
+        """The RUN that made the model in this folder, if that is still inside it."""
+        if model is None or model.name not in (MODEL, BEST_GUESS, TEACHER_MODEL):
             return None
 
         def read(place: Path) -> "StoredRun | None":
             if not (place / RESULT_FILE).is_file():
                 return None
-            settings = json.loads((place / RUN_FILE).read_bytes())["settings"]
-            return cls(model.parent, Result.load(place / RESULT_FILE), settings, model.name == BEST_GUESS)
+            details = json.loads((place / RUN_FILE).read_bytes())
+            result = Result.load(place / RESULT_FILE)
+            return cls(model.parent, result, details["settings"], model.name, details.get("site"))
 
         try:
             return read_whole(model.parent, read)
@@ -81,6 +84,10 @@ class StoredRun:
                 f"labels beside it: {error}"
             )
             return None
+
+    @property
+    def is_best_guess(self) -> bool:
+        return self.model == BEST_GUESS
 
     @property
     def is_early(self) -> bool:
@@ -103,7 +110,8 @@ class StoredRun:
             found = next((site for site in memory.sites[1:] if site.profiles and is_own), None)
         key = self.result.site or self.result.hashes[0].tobytes().hex()[:12]
         is_adapted = self.is_early and (self.is_best_guess or self.result.decision == ADOPT)
-        return found or memory.site(key) or Site(key, memory.unused_name, Status.SERVED if is_adapted else Status.SEEN)
+        name = self.site_name or memory.unused_name
+        return found or memory.site(key) or Site(key, name, Status.SERVED if is_adapted else Status.SEEN)
 
     def with_answers(self, memory: Memory, classes: Sequence[str]) -> Memory:
         """The memory of the RUN's model, brought up to date."""
@@ -113,7 +121,7 @@ class StoredRun:
         withdrawn = set(map(bytes.fromhex, self.result.answered)) if table.exists() else set()
         standing = {key: label for key, label in site.labels.items() if key not in withdrawn}
         # A model in memory may have outlived the run that it was read from.
-        is_its_model = stored_id(self.folder / (BEST_GUESS if self.is_best_guess else MODEL)) == memory.steps[-1].id
+        is_its_model = stored_id(self.folder / self.model) == memory.steps[-1].id
         check = self._check() if is_its_model else None
         if labels or check or memory.site(site.key):
             site = replace(site, bulk=bulk_after(site.bulk, teaching_answers(self.result, self.folder)))
@@ -123,6 +131,7 @@ class StoredRun:
         if self.is_early and last.action == "adapt" and self.result.decision == ADOPT:
             facts |= {"images": len(self.result.hashes), "labels": len(labels), "decision": ADOPT, "site": site.name}
             facts["spec"] = self.result.request.get("arguments")
+            facts["spec"] = from_format_1(last.model_copy(update=facts)).spec
         if self.is_early and self.settings.get("keep_source"):
             memory = memory.with_site(replace(memory.source, status=Status.SERVED))
         return replace(memory.relabelled(labels), steps=(*memory.steps[:-1], last.model_copy(update=facts)))
@@ -130,33 +139,43 @@ class StoredRun:
     def _check(self) -> dict[str, Any] | None:
         """What the page's random sample says of this model."""
         check = sample_of(self.result).measure(Answers.read(self.result, self.folder))
-        is_original = self.result.best_guess is not None and not self.is_best_guess
-        if isinstance(check, FindCheck):
-            return {"images": check.images, "found": check.found} | asdict(check.before if is_original else check.after)
+        is_original = self.result.best_guess is not None and self.model == MODEL
         if check is None:
             return None
-        own = check.before if is_original else check.after
+        if isinstance(check, FindCheck):
+            alarms = asdict(check.before if is_original else check.after)
+            return None if self.model == TEACHER_MODEL else {"images": check.images, "found": check.found} | alarms
+        own = check.teacher if self.model == TEACHER_MODEL else check.before if is_original else check.after
+        if own is None:
+            return None
         return {"images": check.images, "accuracy": own.value, "interval": list(own.interval)}
 
     def features(self, classifier: Classifier, teacher: Teacher | None) -> Sample:
         """The images that `auto` searched, if it saw them through this teacher or this model's trunk."""
-        result, codes = self.result, {reason.code for reason in self.result.reasons}
+        result = self.result
         if not result.pool or known_classes(result.classes) != classifier.classes:
-            return Sample()
-        name = self.settings.get("teacher")
-        if name and not codes & {"teacher-unsuited", "not-pictures"}:
-            space = (
-                teacher.space if teacher and teacher.name in (name, result.request["arguments"]["teacher"]) else None
-            )
-        else:
-            is_same_trunk = not codes & {"restated", "student", "imitation"} and "deeper" not in result.chosen
-            space = own_space(classifier) if is_same_trunk else None
-        if space is None:
-            return Sample()
-        predicted = dict(zip(map(bytes, result.hashes), result.likeliest[:, : len(classifier.classes)], strict=True))
+            return Sample.empty()
+        space = (
+            result.pool["feature_space"].item()
+            if "feature_space" in result.pool
+            else self._likely_space(classifier, teacher)
+        )
+        if space not in (own_space(classifier), teacher.space if teacher else ""):
+            return Sample.empty()
+        probabilities = (result.after if self.model == MODEL else result.likeliest)[:, : len(classifier.classes)]
+        predicted = dict(zip(map(bytes, result.hashes), probabilities, strict=True))
         hashes, rows = list(map(bytes, result.pool["hashes"])), result.pool["rows"]
         classes = torch.tensor([int(np.argmax(predicted.get(key, 0))) for key in hashes])
-        return Sample(hashes, classes, {space: torch.from_numpy(result.pool["features"][rows])})
+        return Sample.of(hashes, classes, {str(space): torch.from_numpy(result.pool["features"][rows])})
+
+    def _likely_space(self, classifier: Classifier, teacher: Teacher | None) -> str | None:
+        """Format 1 did not record which network its pool's features came from."""
+        result, name = self.result, self.settings.get("teacher")
+        codes = {reason.code for reason in result.reasons}
+        if name and not codes & {"teacher-unsuited", "not-pictures"}:
+            return teacher.space if teacher and teacher.name in (name, result.request["arguments"]["teacher"]) else None
+        is_same_trunk = not codes & {"restated", "student", "imitation"} and "deeper" not in result.chosen
+        return own_space(classifier) if is_same_trunk and self.model != TEACHER_MODEL else None
 
 
 def memory_of(model: "Model") -> Memory:

@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from acclimate._analysis.checks import Judgement
 from acclimate._errors import UsageError
 from acclimate._models.storage import MODEL_FILE
-from acclimate._publishing import Version, second_name
-from acclimate._report.wording import OWNER_CHOSE
-from acclimate._result import ADOPT, KEEP, Reason, Result
+from acclimate._publishing import Version
+from acclimate._result import ADOPT, KEEP, OWNER_CHOSE, UNSURE, Reason, Result
 from acclimate._workflows.answered import Answers
 from acclimate._workflows.layout import (
     BEST_GUESS,
@@ -20,9 +20,12 @@ from acclimate._workflows.layout import (
     REPORT_FILE,
     RESULT_FILE,
     RUN_FILE,
+    TEACHER_MODEL,
     UNADAPTED,
+    link_model,
     stored_id,
 )
+from acclimate._workflows.outcome import Outcome
 from acclimate._workflows.output import Output
 from acclimate._workflows.predictions import Predictions
 from acclimate._workflows.run_files import Listed
@@ -37,23 +40,47 @@ _REPLACED = (
 )
 
 
-def switch(folder: Path, result: Result, version: Version, rows: Listed, evidence: str) -> None:
-    """It is refused unless the RUN is still at `version`, that of `result`."""
+def is_against_answers(result: Result, judgement: Judgement) -> bool:
+    """Whether the RUN hands over the wrong one of its two models. The owner's own choice is never wrong."""
+    if not result.has_two_models or result.reason(OWNER_CHOSE):
+        return False
+    is_better = judgement.adapted and judgement.adapted.is_better
+    if is_better is None:
+        # The answers that moved it may have been taken back.
+        is_better = (result.first_decision or result.decision) != UNSURE
+    return is_better != result.is_adapted
+
+
+def as_answers_say(outcome: Outcome, judgement: Judgement) -> Outcome:
+    """For a new run, in a folder whose earlier answers have settled it already."""
+    if not is_against_answers(outcome.result, judgement):
+        return outcome
+    moves = _moves(outcome.result, has_given=GIVEN in outcome.models)
+    models = {new: outcome.models[old] for new, old in moves.items()}
+    models |= {name: model for name, model in outcome.models.items() if name == TEACHER_MODEL}
+    return replace(outcome, models=models, result=_switched(outcome.result, by_owner=False))
+
+
+def _moves(result: Result, has_given: bool) -> dict[str, str]:
+    """For each model's folder after the switch, the one that it comes from."""
     if result.is_adapted:
-        moves = {MODEL: UNADAPTED, GIVEN: UNADAPTED, BEST_GUESS: MODEL}
-    else:
-        moves = {MODEL: BEST_GUESS, UNADAPTED: GIVEN if (folder / GIVEN / MODEL_FILE).is_file() else MODEL}
+        return {MODEL: UNADAPTED, GIVEN: UNADAPTED, BEST_GUESS: MODEL}
+    return {MODEL: BEST_GUESS, UNADAPTED: GIVEN if has_given else MODEL}
+
+
+def switch(folder: Path, result: Result, version: Version, rows: Listed, evidence: str, by_owner: bool) -> None:
+    """It is refused unless the RUN is still at `version`, that of `result`."""
+    moves = _moves(result, has_given=(folder / GIVEN / MODEL_FILE).is_file())
     if lost := next((old for old in moves.values() if not (folder / old / MODEL_FILE).is_file()), None):
         raise UsageError(
             f"The run cannot switch to its other model, since {folder / lost} is missing. Restore that folder, or "
             "adapt again."
         )
-    output, switched = Output(folder, _REPLACED, force=True), _switched(result)
+    output, switched = Output(folder, _REPLACED, force=True), _switched(result, by_owner)
     output.version, output.keeps_progress = version, False
     with output.working():
         for new, old in moves.items():
-            for name in (name for name in MODEL_FILES if (folder / old / name).is_file()):
-                second_name(folder / old / name, output.staging / new / name)
+            link_model(folder / old, output.staging / new)
         details = json.loads((folder / RUN_FILE).read_bytes()) | {"model_id": stored_id(output.staging / MODEL)}
         _predictions(switched, rows, output.staging / MODEL).save(output.staging / PREDICTIONS_FILE)
         switched.save(output.staging / RESULT_FILE)
@@ -62,9 +89,11 @@ def switch(folder: Path, result: Result, version: Version, rows: Listed, evidenc
         )
 
 
-def _switched(result: Result) -> Result:
+def _switched(result: Result, by_owner: bool) -> Result:
     """What was estimated of each class, and of each confidence, was of the other model."""
-    to_adapted = not result.is_adapted
+    to_adapted, first = not result.is_adapted, result.first_decision or result.decision
+    is_as_at_first = to_adapted == (first != UNSURE)
+    reasons = [each for each in result.reasons if each.code != OWNER_CHOSE]
 
     def exchanged(figures: dict[str, Any]) -> dict[str, Any]:
         if not figures:
@@ -74,15 +103,16 @@ def _switched(result: Result) -> Result:
 
     return replace(
         result,
-        decision=ADOPT if to_adapted else KEEP,
+        decision=first if is_as_at_first and not by_owner else ADOPT if to_adapted else KEEP,
+        first_decision=first,
         after=result.likeliest if to_adapted else result.before,
         best_guess=None if to_adapted else result.after,
         estimates=exchanged(result.estimates),
         ranges=exchanged(result.ranges),
         recalls={},
         expected=None,
-        unreliable=result.unreliable or to_adapted,
-        reasons=[*(each for each in result.reasons if each.code != OWNER_CHOSE), Reason(OWNER_CHOSE)],
+        unreliable=result.unreliable or (to_adapted and by_owner),
+        reasons=[*reasons, Reason(OWNER_CHOSE)] if by_owner else reasons,
     )
 
 

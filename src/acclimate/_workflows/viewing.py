@@ -17,6 +17,7 @@ from acclimate._report.view import View
 from acclimate._result import Result
 from acclimate._workflows.answered import Answers
 from acclimate._workflows.check import as_json, sample_of
+from acclimate._workflows.confirming import Disagreements
 from acclimate._workflows.layout import REPORT_FILE, RESULT_FILE, RUN_FILE
 from acclimate._workflows.locking import locked
 
@@ -25,14 +26,16 @@ def view_of(
     result: Result, details: Mapping[str, Any], folder: Path | None, answers: Answers | None, gone: Collection[str] = ()
 ) -> View:
     """`details` is the content of `run.json`, in which an earlier release named no model, site or date."""
+    judgement = Disagreements(result).judge(answers, gone)
     standing = Standing(
         folder and folder.absolute(),
         details.get("model_name", "unnamed"),
         details.get("site", "unnamed"),
         (details.get("date") or _written(folder))[:10],
         details.get("labels", len(result.labels)),
+        judgement,
         sample_of(result).measure(answers, gone) if answers else None,
-        answers.newer_than(result) if answers else 0,
+        answers.newer_than(result, judgement.used) if answers else 0,
         bool(answers and answers.choices.newer_than(result)),
     )
     return View(result, standing)
@@ -57,6 +60,8 @@ def viewed_details(view: View) -> dict[str, Any]:
     result, check = view.result, view.standing.check
     return {
         "decision": result.decision,
+        "confirmed": view.standing.judgement.confirmed,
+        "recommended": view.recommended,
         "unreliable": view.advice.is_unreliable,
         "estimated_accuracy": {when: result.estimates[when] for when in ("before", "after")}
         if result.estimates
@@ -67,6 +72,7 @@ def viewed_details(view: View) -> dict[str, Any]:
         "out_of_date": bool(view.staleness),
         "verdict": view.verdict,
         "warnings": view.warnings,
+        "notes": view.notes,
         "changed": int((result.before.argmax(1) != result.after.argmax(1)).sum()),
     }
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from acclimate._auto.core.config import CONFIG, Config
 from acclimate._auto.core.estimating import Estimate, corroboration, estimate, kappas_of, weight_of_labels
 from acclimate._auto.core.explanations import Explanation, Shares, explain, mixture
-from acclimate._auto.core.labels import Corrector, keeping_rare_classes, with_corrections
+from acclimate._auto.core.labels import Corrector, as_sure_as, keeping_rare_classes, with_corrections
 from acclimate._auto.core.logits import in_unit_scale
 from acclimate._auto.core.pool import Opinion, Pool
 from acclimate._auto.core.scorers import agreement
@@ -57,14 +57,22 @@ class Decision:
     def outcome(self) -> str:
         return KEEP if not self.is_better(self.predicted) else UNSURE if self.doubts else ADOPT
 
-    def gain(self, predicted: Tensor, under: Tensor | None = None, rows: Tensor | None = None) -> float:
-        """The mean probability of these predictions, less that of the model's. `rows` are the images they are for."""
-        beliefs, model = mixture(self.explanations) if under is None else under, self.pool.model.logits.argmax(1)
-        rows = torch.arange(len(model)) if rows is None else rows
-        return float((beliefs[rows, predicted] - beliefs[rows, model[rows]]).mean())
+    def gain(self, predicted: Tensor, rows: Tensor | None = None) -> float:
+        """The mean probability of these predictions, less that of the given model's. They are for these `rows`."""
+        rows = torch.arange(len(self.pool)) if rows is None else rows
+        beliefs = mixture(self.explanations)
+        return float((beliefs[rows, predicted] - beliefs[rows, self.pool.to_beat[rows]]).mean())
+
+    def gain_under(self, explanation: Explanation) -> float:
+        """That of the labelling over the original model, if this explanation is true."""
+        rows, beliefs = torch.arange(len(self.pool)), explanation.probabilities
+        return float((beliefs[rows, self.predicted] - beliefs[rows, self.pool.model.logits.argmax(1)]).mean())
 
     def score(self, predicted: Tensor, rows: Tensor | None = None) -> float:
-        return self.gain(predicted, rows=rows) - self.config.noise / math.sqrt(100 * len(self.pool))
+        """The gain, less what is put down to chance."""
+        # A model in service is much like its successor, so the luck of a few rows must not be enough to replace it.
+        count = len(self.pool) if rows is None or self.pool.serving is None else len(rows)
+        return self.gain(predicted, rows=rows) - self.config.noise / math.sqrt(100 * count)
 
     def is_better(self, predicted: Tensor, rows: Tensor | None = None) -> bool:
         return not self.is_vetoed and self.score(predicted, rows) > 0
@@ -77,7 +85,7 @@ class Decision:
     @property
     def rests_on(self) -> Explanation | None:
         """The explanation that the labelling needs, if under another it is worse than the model's."""
-        gains = {each: self.gain(self.predicted, each.probabilities) for each in self.explanations}
+        gains = {each: self.gain_under(each) for each in self.explanations}
         return max(gains, key=gains.__getitem__) if min(gains.values()) < 0 < max(gains.values()) else None
 
     def estimate(self, predicted: Tensor, rows: Tensor | None = None) -> Estimate:
@@ -154,7 +162,9 @@ def _with_labels(without: Decision) -> Decision:
     pool, config = without.pool, without.config
     rows, labels, corrector = pool.label_rows, pool.labels, corrector_for(without)
     corrected, unaided = corrector.corrected(rows, labels), corrector.unaided_scores(rows, labels).argmax(1)
-    was_right, is_right = pool.model.logits[rows].argmax(1) == labels, unaided == labels
+    # The model in service may have been taught these labels, so it is credited only where its original is right too.
+    was_right = (pool.model.logits[rows].argmax(1) == labels) & (pool.to_beat[rows] == labels)
+    is_right = unaided == labels
     won, lost = int((is_right & ~was_right).sum()), int((was_right & ~is_right).sum())
     # A sign test, at two standard errors.
     is_clear, is_enough = abs(won - lost) > 2 * math.sqrt(won + lost), len(labels) >= config.enough_labels
@@ -177,12 +187,13 @@ def _with_bulk_labels(without: Decision, bulk: Pool) -> Decision:
     """The user chose these images, often for being wrong, so they correct their look-alikes and vouch for nothing."""
     config = without.config
     explanations = [
-        replace(each, probabilities=with_corrections(each.probabilities, bulk, config)) for each in without.explanations
+        replace(each, probabilities=as_sure_as(with_corrections(each.probabilities, bulk, config), each.probabilities))
+        for each in without.explanations
     ]
     decision = replace(
         without, explanations=explanations, probabilities=with_corrections(without.probabilities, bulk, config)
     )
-    is_changed = decision.predicted != bulk.model.logits.argmax(1)
+    is_changed = decision.predicted != bulk.to_beat
     # If the user made most of the changes, the result is better even if all the others are wrong.
     is_proved = 2 * is_changed[bulk.label_rows.unique()].sum() > is_changed.sum()
     return replace(decision, doubts=(), is_vetoed=False) if is_proved else decision

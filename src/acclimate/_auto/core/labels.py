@@ -81,6 +81,12 @@ def with_corrections(probabilities: Tensor, pool: Pool, config: Config) -> Tenso
     return functional.normalize((probabilities + changes).clamp_min(1e-4), p=1)
 
 
+def as_sure_as(corrected: Tensor, earlier: Tensor) -> Tensor:
+    """Each image's likeliest class, at least as likely as its earlier one was. A label never adds doubt."""
+    now, wanted = corrected.amax(1, keepdim=True), earlier.amax(1, keepdim=True)
+    return torch.lerp(corrected, one_hot(corrected), ((wanted - now) / (1 - now).clamp_min(1e-6)).clamp_min(0))
+
+
 def keeping_rare_classes(pool: Pool, corrected: Tensor, config: Config) -> Tensor:
     """A few labels cannot show that a class is absent, so each keeps its likeliest images (Laplace's rule)."""
     floor = config.unseen_labels / (len(pool.labels) + config.unseen_labels) / pool.class_count

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -12,10 +12,18 @@ from torch import Tensor
 
 from acclimate._auto.core.space import Space
 
-# The space of a model that was adapted to this site, and so was taught the other opinions' mistakes.
+# The space of a model whose original is lost and that was adapted to this site, so that it was taught the
+# other opinions' mistakes.
 EVERY_SPACE = "every"
 # The opinions in a pool of the first releases that say anything new, with their names and spaces now.
 _EARLY_OPINIONS = {"model": ("model", "model"), "profile, as is": ("profile", "teacher"), "namer": ("namer", "namer")}
+
+
+class Heard(NamedTuple):
+    """A network's own logits, to be stored with the site under this name. A row that it never saw is NaN."""
+
+    name: str
+    logits: Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +35,7 @@ class Opinion:
         shift: How far the images are from those that it learned from, in ways that no class explains.
         error: Its error on such images, if that is known.
         assumes_shares: Whether it was made by taking the class shares to be the usual ones.
+        heard: What it was made from, if that cannot be had again once the pictures are gone.
     """
 
     name: str
@@ -35,6 +44,11 @@ class Opinion:
     shift: float = math.inf
     error: float | None = None
     assumes_shares: bool = False
+    heard: Heard | None = None
+
+    def subset(self, rows: Tensor) -> "Opinion":
+        heard = self.heard and Heard(self.heard.name, self.heard.logits[rows])
+        return replace(self, logits=self.logits[rows], heard=heard)
 
     def is_apart_from(self, other: "Opinion") -> bool:
         return self.space != other.space and EVERY_SPACE not in (self.space, other.space)
@@ -45,7 +59,7 @@ class Pool:
     """A row is one image, which stands for any that are nearly identical to it.
 
     Attributes:
-        opinions: The first is that of the user's model, as it is.
+        opinions: The first is that of the user's original model.
         space: How alike the images look.
         label_rows: The images that the user labelled, as `labels`.
         prior: The class shares, if the user gave them.
@@ -54,6 +68,8 @@ class Pool:
         source_accuracy: With a profile that was made with this very model, its accuracy on those images.
         unknown_rows: The images that the user labelled as of no class.
         bulk_rows: Of the labelled images, those that the user picked out and was not asked about.
+        serving: The classes that the model in service gives, if that is not the original. It is the one to beat, and
+            has no vote.
     """
 
     opinions: tuple[Opinion, ...]
@@ -66,6 +82,7 @@ class Pool:
     source_accuracy: Tensor | None = None
     unknown_rows: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.long))
     bulk_rows: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.long))
+    serving: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.model.logits)
@@ -73,6 +90,11 @@ class Pool:
     @property
     def model(self) -> Opinion:
         return self.opinions[0]
+
+    @property
+    def to_beat(self) -> Tensor:
+        """The class that each image gets if nothing is adopted."""
+        return self.model.logits.argmax(1) if self.serving is None else self.serving
 
     @property
     def class_count(self) -> int:
@@ -106,11 +128,12 @@ class Pool:
         is_kept, unknown, bulk = places[self.label_rows] >= 0, places[self.unknown_rows], places[self.bulk_rows]
         return replace(
             self,
-            opinions=tuple(replace(opinion, logits=opinion.logits[rows]) for opinion in self.opinions),
+            opinions=tuple(opinion.subset(rows) for opinion in self.opinions),
             space=Space(self.space.features[rows], self.space.config),
             label_rows=places[self.label_rows][is_kept],
             labels=self.labels[is_kept],
             likeness=None if self.likeness is None else self.likeness[rows],
+            serving=None if self.serving is None else self.serving[rows],
             unknown_rows=unknown[unknown >= 0],
             bulk_rows=bulk[bulk >= 0],
         )
@@ -118,7 +141,10 @@ class Pool:
     def arrays(self) -> dict[str, np.ndarray]:
         tensors = {name: values for name, values in vars(self).items() if isinstance(values, Tensor)}
         tensors |= {"features": self.space.features} | {f"opinions/{each.name}": each.logits for each in self.opinions}
-        records = [{name: value for name, value in vars(each).items() if name != "logits"} for each in self.opinions]
+        records = [
+            {name: value for name, value in vars(each).items() if name not in ("logits", "heard")}
+            for each in self.opinions
+        ]
         return {name: values.numpy() for name, values in tensors.items()} | {"records": np.array(json.dumps(records))}
 
     @classmethod

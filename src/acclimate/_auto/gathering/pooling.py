@@ -18,9 +18,13 @@ from acclimate._auto.duplicates import scenes
 from acclimate._auto.gathering.opinions import OPINIONS, Asker, ask
 from acclimate._auto.gathering.opinions.short_run import after_shot
 from acclimate._auto.job import Job
+from acclimate._auto.profiling import own_space
 from acclimate._auto.statistics import logits_on_own_statistics, with_target_statistics
+from acclimate._auto.teaching.lesson import Lesson
 from acclimate._data.images import Images
 from acclimate._models.classifier import Classifier
+from acclimate._models.original import Original
+from acclimate._models.sample import Sample
 from acclimate._result import Reason
 
 FEWEST_IMAGES = 10
@@ -44,25 +48,33 @@ class Gathered:
     reasons: list[Reason]
     student: Classifier
 
-    def without(self, is_left_out: Tensor) -> "Gathered":
-        """An image that is left out gets the row -1."""
+    def rows_without(self, is_left_out: Tensor) -> Tensor:
+        """The other rows, or all of them if too few would be left."""
         kept = (~is_left_out).nonzero()[:, 0]
-        if not FEWEST_IMAGES <= len(kept) < len(self.pool) or kept[0] >= len(self.job.data.target):
+        is_enough = len(kept) >= FEWEST_IMAGES and kept[0] < len(self.job.data.target)
+        return kept if is_enough else torch.arange(len(self.pool))
+
+    def subset(self, kept: Tensor) -> "Gathered":
+        """An image that is left out gets the row -1."""
+        if len(kept) == len(self.pool):
             return self
         rows = torch.full((len(self.pool),), -1).index_copy(0, kept, torch.arange(len(kept)))[self.rows]
         return replace(self, job=self.job.subset(kept), pool=self.pool.subset(kept), rows=rows)
 
 
-def gather(given: Job, askers: Iterable[Asker] = OPINIONS) -> Gathered:
+def gather(given: Job, askers: Iterable[Asker] = OPINIONS, serving: Classifier | None = None) -> Gathered:
+    """Ask each opinion about one image of each scene. `serving` is the model to beat, if that is not the original."""
     job, rows = _each_scene_once(given)
     (opinions, reasons), features, has_teacher = ask(job, askers), job.features(), job.teacher is not None
     pool = _with_profile(Pool(tuple(opinions), Space(features), prior=job.data.prior), job)
+    if serving:
+        pool = replace(pool, serving=job.logits(serving).argmax(1))
     if len(job.data.target) < len(rows):
         reasons.append(Reason("repeats", {"repeats": len(rows) - len(job.data.target)}))
     if not pool.has_second_opinion:
         fallback, problems = ask(job, [after_shot])
         pool, reasons = pool.with_opinions(*fallback), reasons + problems
-        if job.teacher and not _suits(pool.space, own := Space(job.trunk_features(job.model)), pool.model.logits):
+        if job.teacher and not _suits(pool.space, own := Space(job.trunk_features(job.voter)), pool.model.logits):
             pool, has_teacher = replace(pool, space=own), False
             reasons.append(Reason("teacher-unsuited", {"teacher": job.teacher.name}))
     if labelled := job.data.labelled:
@@ -86,6 +98,22 @@ def index_of(gathered: Gathered, searched: Images) -> dict[str, np.ndarray]:
     }
 
 
+def arrays_of(gathered: Gathered, searched: Images) -> dict[str, np.ndarray]:
+    """The pool as a `Result` keeps it, with its images and the network that its features are from."""
+    job = gathered.job
+    space = job.teacher.space if job.teacher and gathered.has_teacher else own_space(job.voter)
+    return gathered.pool.arrays() | index_of(gathered, searched) | {"feature_space": np.array(space)}
+
+
+def evidence_of(gathered: Gathered, searched: Images, lesson: Lesson | None = None) -> Sample:
+    """What the site is to remember of each image that the pool stands for, beside its features."""
+    index = index_of(gathered, searched)
+    rows, pool = torch.from_numpy(index["rows"]), gathered.pool
+    opinions = {opinion.heard.name: opinion.heard.logits[rows] for opinion in pool.opinions if opinion.heard}
+    sample = replace(Sample.of(list(map(bytes, index["hashes"])), pool.to_beat[rows], {}), opinions=opinions)
+    return replace(sample, targets=lesson.targets[rows], weights=lesson.weights[rows]) if lesson else sample
+
+
 def on_a_sample(job: Job) -> Job:
     target, labelled = job.data.target, job.data.labelled
     # Hashing has shuffled the images, so the first are a fair sample.
@@ -99,7 +127,7 @@ def on_a_sample(job: Job) -> Job:
 def _with_profile(pool: Pool, job: Job) -> Pool:
     if (profile := job.profile) is None:
         return pool
-    accuracy = profile.measured.get(f"accuracy of {(job.asked or job.model).fingerprint}")
+    accuracy = profile.measured.get(f"accuracy of {job.original.fingerprint}")
     return replace(
         pool,
         usual_shares=profile.shares,
@@ -148,7 +176,7 @@ def with_new_statistics(gathered: Gathered) -> Gathered:
     """On a large shift, new BatchNorm statistics can make the model's own opinion far sounder, or wreck it."""
     job, pool = gathered.job, gathered.pool
     depth, reasons = depth_for(job)
-    if depth is None:
+    if depth is None or job.model is not job.voter:
         return replace(gathered, reasons=gathered.reasons + reasons)
     unchanged = replace(gathered, reasons=[*gathered.reasons, Reason("statistics-no-gain")])
     # One batch is enough to see the usual failure, which saves two long passes. Groups cannot be judged on so few.
@@ -157,7 +185,12 @@ def with_new_statistics(gathered: Gathered) -> Gathered:
         if not _is_sounder(preview, pool.subset(torch.arange(len(preview)))):
             return unchanged
     student = with_target_statistics(job.workbench, job.model, job.data.target)
-    again = replace(job, model=student, checkpoint_ending=f"-again{job.checkpoint_ending}")
+    again = replace(
+        job,
+        model=student,
+        original=Original.of(student, job.original.record),
+        checkpoint_ending=f"-again{job.checkpoint_ending}",
+    )
     if not _is_sounder(logits := again.logits(student), pool):
         return unchanged
     # Centring every layer on the target takes any lean for the shift's doing.

@@ -1,7 +1,7 @@
 """The models that a search can end in, each with its threshold: the given one, and a ranking in either network."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -10,12 +10,13 @@ from acclimate._auto.core.config import CONFIG
 from acclimate._auto.core.voting import model_trust
 from acclimate._auto.gathering.pooling import Gathered
 from acclimate._auto.search import other_classes
-from acclimate._auto.search.other_classes import SCALE, Layer
+from acclimate._auto.search.other_classes import SCALE
 from acclimate._auto.search.ranking import Ranking, caught_share, cross_fitted
-from acclimate._auto.search.views import Rows, Standardised, guide_of, standardised
+from acclimate._auto.search.views import Rows, Standardised, guide_of, labels_of, rows_of, standardised
+from acclimate._auto.teaching.head import Backbone
+from acclimate._auto.teaching.logistic import Layer
 from acclimate._models.alarm import Alarm, SiteScores, scores_of
 from acclimate._models.classifier import Classifier
-from acclimate._models.sites import Site
 
 
 @dataclass(frozen=True)
@@ -23,14 +24,11 @@ class Search:
     """`alarm` says what to find, and has no scores yet.
 
     Attributes:
-        site: The key of the images' site. `earlier` has the other sites, if the model must go on serving them.
         can_keep: Whether the given model's own scores can bear a threshold, which they cannot if it was fitted here.
         directions: Those that an earlier search for these classes started from.
     """
 
     alarm: Alarm
-    site: str
-    earlier: Sequence[Site]
     can_keep: bool
     directions: Sequence[Sequence[float]] = ()
 
@@ -42,6 +40,12 @@ class Candidate:
     classifier: Classifier
     scores: Tensor
     caught: float
+
+    @property
+    def sites(self) -> frozenset[str]:
+        """The keys of those at which its threshold holds."""
+        assert self.classifier.alarm
+        return frozenset(self.classifier.alarm.sites)
 
 
 @dataclass(frozen=True)
@@ -64,18 +68,19 @@ class Ranked:
 
 
 def rankings(
-    gathered: Gathered, sites: Sequence[Rows], is_sought: Tensor, directions: Sequence[Sequence[float]]
+    gathered: Gathered, own: Backbone, teacher: Backbone | None, search: Search, is_sought: Tensor
 ) -> tuple[Ranked, Ranked | None]:
     """In the model's own features, and in the teacher's if those are others. One guide serves both."""
-    job = gathered.job
-    is_on_teacher = bool(job.teacher and job.teacher.is_trunk_of(job.model))
-    own = standardised(sites, job.own_profile or (job.profile if is_on_teacher else None), is_sought, directions)
-    if is_on_teacher or not gathered.has_teacher:
-        return Ranked.of(sites, own.guided(guide_of(gathered.pool, own.view, is_sought))), None
-    here = [replace(sites[0], features=job.features())]
-    second = standardised(here, job.profile, is_sought)
-    guide = guide_of(gathered.pool, (second if job.profile else own).view, is_sought)
-    return Ranked.of(sites, own.guided(guide)), Ranked.of(here, second.guided(guide))
+    pool, rate = gathered.pool, search.alarm.false_alarms
+    labels = labels_of(pool, is_sought)
+    sites = rows_of(own, labels, is_sought, rate)
+    first = standardised(sites, own.profile, is_sought, search.directions)
+    if teacher is None:
+        return Ranked.of(sites, first.guided(guide_of(pool, first.view, is_sought))), None
+    on_teacher = rows_of(teacher, labels, is_sought, rate)
+    second = standardised(on_teacher, teacher.profile, is_sought)
+    guide = guide_of(pool, (second if teacher.profile and gathered.has_teacher else first).view, is_sought)
+    return Ranked.of(sites, first.guided(guide)), Ranked.of(on_teacher, second.guided(guide))
 
 
 def as_given(given: Classifier, own: Ranked, search: Search, gathered: Gathered) -> Candidate:

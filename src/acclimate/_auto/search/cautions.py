@@ -22,7 +22,7 @@ def cautions(job: Job, given: Classifier, search: Search) -> Iterator[Reason]:
         return
     if dropped := [f"“{name}”" for name in earlier.classes if name not in search.alarm.classes]:
         yield Reason("old-threshold", {"classes": listing(dropped)})
-    elif site := earlier.sites.get(search.site):
+    elif site := earlier.sites.get(job.site.key):
         sample = target.subset(np.arange(min(len(target), _COMPARED)))
         logits = job.workbench.survey(given, sample, with_features=False).logits.numpy(force=True)
         excess = excess_of(earlier.scores_before_threshold(logits, given.classes), site.every)

@@ -8,14 +8,13 @@ from torch.nn import functional
 
 from acclimate._auto.core.deciding import decide
 from acclimate._auto.core.pool import Pool
-from acclimate._auto.gathering.pooling import FEWEST_IMAGES, Gathered
+from acclimate._auto.gathering.pooling import FEWEST_IMAGES
+from acclimate._auto.teaching.head import Backbone
 from acclimate._auto.teaching.lesson import Lesson
-from acclimate._auto.teaching.ridge import ridge
-from acclimate._auto.teaching.student import distilled
+from acclimate._auto.teaching.logistic import Layer
 from acclimate._models.top import Top
 from acclimate._result import ADOPT, Reason
 
-Layer = tuple[Tensor, Tensor]
 # A ranking's standard deviation, in logits. The other classes' are held to about 1, so they hardly sway an alarm.
 SCALE = 8.0
 
@@ -42,8 +41,7 @@ def labelling(pool: Pool, is_sought: Tensor, is_suspect: Tensor) -> OtherClasses
 
 
 def _lesson(probabilities: Tensor, label_rows: Tensor, is_suspect: Tensor) -> Lesson:
-    lesson = Lesson.of(probabilities, label_rows)
-    return replace(lesson, sureness=lesson.sureness.masked_fill(is_suspect, 1e-3))
+    return Lesson.of(probabilities, label_rows).without(is_suspect)
 
 
 def _over(pool: Pool, classes: Tensor) -> Pool:
@@ -54,6 +52,7 @@ def _over(pool: Pool, classes: Tensor) -> Pool:
     return replace(
         pool,
         opinions=tuple(replace(each, logits=each.logits[:, classes]) for each in pool.opinions),
+        serving=None,
         label_rows=pool.label_rows[is_kept],
         labels=torch.searchsorted(classes, pool.labels[is_kept]),
         prior=among(pool.prior),
@@ -61,17 +60,18 @@ def _over(pool: Pool, classes: Tensor) -> Pool:
     )
 
 
-def own_layer(gathered: Gathered, others: OtherClasses, features: Tensor) -> Layer:
-    """Over the trunk's `features`: the model's own head, taught the lesson if that is new."""
-    taught = distilled(gathered.job, others.lesson, gathered.student) if others.is_new else None
-    top = (taught.classifier if taught else gathered.student).top
-    if not top.is_linear or top.shape.groups:
-        return ridge(features, others.lesson)
-    weight, bias = top.folded().head.parameters()
-    return weight.detach(), bias.detach()
+def layer_of(backbone: Backbone, others: OtherClasses) -> Layer:
+    """Over the trunk's features. It is the original's head, unless this site or another has something to add."""
+    model, top = backbone.model, backbone.model.top
+    if not top.is_linear or top.shape.groups or top.gates is not None:
+        blank = Top.from_linear(torch.zeros(len(model.classes), top.shape.inputs), None)
+        top = replace(backbone, model=model.with_top(blank)).taught(others.lesson).top
+    elif others.is_new or backbone.earlier or model is not backbone.job.voter:
+        top = backbone.taught(others.lesson).top
+    return Layer(*(each.detach() for each in top.folded().head.parameters()))
 
 
-def joined(ranking: Layer, others: Layer, is_sought: Tensor, features: Tensor) -> tuple[Top, Tensor]:
+def joined(ranking: tuple[Tensor, Tensor], others: Layer, is_sought: Tensor, features: Tensor) -> tuple[Top, Tensor]:
     """A top whose sought logits are the ranking's. Also each row's best other logit, which they must beat."""
     weight, bias = (each[~is_sought] - each[~is_sought].mean(0) for each in others)
     best = (features @ weight.T + bias).amax(1)

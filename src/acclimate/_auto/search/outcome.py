@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from acclimate._auto.gathering.pooling import Gathered, index_of
+from acclimate._auto.gathering.pooling import Gathered, arrays_of
 from acclimate._auto.job import Job
 from acclimate._auto.results import result_of
 from acclimate._auto.search.candidates import Candidate, finds_of
@@ -46,7 +46,7 @@ def search_result(
     target, chosen = whole.data.target, candidates[name]
     classifier, alarm = chosen.classifier, chosen.classifier.alarm
     assert alarm
-    was_alarm = torch.from_numpy(alarm.among(classifier.classes))[gathered.pool.model.logits.argmax(1)]
+    was_alarm = torch.from_numpy(alarm.among(classifier.classes))[gathered.pool.to_beat]
     before, after = (whole.workbench.survey(each, target) for each in (given, classifier))
     scores = scores_of(after.logits.numpy(force=True), alarm.among(classifier.classes))
     places = searched.positions_of(target)
@@ -69,7 +69,6 @@ def search_result(
         find=alarm.summary | finds | {"labels": int((labels != UNLABELLED).sum()), "scenes": len(labels)},
         scores=scores.astype(np.float32),
         trade=alarm.trade(),
-        pool=gathered.pool.arrays()
-        | index_of(gathered, searched)
+        pool=arrays_of(gathered, searched)
         | {key: values for space, view in views.items() for key, values in view.arrays(f"search/{space}").items()},
     )

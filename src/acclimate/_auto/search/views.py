@@ -10,8 +10,6 @@ from torch.nn import functional
 from acclimate._auto.core.config import CONFIG
 from acclimate._auto.core.pool import Pool
 from acclimate._auto.core.voting import model_trust
-from acclimate._auto.job import Job
-from acclimate._auto.profiling import own_space
 from acclimate._auto.search.ranking import (
     OTHER,
     RANKING,
@@ -22,8 +20,10 @@ from acclimate._auto.search.ranking import (
     View,
     starting_directions,
 )
+from acclimate._auto.teaching.head import Backbone
+from acclimate._models.alarm import images_needed
 from acclimate._models.profile import Profile, spread_of
-from acclimate._models.sites import Site, Status
+from acclimate._models.sites import Status
 
 _SOURCE_DRAWS = 1000
 
@@ -107,15 +107,19 @@ def standardised(
     return Standardised(view, mean, spread)
 
 
-def earlier_rows(job: Job, sites: Sequence[Site], is_sought: Tensor) -> list[Rows]:
-    """For --keep-source. The source is known by draws from its profile, of the classes that should raise no alarm."""
-    found, space = [], own_space(job.model)
+def rows_of(backbone: Backbone, labels: Tensor, is_sought: Tensor, rate: float) -> list[Rows]:
+    """The job's own site with its `labels`, and then each other that is known well enough to set a threshold for."""
+    job, profile = backbone.job, backbone.profile
+    others = []
+    # The source is known by draws from its profile, of the classes that should raise no alarm.
+    if job.plan.keeps_source and not job.site.is_source and profile and (counts := profile.counts * ~is_sought).any():
+        features, drawn = replace(profile, counts=counts).drawn(_SOURCE_DRAWS, job.plan.seed)
+        others.append(Rows(job.source.key, features, torch.full_like(drawn, UNLABELLED)))
     places = dict(zip(job.model.classes, _places(is_sought).tolist(), strict=True))
-    for site in sites:
-        if site.is_source and job.own_profile and (counts := job.own_profile.counts * ~is_sought).any():
-            features, labels = replace(job.own_profile, counts=counts).drawn(_SOURCE_DRAWS, job.plan.seed)
-            found.append(Rows(site.key, features, torch.full_like(labels, UNLABELLED)))
-        elif site.status is not Status.SEEN and not site.is_source and (sample := site.sample.seen_in(space)):
+    for site in job.earlier:
+        space = backbone.space_at(site)
+        if site.status is not Status.SEEN and not site.is_source and (sample := site.sample.seen_in(space)):
             given = [places.get(site.labels[key], OTHER) if key in site.labels else UNLABELLED for key in sample.hashes]
-            found.append(Rows(site.key, sample.features[space].float(), torch.tensor(given)))
-    return found
+            others.append(Rows(site.key, sample.features[space].float(), torch.tensor(given)))
+    usable = [each for each in others if (each.labels < 0).sum() >= images_needed(rate)]
+    return [Rows(job.site.key, backbone.features, labels), *usable]

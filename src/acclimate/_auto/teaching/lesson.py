@@ -1,64 +1,39 @@
-"""What a student is taught: a target and a weight for each image, and a few drawn images of each source class."""
+"""What a student is taught of a site: a class and a weight for each image."""
 
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from acclimate._auto.core.logits import one_hot
-from acclimate._auto.replay import LABEL_WEIGHT, REPLAYED
-from acclimate._models.profile import Profile
+from acclimate._auto.teaching.logistic import Examples
 
-_SHARPENING, _HARDNESS = 4, 0.7
-# Each source class is worth this many images, over three times as many draws.
-_SOURCE_IMAGES, _DRAWS_FOR_AN_IMAGE = 4, 3
-# In logits, before it is divided by the root of a class's size.
-_MARGIN = 20
+# Beside an image that is sure but has no label.
+LABEL_WEIGHT = 4.0
+# A class's images are weighted by its size to a power, once it is taken to have so many more. Without labels a class
+# may be rare only because the labelling is wrong, so the classes are only half evened out.
+_POWER_WITH_LABELS, _POWER_WITHOUT, _EXTRA_IMAGES = -1.0, -0.5, 4
 
 
 @dataclass(frozen=True)
 class Lesson:
-    """An image's weight is its `sureness` times its class's weight."""
+    """An image that is held out has the weight zero."""
 
     targets: Tensor
-    sureness: Tensor
-    class_weights: Tensor
+    weights: Tensor
 
     @classmethod
-    def of(cls, probabilities: Tensor, label_rows: Tensor) -> "Lesson":
-        # Near-ties would teach nothing, so the likeliest class always gets most of the target.
-        sharp = functional.normalize(probabilities**_SHARPENING, p=1)
-        sureness, counts = probabilities.amax(1).index_fill(0, label_rows, LABEL_WEIGHT), one_hot(sharp).sum(0)
-        # Labels can show that one class is nearly all of the target. The student must still learn the others.
-        class_weights = 1 / (counts + _SOURCE_IMAGES) if len(label_rows) else torch.ones_like(counts)
-        return cls(torch.lerp(sharp, one_hot(sharp), _HARDNESS), sureness, class_weights)
+    def of(cls, probabilities: Tensor, label_rows: Tensor, has_stated_shares: bool = False) -> "Lesson":
+        """Each image weighs as much as its class is sure, and more if that is rare, unless the user has said so."""
+        confidence, targets = probabilities.max(1)
+        weights = confidence.index_fill(0, label_rows, LABEL_WEIGHT)
+        # One class may be nearly all of a site. The student must still learn the others.
+        sizes = torch.bincount(targets, minlength=probabilities.shape[1])
+        power = _POWER_WITH_LABELS if len(label_rows) else 0.0 if has_stated_shares else _POWER_WITHOUT
+        balanced = weights * (sizes[targets] + _EXTRA_IMAGES) ** power
+        return cls(targets, balanced * weights.sum() / balanced.sum())
 
-    @property
-    def weights(self) -> Tensor:
-        return self.sureness * self.class_weights[self.targets.argmax(1)]
+    def without(self, is_held_out: Tensor) -> "Lesson":
+        return replace(self, weights=self.weights.masked_fill(is_held_out, 0))
 
-    @property
-    def margins(self) -> Tensor:
-        """To add to the student's logits once it is taught.
-
-        It learns a class of a few images by heart, whatever their weight, and would miss later ones. So each class gets
-        a margin that falls as 1 / √(its images).
-        """
-        margins = _MARGIN * self.class_weights.sqrt()
-        return margins - margins.mean()
-
-    def subset(self, rows: Tensor) -> "Lesson":
-        return replace(self, targets=self.targets[rows], sureness=self.sureness[rows])
-
-    def with_source(self, profile: Profile, features: Tensor, seed: int) -> tuple["Lesson", Tensor]:
-        """The lesson with draws from the profile after its images, whose `features` these are. Also those draws.
-
-        A student forgets a class that the target hardly has. The draws remind it, once moved to where the target lies.
-        """
-        classes, even = len(profile.counts), replace(profile, counts=profile.counts.clamp_max(1))
-        drawn, labels = even.drawn(min(_DRAWS_FOR_AN_IMAGE * _SOURCE_IMAGES * classes, REPLAYED), seed)
-        move = features.mean(0) - self.targets.mean(0) @ profile.centres
-        targets = torch.cat([self.targets, functional.one_hot(labels, classes)])
-        sureness = torch.cat([self.sureness, torch.full((len(labels),), _SOURCE_IMAGES * classes / len(labels))])
-        return replace(self, targets=targets, sureness=sureness), drawn + move
+    def on(self, features: Tensor) -> Examples:
+        return Examples(features, self.targets, self.weights).where(self.weights > 0)

@@ -5,10 +5,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from acclimate._auto.job import Job
+from acclimate._auto.teaching.head import Backbone
 from acclimate._data.images import Images, open_images
 from acclimate._data.labels.labelled import UNKNOWN
 from acclimate._models.classifier import Classifier
+from acclimate._models.sample import NO_CLASS, as_stored
 
 _DECAY, _ROUNDS = 3e-3, 200
 # At the size of a photograph, the blank frames would take gigabytes.
@@ -16,20 +17,19 @@ _LARGEST_BLANK = 1024
 _FLAT_COLOURS = [(level,) * 3 for level in (0, 32, 64, 128, 192, 224, 255)] + [(0, 0, 255), (0, 255, 0), (255, 0, 0)]
 
 
-def with_unknown_output(job: Job, classifier: Classifier, is_unknown: Tensor) -> Classifier:
-    """A logistic regression of whether `(unknown)` should outscore the best class.
+def with_unknown_output(
+    backbone: Backbone, classifier: Classifier, is_unknown: Tensor, is_taught: Tensor
+) -> Classifier:
+    """A logistic regression of whether `(unknown)` should outscore the best class, at this site and the earlier ones.
 
     Args:
-        is_unknown: For each of the job's rows.
+        is_unknown: For each of the backbone's rows. Only those that are `is_taught` count.
     """
-    images = job.data.target
-    parts = [(job.trunk_features(classifier), is_unknown.float())]
-    if job.replay:
-        parts.append((job.replay.features, torch.zeros(len(job.replay.features))))
+    images = backbone.job.data.target
+    parts = [(as_stored(backbone.features[is_taught]), is_unknown[is_taught].float())]
+    parts += [(examples.features, (examples.targets == NO_CLASS).float()) for examples in backbone.replayed]
     if images.are_pictures and images.tensor(0, any_float=False) is None:
-        blank = job.workbench.features(
-            classifier, _blank_frames(images, is_resized=classifier.preprocessing.size is not None)
-        )
+        blank = backbone.read(_blank_frames(images, is_resized=classifier.preprocessing.size is not None))
         parts.append((blank, torch.ones(len(blank))))
     features, wanted = (torch.cat(column) for column in zip(*parts, strict=True))
     # A neck has learned to drop whatever did not tell the known classes apart.

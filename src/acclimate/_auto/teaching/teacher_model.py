@@ -1,64 +1,53 @@
 """A second student: a linear head on the teacher, whose features often carry a lesson further than the model's own."""
 
-from dataclasses import dataclass
 from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from acclimate._auto.core.deciding import Decision
-from acclimate._auto.depth import operations_of
-from acclimate._auto.forecast import Forecast
-from acclimate._auto.gathering.pooling import Gathered
+from acclimate._auto.depth import operations_for_an_image
 from acclimate._auto.job import Job
-from acclimate._auto.teaching.lesson import Lesson
-from acclimate._auto.teaching.ridge import ridge
-from acclimate._auto.teaching.student import taught_rows
-from acclimate._data.pixels.preprocessing import input_shape
+from acclimate._auto.teacher import Teacher
+from acclimate._auto.teaching.head import Backbone
+from acclimate._data.images import Images
 from acclimate._models.classifier import Classifier
-from acclimate._models.top import Top, linear_layer
-from acclimate._result import ADOPT, Reason
-
-# The estimated gain in accuracy that is worth a second model.
-_CLEARLY_BETTER = 0.03
+from acclimate._result import MUCH_LOST
 
 
-@dataclass(frozen=True)
-class TeacherModel:
-    classifier: Classifier
-    reason: Reason
+def can_replace(teacher: Backbone, own: Backbone) -> bool:
+    """Whether a model on the teacher is another network, and serves every site as well as the other student does."""
+    if teacher.model.trunk.fingerprint() == own.model.trunk.fingerprint():
+        return False
+    if not own.kept_sites <= teacher.kept_sites or (own.guesses_source and teacher.source is None):
+        return False
+    return source_gain(teacher, own) >= -MUCH_LOST
 
 
-def teacher_model(gathered: Gathered, decision: Decision, held_out: Tensor, to_beat: float) -> TeacherModel | None:
-    """Only if its estimated accuracy on later images clearly passes `to_beat`."""
-    job = gathered.job
-    if decision.outcome != ADOPT or job.teacher is None or not gathered.has_teacher:
-        return None
-    # It would know neither the earlier sites nor (unknown).
-    if job.teacher.is_trunk_of(job.model) or job.replay or job.plan.unknown:
-        return None
-    features, lesson = job.features(), Lesson.of(decision.probabilities, decision.pool.label_rows)
-    rows = taught_rows(len(job), held_out)
-    with torch.no_grad():
-        logits = linear_layer(*ridge(features[rows], lesson.subset(rows)))(features[held_out])
-    forecast = Forecast.of(logits, held_out, decision)
-    if (accuracy := forecast.accuracy.value) < to_beat + _CLEARLY_BETTER:
-        return None
-    head = Top.from_linear(*ridge(features, lesson))
-    classifier = job.teacher.with_top(head, job.data.target, job.model).scaled(forecast.factor)
-    facts = {"accuracy": round(accuracy, 3), "gain": round(accuracy - to_beat, 3)} | serving_costs(job, classifier)
-    return TeacherModel(classifier, Reason("teacher-model", facts | {"assumes_shares": decision.rests_on is not None}))
+def source_gain(teacher: Backbone, own: Backbone) -> float:
+    """How much more accurate a model on the teacher should be at the source, where that is kept and known."""
+    if not (own.source and own.profile and teacher.profile):
+        return 0.0
+    own_error, error = (each.measured.get("error", 0) for each in (own.profile, teacher.profile))
+    # A trunk that was tuned on the source has seen its profile's images, so the held-out error may be the truer.
+    leeway = max(0, (own.job.original.record.held_out_error or 0) - own_error)
+    return own_error - error if own_error >= error else min(0.0, own_error + leeway - error)
+
+
+def classes_on_teacher(
+    teacher: Teacher, student: Classifier, model: Classifier, searched: Images, target: Images
+) -> np.ndarray:
+    """A `model` on the teacher's class for each image of the target, or -1 for one that the teacher has not seen."""
+    predicted = model.logits_from(teacher.features(searched, student)).argmax(1).numpy()
+    places = searched.positions_of(target)
+    return np.where(places >= 0, predicted[places], -1)
 
 
 def serving_costs(job: Job, classifier: Classifier) -> dict[str, Any]:
     """Of a model on the job's teacher, beside the user's own."""
+    work = operations_for_an_image(classifier, job.data.target) / operations_for_an_image(job.model, job.data.target)
     assert job.teacher
-    own = job.workbench.encoder(job.model, "head", job.data.target).seam
-    example = own.example.new_zeros(1, 3, *input_shape(classifier.preprocessing))
-    work = operations_of(classifier.trunk.to(example.device), example) / operations_of(own.trunk, own.example)
     sizes = {"megabytes": _megabytes(classifier), "own_megabytes": _megabytes(job.model)}
     return {"work": round(work, 1), **sizes, "backbone": job.teacher.name}
 
 
 def _megabytes(classifier: Classifier) -> int:
-    return round(sum(weight.nbytes for weight in classifier.state_dict().values()) / 1e6)
+    return round((classifier.trunk.nbytes + sum(weight.nbytes for weight in classifier.top.parameters())) / 1e6)

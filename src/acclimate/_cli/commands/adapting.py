@@ -1,10 +1,11 @@
 """The commands that make and correct a run."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option, Typer
+from typer import Argument, Exit, Option, Typer
 
 import acclimate
 from acclimate._cli import options as shared
@@ -14,6 +15,7 @@ from acclimate._cli.printing import show
 from acclimate._defaults import DEFAULT_BACKBONE, DEFAULT_BUDGET, DEFAULT_NAMER, DEFAULT_TEACHER
 
 app = Typer()
+_REFUTED, _NEEDS_ANSWERS = 3, 4
 
 
 @app.command()
@@ -59,8 +61,8 @@ def adapt(
         str,
         Option(
             metavar="NAME",
-            help="The adaptation method, such as shot. auto checks its own result, and returns your model unchanged "
-            "unless the adapted one is probably better. `acclimate methods` lists them all.",
+            help="The adaptation method, such as shot. auto weighs several kinds of evidence, and returns your "
+            "model unchanged if they favour no other. `acclimate methods` lists them all.",
         ),
     ] = "auto",
     plugins: shared.Plugins = None,
@@ -98,13 +100,14 @@ def adapt(
         ),
     ] = False,
     keep_source: Annotated[
-        bool,
+        bool | None,
         Option(
-            "--keep-source",
-            help="For auto: make one model that also stays accurate on its training images and at every site that it "
-            "was adapted to. It needs --source, or a model with a profile (see `acclimate profile`).",
+            "--keep-source/--no-keep-source",
+            help="For auto: whether the model also stays accurate on its training images and at every site that it "
+            "was adapted to. Default: it does. --no-keep-source fits the new site alone, and may tune the backbone.",
+            show_default=False,
         ),
-    ] = False,
+    ] = None,
     site: Annotated[
         str | None,
         Option(
@@ -162,6 +165,33 @@ def adapt(
         return
     show("\n".join([run.verdict, *(f"Warning: {warning}" for warning in run.warnings)]))
     show(f"The report is {Path(output, 'report.html').absolute()}.")
+
+
+@app.command()
+def confirm(
+    run: Annotated[str, Argument(metavar="RUN", help="The folder that `adapt` wrote.")],
+    table: Annotated[
+        str | None,
+        Argument(
+            metavar="[TABLE]",
+            help="A table with the columns path and label. Default: RUN/confirm.csv.",
+            show_default=False,
+        ),
+    ] = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Confirm or refute an adapted model, from a few labels.
+
+    Fill in the labels of RUN/confirm.csv from the top. About five are often enough. A refuted model is replaced by the
+    one that you gave. It exits with 0 if the model is confirmed or there is nothing to confirm, 3 if it is refuted, and
+    4 if it needs more answers.
+    """
+    found = acclimate.confirm(run, table)
+    if as_json:
+        show(json.dumps(asdict(found), indent=2))
+    else:
+        show(found.verdict + (f"\nThe next image to label is {found.waiting[0]}." if found.waiting else ""))
+    raise Exit(_REFUTED if found.confirmed is False else _NEEDS_ANSWERS if found.waiting else 0)
 
 
 @app.command()

@@ -2,6 +2,7 @@
 import { send } from "./connection.js";
 
 export const BUTTON_TEXTS = {
+  confirm: "Answer the questions",
   teach: "Go to Teach",
   update: "Update the model",
   original: "Keep my original model",
@@ -9,8 +10,10 @@ export const BUTTON_TEXTS = {
   take: "Take the model",
 };
 
+const PLACES = { confirm: "teach", take: "result?section=take" };
+
 export function act(action) {
   if (action === "update") send("update", {});
   else if (action === "original" || action === "adapted") send("handover", { is_adapted: action === "adapted" });
-  else location.hash = action === "take" ? "result?section=take" : action;
+  else location.hash = PLACES[action] ?? action;
 }

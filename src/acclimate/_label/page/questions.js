@@ -15,6 +15,7 @@ const HELP = {
   teach: "Which class is this? Enter accepts the marked guess. Each answer steers the next questions.",
   check: "Which class is this? These images are drawn at random, and your answers only measure the model.",
 };
+const HELP_TO_CONFIRM = "Which class is this? The models disagree on it. A few answers will show which is right more often.";
 const HELP_TO_FIND = {
   teach: "Which class is this? The images that are likeliest to be what you look for come first.",
   check: "Which class is this? These images are drawn at random, more often from the high scores. They measure this model, and teach the next.",
@@ -27,6 +28,7 @@ let mode = null;
 // The question whose picture is in the frame, or on its way there.
 let framed = null;
 let hintTimer;
+let version;
 
 export const questionScreens = Object.fromEntries(
   ["teach", "check"].map((name) => [name, { parts: ["question", "picker"], open: () => (mode = name), close, render, undo, skip, enlarge: enlargeCurrent }]),
@@ -34,11 +36,12 @@ export const questionScreens = Object.fromEntries(
 
 function close() {
   mode = framed = null;
-  $("figures").hidden = true;
+  $("figures").hidden = $("settled").hidden = true;
 }
 
-// The image on show stays, whatever the server would now ask first.
+// The image on show stays, whatever the server would now ask first. But an updated run may no longer check it.
 onChange((isFresh) => {
+  if (isFresh && version !== state.version) [version, queues.check] = [state.version, []];
   for (const name of isFresh ? Object.keys(queues) : []) {
     const shown = name === mode ? queues[name].slice(0, 1) : [];
     queues[name] = [...shown, ...state[name].queue.filter(({ id }) => id !== shown[0]?.id && !isUnsaved(id))];
@@ -128,15 +131,27 @@ function render() {
   renderCount(question);
   renderLast();
   renderFigures();
-  const guesses = mode === "teach" ? (question?.suggestions ?? []) : undefined;
-  showPicker({ pick: answer, isEnabled: Boolean(question), guesses, help: (state.found === null ? HELP : HELP_TO_FIND)[mode] });
+  renderSettled();
+  const guesses = mode === "teach" && !isConfirming() ? (question?.suggestions ?? []) : undefined;
+  const help = isConfirming() ? HELP_TO_CONFIRM : (state.found === null ? HELP : HELP_TO_FIND)[mode];
+  showPicker({ pick: answer, isEnabled: Boolean(question), guesses, help });
+}
+
+function isConfirming() {
+  return mode === "teach" && state.teach.is_confirming;
+}
+
+function renderSettled() {
+  $("settled").hidden = mode !== "teach" || !state.teach.conclusion;
+  $("settled").firstChild.textContent = state.teach.conclusion;
 }
 
 function renderCount(question) {
   const { done, goal } = state[mode];
   const found = state.found === null ? "" : `, ${state.found} found`;
   const atTheEnd = state.is_out_of_date ? "now update the model" : "the model is up to date";
-  const left = done < goal && question ? `${goal - done} to go` : atTheEnd;
+  const toGo = done < goal && question ? `${goal - done} to go` : atTheEnd;
+  const left = isConfirming() ? "confirming the new model" : toGo;
   $("left").textContent = mode === "teach" ? `${done} labelled${found}, ${left}` : `${done} checked${found}, of at most ${goal}`;
   Object.assign($("bar"), { max: Math.max(goal, 1), value: done });
 }

@@ -7,6 +7,6 @@ from acclimate._result import Reason
 
 def after_shot(job: Job) -> Opinion | Reason:
     plan = job.plan.short_run()
-    if (fitted := job.fit("shot", plan, job.model)) is None:
+    if (fitted := job.fit("shot", plan, job.voter)) is None:
         return Reason("diverged", {"run": plan.name})
     return Opinion(plan.name, fitted.after.logits, "model", assumes_shares=True)

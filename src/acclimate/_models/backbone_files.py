@@ -1,0 +1,103 @@
+"""A backbone's weights in a file of their own, which the models of a run share through hard links.
+
+Each model folder stays whole, and can be copied alone. The file is named by its content, so copying another model over
+a folder never writes into a file that other folders share.
+"""
+
+import json
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from torch import Tensor, nn
+
+from acclimate._files import write_bytes
+from acclimate._models.architectures import Architecture
+from acclimate._models.memory_files import MODEL_FILE, checksum
+from acclimate._models.stable_names import under_hub_names
+from acclimate._models.tensor_files import weights_as_bytes
+from acclimate._models.trunk import Trunk
+from acclimate._publishing import second_name
+from acclimate._records import Stored
+
+BACKBONE_FILES = "backbone-*.safetensors"
+
+
+def stored_weights(trunk: Trunk) -> dict[str, Tensor]:
+    """Under names that later releases of its library still read."""
+    is_transformers = trunk.architecture.library == "transformers"
+    return under_hub_names(trunk.network) if is_transformers else trunk.network.state_dict()
+
+
+def backbone_file(trunk: Trunk) -> bytes:
+    return trunk.file() if isinstance(trunk, UnloadedTrunk) else weights_as_bytes(stored_weights(trunk))
+
+
+class TrunkFacts(Stored):
+    """What a trunk would say of itself."""
+
+    architecture: Architecture
+    fingerprint: str
+    identity: str
+    nbytes: int
+
+    @classmethod
+    def of(cls, trunk: Trunk) -> "TrunkFacts":
+        facts = {"fingerprint": trunk.fingerprint(), "identity": trunk.identity(), "nbytes": trunk.nbytes}
+        return cls(architecture=trunk.architecture, **facts)
+
+
+class UnloadedTrunk(Trunk):
+    """Stands for a backbone that can be given a head and saved from its `file`, but must be `loaded` to run.
+
+    Loading the teacher takes longer than all the rest of a run whose features are cached.
+    """
+
+    def __init__(self, facts: TrunkFacts, file: Callable[[], bytes], load: Callable[[], nn.Module]) -> None:
+        nn.Module.__init__(self)
+        self.architecture, self.file, self._facts, self._load = facts.architecture, file, facts, load
+
+    def loaded(self) -> Trunk:
+        return Trunk(self._load(), self.architecture)
+
+    @property
+    def nbytes(self) -> int:
+        return self._facts.nbytes
+
+    def identity(self) -> str:
+        return self._facts.identity
+
+    def fingerprint(self, without: Collection[nn.Module] | None = None) -> str:
+        return self._facts.fingerprint
+
+
+class SharedBackbones:
+    """Writes each backbone once, unless a model of the `earlier_runs` has it already."""
+
+    def __init__(self, earlier_runs: Iterable[Path] = ()) -> None:
+        self._earlier_runs = list(earlier_runs)
+        self._placed: dict[str, tuple[Path, str]] = {}
+
+    def place(self, trunk: Trunk, folder: Path) -> tuple[str, str]:
+        """Put the trunk's file in a model's folder. Returns the file's name and its checksum."""
+        name = BACKBONE_FILES.replace("*", trunk.fingerprint()[:16])
+        file = folder / name
+        if found := self._placed.get(name) or self._in_earlier_runs(name):
+            twin, digest = found
+            if twin != file:
+                second_name(twin, file)
+        else:
+            content = backbone_file(trunk)
+            write_bytes(file, content)
+            digest = checksum(content)
+        self._placed[name] = file, digest
+        return name, digest
+
+    def _in_earlier_runs(self, name: str) -> tuple[Path, str] | None:
+        """A damaged file is passed over, so that the damage does not spread."""
+        for file in (file for run in self._earlier_runs for file in run.glob(f"*/{name}")):
+            with suppress(OSError, ValueError, KeyError, TypeError):
+                stated = json.loads(file.with_name(MODEL_FILE).read_bytes())["checksums"][name]
+                if checksum(file.read_bytes()) == stated:
+                    return file, stated
+        return None
