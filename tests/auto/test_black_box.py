@@ -14,6 +14,7 @@ from acclimate._data.labels.opinion_tables import read_opinion
 from acclimate._fitting import backbones
 from acclimate._models.architectures import Architecture
 from acclimate._models.hub import Pretrained
+from acclimate._workflows.originals import original_of
 
 P = np.array([[0.7, 0.2, 0.1], [0.1, 0.1, 0.8]])
 WEIGHTS = np.array([[3, -1, 0], [0, 2, -2], [-1, 0, 4]], np.float32)
@@ -62,6 +63,10 @@ def test_a_student_beats_the_table_that_it_learned_from(method, gaussians, tmp_p
     run = acclimate.adapt(table, gaussians.target[0], method=method, teacher=None)
     assert run.decision == "adopt" and "a new model on Identity" in notes_of(run)
     assert accuracy(gaussians.model, gaussians.target) < 0.8 < 0.93 < accuracy(run.model, gaussians.target)
+    original = original_of(run.model)
+    renamed = original_of(acclimate.select_classes(run.model, rename={"0": "zero"}))
+    assert renamed.record.imitates
+    assert renamed.fingerprint != original.fingerprint
 
 
 def test_an_onnx_model_comes_back_as_it_is_unless_a_student_is_adopted(tmp_path, monkeypatch):

@@ -176,6 +176,17 @@ def test_a_table_that_was_filled_in_but_never_read_is_kept_when_the_run_is_repla
     assert (run / "earlier-confirm.csv").read_text() == filled
 
 
+@pytest.mark.parametrize("is_corrected", [False, True])
+def test_a_table_that_was_read_is_kept_only_if_it_was_corrected_since(is_corrected, runs, _runs, shapes):
+    run = runs / "better"
+    fill_in(run, 2)
+    acclimate.confirm(run)
+    if is_corrected:
+        write_table(run / "confirm.csv", [(questions(run)[0], "(unknown)")])
+    acclimate.adapt(shapes.model, _runs / "images", run, force=True, **QUICK)
+    assert (run / "earlier-confirm.csv").exists() == is_corrected
+
+
 def test_a_run_that_the_folders_answers_refute_already_hands_over_the_given_model(runs, _runs, shapes):
     run = runs / "worse"
     fill_in(run, 8)

@@ -133,3 +133,14 @@ def test_the_example_logs_a_run_to_mlflow(labelled_run, monkeypatch):
     assert mlflow.log_metrics.call_args.args[0]["labels"] == 10
     assert mlflow.set_tags.call_args.args[0]["model_id"] == acclimate.load("run").id
     mlflow.log_artifacts.assert_called_once_with(Path("run/model"), "model")
+
+
+def test_drift_quotes_what_the_check_measured(labelled_run, camera, cli):
+    assert not acclimate.drift("run", "today").is_measured
+    camera.answer(labelled_run, 10, "check")
+    labelled_run.state()
+    measured = json.loads(Path("run/run.json").read_text())["measured"]
+    found = acclimate.drift("run", "today")
+    assert found.is_measured
+    assert found.estimated_accuracy == measured["after"]["value"]
+    assert "as your check measured it" in cli("drift", "run", "today").out

@@ -58,7 +58,7 @@ def paired_test(outcomes: Sequence[int], differing: float) -> Tally:
 
 
 def rules_out_harm(outcomes: Sequence[int], differing: float) -> bool:
-    return bool(_rules_out_harm(np.array(outcomes, dtype=float), differing)[-1:].any())
+    return bool(_harm_ruled_out_by_answer(np.array(outcomes, dtype=float), differing)[-1:].any())
 
 
 def is_futile(outcomes: Sequence[int], differing: float, fewest: int) -> bool:
@@ -69,10 +69,10 @@ def is_futile(outcomes: Sequence[int], differing: float, fewest: int) -> bool:
 
 def _is_shown(values: np.ndarray, differing: float) -> np.ndarray:
     """After each answer, whether both claims are ruled out."""
-    return (_log_growth(values, 0) >= np.log(ODDS_AGAINST_NO_GAIN)) & _rules_out_harm(values, differing)
+    return (_log_growth(values, 0) >= np.log(ODDS_AGAINST_NO_GAIN)) & _harm_ruled_out_by_answer(values, differing)
 
 
-def _rules_out_harm(values: np.ndarray, differing: float) -> np.ndarray:
+def _harm_ruled_out_by_answer(values: np.ndarray, differing: float) -> np.ndarray:
     if differing <= HARM:
         return np.ones(len(values), dtype=bool)
     return _log_growth(values, -HARM / differing) >= np.log(ODDS_AGAINST_HARM)

@@ -39,15 +39,13 @@ _NOTABLE_UNKNOWNS = 0.03
 
 @dataclass(frozen=True)
 class _Rows:
-    """A site's scenes. `known` is `everything` without those that are taught as of no class.
+    """Which of a site's scenes are taught as of no class, and which are held out.
 
     Attributes:
-        kept: The row in `everything` of each row of `known`.
-        is_held: For each row of `everything`, whether it is held out. `held_out` lists those rows of `known`.
+        kept: The rows that are of a known class, of which the decision is made.
+        is_held: For each row, whether it is held out. `held_out` has the places of those in `kept`.
     """
 
-    everything: Gathered
-    known: Gathered
     is_unknown: Tensor
     kept: Tensor
     is_held: Tensor
@@ -59,12 +57,12 @@ class _Rows:
         return rows if len(rows) else torch.arange(len(self.kept))
 
     def whole(self, lesson: Lesson) -> Lesson:
-        """The lesson for the rows of `everything`."""
+        """The lesson for all the rows, from that for the `kept` ones."""
         targets = torch.full_like(self.is_unknown, NO_CLASS, dtype=torch.long).index_copy(0, self.kept, lesson.targets)
         return Lesson(targets, (~self.is_held).float().index_copy(0, self.kept, lesson.weights))
 
     def rejecting(self, backbone: Backbone, classifier: Classifier) -> Classifier:
-        """With an output for `(unknown)`, if the run is to have one. The backbone is that of `everything`."""
+        """With an output for `(unknown)`, if the run is to have one. The backbone has all the rows."""
         if not backbone.job.plan.unknown:
             return classifier
         return with_unknown_output(backbone, classifier, self.is_unknown, ~self.is_held)
@@ -91,7 +89,7 @@ def run_auto(whole: Job, given: Classifier) -> tuple[RunModels, Result]:
     kept = everything.rows_without(is_unknown)
     gathered, decision = _decided(everything.subset(kept))
     held = HeldOut.of(everything, searched)
-    rows = _Rows(everything, gathered, is_unknown, kept, held.is_held)
+    rows = _Rows(is_unknown, kept, held.is_held)
     held_out = rows.held_out
     lesson = Lesson.of(_to_teach(gathered, decision), gathered.pool.label_rows, gathered.pool.prior is not None)
     lesson = lesson.without(held.is_held[kept])
@@ -115,7 +113,10 @@ def run_auto(whole: Job, given: Classifier) -> tuple[RunModels, Result]:
     if len(searched) < len(target):
         reasons.append(Reason("sampled", {"searched": len(searched), "images": len(target)}))
 
-    backbone = Backbone.of(everything.job, student.backbone.model if student else job.model)
+    if student and student.backbone.job is everything.job:
+        backbone = student.backbone
+    else:
+        backbone = Backbone.of(everything.job, student.backbone.model if student else job.model)
     adapted = rows.rejecting(backbone, student.classifier.scaled(new.factor)) if student else None
     kept_sites = backbone.kept_sites
     if job.plan.unknown and not (adapted or given.rejects):

@@ -13,6 +13,7 @@ from acclimate._result import Result
 from acclimate._workflows.answered import Answers
 from acclimate._workflows.choices import Choices
 from acclimate._workflows.confirming import Disagreements
+from acclimate._workflows.switching import is_against_answers
 
 ORDERS, PATIENCE = 10, 24
 _GAINS = {"lost over 5": (-100, -5), "within 5": (-5, 5), "gained 5 to 10": (5, 10), "gained over 10": (10, 100)}
@@ -32,8 +33,7 @@ def recommended_model(result: Result, judgement: Judgement) -> str:
     """Which one the run then recommends: "teacher_model", "adapted" or "given"."""
     if judgement.prefers_teacher:
         return "teacher_model"
-    is_better = judgement.adapted and judgement.adapted.is_better
-    return "adapted" if is_better or (is_better is None and result.is_adapted) else "given"
+    return "adapted" if result.is_adapted != is_against_answers(result, judgement) else "given"
 
 
 def trials(result: Result, target: Labelled) -> list[dict[str, Any]]:

@@ -11,6 +11,7 @@ from acclimate._auto.search.questions import SearchQuestions, questions_of
 from acclimate._errors import UsageError, first_line
 from acclimate._files import StrPath
 from acclimate._label.pictures import Pictures
+from acclimate._models.lineage import arguments_from_format_1
 from acclimate._publishing import Version, read_whole, version_of
 from acclimate._report.evidence import render_evidence
 from acclimate._report.groups import Groups
@@ -61,9 +62,8 @@ def _read_files(folder: Path, place: Path) -> RunFiles:
     except ValueError as error:
         raise UsageError(f"{folder / RUN_FILE} is damaged: {first_line(error)}") from None
     report = (place / REPORT_FILE).read_text("utf-8") if (place / REPORT_FILE).is_file() else ""
-    if details.get("format_version") == 1 and not result.request["arguments"].get("keep_source"):
-        # In format 1, false only meant that the flag was not given.
-        result.request["arguments"]["keep_source"] = None
+    if details.get("format_version") == 1:
+        result.request["arguments"] = arguments_from_format_1(result.request["arguments"])
     return RunFiles(folder, version_of(folder), result, details, report)
 
 

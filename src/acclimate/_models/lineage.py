@@ -47,11 +47,13 @@ def new_step(action: str, made: object, parent: Step | None = None, **facts: Any
     return Step(id=short_id(identity), action=action, date=date, parent=parent_id, **facts)
 
 
+def arguments_from_format_1(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Those of `adapt`. In format 1, a `keep_source` of false only meant that the flag was not given."""
+    return arguments | {"keep_source": arguments.get("keep_source") or None}
+
+
 def from_format_1(step: Step) -> Step:
-    """There, a `keep_source` of false only meant that the flag was not given."""
-    if step.spec is None or step.spec.get("keep_source"):
-        return step
-    return step.model_copy(update={"spec": step.spec | {"keep_source": None}})
+    return step.model_copy(update={"spec": step.spec and arguments_from_format_1(step.spec)})
 
 
 def short_id(checksum: str) -> str:

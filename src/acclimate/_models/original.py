@@ -1,7 +1,8 @@
 """The model that an adapted one started from. Every later run starts there too, so no adapted model ever votes."""
 
+import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from acclimate._models.classifier import Classifier
@@ -14,7 +15,7 @@ class OriginalRecord(Stored):
     Attributes:
         held_out_error: Its error on source images that it was not trained on, if that is known.
         imitates: Where the weights only imitate the owner's model, that model's fingerprint. An ONNX file or a table
-            has no weights to keep, and a model on the teacher does not carry a second backbone.
+            has no weights to keep, and a model on the teacher does not carry the code of a wrapped module.
         adapted_to: The keys of the sites that it had been adapted to, where no earlier model could be found.
         serves_source: Whether it is still at home at its source.
     """
@@ -46,7 +47,8 @@ class Original:
         return self.record.imitates or self.classifier.fingerprint
 
     def changed(self, change: Callable[[Classifier], Classifier]) -> "Original":
-        """For a model with other classes, to which no stored answer applies."""
-        return replace(
-            self, build=lambda: change(self.classifier), record=self.record.model_copy(update={"imitates": None})
-        )
+        """For a model with other classes. It gets another fingerprint, since no stored answer applies to it."""
+        record = self.record
+        if record.imitates:
+            record = record.model_copy(update={"imitates": hashlib.sha256(record.imitates.encode()).hexdigest()})
+        return Original(lambda: change(self.classifier), record)

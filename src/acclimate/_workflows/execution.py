@@ -98,10 +98,6 @@ def run_spec(spec: RunSpec, strategy: Strategy, inputs: Inputs, folder: Output |
     prints = start.fingerprints | {name: part.fingerprint for name, part in parts.items() if part}
     # The namer is no part of this: a checkpoint of teaching is named by what it teaches.
     identity = settings | prints | {"site": spec.site, "earlier images": start.memory.fingerprint}
-    # Nor is the rate, so that a run whose images were too few for it can go on with another.
-    identity.pop("false_alarms", None)
-    # Nor is which sites are kept, since no checkpoint depends on that.
-    identity.pop("keep_source", None)
     # The record holds what was in the files that were named, since those may change.
     as_shares = prior if shares is None or prior == "uniform" else dict(zip(names, shares.tolist(), strict=True))
     recorded = replace(spec, describe=descriptions, prior=as_shares, backbone=spec.backbone if start.model else None)

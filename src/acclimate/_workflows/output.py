@@ -34,8 +34,8 @@ from acclimate._workflows.locking import locked
 # An open page holds the lock for a moment whenever it rewrites the report.
 _LONGEST_WAIT = 0.5
 KEPT_COPIES = 3
-# Format 1 recorded these with a job's identity, although no checkpoint depends on them.
-_UNCOMPARED = ("keep_source",)
+# No checkpoint depends on these. So a run whose images were too few for its rate can go on with another.
+_UNCOMPARED = {"keep_source", "false_alarms"}
 
 
 class Output:
@@ -178,7 +178,8 @@ class Output:
         if record.exists() and (was := self._recorded_identity(record)) is not None:
             changes = [
                 f"\n  {key}: was {was.get(key)}, is now {identity.get(key)}"
-                for key in identity | {key: value for key, value in was.items() if key not in _UNCOMPARED}
+                for key in identity | was
+                if key not in _UNCOMPARED
                 # An earlier release did not record the settings that came after it, which are off by default.
                 if was.get(key) != identity.get(key) and (key in was or (identity[key] and key not in self.remembered))
             ]

@@ -27,7 +27,7 @@ class Run(ReadFromFiles):
         verdict: What was done and why, in plain words.
         details: The content of run.json.
         path: The folder that it was saved in, if any.
-        best_guess: Where the decision is "unsure", the adapted model that was not adopted.
+        best_guess: The adapted model, where it was not adopted or has been refuted.
         teacher_model: A second model, built on the pretrained network `teacher` and not on your own architecture.
             `recommended` says whether to prefer it.
     """

@@ -90,8 +90,8 @@ def _write_questions(folder: Output, result: Result) -> None:
 
 def _has_unread_answers(table: Path) -> bool:
     try:
-        read = {row.path for row in AnswerTable(table.with_name(ANSWERS_FILE)).rows() if row.label}
-        return any(row.label and row.path not in read for row in read_listing(table).rows)
+        read = {(row.path, row.label) for row in AnswerTable(table.with_name(ANSWERS_FILE)).rows()}
+        return any(row.label and (row.path, row.label) not in read for row in read_listing(table).rows)
     except UsageError:
         return table.read_bytes() != encoded(questions_text(()))
 

@@ -18,7 +18,7 @@ from acclimate._data.tables.listings import Row
 from acclimate._data.tables.text import class_named
 from acclimate._errors import UsageError
 from acclimate._models.classifier import Classifier
-from acclimate._models.lineage import from_format_1
+from acclimate._models.lineage import arguments_from_format_1
 from acclimate._models.sample import Sample
 from acclimate._models.sites import Memory, Site, Status
 from acclimate._progress import say
@@ -130,8 +130,8 @@ class StoredRun:
         facts: dict[str, Any] = {"measurements": last.measurements | ({"check": check} if check else {})}
         if self.is_early and last.action == "adapt" and self.result.decision == ADOPT:
             facts |= {"images": len(self.result.hashes), "labels": len(labels), "decision": ADOPT, "site": site.name}
-            facts["spec"] = self.result.request.get("arguments")
-            facts["spec"] = from_format_1(last.model_copy(update=facts)).spec
+            arguments = self.result.request.get("arguments")
+            facts["spec"] = arguments and arguments_from_format_1(arguments)
         if self.is_early and self.settings.get("keep_source"):
             memory = memory.with_site(replace(memory.source, status=Status.SERVED))
         return replace(memory.relabelled(labels), steps=(*memory.steps[:-1], last.model_copy(update=facts)))

@@ -105,13 +105,13 @@ def arrays_of(gathered: Gathered, searched: Images) -> dict[str, np.ndarray]:
     return gathered.pool.arrays() | index_of(gathered, searched) | {"feature_space": np.array(space)}
 
 
-def evidence_of(gathered: Gathered, searched: Images, lesson: Lesson | None = None) -> Sample:
+def evidence_of(gathered: Gathered, searched: Images, lesson: Lesson) -> Sample:
     """What the site is to remember of each image that the pool stands for, beside its features."""
     index = index_of(gathered, searched)
     rows, pool = torch.from_numpy(index["rows"]), gathered.pool
     opinions = {opinion.heard.name: opinion.heard.logits[rows] for opinion in pool.opinions if opinion.heard}
     sample = replace(Sample.of(list(map(bytes, index["hashes"])), pool.to_beat[rows], {}), opinions=opinions)
-    return replace(sample, targets=lesson.targets[rows], weights=lesson.weights[rows]) if lesson else sample
+    return replace(sample, targets=lesson.targets[rows], weights=lesson.weights[rows])
 
 
 def on_a_sample(job: Job) -> Job:

@@ -12,7 +12,7 @@ from acclimate._auto.gathering.pooling import Gathered
 from acclimate._auto.search import other_classes
 from acclimate._auto.search.other_classes import SCALE
 from acclimate._auto.search.ranking import Ranking, caught_share, cross_fitted
-from acclimate._auto.search.views import Rows, Standardised, guide_of, labels_of, rows_of, standardised
+from acclimate._auto.search.views import Rows, Standardised, guide_of, rows_of, standardised
 from acclimate._auto.teaching.head import Backbone
 from acclimate._auto.teaching.logistic import Layer
 from acclimate._models.alarm import Alarm, SiteScores, scores_of
@@ -68,11 +68,10 @@ class Ranked:
 
 
 def rankings(
-    gathered: Gathered, own: Backbone, teacher: Backbone | None, search: Search, is_sought: Tensor
+    gathered: Gathered, own: Backbone, teacher: Backbone | None, search: Search, is_sought: Tensor, labels: Tensor
 ) -> tuple[Ranked, Ranked | None]:
     """In the model's own features, and in the teacher's if those are others. One guide serves both."""
     pool, rate = gathered.pool, search.alarm.false_alarms
-    labels = labels_of(pool, is_sought)
     sites = rows_of(own, labels, is_sought, rate)
     first = standardised(sites, own.profile, is_sought, search.directions)
     if teacher is None:

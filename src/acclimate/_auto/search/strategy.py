@@ -40,7 +40,7 @@ def run_search(whole: Job, given: Classifier, search: Search) -> tuple[RunModels
     backbone = Backbone.of(job, job.model)
     has_other_teacher = job.teacher and not job.teacher.is_trunk_of(job.model)
     on_teacher = Backbone.of_teacher(job) if has_other_teacher else None
-    own, second = rankings(gathered, backbone, on_teacher, search, is_sought)
+    own, second = rankings(gathered, backbone, on_teacher, search, is_sought, labels)
 
     scores = (second if second and gathered.has_teacher else own).scores[: len(pool)]
     is_high = scores > umbrella_threshold(scores[labels < 0].numpy(), rate)
