@@ -72,7 +72,10 @@ def linear_model(points, labels):
 
 def give(session, mode, image, label):
     """Answer on the labelling page. A label of None takes the answer back."""
-    session.record(Changes(mode=mode, changes=[{"image": image, "label": label}]))
+    answers = session.run.answers()
+    was = (answers.checked if mode == "check" else answers.given).get(image)
+    new_class = label if label not in (None, "", "(unknown)") else None
+    session.record(Changes(mode=mode, changes=[{"image": image, "label": label, "was": was}], new_class=new_class))
 
 
 def path_of(session, image):

@@ -235,7 +235,7 @@ def test_a_model_on_the_teacher_is_recommended_where_it_catches_more(shapes, tmp
     run = acclimate.adapt(shapes.model, images, tmp_path / "run", find="slant", keep_source=False, **arguments)
     assert (
         run.unreliable
-        and "misses most of them" in run.verdict
+        and "Do not rely on it yet" in run.verdict
         and re.search(r"It catches [67] of the 7 finds\.", notes_of(run))
     )
     assert acclimate.load(tmp_path / "run/teacher-model").find == ["slant"] and run.recommended == "teacher-model"

@@ -87,7 +87,7 @@ def test_the_check_measures_the_recall_and_the_run_records_it(line, tmp_path, mo
     unchecked = [image for image in truth if image not in (first, *rest)]
     session.record(Changes(mode="bulk", changes=[{"image": image, "label": "0"} for image in unchecked]))
     assert session.state()["check"]["done"] == 120
-    session.record(Changes(mode="bulk", changes=[{"image": image, "label": None} for image in unchecked]))
+    session.record(Changes(mode="bulk", changes=[{"image": image, "label": None, "was": "0"} for image in unchecked]))
     figures = json.loads((tmp_path / "run.json").read_text())["measured"]
     later = acclimate.evaluate(line.run.model, line.later).detection
     # A random sample of this size would hold six.

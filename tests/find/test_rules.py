@@ -127,3 +127,11 @@ def test_a_surge_is_found_and_sized():
     quiet, surges = ([excess_of(scores(100, share), scores(400, 0.05)) for _ in range(60)] for share in (0.05, 0.25))
     assert np.mean([each.low > 0 for each in quiet]) <= 0.05 and np.mean([each.low > 0 for each in surges]) >= 0.9
     assert np.mean([each.low <= 0.2 / 0.95 <= each.high for each in surges]) >= 0.9
+
+
+def test_skipping_the_finds_that_raise_no_alarm_cannot_narrow_the_recall():
+    is_alarm, strata = np.arange(200) % 2 == 0, Strata([list(range(200)), [], []], {})
+    answers = {row: True if is_alarm[row] else None for row in range(80)}
+    figure = strata.alarm_share(answers, is_alarm, True)
+    assert figure.value == 1
+    assert figure.interval[0] < 0.5

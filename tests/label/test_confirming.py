@@ -214,6 +214,22 @@ def test_labels_in_bulk_confirm_nothing(runs):
     assert acclimate.confirm(runs / "better").confirmed is None
 
 
+def test_skipping_a_question_keeps_the_label_that_it_had_in_bulk(runs):
+    run, session = runs / "better", Session(runs / "better")
+    first = session.state()["teach"]["queue"][0]["id"]
+    give(session, "bulk", first, "down")
+    write_table(run / "confirm.csv", [(questions(run)[1], "slant")])
+    acclimate.confirm(run)
+    assert session.run.answers().given[first] == "down"
+
+
+def test_one_answer_among_many_skips_confirms_nothing(runs, cli):
+    run, last = runs / "better", questions(runs / "better")[-1]
+    write_table(run / "confirm.csv", [(last, Path(last).parent.name)])
+    assert cli("confirm", run).code == 4
+    assert record(run)["confirmed"] is None
+
+
 def test_the_owners_choice_stands_against_the_answers(runs):
     run, session = runs / "worse", Session(runs / "worse")
     adapted = acclimate.load(run).id
@@ -235,10 +251,10 @@ def test_the_page_asks_these_questions_first_and_they_teach_the_update(runs, ope
     assert "The models disagree" in page.text("#help")
     assert not page.find(".picked")
     page.answer_truly(5)
-    page.wait_for("#settled", "Confirmed")
+    page.wait_for("#conclusion", "Confirmed")
     assert [row["path"] for row in page.served.rows()] == questions(run)[:5]
     assert "The models disagree" not in page.text("#help")
-    page.click("#settled a")
+    page.click("#step-action")
     page.wait_for("#served", "is the adapted model")
     assert not page.errors()
     assert not updated(page.served.session)["error"]

@@ -82,7 +82,7 @@ def test_none_of_these_teaches_rejection_and_a_group_of_unknowns_becomes_a_class
         give(page.served.session, "teach", image, page.served.truth(image).replace("square", "(unknown)"))
     assert acclimate.confirm(run).confirmed is False
     page.browser.refresh()
-    page.wait_for("#settled", "Refuted")
+    page.wait_for("#conclusion", "Refuted")
     page.answer_truly(12)
     nones = [row["path"] for row in page.served.rows() if row["label"] == "(unknown)"]
     kinds = "".join("x" if row["path"] in nones else "." for row in page.served.rows()[8:])
@@ -133,3 +133,46 @@ def test_a_few_labels_of_a_new_class_keep_its_other_images_from_being_unknown():
     pool = Pool((Opinion("model", logits, "model"),), Space(features), rows, kinds[rows], **known)
     rejected = find_unknowns(pool).rejected.float()
     assert rejected[kinds == 3].mean() < 0.2 and rejected[kinds == 4].mean() > 0.9
+
+
+def test_making_a_class_of_one_kind_of_stranger_leaves_the_other_kind_unknown():
+    generator, kinds = torch.Generator().manual_seed(0), torch.arange(200) % 5
+    # The two kinds of stranger are more like each other than like any known class.
+    features = 3 * torch.eye(64)[kinds] + 0.2 * torch.randn(200, 64, generator=generator)
+    features[kinds >= 3, 10] += 1.5
+    logits = torch.cat([features[:, :3], features[:, :3].mean(1, keepdim=True) - 1], 1)
+    rows = torch.arange(100)[kinds[:100] < 4]
+    likeness = torch.where(kinds < 3, 0.9, 0.0)
+    pool = Pool((Opinion("model", logits, "model"),), Space(features), rows, kinds[rows], likeness=likeness)
+    unknown = find_unknowns(pool).clear.float()
+    assert unknown[kinds == 3].mean() < 0.1
+    assert unknown[kinds == 4].mean() > 0.9
+
+
+def test_a_group_is_renamed_twice_and_a_mistyped_class_is_mended_or_removed(project, open_page):
+    page = open_page(project / "run", "browse")
+    count, rows = len(page.tiles), page.served.rows
+    page.click("#select-all")
+    page.click("#classes [title='a, b']")
+    page.click("#select-all")
+    page.press("sqare")
+    page.click("#new-class")
+    page.wait(lambda: [row["label"] for row in rows()] == ["sqare"] * count)
+
+    page.go("options")
+    page.find("#new-class-rows input").send_keys(Keys.CONTROL, "a", Keys.NULL, "square", Keys.ENTER)
+    page.wait(lambda: [row["label"] for row in rows()] == ["square"] * count)
+    page.wait_for("#sought", "square")
+    assert "sqare" not in page.text("#sought")
+    page.click("#new-class-rows button:last-of-type")
+    page.wait(lambda: "square" not in page.text("#sought"))
+    assert [row["label"] for row in rows()] == ["(unknown)"] * count
+
+
+def test_an_error_in_the_options_goes_once_it_is_mended(project, open_page):
+    page = open_page(project / "run", "options")
+    page.find("#option-rate").send_keys(Keys.CONTROL, "a", Keys.NULL, "0", Keys.TAB)
+    page.wait_for("#notices", "over 0%")
+    page.find("#option-rate").send_keys(Keys.CONTROL, "a", Keys.NULL, "20", Keys.TAB)
+    page.wait(lambda: not page.text("#notices"))
+    assert page.served.session.state()["options"]["false_alarms"] == 0.2

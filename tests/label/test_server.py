@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 import socket
 from collections import Counter
@@ -19,14 +20,15 @@ from acclimate._label.keys import class_keys
 from acclimate._label.session import Session
 
 
-def put(served, mode, image, label):
-    return served.fetch("answers", {"mode": mode, "changes": [{"image": image, "label": label}]})
+def put(served, mode, image, label, was=None):
+    return served.fetch("answers", {"mode": mode, "changes": [{"image": image, "label": label, "was": was}]})
 
 
 def answer_some(served, mode, count, label=None):
     for _ in range(count):
-        image = json.loads(served.fetch("state")[1])[mode]["queue"][0]["id"]
-        status, state = put(served, mode, image, served.truth(image) if label is None else label)
+        question = json.loads(served.fetch("state")[1])[mode]["queue"][0]
+        image = question["id"]
+        status, state = put(served, mode, image, served.truth(image) if label is None else label, question["answer"])
         assert status == 200
     return json.loads(state)
 
@@ -64,7 +66,7 @@ def test_it_serves_only_this_runs_images_to_the_holder_of_the_address(project, s
 def test_two_servers_and_a_repeated_answer_double_nothing(project, serve):
     first, second = serve(project / "run"), serve(project / "run")
     last = answer_some(first, "teach", 2)["teach"]["last"]["id"]
-    put(second, "teach", last, "(unknown)")
+    put(second, "teach", last, "(unknown)", was=first.truth(last))
     answer_some(second, "teach", 1, "")
     rows = rows_of(project / "run/label-answers.csv")
     assert [row["label"] for row in rows][1:] == ["(unknown)", ""] and len({row["path"] for row in rows}) == 3
@@ -86,7 +88,7 @@ def test_updates_keep_earlier_models_and_never_learn_from_the_check(project, ser
     last = answer_some(served, "teach", 2)["teach"]["last"]["id"]
     earlier = updated(served)["update"]["earlier"]
     assert (project / "run" / earlier / "weights.safetensors").read_bytes() == weights
-    put(served, "teach", last, None), updated(served)
+    put(served, "teach", last, None, was=served.truth(last)), updated(served)
     assert json.loads((project / "run/run.json").read_text())["inputs"]["labelled"].startswith("10 images")
     with pytest.raises(acclimate.UsageError, match="never trained on"):
         acclimate.adapt(project / "run", project / "images", labelled=project / "run/label-check.csv")
@@ -120,9 +122,8 @@ def test_a_named_method_on_an_archive_is_labelled_and_run_again(shapes, serve, t
 
 def test_skipped_images_come_back(project, misled, serve):
     served = serve(misled / "run")
-    skipped = answer_some(served, "check", 1, "")["check"]["last"]["id"]
-    assert answer_some(served, "check", 19)["check"]["queue"][0]["id"] != skipped
-    assert answer_some(served, "check", 1)["check"]["queue"][0]["id"] == skipped
+    state = answer_some(served, "check", 1, "")["check"]
+    assert answer_some(served, "check", state["goal"] - 1)["check"]["queue"][0]["id"] == state["last"]["id"]
     served = serve(project / "run")
     skipped = answer_some(served, "teach", 1, "")["teach"]["last"]["id"]
     others = served.session.run.pictures.places.keys() - served.session.run.sample.reserved.keys() - {skipped}
@@ -131,19 +132,53 @@ def test_skipped_images_come_back(project, misled, serve):
     assert [each["id"] for each in state["teach"]["queue"]] == [skipped]
 
 
+@pytest.mark.parametrize("mode", ["check", "teach"])
+def test_skipping_always_reaches_a_new_image(mode, project, misled, serve):
+    served = serve((misled if mode == "check" else project) / "run")
+    answer_some(served, mode, 22, "")
+    assert len(served.rows("label-check.csv" if mode == "check" else "label-answers.csv")) == 22
+
+
 def test_options_that_cannot_work_are_refused_at_once(project, serve):
     served = serve(project / "run")
     classes = served.session.run.result.classes
     for choice, cause in [
-        ({"new_classes": ["A, B"]}, "already has the class"),
-        ({"new_classes": ["(unknown)"]}, "needs a name"),
-        ({"find": classes}, "every class"),
-        ({"find": ["a, b"], "false_alarms": 0.001}, "images"),
-        ({"prior": dict.fromkeys(classes, 0)}, "no class a share"),
+        ({"find": classes}, "Every class"),
+        ({"find": ["a, b"], "false_alarms": 0.001}, "Allow at least"),
+        ({"false_alarms": 0}, "over 0%"),
+        ({"prior": dict.fromkeys(classes, 0)}, "at least one class"),
     ]:
         status, message = served.fetch("choices", choice)
-        assert status == 400 and cause in message.decode()
+        assert status == 400
+        assert cause in message.decode()
+        assert "--" not in message.decode()
+    for name, cause in [("A, B", "already has the class"), ("(unknown)", "needs a name")]:
+        assert cause in served.fetch("answers", {"mode": "teach", "changes": [], "new_class": name})[1].decode()
     assert not (project / "run/label-choices.json").exists()
+
+
+def test_the_lowest_rate_that_the_options_accept_is_one_that_the_update_accepts(project, serve):
+    served = serve(project / "run")
+    answer_some(served, "teach", 9)
+    refusal = served.fetch("choices", {"find": ["a, b"], "false_alarms": 0.001})[1].decode()
+    lowest = float(re.search(r"at least ([\d.]+)%", refusal)[1]) / 100
+    assert served.fetch("choices", {"find": ["a, b"], "false_alarms": lowest - 0.001})[0] == 400
+    assert served.fetch("choices", {"find": ["a, b"], "false_alarms": lowest})[0] == 200
+    updated(served)
+    assert served.fetch("choices", {"false_alarms": 0.001})[0] == 400
+
+
+def test_an_earlier_address_can_hand_in_answers_and_read_nothing(project, serve):
+    first, second = serve(project / "run"), serve(project / "run")
+    image = first.session.state()["teach"]["queue"][0]["id"]
+    token = first.address.split("/")[-2]
+    assert token not in (project / "run/.label-address.json").read_text()
+    second.address = f"{second.address.rsplit('/', 2)[0]}/{token}/"
+    assert put(second, "teach", image, "a, b") == (200, b'{"newer":{}}')
+    assert [row["label"] for row in second.rows()] == ["a, b"]
+    assert json.loads(put(second, "teach", image, "=1+1")[1]) == {"newer": {image: None}}
+    assert {second.fetch(path)[0] for path in ("", "state", "report", f"images/large/{image}")} == {410}
+    assert second.fetch("update", {"now": True})[0] == 410
 
 
 def test_a_huge_request_is_refused_unread_and_small_replies_are_not_delayed(project, serve):

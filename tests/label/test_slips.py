@@ -1,14 +1,18 @@
 """No slip of the hand or of the network puts a label on the wrong image, or loses one in silence."""
 
 import threading
+from types import SimpleNamespace
 
 import pytest
 import torch
-from pages import id_of
+from pages import Page, id_of
 from selenium.webdriver import ActionChains, Keys
 from support import give, shape_images
 
 import acclimate
+from acclimate._label.addresses import listening
+from acclimate._label.command import serving
+from acclimate._label.session import Session
 
 
 def answers_of(page):
@@ -58,6 +62,96 @@ def test_undo_leaves_the_answers_of_another_tab(project, open_page):
     page.press(Keys.LEFT, Keys.LEFT)
     page.wait_for("#left", "2 labelled")
     assert answers_of(page) == {first: "a, b", other: "a, b"}
+    page.wait_for("#notices", "that was not undone")
+    assert page.image != first
+
+
+@pytest.fixture
+def two_tabs(project, open_page):
+    """Both show the same image. Calling one brings its tab to the front, where it has not heard of the other."""
+    first = open_page(project / "run", "teach")
+    browser, image = first.browser, first.image
+    handles = [browser.current_window_handle]
+    browser.switch_to.new_window("tab")
+    handles.append(browser.current_window_handle)
+    assert Page(browser, first.served, "teach").image == image
+
+    def tab(number):
+        browser.switch_to.window(handles[number])
+        return first
+
+    yield tab, image
+    tab(1).browser.close()
+    tab(0)
+
+
+@pytest.mark.parametrize("keys", [[Keys.RIGHT], ["3", Keys.LEFT], ["1"], ["1", Keys.LEFT]])
+def test_a_stale_tab_never_erases_a_newer_answer(keys, two_tabs):
+    tab, image = two_tabs
+    tab(0).press("3")
+    tab(0).wait_for("#last", "Last")
+    page = tab(1)
+    assert page.image == image
+    page.press(*keys)
+    page.wait(lambda: "Last" in page.text("#last") and page.image != image)
+    assert answers_of(page) == {image: "a, b"}
+
+
+def test_a_stale_tab_is_told_of_the_newer_answer_and_may_insist(two_tabs):
+    tab, image = two_tabs
+    tab(0).press("3")
+    tab(0).wait_for("#last", "Last")
+    page = tab(1)
+    page.press("-")
+    page.wait_for("#notice-conflict", "newer answer, “a, b”")
+    page.click("#notice-conflict button")
+    page.wait(lambda: answers_of(page) == {image: "(unknown)"})
+
+
+def test_undo_in_a_grid_reaches_only_what_is_on_show(project, open_page):
+    page = open_page(project / "run", "browse")
+    page.click(".tile .select")
+    page.press("3")
+    page.wait(lambda: answers_of(page))
+    page.go("answers")
+    assert page.tiles
+    assert page.find("#grid-undo:disabled")
+
+
+@pytest.mark.parametrize("is_tab_closed", [False, True])
+def test_a_held_answer_survives_a_restart(is_tab_closed, project, browser):
+    run = project / "run"
+    with listening(run, 0) as listener, serving(Session(run), listener) as address:
+        page = Page(browser, SimpleNamespace(address=address), "teach")
+        image = page.image
+    page.press("new")
+    page.click("#new-class")
+    page.wait_for("#notices", "1 answer will be saved")
+    if is_tab_closed:
+        browser.get("about:blank")
+    with listening(run, 0) as listener, serving(session := Session(run), listener) as new_address:
+        assert new_address != address
+        if is_tab_closed:
+            page = Page(browser, SimpleNamespace(address=new_address), "teach")
+        page.wait_for(*(("#left", "1 labelled") if is_tab_closed else ("#notices", "has every answer from this tab")))
+        assert session.run.answers().given == {image: "new"}
+        assert browser.execute_script("return localStorage.length") == 0
+
+
+def test_the_keys_work_after_arriving_by_keyboard_and_on_an_enlarged_image(project, open_page):
+    page = open_page(project / "run")
+    page.find("nav [href='#teach']").send_keys(Keys.ENTER)
+    first = page.image
+    page.press(Keys.ENTER)
+    page.wait_for("#left", "1 labelled")
+    second = page.image
+    page.press("+")
+    assert page.find("#viewer[open]")
+    page.press("3")
+    page.wait_for("#left", "2 labelled")
+    assert not page.find("#viewer[open]")
+    assert list(answers_of(page)) == [first, second]
+    assert answers_of(page)[second] == "a, b"
 
 
 @pytest.mark.parametrize("fault", ["hung", "dead"])
@@ -106,7 +200,7 @@ def test_of_a_thousand_classes_each_keeps_its_key_and_is_found_by_its_start(open
         )
 
     first_keys = keys()
-    for typed in (["no_ve"], ["priority_r"], ["kind 73", Keys.DOWN]):
+    for typed in (["nove"], ["priority_r"], ["kind 73", Keys.DOWN]):
         assert page.image
         page.press(*typed, Keys.ENTER)
     assert page.image

@@ -60,7 +60,7 @@ def test_an_update_can_be_cancelled_and_outlives_a_dropped_connection(taught, op
     page.click("#update")
     page.wait_for("#update-step", "Looking at the images")
     page.network(offline=True)
-    page.wait_for("#notices", "The update goes on")
+    page.wait_for("#notices", "the update may have stopped")
     gate.release(), page.network()
     page.wait_for("#update-step", "Updated")
     assert page.screen == "teach" and not page.text("#notices") and page.served.record["labels"] == 1

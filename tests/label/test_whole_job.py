@@ -3,6 +3,7 @@
 import csv
 import json
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -40,13 +41,13 @@ def test_a_kept_model_is_taught_updated_and_checked(project, serve, request, kin
     page.press(Keys.ENTER)
     place = page.find(".class").rect
     page.answer_truly(3)
-    assert "Go on answering" in page.text("#conclusion")
+    assert "about ten answers" in page.text("#conclusion")
     check_truly(served, 20)
     page.answer_truly(1)
     page.wait_for("#conclusion", "Confirmed: the adapted model is better")
     assert page.find(".class").rect == place
 
-    page.click("#check-action")
+    page.click("#step-action")
     page.wait_for("#figure", "Measured accuracy on")
     assert "9 labels" in page.text("#subject") and not page.find("#staleness") and not page.text("#notices")
     assert served.record["verdict"].startswith(page.text("#verdict h1")) and served.record["measured"]["images"] > 10
@@ -88,6 +89,63 @@ def test_a_worse_model_is_named_as_such_everywhere_and_the_old_comes_back(misled
     page.wait_for("#served", "is the adapted model")
     assert "It does badly on “" in page.text("#weaknesses") and page.served.record["unreliable"]
     assert acclimate.load(run).id == adapted and not page.errors()
+
+
+def test_after_keeping_the_original_every_screen_and_the_download_are_of_that_model(
+    misled, shapes, open_page, tmp_path
+):
+    page, original = open_page(misled / "run"), acclimate.predict(shapes.model, misled / "images")
+    said = {Path(path).name: label for path, label in zip(original.paths, original.labels, strict=True)}
+    paths = page.served.session.run.pictures.paths
+    assert page.wait(lambda: page.find("#changed img")).rect["y"] < 600
+    page.click("#switch")
+    page.wait_for("#notice-handover", "your original model")
+    page.wait_for("#verdict h1", "You chose to keep")
+    assert page.find("#verdict").rect["y"] > 0
+    assert "as your original model sees it" in page.text("main.live")
+    assert "as the adapted model sees it" not in page.text("main.live")
+    page.click("[data-class=down]")
+    assert {said[Path(paths[image]).name] for image in page.tiles} == {"down"}
+
+    check_truly(page.served, 19)
+    page.go("check")
+    page.answer_truly(1)
+    page.wait_for("#left", "20 checked")
+    page.go("result")
+    page.browser.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(tmp_path)})
+    page.click("[data-download='predictions.csv']")
+    page.wait((tmp_path / "predictions.csv").exists)
+    assert f"{checked_accuracy(page.served, tmp_path):.0%} (" in page.text("#figure").split("for your model")[0]
+
+
+def checked_accuracy(served, downloads):
+    rows = csv.DictReader((downloads / "predictions.csv").read_text().splitlines())
+    predicted = {Path(row["path"]).name: row["label"] for row in rows}
+    return np.mean([predicted[Path(row["path"]).name] == row["label"] for row in served.rows("label-check.csv")])
+
+
+def test_the_check_shows_the_accuracy_of_the_downloaded_predictions_and_one_next_step(project, open_page, tmp_path):
+    page = open_page(project / "run", "teach")
+    page.served.teach_truly(8)
+    page.answer_truly(1)
+    page.update()
+    check_truly(page.served, 15)
+    page.go("check")
+    page.browser.refresh()
+    page.answer_truly(1)
+    page.wait_for("#left", "16 checked")
+    shown, step = page.text("#figure-rows"), page.text("#step")
+    panel, last_row = page.find("#standing").rect, page.find("#figure-rows tr:last-child").rect
+    assert last_row["y"] + last_row["height"] < panel["y"] + panel["height"] <= page.find("#picker").rect["height"] + 60
+    page.go("teach")
+    assert page.text("#step") == step
+    page.go("result")
+    page.wait_for("#next-step", step)
+    assert step.removesuffix(".") in page.served.record["verdict"]
+    page.browser.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(tmp_path)})
+    page.click("[data-download='predictions.csv']")
+    page.wait((tmp_path / "predictions.csv").exists)
+    assert f"The adapted model\t{checked_accuracy(page.served, tmp_path):.0%}\t" in shown
 
 
 def test_after_unsure_the_check_can_bring_in_the_best_guess(shapes, open_page, tmp_path):

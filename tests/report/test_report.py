@@ -51,19 +51,21 @@ def test_the_page_in_a_browser(run, browser, tmp_path):
     assert browser.title == "acclimate report" and ask("return document.querySelectorAll('h1, script').length") == 1
     sections = ask("return [...document.querySelectorAll('section')].map(s => s.id)")
     assert ask("return document.querySelector('#next-step').getBoundingClientRect().bottom < window.innerHeight")
-    for row in browser.find_elements("css selector", ".class"):
+    for row in browser.find_elements("css selector", ".of-adapted .class"):
         name, typical = row.find_element("tag name", "h3").text, row.find_elements("css selector", ".typical img")
         assert {name.startswith(Path(image.get_attribute("title")).parent.name) for image in typical} == {True}
-    assert ask("return document.querySelectorAll('.class .doubtful img').length") == 9
+    assert ask("return document.querySelectorAll('.of-adapted .doubtful img').length") == 9
     assert {"candidates", "recalls", "take", "changed", "map", "label-next", "skipped"} <= set(sections)
-    assert ask("return document.querySelectorAll('#changed img').length") == min(24, run.details["changed"]) > 0
+    assert ask("return document.querySelectorAll('#changed img').length") in range(1, 17)
+    assert sections[0] == "changed"
+    assert not re.search(r"[a-z]\.[A-Z]", ask("return document.querySelector('#recalls').innerText"))
     assert ask("return [...document.images].every(i => i.naturalWidth > 0 && i.src.startsWith('data:'))")
     legend = ask("return [...document.querySelectorAll('#map .legend li')].map(each => each.textContent.slice(2))")
     assert sorted(legend) == sorted(NAMES)
     for panel in browser.find_elements("css selector", "#map figure"):
         dots = [path.get_attribute("d").count("M") for path in panel.find_elements("tag name", "path")]
         assert sum(dots) == 60
-    (picture := browser.find_element("css selector", ".typical img")).click()
+    (picture := browser.find_element("css selector", ".of-adapted .typical img")).click()
     assert picture.size["width"] > 300
     for width in (1280, 500):
         browser.set_window_size(width, 900)

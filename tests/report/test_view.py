@@ -1,10 +1,14 @@
 """The view's advice and figures, on results that are written out by hand."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from acclimate._analysis.checks import Alarms, FindCheck
+from acclimate._analysis.strata import Figure
+from acclimate._report.check_wording import advice_to_find
 from acclimate._report.page import render_report
 from acclimate._report.standing import Action
 from acclimate._result import Reason, Result
@@ -46,8 +50,10 @@ WRONG = (TRUTH + 1) % 3
         (WRONG, TRUTH, 3, "unconfirmed", Action.CONFIRM),
         (WRONG, TRUTH, 20, "Confirmed", Action.TAKE),
         (TRUTH, WRONG, 20, "Refuted", Action.KEEP_ORIGINAL),
-        (WRONG, np.where(np.arange(COUNT) % 2, TRUTH, WRONG), 60, "still poor", Action.TEACH),
+        (WRONG, np.where(np.arange(COUNT) % 3, WRONG, TRUTH), 60, "still poor", Action.TEACH),
+        (WRONG, np.where(np.arange(COUNT) % 2, TRUTH, WRONG), 20, "yours here.", Action.CHECK),
         (TRUTH, TRUTH, 20, "no image is left", Action.CHECK),
+        (TRUTH, TRUTH, 60, "no image is left", Action.TEACH),
     ],
 )
 def test_only_answers_make_a_model_better_and_the_advice_says_what_to_do(before, after, answered, words, action):
@@ -64,6 +70,45 @@ def test_fifty_answers_of_the_check_settle_a_gain_of_23_points(seed):
     chance = np.random.default_rng(seed).permutation(COUNT) / COUNT
     before, after = np.where(chance < 0.57, TRUTH, WRONG), np.where((chance > 0.04) & (chance < 0.84), TRUTH, WRONG)
     assert viewed(result_of(before, after), 50).standing.judgement.confirmed
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_skipping_the_hard_images_widens_the_range_until_it_holds_the_truth(seed):
+    is_right = np.random.default_rng(seed).permutation(COUNT) < 120
+    result = result_of(WRONG, np.where(is_right, TRUTH, WRONG))
+    sample = sample_of(result).reserved
+    checked = {key: CLASSES[TRUTH[row]] if is_right[row] else "" for key, row in sample.items()}
+    view = view_of(result, {"date": "2026-01-02"}, Path("run"), replace(Answers.none(), checked=checked))
+    check = view.standing.check
+    assert check.after.value == 1
+    assert check.after.interval[0] < 2 / 3
+    assert check.difference.interval[0] < 2 / 3
+    assert f"the {list(checked.values()).count('')} that you skipped" in view.advice.figure
+
+
+def test_a_run_with_nothing_left_to_ask_sends_nobody_to_an_empty_screen():
+    result = result_of(WRONG, WRONG, decision="keep")
+    reserved = sample_of(result).reserved
+    given = {key: "glass" for key in result.ids if key not in reserved}
+    result = replace(result, answered=list(given), answers=given)
+    assert viewed(result, given=given).advice.action is Action.ADAPT
+
+
+@pytest.mark.parametrize(
+    ("recall", "action"),
+    [
+        (Figure(0.3, (0.04, 0.85)), Action.CHECK),
+        (Figure(0.6, (0.04, 0.85)), Action.CHECK),
+        (Figure(0.2, (0.1, 0.4)), Action.TEACH),
+        (Figure(0.8, (0.6, 0.9)), Action.TAKE),
+    ],
+)
+def test_the_verdict_on_a_search_follows_the_range_of_its_recall(recall, action):
+    alarms = Alarms(recall, Figure(0.04, (0.01, 0.1)))
+    result = result_of(WRONG, TRUTH, find={"classes": ["metal"], "false_alarms": 0.05})
+    advice = advice_to_find(result, FindCheck(20, 5, 0, alarms, alarms))
+    assert advice.action is action
+    assert ("misses most" in advice.headline) == (action is Action.TEACH)
 
 
 def test_a_class_that_loses_is_named_in_the_headline():
@@ -132,7 +177,7 @@ def test_the_answers_choose_between_the_two_new_models(adapted, teacher, is_expe
     before, after = viewed(result, 0), viewed(result)
     assert (before.recommended, before.standing.judgement.confirmed) == (at_first, None)
     assert (after.recommended, after.standing.judgement.confirmed) == (at_last, confirmed)
-    assert f"one/{at_last}" in after.serving_command
+    assert f"one/{at_last}" in after.serving_command(after.recommended)
 
 
 def test_a_model_on_the_teacher_is_offered_after_keep_too():

@@ -19,6 +19,7 @@ class Judgement:
         prefers_teacher: Whether that is the one to recommend.
         confirmed: Whether the recommended model is better than the given one. None where that is not settled.
         waiting: The images to ask about next, for any model that is not settled yet.
+        skipped: Those that were skipped for such a model.
         used: The images whose answers have counted.
     """
 
@@ -27,6 +28,7 @@ class Judgement:
     prefers_teacher: bool
     confirmed: bool | None
     waiting: Sequence[str]
+    skipped: Sequence[str]
     used: frozenset[str]
 
     @property
@@ -40,7 +42,8 @@ class Check:
 
     Attributes:
         truth: The answer for each row of the `Result` that has one. It may be a class that the models lack.
-        left: How many images of the sample have yet to be answered.
+        left: How many images of the sample have yet to be shown.
+        skipped: How many were shown and not answered. Each interval allows for any answer to those.
         teacher: The accuracy of the model on the teacher, if there is one.
     """
 
@@ -49,6 +52,7 @@ class Check:
     after: Figure
     difference: Figure
     left: int
+    skipped: int
     teacher: Figure | None
 
     @property
@@ -73,9 +77,13 @@ class Alarms:
 
 @dataclass(frozen=True)
 class FindCheck:
-    """`images` were answered in the sample. `found` counts the finds among those and among the run's own labels."""
+    """`images` were answered in the sample. `found` counts the finds among those and among the run's own labels.
+
+    Each interval allows for any answer to the images that were `skipped`.
+    """
 
     images: int
     found: int
+    skipped: int
     before: Alarms
     after: Alarms

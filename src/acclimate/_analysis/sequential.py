@@ -16,13 +16,17 @@ _STEP = 0.001
 _MEANS = np.arange(_STEP, 1, _STEP)
 
 
-def accuracy_interval(right: int, images: int) -> tuple[float, float]:
-    return _interval({1.0: right, 0.0: images - right})
+def accuracy_interval(right: int, images: int, skipped: int = 0) -> tuple[float, float]:
+    """The `skipped` images, which are not among the `images`, may all be wrong or all be right (Manski's bounds)."""
+    wrong = images - right
+    return _interval({1.0: right, 0.0: wrong + skipped})[0], _interval({1.0: right + skipped, 0.0: wrong})[1]
 
 
-def difference_interval(wins: float, losses: float, images: int) -> tuple[float, float]:
-    """For two accuracies on the same images."""
-    low, high = _interval({1.0: wins, 0.0: losses, 0.5: images - wins - losses})
+def difference_interval(wins: float, losses: float, images: int, skipped: int = 0) -> tuple[float, float]:
+    """For two accuracies on the same images. On each that was `skipped`, either model may be the right one."""
+    ties = images - wins - losses
+    low = _interval({1.0: wins, 0.0: losses + skipped, 0.5: ties})[0]
+    high = _interval({1.0: wins + skipped, 0.0: losses, 0.5: ties})[1]
     return 2 * low - 1, 2 * high - 1
 
 

@@ -25,6 +25,7 @@ _ODD_SHARE, _MOST_THRESHOLD = 0.1, 0.6
 _DOUBTFUL_SHARE, _DOUBTFUL_FIT = 0.035, 0.7
 # The fit of an image that was given a class, and the kernel's sharpness and noise.
 _LABELLED_FIT, _SHARPNESS, _NOISE = 0.9, 2.0, 0.2
+_EXAMPLES_FOR_HALF = 4
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Unknowns:
 
 
 def find_unknowns(pool: Pool) -> Unknowns:
-    fit = _with_labels(pool, torch.maximum(unaided_fit(pool), _chance_of_new_class(pool)))
+    fit = _with_labels(pool, torch.maximum(unaided_fit(pool), _fit_to_new_classes(pool)))
     poor = float((fit < _LEAST_FIT + 0.1).float().mean())
     threshold = min(_MOST_THRESHOLD, _LEAST_FIT + max(0.0, poor - _ODD_SHARE))
     if len(pool.unknown_rows):
@@ -73,11 +74,26 @@ def unaided_fit(pool: Pool) -> Tensor:
     return likeness / likeness.quantile(0.75).clamp_min(1e-6) * (1 - _DOUBT * doubt)
 
 
-def _chance_of_new_class(pool: Pool) -> Tensor:
-    """A class that has labels but is never predicted looks like none of the source's, so its labels say what fits."""
+def _fit_to_new_classes(pool: Pool) -> Tensor:
+    """A class that has labels but is never predicted looks like none of the source's, so its labels say what fits.
+
+    Being the likeliest class is not enough, since it is that for every other kind of stranger too.
+    """
     source = next((each for each in pool.opinions if each.name == "profile"), pool.model)
     new = pool.labels[~torch.isin(pool.labels, source.logits.argmax(1))].unique()
-    return decide(pool).probabilities[:, new].sum(1) if len(new) else torch.full((len(pool),), -torch.inf)
+    if not len(new):
+        return torch.full((len(pool),), -torch.inf)
+    chances = decide(pool).probabilities
+    return sum(chances[:, label] * _likeness_to(pool, pool.label_rows[pool.labels == label]) for label in new)
+
+
+def _likeness_to(pool: Pool, examples: Tensor) -> Tensor:
+    """From 0 to 1, where 1 is as like the examples as a typical one of them is like the others."""
+    similarities, count = pool.space.smoothed @ pool.space.smoothed[examples].T, len(examples)
+    typical = (similarities[examples].fill_diagonal_(0).sum(1) / max(1, count - 1)).median()
+    # A few examples show only a part of how their class varies, so they ask for less.
+    enough = typical * count / (count + _EXAMPLES_FOR_HALF)
+    return (similarities.mean(1) / enough.clamp_min(1e-6)).clamp(0, 1)
 
 
 def _with_labels(pool: Pool, fit: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Confirming a run as its owner would, with the true labels for answers."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ from acclimate._data.labels.labelled import UNKNOWN, Labelled
 from acclimate._data.labels.target_labels import by_hash
 from acclimate._result import Result
 from acclimate._workflows.answered import Answers
-from acclimate._workflows.choices import Choices
 from acclimate._workflows.confirming import Disagreements
 from acclimate._workflows.switching import is_against_answers
 
@@ -23,7 +23,7 @@ def settled(result: Result, target: Labelled, seed: int | None = None) -> tuple[
     """What the run comes to once it needs no more answers, and how many it took."""
     questions, truth = Disagreements(result, seed), by_hash(target)
     given: dict[str, str] = {}
-    while (judgement := questions.judge(Answers(Choices(), given, frozenset(), {}, {}, ""))).needs_answers:
+    while (judgement := questions.judge(replace(Answers.none(), given=given))).needs_answers:
         key = judgement.waiting[0]
         given[key] = truth.get(bytes.fromhex(key), UNKNOWN)
     return judgement, len(given)

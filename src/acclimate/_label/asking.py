@@ -1,6 +1,6 @@
 """The two screens that ask about one image at a time: Teach and Check."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import asdict
 from itertools import takewhile
 from typing import Any
@@ -13,7 +13,7 @@ from acclimate._report.view import View
 from acclimate._workflows.answered import SKIPPED, Answers
 
 _QUEUE, _GOAL = 4, 48
-# A skipped image may be asked about again after so many other answers.
+# A skipped image may be asked about again after so many labels. Other skips do not count, or they would cycle.
 _SKIPPED_FOR = 20
 
 
@@ -22,18 +22,21 @@ def teaching(run: OpenRun, answers: Answers, view: View) -> dict[str, Any]:
     judgement = view.standing.judgement
     is_confirming = judgement.needs_answers and view.advice.action is Action.CONFIRM
     return {
-        # While confirming, no suggestion is sent, since one would sway the answer.
-        "queue": [{"id": key, "answer": None, "suggestions": []} for key in judgement.waiting[:_QUEUE]]
-        if is_confirming
-        else _to_teach(run, answers),
+        "queue": _to_confirm(judgement.waiting, answers) if is_confirming else _to_teach(run, answers),
         "last": _last(answers.given),
         "done": len(_as_numbers(run, answers)),
         "goal": _GOAL,
         "is_confirming": is_confirming,
-        "conclusion": view.advice_as_it_stands.headline
-        if judgement.confirmed is not None and not view.staleness
-        else "",
+        "conclusion": view.advice.headline if judgement.confirmed is not None and not view.staleness else "",
     }
+
+
+def _to_confirm(waiting: Sequence[str], answers: Answers) -> list[dict[str, Any]]:
+    """No suggestion is sent, since one would sway the answer."""
+    return [
+        {"id": key, "answer": answers.given.get(key), "is_bulk": key in answers.bulk, "suggestions": []}
+        for key in waiting[:_QUEUE]
+    ]
 
 
 def _to_teach(run: OpenRun, answers: Answers) -> list[dict[str, Any]]:
@@ -82,27 +85,31 @@ def _as_numbers(run: OpenRun, answers: Answers) -> dict[bytes, int]:
 def checking(run: OpenRun, answers: Answers, view: View) -> dict[str, Any]:
     sample = dict.fromkeys(key for key in run.sample.to_ask(answers) if key not in run.gone)
     checked = {key: label for key, label in answers.checked.items() if key in sample}
-    resting, due = _skipped(checked)
-    waiting = [*due, *(key for key in sample if key not in checked), *resting]
-    advice, check = view.advice_as_it_stands if view.is_measured else None, view.standing.check
+    skipped = [key for key, label in checked.items() if label == SKIPPED]
+    waiting = [*(key for key in sample if key not in checked), *skipped]
+    check = view.standing.check
     return {
         # No suggestion is sent, since one would sway the answer.
         "queue": [{"id": key, "answer": checked.get(key), "suggestions": []} for key in waiting[:_QUEUE]],
         "last": _last(checked),
-        "done": len(checked) - len(resting) - len(due),
+        "done": len(checked) - len(skipped),
         "goal": len(sample),
         "table": asdict(check_wording.figure_table(run.result, check)),
-        "conclusion": advice.headline if advice else check_wording.waiting(check, bool(waiting)),
-        "step": advice and f"Next: {advice.step}.",
-        "action": advice and advice.action,
+        "skips": check_wording.skips(check),
+        "conclusion": view.advice.headline if view.is_measured else check_wording.waiting(check),
     }
 
 
-def _skipped(answers: Mapping[str, str]) -> tuple[list[str], list[str]]:
+def _skipped(answers: dict[str, str]) -> tuple[list[str], list[str]]:
     """Those that were skipped lately, and those that are due again."""
-    latest = set(list(answers)[-_SKIPPED_FOR:])
-    skipped = [key for key, label in answers.items() if label == SKIPPED]
-    return [key for key in skipped if key in latest], [key for key in skipped if key not in latest]
+    skipped, labels_since = {}, 0
+    for key, label in reversed(answers.items()):
+        if label == SKIPPED:
+            skipped[key] = labels_since >= _SKIPPED_FOR
+        else:
+            labels_since += 1
+    oldest_first = list(reversed(skipped))
+    return [key for key in oldest_first if not skipped[key]], [key for key in oldest_first if skipped[key]]
 
 
 def _last(answers: dict[str, str]) -> dict[str, str] | None:

@@ -1,6 +1,5 @@
 """`label`: the page on which a run is seen, corrected, measured and handed over."""
 
-import secrets
 import socket
 import threading
 import webbrowser
@@ -12,8 +11,8 @@ import uvicorn
 from torch import nn
 
 from acclimate._data.tables.answers import ANSWERS_FILE
-from acclimate._errors import UsageError
 from acclimate._files import StrPath
+from acclimate._label.addresses import EarlierAddresses, listening
 from acclimate._label.opened import saved_folder
 from acclimate._label.server import make_app
 from acclimate._label.session import Session
@@ -34,7 +33,7 @@ def label(
 
     Args:
         run: A run that was saved, or its folder.
-        port: The default takes any that is free.
+        port: The default is the one that this run last had, or else any that is free.
         browser: Whether to open the page.
         images: The run's images, if they have moved or were in memory.
         module: To update a wrapped model, an instance of the wrapped class.
@@ -43,7 +42,7 @@ def label(
         UsageError: The run or its images cannot be found, or the port is taken.
     """
     folder = saved_folder(run)
-    with _listening(port) as listener, serving(Session(folder, images, module, device), listener) as address:
+    with listening(folder, port) as listener, serving(Session(folder, images, module, device), listener) as address:
         print(address, flush=True)
         say(f"Open that address to label. Each answer is saved at once, in {folder / ANSWERS_FILE}. Ctrl-C stops.")
         with suppress(KeyboardInterrupt):
@@ -55,26 +54,20 @@ def label(
                 pass
 
 
-def _listening(port: int) -> socket.socket:
-    try:
-        return socket.create_server(("127.0.0.1", port))
-    except (OSError, OverflowError) as error:
-        raise UsageError(
-            f"Cannot listen on port {port}, which may be in use ({error}). Choose another --port, or leave it out."
-        ) from None
-
-
 @contextmanager
 def serving(session: Session, listener: socket.socket) -> Iterator[str]:
     """Yield the address. The server has a thread of its own, since a notebook's already runs an event loop."""
     session.state()
     # Connections inherit this. Without it, each small reply waits 40 ms for an acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    token = secrets.token_urlsafe(24)
-    config = uvicorn.Config(make_app(session, token), log_config=None, access_log=False, timeout_graceful_shutdown=2)
+    earlier, port = EarlierAddresses.read(session.folder), listener.getsockname()[1]
+    token = earlier.new_token(session.folder, port)
+    config = uvicorn.Config(
+        make_app(session, token, earlier), log_config=None, access_log=False, timeout_graceful_shutdown=2
+    )
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
-    address = f"http://127.0.0.1:{listener.getsockname()[1]}/{token}/"
+    address = f"http://127.0.0.1:{port}/{token}/"
     thread.start()
     try:
         yield address

@@ -86,7 +86,8 @@ def confirm(run: Run | StrPath, table: Any = None) -> Confirmation:
     else:
         refresh(view, evidence, files.folder, files.version)
     judgement = view.standing.judgement
-    waiting = [questions[key] for key in judgement.waiting if key in questions] if judgement.needs_answers else []
+    to_answer = judgement.waiting or judgement.skipped if judgement.confirmed is None else ()
+    waiting = [questions[key] for key in to_answer if key in questions]
     return Confirmation(judgement.confirmed, view.recommended, view.verdict, len(judgement.used), waiting)
 
 
@@ -166,12 +167,14 @@ def _matched(rows: Sequence[Row], table: Path, files: RunFiles, questions: Mappi
 
 def _record(folder: Path, answers: Mapping[str, str], paths: Mapping[str, str]) -> None:
     def with_answers(rows: list[Answer]) -> list[Answer]:
-        earlier = {row.content: row for row in rows if not row.is_bulk}
-        new = {
-            key: Answer(0, paths[key], label, key)
-            for key, label in answers.items()
-            if key not in earlier or label not in (SKIPPED, earlier[key].label)
-        }
+        earlier = {row.content: row for row in rows}
+        new = {}
+        for key, label in answers.items():
+            old = earlier.get(key)
+            # Skipping an image keeps the label that it has.
+            label = label or (old.label if old else SKIPPED)
+            if old is None or old.is_bulk or old.label != label:
+                new[key] = Answer(0, paths[key], label, key)
         return [*(row for row in rows if row.content not in new), *new.values()]
 
     if answers:

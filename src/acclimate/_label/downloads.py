@@ -15,8 +15,8 @@ from acclimate._workflows.exchange import export
 from acclimate._workflows.layout import MODEL, PREDICTIONS_FILE, TEACHER_MODEL, files_of_model
 from acclimate._workflows.loading import load
 
-ONNX_FILE = "model.onnx"
-DOWNLOADS = (f"{MODEL}.zip", f"{TEACHER_MODEL}.zip", PREDICTIONS_FILE, ONNX_FILE)
+ONNX = ".onnx"
+DOWNLOADS = (PREDICTIONS_FILE, *(f"{model}{kind}" for model in (MODEL, TEACHER_MODEL) for kind in (".zip", ONNX)))
 
 
 def stored_file(folder: Path, name: str) -> bytes:
@@ -35,10 +35,11 @@ def _zipped(model: Path) -> bytes:
     return content.getvalue()
 
 
-def onnx_file(folder: Path, module: nn.Module | None) -> bytes:
+def onnx_file(folder: Path, name: str, module: nn.Module | None) -> bytes:
+    model = folder / Path(name).stem
     with tempfile.TemporaryDirectory() as scratch:
-        path = export(load(folder, module=module), Path(scratch, ONNX_FILE))
+        path = export(load(model, module=module if model.name == MODEL else None), Path(scratch, name))
         if len(list(path.parent.iterdir())) > 1:
-            command = shlex.join(["acclimate", "export", str(folder.absolute()), "-o", ONNX_FILE])
+            command = shlex.join(["acclimate", "export", str(model.absolute()), "-o", name])
             raise UsageError(f"The model is too large for one ONNX file. This writes it as two: {command}")
         return path.read_bytes()

@@ -1,6 +1,7 @@
 """Finding a RUN's images again."""
 
 import os
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ def find_images(folder: Path, result: Result, given: Any = None) -> Images:
         raise UsageError(
             f"Only {len(rows)} of the run's {len(result.hashes)} images are in "
             f"{where if isinstance(where, str | os.PathLike) else 'the given data'}. "
-            f"If they have moved, say where they are:\n  acclimate label {folder} --images IMAGES\n"
+            f"If they have moved, say where they are:\n  acclimate label {shlex.quote(str(folder))} --images IMAGES\n"
             "Any answers that you have given are kept, and count when you next adapt this run."
         )
     if len(rows) < len(result.hashes):

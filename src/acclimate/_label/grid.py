@@ -28,21 +28,27 @@ class Selection(BaseModel):
 def grid(run: OpenRun, answers: Answers, selection: Selection) -> dict[str, Any]:
     """The check's images are never shown beside a prediction, which would sway their answers. `hidden` counts them."""
     is_check, doubts = selection.kind.startswith("checked"), contradicted(run, answers)
-    labels = answers.checked if is_check else answers.taught
+    labels = answers.checked if is_check else answers.given
     if selection.kind in ("class", "unknown", "changed"):
         hidden = {*run.sample.reserved, *answers.checked}
         keys, groups = _predicted(run, selection)
     else:
         hidden, groups = set(), []
-        given, only = answers.checked if is_check else answers.given, _ONLY_ANSWER.get(selection.kind)
-        keys = [key for key in reversed(given) if only in (None, given[key])]
+        only = _ONLY_ANSWER.get(selection.kind)
+        keys = [key for key in reversed(labels) if only in (None, labels[key])]
         doubted, rest = [key for key in keys if key in doubts], [key for key in keys if key not in doubts]
         keys = doubted if selection.kind == "contradicted" else doubted + rest
     asked = answers.asked
     shown = [key for key in keys if key not in hidden and key not in run.gone]
     return {
         "images": [
-            {"id": key, "answer": labels.get(key), "rival": doubts.get(key), "is_bulk": key not in asked}
+            {
+                "id": key,
+                "answer": labels.get(key),
+                "kept": None if is_check else answers.kept.get(key),
+                "rival": doubts.get(key),
+                "is_bulk": key not in asked,
+            }
             for key in shown[:MOST_SHOWN]
         ],
         "count": len(shown),
@@ -54,11 +60,11 @@ def grid(run: OpenRun, answers: Answers, selection: Selection) -> dict[str, Any]
 def _predicted(run: OpenRun, selection: Selection) -> tuple[list[str], list[np.ndarray]]:
     result, groups = run.result, run.groups
     if selection.kind == "class":
-        rows = np.flatnonzero(result.named(result.likeliest) == selection.name)
+        rows = np.flatnonzero(result.named(result.after) == selection.name)
     elif selection.kind == "unknown":
         rows = groups.of_no_class
     else:
-        rows = np.flatnonzero(result.before.argmax(1) != groups.predicted)
+        rows = np.flatnonzero(result.before.argmax(1) != result.likeliest.argmax(1))
     parts = groups.split(rows)
     rows = parts[selection.group - 1] if 0 < selection.group <= len(parts) else rows
     ordered = groups.by_typicality(rows) if selection.order == "typical" else groups.by_doubt(rows)

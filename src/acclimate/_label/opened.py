@@ -84,12 +84,17 @@ class OpenRun(RunFiles):
         return {self.result.ids[row] for row in Disagreements(self.result).rows}
 
     @cached_property
+    def scene_count(self) -> int:
+        """How many distinct images an update has to learn from. A named method has not counted near-duplicates."""
+        return len(self.result.pool["features"]) if self.result.pool else len(set(self.result.ids))
+
+    @cached_property
     def sample(self) -> CheckSample:
         return sample_of(self.result)
 
     @cached_property
     def groups(self) -> Groups:
-        return Groups(self.result)
+        return Groups(self.result, self.result.after)
 
     @cached_property
     def evidence(self) -> str:

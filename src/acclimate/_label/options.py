@@ -4,15 +4,12 @@ from typing import Any
 
 from acclimate._auto.prior import given_prior
 from acclimate._data.labels.labelled import UNKNOWN
-from acclimate._data.limits import check_class_count
-from acclimate._data.tables.text import clean_name, likeness_key
 from acclimate._errors import UsageError
-from acclimate._models.alarm import DEFAULT_RATE, check_enough, checked_rate
+from acclimate._label.opened import OpenRun
+from acclimate._models.alarm import DEFAULT_RATE, images_needed, lowest_rate, percent
 from acclimate._result import Result
+from acclimate._workflows.answered import Answers
 from acclimate._workflows.choices import Choices
-from acclimate._workflows.class_names import sought_classes
-
-_LONGEST_NAME = 100
 
 
 def current_options(result: Result, choices: Choices) -> dict[str, Any]:
@@ -27,25 +24,37 @@ def current_options(result: Result, choices: Choices) -> dict[str, Any]:
     return of_the_run | choices.arguments
 
 
-def with_changes(result: Result, choices: Choices, changes: Choices) -> Choices:
-    """Whatever can be refused without loading a network is refused now, and not at the update."""
-    for name in map(clean_name, changes.new_classes):
-        if name not in (classes := choices.classes(result)):
-            _check_new_class(name, classes)
-            choices = choices.model_copy(update={"new_classes": [*choices.new_classes, name]})
-    choices = choices.model_copy(update=changes.arguments)
-    options, classes = current_options(result, choices), choices.classes(result)
+def choose(run: OpenRun, changes: Choices) -> None:
+    """Save the options that `changes` sets. Whatever the update would refuse is refused now, in the page's words."""
+    answers = run.answers()
+    choices = answers.choices.model_copy(update=changes.arguments)
     if isinstance(changes.prior, dict):
-        given_prior(changes.prior, classes)
-    rate = checked_rate(options["false_alarms"])
-    if sought_classes(options["find"], classes) and not result.find:
-        check_enough(len(result.hashes), rate)
-    return choices
+        if not any(changes.prior.values()):
+            raise UsageError("Give at least one class a share over 0.")
+        given_prior(changes.prior, choices.classes(run.result))
+    if changes.find is not None or changes.false_alarms is not None:
+        check_search(run, answers, choices)
+    choices.write(run.folder)
 
 
-def _check_new_class(name: str, classes: list[str]) -> None:
-    if not (0 < len(name) <= _LONGEST_NAME and name.isprintable()) or name == UNKNOWN:
-        raise UsageError(f"A class needs a name of 1 to {_LONGEST_NAME} characters on one line, other than {UNKNOWN}.")
-    if twin := next((each for each in classes if likeness_key(each) == likeness_key(name)), None):
-        raise UsageError(f"The model already has the class “{twin}”. Choose that, or another name.")
-    check_class_count(len(classes) + 1, "The model")
+def check_search(run: OpenRun, answers: Answers, choices: Choices) -> None:
+    """Refuse the classes to catch, or the rate of false alarms, if no threshold could be set for them."""
+    options, classes = current_options(run.result, choices), set(choices.classes(run.result))
+    sought, rate = set(options["find"]), options["false_alarms"]
+    if not 0 < rate < 1:
+        raise UsageError("The false alarms must be over 0% and under 100%.")
+    if not sought:
+        return
+    if not sought <= classes:
+        raise UsageError("This run has no such class. Reload the page.")
+    if sought == classes:
+        raise UsageError("Every class is ticked, so no image would be left to tell them from. Tick only the rare ones.")
+    finds = sum(label in sought for label in run.sample.teaching(answers).values())
+    others = run.scene_count - finds
+    if others < images_needed(rate):
+        lowest = lowest_rate(others)
+        remedy = f"Allow at least {percent(lowest)}." if lowest else "Adapt to more images first."
+        raise UsageError(
+            f"A threshold for {percent(rate)} false alarms needs {images_needed(rate):,} distinct images that are not "
+            f"what you look for, and this run has {others:,}. {remedy}"
+        )

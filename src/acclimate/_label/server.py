@@ -20,8 +20,10 @@ from starlette.routing import Mount, Route
 from acclimate._data.pixels.decode import UnreadableImageError
 from acclimate._errors import UsageError
 from acclimate._files import encoded
+from acclimate._label.addresses import EarlierAddresses
 from acclimate._label.downloads import DOWNLOADS
 from acclimate._label.grid import Selection
+from acclimate._label.new_classes import Renaming
 from acclimate._label.recording import Changes
 from acclimate._label.session import Session
 from acclimate._workflows.choices import Choices
@@ -43,7 +45,7 @@ class _Handover(BaseModel):
     is_adapted: bool
 
 
-def make_app(session: Session, token: str) -> Starlette:
+def make_app(session: Session, token: str, earlier: EarlierAddresses) -> Starlette:
     lock = threading.Lock()
     parts = {part.name: part for part in (files(__package__) / "page").iterdir()}
 
@@ -59,6 +61,15 @@ def make_app(session: Session, token: str) -> Starlette:
             return await run_in_threadpool(then_state, await request.body())
 
         return endpoint
+
+    def recorded(body: bytes, is_current: bool) -> Response:
+        """An earlier token may have leaked since, so its holder is told nothing of the run."""
+        with lock:
+            newer = session.record(Changes.model_validate_json(body))
+            return JSONResponse(session.state() | {"newer": newer} if is_current else {"newer": dict.fromkeys(newer)})
+
+    async def answers(request: Request) -> Response:
+        return await run_in_threadpool(recorded, await request.body(), request.path_params["token"] == token)
 
     def report(_: Request) -> Response:
         with lock:
@@ -89,7 +100,7 @@ def make_app(session: Session, token: str) -> Starlette:
         return Response(parts[name].read_bytes(), media_type=_MEDIA_TYPES[PurePath(name).suffix])
 
     actions: dict[str, Callable[[bytes], object]] = {
-        "answers": lambda body: session.record(Changes.model_validate_json(body)),
+        "renaming": lambda body: session.rename_class(Renaming.model_validate_json(body)),
         "choices": lambda body: session.choose(Choices.model_validate_json(body)),
         "handover": lambda body: session.hand_over(_Handover.model_validate_json(body).is_adapted),
         "update": lambda _: session.update(),
@@ -97,6 +108,7 @@ def make_app(session: Session, token: str) -> Starlette:
     }
     routes = [
         *(Route(f"/{name}", changing(action), methods=["POST"]) for name, action in actions.items()),
+        Route("/answers", answers, methods=["POST"]),
         Route("/state", changing(lambda _: None)),
         Route("/progress", lambda _: JSONResponse(asdict(session.updater.status))),
         Route("/report", report),
@@ -108,16 +120,21 @@ def make_app(session: Session, token: str) -> Starlette:
     ]
     hosts = Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
     return Starlette(
-        routes=[Mount(f"/{token}", routes=routes)],
-        middleware=[hosts, Middleware(BaseHTTPMiddleware, dispatch=_guard(token))],
+        routes=[Mount("/{token}", routes=routes)],
+        middleware=[hosts, Middleware(BaseHTTPMiddleware, dispatch=_guard(token, earlier))],
         exception_handlers=dict.fromkeys((UsageError, OSError, ValidationError), _refusal),
     )
 
 
-def _guard(token: str) -> Callable[[Request, Endpoint], Awaitable[Response]]:
+def _guard(token: str, earlier: EarlierAddresses) -> Callable[[Request, Endpoint], Awaitable[Response]]:
     async def guard(request: Request, call_next: Endpoint) -> Response:
-        if not secrets.compare_digest(request.url.path.split("/")[1].encode(), token.encode()):
-            return PlainTextResponse("Open the whole address that `acclimate label` printed.", 403)
+        given, _, route = request.scope["path"][1:].partition("/")
+        if not secrets.compare_digest(given.encode(), token.encode()):
+            if not earlier.had(given):
+                return PlainTextResponse("Open the whole address that `acclimate label` printed.", 403)
+            # A page from before a restart may hand in the answers that it held, and do nothing else.
+            if (request.method, route) != ("POST", "answers"):
+                return PlainTextResponse("`acclimate label` was started again. Open the address that it printed.", 410)
         if "transfer-encoding" in request.headers or int(request.headers.get("content-length", 0)) > MOST_BODY_BYTES:
             return PlainTextResponse(f"A request must state its length, of at most {MOST_BODY_BYTES // 2**20} MB.", 413)
         response = await call_next(request)

@@ -1,5 +1,6 @@
 """All that the page shows and does. The RUN's files are the only state, so tabs and restarts agree."""
 
+import os
 import zlib
 from collections import Counter
 from contextlib import suppress
@@ -17,8 +18,9 @@ from acclimate._label import asking, downloads
 from acclimate._label.finding import find_images
 from acclimate._label.grid import Selection, grid
 from acclimate._label.keys import class_keys
+from acclimate._label.new_classes import Renaming, rename_class
 from acclimate._label.opened import OpenRun, RunFiles, read_run
-from acclimate._label.options import current_options, with_changes
+from acclimate._label.options import choose, current_options
 from acclimate._label.pictures import Pictures
 from acclimate._label.recording import Changes, follow_paths, record
 from acclimate._label.updater import Updater
@@ -75,17 +77,21 @@ class Session:
         if not status.is_running:
             refresh(view, run.evidence, self.folder, run.version)
         options, sought = current_options(run.result, answers.choices), run.result.find.get("classes")
+        has_other_strangers = bool(answers.choices.new_classes and run.result.reason("seem-unknown"))
         return {
             "classes": _class_rows(run, answers),
             "found": sum(label in sought for label in labels.values()) if sought else None,
             "teach": asking.teaching(run, answers, view),
             "check": asking.checking(run, answers, view),
+            "next": {"step": view.advice.step, "action": view.advice.action},
+            "new_classes": _new_class_rows(answers),
             "contradicted": len(asking.contradicted(run, answers)),
             "to_revisit": asking.to_revisit(run, answers),
             "options": options,
-            "offers_to_reject": UNKNOWN in labels.values()
+            "offers_to_reject": (UNKNOWN in labels.values() or has_other_strangers)
             and not options["unknown"]
             and answers.choices.unknown is None,
+            "run": zlib.crc32(os.fsencode(self.folder.resolve())),
             "version": zlib.crc32(repr(run.version).encode()),
             "report": zlib.crc32(repr((run.version, view.standing)).encode()),
             "is_out_of_date": bool(view.staleness),
@@ -101,11 +107,14 @@ class Session:
         run = self._current()
         return grid(run, run.answers(), selection)
 
-    def record(self, changes: Changes) -> None:
-        record(self._current(), changes)
+    def record(self, changes: Changes) -> dict[str, str | None]:
+        return record(self._current(), changes)
 
     def choose(self, changes: Choices) -> None:
-        with_changes(self._current().result, Choices.read(self.folder), changes).write(self.folder)
+        choose(self._current(), changes)
+
+    def rename_class(self, renaming: Renaming) -> None:
+        rename_class(self._current(), renaming)
 
     def update(self) -> None:
         self.run.pictures.look_for_changes()
@@ -120,19 +129,24 @@ class Session:
             switch(self.folder, run.result, run.version, run.listed, run.evidence, by_owner=True)
 
     def download(self, name: str) -> bytes:
-        if name != downloads.ONNX_FILE:
+        if not name.endswith(downloads.ONNX):
             return downloads.stored_file(self.folder, name)
         if self.updater.status.is_running:
             raise UsageError("The model cannot be exported during an update. Wait for it, or cancel it.")
         with self.updater.networks:
-            return downloads.onnx_file(self.folder, self._module)
+            return downloads.onnx_file(self.folder, name, self._module)
+
+
+def _new_class_rows(answers: Answers) -> list[dict[str, Any]]:
+    counts = Counter([*answers.given.values(), *answers.checked.values()])
+    return [{"name": name, "answers": counts[name]} for name in answers.choices.new_classes]
 
 
 def _class_rows(run: OpenRun, answers: Answers) -> list[dict[str, Any]]:
     result, added = run.result, answers.choices.new_classes
     classes = answers.choices.classes(result)
     own = [name for name in classes if name not in added]
-    before, after = (Counter(result.named(each).tolist()) for each in (result.before, result.likeliest))
+    before, after = (Counter(result.named(each).tolist()) for each in (result.before, result.after))
     examples: dict[str, list[str]] = {}
     for key, label in (answers.asked | answers.taught | answers.checked).items():
         if key not in run.gone and len(shown := examples.setdefault(label, [])) < _EXAMPLES:

@@ -12,6 +12,7 @@ from acclimate._data.labels.target_labels import by_hash, from_answers
 from acclimate._data.tables.answers import ANSWERS_FILE
 from acclimate._data.tables.listings import Row
 from acclimate._label.opened import OpenRun
+from acclimate._label.options import check_search
 from acclimate._models.sites import Memory
 from acclimate._models.storage import MODEL_FILE, read_classes_and_memory
 from acclimate._progress import say
@@ -34,6 +35,8 @@ def update(run: OpenRun, module: nn.Module | None, device: str) -> str:
     It is refused if the RUN has been replaced since it was opened.
     """
     folder, result, images, choices = run.folder, run.result, run.pictures.images, Choices.read(run.folder)
+    # Finds that were labelled since the rate was chosen leave fewer images to set it on.
+    check_search(run, run.answers(), choices)
     newest = BEST_GUESS if (folder / BEST_GUESS / MODEL_FILE).is_file() else MODEL
     latest = read_classes_and_memory(folder / newest)[1]
     original, labelled = _start(folder, latest, module), _labels(folder, result, images, choices.classes(result))

@@ -124,10 +124,15 @@ def images_needed(rate: float) -> int:
     return max(_FEWEST_IMAGES, math.ceil(math.log(_RISK) / math.log1p(-rate)))
 
 
+def lowest_rate(images: int) -> float | None:
+    """The lowest rate of false alarms that so many images can set a threshold for, if any."""
+    return math.ceil(1000 * (1 - _RISK ** (1 / images))) / 1000 if images >= _FEWEST_IMAGES else None
+
+
 def check_enough(images: int, rate: float) -> None:
     if images < (needed := images_needed(rate)):
-        least = math.ceil(1000 * (1 - _RISK ** (1 / max(images, 1)))) / 1000
-        remedy = f", or allow --false-alarms {percent(least)}" if images >= _FEWEST_IMAGES else ""
+        lowest = lowest_rate(images)
+        remedy = f", or allow --false-alarms {percent(lowest)}" if lowest else ""
         raise UsageError(
             f"A threshold for {percent(rate)} false alarms needs {needed:,} distinct images that are not of the sought "
             f"class, and there are {images:,}. Adapt to more images{remedy}."

@@ -7,15 +7,11 @@ from acclimate._analysis.checks import Alarms, Check, FindCheck, Judgement
 from acclimate._analysis.strata import Figure
 from acclimate._models.alarm import FEWEST_FINDS, percent
 from acclimate._report.find_wording import sought
-from acclimate._report.standing import Action, Advice
+from acclimate._report.standing import GO_ON, KEEP_ORIGINAL, TAKE, TEACH, Advice
 from acclimate._result import Result
 
 # With fewer answers, an interval runs nearly from 0 to 100%.
 FEWEST_ANSWERS = 10
-_TEACH = Action.TEACH, "teach it, by labelling a few more images, and then update the model"
-_GO_ON = Action.CHECK, "go on with the check"
-_TAKE = Action.TAKE, "use it on new images"
-_KEEP_ORIGINAL = Action.KEEP_ORIGINAL, "put your original model back"
 _IS_WORSE = "Keep your original model: the check shows that the adapted model is worse."
 
 
@@ -31,7 +27,7 @@ def is_telling(check: Check | FindCheck | None) -> bool:
     """Whether the check has enough answers to go by."""
     if isinstance(check, FindCheck):
         return check.images >= FEWEST_ANSWERS and check.found >= FEWEST_FINDS
-    return check is not None and (check.images >= FEWEST_ANSWERS or not check.left)
+    return check is not None and (check.images >= FEWEST_ANSWERS or not (check.left or check.skipped))
 
 
 def accuracy_of_recommended(result: Result, judgement: Judgement, check: Check) -> Figure:
@@ -46,7 +42,13 @@ def accuracies(result: Result, judgement: Judgement, check: Check) -> str:
         figures.append(f"{_with_range(check.after)} for the adapted one")
     if judgement.prefers_teacher and check.teacher:
         figures.append(f"{_with_range(check.teacher)} on the teacher")
-    return f"Measured accuracy on {check.images} images: {', '.join(figures)}."
+    return f"Measured accuracy on {check.images} images: {', '.join(figures)}. {skips(check)}".strip()
+
+
+def skips(check: Check | FindCheck | None) -> str:
+    if check is None or not check.skipped:
+        return ""
+    return f"That leaves out the {check.skipped} that you skipped, so the ranges are wider."
 
 
 def advice_to_find(result: Result, check: FindCheck) -> Advice | None:
@@ -56,26 +58,25 @@ def advice_to_find(result: Result, check: FindCheck) -> Advice | None:
     names = sought(result.find["classes"])
     figure = (
         f"Measured with {check.images} answers: it catches {_with_range(own.recall)} of {names}, and raises an alarm "
-        f"on {_with_range(own.false_alarms, _tenths)} of the other images."
-    )
+        f"on {_with_range(own.false_alarms, _tenths)} of the other images. {skips(check)}"
+    ).strip()
     if result.is_adapted and check.before.beats(check.after, rate):
-        return Advice(_IS_WORSE, figure, True, *_KEEP_ORIGINAL)
-    if own.false_alarms.interval[0] > rate:
+        return Advice(_IS_WORSE, figure, True, *KEEP_ORIGINAL)
+    if own.false_alarms.is_surely_over(rate):
         headline = f"The check shows more than the {percent(rate)} of false alarms that you allowed. Do not rely on it."
-        return Advice(headline, figure, True, *_TEACH)
-    if own.recall.value < 1 / 2:
-        return Advice(f"The check shows that it misses most of {names}. Do not rely on it yet.", figure, True, *_TEACH)
-    if own.recall.interval[0] < 1 / 2:
-        return Advice(f"So far the check shows that it catches most of {names}.", figure, result.unreliable, *_GO_ON)
-    return Advice(f"Use it: the check shows that it catches most of {names}.", figure, False, *_TAKE)
+        return Advice(headline, figure, True, *TEACH)
+    if own.recall.is_surely_under(1 / 2):
+        return Advice(f"The check shows that it misses most of {names}. Do not rely on it yet.", figure, True, *TEACH)
+    if own.recall.is_surely_over(1 / 2):
+        return Advice(f"Use it: the check shows that it catches most of {names}.", figure, False, *TAKE)
+    return Advice(f"The check does not show yet whether it catches most of {names}.", figure, result.unreliable, *GO_ON)
 
 
-def waiting(check: Check | FindCheck | None, has_more: bool) -> str:
-    """What the check says while it has no advice."""
-    remedy = "Go on answering." if has_more else "No image is left, so adapt to more images."
+def waiting(check: Check | FindCheck | None) -> str:
+    """What the check says while it has too few answers to go by."""
     if isinstance(check, FindCheck) and check.found < FEWEST_FINDS:
-        return f"Too few were found to know the recall: {check.found} so far. {remedy}"
-    return f"The check needs about ten answers before it can say anything. {remedy}"
+        return f"Too few were found to know the recall: {check.found} so far."
+    return "The check needs about ten answers before it can say anything."
 
 
 def figure_table(result: Result, check: Check | FindCheck | None) -> FigureTable:

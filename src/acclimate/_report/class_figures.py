@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from acclimate._analysis.sequential import accuracy_interval
 from acclimate._data.labels.labelled import UNKNOWN
 from acclimate._result import POOR, Result
 
@@ -39,7 +40,9 @@ class ClassFigure:
 
     @property
     def does_badly(self) -> bool:
-        return self.recall is not None and self.recall < POOR
+        if self.is_measured:
+            return accuracy_interval(self.said[self.name], self.said.total())[1] < POOR
+        return self.estimate is not None and self.estimate < POOR
 
     @property
     def mistaken_for(self) -> str | None:

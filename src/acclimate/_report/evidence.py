@@ -4,6 +4,7 @@ import base64
 import io
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import PurePath
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from acclimate._analysis import review
 from acclimate._analysis.domains import MAP_IMAGES, evenly_spaced
 from acclimate._analysis.tsne import flat_map
+from acclimate._auto.questions import check_rows
 from acclimate._data.images import Images
 from acclimate._data.labels.labelled import known_classes
 from acclimate._report import charts, experts, notes
@@ -19,7 +21,7 @@ from acclimate._report.groups import Groups
 from acclimate._report.page import templates
 from acclimate._result import Result
 
-_THUMBNAILS, _THUMBNAIL_SIDE = 24, 128
+_THUMBNAILS, _CHANGES, _THUMBNAIL_SIDE = 24, 16, 128
 _MOST_GALLERIES, _TYPICAL, _DOUBTFUL, _IN_A_GROUP = 40, 6, 3, 9
 
 
@@ -39,9 +41,13 @@ class Card:
 def render_evidence(
     result: Result, images: Images, to_label: Sequence[int], to_label_file: str, facts: Mapping[str, Any]
 ) -> str:
-    """`images` may lack some of the run's."""
-    classes, names, groups = result.classes, images.names, Groups(result)
-    before, after = result.before.argmax(1), groups.predicted
+    """`images` may lack some of the run's.
+
+    It shows both of a run's models, and the report hides the one that is not handed over. So a switch needs no images.
+    """
+    classes, names = result.classes, images.names
+    before, after = result.before.argmax(1), result.likeliest.argmax(1)
+    thumbnail = cache(partial(_thumbnail, images))
     places, are_pictures = {key.hex(): place for place, key in enumerate(images.hashes)}, images.are_pictures
 
     def cards(rows: Iterable[int]) -> list[Card]:
@@ -52,23 +58,33 @@ def render_evidence(
                 names[place],
                 classes[before[row]],
                 classes[after[row]],
-                _thumbnail(images, place) if are_pictures else None,
+                thumbnail(place) if are_pictures else None,
             )
             for row, place in found
         ]
 
-    def gallery(label: int) -> dict[str, Any]:
+    def gallery(groups: Groups, label: int) -> dict[str, Any]:
         rows = groups.of_class(label)
         typical = groups.typical(rows, _TYPICAL)
         doubtful = groups.by_doubt(np.setdiff1d(rows, typical))[:_DOUBTFUL]
         return {"name": classes[label], "count": len(rows), "typical": cards(typical), "doubtful": cards(doubtful)}
 
-    counts = np.bincount(after, minlength=len(classes))[: len(known_classes(classes))]
-    largest = np.sort(np.argsort(-counts, kind="stable")[:_MOST_GALLERIES])
+    def seen_by(model: str, probabilities: np.ndarray) -> dict[str, Any]:
+        groups = Groups(result, probabilities)
+        counts = np.bincount(groups.predicted, minlength=len(classes))[: len(known_classes(classes))]
+        largest = np.sort(np.argsort(-counts, kind="stable")[:_MOST_GALLERIES])
+        unknown = groups.split(groups.of_no_class)
+        return {
+            "model": model,
+            "galleries": [gallery(groups, label) for label in largest],
+            "has_more_classes": len(largest) < len(counts),
+            "unknown_groups": [{"count": len(rows), "cards": cards(rows[:_IN_A_GROUP])} for rows in unknown],
+        }
+
+    models = {"original": result.before} | ({"adapted": result.likeliest} if result.has_two_models else {})
     changed, mapped = np.flatnonzero(before != after), evenly_spaced(len(result.features), MAP_IMAGES)
     colourings = {"Predictions before": before[mapped], "Predictions after": after[mapped]}
     misfits = review.misfits(result.before[: len(result.neighbours)], result.neighbours)
-    unknown_groups = groups.split(groups.of_no_class) if are_pictures else []
     return (
         templates()
         .get_template("evidence.html")
@@ -77,12 +93,9 @@ def render_evidence(
             subject="the adapted model" if result.has_two_models else "your model",
             trade_curve=_trade_curve(result),
             likeliest_finds=cards(np.argsort(-result.scores)) if result.scores is not None else [],
-            galleries=list(map(gallery, largest)) if are_pictures else [],
-            has_more_classes=len(largest) < len(counts),
-            unknown_groups=[{"count": len(rows), "cards": cards(rows[:_IN_A_GROUP])} for rows in unknown_groups],
+            models=[seen_by(*model) for model in models.items()] if are_pictures else [],
             changed_count=len(changed),
-            # A fair sample, and not the most convincing changes: the reader is meant to judge from it.
-            changed=cards(changed[evenly_spaced(len(changed), _THUMBNAILS)]),
+            changed=cards(_to_show(result, changed)),
             # `auto` finds the images of no class in a better way.
             misfits=[] if result.was_judged else cards(misfits[: _THUMBNAILS // 2]),
             earlier_sites=notes.site_rows(result),
@@ -98,6 +111,17 @@ def render_evidence(
             facts=facts,
         )
     )
+
+
+def _to_show(result: Result, changed: np.ndarray) -> list[int]:
+    """A fair sample of the changes, and not the most convincing, since the reader is meant to judge from it.
+
+    Seeing the predictions would sway an answer, so it avoids the check, and takes the last questions first.
+    """
+    checked = set() if result.find else set(check_rows(result))
+    turns = {key: turn for turn, key in enumerate(result.request.get("questions", ()))}
+    rows = [row for row in changed.tolist() if row not in checked]
+    return sorted(rows, key=lambda row: -turns.get(result.ids[row], len(turns)))[:_CHANGES]
 
 
 def _trade_curve(result: Result) -> charts.LineChart | None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from acclimate._analysis.checks import Judgement
 from acclimate._analysis.metrics import rare_classes
+from acclimate._analysis.sequential import accuracy_interval
 from acclimate._data.labels.labelled import known_classes
 from acclimate._models.alarm import FEWEST_FINDS, percent
 from acclimate._report.standing import CONFIRM, Action, Advice
@@ -42,7 +43,7 @@ def _headline(result: Result, judgement: Judgement) -> str:
         state = "Your answers refute it." if judgement.confirmed is False else "It is unconfirmed."
     if not result.unreliable:
         return f"{made} for {names}. {state}"
-    misses = result.find["found"] >= max(FEWEST_FINDS, 2 * result.find["caught"] + 1)
+    misses = accuracy_interval(result.find["caught"], result.find["found"])[1] < 1 / 2
     doubt = "it misses most of them" if misses else "how much it catches is not known"
     return f"{made} for {names}. {state} Do not rely on it yet, since {doubt}."
 

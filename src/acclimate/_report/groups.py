@@ -12,10 +12,11 @@ _MOST_GROUPED = 2000
 
 
 class Groups:
-    """Each set of images is an array of the `Result`'s rows."""
+    """As the model with these `probabilities` sees them. Each set of images is an array of the `Result`'s rows."""
 
-    def __init__(self, result: Result) -> None:
-        self._result, self.predicted = result, result.likeliest.argmax(1)
+    def __init__(self, result: Result, probabilities: np.ndarray) -> None:
+        self._result, self._probabilities = result, probabilities
+        self.predicted = probabilities.argmax(1)
 
     @cached_property
     def _features(self) -> np.ndarray:
@@ -36,7 +37,7 @@ class Groups:
         result = self._result
         if result.unknown is not None and result.reason("seem-unknown"):
             return np.flatnonzero(result.unknown)
-        return np.flatnonzero(result.named(result.likeliest) == UNKNOWN)
+        return np.flatnonzero(result.named(self._probabilities) == UNKNOWN)
 
     def split(self, rows: np.ndarray) -> list[np.ndarray]:
         """The largest group first, and in each the most typical image first."""
@@ -50,7 +51,7 @@ class Groups:
         return np.concatenate([known[np.argsort(-features @ features.sum(0), kind="stable")], rest])
 
     def by_doubt(self, rows: np.ndarray) -> np.ndarray:
-        return rows[np.argsort(self._result.likeliest[rows].max(1), kind="stable")]
+        return rows[np.argsort(self._probabilities[rows].max(1), kind="stable")]
 
     def typical(self, rows: np.ndarray, count: int) -> np.ndarray:
         """From the middle of each group, in proportion to its size, so that a class of two unlike kinds shows both."""

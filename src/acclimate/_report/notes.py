@@ -125,6 +125,16 @@ _WARNINGS = {
         "you gave still has them."
     ),
 }
+_OF_THE_ADAPTED = {
+    "site-lost",
+    "recall-lost",
+    "more-recall-lost",
+    "recall-unknown",
+    "threshold-not-elsewhere",
+    "threshold-too-few",
+    "threshold-on-training-images",
+    "many-finds",
+}
 _OLD_SITE = {
     "source-accuracy": "Its accuracy on the source images went from {before:.1%} to {after:.1%}.",
     "source-estimate": "Where it was trained, its accuracy is estimated to go from {before:.0%} to {after:.0%}.",
@@ -170,7 +180,8 @@ def notes(result: Result) -> list[str]:
     return [_NOTES[each.code].format(**each.values) for each in result.reasons if each.code in _NOTES]
 
 
-def warnings(result: Result) -> list[str]:
+def warnings(result: Result, is_adapted_on_offer: bool) -> list[str]:
+    """What only the adapted model would cost is left out once that model is set aside."""
     sampled, classes = len(result.neighbours), known_classes(result.classes)
     before, after = (each[:, : len(classes)] for each in (result.before, result.after))
     misfits = round(len(review.misfits(before[:sampled], result.neighbours)) * len(after) / sampled)
@@ -178,7 +189,8 @@ def warnings(result: Result) -> list[str]:
     misfits = misfits if classes == result.classes and result.unknown is None else 0
     shares = result.shares[: len(classes)]
     of_reading = [each.values["warning"] for each in result.reasons if each.code == "reading"]
-    losses = [_WARNINGS[each.code].format(**each.values) for each in result.reasons if each.code in _WARNINGS]
+    codes = _WARNINGS.keys() if is_adapted_on_offer or not result.has_two_models else _WARNINGS.keys() - _OF_THE_ADAPTED
+    losses = [_WARNINGS[each.code].format(**each.values) for each in result.reasons if each.code in codes]
     if result.find:
         # The other warnings are about one class being nearly all, which is what --find expects.
         return [*of_reading, *losses]

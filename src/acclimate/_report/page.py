@@ -8,6 +8,8 @@ from markupsafe import Markup
 from acclimate._report.view import View
 
 _START, _END = "<!-- evidence -->", "<!-- end of evidence -->"
+# The evidence before this mark follows the verdict, and the rest follows the summary.
+_FOLD = "<!-- fold -->"
 
 
 @cache
@@ -23,10 +25,11 @@ def templates() -> Environment:
 
 def render_report(view: View, evidence: str, is_live: bool = False) -> str:
     """In the labelling page, the report `is_live`, and has buttons in the place of commands."""
-    marked = Markup(_START + evidence + _END)
-    return templates().get_template("report.html").render(view=view, evidence=marked, is_live=is_live)
+    opening, _, rest = evidence.rpartition(_FOLD)
+    parts = {"opening": Markup(_START + opening + _END), "evidence": Markup(_START + rest + _END)}
+    return templates().get_template("report.html").render(view=view, is_live=is_live, **parts)
 
 
 def evidence_in(report: str) -> str:
     """Empty for the report of an earlier release."""
-    return report.partition(_START)[2].partition(_END)[0]
+    return _FOLD.join(part.partition(_END)[0] for part in report.split(_START)[1:])

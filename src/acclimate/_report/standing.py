@@ -13,6 +13,7 @@ class Standing:
 
     Attributes:
         model: The name of the model that was given.
+        can_check: Whether the check has an image left that is not answered. `can_teach` is the same for teaching.
         labels: How many labels the run used.
         newer_answers: How many have been given, changed or taken back since.
         has_newer_choices: Whether an option has been changed on the page since.
@@ -24,13 +25,15 @@ class Standing:
     date: str
     labels: int
     judgement: Judgement
+    can_check: bool
+    can_teach: bool
     check: Check | FindCheck | None = None
     newer_answers: int = 0
     has_newer_choices: bool = False
 
 
 class Action(StrEnum):
-    """What the owner can do next. Each is a screen or a button of the page."""
+    """What the owner can do next. Each but the last is a screen or a button of the page."""
 
     CONFIRM = "confirm"
     TEACH = "teach"
@@ -39,9 +42,19 @@ class Action(StrEnum):
     KEEP_ORIGINAL = "original"
     USE_ADAPTED = "adapted"
     TAKE = "take"
+    ADAPT = "adapt"
 
 
-CONFIRM = Action.CONFIRM, "answer about five questions"
+# An action, with its words.
+Step = tuple[Action, str]
+CONFIRM: Step = Action.CONFIRM, "answer about five questions"
+TEACH: Step = Action.TEACH, "label a few more images, and then update the model"
+CHECK: Step = Action.CHECK, "measure its accuracy, by labelling a random sample"
+GO_ON: Step = Action.CHECK, "go on with the check"
+TAKE: Step = Action.TAKE, "use it on new images"
+USE_ADAPTED: Step = Action.USE_ADAPTED, "put the adapted model in the place of yours"
+KEEP_ORIGINAL: Step = Action.KEEP_ORIGINAL, "put your original model back"
+ADAPT: Step = Action.ADAPT, "adapt it to more images, since none is left to ask about"
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from acclimate._report.class_figures import (
     confidence_figures,
     losing_classes,
 )
-from acclimate._report.standing import Action, Advice, Standing
+from acclimate._report.standing import ADAPT, TAKE, TEACH, Action, Advice, Standing, Step
 from acclimate._result import OWNER_CHOSE, UNCHANGED, UNSURE, Result
 
 _LOSING_CLASSES_NAMED = 3
@@ -45,14 +45,22 @@ class View:
 
     @cached_property
     def advice(self) -> Advice:
-        """Only a model that is known to be worse is more urgent than an update."""
-        advice = self.advice_as_it_stands
-        if self.staleness and advice.action is not Action.KEEP_ORIGINAL:
-            return replace(advice, action=Action.UPDATE, step="update the model")
-        return advice
+        """The verdict and the one next step, for every screen and file."""
+        advice = self._advice_by_evidence()
+        action, step = self._possible_step(advice)
+        return replace(advice, action=action, step=step)
 
-    @cached_property
-    def advice_as_it_stands(self) -> Advice:
+    def _possible_step(self, advice: Advice) -> Step:
+        """Only a model that is known to be worse is more urgent than an update. No step leads to an empty screen."""
+        standing, step = self.standing, (advice.action, advice.step)
+        if self.staleness and advice.action is not Action.KEEP_ORIGINAL:
+            return Action.UPDATE, "update the model"
+        if advice.action is Action.CHECK and not standing.can_check:
+            is_in_doubt = advice.is_unreliable or (self.result.is_adapted and not standing.judgement.confirmed)
+            step = TEACH if is_in_doubt else TAKE
+        return ADAPT if step[0] is Action.TEACH and not standing.can_teach else step
+
+    def _advice_by_evidence(self) -> Advice:
         result, judgement = self.result, self.standing.judgement
         check = self.standing.check if self.is_measured else None
         if isinstance(check, FindCheck) and (measured := check_wording.advice_to_find(result, check)):
@@ -67,11 +75,17 @@ class View:
         return "teacher-model" if self.standing.judgement.prefers_teacher else "model"
 
     @property
+    def is_adapted_on_offer(self) -> bool:
+        """Whether the adapted model is handed over, or may yet be."""
+        result = self.result
+        is_open = self.standing.judgement.needs_answers and not result.reason(OWNER_CHOSE)
+        return result.is_adapted or (result.has_two_models and is_open)
+
+    @property
     def costs(self) -> str:
         """What the adapted model loses, or may lose. It belongs to the headline."""
-        result, judgement = self.result, self.standing.judgement
-        is_offered = result.is_adapted or (result.has_two_models and judgement.needs_answers)
-        if not is_offered:
+        result = self.result
+        if not self.is_adapted_on_offer:
             return ""
         losses = [f"at the site “{each.values['site']}”" for each in result.reasons if each.code == "site-lost"]
         if not result.find and (classes := losing_classes(result, self._truth)):
@@ -127,7 +141,11 @@ class View:
         if rest := weak[1:]:
             sentences.append(f"It also does badly on {listing(f'“{each.name}”' for each in rest)}.")
         named = set(self.result.answers.values()) - {UNKNOWN, *(each.name for each in weak)}
-        if unlearned := [f"“{each.name}”" for each in self.classes if each.name in named and not each.after]:
+        if unlearned := [
+            f"“{each.name}”"
+            for each in self.classes
+            if each.name in named and not each.after and self.result.is_adapted
+        ]:
             sentences.append(
                 f"It has not learned {listing(unlearned)} from your answers. Label more such images, or choose the "
                 "class under Options as a rare one to catch."
@@ -152,20 +170,20 @@ class View:
     @property
     def next_command(self) -> str:
         if self.advice.action is Action.TAKE:
-            return self.serving_command
+            return self.serving_command(self.recommended)
+        if self.advice.action is Action.ADAPT:
+            return shlex.join(["acclimate", "adapt", self.place(self.recommended), "MORE_IMAGES", "-o", "NEW_RUN"])
         return shlex.join(["acclimate", "label", str(self.standing.folder)])
 
-    @property
-    def serving_command(self) -> str:
+    def serving_command(self, model: str) -> str:
         """It names the run's own images, if their files are still there, so that it runs as it stands."""
         files = self.result.request.get("files", [])
         is_there = len({Path(file).anchor for file in files}) == 1 and Path(files[0]).exists()
         images = os.path.commonpath(files) if is_there else "images"
-        return shlex.join(["acclimate", "predict", self.place(self.recommended), images, "-o", "predictions.csv"])
+        return shlex.join(["acclimate", "predict", self.place(model), images, "-o", "predictions.csv"])
 
-    @property
-    def export_command(self) -> str:
-        return shlex.join(["acclimate", "export", self.place(self.recommended), "-o", "model.onnx"])
+    def export_command(self, model: str) -> str:
+        return shlex.join(["acclimate", "export", self.place(model), "-o", f"{model}.onnx"])
 
     def place(self, name: str) -> str:
         return str(self.standing.folder / name) if self.standing.folder else f"run.{name.replace('-', '_')}"
@@ -209,11 +227,12 @@ class View:
     def remarks(self) -> list[str]:
         result = self.result
         rare = find_wording.suggestion(result) if result.was_judged and not result.find else ""
-        return list(filter(None, [rare, notes.old_site(result), notes.other_sites(result)]))
+        elsewhere = [notes.old_site(result), notes.other_sites(result)] if self.is_adapted_on_offer else []
+        return list(filter(None, [rare, *elsewhere]))
 
     @cached_property
     def warnings(self) -> list[str]:
-        return notes.warnings(self.result)
+        return notes.warnings(self.result, self.is_adapted_on_offer)
 
     @property
     def notes(self) -> list[str]:

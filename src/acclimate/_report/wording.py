@@ -2,15 +2,11 @@
 
 from acclimate._analysis.checks import Check, Judgement
 from acclimate._analysis.paired_test import Tally
+from acclimate._analysis.strata import Figure
 from acclimate._report import check_wording
-from acclimate._report.standing import CONFIRM, Action, Advice
+from acclimate._report.standing import CHECK, CONFIRM, GO_ON, KEEP_ORIGINAL, TAKE, TEACH, USE_ADAPTED, Advice, Step
 from acclimate._result import OWNER_CHOSE, POOR, UNCHANGED, UNSURE, Result
 
-_TEACH = Action.TEACH, "label a few more images, and then update the model"
-_CHECK = Action.CHECK, "measure its accuracy, by labelling a random sample"
-_TAKE = Action.TAKE, "use it on new images"
-_USE_ADAPTED = Action.USE_ADAPTED, "put the adapted model in the place of yours"
-_KEEP_ORIGINAL = Action.KEEP_ORIGINAL, "put your original model back"
 _DOUBTS = {
     "model-guesses": (
         "Your model seems to know nothing of these classes, so only labels can show whether a change helps."
@@ -31,8 +27,9 @@ _ASSUMED = (
 
 def advice(result: Result, judgement: Judgement, check: Check | None) -> Advice:
     """`check` is given only once it has enough answers to go by."""
-    measured = check and check_wording.accuracy_of_recommended(result, judgement, check)
-    is_poor = bool(measured and measured.value < POOR)
+    measured = check_wording.accuracy_of_recommended(result, judgement, check) if check else None
+    is_poor = bool(measured and measured.is_surely_under(POOR))
+    is_shown = is_poor or bool(measured and measured.is_surely_over(POOR))
     accuracies = check_wording.accuracies(result, judgement, check) if check else ""
     figure = " ".join(filter(None, [tallies(judgement), accuracies]))
     if result.reason(OWNER_CHOSE):
@@ -41,23 +38,34 @@ def advice(result: Result, judgement: Judgement, check: Check | None) -> Advice:
         headline = f"Confirmed: {_name(judgement)} is better than yours here."
         headline += " But it is still poor, so do not rely on it yet." if is_poor else ""
         is_in_place = judgement.prefers_teacher or result.is_adapted
-        step = _TEACH if is_poor else _TAKE if is_in_place else _USE_ADAPTED
+        step = _by_accuracy(measured, check) if is_in_place else USE_ADAPTED
     elif judgement.confirmed is False:
-        headline, step = _refuted(result), _KEEP_ORIGINAL if result.is_adapted else _TEACH
-    elif judgement.needs_answers or result.has_two_models:
-        headline, step = _unconfirmed(result, judgement), CONFIRM if judgement.needs_answers else _CHECK
+        headline, step = _refuted(result), KEEP_ORIGINAL if result.is_adapted else TEACH
+    elif judgement.needs_answers or judgement.skipped or result.has_two_models:
+        headline, step = _unconfirmed(result, judgement), CONFIRM if judgement.needs_answers else CHECK
     else:
         headline, step = _of_keeping(result, check)
 
     if judgement.confirmed is False and result.is_adapted:
         is_unreliable = True
-    elif measured and (judgement.confirmed is not None or not result.is_adapted):
+    elif is_shown and (judgement.confirmed is not None or not result.is_adapted):
         is_unreliable = is_poor
     elif judgement.confirmed:
         is_unreliable = result.estimates.get("after", 1) < POOR
     else:
         is_unreliable = result.unreliable or is_poor
     return Advice(headline, figure, is_unreliable, *step)
+
+
+def _by_accuracy(measured: Figure | None, check: Check | None) -> Step:
+    """The next step for a model that is the one to use, from what the check says of it."""
+    if measured is None or check is None or measured.is_surely_over(POOR):
+        return TAKE
+    if measured.is_surely_under(POOR):
+        return TEACH
+    if check.left or check.skipped:
+        return GO_ON
+    return TEACH if measured.value < POOR else TAKE
 
 
 def _refuted(result: Result) -> str:
@@ -70,6 +78,8 @@ def _name(judgement: Judgement) -> str:
 
 
 def _unconfirmed(result: Result, judgement: Judgement) -> str:
+    if judgement.skipped and not judgement.waiting:
+        return "The new model is unconfirmed, since the images that you skipped could turn the result."
     if not judgement.needs_answers:
         return "The adapted model is unconfirmed, and no image is left on which answers could tell it from yours."
     if judgement.adapted and judgement.adapted.is_better is False:
@@ -84,29 +94,28 @@ def _unconfirmed(result: Result, judgement: Judgement) -> str:
     return f"{made} but is unconfirmed. Confirm it before you use it."
 
 
-def _of_a_choice(result: Result, judgement: Judgement) -> tuple[str, tuple[Action, str]]:
+def _of_a_choice(result: Result, judgement: Judgement) -> tuple[str, Step]:
     is_better = judgement.adapted and judgement.adapted.is_better
     chosen = "You chose the adapted model" if result.is_adapted else "You chose to keep your original model"
     if is_better is None:
         headline = f"{chosen}, which is unconfirmed." if result.is_adapted else f"{chosen}."
-        return headline, CONFIRM if judgement.needs_answers else _CHECK
+        return headline, CONFIRM if judgement.needs_answers else CHECK
     if is_better == result.is_adapted:
-        return f"{chosen}, and your answers bear that out.", _TAKE
+        return f"{chosen}, and your answers bear that out.", TAKE
     if is_better:
-        return f"{chosen}, but your answers show that the adapted one is better.", _USE_ADAPTED
-    return f"{chosen}, but your answers refute it.", _KEEP_ORIGINAL
+        return f"{chosen}, but your answers show that the adapted one is better.", USE_ADAPTED
+    return f"{chosen}, but your answers refute it.", KEEP_ORIGINAL
 
 
-def _of_keeping(result: Result, check: Check | None) -> tuple[str, tuple[Action, str]]:
+def _of_keeping(result: Result, check: Check | None) -> tuple[str, Step]:
     headline = "Keep your model: nothing was clearly better."
     if few := result.reason("too-few"):
         headline = "Keep your model: it takes at least {fewest} images to judge a change.".format(**few.values)
     if check is None:
-        return (f"{headline} Do not rely on it here.", _TEACH) if result.unreliable else (headline, _CHECK)
-    if check.before.value < POOR:
-        return "Your model does badly here, and nothing was clearly better. Do not rely on it.", _TEACH
-    is_sure = check.before.interval[0] >= POOR or not check.left
-    return headline, _TAKE if is_sure else (Action.CHECK, "go on with the check")
+        return (f"{headline} Do not rely on it here.", TEACH) if result.unreliable else (headline, CHECK)
+    if check.before.is_surely_under(POOR):
+        headline = "Your model does badly here, and nothing was clearly better. Do not rely on it."
+    return headline, _by_accuracy(check.before, check)
 
 
 def tallies(judgement: Judgement) -> str:

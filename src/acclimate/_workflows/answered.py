@@ -34,6 +34,10 @@ class Answers:
     problem: str
 
     @classmethod
+    def none(cls) -> Self:
+        return cls(Choices(), {}, frozenset(), {}, {}, "")
+
+    @classmethod
     def read(cls, result: Result, folder: Path) -> Self:
         choices, own = Choices.read(folder), set(result.ids)
         problems: list[str] = []

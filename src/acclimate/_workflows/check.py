@@ -12,7 +12,7 @@ from acclimate._analysis.strata import Figure
 from acclimate._auto.questions import check_rows
 from acclimate._report.class_figures import tallies
 from acclimate._result import Result
-from acclimate._workflows.answered import Answers
+from acclimate._workflows.answered import SKIPPED, Answers
 from acclimate._workflows.find_check import StratifiedSample
 
 
@@ -53,26 +53,25 @@ class RandomSample:
         """An image of no known class counts too, as a mistake of any model that gives it one."""
         result, sample = self._result, self.to_ask(answers)
         truth = {self.reserved[key]: answers.checked[key] for key in sample if answers.checked.get(key)}
-        if not (count := len(truth)):
+        if not truth:
             return None
-        before, after = (
-            result.named(each[list(truth)]) == np.array([*truth.values()])
-            for each in (result.before, result.as_if_unseen)
-        )
-        wins, losses = int((after & ~before).sum()), int((before & ~after).sum())
-        old, new = (
-            Figure(float(right.mean()), accuracy_interval(int(right.sum()), count)) for right in (before, after)
-        )
-        difference = Figure((wins - losses) / count, difference_interval(wins, losses, count))
+        skipped = [self.reserved[key] for key in sample if answers.checked.get(key) == SKIPPED]
         left = sum(key not in answers.checked and key not in gone for key in sample)
-        return Check(truth, old, new, difference, left, self._of_teacher(truth))
+        rows, labels = list(truth), np.array(list(truth.values()))
 
-    def _of_teacher(self, truth: dict[int, str]) -> Figure | None:
-        said = self._result.by_teacher
-        if said is None:
-            return None
-        right = sum(self._result.classes[said[row]] == label for row, label in truth.items())
-        return Figure(right / len(truth), accuracy_interval(right, len(truth)))
+        def accuracy(said: np.ndarray) -> Figure:
+            right = int((said[rows] == labels).sum())
+            return Figure(right / len(rows), accuracy_interval(right, len(rows), len(skipped)))
+
+        before, after = result.named(result.before), result.named(result.as_if_unseen)
+        lead = (after[rows] == labels).astype(int) - (before[rows] == labels)
+        # Where the two models agree, a skipped image is a tie whatever it shows.
+        disputed = int((before[skipped] != after[skipped]).sum())
+        compared = len(rows) + len(skipped) - disputed
+        interval = difference_interval(int((lead > 0).sum()), int((lead < 0).sum()), compared, disputed)
+        difference = Figure(float(lead.mean()), interval)
+        teacher = None if result.by_teacher is None else accuracy(np.array(result.classes)[result.by_teacher])
+        return Check(truth, accuracy(before), accuracy(after), difference, left, len(skipped), teacher)
 
 
 def as_json(result: Result, check: Check | FindCheck) -> dict[str, Any]:
@@ -86,4 +85,4 @@ def as_json(result: Result, check: Check | FindCheck) -> dict[str, Any]:
         for name, said in after.items()
     }
     of_teacher = check.teacher and asdict(check.teacher)
-    return {"images": check.images, **figures, "recall": recalls, "teacher_model": of_teacher}
+    return {"images": check.images, "skipped": check.skipped, **figures, "recall": recalls, "teacher_model": of_teacher}

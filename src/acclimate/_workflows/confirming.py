@@ -91,8 +91,11 @@ class Disagreements:
     def judge(self, answers: Answers | None, gone: Collection[str] = ()) -> Judgement:
         """The images that are `gone` will never be asked about."""
         # A label in bulk may never have been looked at.
-        said = dict.fromkeys(gone, SKIPPED) | (answers.checked | answers.asked if answers else {})
-        labels = {row: said[key] for row in (*self.rows, *self._check) if (key := self._result.ids[row]) in said}
+        said = answers.checked | answers.asked if answers else {}
+        labels: dict[int, str | None] = {}
+        for row in (*self.rows, *self._check):
+            if (key := self._result.ids[row]) in said or key in gone:
+                labels[row] = said.get(key)
         adapted, teacher = (self._tally(each, labels) for each in (self._adapted, self._teacher))
         prefers_teacher = self._prefers_teacher(adapted, teacher)
         confirmed = _confirmed(teacher if prefers_teacher else adapted, adapted, teacher)
@@ -100,28 +103,34 @@ class Disagreements:
             prefers_teacher, teacher = False, None
             confirmed = adapted.is_better if adapted and (self._result.is_adapted or not adapted.is_better) else None
 
-        waiting, used = set(), set()
+        unsettled, used = set(), set()
         for challenger, tally in ((self._adapted, adapted), (self._teacher, teacher)):
             if challenger and tally:
                 own = self._rows_of(challenger)
                 used |= set(takewhile(labels.__contains__, own))
-                waiting |= set(own) - labels.keys() if tally.is_better is None else set()
+                if tally.is_better is None:
+                    unsettled |= set(own)
         ids = self._result.ids
-        in_order = [ids[row] for row in self.rows if row in waiting]
-        return Judgement(adapted, teacher, prefers_teacher, confirmed, in_order, frozenset(ids[row] for row in used))
+        waiting = [ids[row] for row in self.rows if row in unsettled and row not in labels]
+        skipped = [ids[row] for row in self.rows if row in unsettled and labels.get(row) == SKIPPED]
+        counted = frozenset(ids[row] for row in used)
+        return Judgement(adapted, teacher, prefers_teacher, confirmed, waiting, skipped, counted)
 
     def _rows_of(self, challenger: _Challenger) -> list[int]:
         differs = challenger.differs
         return [row for row in self.rows if differs[row]]
 
-    def _tally(self, challenger: _Challenger | None, labels: Mapping[int, str]) -> Tally | None:
-        """Only the answers before the first open question count, since those alone are a random sample."""
+    def _tally(self, challenger: _Challenger | None, labels: Mapping[int, str | None]) -> Tally | None:
+        """Only the answers before the first open question count, since those alone are a random sample.
+
+        An image that is gone has the label None.
+        """
         if challenger is None:
             return None
         differs, own = challenger.differs, self._rows_of(challenger)
         answered = list(takewhile(labels.__contains__, own))
         checked = [row for row in self._check if row in labels and differs[row]]
-        outcomes = [challenger.outcome(row, labels[row]) for row in (*answered, *checked) if labels[row] != SKIPPED]
+        outcomes = [challenger.outcome(row, label) for row in (*answered, *checked) if (label := labels[row])]
         if not (own or outcomes):
             return None
         differing = float(differs.mean())
@@ -135,6 +144,10 @@ class Disagreements:
         # A search has a use even if it finds no more, since it keeps to the false alarms that are allowed.
         is_ahead = tally.lead > 0 or (tally.lead == 0 and bool(challenger.sought))
         is_safe = self._is_whole or rules_out_harm(outcomes, differing)
+        skipped = sum(labels[row] == SKIPPED for row in answered)
+        if not is_level and skipped and skipped >= abs(tally.lead):
+            # The skipped images could have turned it.
+            return tally
         return replace(tally, is_better=is_ahead and is_safe)
 
     def _prefers_teacher(self, adapted: Tally | None, teacher: Tally | None) -> bool:

@@ -35,9 +35,10 @@ def shares_at(nearest: SiteMatch) -> Shares:
 
 
 def measured_accuracy(site: Site) -> float | None:
-    """This model's at the site, if a check has had enough answers."""
+    """This model's at the site, if a check has had enough answers, and too few skips to have flattered it."""
     check = site.measured or {}
-    return check.get("accuracy") if check.get("images", 0) >= FEWEST_ANSWERS else None
+    images = check.get("images", 0)
+    return check.get("accuracy") if images >= FEWEST_ANSWERS and check.get("skipped", 0) <= images / 10 else None
 
 
 def accuracy_at_home(model: Model, nearest: SiteMatch, shares: Shares, seen: Sample) -> float | None:

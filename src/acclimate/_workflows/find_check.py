@@ -29,13 +29,14 @@ class StratifiedSample:
         return answers.taught | answers.checked | answers.asked
 
     def measure(self, answers: Answers, gone: Collection[str] = ()) -> FindCheck | None:
-        result, strata, sought = self._result, self._strata, self._result.find["classes"]
+        result, sought = self._result, self._result.find["classes"]
         assert result.scores is not None
         if not answers.checked.keys() - answers.asked.keys():
             return None
-        said = dict.fromkeys(gone, SKIPPED) | answers.checked
+        said = dict(answers.checked)
         said |= {key: label or said.get(key, SKIPPED) for key, label in answers.asked.items()}
         finds = {row: said[key] in sought if said[key] else None for row, key in enumerate(result.ids) if key in said}
+        strata = self._strata.without({row for row, key in enumerate(result.ids) if key in gone and key not in said})
         if not (counted := [answer for part in strata.counted(finds) for answer in part.values()]):
             return None
         is_alarm_now = np.isin(result.named(result.likeliest), sought)
@@ -45,7 +46,8 @@ class StratifiedSample:
             Alarms(*(strata.alarm_share(finds, is_alarm, of_sought) for of_sought in (True, False)))
             for is_alarm in (np.isin(result.named(result.before), sought), is_alarm_now)
         )
-        return FindCheck(len(counted), sum(counted) + sum(strata.known.values()), before, after)
+        found, skipped = sum(counted) + sum(strata.known.values()), sum(map(len, strata.skipped(finds)))
+        return FindCheck(len(counted), found, skipped, before, after)
 
 
 def _strata_of(result: Result) -> Strata:

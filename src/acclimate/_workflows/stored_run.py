@@ -148,7 +148,7 @@ class StoredRun:
         own = check.teacher if self.model == TEACHER_MODEL else check.before if is_original else check.after
         if own is None:
             return None
-        return {"images": check.images, "accuracy": own.value, "interval": list(own.interval)}
+        return {"images": check.images, "skipped": check.skipped, "accuracy": own.value, "interval": list(own.interval)}
 
     def features(self, classifier: Classifier, teacher: Teacher | None) -> Sample:
         """The images that `auto` searched, if it saw them through this teacher or this model's trunk."""

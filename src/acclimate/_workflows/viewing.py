@@ -16,7 +16,7 @@ from acclimate._report.standing import Standing
 from acclimate._report.view import View
 from acclimate._result import Result
 from acclimate._workflows.answered import Answers
-from acclimate._workflows.check import as_json, sample_of
+from acclimate._workflows.check import CheckSample, as_json, sample_of
 from acclimate._workflows.confirming import Disagreements
 from acclimate._workflows.layout import REPORT_FILE, RESULT_FILE, RUN_FILE
 from acclimate._workflows.locking import locked
@@ -27,6 +27,8 @@ def view_of(
 ) -> View:
     """`details` is the content of `run.json`, in which an earlier release named no model, site or date."""
     judgement = Disagreements(result).judge(answers, gone)
+    sample = sample_of(result)
+    can_check, can_teach = _has_images_left(result, sample, answers or Answers.none(), gone)
     standing = Standing(
         folder and folder.absolute(),
         details.get("model_name", "unnamed"),
@@ -34,11 +36,21 @@ def view_of(
         (details.get("date") or _written(folder))[:10],
         details.get("labels", len(result.labels)),
         judgement,
-        sample_of(result).measure(answers, gone) if answers else None,
+        can_check,
+        can_teach,
+        sample.measure(answers, gone) if answers else None,
         answers.newer_than(result, judgement.used) if answers else 0,
         bool(answers and answers.choices.newer_than(result)),
     )
     return View(result, standing)
+
+
+def _has_images_left(result: Result, sample: CheckSample, answers: Answers, gone: Collection[str]) -> tuple[bool, bool]:
+    """Whether the check has an image to ask about, and whether teaching has."""
+    closed = {*gone, *(key for key, label in (answers.taught | answers.checked).items() if label)}
+    to_check = set(sample.to_ask(answers)) - closed
+    to_teach = set(result.ids) - closed - set(sample.reserved)
+    return bool(to_check), bool(to_teach)
 
 
 def _written(folder: Path | None) -> str:

@@ -1,9 +1,11 @@
-// The next steps that the result and the check can advise.
+// The next steps that a run can advise.
 import { send } from "./connection.js";
+import { announce } from "./notices.js";
 
 export const BUTTON_TEXTS = {
   confirm: "Answer the questions",
   teach: "Go to Teach",
+  check: "Go to Check",
   update: "Update the model",
   original: "Keep my original model",
   adapted: "Use the adapted model",
@@ -12,8 +14,15 @@ export const BUTTON_TEXTS = {
 
 const PLACES = { confirm: "teach", take: "result?section=take" };
 
+async function handOver(isAdapted) {
+  if (!(await send("handover", { is_adapted: isAdapted }))) return;
+  const [now, other] = isAdapted ? ["the adapted model", "Your original"] : ["your original model", "The adapted one"];
+  announce(`The run now hands over ${now}. ${other} is kept, so you can switch back.`, "handover");
+  location.hash = `result?section=verdict&model=${isAdapted ? "adapted" : "original"}`;
+}
+
 export function act(action) {
   if (action === "update") send("update", {});
-  else if (action === "original" || action === "adapted") send("handover", { is_adapted: action === "adapted" });
+  else if (action === "original" || action === "adapted") handOver(action === "adapted");
   else location.hash = PLACES[action] ?? action;
 }

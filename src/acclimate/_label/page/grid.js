@@ -1,4 +1,5 @@
 // Browse and Answers: a grid of images, any of which can be selected and labelled.
+import { reportConflicts } from "./conflicts.js";
 import { isStalled, onChange, read, saveAnswers, state } from "./connection.js";
 import { $, UNKNOWN, answerText, counted, element, fill, imageAddress, singleClick } from "./dom.js";
 import { notify } from "./notices.js";
@@ -25,12 +26,13 @@ let anchor;
 // The new class whose reminder has been dismissed.
 let revisited;
 const selected = new Set();
-const undoStack = [];
+// The changes to the images on show. Undo never reaches one that is out of view.
+let undoStack = [];
 
 const isPredicted = () => !Object.hasOwn(ANSWERED, query.kind);
 const isCheck = () => query.kind.startsWith("checked");
 const sourceValue = ({ kind, name = "" }) => `${kind}:${name}`;
-const shared = { parts: ["grid", "picker"], close: () => (query = null), render, undo };
+const shared = { parts: ["grid", "picker"], close: () => (query = null), render, undo, labelEnlarged };
 
 export const gridScreens = {
   browse: { ...shared, open: (asked) => open({ kind: "class", name: state.classes[0].name, ...asked }) },
@@ -42,6 +44,7 @@ async function open(asked) {
   const requested = query;
   [content, loadedVersion, tileCount, anchor] = [null, state.version, TILES_AT_A_TIME, undefined];
   selected.clear();
+  undoStack = [];
   const found = await read(`grid?${new URLSearchParams(query)}`, "json");
   if (query !== requested) return;
   content = found;
@@ -52,26 +55,45 @@ function go(changes) {
   location.hash = `${isPredicted() ? "browse" : "answers"}?${new URLSearchParams({ ...query, ...changes })}`;
 }
 
-function setAnswers(images, label) {
+function setAnswers(images, label, isNewClass = false) {
   if (isStalled || !images.length) return false;
   const entry = { mode: isCheck() ? "check" : "bulk", label, earlier: images.map((image) => ({ ...image })) };
+  const changes = images.map(({ id, answer }) => ({ image: id, label, was: answer }));
   undoStack.push(entry);
-  saveAnswers(entry.mode, images.map(({ id }) => ({ image: id, label })), () => {
-    undoStack.splice(0, undoStack.length, ...undoStack.filter((each) => each !== entry));
-    restore(entry.earlier);
+  save({ mode: entry.mode, changes, new_class: isNewClass ? label : null }, (newer) => {
+    entry.earlier = entry.earlier.filter(({ id }) => newer && !(id in newer));
+    undoStack = undoStack.filter(({ earlier }) => earlier.length);
   });
-  restore(images.map(({ id }) => ({ id, answer: label, rival: null })));
   selected.clear();
   render();
   return true;
 }
 
+function labelEnlarged(id, label) {
+  return setAnswers(content.images.filter((image) => image.id === id), label);
+}
+
 function undo() {
   if (isStalled || !undoStack.length) return;
   const { mode, label, earlier } = undoStack.pop();
-  saveAnswers(mode, earlier.map(({ id, answer, is_bulk }) => ({ image: id, label: answer, only_if: label, is_bulk })));
+  save({ mode, isUndo: true, changes: earlier.map(({ id, answer, is_bulk }) => ({ image: id, label: answer, was: label, is_bulk })) });
   restore(earlier);
+  const place = content.images.findIndex(({ id }) => id === earlier[0].id);
+  tileCount = Math.max(tileCount, place + 1);
   render();
+  $("tiles").children[place].scrollIntoView({ block: "nearest" });
+}
+
+// The tiles change at once, and change back where the server keeps another answer.
+function save(request, settled = () => {}) {
+  const shown = (answerOf) => request.changes.map((change) => ({ id: change.image, answer: answerOf(change) }));
+  restore(shown(({ label }) => label).map((image) => ({ ...image, rival: null })));
+  saveAnswers(request, (newer) => {
+    if (!newer) restore(shown(({ was }) => was));
+    else restore(Object.entries(newer).map(([id, answer]) => ({ id, answer })));
+    settled(newer);
+    reportConflicts(request, newer, () => query && open(query));
+  });
 }
 
 function restore(images) {
@@ -79,9 +101,17 @@ function restore(images) {
   for (const image of content?.images ?? []) Object.assign(image, byId.get(image.id));
 }
 
+// A label that the run was given shows until an answer takes its place.
+const labelOf = ({ answer, kept }) => answer ?? kept;
 const selectedImages = () => content.images.filter(({ id }) => selected.has(id));
-// Renaming a group leaves the classes that were given to single images.
-const wholeSelection = () => content.images.filter(({ answer }) => !isPredicted() || !answer || answer === UNKNOWN);
+
+// Renaming a group leaves the classes that were given to single images: any but the one that most of the group has.
+function wholeSelection() {
+  if (!isPredicted()) return content.images;
+  const classOf = (image) => (labelOf(image) === UNKNOWN ? null : labelOf(image) || null);
+  const [[commonest] = []] = [...Map.groupBy(content.images, classOf)].sort(([, first], [, second]) => second.length - first.length);
+  return content.images.filter((image) => [null, commonest].includes(classOf(image)));
+}
 
 // Shift selects a range. An answer of the check is changed only by itself.
 function toggle(place, event) {
@@ -113,7 +143,8 @@ function renderTiles() {
   $("more-tiles")?.remove();
   const made = $("tiles").children.length;
   $("tiles").append(...images.slice(made).map((image, place) => tile(image, made + place)));
-  images.forEach(({ id, answer, rival }, place) => {
+  images.forEach((image, place) => {
+    const [{ id, rival }, answer] = [image, labelOf(image)];
     const shown = $("tiles").children[place];
     shown.classList.toggle("contradicted", Boolean(rival));
     shown.firstChild.setAttribute("aria-pressed", selected.has(id));
@@ -155,7 +186,7 @@ function render() {
   $("take-back").hidden = isPredicted();
   $("grid-undo").disabled = !last;
   $("grid-last").textContent = last ? `Last: ${counted(last.earlier.length, "image")}, ${answerText(last.label) ?? "no answer"}` : "";
-  showPicker({ pick: (label) => setAnswers(selectedImages(), label), isEnabled: selected.size > 0, help: help() });
+  showPicker({ pick: (label, isNew) => setAnswers(selectedImages(), label, isNew), isEnabled: selected.size > 0, help: help() });
 }
 
 function help() {

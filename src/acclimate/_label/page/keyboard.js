@@ -1,15 +1,23 @@
-// The keys. `screen` is the one that is open, which may offer `undo`, `skip` and `enlarge`.
+// The keys. `screen` is the one that is open, which may offer `undo`, `skip`, `enlarge` and `labelEnlarged`.
 import { $, UNKNOWN } from "./dom.js";
 import { classWithKey, closeSearch, moveCursor, pick, pickMarked } from "./picker.js";
-import { isViewerOpen } from "./viewer.js";
+import { closeViewer, enlarged } from "./viewer.js";
 
 export function handleKey(event, screen) {
-  if (!screen?.parts.includes("picker") || isViewerOpen() || event.isComposing) return;
-  const action = actionFor(event, screen);
+  if (!screen?.parts.includes("picker") || event.isComposing) return;
+  const action = enlarged() ? actionInViewer(event, screen) : actionFor(event, screen);
   if (!action) return;
   event.preventDefault();
   // A key that is held down must not answer a whole row of images.
   if (!event.repeat || ["ArrowDown", "ArrowUp"].includes(event.key)) action();
+}
+
+// A class's key labels the enlarged image, unless that is only an example.
+function actionInViewer(event, screen) {
+  if (event.ctrlKey || event.metaKey || event.altKey) return undefined;
+  if (event.key === "+") return closeViewer;
+  const name = event.key === "-" ? UNKNOWN : classMeant(event);
+  return name === undefined ? undefined : () => screen.labelEnlarged(enlarged(), name) && closeViewer();
 }
 
 function actionFor(event, screen) {
@@ -17,7 +25,7 @@ function actionFor(event, screen) {
   const isTyping = target === $("search");
   if (event.ctrlKey || event.metaKey || event.altKey) return key === "z" && !isTyping ? screen.undo : undefined;
   // A control that was reached with Tab keeps the keys that work it.
-  if (key === "Enter" && target.matches("button, a")) return undefined;
+  if (key === "Enter" && target.matches("button, a, summary")) return undefined;
   if (key.startsWith("Arrow") && target.matches("select, [type=range]")) return undefined;
   const anywhere = { Enter: pickMarked, ArrowDown: () => moveCursor(1), ArrowUp: () => moveCursor(-1), Escape: closeSearch }[key];
   if (anywhere || isTyping) return anywhere;
@@ -28,14 +36,15 @@ function actionFor(event, screen) {
     "-": () => pick(UNKNOWN),
     "/": () => $("search").focus(),
   }[key];
-  const name = keysMeant(event).map(classWithKey).find((found) => found !== undefined);
+  const name = classMeant(event);
   if (fixed || name !== undefined) return fixed ?? (() => pick(name));
   if (/^\S$/u.test(key)) $("search").focus();
   return undefined;
 }
 
 // On some layouts, the row of digits gives other signs unless Shift is held.
-function keysMeant({ key, code, shiftKey }) {
+function classMeant({ key, code, shiftKey }) {
   const digit = code.match(/^Digit(\d)$/)?.[1];
-  return digit && key !== digit ? [shiftKey ? `⇧${digit}` : digit] : [key];
+  if (!digit || key === digit) return classWithKey(key);
+  return classWithKey(shiftKey ? `⇧${digit}` : digit);
 }

@@ -1,5 +1,6 @@
 // Which screen is open. The address says so, and therefore Back and reloading work.
-import { onChange, refresh, state } from "./connection.js";
+import { reportConflicts } from "./conflicts.js";
+import { onChange, refresh, saveHeldAnswers, state } from "./connection.js";
 import { $ } from "./dom.js";
 import { gridScreens } from "./grid.js";
 import { handleKey } from "./keyboard.js";
@@ -9,16 +10,18 @@ import { questionScreens } from "./questions.js";
 import { resultScreen } from "./result.js";
 import "./updating.js";
 
-// A screen has the `parts` of the page that it shows, and `render`. It may have `open` and `close`.
+// A screen has the `parts` of the page that it shows, and `render`. It may have `open` and `close`, and the actions of keyboard.js.
 const SCREENS = { result: resultScreen, ...questionScreens, ...gridScreens, options: optionsScreen };
 const PARTS = new Set(Object.values(SCREENS).flatMap(({ parts }) => parts));
 
 let screen;
+let isByPointer = false;
 
 function route() {
   if (!state) return;
   const [asked, query] = location.hash.slice(1).split("?");
   const name = Object.hasOwn(SCREENS, asked) ? asked : "result";
+  const isNew = screen !== SCREENS[name];
   screen?.close?.();
   screen = SCREENS[name];
   for (const part of PARTS) $(part).hidden = !screen.parts.includes(part);
@@ -26,17 +29,31 @@ function route() {
   closeSearch();
   screen.open?.(Object.fromEntries(new URLSearchParams(query)));
   screen.render();
+  if (isNew) focusScreen();
+}
+
+// The keys now belong to the screen, and no longer to the link that led to it.
+function focusScreen() {
+  $(screen.parts[0]).focus({ preventScroll: true });
 }
 
 onChange(() => {
   $("contradicted").textContent = state.contradicted || "";
   if (screen) screen.render();
-  else route();
+  else {
+    route();
+    saveHeldAnswers(reportConflicts);
+  }
 });
 window.addEventListener("hashchange", route);
 window.addEventListener("focus", refresh);
-document.addEventListener("keydown", (event) => handleKey(event, screen));
+document.addEventListener("pointerdown", () => (isByPointer = true));
+document.addEventListener("keydown", (event) => {
+  isByPointer = false;
+  handleKey(event, screen);
+});
 // Enter and the arrows belong to the labelling, and not to whichever control was last used with a pointer.
 document.addEventListener("click", (event) => event.detail && event.target.closest("button, a, [type=range]")?.blur());
-document.addEventListener("change", ({ target }) => target.matches("select") && target.blur());
+document.addEventListener("change", ({ target }) => isByPointer && target.matches("select") && target.blur());
+document.querySelector("nav").addEventListener("click", ({ target }) => target.matches("[aria-current=true]") && focusScreen());
 refresh();

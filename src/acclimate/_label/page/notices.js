@@ -11,6 +11,8 @@ export function notify(kind, text, buttons = {}) {
   $("notices").append(element("div", { id: `notice-${kind}`, className: "notice", role: "alert" }, element("span", {}, text), ...controls));
 }
 
-export function complain(text, kind = "error") {
+export function announce(text, kind) {
   notify(kind, text, { Dismiss: () => notify(kind, "") });
 }
+
+export const complain = (text, kind = "error") => announce(text, kind);

@@ -1,5 +1,5 @@
 // The list of classes, with its search. It hands the chosen class to whichever screen is open.
-import { send, state } from "./connection.js";
+import { state } from "./connection.js";
 import { $, UNKNOWN, element, fill, imageAddress, singleClick } from "./dom.js";
 import { enlarge } from "./viewer.js";
 
@@ -17,14 +17,15 @@ let cursor = null;
 
 const typed = () => $("search").value.trim();
 const plain = (text) => text.toLowerCase().replace(/[\s_-]+/g, " ");
+const squeezed = (text) => plain(text).replaceAll(" ", "");
 
 export function showPicker(options) {
   screen = options;
   render();
 }
 
-export function pick(name) {
-  if (screen.isEnabled && screen.pick(name)) closeSearch();
+export function pick(name, isNew = false) {
+  if (screen.isEnabled && screen.pick(name, isNew)) closeSearch();
 }
 
 export function pickMarked() {
@@ -56,9 +57,9 @@ function matches() {
   const rank = ({ name }) => {
     const text = plain(name);
     const startsWords = words.every((word) => ` ${text}`.includes(` ${word}`));
-    return [name === typed(), text === query, text.startsWith(query), startsWords, true].indexOf(true);
+    return [name === typed(), squeezed(name) === squeezed(query), squeezed(name).startsWith(squeezed(query)), startsWords, true].indexOf(true);
   };
-  const found = state.classes.filter(({ name }) => words.every((word) => plain(name).includes(word)));
+  const found = state.classes.filter(({ name }) => words.every((word) => squeezed(name).includes(word)));
   return found.sort((first, second) => rank(first) - rank(second));
 }
 
@@ -79,11 +80,7 @@ function classRow({ name, key, examples }) {
 
 // Enter never makes a class, so that a slip in a search cannot. The label goes to what was on show at the click.
 function newClassButton(name) {
-  const make = () => {
-    const isKnown = state.classes.some((each) => each.name === name);
-    if (!isKnown) send("choices", { new_classes: [name] });
-    pick(name);
-  };
+  const make = () => pick(name, true);
   return element("button", { id: "new-class", disabled: !screen.isEnabled, onclick: singleClick(make) }, `Make a new class, “${name}”`);
 }
 
@@ -94,7 +91,7 @@ function render() {
   listed = typed() ? matches() : all;
   const rows = listed.slice(0, MOST_LISTED).map(classRow);
   if (listed.length > MOST_LISTED) rows.push(element("p", { className: "note" }, `Type to find the other ${listed.length - MOST_LISTED}.`));
-  if (typed() && !listed.some(({ name }) => plain(name) === plain(typed()))) rows.push(newClassButton(typed().normalize()));
+  if (typed() && !listed.some(({ name }) => squeezed(name) === squeezed(typed()))) rows.push(newClassButton(typed().normalize()));
   fill($("classes"), rows);
   $("classes").classList.toggle("short", !typed() && listed.every(({ name }) => name.length <= SHORT_NAME));
   $("guesses").hidden = !screen.guesses || state.classes.length <= MOST_IN_VIEW;

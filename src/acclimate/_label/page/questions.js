@@ -1,5 +1,6 @@
 // Teach and Check: one image at a time. The next one is shown at once, while the answer is saved.
 import { BUTTON_TEXTS, act } from "./actions.js";
+import { reportConflicts } from "./conflicts.js";
 import { hasUnsaved, isStalled, isUnsaved, onChange, refresh, saveAnswers, state } from "./connection.js";
 import { $, SKIPPED, answerText, element, fill, imageAddress, singleClick } from "./dom.js";
 import { showPicker } from "./picker.js";
@@ -31,12 +32,12 @@ let hintTimer;
 let version;
 
 export const questionScreens = Object.fromEntries(
-  ["teach", "check"].map((name) => [name, { parts: ["question", "picker"], open: () => (mode = name), close, render, undo, skip, enlarge: enlargeCurrent }]),
+  ["teach", "check"].map((name) => [name, { parts: ["question", "picker"], open: () => (mode = name), close, render, undo, skip, enlarge: enlargeCurrent, labelEnlarged }]),
 );
 
 function close() {
   mode = framed = null;
-  $("figures").hidden = $("settled").hidden = true;
+  $("standing").hidden = true;
 }
 
 // The image on show stays, whatever the server would now ask first. But an updated run may no longer check it.
@@ -49,7 +50,7 @@ onChange((isFresh) => {
   }
 });
 
-function answer(label) {
+function answer(label, isNewClass = false) {
   const [asked, [question]] = [mode, queues[mode]];
   if (!question) return false;
   const isSeen = $("frame").classList.contains("seen");
@@ -59,23 +60,35 @@ function answer(label) {
   }
   const entry = { question: queues[asked].shift(), label };
   histories[asked].push(entry);
-  saveAnswers(asked, [{ image: question.id, label }], () => {
-    histories[asked] = histories[asked].filter((each) => each !== entry);
-    askAgain(asked, { ...question, isSurprise: true });
+  const request = { mode: asked, changes: [{ image: question.id, label, was: question.answer }], new_class: isNewClass ? label : null };
+  saveAnswers(request, (newer) => {
+    // Undo takes back only what this tab has changed.
+    if (!newer || question.id in newer) histories[asked] = histories[asked].filter((other) => other !== entry);
+    if (!newer) askAgain(asked, { ...question, isSurprise: true });
+    reportConflicts(request, newer);
   });
   render();
   return true;
 }
 
+function labelEnlarged(id, label) {
+  return id === framed?.id && answer(label);
+}
+
+// An image that was labelled under Browse keeps that label.
 function skip() {
-  answer(SKIPPED);
+  answer(queues[mode][0]?.answer || SKIPPED);
 }
 
 // The image comes back before the server has heard, so the next key is for that image.
 function undo() {
   if (isStalled || !histories[mode].length) return;
-  const { question, label } = histories[mode].pop();
-  saveAnswers(mode, [{ image: question.id, label: question.answer, only_if: label }]);
+  const [asked, { question, label }] = [mode, histories[mode].pop()];
+  const request = { mode, isUndo: true, changes: [{ image: question.id, label: question.answer, was: label, is_bulk: question.is_bulk }] };
+  saveAnswers(request, (newer) => {
+    if (!newer || question.id in newer) queues[asked] = queues[asked].filter(({ id }) => id !== question.id);
+    reportConflicts(request, newer);
+  });
   askAgain(mode, { ...question, isSurprise: false });
   render();
 }
@@ -108,6 +121,7 @@ async function frame(question) {
     $("frame").className = "shown";
     $("frame").style.setProperty("--side", `${Math.max($("image").naturalWidth, $("image").naturalHeight)}px`);
     if (question.answer === SKIPPED) hint("You skipped this image earlier.");
+    else if (question.answer) hint(`Skipping keeps “${answerText(question.answer)}”, which you gave under Browse.`);
     setTimeout(whileFramed(() => $("frame").classList.add("seen")), question.isSurprise ? SURPRISE_MILLISECONDS : LOOK_MILLISECONDS);
   } else {
     $("placeholder").textContent = "This image cannot be loaded. The page will try again.";
@@ -130,8 +144,7 @@ function render() {
   $("undo").disabled = !histories[mode].length;
   renderCount(question);
   renderLast();
-  renderFigures();
-  renderSettled();
+  renderStanding();
   const guesses = mode === "teach" && !isConfirming() ? (question?.suggestions ?? []) : undefined;
   const help = isConfirming() ? HELP_TO_CONFIRM : (state.found === null ? HELP : HELP_TO_FIND)[mode];
   showPicker({ pick: answer, isEnabled: Boolean(question), guesses, help });
@@ -141,18 +154,12 @@ function isConfirming() {
   return mode === "teach" && state.teach.is_confirming;
 }
 
-function renderSettled() {
-  $("settled").hidden = mode !== "teach" || !state.teach.conclusion;
-  $("settled").firstChild.textContent = state.teach.conclusion;
-}
-
 function renderCount(question) {
   const { done, goal } = state[mode];
   const found = state.found === null ? "" : `, ${state.found} found`;
-  const atTheEnd = state.is_out_of_date ? "now update the model" : "the model is up to date";
-  const toGo = done < goal && question ? `${goal - done} to go` : atTheEnd;
-  const left = isConfirming() ? "confirming the new model" : toGo;
-  $("left").textContent = mode === "teach" ? `${done} labelled${found}, ${left}` : `${done} checked${found}, of at most ${goal}`;
+  const toGo = done < goal && question ? `, ${goal - done} to go` : "";
+  const left = isConfirming() ? ", confirming the new model" : toGo;
+  $("left").textContent = mode === "teach" ? `${done} labelled${found}${left}` : `${done} checked${found}, of at most ${goal}`;
   Object.assign($("bar"), { max: Math.max(goal, 1), value: done });
 }
 
@@ -164,13 +171,18 @@ function renderLast() {
   fill($("last"), last ? [element("img", { className: "picture", src: imageAddress(last.id, "small"), alt: "" }), element("span", {}, text)] : []);
 }
 
-function renderFigures() {
-  const { table, conclusion, step, action } = state.check;
+// What the answers have shown, and the run's one next step. It has no button where that step is this screen.
+function renderStanding() {
+  const { table, skips } = state.check;
+  const { step, action } = state.next;
+  const isHere = action === mode || (action === "confirm" && mode === "teach");
+  $("standing").hidden = false;
   $("figures").hidden = mode !== "check";
-  $("conclusion").textContent = conclusion;
-  $("check-step").textContent = step;
-  $("check-action").hidden = !action || action === "check";
-  $("check-action").textContent = BUTTON_TEXTS[action];
+  $("skips").textContent = skips;
+  $("conclusion").textContent = state[mode].conclusion;
+  $("step").textContent = `Next: ${step}.`;
+  $("step-action").hidden = isHere || !BUTTON_TEXTS[action] || state.update.is_running;
+  $("step-action").textContent = BUTTON_TEXTS[action];
   $("figure-title").textContent = table.title;
   fill($("figure-rows"), table.rows.map((cells) => element("tr", {}, ...cells.map((text) => element("td", {}, text)))));
 }
@@ -178,4 +190,4 @@ function renderFigures() {
 $("undo").onclick = singleClick(undo);
 $("skip").onclick = singleClick(skip);
 $("enlarge").onclick = $("image").onclick = enlargeCurrent;
-$("check-action").onclick = singleClick(() => act(state.check.action));
+$("step-action").onclick = singleClick(() => act(state.next.action));

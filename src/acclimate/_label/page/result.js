@@ -57,6 +57,11 @@ const HANDLERS = {
   group: (group) => browse({ kind: "unknown", group }),
 };
 
+root.addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" || !event.target.dataset.image) return;
+  event.preventDefault();
+  enlarge(event.target.dataset.image);
+});
 root.addEventListener("click", (event) => {
   const [name, value] = Object.entries(event.target.dataset)[0] ?? [];
   if (!name) return;

@@ -1,9 +1,11 @@
-// The update's button and progress. The update runs in the server, so it goes on whatever happens to this page.
+// The update's button and progress. The update runs in the server, so it goes on if this page is closed.
 import { onChange, pause, refresh, send, state } from "./connection.js";
 import { $, element, fill } from "./dom.js";
 import { complain, notify } from "./notices.js";
 
 const POLL_MILLISECONDS = 400;
+const SILENT =
+  "The server does not answer, so the update may have stopped. If “acclimate label” has stopped, run it again: your answers are saved, and the run is whole.";
 
 let isPolling = false;
 // The number of the update whose failure has been shown, and that of the one which is being cancelled.
@@ -41,8 +43,10 @@ async function poll() {
     const status = response?.ok ? await response.json().catch(() => null) : null;
     // A refusal ends the polling, and the request for the state then shows it.
     isRunning = status ? status.is_running : !response || response.ok;
-    notify("busy", isRunning && !status ? "The connection was lost. The update goes on without it, and the page keeps trying." : "");
+    notify("busy", isRunning && !status ? SILENT : "");
     if (status?.is_running) render(status);
+    if (!status) $("update-step").textContent = "";
+    $("update-bar").hidden = !status;
   }
   isPolling = false;
   refresh();

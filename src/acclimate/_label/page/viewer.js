@@ -2,10 +2,14 @@
 import { $, imageAddress } from "./dom.js";
 
 const brightnessSliders = document.querySelectorAll(".brightness");
+let shown;
 
-export const isViewerOpen = () => $("viewer").open;
+// The image that is enlarged, if any.
+export const enlarged = () => ($("viewer").open ? shown : undefined);
+export const closeViewer = () => $("viewer").close();
 
 export function enlarge(id) {
+  shown = id;
   // Or the picture before this one would stay until it had loaded.
   $("viewer-image").removeAttribute("src");
   $("viewer-image").src = imageAddress(id, "full");
