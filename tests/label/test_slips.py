@@ -153,6 +153,14 @@ def test_the_keys_work_after_arriving_by_keyboard_and_on_an_enlarged_image(proje
     assert list(answers_of(page)) == [first, second]
     assert answers_of(page)[second] == "a, b"
 
+    page.go("browse")
+    tiles = page.tiles
+    page.find(".tile .select").send_keys(Keys.RIGHT, Keys.SPACE)
+    page.press("a, ", Keys.ENTER)
+    page.wait(lambda: answers_of(page).get(tiles[1]) == "a, b")
+    page.press(Keys.RIGHT, "+", "-")
+    page.wait(lambda: answers_of(page).get(tiles[2]) == "(unknown)")
+
 
 @pytest.mark.parametrize("fault", ["hung", "dead"])
 def test_a_silent_server_is_reported_and_gets_the_answer_when_it_returns(project, open_page, monkeypatch, fault):

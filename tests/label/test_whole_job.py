@@ -109,6 +109,7 @@ def test_after_keeping_the_original_every_screen_and_the_download_are_of_that_mo
 
     check_truly(page.served, 19)
     page.go("check")
+    page.browser.refresh()
     page.answer_truly(1)
     page.wait_for("#left", "20 checked")
     page.go("result")

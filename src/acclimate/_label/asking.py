@@ -27,7 +27,7 @@ def teaching(run: OpenRun, answers: Answers, view: View) -> dict[str, Any]:
         "done": len(_as_numbers(run, answers)),
         "goal": _GOAL,
         "is_confirming": is_confirming,
-        "conclusion": view.advice.headline if judgement.confirmed is not None and not view.staleness else "",
+        "conclusion": view.advice.headline if judgement.confirmed is not None else "",
     }
 
 

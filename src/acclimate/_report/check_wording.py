@@ -92,7 +92,7 @@ def figure_table(result: Result, check: Check | FindCheck | None) -> FigureTable
     rows.append(_row("Difference, in points", gain, lambda value: f"{round(100 * value):+d}"))
     rows = rows if result.has_two_models else rows[:1]
     if result.by_teacher is not None:
-        rows.append(_row("The model on the teacher", check.teacher if isinstance(check, Check) else None, _whole))
+        rows.append(_row("On the teacher", check.teacher if isinstance(check, Check) else None, _whole))
     return FigureTable("Accuracy", rows)
 
 

@@ -134,6 +134,15 @@ class View:
         return bool(self.result.estimates) and self.result.expected is not None
 
     @property
+    def skips(self) -> str:
+        check = self.standing.check
+        return (
+            f"It leaves out the {check.skipped} that you skipped, so it may be too high."
+            if check and check.skipped
+            else ""
+        )
+
+    @property
     def weaknesses(self) -> list[str]:
         """The classes that the check shows to do badly, the worst in full, and the images that are of none."""
         weak = [each for each in self.classes if each.does_badly and each.is_measured]

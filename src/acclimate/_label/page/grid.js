@@ -131,9 +131,24 @@ function tile({ id }, place) {
   return element(
     "div",
     { className: "tile" },
-    element("button", { className: "select", onclick: (event) => toggle(place, event) }, picture, element("span", {})),
-    element("button", { className: "enlarge", title: "Enlarge", onclick: () => enlarge(id) }, "+"),
+    element("button", { className: "select", tabIndex: place ? -1 : 0, onclick: (event) => toggle(place, event) }, picture, element("span", {})),
+    element("button", { className: "enlarge", tabIndex: -1, title: "Enlarge", onclick: () => enlarge(id) }, "+"),
   );
+}
+
+// The tiles are one stop for Tab. Among them, the arrows move and + enlarges.
+function onTileKey(event) {
+  const tiles = [...$("tiles").querySelectorAll(".select")];
+  const place = tiles.indexOf(event.target);
+  const columns = getComputedStyle($("tiles")).gridTemplateColumns.split(" ").length;
+  const step = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns, "+": 0 }[event.key];
+  if (place < 0 || step === undefined) return;
+  event.preventDefault();
+  event.stopPropagation();
+  const next = tiles[place + step] ?? event.target;
+  for (const other of tiles) other.tabIndex = other === next ? 0 : -1;
+  if (step) next.focus();
+  else enlarge(content.images[place].id);
 }
 
 // Tiles are changed in place, so that the scrolling and the focus stay.
@@ -215,6 +230,7 @@ moreButton.onclick = () => {
   tileCount += TILES_AT_A_TIME;
   render();
 };
+$("tiles").addEventListener("keydown", onTileKey);
 $("select-all").onclick = () => {
   for (const { id } of wholeSelection()) selected.add(id);
   render();

@@ -14,6 +14,8 @@ let screen;
 let listed = [];
 // The place in the list that the arrow keys have moved to.
 let cursor = null;
+// The tile that had the focus before a search took it.
+let searchedFrom = null;
 
 const typed = () => $("search").value.trim();
 const plain = (text) => text.toLowerCase().replace(/[\s_-]+/g, " ");
@@ -46,6 +48,8 @@ export function moveCursor(step) {
 export function closeSearch() {
   $("search").value = "";
   $("search").blur();
+  searchedFrom?.focus();
+  searchedFrom = null;
   cursor = null;
   if (screen) render();
 }
@@ -100,6 +104,7 @@ function render() {
   $("unknown").disabled = !screen.isEnabled;
 }
 
+$("search").onfocus = ({ relatedTarget }) => (searchedFrom ??= relatedTarget?.closest(".select"));
 $("search").oninput = () => {
   cursor = null;
   // An empty box would swallow the keys of the classes.
