@@ -26,7 +26,12 @@ class CacheInfo:
 
 def activations_folder() -> Path:
     # A folder of its own, so that clearing never touches anything else under ACCLIMATE_CACHE.
-    return Path(os.environ.get("ACCLIMATE_CACHE") or user_cache_path("acclimate")).expanduser() / "activations-v1"
+    return Path(os.environ.get("ACCLIMATE_CACHE") or user_cache_path("acclimate")).expanduser() / "activations-v2"
+
+
+def _untrusted_folder() -> Path:
+    """Its entries may hold one picture's outputs under another's hash, so they are never read."""
+    return activations_folder().with_name("activations-v1")
 
 
 def cache_limit() -> int:
@@ -37,20 +42,29 @@ def cache_limit() -> int:
     raise UsageError(f"ACCLIMATE_CACHE_GB must be a number of gigabytes, such as 10 or 0.5, not {given!r}.")
 
 
-def _entries() -> list[tuple[int, int, Path]]:
+def _entries(folder: Path) -> list[tuple[int, int, Path]]:
     """Each file's last use and size, oldest first."""
     found = []
-    for file in activations_folder().glob("*/*"):
-        # Another run may be trimming too.
-        with suppress(FileNotFoundError):
+    for file in folder.glob("*/*"):
+        # Another run may be trimming too, and the file may be another user's.
+        with suppress(OSError):
             status = file.stat()
             found.append((status.st_mtime_ns, status.st_size, file))
     return sorted(found)
 
 
+def _remove_untrusted() -> None:
+    # It may be a link to a larger disk.
+    for part in _untrusted_folder().glob("*"):
+        shutil.rmtree(part, ignore_errors=True)
+    with suppress(OSError):
+        _untrusted_folder().rmdir()
+
+
 def trim_cache(in_use: Collection[Path]) -> None:
     """Delete the entries that were used longest ago, until the rest fit. A run that misses one computes it again."""
-    entries = _entries()
+    _remove_untrusted()
+    entries = _entries(activations_folder())
     excess = sum(size for _, size, _ in entries) - cache_limit()
     for _, size, file in entries:
         if excess <= 0:
@@ -64,12 +78,14 @@ def trim_cache(in_use: Collection[Path]) -> None:
 
 def cache_info() -> CacheInfo:
     """Say where the cache of frozen networks' outputs is, how much it holds, and its limit."""
-    return CacheInfo(activations_folder(), sum(size for _, size, _ in _entries()), cache_limit())
+    entries = _entries(activations_folder()) + _entries(_untrusted_folder())
+    return CacheInfo(activations_folder(), sum(size for _, size, _ in entries), cache_limit())
 
 
 def clear_cache() -> CacheInfo:
     """Delete the activation cache, and say what it held. Models and runs do not depend on it."""
     info = cache_info()
+    _remove_untrusted()
     if info.path.exists():
         shutil.rmtree(info.path)
     return info

@@ -50,7 +50,8 @@ def write(path, samples, bits=16, kind="MONOCHROME2", **tags):
 
 
 def values(path, **asked):
-    return decode.read_file(path, Pixels(**asked)).values.squeeze()
+    with path.open("rb") as file:
+        return decode.read_file(file, Pixels(**asked)).values.squeeze()
 
 
 def grey(path, stored=None, **reading):

@@ -22,6 +22,7 @@ from acclimate._data.pixels.finding import find_images, is_image_file, note_left
 from acclimate._data.pixels.samples import UnreadableImageError
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import FileSource, MixedSource, Source
+from acclimate._data.pixels.versions import GONE, shared_versions
 from acclimate._data.reading import NO_RULES, ReadingRules
 from acclimate._data.tables.listings import read_listing
 from acclimate._data.tables.locating import listed_source
@@ -73,11 +74,7 @@ class Images:
     @property
     def are_pictures(self) -> bool:
         """False for ready inputs of another shape, such as feature vectors."""
-        try:
-            self.picture(0, 8)
-        except UnreadableImageError:
-            return False
-        return True
+        return self.source.is_picture(int(self.rows[0]))
 
     def picture(self, index: int, needed_side: int | None = None) -> Image.Image:
         return self.source.picture(int(self.rows[index]), needed_side)
@@ -204,9 +201,11 @@ def readable_rows(source: Source, origin: str, hashed: bool) -> tuple[dict[int, 
             advance(len(rows))
 
     bad = {source.names[row]: result for row, result in enumerate(results) if isinstance(result, str)}
+    can_go_on = len(bad) < count or isinstance(source, Chunk)
+    if versions := shared_versions.get():
+        bad |= dict.fromkeys(versions.gone_from(origin, source.names), GONE)
     if bad:
         lines = "".join(f"\n  {name}: {reason}" for name, reason in bad.items())
-        can_go_on = len(bad) < count or isinstance(source, Chunk)
         if not (source.scale.rules.skip_bad and can_go_on):
             remedy = "Repair or remove them" + (", or pass --skip-bad." if can_go_on else ".")
             raise UsageError(f"{len(bad)} of {count} images cannot be read:{lines}\n{remedy}")

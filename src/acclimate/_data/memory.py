@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from PIL import Image
 
-from acclimate._data.pixels.encoded import EncodedPictures, is_encoded
+from acclimate._data.pixels.encoded import is_encoded
+from acclimate._data.pixels.in_memory import PICTURE_KEYS, MemorySource
 from acclimate._data.pixels.scale import Scale
-from acclimate._data.pixels.sources import FileSource, MemorySource, Source
+from acclimate._data.pixels.sources import FileSource, Source
 from acclimate._data.tables.columns import ID_TITLES, PATH_TITLES
 from acclimate._data.tables.frames import FRAME_PATH, by_position, frame_columns, is_frame
 from acclimate._data.tables.listings import read_listing
@@ -19,27 +20,24 @@ from acclimate._data.tables.locating import listed_source
 from acclimate._data.tables.text import columns_titled
 from acclimate._errors import UsageError, listing
 
-_PICTURE_KEYS = ("image", "img", "pixel_values")
-
 
 def memory_source(given: Any, scale: Scale, first_number: int = 0) -> Source:
     if is_listing(given):
         return listed_source(FRAME_PATH, [row.path for row in read_listing(given, scale.rules.given).rows], scale)
     items = as_items(given)
+    may_vary = not isinstance(items, np.ndarray | torch.Tensor | list | tuple)
     if len(items) and isinstance(first := items[0], dict) and not is_encoded(first):
         items = _Field(items, picture_key(first, scale.rules.given.path_column))
     elif len(items) and isinstance(first, tuple | list) and first and _is_path(first[0]):
         items = _Field(items, 0)
-    if len(items) and _is_path(first := items[0]):
+    if len(items) and _is_path(items[0]):
         return FileSource(_paths(items), scale)
-    if len(items) and is_encoded(first):
-        items = EncodedPictures(items)
-    return MemorySource(items, [f"#{first_number + row}" for row in range(len(items))], scale)
+    return MemorySource(items, [f"#{first_number + row}" for row in range(len(items))], scale, may_vary=may_vary)
 
 
 def as_items(given: Any) -> Any:
     """Something that gives each image, or each image's record, by its position."""
-    if isinstance(given, Image.Image):
+    if isinstance(given, Image.Image) or is_encoded(given):
         return [given]
     if is_frame(given):
         columns = frame_columns(given)
@@ -75,7 +73,7 @@ def picture_key(record: dict[Any, Any], asked: str | None) -> Any:
     pictures = [key for key, value in record.items() if _is_picture(value)]
     keys = list(record)
     paths = [keys[place] for place in columns_titled(list(map(str, keys)), PATH_TITLES)]
-    for key in (asked, *_PICTURE_KEYS, *(pictures if len(pictures) == 1 else paths)):
+    for key in (asked, *PICTURE_KEYS, *(pictures if len(pictures) == 1 else paths)):
         if key in record:
             return key
     raise UsageError(

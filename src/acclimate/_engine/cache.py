@@ -2,11 +2,14 @@
 
 A shard appears by rename and is never edited, so runs can share the cache with no lock, and a crash leaves only
 whole shards. Its name ends in the checksum of its bytes, so a damaged one is dropped and computed again.
-So is one that another run has evicted.
+So is one that another run has evicted. Where the cache is read-only, new shards stay in this process's memory.
 """
 
+import errno
+import functools
 import hashlib
 import os
+import threading
 import uuid
 import weakref
 import zlib
@@ -25,6 +28,7 @@ from acclimate._files import write_bytes
 from acclimate._progress import say
 
 _KEY_BYTES = 32
+_MOST_UNSAVED_BYTES = 2**30
 _open_outputs: "weakref.WeakSet[CachedOutputs]" = weakref.WeakSet()
 
 
@@ -35,6 +39,30 @@ class EvictedError(Exception):
 def trim() -> None:
     """Bring the cache under its limit, sparing what this process still reads from."""
     trim_cache({shard for outputs in list(_open_outputs) for shard in outputs.shards})
+
+
+class _Unsaved:
+    """The newest of the shards that could not be written, by the paths that they would have."""
+
+    def __init__(self) -> None:
+        self.shards: dict[Path, tuple[Sequence[bytes], torch.Tensor]] = {}
+        self._lock = threading.Lock()
+
+    def hold(self, shard: Path, keys: Sequence[bytes], values: torch.Tensor) -> None:
+        with self._lock:
+            shards = self.shards | {shard: (keys, values.clone())}
+            while sum(rows.nbytes for _, rows in shards.values()) > _MOST_UNSAVED_BYTES:
+                del shards[next(iter(shards))]
+            # Readers go through the old mapping with no lock.
+            self.shards = shards
+
+
+_unsaved = _Unsaved()
+
+
+@functools.cache
+def _say_unwritable(folder: Path, reason: str | None) -> None:
+    say(f"Cannot write to the cache in {folder}: {reason}. What is computed now will not be kept.")
 
 
 class CachedOutputs:
@@ -49,6 +77,9 @@ class CachedOutputs:
 
     def missing(self, keys: Collection[bytes]) -> set[bytes]:
         """Look at the shards that are new to this object, and return the keys that none of them holds."""
+        for shard, (unsaved_keys, _) in _unsaved.shards.items():
+            if shard.parent == self._folder:
+                self._register(shard, unsaved_keys)
         wanted = set(keys) - self._places.keys()
         for shard in sorted(set(self._folder.glob("*.safetensors")) - self.shards):
             if not wanted:
@@ -60,11 +91,12 @@ class CachedOutputs:
                     continue
                 if not shard.stem.endswith(_checksum(shard.read_bytes())):
                     raise SafetensorError("wrong checksum")
-            except (FileNotFoundError, SafetensorError, ValueError, RuntimeError):
-                if not shard.exists():
-                    continue
-                say(f"A cache entry is damaged, and will be computed again: {shard}")
-                shard.unlink(missing_ok=True)
+            except (OSError, SafetensorError, ValueError, RuntimeError):
+                # Any other has been evicted, or is another user's.
+                if os.access(shard, os.R_OK):
+                    say(f"A cache entry is damaged, and will be computed again: {shard}")
+                    with suppress(OSError):
+                        shard.unlink()
                 continue
             # Eviction goes by the last use. A cache that cannot be written to still serves.
             with suppress(OSError):
@@ -80,10 +112,13 @@ class CachedOutputs:
         try:
             write_bytes(shard, content)
         except OSError as error:
-            raise UsageError(
-                f"Cannot write to the cache in {activations_folder()}: {error.strerror}. Free some space (see "
-                "`acclimate cache`), or set ACCLIMATE_CACHE to another folder. What is cached so far is kept."
-            ) from None
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise UsageError(
+                    f"Cannot write to the cache in {activations_folder()}: {error.strerror}. Free some space (see "
+                    "`acclimate cache`), or set ACCLIMATE_CACHE to another folder. What is cached so far is kept."
+                ) from None
+            _say_unwritable(activations_folder(), error.strerror)
+            _unsaved.hold(shard, keys, values)
         self._register(shard, keys)
 
     def get(self, keys: Sequence[bytes]) -> torch.Tensor:
@@ -94,14 +129,16 @@ class CachedOutputs:
         for shard, group in groupby(places, key=lambda place: place[0]):
             rows, positions = zip(*((row, position) for _, row, position in group), strict=True)
             try:
-                if len(rows) > 8:
+                if unsaved := _unsaved.shards.get(shard):
+                    values = unsaved[1][list(rows)]
+                elif len(rows) > 8:
                     values = load(shard.read_bytes())["values"][list(rows)]
                 else:
                     with safe_open(shard, "pt") as file:
                         values = torch.cat([file.get_slice("values")[row : row + 1] for row in rows])
             except (OSError, RuntimeError):
                 # safetensors opens a file twice, and torch reports its loss in between as a RuntimeError.
-                if shard.exists():
+                if os.access(shard, os.R_OK):
                     raise
                 self._places = {key: place for key, place in self._places.items() if place[0] != shard}
                 raise EvictedError from None

@@ -34,7 +34,7 @@ def cached_bytes(part: str, kind: str, identity: Callable[[], str | None], make:
         stored.missing(wanted := keys(identity()))
         return stored.get(wanted).numpy().tobytes()
     content = make()
-    # A cache that cannot be written to still serves.
+    # A cache that is full still serves.
     with suppress(UsageError):
         if named := identity():
             stored.put(keys(named), torch.frombuffer(bytearray(content), dtype=torch.uint8)[None])

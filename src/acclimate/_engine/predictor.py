@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -12,19 +11,20 @@ from torch import Tensor
 from acclimate._data.images import readable_rows
 from acclimate._data.pixels.batches import decoded
 from acclimate._data.pixels.cropping import warn_of_crop
-from acclimate._data.pixels.preprocessing import canvas, centre, note_if_unstated
+from acclimate._data.pixels.preprocessing import canvas, centre, note_if_unstated, stack
 from acclimate._data.pixels.samples import UnreadableImageError
 from acclimate._data.pixels.sources import FileSource, Source
+from acclimate._data.pixels.versions import LostImageError
 from acclimate._engine.runtime import Runtime
 from acclimate._models.classifier import Classifier
-from acclimate._progress import progress
+from acclimate._progress import progress, say
 
 # A server's threads may all make their first call at once.
 _preparing = threading.Lock()
 
 
 class Answer(NamedTuple):
-    """One batch. The first of a set names all the images that were left out of it."""
+    """One batch, with the images that were left out since the last. The first names all that failed the check."""
 
     names: list[str]
     features: Tensor
@@ -39,31 +39,52 @@ class Predictor:
 
     def answers(self, source: Source, origin: str, runtime: Runtime) -> Iterator[Answer]:
         """In the order given. All images are checked before the first answer, so a bad one costs no long wait."""
-        read = partial(canvas, source, preprocessing=self._classifier.preprocessing)
         if isinstance(source, FileSource) and len(source.names) == 1:
             only = None
             with suppress(UnreadableImageError):
-                only = read(0)
+                only = canvas(source, 0, self._classifier.preprocessing)
             if only is not None:
                 source.scale.announce()
                 warn_of_crop(source.scale, self._classifier.preprocessing)
                 yield Answer(list(source.names), *self._run(only[None], runtime.device), {})
                 return
         found, skipped = readable_rows(source, origin, hashed=False)
-        rows, top = list(found), self._classifier.top
-        if not rows:
-            yield Answer([], torch.empty(0, top.width), torch.empty(0, top.class_count), skipped)
-            return
-        first = read(rows[0])[None]
-        if not first.is_floating_point():
-            warn_of_crop(source.scale, self._classifier.preprocessing)
-        size = runtime.pass_size(first)
-        batches: Sequence[Sequence[int]] = [rows[start : start + size] for start in range(0, len(rows), size)]
-        pixels = decoded(source, read, batches, runtime.device) if len(rows) > 1 else [(rows, first)]
-        with progress("Predicting", len(rows)) as advance:
-            for batch, canvases in pixels:
-                yield Answer([source.names[row] for row in batch], *self._run(canvases, runtime.device), skipped)
+        top = self._classifier.top
+        for names, canvases, lost in self._batches(source, list(found), runtime):
+            skipped |= lost
+            if canvases:
+                yield Answer(names, *self._run(stack(canvases), runtime.device), skipped)
                 skipped = {}
+        if skipped:
+            yield Answer([], torch.empty(0, top.width), torch.empty(0, top.class_count), skipped)
+
+    def _batches(
+        self, source: Source, rows: list[int], runtime: Runtime
+    ) -> Iterator[tuple[list[str], list[Tensor], dict[str, str]]]:
+        """Each batch's names and pixels, and those of its images that have been lost since the check."""
+        preprocessing = self._classifier.preprocessing
+
+        def read(row: int) -> Tensor | LostImageError:
+            try:
+                return canvas(source, row, preprocessing)
+            except LostImageError as error:
+                if not error.may_skip:
+                    raise
+                return error
+
+        first = next((found for found in map(read, rows) if isinstance(found, Tensor)), None)
+        if first is not None and not first.is_floating_point():
+            warn_of_crop(source.scale, preprocessing)
+        size = 1 if first is None else runtime.pass_size(first[None])
+        batches: Sequence[Sequence[int]] = [rows[start : start + size] for start in range(0, len(rows), size)]
+        is_read = len(rows) == 1 and first is not None
+        with progress("Predicting", len(rows)) as advance:
+            for batch, results in [(rows, [first])] if is_read else decoded(source, read, batches, runtime.device):
+                lost = {error.name: error.reason for error in results if isinstance(error, LostImageError)}
+                for name, reason in lost.items():
+                    say(f"Skipping {name}: {reason}")
+                kept = [(row, found) for row, found in zip(batch, results, strict=True) if isinstance(found, Tensor)]
+                yield [source.names[row] for row, _ in kept], [found for _, found in kept], lost
                 advance(len(batch))
 
     @torch.no_grad()

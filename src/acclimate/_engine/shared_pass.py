@@ -7,6 +7,7 @@ from torch import Tensor
 
 from acclimate._data.images import Images
 from acclimate._data.pixels.batches import decoded
+from acclimate._data.pixels.preprocessing import stack
 from acclimate._engine.runtime import Runtime
 from acclimate._progress import progress
 
@@ -26,6 +27,8 @@ def shared_pass(
     with progress(title, len(rows)) as advance:
         for _ in range(math.ceil(len(batches) / runtime.world_size)):
             mine = next(own, None)
-            for batch, outputs in filter(None, runtime.gather_objects(mine and (mine[0], compute(*mine)))):
+            for batch, outputs in filter(
+                None, runtime.gather_objects(mine and (mine[0], compute(mine[0], stack(mine[1]))))
+            ):
                 advance(len(batch))
                 yield batch, outputs

@@ -5,6 +5,7 @@ from typing import Any
 
 from acclimate._data.labels.target_labels import as_several
 from acclimate._data.reading import Reading, as_reading
+from acclimate._data.restarting import restarting_without_lost_images
 from acclimate._data.tables.frames import as_mapping
 from acclimate._defaults import DEFAULT_BUDGET, DEFAULT_NAMER, DEFAULT_TEACHER
 from acclimate._files import StrPath
@@ -17,6 +18,7 @@ from acclimate._workflows.spec import RunSpec, checked_site_name, name_of
 from acclimate._workflows.strategies import strategy_for
 
 
+@restarting_without_lost_images
 def adapt(
     model: Model | StrPath,
     images: Any,

@@ -18,6 +18,7 @@ from acclimate._data.images import open_images
 from acclimate._data.labels.labelled import Labelled, open_labelled
 from acclimate._data.labels.target_labels import rules_like
 from acclimate._data.reading import Reading
+from acclimate._data.restarting import restarting_without_lost_images
 from acclimate._engine.component import Batch
 from acclimate._engine.neighbours import all_nearest
 from acclimate._errors import UsageError
@@ -59,6 +60,7 @@ _CURVE_DEFAULTS = {"CE + ELR": {"elr.beta": 0.9, "elr.weight": 3}}
 Files = dict[str, bytes]
 
 
+@restarting_without_lost_images
 def diagnose(
     model: Model | StrPath,
     images: Any,

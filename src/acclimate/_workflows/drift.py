@@ -12,6 +12,7 @@ from acclimate._auto.recall import seen_by
 from acclimate._auto.teacher import Teacher
 from acclimate._data.images import Images, open_images
 from acclimate._data.reading import Reading
+from acclimate._data.restarting import restarting_without_lost_images
 from acclimate._errors import UsageError, listing
 from acclimate._files import StrPath
 from acclimate._fitting.registry import AUTO
@@ -78,6 +79,7 @@ class Drift:
     is_measured: bool = False
 
 
+@restarting_without_lost_images
 def drift(
     model: Model | StrPath,
     images: Any,

@@ -11,6 +11,7 @@ from acclimate._analysis import metrics
 from acclimate._analysis.detection import Detection, detection
 from acclimate._data.labels.labelled import UNKNOWN, Labelled, open_labelled, with_unknown
 from acclimate._data.reading import Reading
+from acclimate._data.restarting import restarting_without_lost_images
 from acclimate._errors import UsageError
 from acclimate._files import StrPath
 from acclimate._fitting.workbench import Workbench
@@ -94,6 +95,7 @@ class Evaluation:
     rare_classes: list[str] = field(default_factory=list)
 
 
+@restarting_without_lost_images
 def evaluate(
     model: Model | StrPath,
     labelled: Any,

@@ -10,6 +10,7 @@ from acclimate._data.images import Images, open_images
 from acclimate._data.labels.label_sources import has_labels
 from acclimate._data.labels.labelled import Labelled, open_labelled
 from acclimate._data.reading import Reading
+from acclimate._data.restarting import restarting_without_lost_images
 from acclimate._defaults import DEFAULT_TEACHER
 from acclimate._errors import UsageError, listing
 from acclimate._files import StrPath
@@ -30,6 +31,7 @@ from acclimate._workflows.stored_run import memory_of
 _FEWEST_IMAGES = 10
 
 
+@restarting_without_lost_images
 def profile(
     model: Model | StrPath,
     source: Any,

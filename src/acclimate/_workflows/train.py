@@ -12,6 +12,7 @@ from acclimate._auto.teacher import Teacher
 from acclimate._data.images import Images
 from acclimate._data.labels.labelled import Labelled, open_labelled
 from acclimate._data.reading import Reading, ReadingRules, as_reading
+from acclimate._data.restarting import restarting_without_lost_images
 from acclimate._defaults import DEFAULT_TEACHER
 from acclimate._errors import UsageError, first_line, listing
 from acclimate._files import StrPath
@@ -33,6 +34,7 @@ from acclimate._workflows.model import Model
 from acclimate._workflows.output import Output, resumable
 
 
+@restarting_without_lost_images
 def train(
     labelled: Any,
     output: StrPath | None = None,

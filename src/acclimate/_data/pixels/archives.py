@@ -14,9 +14,10 @@ import numpy as np
 import torch
 
 from acclimate._data.limits import MAX_ARRAY_BYTES
-from acclimate._data.pixels.samples import check_array_size
+from acclimate._data.pixels.in_memory import MemorySource
+from acclimate._data.pixels.samples import UnreadableImageError, check_array_size
 from acclimate._data.pixels.scale import Scale
-from acclimate._data.pixels.sources import MemorySource
+from acclimate._data.pixels.versions import CHANGED, stamp_of
 from acclimate._errors import UsageError, first_line, listing
 
 # Plain, as MedMNIST names them, and as Keras does.
@@ -38,7 +39,7 @@ class Archive:
             raise UsageError(f"{self.path} needs an array of images, N x H x W or N x H x W x C.")
         images = images[None] if is_one_image(images) else images
         prefix = f"{self.path}#{self.split}/" if self.split else f"{self.path}#"
-        return MemorySource(images, [f"{prefix}{row}" for row in range(len(images))], scale)
+        return MemorySource(_off_the_map(images, self.path), [f"{prefix}{row}" for row in range(len(images))], scale)
 
     @property
     def label_key(self) -> str:
@@ -56,6 +57,36 @@ class Archive:
         with _explained(self.path, f"`{name}`"), zipfile.ZipFile(self.path) as file, file.open(f"{name}.npy") as member:
             _check_size(member, holds_images=name == self.key)
             return np.lib.format.read_array(member, allow_pickle=False)
+
+
+def _off_the_map(images: np.ndarray, path: Path) -> Any:
+    """Touching a mapped file that is being saved again ends the process, so its rows are read as any file's are."""
+    if not isinstance(images, np.memmap):
+        return images
+    if images.flags.c_contiguous:
+        return _FileRows(images, path)
+    return np.array(images) if images.nbytes <= MAX_ARRAY_BYTES else images
+
+
+class _FileRows:
+    """The rows of an .npy file, each read when it is asked for. Of `mapped`, only the layout is used."""
+
+    def __init__(self, mapped: np.memmap, path: Path) -> None:
+        self._mapped, self._path = mapped, path
+        with path.open("rb") as file:
+            self._stamp = stamp_of(file)
+
+    def __len__(self) -> int:
+        return len(self._mapped)
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        outline = self._mapped[row]
+        check_array_size(outline)
+        with self._path.open("rb") as file:
+            values = np.fromfile(file, outline.dtype, outline.size, offset=self._mapped.offset + row * outline.nbytes)
+            if stamp_of(file) != self._stamp:
+                raise UnreadableImageError(CHANGED)
+        return values.reshape(outline.shape)
 
 
 def is_archive(path: Path) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -26,7 +27,7 @@ TEXT_SUFFIXES = {".csv", ".json", ".jsonl", ".md", ".txt", ".xml", ".xmp", ".yam
 READS_DICOM = importlib.util.find_spec("pydicom") is not None
 DICOM_REMEDY = "DICOM needs the `dicom` extra (pip install pydicom)"
 _READS_HEIC = importlib.util.find_spec("pillow_heif") is not None
-_DICOM_MARK = b"DICM"
+_DICOM_MARK, _START_BYTES = b"DICM", 132
 # With no preamble, a file opens with the group of its meta information, or that of its identification.
 _BARE_DICOM_STARTS = (b"\2\0", b"\x08\0", b"\0\x08")
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -36,10 +37,12 @@ _DRAFT_HEADROOM = 4
 USUAL_SIDE, LARGE_SIDE = 256, 640
 
 
-def read_file(path: Path, asked: Pixels, needed_side: int | None = None) -> Image.Image | Samples:
-    """Decode a file to its last pixel. With `needed_side`, a large JPEG may come out smaller."""
+def read_file(file: BinaryIO, asked: Pixels, needed_side: int | None = None) -> Image.Image | Samples:
+    """Decode a file to its last pixel, wherever it is kept. With `needed_side`, a large JPEG may come out smaller."""
+    path = Path(file.name)
     with _explained(path), _PIXEL_GUARD.at_our_limit():
-        start = _start_of(path)
+        start = file.read(_START_BYTES)
+        file.seek(0)
         if not start:
             raise UnreadableImageError("the file is empty")
         # Most of these are TIFF files, whose first page is only a preview.
@@ -47,14 +50,14 @@ def read_file(path: Path, asked: Pixels, needed_side: int | None = None) -> Imag
             raise UnreadableImageError(RAW.refusal)
         # A DICOM file may begin as a TIFF does, so it comes first.
         if start[128:] == _DICOM_MARK:
-            return _read_dicom(path, asked)
+            return _read_dicom(file, asked)
         if start.startswith(_TIFF_STARTS):
-            return read_tiff(path, asked)
+            return read_tiff(file, asked)
         if start.startswith(_BARE_DICOM_STARTS) and path.suffix.lower() in DICOM_SUFFIXES:
-            return _read_dicom(path, asked)
-        with _open(path) as image:
+            return _read_dicom(file, asked)
+        with _open(file) as image:
             check_size(*image.size)
-            if samples := read_deep(path, start, image, asked):
+            if samples := read_deep(file, start, image, asked):
                 return with_bands(samples, asked.bands)
             if needed_side:
                 is_shared = needed_side <= USUAL_SIDE and min(image.size) >= LARGE_SIDE
@@ -62,12 +65,12 @@ def read_file(path: Path, asked: Pixels, needed_side: int | None = None) -> Imag
             return of_picture(image)
 
 
-def _read_dicom(path: Path, asked: Pixels) -> Samples:
+def _read_dicom(file: BinaryIO, asked: Pixels) -> Samples:
     if not READS_DICOM:
         raise UnreadableImageError(DICOM_REMEDY)
     from acclimate._data.pixels.dicom import read_dicom
 
-    return with_bands(read_dicom(path, asked), None)
+    return with_bands(read_dicom(file, asked), None)
 
 
 def of_picture(image: Image.Image) -> Image.Image | Samples:
@@ -80,7 +83,8 @@ def of_picture(image: Image.Image) -> Image.Image | Samples:
 
 
 def is_dicom(path: Path) -> bool:
-    return _start_of(path)[128:] == _DICOM_MARK
+    with path.open("rb") as file:
+        return file.read(_START_BYTES)[128:] == _DICOM_MARK
 
 
 def is_dicom_image(path: Path) -> bool:
@@ -95,22 +99,18 @@ def is_dicom_image(path: Path) -> bool:
     return False
 
 
-def _start_of(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(132)
-
-
-def _open(path: Path) -> Image.Image:
+def _open(file: BinaryIO) -> Image.Image:
     try:
-        return Image.open(path)
+        return Image.open(file)
     except UnidentifiedImageError:
         if not _READS_HEIC:
             raise
         import pillow_heif
 
-        if not pillow_heif.is_supported(path):
+        file.seek(0)
+        if not pillow_heif.is_supported(file):
             raise
-        return pillow_heif.HeifImageFile(path)
+        return pillow_heif.HeifImageFile(file)
 
 
 @contextmanager
@@ -119,8 +119,6 @@ def _explained(path: Path) -> Iterator[None]:
         yield
     except (UnreadableImageError, MemoryError):
         raise
-    except FileNotFoundError:
-        raise UnreadableImageError("no such file") from None
     except UnidentifiedImageError:
         if path.suffix.lower() in HEIC_SUFFIXES and not _READS_HEIC:
             raise UnreadableImageError("HEIC needs the `heic` extra (pip install pillow-heif)") from None

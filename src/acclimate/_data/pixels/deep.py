@@ -1,7 +1,7 @@
 """PNG, JPEG 2000 and PNM files of more than 8 bits. In colour, Pillow keeps only the upper half of each sample."""
 
 import re
-from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image
@@ -17,20 +17,29 @@ _GAP = rb"(?:\s|#[^\r\n]*[\r\n])+"
 _PNM_HEADER = re.compile(rb"P(?P<kind>[2356])%s\d+%s\d+%s(?P<top>\d+)\s" % (_GAP, _GAP, _GAP))
 
 
-def read_deep(path: Path, start: bytes, image: Image.Image, asked: Pixels) -> Samples | None:
+def read_deep(file: BinaryIO, start: bytes, image: Image.Image, asked: Pixels) -> Samples | None:
     """None for a file that Pillow reads in full. `start` is the file's first bytes, and `image` is the file, opened."""
     if image.format == "PNG":
-        is_deep_colour = start[24] == 16 and start[25]
-        return _png(path, image) if is_deep_colour else None
+        return _png(_whole(file), image) if is_deep_colour_png(start) else None
     if image.format == "JPEG2000" and image.mode != "CMYK":
-        return _jpeg2000(path.read_bytes(), asked)
-    return _pnm(path.read_bytes(), image, asked) if image.format == "PPM" else None
+        return _jpeg2000(_whole(file), asked)
+    return _pnm(_whole(file), image, asked) if image.format == "PPM" else None
 
 
-def _png(path: Path, image: Image.Image) -> Samples:
+def is_deep_colour_png(start: bytes) -> bool:
+    bits, colour_type = start[24:26]
+    return bits == 16 and colour_type != 0
+
+
+def _whole(file: BinaryIO) -> bytes:
+    file.seek(0)
+    return file.read()
+
+
+def _png(content: bytes, image: Image.Image) -> Samples:
     import imagecodecs
 
-    values = upright(imagecodecs.png_decode(path.read_bytes()), image.getexif().get(_ORIENTATION_TAG))
+    values = upright(imagecodecs.png_decode(content), image.getexif().get(_ORIENTATION_TAG))
     return Samples(values, alpha=values.shape[-1] in (2, 4))
 
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import pydicom
@@ -29,17 +30,18 @@ dicom_codecs.register()
 def holds_image(path: Path) -> bool:
     """An export also has its index, reports and plans. A damaged file counts, so that reading names it."""
     try:
-        return "Rows" in _header(path, specific_tags=["Rows"])
+        with path.open("rb") as file:
+            return "Rows" in _header(file, specific_tags=["Rows"])
     except Exception:
         return True
 
 
-def read_dicom(path: Path, asked: Pixels) -> Samples:
-    header = _header(path)
+def read_dicom(file: BinaryIO, asked: Pixels) -> Samples:
+    header = _header(file)
     count = _checked_frame_count(header)
-    # One frame of many is read from the disk, which pydicom can do only with meta information and no deflation.
+    # One frame of many is read alone, which pydicom can do only with meta information and no deflation.
     is_seekable = header.file_meta.get("TransferSyntaxUID") not in (None, uid.DeflatedExplicitVRLittleEndian)
-    stored = partial(_stored_frame, path if count > 1 and is_seekable else _whole(path))
+    stored = partial(_stored_frame, file if count > 1 and is_seekable else _whole(file))
     if header.PhotometricInterpretation == "PALETTE COLOR":
         return of_pages(lambda index: pixels.apply_color_lut(stored(index), header), count, asked.page)
     if header.SamplesPerPixel > 1:
@@ -76,22 +78,22 @@ def read_dicom(path: Path, asked: Pixels) -> Samples:
     return corrected(samples) if was_misread else samples
 
 
-def _header(path: Path, specific_tags: list[str] | None = None) -> Dataset:
-    _check_inflated_size(path)
-    return pydicom.dcmread(path, stop_before_pixels=True, force=True, specific_tags=specific_tags)
+def _header(file: BinaryIO, specific_tags: list[str] | None = None) -> Dataset:
+    _check_inflated_size(file)
+    file.seek(0)
+    return pydicom.dcmread(file, stop_before_pixels=True, force=True, specific_tags=specific_tags)
 
 
-def _check_inflated_size(path: Path) -> None:
+def _check_inflated_size(file: BinaryIO) -> None:
     """pydicom inflates a whole file to read any of it."""
-    with path.open("rb") as file:
-        start = file.read(1024)
-        if uid.DeflatedExplicitVRLittleEndian.encode() not in start:
-            return
-        file.seek(_META_START + int.from_bytes(start[_META_START - 4 : _META_START], "little"))
-        inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
-        while not inflater.eof and (chunk := file.read(2**14)):
-            if (size := size + len(inflater.decompress(chunk))) > MAX_IMAGE_BYTES:
-                raise UnreadableImageError(f"it inflates past the limit of {MAX_IMAGE_BYTES // 2**30} GiB")
+    start = file.read(1024)
+    if uid.DeflatedExplicitVRLittleEndian.encode() not in start:
+        return
+    file.seek(_META_START + int.from_bytes(start[_META_START - 4 : _META_START], "little"))
+    inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
+    while not inflater.eof and (chunk := file.read(2**14)):
+        if (size := size + len(inflater.decompress(chunk))) > MAX_IMAGE_BYTES:
+            raise UnreadableImageError(f"it inflates past the limit of {MAX_IMAGE_BYTES // 2**30} GiB")
 
 
 def _checked_frame_count(header: Dataset) -> int:
@@ -107,8 +109,9 @@ def _checked_frame_count(header: Dataset) -> int:
     return count
 
 
-def _whole(path: Path) -> Dataset:
-    dataset = pydicom.dcmread(path, force=True)
+def _whole(file: BinaryIO) -> Dataset:
+    file.seek(0)
+    dataset = pydicom.dcmread(file, force=True)
     if not dataset.file_meta.get("TransferSyntaxUID"):
         is_implicit, is_little_endian = dataset.original_encoding
         explicit = uid.ExplicitVRLittleEndian if is_little_endian else uid.ExplicitVRBigEndian
@@ -116,7 +119,7 @@ def _whole(path: Path) -> Dataset:
     return dataset
 
 
-def _stored_frame(source: Path | Dataset, index: int) -> np.ndarray:
+def _stored_frame(source: BinaryIO | Dataset, index: int) -> np.ndarray:
     try:
         values = pixels.pixel_array(source, index=index)
     except RuntimeError as error:

@@ -1,45 +1,72 @@
-"""Pictures that a table holds as the bytes of their files."""
+"""Pictures that come as the bytes of their files, or as Pillow has opened those. Each is read as its file would be."""
 
-import io
-from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, ImageFile
 
-from acclimate._data.limits import MAX_PIXELS
-from acclimate._data.pixels.samples import UnreadableImageError
-from acclimate._errors import first_line
+from acclimate._data.pixels import decode
+from acclimate._data.pixels.deep import is_deep_colour_png
+from acclimate._data.pixels.samples import Samples, UnreadableImageError, check_size
+from acclimate._data.pixels.versions import as_file
+from acclimate._data.reading import Pixels
+
+_BITS_TAG = 258
 
 
 def is_encoded(value: Any) -> bool:
     """Bytes, or Hugging Face's record of `bytes` and `path`."""
-    return isinstance(value, bytes) or (
+    return isinstance(value, bytes | bytearray) or (
         isinstance(value, dict) and "bytes" in value and value.keys() <= {"bytes", "path"}
     )
 
 
-class EncodedPictures:
-    """Each is decoded when it is asked for. A record with no bytes names a file, from `folder`."""
+def read_encoded(value: Any, asked: Pixels, folder: Path) -> Image.Image | Samples:
+    """A record with no bytes names a file, from `folder`."""
+    record = value if isinstance(value, dict) else {"bytes": value}
+    name = record.get("path") or ""
+    if not (record["bytes"] or name):
+        raise UnreadableImageError("the row holds no image")
+    return decode.read_file(as_file(record["bytes"] or (folder / name).read_bytes(), name), asked)
 
-    def __init__(self, values: Sequence[Any], folder: Path = Path()) -> None:
-        self._values, self._folder = values, folder
 
-    def __len__(self) -> int:
-        return len(self._values)
+def read_opened(image: Image.Image, asked: Pixels) -> Image.Image | Samples:
+    """Pillow keeps only the upper half of deep colour samples, so those come from the file, if it is still at hand."""
+    check_size(*image.size)
+    if isinstance(image, ImageFile.ImageFile) and _may_be_cut(image) and (content := _file_of(image)):
+        found = decode.read_file(as_file(content, ""), asked)
+        if isinstance(found, Samples):
+            return found
+    return decode.of_picture(image)
 
-    def __getitem__(self, row: int) -> Image.Image:
-        value = self._values[row]
-        record = value if isinstance(value, dict) else {"bytes": value}
-        if not (record["bytes"] or record.get("path")):
-            raise UnreadableImageError("the row holds no image")
-        try:
-            image = Image.open(io.BytesIO(record["bytes"] or (self._folder / record["path"]).read_bytes()))
-            if image.width * image.height > MAX_PIXELS:
-                raise UnreadableImageError(f"past the limit of {MAX_PIXELS:,} pixels")
-            image.load()
-        except UnidentifiedImageError:
-            raise UnreadableImageError("not an image, or damaged") from None
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            raise UnreadableImageError(first_line(error)) from None
-        return image
+
+def _may_be_cut(image: ImageFile.ImageFile) -> bool:
+    if image.mode not in ("RGB", "RGBA") or image.tell():
+        return False
+    if image.format == "TIFF":
+        return max(image.tag_v2.get(_BITS_TAG, (1,))) > 8  # type: ignore[attr-defined]
+    if image.format == "PNG":
+        return bool(start := _bytes_of(image, 26)) and start.startswith(b"\x89PNG") and is_deep_colour_png(start)
+    return image.format in ("JPEG2000", "PPM")
+
+
+def _file_of(image: ImageFile.ImageFile) -> bytes:
+    """Empty unless the file holds just this picture. One that is loaded may have been edited since."""
+    content = _bytes_of(image)
+    if image.tile:
+        return content
+    with suppress(OSError), Image.open(as_file(content, "")) as fresh:
+        if fresh.tobytes() == image.tobytes():
+            return content
+    return b""
+
+
+def _bytes_of(image: ImageFile.ImageFile, count: int = -1) -> bytes:
+    with suppress(OSError, ValueError):
+        if image.tile and image.fp:
+            image.fp.seek(0)
+            return image.fp.read(count)
+        with open(image.filename, "rb") as file:  # noqa: PTH123
+            return file.read(count)
+    return b""

@@ -5,11 +5,16 @@ from collections import Counter
 
 from PIL import Image
 
-from acclimate._data.pixels.drawing import drawn
+from acclimate._data.pixels.drawing import drawn, vanishes_on_white
 from acclimate._data.pixels.extent import Extent, extent_of
 from acclimate._data.pixels.samples import PLAIN_RANGES, Samples
 from acclimate._data.pixels.scale_notices import ScaleNotices
 from acclimate._data.reading import Pixels, ReadingRules
+
+_VANISHING = (
+    "are white on a transparent ground. Transparency is read as white, so they come out blank. Save them on the "
+    "background that the model was trained with."
+)
 
 
 class Scale:
@@ -29,11 +34,12 @@ class Scale:
         self._holds_inputs: bool | None = None
         self._lock = threading.Lock()
 
-    def note_size(self, width: int, height: int) -> None:
+    def _note_size(self, width: int, height: int) -> None:
         with self._lock:
             self.aspects[float(f"{width / height:.3g}")] += 1
 
     def note(self, samples: Samples, is_file: bool) -> None:
+        self._note_size(*samples.values.shape[1::-1])
         kind = samples.sample_type
         extent = None if kind in PLAIN_RANGES else extent_of(samples)
         with self._lock:
@@ -44,9 +50,11 @@ class Scale:
                 self._of_files.update([kind] if is_file else [])
                 self._windows.update(filter(None, [samples.window]))
 
-    def note_doubt(self, doubt: str) -> None:
-        with self._lock:
-            self._doubts[doubt] += 1
+    def note_picture(self, picture: Image.Image) -> None:
+        self._note_size(*picture.size)
+        if vanishes_on_white(picture):
+            with self._lock:
+                self._doubts[_VANISHING] += 1
 
     @property
     def holds_inputs(self) -> bool:

@@ -4,8 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import tifffile
@@ -20,8 +19,8 @@ from acclimate._data.reading import Pixels
 _THINNEST_STACK = 16
 
 
-def read_tiff(path: Path, asked: Pixels) -> Samples:
-    with tifffile.TiffFile(path) as file:
+def read_tiff(content: BinaryIO, asked: Pixels) -> Samples:
+    with tifffile.TiffFile(content) as file:
         pages = _pages(file)
         first = pages[0]
         # Four bands are often tagged as CMYK only because there are four.
@@ -58,32 +57,37 @@ def _measurements(file: tifffile.TiffFile, pages: Sequence[Any], asked: Pixels) 
         return Samples(np.stack([page.asarray() for page in pages]), alpha=False)
     if first.imagedepth > 1:
         return of_pages(stored_samples(first).__getitem__, first.imagedepth, asked.page)
-    unlisted = _unlisted_planes(file)
+    unlisted = _unlisted_count(file)
 
     def plane(index: int) -> np.ndarray:
-        if unlisted is None:
-            return stored_samples(pages[index])[0]
-        return np.moveaxis(unlisted[index], 0, -1).reshape(first.imagelength, first.imagewidth, -1).astype(first.dtype)
+        return _unlisted_plane(file, index) if unlisted else stored_samples(pages[index])[0]
 
-    groups = _planes_by_channel(file, first, len(pages if unlisted is None else unlisted), asked)
+    groups = _planes_by_channel(file, first, unlisted or len(pages), asked)
     check_size(
         first.imagewidth, first.imagelength, first.samplesperpixel * groups.shape[1], first.dtype.itemsize, len(groups)
     )
     samples = of_pages(lambda group: np.dstack([plane(index) for index in groups[group]]), len(groups), asked.page)
     samples = replace(samples, alpha=None if groups.shape[1] == 1 and has_alpha(first) else False)
-    return corrected(samples) if unlisted is not None and groups.shape[1] > 1 else samples
+    return corrected(samples) if unlisted and groups.shape[1] > 1 else samples
 
 
-def _unlisted_planes(file: tifffile.TiffFile) -> np.ndarray | None:
+def _unlisted_count(file: tifffile.TiffFile) -> int:
     """ImageJ and MetaMorph list only the first plane of a stack as a page, and write the others after it."""
     # The series of an OME file may lie in other files.
     if len(file.pages) > 1 or file.is_ome or not file.series[0].is_truncated:
-        return None
+        return 0
     series = file.series[0]
     # A program that saves one plane of a stack may keep the description of them all.
     if series.dataoffset is None or series.dataoffset + series.nbytes > file.filehandle.size:
-        return None
-    return tifffile.memmap(file.filehandle.path, mode="r").reshape(-1, *file.pages.first.shaped)
+        return 0
+    return series.size // file.pages.first.size
+
+
+def _unlisted_plane(file: tifffile.TiffFile, index: int) -> np.ndarray:
+    first = file.pages.first
+    file.filehandle.seek(file.series[0].dataoffset + index * first.nbytes)
+    values = file.filehandle.read_array(file.byteorder + first.dtype.char, first.size).reshape(first.shaped)
+    return np.moveaxis(values, 0, -1).reshape(first.imagelength, first.imagewidth, -1)
 
 
 def _planes_by_channel(file: tifffile.TiffFile, first: Any, count: int, asked: Pixels) -> np.ndarray:

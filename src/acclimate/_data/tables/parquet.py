@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from acclimate._data.limits import MAX_ARRAY_BYTES, MAX_ROWS, MAX_TABLE_BYTES
-from acclimate._data.pixels.encoded import EncodedPictures
 from acclimate._data.pixels.finding import natural_key
+from acclimate._data.pixels.in_memory import MemorySource
 from acclimate._data.pixels.scale import Scale
-from acclimate._data.pixels.sources import MemorySource, MixedSource, Source
+from acclimate._data.pixels.sources import MixedSource, Source
 from acclimate._data.tables.columns import PATH_TITLES, asked_columns
 from acclimate._data.tables.text import columns_titled
 from acclimate._errors import UsageError, first_line, listing
@@ -55,7 +55,7 @@ def parquet_source(shards: Sequence[Path], scale: Scale) -> Source:
     for file, columns in zip(shards, _read(titles, MAX_ARRAY_BYTES), strict=True):
         (values,) = columns.values()
         names = [f"{file}#{row}" for row in range(len(values))]
-        sources.append(MemorySource(EncodedPictures(values, file.parent), names, scale))
+        sources.append(MemorySource([value or b"" for value in values], names, scale, file.parent))
     return MixedSource([(source, row) for source in sources for row in range(len(source.names))], scale)
 
 

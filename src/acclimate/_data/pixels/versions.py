@@ -1,0 +1,117 @@
+"""Reading a file as it was at first, although a camera may overwrite it while a command runs."""
+
+import hashlib
+import io
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import BinaryIO
+
+from acclimate._data.pixels.samples import UnreadableImageError
+from acclimate._errors import UsageError, first_line
+
+CHANGED, GONE = "it has changed since it was first read", "no such file"
+# A larger file, such as a stack of which one page is wanted, is read in place and known by its stamp.
+_LARGEST_COPY = 64 * 2**20
+Stamp = tuple[int, int]
+
+
+class LostImageError(UnreadableImageError, UsageError):
+    """An image that passed the check can no longer be read as it was then."""
+
+    def __init__(self, name: str, reason: str, may_skip: bool) -> None:
+        super().__init__(name, reason, may_skip)
+        self.name, self.reason, self.may_skip = name, reason, may_skip
+
+    def __str__(self) -> str:
+        remedy = "Give a copy of the images that nothing writes to" + (
+            "." if self.may_skip else ", or pass --skip-bad."
+        )
+        return f"{self.name} can no longer be read: {self.reason}. {remedy}"
+
+
+@contextmanager
+def naming_a_loss(name: str, may_skip: bool) -> Iterator[None]:
+    """For every reading of an image after its check."""
+    try:
+        yield
+    except UnreadableImageError as error:
+        raise LostImageError(name, str(error), may_skip) from None
+
+
+@contextmanager
+def explaining_file_errors() -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise UnreadableImageError(GONE) from None
+    except OSError as error:
+        raise UnreadableImageError(first_line(error)) from None
+
+
+def stamp_of(file: BinaryIO) -> Stamp:
+    status = os.fstat(file.fileno())
+    return status.st_size, status.st_mtime_ns
+
+
+def as_file(content: bytes, name: str) -> BinaryIO:
+    """Decoders take the extension from a file's `name`."""
+    file = io.BytesIO(content)
+    file.name = name
+    return file
+
+
+class FileVersions:
+    """What each file held when it was first read. No other content of it is ever decoded.
+
+    Attributes:
+        room: How many more bytes of files to hold in memory, where no change can reach them.
+    """
+
+    def __init__(self) -> None:
+        self.room = 0
+        self._first: dict[str, bytes | Stamp] = {}
+        self._held: dict[str, bytes] = {}
+        self._sets: dict[str, Collection[str]] = {}
+
+    @contextmanager
+    def opened(self, name: str) -> Iterator[BinaryIO]:
+        """Raises UnreadableImageError if the file has changed or gone."""
+        if name in self._held:
+            yield as_file(self._held[name], name)
+            return
+        with explaining_file_errors(), Path(name).open("rb") as file:
+            size, _ = stamp = stamp_of(file)
+            if size > _LARGEST_COPY:
+                self._require(name, stamp)
+                yield file
+                self._require(name, stamp_of(file))
+                return
+            content = file.read()
+        self._require(name, hashlib.sha256(content).digest())
+        if len(content) <= self.room:
+            self.room -= len(content)
+            self._held[name] = content
+        yield as_file(content, name)
+
+    def _require(self, name: str, version: bytes | Stamp) -> None:
+        if self._first.setdefault(name, version) != version:
+            raise UnreadableImageError(CHANGED)
+
+    def content_hash(self, name: str) -> bytes:
+        """Of a file that has been opened."""
+        if isinstance(version := self._first[name], bytes):
+            return version
+        with self.opened(name) as file:
+            return hashlib.file_digest(file, "sha256").digest()  # type: ignore[arg-type]
+
+    def gone_from(self, origin: str, names: Collection[str]) -> list[str]:
+        """The files that `origin` had when it was first listed, and that have been deleted since."""
+        unlisted = set(self._sets.setdefault(origin, names)).difference(names)
+        return sorted(name for name in unlisted if name in self._first and not Path(name).exists())
+
+
+# Those of the running command, if all of its sets and attempts share them.
+shared_versions: ContextVar[FileVersions | None] = ContextVar("shared_versions", default=None)
