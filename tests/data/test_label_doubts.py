@@ -62,7 +62,8 @@ def test_sites_are_not_taken_for_classes_unnoticed(outer, inner, known, classes,
     [
         *(([*PETS, mark], None, PETS, "means no label") for mark in ("NA", "#N/A", "nan", "?", "-1", "Not labelled")),
         (["0", "1", "-1"], PETS, PETS, "means no label"),
-        (["0", "1", "-1"], None, ["0", "1", "-1"], "may mean no label: '-1'"),
+        *((["0", "1", "2", mark], None, ["0", "1", "2"], "means no label") for mark in ("-1", "-1.0", "NA")),
+        (["-2", "-1", "0", "1"], None, ["-2", "-1", "0", "1"], None),
         (["0", "1", "255"], None, ["0", "1", "255"], "may mean no label: '255'"),
         ([*PETS, "none"], None, [*PETS, "none"], "may mean no label: 'none'"),
         ([*PETS, "NA"], [*PETS, "NA"], [*PETS, "NA"], None),
@@ -212,3 +213,52 @@ def test_class_folders_that_differ_only_in_spelling_get_a_warning(tmp_path, caps
 def test_a_lone_folder_of_all_the_images_is_not_a_class(known, tmp_path):
     with pytest.raises(UsageError, match=r"no folder for each class\. Its images are all in"):
         open_labelled(write(tmp_path, "train/cat.1.png", "train/dog.1.png"), known)
+
+
+def test_minus_one_beside_zero_and_one_could_mean_either(tmp_path):
+    with pytest.raises(UsageError, match="-1 could be a class or mean no label"):
+        open_labelled(table(tmp_path, ["0", "1", "-1"]))
+
+
+def test_minus_one_is_no_label_in_an_array_and_in_a_list(tmp_path):
+    assert open_labelled((np.zeros((4, 8, 8), np.uint8), [0, -1, 1, 2])).classes == ["0", "1", "2"]
+    write(tmp_path, "cat/1.png", "dog/1.png", "fox/1.png", "fox/2.png")
+    (tmp_path / "a.txt").write_text("cat/1.png 0\ndog/1.png 1\nfox/1.png 2\nfox/2.png -1\n")
+    assert open_labelled(tmp_path / "a.txt").counts == {"cat": 1, "dog": 1, "fox": 1}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("#recycle", "@Recycle", "@Recently-Snapshot", "$Recycle.Bin", "~snapshot", "lost+found", "RECYCLER"),
+        *("System Volume Information", "FOUND.000", ".ipynb_checkpoints", "Photos Previews.lrdata", "Recycle Bin"),
+        *("@SomeNewNas", "#versions", "$Trash", "cat~"),
+    ],
+)
+def test_a_folder_that_a_system_keeps_is_left_out_and_named(name, tmp_path, capsys):
+    write(tmp_path, "cat/1.png", "dog/1.png", f"{name}/1.png", f"dog/{name}/2.png")
+    assert open_labelled(tmp_path).counts == {"cat": 1, "dog": 1}
+    assert len(open_images(tmp_path)) == 2
+    assert capsys.readouterr().err.count(f"system folders in {tmp_path}: {name}.") == 2
+
+
+@pytest.mark.parametrize(("name", "sign"), [("Trash", "info/1.png.trashinfo"), ("previews", "CACHEDIR.TAG")])
+def test_a_folder_may_show_by_its_contents_that_it_is_a_systems(name, sign, tmp_path):
+    write(tmp_path, "cat/1.png", f"{name}/files/1.png", f"{name}/info/2.png")
+    (tmp_path / name / sign).touch()
+    assert len(open_images(tmp_path)) == 1
+
+
+@pytest.mark.parametrize(
+    ("classes", "known"),
+    [
+        (["#", "$", "@", "a"], None),
+        (["$5", "$10", "fake"], None),
+        (["#cats", "#dogs"], None),
+        (["Trash", "recycle", "recycle_bin", "Recycled", "__background__", "_other"], None),
+        (["#other", "cat"], ["#other", "cat"]),
+    ],
+)
+def test_classes_that_only_resemble_a_systems_folders_are_read(classes, known, tmp_path):
+    write(tmp_path, *(f"{name}/1.png" for name in classes))
+    assert set(open_labelled(tmp_path, known).counts) == set(classes)

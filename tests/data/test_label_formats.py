@@ -259,3 +259,35 @@ def test_numpy_files(tmp_path):
     assert (len(open_images(tmp_path / "a.npy")), len(open_images(tmp_path / "single.npz"))) == (6, 1)
     with pytest.raises(UsageError, match=r"no labels.*np.savez"):
         open_labelled(tmp_path / "a.npy")
+
+
+@pytest.mark.parametrize(("name", "number"), [("a.lst", "{:f}"), ("a.lst", "{}"), ("a.txt", "{:f}")])
+def test_an_im2rec_list_gives_each_class_by_its_place(name, number, root):
+    rows = (f"{7 - row}\t{number.format(int(TRUTH[s] == 'dog'))}\timages/{s}.png\n" for row, s in enumerate(TRUTH))
+    (root / name).write_text("".join(rows))
+    assert read(root / name, ["cat", "dog"]) == TRUTH
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "n03 1 house\nn01 2 dog\nn02 3 guitar",
+        "n03 1 house\nn01 2 dog",
+        "id,number,name\nn01,2,dog\nn02,0,guitar\nn03,1,house",
+        "house 2\ndog 0\nguitar 1",
+        "3 house\n1 dog\n2 guitar",
+    ],
+)
+def test_a_classes_file_whose_numbers_may_be_the_order_is_refused(text, tmp_path):
+    (tmp_path / "a.txt").write_text(text)
+    with pytest.raises(UsageError, match="neither the names nor their order is certain"):
+        read_classes(tmp_path / "a.txt")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [["grade 2", "grade 0", "grade 1"], ["stage 1 mild", "stage 2 bad", "stage 3 worst"], ["n03 house", "n01 dog"]],
+)
+def test_names_may_have_numbers_in_them(names, tmp_path):
+    (tmp_path / "a.txt").write_text("\n".join(names))
+    assert read_classes(tmp_path / "a.txt") == names

@@ -1,11 +1,12 @@
 import errno
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from support import shape_images
+from support import SHAPES, shape_images
 
 import acclimate
 from acclimate._data.images import open_images
@@ -166,3 +167,49 @@ def test_a_mistyped_limit_is_named(shapes, monkeypatch):
     monkeypatch.setenv("ACCLIMATE_CACHE_GB", "5GB")
     with pytest.raises(acclimate.UsageError, match="ACCLIMATE_CACHE_GB must be a number"):
         cached(shapes.model, shapes.target)
+
+
+def refuse_writing(monkeypatch):
+    def read_only(*_, **__):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    monkeypatch.setattr(cache, "write_bytes", read_only)
+    monkeypatch.setattr(Path, "unlink", read_only)
+
+
+def test_a_read_only_cache_serves_what_it_has_and_the_rest_is_computed_once(shapes, monkeypatch, computed):
+    expected = acclimate.predict(shapes.model, shapes.target).labels
+    cached(shapes.model, shapes.target / "down")
+    refuse_writing(monkeypatch)
+    images = open_images(shapes.target)
+    for _ in range(2):
+        assert [SHAPES[place] for place in cached(shapes.model, images).argmax(1)[images.given_order]] == expected
+    assert len(computed) == 60
+
+
+@pytest.mark.parametrize("room", [0, 2**30])
+def test_a_damaged_entry_that_cannot_be_replaced_is_passed_over(room, shapes, empty_cache, monkeypatch):
+    expected = acclimate.evaluate(shapes.model, shapes.target)
+    (shard,) = empty_cache.rglob("*.safetensors")
+    shard.write_bytes(b"damaged")
+    refuse_writing(monkeypatch)
+    monkeypatch.setattr(cache, "_MOST_UNSAVED_BYTES", room)
+    assert acclimate.evaluate(shapes.model, shapes.target) == expected
+
+
+@pytest.fixture
+def untrusted(shapes, empty_cache):
+    """A cache as an earlier release left it."""
+    cached(shapes.model, shapes.target)
+    return acclimate.cache_info().path.rename(empty_cache / "activations-v1")
+
+
+def test_entries_that_may_be_poisoned_are_not_read_and_make_way(untrusted, shapes, computed):
+    cached(shapes.model, shapes.target)
+    assert len(computed) == 60
+    assert not untrusted.exists()
+
+
+def test_entries_that_may_be_poisoned_are_counted_and_cleared(untrusted):
+    assert acclimate.clear_cache().bytes > 0
+    assert not untrusted.exists()

@@ -15,20 +15,23 @@ import numpy as np
 import torch
 from PIL import Image
 
+from acclimate._data.box_folders import refuse_box_folder
 from acclimate._data.masks import warn_of_masks
 from acclimate._data.memory import memory_source
 from acclimate._data.pixels.archives import is_one_image
-from acclimate._data.pixels.finding import find_images, is_image_file, note_left_out
+from acclimate._data.pixels.finding import is_image_file, scan
 from acclimate._data.pixels.samples import UnreadableImageError
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import FileSource, MixedSource, Source
 from acclimate._data.pixels.versions import GONE, shared_versions
 from acclimate._data.reading import NO_RULES, ReadingRules
+from acclimate._data.split_choice import note_if_one_split
 from acclimate._data.tables.listings import read_listing
-from acclimate._data.tables.locating import listed_source
+from acclimate._data.tables.locating import table_source
 from acclimate._data.tables.packed import is_packed, packed_source
 from acclimate._data.tables.parquet import parquet_source, shards_in
 from acclimate._data.tables.unread import refuse_unread_files
+from acclimate._data.unmatched import OPTIONS, PIXEL_OPTIONS, refuse_unmatched
 from acclimate._data.wording import counted, spoken
 from acclimate._errors import UsageError
 from acclimate._progress import progress, say
@@ -116,6 +119,8 @@ def as_path(given: Any) -> Path | None:
 def open_images(given: Any, rules: ReadingRules = NO_RULES) -> Images:
     """Read a folder, an image, a list file, a NumPy or parquet file, a list of paths, an array or a Dataset."""
     if isinstance(given, Images):
+        # Whatever they were to apply to has been read.
+        rules.matched.update(OPTIONS)
         return given
     return check_source(*_source_of(given, Scale(rules)))
 
@@ -133,10 +138,13 @@ def _source_of(given: Any, scale: Scale) -> tuple[Source, str]:
 
 def _source_at(path: Path, scale: Scale) -> Source:
     reading = scale.rules.given
+    note_if_one_split(path, scale.rules)
     if path.is_dir():
-        if not (files := find_images(path)) and (shards := shards_in(path, reading.split)):
-            return parquet_source(shards, scale)
-        note_left_out(path)
+        contents = scan(path)
+        if not (files := contents.images) and (shards := shards_in(path, reading.split)):
+            return parquet_source(shards, reading.split, scale)
+        refuse_box_folder(contents, wants_labels=False)
+        contents.say_left_out()
         if not files:
             refuse_unread_files(path)
         warn_of_masks(path, files, scale.rules)
@@ -145,8 +153,7 @@ def _source_at(path: Path, scale: Scale) -> Source:
         return packed_source(path, reading.split, scale)
     if is_image_file(path):
         return FileSource([path], scale)
-    table = read_listing(path, reading)
-    return listed_source(path, [row.path for row in table.rows], scale, not table.is_own)
+    return table_source(path, read_listing(path, reading), scale)
 
 
 class Chunk(MixedSource):
@@ -158,8 +165,14 @@ def streamed_sources(given: Any, rules: ReadingRules) -> Iterator[tuple[Source, 
     scale = Scale(rules)
     is_indexed = hasattr(given, "__len__") and not isinstance(given, torch.utils.data.IterableDataset)
     if is_indexed or not isinstance(given, Iterable):
-        yield _source_of(given, scale)
+        source, origin = _source_of(given, scale)
+        # A server passes one `Reading` with images of every kind, but only a split decides which images are meant.
+        if len(source.names) > 1:
+            refuse_unmatched(rules, has_labels=False, options=["split"])
+        yield source, origin
         return
+    # The images that need them may come last.
+    rules.matched.update(PIXEL_OPTIONS)
     items = enumerate(given)
     # With no images at all, the one empty source gets the usual message.
     chunk = list(islice(items, _STREAMED_CHUNK))

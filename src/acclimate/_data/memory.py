@@ -16,18 +16,20 @@ from acclimate._data.pixels.sources import FileSource, Source
 from acclimate._data.tables.columns import ID_TITLES, PATH_TITLES
 from acclimate._data.tables.frames import FRAME_PATH, by_position, frame_columns, is_frame
 from acclimate._data.tables.listings import read_listing
-from acclimate._data.tables.locating import listed_source
+from acclimate._data.tables.locating import table_source
 from acclimate._data.tables.text import columns_titled
 from acclimate._errors import UsageError, listing
 
 
 def memory_source(given: Any, scale: Scale, first_number: int = 0) -> Source:
     if is_listing(given):
-        return listed_source(FRAME_PATH, [row.path for row in read_listing(given, scale.rules.given).rows], scale)
+        return table_source(FRAME_PATH, read_listing(given, scale.rules.given), scale)
     items = as_items(given)
     may_vary = not isinstance(items, np.ndarray | torch.Tensor | list | tuple)
     if len(items) and isinstance(first := items[0], dict) and not is_encoded(first):
         items = _Field(items, picture_key(first, scale.rules.given.path_column))
+        if scale.rules.given.path_column in first:
+            scale.rules.matched.add("path_column")
     elif len(items) and isinstance(first, tuple | list) and first and _is_path(first[0]):
         items = _Field(items, 0)
     if len(items) and _is_path(items[0]):

@@ -40,7 +40,7 @@ class Reading(BaseModel):
         path_column: The title of a table's column of images. `label_column` is that of its labels.
         image_folder: Where the images that a table names are.
         first_label: The number, 0 or 1, that stands for the first class, where labels are numbers and not names.
-        split: Which images to take from an .npz that holds several sets, such as "train".
+        split: Which images to take from a table, an .npz or parquet files that hold several sets, such as "train".
 
     Example:
         acclimate.train("cells.csv", reading=acclimate.Reading(pixel_range=(0, 4095), label_column="phase"))
@@ -93,6 +93,7 @@ class ReadingRules:
         floats_are_inputs: The model states no preprocessing, so arrays of floats go to it as they are.
         predict: The model's classes for some images, to check numeric labels against.
         skip_bad: Unreadable images are left out, and do not stop the command.
+        matched: The options that have applied to one of the command's inputs so far. Copies of the rules share it.
     """
 
     given: Reading = field(default_factory=Reading)
@@ -100,6 +101,7 @@ class ReadingRules:
     floats_are_inputs: bool = False
     predict: Callable[[Any], np.ndarray] | None = None
     skip_bad: bool = False
+    matched: set[str] = field(default_factory=set, compare=False)
 
     @property
     def pixels(self) -> Pixels:

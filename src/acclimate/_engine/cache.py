@@ -78,7 +78,7 @@ class CachedOutputs:
     def missing(self, keys: Collection[bytes]) -> set[bytes]:
         """Look at the shards that are new to this object, and return the keys that none of them holds."""
         for shard, (unsaved_keys, _) in _unsaved.shards.items():
-            if shard.parent == self._folder:
+            if shard.parent == self._folder and shard not in self.shards:
                 self._register(shard, unsaved_keys)
         wanted = set(keys) - self._places.keys()
         for shard in sorted(set(self._folder.glob("*.safetensors")) - self.shards):

@@ -19,6 +19,7 @@ from acclimate._data.labels.labelled import Labelled, open_labelled
 from acclimate._data.labels.target_labels import rules_like
 from acclimate._data.reading import Reading
 from acclimate._data.restarting import restarting_without_lost_images
+from acclimate._data.unmatched import refuse_unmatched
 from acclimate._engine.component import Batch
 from acclimate._engine.neighbours import all_nearest
 from acclimate._errors import UsageError
@@ -103,6 +104,7 @@ def diagnose(
     target = open_images(images, rules)
     source_images = None if source is None else open_images(source, rules.following(classifier.pixels))
     truth = None if labels is None else open_labelled(labels, classifier.classes, rules_like(target))
+    refuse_unmatched(rules, has_labels=labels is not None)
     if folder:
         folder.spare([target, source_images, truth])
     if truth is not None:

@@ -13,6 +13,7 @@ from acclimate._auto.teacher import Teacher
 from acclimate._data.images import Images, open_images
 from acclimate._data.reading import Reading
 from acclimate._data.restarting import restarting_without_lost_images
+from acclimate._data.unmatched import refuse_unmatched
 from acclimate._errors import UsageError, listing
 from acclimate._files import StrPath
 from acclimate._fitting.registry import AUTO
@@ -106,7 +107,8 @@ def drift(
     wanted = _sites_to_compare(memory, checked_site_name(site))
     if not any(each.profiles or each.sample for each in wanted):
         raise _nothing_to_compare(model, given)
-    whole = open_images(images, given._rules(reading, skip_bad))
+    whole = open_images(images, rules := given._rules(reading, skip_bad))
+    refuse_unmatched(rules, has_labels=False)
     sample = whole.subset(np.arange(min(len(whole), COMPARED)))
     loaded = _teacher(workbench, memory, teacher, sample)
     seen = _in_every_space(workbench, given, loaded, wanted, sample)

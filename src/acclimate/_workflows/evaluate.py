@@ -12,6 +12,7 @@ from acclimate._analysis.detection import Detection, detection
 from acclimate._data.labels.labelled import UNKNOWN, Labelled, open_labelled, with_unknown
 from acclimate._data.reading import Reading
 from acclimate._data.restarting import restarting_without_lost_images
+from acclimate._data.unmatched import refuse_unmatched
 from acclimate._errors import UsageError
 from acclimate._files import StrPath
 from acclimate._fitting.workbench import Workbench
@@ -132,6 +133,7 @@ def evaluate(
     # A model that cannot say `(unknown)` gets those images wrong.
     rules = scored._rules(reading, skip_bad, partial(workbench.predict, classifier))
     data = open_labelled(labelled, with_unknown(classifier.classes), rules)
+    refuse_unmatched(rules, has_labels=True)
     own, comparison = _Scored.of(workbench, classifier, data), None
     if rival:
         theirs, other = data, rival._classifier

@@ -9,6 +9,7 @@ import numpy as np
 
 from acclimate._data.images import streamed_sources
 from acclimate._data.reading import Reading
+from acclimate._data.unmatched import refuse_unmatched
 from acclimate._errors import UsageError
 from acclimate._files import StrPath, atomic, encoded
 from acclimate._workflows.guard import check_file
@@ -66,11 +67,12 @@ def written_batches(
             check_file(array, inputs, force)
 
     def checked_sources() -> Iterator[Any]:
-        for source, origin in streamed_sources(images, opened._rules(reading, skip_bad)):
+        for source, origin in streamed_sources(images, rules):
             check_outputs(model, images, source)
             yield source, origin
 
     opened = as_model(model)
+    rules = opened._rules(reading, skip_bad)
     batches = opened._batches(checked_sources(), images, embeddings=bool(embeddings), **options)
     if sort and not opened.find:
         raise UsageError("--sort orders the images by their score, which only a model adapted with --find gives.")
@@ -79,6 +81,7 @@ def written_batches(
     with ExitStack() as files:
         for number, batch in enumerate(batches):
             if number == 0:
+                refuse_unmatched(rules, has_labels=False)
                 text = table and files.enter_context(files.enter_context(atomic(table)).open("wb"))
                 append = array and files.enter_context(_growing_array(array))
             if text:

@@ -11,6 +11,7 @@ from acclimate._data.labels.label_sources import has_labels
 from acclimate._data.labels.labelled import Labelled, open_labelled
 from acclimate._data.reading import Reading
 from acclimate._data.restarting import restarting_without_lost_images
+from acclimate._data.unmatched import refuse_unmatched
 from acclimate._defaults import DEFAULT_TEACHER
 from acclimate._errors import UsageError, listing
 from acclimate._files import StrPath
@@ -70,6 +71,7 @@ def profile(
         not isinstance(source, Images) and has_labels(source, classifier.classes, rules.given)
     )
     data: Any = open_labelled(source, classifier.classes, rules) if is_labelled else open_images(source, rules)
+    refuse_unmatched(rules, has_labels=True)
     if len(data) < _FEWEST_IMAGES or not (data.images if is_labelled else data).are_pictures:
         raise UsageError(
             f"A profile needs {_FEWEST_IMAGES} or more pictures. Give more, and give them as pictures and not as "

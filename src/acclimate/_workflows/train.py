@@ -13,6 +13,7 @@ from acclimate._data.images import Images
 from acclimate._data.labels.labelled import Labelled, open_labelled
 from acclimate._data.reading import Reading, ReadingRules, as_reading
 from acclimate._data.restarting import restarting_without_lost_images
+from acclimate._data.unmatched import refuse_unmatched
 from acclimate._defaults import DEFAULT_TEACHER
 from acclimate._errors import UsageError, first_line, listing
 from acclimate._files import StrPath
@@ -80,7 +81,9 @@ def train(
     plan = plan_source_training(request, name, GatedSourceTraining if gates else SourceTraining)
     folder = None if output is None else Output(output, MODEL_FILES, force, [labelled, backbone])
     workbench = Workbench(device)
-    data = open_labelled(labelled, rules=ReadingRules(as_reading(reading), skip_bad=skip_bad))
+    rules = ReadingRules(as_reading(reading), skip_bad=skip_bad)
+    data = open_labelled(labelled, rules=rules)
+    refuse_unmatched(rules, has_labels=True)
     _refuse_non_images(data.images)
     if folder:
         folder.spare([data])

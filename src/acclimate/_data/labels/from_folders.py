@@ -3,13 +3,14 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from acclimate._data.box_folders import refuse_box_folder
 from acclimate._data.labels.folder_tables import export_in, table_over_folders, tables_in
 from acclimate._data.labels.found import Found
 from acclimate._data.labels.from_tables import from_listing, from_parquet
 from acclimate._data.labels.sites import NOT_CLASSES, folder_classes
 from acclimate._data.labels.splits import SPLIT_FOLDERS, training_split
 from acclimate._data.masks import warn_of_masks
-from acclimate._data.pixels.finding import entries, find_images, note_left_out
+from acclimate._data.pixels.finding import entries, find_images, scan
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import FileSource
 from acclimate._data.tables.parquet import shards_in
@@ -22,13 +23,16 @@ from acclimate._progress import say
 
 def from_folder(root: Path, known: Collection[str], scale: Scale, wrappers: Sequence[Path] = ()) -> Found:
     """`wrappers` are the folders above, which held no images but this one's."""
-    folders, loose = entries(root)
+    folders, loose = entries(root, known)
     contents = {folder: files for folder in folders if (files := find_images(folder))}
     files, reading = [*loose, *(file for each in contents.values() for file in each)], scale.rules.given
     if not files and (shards := shards_in(root, reading.split)):
         return from_parquet(shards, known, scale)
     if not wrappers:
-        note_left_out(root)
+        everything = scan(root, classes=known)
+        if not export_in(root):
+            refuse_box_folder(everything, wants_labels=True)
+        everything.say_left_out()
     if not files:
         refuse_unread_files(root)
         return Found(FileSource([], scale), [])

@@ -15,8 +15,8 @@ from acclimate._data.pixels.scale import Scale
 from acclimate._data.tables.columns import SPLIT_TITLES
 from acclimate._data.tables.consistency import refuse_look_alikes, refuse_two_labels
 from acclimate._data.tables.listings import Listing, Row, read_listing, table_path
-from acclimate._data.tables.locating import listed_source
-from acclimate._data.tables.parquet import parquet_source, plain_titles, read_columns, stored_classes
+from acclimate._data.tables.locating import table_source
+from acclimate._data.tables.parquet import column_of, parquet_source, plain_titles, split_rows, stored_classes
 from acclimate._data.tables.text import clean_name, columns_titled, label_text
 from acclimate._errors import UsageError, listing
 from acclimate._progress import say
@@ -28,7 +28,7 @@ def from_listing(given: Any, known: Collection[str], scale: Scale) -> Found:
     rows = _labelled_rows(path, table, known)
     # Looking for so many files would take long, only to end in this refusal.
     check_class_count(len({row.label for row in rows}), str(path))
-    source = listed_source(path, [row.path for row in rows], scale, not table.is_own)
+    source = table_source(path, table, scale, rows)
     if not table.indexed:
         names, are_names = [row.label for row in rows], table.is_own and scale.rules.given.first_label
         return Found(source, names, None if are_names else numbers_of(names), contents=[row.content for row in rows])
@@ -72,11 +72,12 @@ def _warn_of_splits(path: Path, table: Listing) -> None:
 
 
 def from_parquet(shards: Sequence[Path], known: Collection[str], scale: Scale) -> Found:
+    source = parquet_source(shards, scale.rules.given.split, scale)
     first, asked = shards[0], scale.rules.given.label_column
     classes = stored_classes(first)
     title = label_title(plain_titles(first), asked, list(classes), first)
-    if odd := [shard for shard in shards if title not in plain_titles(shard)]:
-        raise UsageError(f"{odd[0]} has no column `{title}`, as {first.name} has. Move it to another folder.")
-    labels = [label for shard in shards for label in read_columns(shard, [title])[title]]
+    labels = column_of(shards, title)
+    labels = [labels[row] for row in split_rows(shards, scale.rules.given.split) or range(len(labels))]
+    scale.rules.matched.add("label_column")
     origin = first if len(shards) == 1 else first.parent
-    return from_values(parquet_source(shards, scale), labels, known, origin)
+    return from_values(source, labels, known, origin)

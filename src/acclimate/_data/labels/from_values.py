@@ -50,6 +50,8 @@ def from_memory(given: Any, known: Collection[str], scale: Scale) -> Found:
             # A flag may be meant for another table of the same command.
             asked = None if "label" in item and reading.label_column not in item else reading.label_column
             key = label_title(titles, asked, named_columns(given), "The data")
+            if asked:
+                scale.rules.matched.add("label_column")
         elif not isinstance(item, dict) and not (isinstance(item, tuple | list) and len(item) > 1):
             raise UsageError("The data has no labels. Give `(images, labels)`, or a Dataset of `(image, label)`.")
         labels.append(np.asarray(item.get(key) if isinstance(item, dict) else item[1]).tolist())

@@ -17,6 +17,7 @@ from acclimate._data.pixels.archives import is_archive, open_archive
 from acclimate._data.pixels.finding import find_images, is_image_file
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.reading import Reading
+from acclimate._data.split_choice import note_if_one_split
 from acclimate._data.tables.listings import Listing, read_listing
 from acclimate._data.tables.parquet import holds_pictures, plain_titles, shards_in, stored_classes
 from acclimate._data.tables.text import clean_name, label_text
@@ -26,6 +27,7 @@ def find_labels(given: Any, classes: Sequence[str], scale: Scale) -> Found:
     path, known = as_path(given), set(map(clean_name, classes))
     if path is None:
         return from_listing(given, known, scale) if is_listing(given) else from_memory(given, known, scale)
+    note_if_one_split(path, scale.rules)
     if path.is_dir():
         return from_folder(path, known, scale)
     if is_archive(path):

@@ -17,6 +17,7 @@ from acclimate._data.pixels.finding import natural_key
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.reading import NO_RULES, ReadingRules
 from acclimate._data.tables.text import clean_name
+from acclimate._data.unmatched import OPTIONS
 from acclimate._data.wording import counted, spoken
 from acclimate._errors import UsageError, listing
 from acclimate._progress import say
@@ -137,6 +138,7 @@ def open_labelled(given: Any, classes: Sequence[str] | None = None, rules: Readi
     With `classes`, the labels index that list, and any other class is refused.
     """
     if isinstance(given, Labelled):
+        rules.matched.update(OPTIONS)
         return _over(given, classes)
     path, found = as_path(given), find_labels(given, classes or [], Scale(rules))
     data = _over(_assemble(found, str(spoken(path) or "The labelled data")), classes)
@@ -176,7 +178,8 @@ def open_some_classes(path: Path, wanted: Sequence[str], rules: ReadingRules = N
 
 
 def _assemble(found: Found, origin: str) -> Labelled:
-    numbers = found.numbers
+    if (numbers := found.numbers) is not None:
+        found.source.scale.rules.matched.add("first_label")
     classes = sorted(set(found.names), key=natural_key if numbers is None else lambda name: (numbers[name], name))
     check_class_count(len(classes), origin)
     images = _as_labelled(check_source(found.source, origin), found.contents, origin)

@@ -18,6 +18,7 @@ _CELL_MARKS = re.compile(
 )
 # These are as often the names of classes, such as "none" among kinds of defect.
 _DOUBTFUL = re.compile(r"none|unknown|un(?:assigned|certain|classified|defined|sure)|skip(?:ped)?|ignored?", re.I)
+_MINUS_ONE = re.compile(r"-1(?:\.0+)?")
 _FAR_NUMBERS = re.compile(r"255|99+")
 
 
@@ -29,6 +30,11 @@ def leaving_out(labels: Sequence[str], known: Collection[str], origin: object, a
     # Beside "label" alone, "no_label" is a class of bottles, and beside "+" or "1", so are "-" and "-1".
     if len(others) == 1 and others.isdisjoint(known):
         marks = []
+    if not known and others == {"0", "1"} and any(map(_MINUS_ONE.fullmatch, marks)):
+        raise UsageError(
+            f"{origin} has the labels -1, 0 and 1, so -1 could be a class or mean no label. Change it to `no_label` to "
+            "leave those images out, or give the classes names."
+        )
     rows = [row for row, label in enumerate(labels) if label and label not in marks]
     if labels and not rows:
         found = f", only {listing(map(repr, marks))}" if marks else ""
@@ -47,7 +53,7 @@ def doubtful_classes(names: Collection[str]) -> list[str]:
     """Those that may mean no label, but are not sure to."""
     # Two classes are often "1" and "-1", or "defect" and "none".
     doubted = names if len(names) > 2 else [name for name in names if _is_mark(name, names, (), False)]
-    return [name for name in doubted if _is_doubtful(name, names)]
+    return [name for name in doubted if _is_doubtful(name, names) and not _MINUS_ONE.fullmatch(name)]
 
 
 def _is_mark(name: str, names: Collection[str], known: Collection[str], are_folders: bool) -> bool:
@@ -55,7 +61,13 @@ def _is_mark(name: str, names: Collection[str], known: Collection[str], are_fold
         return True
     if not _CELL_MARKS.fullmatch(name):
         return False
-    # "NA" among regions, "?" among characters and -1 among grades may be classes, unless a model says otherwise.
+    others = [other for other in names if other and other != name]
+    # Among grades from -2, it is one of them.
+    if _MINUS_ONE.fullmatch(name):
+        return not any(re.fullmatch(r"-[2-8](?:\.0+)?", other) for other in others)
+    if name.isalpha() and all(other.lstrip("-").isdecimal() for other in others):
+        return True
+    # "NA" among regions and "?" among characters may be classes, unless a model says otherwise.
     is_like_the_rest = len(name) <= 2 and all(len(other) <= 2 for other in names)
     return bool(known) or not (are_folders or is_like_the_rest)
 

@@ -56,6 +56,7 @@ class TableOpinion:
 def read_opinion(given: Any, images: Images, classes: Sequence[str] | None, reading: Reading) -> TableOpinion:
     """From a file or a DataFrame."""
     path, table = table_path(given), read_listing(given, reading, (*_PREDICTION_TITLES, *TRUTH_TITLES))
+    images.scale.rules.matched.update(table.matched)
     scores = _score_columns(table, classes, path)
     names, logits = _from_scores(table, scores, path) if scores else _from_labels(table, classes, path)
     by_name = {Path(name): key for name, key in zip(images.names, images.hashes, strict=True)}

@@ -18,6 +18,7 @@ from acclimate._data.pixels.in_memory import MemorySource
 from acclimate._data.pixels.samples import UnreadableImageError, check_array_size
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.versions import CHANGED, stamp_of
+from acclimate._data.split_choice import chosen_splits
 from acclimate._errors import UsageError, first_line, listing
 
 # Plain, as MedMNIST names them, and as Keras does.
@@ -26,17 +27,20 @@ _IMAGE_KEY = re.compile(r"(?:(?P<before>\w+)_)?images|[xX](?:_(?P<after>\w+))?")
 
 @dataclass(frozen=True)
 class Archive:
-    """One set of a file. `split` is its name, where the file holds several."""
+    """One set of a file. `split` is its name, where the file holds several. `is_chosen` says that --split named it."""
 
     path: Path
     key: str | None
     split: str = ""
+    is_chosen: bool = False
 
     def source(self, scale: Scale) -> MemorySource:
         with _explained(self.path, "the array"):
             images = np.load(self.path, mmap_mode="r") if self.key is None else self._array(self.key)
         if not isinstance(images, np.ndarray) or images.ndim < 2:
             raise UsageError(f"{self.path} needs an array of images, N x H x W or N x H x W x C.")
+        if self.is_chosen:
+            scale.rules.matched.add("split")
         images = images[None] if is_one_image(images) else images
         prefix = f"{self.path}#{self.split}/" if self.split else f"{self.path}#"
         return MemorySource(_off_the_map(images, self.path), [f"{prefix}{row}" for row in range(len(images))], scale)
@@ -98,15 +102,16 @@ def open_archive(path: Path, split: str | None) -> Archive:
         return Archive(path, None)
     keys = _keys(path)
     sets = {match["before"] or match["after"] or "": key for key in keys if (match := _IMAGE_KEY.fullmatch(key))}
+    if split and any(sets):
+        name = chosen_splits(sets, split, path)[0]
+        return Archive(path, sets[name], name if len(sets) > 1 else "", is_chosen=True)
     if "images" in keys or len(sets) == 1:
         return Archive(path, "images" if "images" in keys else next(iter(sets.values())))
     if not sets:
         raise UsageError(
             f"{path} needs an array named `images`, as np.savez(path, images=...) writes it. It has: {listing(keys)}."
         )
-    if split is None or split not in sets:
-        raise UsageError(f"{path} holds several sets: {listing(sets)}. Choose one with --split.")
-    return Archive(path, sets[split], split)
+    raise UsageError(f"{path} holds several sets: {listing(sets)}. Choose one with --split.")
 
 
 def is_one_image(given: Any) -> bool:

@@ -27,8 +27,8 @@ def read_deep(file: BinaryIO, start: bytes, image: Image.Image, asked: Pixels) -
 
 
 def is_deep_colour_png(start: bytes) -> bool:
-    bits, colour_type = start[24:26]
-    return bits == 16 and colour_type != 0
+    bits, colour_type = start[24:25], start[25:26]
+    return bits == b"\x10" and colour_type != b"\0"
 
 
 def _whole(file: BinaryIO) -> bytes:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from PIL import Image, ImageFile
+from PIL.TiffImagePlugin import TiffImageFile
 
 from acclimate._data.pixels import decode
 from acclimate._data.pixels.deep import is_deep_colour_png
@@ -12,7 +13,7 @@ from acclimate._data.pixels.samples import Samples, UnreadableImageError, check_
 from acclimate._data.pixels.versions import as_file
 from acclimate._data.reading import Pixels
 
-_BITS_TAG = 258
+_BITS_TAG, _ORIENTATION_TAG = 0x0102, 0x0112
 
 
 def is_encoded(value: Any) -> bool:
@@ -32,23 +33,26 @@ def read_encoded(value: Any, asked: Pixels, folder: Path) -> Image.Image | Sampl
 
 
 def read_opened(image: Image.Image, asked: Pixels) -> Image.Image | Samples:
-    """Pillow keeps only the upper half of deep colour samples, so those come from the file, if it is still at hand."""
+    """What Pillow would misread comes from the file instead, if that is still at hand."""
     check_size(*image.size)
-    if isinstance(image, ImageFile.ImageFile) and _may_be_cut(image) and (content := _file_of(image)):
+    if isinstance(image, ImageFile.ImageFile) and _may_be_misread(image) and (content := _file_of(image)):
         found = decode.read_file(as_file(content, ""), asked)
         if isinstance(found, Samples):
             return found
     return decode.of_picture(image)
 
 
-def _may_be_cut(image: ImageFile.ImageFile) -> bool:
-    if image.mode not in ("RGB", "RGBA") or image.tell():
+def _may_be_misread(image: ImageFile.ImageFile) -> bool:
+    """Pillow keeps only the upper half of deep colour samples, and scrambles some TIFF files that lie on their side."""
+    is_colour = image.mode in ("RGB", "RGBA")
+    if image.tell():
         return False
-    if image.format == "TIFF":
-        return max(image.tag_v2.get(_BITS_TAG, (1,))) > 8  # type: ignore[attr-defined]
-    if image.format == "PNG":
-        return bool(start := _bytes_of(image, 26)) and start.startswith(b"\x89PNG") and is_deep_colour_png(start)
-    return image.format in ("JPEG2000", "PPM")
+    if isinstance(image, TiffImageFile):
+        is_deep = max(image.tag_v2.get(_BITS_TAG, (1,))) > 8
+        return (is_colour and is_deep) or image.tag_v2.get(_ORIENTATION_TAG, 1) > 4
+    if is_colour and image.format == "PNG":
+        return is_deep_colour_png(_bytes_of(image, 26))
+    return is_colour and image.format in ("JPEG2000", "PPM")
 
 
 def _file_of(image: ImageFile.ImageFile) -> bytes:

@@ -2,13 +2,18 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from acclimate._data.pixels import decode
 from acclimate._data.pixels.left_out import say_left_out
+from acclimate._data.pixels.system_folders import system_folders
+from acclimate._data.wording import spoken
+from acclimate._errors import listing
+from acclimate._progress import say
 
-_CLUTTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini"}
+_CLUTTER = {"Thumbs.db", "desktop.ini"}
 
 
 def _suffix(name: str) -> str:
@@ -36,42 +41,58 @@ def _is_read(file: Path) -> bool:
     return decode.READS_DICOM or _suffix(file.name) not in decode.DICOM_SUFFIXES
 
 
-def _contents(folder: Path) -> tuple[list[Path], list[Path]]:
-    with os.scandir(folder) as scan:
-        found = [entry for entry in scan if not entry.name.startswith(".") and entry.name not in _CLUTTER]
-    found.sort(key=lambda entry: natural_key(entry.name))
-    # Unlike DirEntry.is_dir, this is False for a link that points at itself.
-    is_folder = [os.path.isdir(entry) for entry in found]  # noqa: PTH112
-    folders = [Path(entry) for entry, flag in zip(found, is_folder, strict=True) if flag]
-    return folders, [Path(entry) for entry, flag in zip(found, is_folder, strict=True) if not flag]
+def _contents(folder: Path, classes: Collection[str] = ()) -> tuple[list[Path], list[Path], list[Path]]:
+    """The user's subfolders, the files, and the subfolders that a system keeps."""
+    with os.scandir(folder) as listed:
+        found = sorted(listed, key=lambda entry: natural_key(entry.name))
+    folders, files = [], []
+    for entry in found:
+        # Unlike DirEntry.is_dir, this is False for a link that points at itself.
+        if os.path.isdir(entry):  # noqa: PTH112
+            folders.append(Path(entry))
+        elif not entry.name.startswith(".") and entry.name not in _CLUTTER:
+            files.append(Path(entry))
+    kept = system_folders(folders, classes)
+    return [inner for inner in folders if inner not in kept], files, sorted(kept)
 
 
-def entries(folder: Path) -> tuple[list[Path], list[Path]]:
+def entries(folder: Path, classes: Collection[str] = ()) -> tuple[list[Path], list[Path]]:
     """The subfolders and image files directly inside, without hidden files and system clutter."""
-    folders, files = _contents(folder)
+    folders, files, _ = _contents(folder, classes)
     return folders, list(filter(_is_read, files))
 
 
-def _walk(folder: Path, depth: float = float("inf")) -> Iterator[Path]:
-    """Links are followed, but no folder is read twice and none leads back up."""
+@dataclass(frozen=True)
+class Contents:
+    """All that is in a folder, at any depth."""
+
+    folder: Path
+    images: list[Path] = field(default_factory=list)
+    other_files: list[Path] = field(default_factory=list)
+    system_folders: list[Path] = field(default_factory=list)
+
+    def say_left_out(self) -> None:
+        if names := dict.fromkeys(folder.name for folder in self.system_folders):
+            say(f"Leaving out hidden and system folders in {spoken(self.folder)}: {listing(names)}.")
+        say_left_out(self.folder, self.other_files, has_images=bool(self.images))
+
+
+def scan(folder: Path, depth: float = float("inf"), classes: Collection[str] = ()) -> Contents:
+    """Down to `depth` folders below. Links are followed, but no folder is read twice and none leads back up."""
     seen = {*folder.resolve().parents, *(parent.resolve() for parent in folder.absolute().parents)}
     seen.discard(folder.resolve())
-    waiting = [(folder, 0)]
+    contents, waiting = Contents(folder), [(folder, 0)]
     while waiting:
         current, level = waiting.pop()
         if current.resolve() not in seen:
             seen.add(current.resolve())
-            folders, files = _contents(current)
-            yield from files
+            folders, files, kept = _contents(current, classes)
+            for file in files:
+                (contents.images if _is_read(file) else contents.other_files).append(file)
+            contents.system_folders.extend(kept)
             waiting += [(inner, level + 1) for inner in reversed(folders) if level < depth]
+    return contents
 
 
 def find_images(folder: Path, depth: float = float("inf")) -> list[Path]:
-    """Every image, down to `depth` folders below."""
-    return list(filter(_is_read, _walk(folder, depth)))
-
-
-def note_left_out(folder: Path) -> None:
-    files = list(_walk(folder))
-    left_out = [file for file in files if not _is_read(file)]
-    say_left_out(folder, left_out, has_images=len(left_out) < len(files))
+    return scan(folder, depth).images

@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter
+from collections.abc import Iterator
 
 from PIL import Image
 
@@ -43,12 +44,21 @@ class Scale:
         kind = samples.sample_type
         extent = None if kind in PLAIN_RANGES else extent_of(samples)
         with self._lock:
+            self.rules.matched.update(self._options_for(samples))
             self._doubts.update(filter(None, [samples.doubt]))
             self._whole_types.update(filter(None, [samples.whole_type]))
             if extent:
                 self._extents[kind] = self._extents.get(kind, Extent()) | extent
                 self._of_files.update([kind] if is_file else [])
                 self._windows.update(filter(None, [samples.window]))
+
+    def _options_for(self, samples: Samples) -> Iterator[str]:
+        if samples.sample_type not in PLAIN_RANGES:
+            yield "pixel_range"
+        if "bands" in samples.choice or self.asked.bands == (1,):
+            yield "bands"
+        if "page" in samples.choice:
+            yield "page"
 
     def note_picture(self, picture: Image.Image) -> None:
         self._note_size(*picture.size)

@@ -105,7 +105,7 @@ class FileVersions:
         if isinstance(version := self._first[name], bytes):
             return version
         with self.opened(name) as file:
-            return hashlib.file_digest(file, "sha256").digest()  # type: ignore[arg-type]
+            return hashlib.file_digest(file, "sha256").digest()  # type: ignore[call-overload]
 
     def gone_from(self, origin: str, names: Collection[str]) -> list[str]:
         """The files that `origin` had when it was first listed, and that have been deleted since."""

@@ -26,7 +26,10 @@ def read_classes(path: Path) -> list[str]:
         lines = text.split("\n")
         check_class_count(len(lines), str(path))
         lines = [line.strip() for line in lines if line.strip()]
-        return _by_index(lines, path) or lines
+        if indexed := _by_index(lines, path):
+            return indexed
+        _refuse_stray_numbers(lines, path)
+        return lines
     try:
         content = json.loads(text) if is_json else ast.literal_eval(text)
         if isinstance(content, list):
@@ -61,6 +64,28 @@ def _by_index(lines: list[str], path: Path) -> list[str] | None:
         if pattern is _INDEXED_LINES[0]:
             raise UsageError(f"{path} numbers its classes, but not once each from 0 or 1 up. Correct the numbers.")
     return None
+
+
+def _refuse_stray_numbers(lines: list[str], path: Path) -> None:
+    """A column that counts the lines may be the outputs' order or only ids, as ImageNet's `n02119789 1 kit_fox` is."""
+    for body in (lines, lines[1:]):
+        rows = [re.split(r"[\s,;|]+", line) for line in body]
+        width = min(map(len, rows)) if len(rows) > 1 else 0
+        # Two names may well begin or end in 1 and 2.
+        for column in range(width) if len(rows) > 2 else range(1, width - 1):
+            numbers = [int(row[column]) for row in rows if row[column].isdecimal()]
+            counts = sorted(numbers) in (list(range(len(rows))), list(range(1, len(rows) + 1)))
+            # In "grade 2", the number is what tells the class from the others.
+            is_spare = len({(*row[:column], *row[column + 1 :]) for row in rows}) == len(rows)
+            # Folders are named so, as "1 mild" and "stage 2 severe" are, and were then sorted.
+            is_ordered = numbers == sorted(numbers) or body == sorted(body)
+            leads = len({tuple(row[:column]) for row in rows}) == 1
+            if counts and is_spare and not (leads and is_ordered):
+                raise UsageError(
+                    f"{path} has a number on each line, as in {body[0][:80]!r}, but not as `index,name`. So neither "
+                    "the names nor their order is certain. Write only the names, one on each line in the order of the "
+                    "model's outputs, or write `index,name` lines."
+                )
 
 
 def read_names(path: Path) -> list[tuple[str, str]]:

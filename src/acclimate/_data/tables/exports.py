@@ -8,6 +8,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from acclimate._data.limits import MAX_XML_BYTES
+from acclimate._data.tables.boxes import BoxesError
 from acclimate._data.tables.records import Record
 from acclimate._data.tables.text import label_text, read_text
 from acclimate._errors import UsageError
@@ -16,10 +17,10 @@ from acclimate._errors import UsageError
 def of_label_studio(task: Record, path: Path) -> Record:
     with _expecting(path, "Label Studio exports an image's choices"):
         kept = [each for each in task["annotations"] if not each.get("was_cancelled")]
-        choices = [
-            choice for each in kept for result in each["result"] for choice in result["value"].get("choices", ())
-        ]
-        return task["data"] | {"label": list(dict.fromkeys(choices))}
+        values = [result["value"] for each in kept for result in each["result"]]
+        choices = [choice for value in values for choice in value.get("choices", ())]
+        shape = next((value for value in values if "choices" not in value), None)
+        return task["data"] | {"label": list(dict.fromkeys(choices))} | ({"shape": shape} if shape else {})
 
 
 def exported_records(content: Record, path: Path) -> list[Record] | None:
@@ -116,11 +117,8 @@ def _cvat_path(name: str, subset: str, folder: Path) -> str:
     return next((place for place in places if (folder / place).is_file()), name)
 
 
-def _shapes_only(path: Path, what: str) -> UsageError:
-    return UsageError(
-        f"{path} is {what}, which labels boxes or shapes and not whole images. Give a `path,label` table with one "
-        "label for each image, or save each box as an image in a folder named after its class."
-    )
+def _shapes_only(path: Path, what: str) -> BoxesError:
+    return BoxesError(f"{path} is {what}, which labels boxes or shapes and not whole images")
 
 
 @contextmanager

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from acclimate._data.reading import NO_RULES, Reading
+from acclimate._data.split_choice import rows_of_split
+from acclimate._data.tables.boxes import Boxes, boxes_in, refuse_nested_shapes, refuse_several_boxes
 from acclimate._data.tables.columns import (
     ID_TITLES,
     PATH_TITLES,
@@ -28,12 +30,14 @@ from acclimate._data.tables.text import DELIMITERS, Cells, cells_of, columns_tit
 from acclimate._data.wording import ONE_LABEL_ONLY
 from acclimate._errors import UsageError, listing
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xml", ".parquet", *JSON_SUFFIXES)
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".lst", ".xml", ".parquet", *JSON_SUFFIXES)
 # The tables that acclimate writes need no flags, whatever another table of the same command needs.
 _OWN_TITLES = ("contenthash", "suggestion")
 # A header is among these. Under a wrong delimiter, the search for it would read every row.
 _TOP_ROWS = 1000
-_INDEXED_LINE = re.compile(r"(.+?)\s+(\d+)")
+_INDEXED_LINE = re.compile(r"(.+?)\s+(\d+|-1)")
+_IM2REC_LINE = re.compile(r"\d+\s+(?P<label>-?\d+)(?P<decimals>[.,]0+)?\s+(?P<path>[^\t]+)")
+_COORDINATE = re.compile(r"-?\d+(?:\.\d+)?")
 _NAMED_LINE = re.compile(r"(.+?)\s+([\w-]+)")
 
 
@@ -55,6 +59,7 @@ class Listing:
         columns: Each row's cell in every column but the paths, by title.
         guess: The title of the column that gave the labels, if only the lack of any other pointed to it.
         problem: Why the labels cannot be used. The paths still can.
+        matched: The reading options that applied to it.
     """
 
     rows: list[Row]
@@ -62,6 +67,7 @@ class Listing:
     columns: dict[str, list[str]] = field(default_factory=dict)
     guess: str = ""
     problem: str = ""
+    matched: frozenset[str] = frozenset()
 
     @property
     def is_own(self) -> bool:
@@ -102,6 +108,8 @@ def _typed_cells(table: Any) -> Cells | None:
 
 def _read_bare(path: Path, text: str, tables: list[Cells]) -> Listing:
     lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    if im2rec := _read_im2rec(path, lines):
+        return im2rec
     indexed = [(number, _INDEXED_LINE.fullmatch(line)) for number, line in lines]
     if all(match and names_image(match[1]) for _, match in indexed):
         return Listing([Row(number, match[1], str(int(match[2]))) for number, match in indexed if match], indexed=True)
@@ -127,11 +135,25 @@ def _read_bare(path: Path, text: str, tables: list[Cells]) -> Listing:
     return Listing(rows, problem=headless.problem if headless else "")
 
 
+def _read_im2rec(path: Path, lines: list[tuple[int, str]]) -> Listing | None:
+    """MXNet's `row label path`. Its extension or its labels' decimals tell it from any other two columns of numbers."""
+    rows = []
+    for number, line in lines:
+        match = _IM2REC_LINE.fullmatch(line)
+        if not (match and names_image(match["path"]) and (match["decimals"] or path.suffix.lower() == ".lst")):
+            return None
+        rows.append(Row(number, match["path"].strip('"'), str(int(match["label"]))))
+    return Listing(rows, indexed=True) if rows else None
+
+
 def _read_headless(path: Path, table: Cells) -> Listing | None:
     """The paths of a table with no titles, if every row has several cells and one of them names an image."""
     if not table or not all(len(cells) > 1 and any(map(names_image, cells)) for _, cells in table):
         return None
     rows, first = [Row(number, next(filter(names_image, cells)), "") for number, cells in table], table[0][1]
+    # With no titles, only an image that recurs with other numbers shows them to be boxes.
+    numbers = [tuple(map(float, filter(_COORDINATE.fullmatch, cells)))[-5:] for _, cells in table]
+    refuse_several_boxes(path, Boxes(["with no header"], numbers, has_corners=True), [row.path for row in rows])
     problem = (
         f"{path} has no header, so it does not say which of its {len(first)} columns holds the labels. Add a first "
         "line with a title for each column, separated as its cells are. Call column "
@@ -151,22 +173,26 @@ def _find_header(table: Cells, given: Reading) -> int | None:
     return first - 1 if first and sum(map(bool, table[first - 1][1])) > 1 else None
 
 
-def _body(path: Path, table: Cells, split: str | None) -> Cells:
-    """The rows under the header, at its width. Where a column names the `split`, only that one's."""
+def _body(path: Path, table: Cells) -> Cells:
+    """The rows under the header, at its width."""
     titles, body = table[0][1], []
     for number, cells in table[1:]:
         if any(cells[len(titles) :]):
             raise UsageError(f"{path}, line {number}: more cells than the header has. Quote names that hold a comma.")
         if cells != titles:
             body.append((number, cells + [""] * (len(titles) - len(cells))))
-    splits = columns_titled(titles, SPLIT_TITLES)
-    return [(number, cells) for number, cells in body if splits and cells[splits[0]] == split] or body
+    return body
 
 
 def _read_headed(path: Path, table: Cells, given: Reading, label_titles: Sequence[str]) -> Listing:
     header_line, titles = table[0]
     given = NO_RULES.given if columns_titled(titles, _OWN_TITLES) else given
-    body = _body(path, table, given.split)
+    body = _body(path, table)
+    matched = {"path_column", "label_column"}
+    splits = [cells[column] for column in columns_titled(titles, SPLIT_TITLES)[:1] for _, cells in body]
+    if given.split and any(splits):
+        body = [body[row] for row in rows_of_split(splits, given.split, path)]
+        matched.add("split")
     paths = asked_columns(path, titles, given.path_column, "--path-column") or path_columns(titles, body)
     labels = asked_columns(path, titles, given.label_column, "--label-column") or columns_titled(titles, label_titles)
     if len(paths) > 1 or len(labels) > 1:
@@ -195,10 +221,20 @@ def _read_headed(path: Path, table: Cells, given: Reading, label_titles: Sequenc
         )
     if not columns_titled(titles, _OWN_TITLES):
         names = with_folders(names, columns, (given.image_folder or path.parent).expanduser())
+        _refuse_boxes(path, names, columns, [] if guess else choices)
     rows = zip(body, names, choices, contents, strict=True)
     return Listing(
         [Row(number, name, next(iter(found), ""), content) for (number, _), name, found, content in rows],
         columns=columns,
         guess=guess,
         problem=problem and f"{path} {problem}.",
+        matched=frozenset() if given is NO_RULES.given else frozenset(matched),
     )
+
+
+def _refuse_boxes(path: Path, names: list[str], columns: dict[str, list[str]], choices: list[list[str]]) -> None:
+    if boxes := boxes_in(columns):
+        refuse_several_boxes(path, boxes, names)
+    labels = [label for found in choices for label in found if label]
+    # Shapes that are noted beside a label of the whole image do no harm.
+    refuse_nested_shapes(path, {"label": labels} if labels else columns)

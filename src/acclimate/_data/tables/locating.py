@@ -9,10 +9,15 @@ from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from urllib.parse import unquote
 
+from PIL import Image
+
+from acclimate._data.pixels.decode import read_file
 from acclimate._data.pixels.finding import find_images
-from acclimate._data.pixels.samples import UnreadableImageError
+from acclimate._data.pixels.samples import Samples, UnreadableImageError
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import ARCHIVE_ROW, FileSource, MixedSource, Source
+from acclimate._data.tables.boxes import boxes_in, refuse_small_boxes
+from acclimate._data.tables.listings import Listing, Row
 from acclimate._data.tables.packed import packed_source
 from acclimate._data.tables.text import clean_name
 from acclimate._data.wording import spoken
@@ -23,10 +28,28 @@ _SEARCH_DEPTH = 3
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 
 
+def table_source(path: Path, table: Listing, scale: Scale, rows: Sequence[Row] | None = None) -> Source:
+    """The images of a table's rows, or of some of them."""
+    scale.rules.matched.update(table.matched)
+    rows = table.rows if rows is None else rows
+    source = listed_source(path, [row.path for row in rows], scale, not table.is_own)
+    if isinstance(source, FileSource) and (boxes := boxes_in(table.columns)):
+        files = dict(zip((row.path for row in rows), source.names, strict=True))
+
+        def read(place: int) -> Image.Image | Samples:
+            with Path(files.get(table.rows[place].path, "")).open("rb") as file:
+                return read_file(file, scale.asked)
+
+        refuse_small_boxes(path, boxes, read)
+    return source
+
+
 def listed_source(table: Path, names: Sequence[str], scale: Scale, may_search: bool = True) -> Source:
     folder = scale.rules.given.image_folder if may_search else None
     if folder is not None and not (folder := folder.expanduser()).is_dir():
         raise UsageError(f"--image-folder {folder} is not a folder. Check the path.")
+    if folder:
+        scale.rules.matched.add("image_folder")
     bases = [folder] if folder else [table.parent, table.parent / table.stem, table.absolute().parent.parent, Path()]
     matches = [ARCHIVE_ROW.fullmatch(name) for name in names]
     plain = [name for name, match in zip(names, matches, strict=True) if not match]

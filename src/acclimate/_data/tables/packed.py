@@ -13,4 +13,4 @@ def is_packed(path: Path) -> bool:
 
 
 def packed_source(path: Path, split: str | None, scale: Scale) -> Source:
-    return parquet_source([path], scale) if is_parquet(path) else open_archive(path, split).source(scale)
+    return parquet_source([path], split, scale) if is_parquet(path) else open_archive(path, split).source(scale)

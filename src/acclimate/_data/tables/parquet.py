@@ -9,12 +9,22 @@ from pathlib import Path
 from typing import Any
 
 from acclimate._data.limits import MAX_ARRAY_BYTES, MAX_ROWS, MAX_TABLE_BYTES
-from acclimate._data.pixels.finding import natural_key
+from acclimate._data.pixels.encoded import read_encoded
+from acclimate._data.pixels.finding import natural_key, scan
 from acclimate._data.pixels.in_memory import MemorySource
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import MixedSource, Source
-from acclimate._data.tables.columns import PATH_TITLES, asked_columns
-from acclimate._data.tables.text import columns_titled
+from acclimate._data.reading import ReadingRules
+from acclimate._data.split_choice import chosen_splits, is_split, rows_of_split
+from acclimate._data.tables.boxes import (
+    box_titles,
+    boxes_in,
+    refuse_nested_shapes,
+    refuse_several_boxes,
+    refuse_small_boxes,
+)
+from acclimate._data.tables.columns import PATH_TITLES, SPLIT_TITLES, TRUTH_TITLES, asked_columns
+from acclimate._data.tables.text import columns_titled, plain_title
 from acclimate._errors import UsageError, first_line, listing
 
 _ROWS_AT_ONCE = 256
@@ -31,32 +41,67 @@ def holds_pictures(path: Path) -> bool:
 
 def shards_in(folder: Path, split: str | None) -> list[Path]:
     """The files of one split of the data set in a folder, or none if it holds no such data set."""
-    files = [
-        file for file in folder.rglob("*.parquet") if not re.search(r"(^|/)\.", file.relative_to(folder).as_posix())
-    ]
     splits = defaultdict(list)
-    for file in sorted(filter(holds_pictures, files), key=lambda file: natural_key(str(file))):
-        named = _SPLIT.match(file.stem) or _SPLIT.fullmatch(file.parent.name)
-        splits[named[0] if named else "default"].append(file)
+    for file in sorted(filter(holds_pictures, scan(folder).other_files), key=lambda file: natural_key(str(file))):
+        splits[_split_of(file) or "default"].append(file)
     if not splits:
         return []
-    if split not in splits and (split or len(splits) > 1):
+    if not split and len(splits) > 1:
         raise UsageError(f"{folder} holds parquet files of these splits: {listing(splits)}. Choose one with --split.")
-    shards = splits[split or next(iter(splits))]
+    # Files that are named after no split may have a column of them.
+    names = chosen_splits(splits, split, folder) if split and list(splits) != ["default"] else splits
+    shards = [file for name in names for file in splits[name]]
     if len(parents := dict.fromkeys(file.parent for file in shards)) > 1:
         raise UsageError(f"{folder} holds parquet files in several folders: {listing(parents, 3)}. Give one of those.")
     return shards
 
 
-def parquet_source(shards: Sequence[Path], scale: Scale) -> Source:
+def _split_of(file: Path) -> str:
+    named = _SPLIT.match(file.stem) or _SPLIT.fullmatch(file.parent.name)
+    return named[0] if named else ""
+
+
+def split_rows(shards: Sequence[Path], split: str | None) -> list[int] | None:
+    """The rows of a split, counted through all the shards. None where no column tells."""
+    titles = plain_titles(shards[0])
+    if not split or not (found := columns_titled(titles, SPLIT_TITLES)):
+        return None
+    cells = ["" if cell is None else str(cell) for cell in column_of(shards, titles[found[0]])]
+    # A file that is named after the split may have a column of subsets of another kind.
+    is_whole_split = is_split(_split_of(shards[0]), split) and not any(is_split(cell, split) for cell in set(cells))
+    return rows_of_split(cells, split, shards[0]) if any(cells) and not is_whole_split else None
+
+
+def column_of(shards: Sequence[Path], title: str) -> list[Any]:
+    if odd := [shard for shard in shards if title not in plain_titles(shard)]:
+        raise UsageError(f"{odd[0]} has no column `{title}`, as {shards[0].name} has. Move it to another folder.")
+    return [cell for shard in shards for cell in read_columns(shard, [title])[title]]
+
+
+def parquet_source(shards: Sequence[Path], split: str | None, scale: Scale) -> Source:
     """The pictures are held in memory as they are encoded, since they are read in no useful order."""
-    sources = []
-    titles = {file: [_picture_title(file, scale.rules.given.path_column)] for file in shards}
+    picks: list[tuple[Source, int]] = []
+    titles = {file: [_picture_title(file, scale.rules)] for file in shards}
     for file, columns in zip(shards, _read(titles, MAX_ARRAY_BYTES), strict=True):
-        (values,) = columns.values()
-        names = [f"{file}#{row}" for row in range(len(values))]
-        sources.append(MemorySource([value or b"" for value in values], names, scale, file.parent))
-    return MixedSource([(source, row) for source in sources for row in range(len(source.names))], scale)
+        (cells,) = columns.values()
+        values = [cell or b"" for cell in cells]
+        _refuse_boxes(file, values, scale)
+        source = MemorySource(values, [f"{file}#{row}" for row in range(len(values))], scale, file.parent)
+        picks += [(source, row) for row in range(len(values))]
+    rows = split_rows(shards, split)
+    if split and (rows or is_split(_split_of(shards[0]) or "default", split)):
+        scale.rules.matched.add("split")
+    return MixedSource([picks[row] for row in rows] if rows else picks, scale)
+
+
+def _refuse_boxes(path: Path, pictures: list[Any], scale: Scale) -> None:
+    titles = plain_titles(path)
+    if "objects" in titles and not columns_titled(titles, TRUTH_TITLES):
+        refuse_nested_shapes(path, read_columns(path, ["objects"]))
+    if (found := box_titles(titles)[0]) and (boxes := boxes_in(read_columns(path, found))):
+        contents = [tuple(picture.values()) if isinstance(picture, dict) else picture for picture in pictures]
+        refuse_several_boxes(path, boxes, contents)
+        refuse_small_boxes(path, boxes, lambda row: read_encoded(pictures[row], scale.asked, path.parent))
 
 
 def plain_titles(path: Path) -> list[str]:
@@ -96,8 +141,10 @@ def _picture_titles(path: Path) -> list[str]:
     return [field.name for field in schema if is_bytes(field.type) or is_record(field.type)]
 
 
-def _picture_title(path: Path, asked: str | None) -> str:
-    titles = _picture_titles(path)
+def _picture_title(path: Path, rules: ReadingRules) -> str:
+    titles, asked = _picture_titles(path), rules.given.path_column
+    if asked and columns_titled(titles, [plain_title(asked)]):
+        rules.matched.add("path_column")
     if len(titles) == 1:
         return titles[0]
     found = asked_columns(path, titles, asked, "--path-column") or columns_titled(titles, (*PATH_TITLES, "img"))
