@@ -62,7 +62,7 @@ def test_sites_are_not_taken_for_classes_unnoticed(outer, inner, known, classes,
     [
         *(([*PETS, mark], None, PETS, "means no label") for mark in ("NA", "#N/A", "nan", "?", "-1", "Not labelled")),
         (["0", "1", "-1"], PETS, PETS, "means no label"),
-        *((["0", "1", "2", mark], None, ["0", "1", "2"], "means no label") for mark in ("-1", "-1.0", "NA")),
+        *((["0", "1", "2", mark], None, ["0", "1", "2"], "means no label") for mark in ("-1", "-1.0e+00", "NA")),
         (["-2", "-1", "0", "1"], None, ["-2", "-1", "0", "1"], None),
         (["0", "1", "255"], None, ["0", "1", "255"], "may mean no label: '255'"),
         ([*PETS, "none"], None, [*PETS, "none"], "may mean no label: 'none'"),

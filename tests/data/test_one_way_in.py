@@ -160,11 +160,19 @@ def hash_of(values, reading=b""):
         (samples(8, 1), hash_of(np.dstack([samples(8, 1)] * 3))),
         (samples(16, 1), hash_of(samples(16, 1)[..., None], b"65535")),
         (samples(12, 1), hash_of(samples(12, 1)[..., None], b"uint16 0 4095")),
+        (samples(16, 3), hash_of((samples(16, 3) >> 8).astype(np.uint8))),
     ],
-    ids=["colour", "grey", "16-bit", "12-bit"],
+    ids=["colour", "grey", "16-bit", "12-bit", "16-bit colour"],
 )
 def test_a_row_of_parquet_keeps_the_hash_that_runs_have_stored(encode, values, expected, tmp_path):
     assert open_images(as_encoded(encode(values), tmp_path)[1]).hashes == [expected]
+
+
+@pytest.mark.parametrize(("stored", "hashed", "name"), [(">u2", ">u2", b"uint16"), ("int16", "int32", b"int32")])
+def test_a_deep_tiff_keeps_the_hash_of_the_type_that_pillow_gives_it(stored, hashed, name):
+    values = samples(12, 1)
+    expected = hash_of(values[..., None].astype(hashed), name + b" 0 4095")
+    assert open_images(as_tiff(values.astype(stored))).hashes == [expected]
 
 
 def test_two_ranges_of_one_deep_row_have_two_hashes():

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from acclimate._data.reading import ReadingRules
-from acclimate._data.tables.text import label_text
+from acclimate._data.tables.text import label_text, likeness_key
 from acclimate._errors import UsageError, listing
 
 
 def is_split(name: object, asked: str) -> bool:
-    return label_text(name).casefold() == label_text(asked).casefold()
+    return likeness_key(label_text(name)) == likeness_key(label_text(asked))
 
 
 def chosen_splits(names: Iterable[str], asked: str, origin: object) -> list[str]:

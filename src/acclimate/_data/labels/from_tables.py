@@ -44,7 +44,7 @@ def from_listing(given: Any, known: Collection[str], scale: Scale) -> Found:
 def _labelled_rows(path: Path, table: Listing, known: Collection[str]) -> list[Row]:
     if table.problem:
         raise UsageError(table.problem)
-    if table.guess and training_split(list({row.label for row in table.rows})):
+    if table.guess and ("split" in table.matched or training_split(list({row.label for row in table.rows}))):
         raise UsageError(
             f"The column `{table.guess}` of {path} holds splits, not classes. Add a column `label`, or if these are "
             f"the classes, pass --label-column {table.guess}."

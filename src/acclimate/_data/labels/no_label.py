@@ -14,11 +14,11 @@ _WORDS = re.compile(
 )
 # What R, pandas, SQL, spreadsheets and people put in a cell for a missing value.
 _CELL_MARKS = re.compile(
-    r"na|n[/.]a\.?|<na>|nan|-?inf|null|\\n|#n/a|#\w+(?:/0)?[!?]|[-–—?.]+|-(?:1|100|9+)(?:\.0+)?", re.I
+    r"na|n[/.]a\.?|<na>|nan|-?inf|null|\\n|#n/a|#\w+(?:/0)?[!?]|[-–—?.]+|-(?:100|9+)(?:\.0+)?", re.I
 )
 # These are as often the names of classes, such as "none" among kinds of defect.
 _DOUBTFUL = re.compile(r"none|unknown|un(?:assigned|certain|classified|defined|sure)|skip(?:ped)?|ignored?", re.I)
-_MINUS_ONE = re.compile(r"-1(?:\.0+)?")
+_MINUS_ONE = re.compile(r"[-−]1(?:\.0+)?(?:[eE]\+00)?")
 _FAR_NUMBERS = re.compile(r"255|99+")
 
 
@@ -59,13 +59,12 @@ def doubtful_classes(names: Collection[str]) -> list[str]:
 def _is_mark(name: str, names: Collection[str], known: Collection[str], are_folders: bool) -> bool:
     if _WORDS.fullmatch(name):
         return True
-    if not _CELL_MARKS.fullmatch(name):
-        return False
-    others = [other for other in names if other and other != name]
     # Among grades from -2, it is one of them.
     if _MINUS_ONE.fullmatch(name):
-        return not any(re.fullmatch(r"-[2-8](?:\.0+)?", other) for other in others)
-    if name.isalpha() and all(other.lstrip("-").isdecimal() for other in others):
+        return not any(re.match(r"[-−]2(?!\d)", other) for other in names)
+    if not _CELL_MARKS.fullmatch(name):
+        return False
+    if name.isalpha() and all(other.lstrip("-").isdecimal() for other in names if other and other != name):
         return True
     # "NA" among regions and "?" among characters may be classes, unless a model says otherwise.
     is_like_the_rest = len(name) <= 2 and all(len(other) <= 2 for other in names)

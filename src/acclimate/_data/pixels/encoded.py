@@ -1,6 +1,7 @@
 """Pictures that come as the bytes of their files, or as Pillow has opened those. Each is read as its file would be."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from acclimate._data.pixels.versions import as_file
 from acclimate._data.reading import Pixels
 
 _BITS_TAG, _ORIENTATION_TAG = 0x0102, 0x0112
+# Runs and models have stored the hashes of deep grey pictures in the types that Pillow gives them.
+_PILLOW_TYPES = {"I": "int32", "I;16B": ">u2"}
 
 
 def is_encoded(value: Any) -> bool:
@@ -29,7 +32,12 @@ def read_encoded(value: Any, asked: Pixels, folder: Path) -> Image.Image | Sampl
     name = record.get("path") or ""
     if not (record["bytes"] or name):
         raise UnreadableImageError("the row holds no image")
-    return decode.read_file(as_file(record["bytes"] or (folder / name).read_bytes(), name), asked)
+    file = as_file(record["bytes"] or (folder / name).read_bytes(), name)
+    found = decode.read_file(file, asked)
+    if isinstance(found, Samples) and found.sample_type in ("int16", "uint16") and found.values.shape[-1] == 1:
+        with suppress(OSError, ValueError, Image.DecompressionBombError), Image.open(file) as image:
+            return replace(found, hashed_type=_PILLOW_TYPES.get(image.mode))
+    return found
 
 
 def read_opened(image: Image.Image, asked: Pixels) -> Image.Image | Samples:

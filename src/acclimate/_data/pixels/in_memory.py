@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import cycle, islice
 from pathlib import Path
@@ -35,6 +36,12 @@ _REPEAT_TRIALS = 16
 Item = Image.Image | Samples | np.ndarray
 
 
+def _is_deep_colour(samples: Samples) -> bool:
+    """Where such a picture spans all 16 bits, its upper bytes are the picture, and stored hashes know it by those."""
+    is_plain = not (samples.choice or samples.is_inverted) and samples.no_data is None
+    return is_plain and samples.sample_type == "uint16" and samples.values.shape[-1] > 1
+
+
 class MemorySource:
     """Anything with a length and items. Of an `(image, label)` item, only the image is kept.
 
@@ -51,9 +58,11 @@ class MemorySource:
         self._hashes: dict[int, bytes] = {}
         # The type of each row that was decoded to more than 8 bits, and its number of bands.
         self._deep: dict[int, tuple[str, int]] = {}
+        self._deep_colour: set[int] = set()
         self._vectors: set[int] = set()
         self._lowest, self._highest = math.inf, -math.inf
-        self._kinds: set[str] = set()
+        # The types of the samples, by the names that the hashes know them by.
+        self._kinds: dict[str, str] = {}
         self._choices: set[str] = set()
 
     def _item(self, row: int) -> Item:
@@ -85,7 +94,7 @@ class MemorySource:
         elif item.sample_type in PLAIN_RANGES:
             values = np.asarray(self.scale.picture(item))
         else:
-            values = item.values
+            values = item.values.astype(item.hashed_type or item.values.dtype, copy=False)
             marks = " inverted" * item.is_inverted + ("" if item.no_data is None else f" no data {item.no_data}")
         return hashlib.sha256(f"{values.shape}{values.dtype}{marks}".encode() + values.tobytes()).digest()
 
@@ -124,6 +133,9 @@ class MemorySource:
         if not hashed:
             return b""
         self._hashes[row] = self._hash(item)
+        if isinstance(item, Samples) and _is_deep_colour(item):
+            self._deep_colour.add(row)
+            return self._hash(replace(item, values=(item.values >> 8).astype(np.uint8)))
         return self._hashes[row]
 
     def _note_decoded(self, row: int, samples: Samples) -> None:
@@ -133,7 +145,8 @@ class MemorySource:
             # Stored hashes know deep grey pictures as they know arrays, by the range of them all.
             if bands == 1:
                 self._note_ends(samples.values, is_picture=True)
-                self._kinds.add(samples.sample_type)
+                name = np.dtype(samples.hashed_type).name if samples.hashed_type else samples.sample_type
+                self._kinds[name] = samples.sample_type
         self.scale.note(samples, is_file=True)
 
     def _note_array(self, row: int, item: np.ndarray) -> None:
@@ -146,7 +159,7 @@ class MemorySource:
             self._vectors.add(row)
             return
         self.scale.note(samples := self._samples(item), is_file=False)
-        self._kinds.add(samples.sample_type)
+        self._kinds[samples.sample_type] = samples.sample_type
         self._choices.add(samples.choice)
 
     def _note_ends(self, values: np.ndarray, is_picture: bool) -> None:
@@ -163,9 +176,12 @@ class MemorySource:
     def _range_reading(self, row: int) -> str:
         if row in self._deep:
             kind, bands = self._deep[row]
-            if bands > 1 or self.scale.holds_inputs:
-                return "decoded {:g} {:g}".format(*self.scale.range_of(kind))
-        choices, ranges = "".join(sorted(self._choices)), {kind: self.scale.range_of(kind) for kind in self._kinds}
+            ends = self.scale.range_of(kind)
+            is_as_upper_bytes = row in self._deep_colour and ends == (0, 65535)
+            if (bands > 1 and not is_as_upper_bytes) or self.scale.holds_inputs:
+                return "{} {:g} {:g}".format(self._hashes[row].hex(), *ends)
+        choices = "".join(sorted(self._choices))
+        ranges = {name: self.scale.range_of(kind) for name, kind in self._kinds.items()}
         if self.scale.holds_inputs or (self._vectors and (self._lowest < 0 or 1 < self._highest < 32)):
             return choices + str((self._lowest, self._highest))
         if any(found != plain_range(kind, self._highest) for kind, found in ranges.items()):

@@ -31,6 +31,7 @@ class Samples:
         is_inverted: The least value is shown as white, once the range is applied.
         whole_type: For floats that a file holds as whole numbers, the type of those, whose stored range serves too.
         window: The black and white in which the file asks a viewer to show it.
+        hashed_type: For a file's bytes in memory, the type that its hash knows the values by, if not their own.
     """
 
     values: np.ndarray
@@ -42,6 +43,7 @@ class Samples:
     is_inverted: bool = False
     whole_type: str | None = None
     window: tuple[float, float] | None = None
+    hashed_type: str | None = None
 
     @property
     def sample_type(self) -> str:
