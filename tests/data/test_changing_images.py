@@ -17,8 +17,10 @@ from acclimate import UsageError
 from acclimate._data import restarting
 from acclimate._data.images import open_images
 from acclimate._data.pixels import sources, versions
+from acclimate._data.reading import Pixels
 from acclimate._engine import predictor, runtime
 from acclimate._engine.activations import Encoder
+from acclimate._fitting.workbench import Workbench
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 PIXELS, LABELS = shape_images(24, seed=5)
@@ -107,6 +109,23 @@ def test_a_camera_that_never_stops(held_bytes, ends, shapes, camera, after_the_c
     else:
         with pytest.raises(UsageError, match="Give a copy of the images"):
             acclimate.evaluate(shapes.model, camera, skip_bad=True)
+
+
+def test_two_models_are_compared_on_the_same_images(shapes, camera, monkeypatch):
+    model, other = acclimate.load(shapes.model), acclimate.load(shapes.model)
+    other._classifier.pixels = Pixels(page=1)
+    gone, survey = camera / "down/004.png", Workbench.survey
+
+    def then_changing(*given, **options):
+        found = survey(*given, **options)
+        if gone.exists():
+            gone.rename(camera / "down/new.png")
+        return found
+
+    monkeypatch.setattr(Workbench, "survey", then_changing)
+    result = acclimate.evaluate(model, camera, against=other, skip_bad=True)
+    assert list(result.skipped) == [str(gone)]
+    assert (result.against.wins, result.against.losses) == (0, 0)
 
 
 def in_files(tmp_path):

@@ -10,6 +10,7 @@ import numpy as np
 from acclimate._analysis import metrics
 from acclimate._analysis.detection import Detection, detection
 from acclimate._data.labels.labelled import UNKNOWN, Labelled, open_labelled, with_unknown
+from acclimate._data.pixels.versions import GONE, LostImageError
 from acclimate._data.reading import Reading
 from acclimate._data.restarting import restarting_without_lost_images
 from acclimate._data.unmatched import refuse_unmatched
@@ -140,7 +141,7 @@ def evaluate(
         if other.pixels != classifier.pixels:
             # Each model reads deep images in its own way.
             with muted():
-                theirs = open_labelled(labelled, data.classes, replace(rules, stored=other.pixels))
+                theirs = _same_images(open_labelled(labelled, data.classes, replace(rules, stored=other.pixels)), data)
         comparison = _compared(own, _Scored.of(workbench, other, theirs), sought, rate)
     warnings = [*_overlaps(scored, "The model", data), *(_overlaps(rival, "The other model", data) if rival else ())]
     for warning in warnings:
@@ -165,6 +166,14 @@ def evaluate(
         own.detection(sought, rate),
         [] if sought else metrics.rare_classes({name: count for name, count in counts.items() if name != UNKNOWN}),
     )
+
+
+def _same_images(again: Labelled, first: Labelled) -> Labelled:
+    """A folder may have gained or lost images between two readings."""
+    names = set(first.images.names)
+    if lost := sorted(names.difference(again.images.names)):
+        raise LostImageError(lost[0], again.images.skipped.get(lost[0], GONE), first.images.scale.rules.skip_bad)
+    return again.subset([index for index, name in enumerate(again.images.names) if name in names])
 
 
 @dataclass(frozen=True)
