@@ -10,7 +10,10 @@ import numpy as np
 from acclimate._analysis import metrics
 from acclimate._analysis.detection import Detection, detection
 from acclimate._data.labels.labelled import UNKNOWN, Labelled, open_labelled, with_unknown
+from acclimate._data.pixels.versions import GONE, LostImageError
 from acclimate._data.reading import Reading
+from acclimate._data.restarting import restarting_without_lost_images
+from acclimate._data.unmatched import refuse_unmatched
 from acclimate._errors import UsageError
 from acclimate._files import StrPath
 from acclimate._fitting.workbench import Workbench
@@ -94,6 +97,7 @@ class Evaluation:
     rare_classes: list[str] = field(default_factory=list)
 
 
+@restarting_without_lost_images
 def evaluate(
     model: Model | StrPath,
     labelled: Any,
@@ -130,13 +134,14 @@ def evaluate(
     # A model that cannot say `(unknown)` gets those images wrong.
     rules = scored._rules(reading, skip_bad, partial(workbench.predict, classifier))
     data = open_labelled(labelled, with_unknown(classifier.classes), rules)
+    refuse_unmatched(rules, has_labels=True)
     own, comparison = _Scored.of(workbench, classifier, data), None
     if rival:
         theirs, other = data, rival._classifier
         if other.pixels != classifier.pixels:
             # Each model reads deep images in its own way.
             with muted():
-                theirs = open_labelled(labelled, data.classes, replace(rules, stored=other.pixels))
+                theirs = _same_images(open_labelled(labelled, data.classes, replace(rules, stored=other.pixels)), data)
         comparison = _compared(own, _Scored.of(workbench, other, theirs), sought, rate)
     warnings = [*_overlaps(scored, "The model", data), *(_overlaps(rival, "The other model", data) if rival else ())]
     for warning in warnings:
@@ -161,6 +166,14 @@ def evaluate(
         own.detection(sought, rate),
         [] if sought else metrics.rare_classes({name: count for name, count in counts.items() if name != UNKNOWN}),
     )
+
+
+def _same_images(again: Labelled, first: Labelled) -> Labelled:
+    """A folder may have gained or lost images between two readings."""
+    names = set(first.images.names)
+    if lost := sorted(names.difference(again.images.names)):
+        raise LostImageError(lost[0], again.images.skipped.get(lost[0], GONE), first.images.scale.rules.skip_bad)
+    return again.subset([index for index, name in enumerate(again.images.names) if name in names])
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from acclimate._data.images import Images, open_images
 from acclimate._data.labels.label_sources import has_labels
 from acclimate._data.labels.labelled import Labelled, open_labelled
 from acclimate._data.reading import Reading
+from acclimate._data.restarting import restarting_without_lost_images
+from acclimate._data.unmatched import refuse_unmatched
 from acclimate._defaults import DEFAULT_TEACHER
 from acclimate._errors import UsageError, listing
 from acclimate._files import StrPath
@@ -30,6 +32,7 @@ from acclimate._workflows.stored_run import memory_of
 _FEWEST_IMAGES = 10
 
 
+@restarting_without_lost_images
 def profile(
     model: Model | StrPath,
     source: Any,
@@ -68,6 +71,7 @@ def profile(
         not isinstance(source, Images) and has_labels(source, classifier.classes, rules.given)
     )
     data: Any = open_labelled(source, classifier.classes, rules) if is_labelled else open_images(source, rules)
+    refuse_unmatched(rules, has_labels=True)
     if len(data) < _FEWEST_IMAGES or not (data.images if is_labelled else data).are_pictures:
         raise UsageError(
             f"A profile needs {_FEWEST_IMAGES} or more pictures. Give more, and give them as pictures and not as "
