@@ -83,6 +83,7 @@ def test_an_option_that_matches_nothing_is_refused(name, option, value, root, sh
     "job",
     [
         acclimate.predict,
+        acclimate.adapt,
         acclimate.profile,
         acclimate.diagnose,
         lambda _, *given, **options: acclimate.train(*given, backbone="small-cnn", **options),

@@ -22,10 +22,10 @@ class Pictures:
         Raises:
             KeyError: There is no such picture, or another has taken its file's name and would get its label.
         """
-        picture = self.images.picture(self.places[image], side // 2)
         if _stamp(path := self.paths[image]) != self._stamps[path]:
             self.are_overwritten = True
             raise KeyError(image)
+        picture = self.images.picture(self.places[image], side // 2)
         picture.thumbnail((side, side))
         content = io.BytesIO()
         picture.save(content, "PNG", compress_level=1)

@@ -11,6 +11,7 @@ from torch.nn import functional
 from acclimate._auto.prior import given_prior, source_prior
 from acclimate._auto.prompts import given_descriptions
 from acclimate._data.labels.labelled import open_labelled
+from acclimate._data.unmatched import refuse_unmatched
 from acclimate._files import StrPath
 from acclimate._fitting.fit import Data
 from acclimate._fitting.workbench import Workbench
@@ -84,6 +85,7 @@ def run_spec(spec: RunSpec, strategy: Strategy, inputs: Inputs, folder: Output |
         shares = source_prior(start.memory.profile, source)
         shares = functional.pad(shares, (0, len(names) - len(shares)))
     new_labels = open_given(inputs.labelled, start.target, names)
+    refuse_unmatched(start.rules, has_labels=source is not None or bool(inputs.labelled))
     strategy = strategy.checked(start, source is not None)
     teacher = loaded_teacher(workbench, strategy.teacher, inputs.teacher, start.target)
     labels = gather_labels(new_labels, start, path, names, teacher, strategy.uses_memory)

@@ -10,6 +10,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from acclimate._data.pixels.versions import LostImageError
 from acclimate._errors import DivergedError, UsageError
 from acclimate._files import StrPath, write_json
 from acclimate._fitting.fit import StoppedError
@@ -132,8 +133,10 @@ class Output:
             )
             self._discard_progress()
             raise DivergedError(f"{error} The last good model is in {last_good}.") from None
-        except (UsageError, OSError):
-            if not (self.keeps_progress and any(self.checkpoints.glob("*.pt"))):
+        except (UsageError, OSError) as error:
+            # The job starts again without that image, so its checkpoints are of no use.
+            is_restarted = isinstance(error, LostImageError) and error.may_skip
+            if is_restarted or not (self.keeps_progress and any(self.checkpoints.glob("*.pt"))):
                 self._discard_progress()
             raise
 
