@@ -3,33 +3,31 @@
 import copy
 import json
 import logging
-import tempfile
 import warnings
+from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
-from acclimate._data.images import open_images
 from acclimate._data.labels.labelled import UNKNOWN
-from acclimate._data.pixels.preprocessing import canvas, centre, input_shape
 from acclimate._errors import UsageError
+from acclimate._files import atomic
 from acclimate._host import logging_at
 from acclimate._models.architectures import Architecture, build_network
 from acclimate._models.classifier import Classifier, replace_layer, without_heads
 from acclimate._models.onnx_preprocessing import IMAGES, NETWORK_INPUT, NETWORK_OUTPUT, add_preprocessing
-from acclimate._models.onnx_runtime import session_of
+from acclimate._models.probes import probe_inputs
 from acclimate._models.top import linear_layer
 from acclimate._models.trunk import find_heads
 from acclimate._models.weights import load_strictly
 
-_TOLERANCE = 1e-3
-# In probability. Pillow resizes in whole numbers, so that a few pixels come out one grey level apart.
-_TOLERANCE_FROM_PIXELS = 0.02
 # Protocol Buffers stop at 2 GiB, and torch itself moves weights out from about here.
 _LARGEST_ONNX = 1500 * 2**20
+# Shapes and other small constants must stay in the graph.
+_LARGEST_INLINE = 1024
 
 
 def original_network(classifier: Classifier) -> nn.Module:
@@ -85,51 +83,61 @@ def _name_classes(network: Any, classes: list[str]) -> None:
     network.num_labels = len(classes)
 
 
-def write_onnx(classifier: Classifier, path: Path, metadata: dict[str, str], with_preprocessing: bool) -> None:
+def write_onnx(
+    classifier: Classifier,
+    path: Path,
+    metadata: dict[str, str],
+    with_preprocessing: bool,
+    prove: Callable[[Path], None],
+) -> None:
     """An ONNX model from `images` to `logits`, or to `probabilities` where it has its preprocessing.
 
-    It is written once onnxruntime has been seen to reproduce it.
+    It takes the place of `path` only once `prove` has accepted the file.
     """
+    import onnx
+
+    program = _traced(classifier, NETWORK_INPUT if with_preprocessing else IMAGES)
+    program.model.metadata_props.update(
+        metadata,
+        classes=json.dumps(classifier.classes),
+        preprocessing=classifier.preprocessing.model_dump_json(),
+        pixels=classifier.pixels.model_dump_json(exclude_none=True),
+    )
+    if classifier.alarm:
+        program.model.metadata_props["find"] = json.dumps(classifier.alarm.summary)
+    model, data_path = program.model_proto, onnx_data_file(classifier, path)
+    if with_preprocessing:
+        add_preprocessing(model, classifier.preprocessing)
+    # The graph goes last, so that it never stands without its weights.
+    with atomic(path) as file, atomic(data_path) if data_path else nullcontext() as data_file:
+        locations = _move_weights_out(model, data_file) if data_file else []
+        onnx.save(model, file, format="protobuf")
+        prove(file)
+        if data_path:
+            for location in locations:
+                location.value = data_path.name
+            onnx.save(model, file, format="protobuf")
+
+
+def _traced(classifier: Classifier, input_name: str) -> Any:
     _refuse_if_asked(classifier)
     try:
         import onnxscript  # noqa: F401
     except ImportError:
         raise UsageError("Writing an ONNX file needs the `export` extra. Run: pip install onnxscript") from None
-    preprocessing = classifier.preprocessing
-    if preprocessing.size is None:
+    if classifier.preprocessing.size is None:
         raise UsageError("ONNX needs an input size. Wrap the module with preprocessing=Preprocessing(size=...).")
     network = copy.deepcopy(classifier).cpu().to(memory_format=torch.contiguous_format).eval()
-    inputs = torch.randn(
-        3, len(preprocessing.mean), *input_shape(preprocessing), generator=torch.Generator().manual_seed(0)
-    )
     with warnings.catch_warnings(action="ignore"), logging_at(logging.ERROR, "torch.onnx"):
-        program = torch.onnx.export(
+        return torch.onnx.export(
             network,
-            (inputs[:2],),
-            input_names=[NETWORK_INPUT if with_preprocessing else IMAGES],
+            (probe_inputs(classifier.preprocessing)[:2].contiguous(),),
+            input_names=[input_name],
             output_names=[NETWORK_OUTPUT],
             dynamic_shapes=({0: torch.export.Dim("batch")},),
             dynamo=True,
             verbose=False,
         )
-    assert program is not None
-    program.model.metadata_props.update(
-        metadata,
-        classes=json.dumps(classifier.classes),
-        preprocessing=preprocessing.model_dump_json(),
-        pixels=classifier.pixels.model_dump_json(exclude_none=True),
-    )
-    if classifier.alarm:
-        program.model.metadata_props["find"] = json.dumps(classifier.alarm.summary)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
-        program.save(scratch := Path(folder, path.name), external_data=onnx_data_file(classifier, path) is not None)
-        _compare(scratch, network, inputs)
-        if with_preprocessing:
-            _put_preprocessing_in(scratch, network)
-        # The graph goes last, so that it never stands without its weights.
-        for file in sorted(Path(folder).iterdir(), key=lambda file: file == scratch):
-            file.replace(path.with_name(file.name))
 
 
 def onnx_data_file(classifier: Classifier, path: Path) -> Path | None:
@@ -138,26 +146,14 @@ def onnx_data_file(classifier: Classifier, path: Path) -> Path | None:
     return path.with_name(f"{path.name}.data") if size > _LARGEST_ONNX else None
 
 
-@torch.no_grad()
-def _put_preprocessing_in(file: Path, classifier: Classifier) -> None:
-    import onnx
+def _move_weights_out(model: Any, file: Path) -> list[Any]:
+    """Returns the graph's entries that name the file."""
+    from onnx.external_data_helper import set_external_data
 
-    model, preprocessing = onnx.load(file, load_external_data=False), classifier.preprocessing
-    add_preprocessing(model, preprocessing)
-    file.write_bytes(model.SerializeToString())
-    side = max(input_shape(preprocessing))
-    pictures = np.random.default_rng(0).integers(256, size=(1, side + 5, 2 * side + 1, 3), dtype=np.uint8)
-    expected = classifier(centre(canvas(open_images(pictures), 0, preprocessing)[None], preprocessing)).softmax(1)
-    error = np.abs(session_of(file, torch.get_num_threads()).run(None, {IMAGES: pictures})[0] - expected.numpy()).max()
-    if not error <= _TOLERANCE_FROM_PIXELS:
-        raise UsageError(f"onnxruntime's probabilities differ from acclimate's by {error:.2g}, so nothing was written.")
-
-
-def _compare(file: Path, network: nn.Module, inputs: torch.Tensor) -> None:
-    session = session_of(file, torch.get_num_threads())
-    for batch in (inputs, inputs[:1]):
-        with torch.no_grad():
-            expected = network(batch).numpy()
-        error = np.abs(session.run(None, {session.get_inputs()[0].name: batch.numpy()})[0] - expected).max()
-        if not error <= _TOLERANCE * max(1, np.abs(expected).max()):
-            raise UsageError(f"onnxruntime's logits differ from PyTorch's by {error:.2g}, so nothing was written.")
+    with file.open("wb") as opened:
+        for tensor in model.graph.initializer:
+            if len(content := tensor.raw_data) > _LARGEST_INLINE:
+                set_external_data(tensor, file.name, opened.tell(), len(content))
+                opened.write(content)
+                tensor.ClearField("raw_data")
+    return [entry for tensor in model.graph.initializer for entry in tensor.external_data if entry.key == "location"]

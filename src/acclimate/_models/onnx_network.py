@@ -1,19 +1,22 @@
 """An ONNX file as a network that can be asked, but never trained."""
 
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from acclimate._data.pixels.preprocessing import Preprocessing
 from acclimate._errors import UsageError, first_line
+from acclimate._models.onnx_preprocessing import as_served
 from acclimate._models.onnx_runtime import session_of
 
 _INPUT_TYPES = {"float": np.float32, "float16": np.float16, "double": np.float64, "uint8": np.uint8}
 
 
-def open_session(graph: bytes) -> Any:
+def open_session(graph: bytes | Path) -> Any:
     try:
         return session_of(graph, torch.get_num_threads())
     except Exception as error:
@@ -25,6 +28,11 @@ def input_type(session: Any) -> Any:
     return _INPUT_TYPES.get(session.get_inputs()[0].type.removeprefix("tensor(").removesuffix(")"))
 
 
+def fixed_batch(session: Any) -> int | None:
+    length = session.get_inputs()[0].shape[0]
+    return length if isinstance(length, int) and length > 0 else None
+
+
 def _summing_to_one(rounded: Tensor) -> Tensor:
     """Rounding a softmax's many small probabilities adds up to much, and the likeliest class must not pay for it."""
     filled = rounded + (1 - rounded.sum(1, keepdim=True)).clamp_min(1e-5) / rounded.shape[1]
@@ -34,43 +42,67 @@ def _summing_to_one(rounded: Tensor) -> Tensor:
 
 
 class OnnxNetwork(nn.Module):
-    """Gives logits for N x C x H x W inputs. The file's bytes are a buffer, so they are stored as weights are."""
+    """Gives logits for N x C x H x W inputs. The file's bytes are a buffer, so they are stored as weights are.
+
+    Args:
+        batch: The one size of batch that the graph takes, where its input does not state that.
+        alone: No two images may share a batch.
+        served: The preprocessing that acclimate's export put in the graph.
+    """
 
     graph: Tensor
 
     def __init__(
-        self, length: int, output: str, channels_last: bool, gives_probabilities: bool, is_rounded: bool = False
+        self,
+        length: int,
+        output: str,
+        channels_last: bool,
+        gives_probabilities: bool,
+        is_rounded: bool = False,
+        batch: int | None = None,
+        alone: bool = False,
+        served: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
         self.register_buffer("graph", torch.empty(length, dtype=torch.uint8))
         self._output, self._channels_last, self.gives_probabilities = output, channels_last, gives_probabilities
-        self._is_rounded = is_rounded
+        self._is_rounded, self._batch, self._alone = is_rounded, batch, alone
+        self._served = Preprocessing.model_validate(served) if served else None
 
     def __deepcopy__(self, _: object) -> Self:
         """Nothing in it ever changes, and a session cannot be copied."""
         return self
 
     @cached_property
-    def _session(self) -> Any:
+    def session(self) -> Any:
         return open_session(self.graph.numpy(force=True).tobytes())
 
     def forward(self, inputs: Tensor) -> Tensor:
-        pixels = (inputs.permute(0, 2, 3, 1) if self._channels_last else inputs).float().numpy(force=True)
-        kind, (wanted, *_) = input_type(self._session), self._session.get_inputs()[0].shape
-        pixels = np.ascontiguousarray(pixels.round().clip(0, 255) if kind is np.uint8 else pixels, kind)
-        size = wanted if isinstance(wanted, int) and wanted > 0 else len(pixels)
-        # A file that fixes its batch size gets the last batch filled up with repeats.
-        batches = np.resize(pixels, (-(-len(pixels) // size), size, *pixels.shape[1:]))
-        answers = torch.from_numpy(np.concatenate(list(map(self._asked, batches)))[: len(pixels)]).float()
+        pixels = self._as_the_graph_takes(inputs.float().numpy(force=True))
+        size = self._batch or fixed_batch(self.session)
+        step = 1 if self._alone else size or len(pixels)
+        batches = [self._asked(pixels[start : start + step], size) for start in range(0, len(pixels), step)]
+        return self.as_logits(torch.from_numpy(np.concatenate(batches)).float()).to(inputs.device)
+
+    def as_logits(self, answers: Tensor) -> Tensor:
         if self._is_rounded and answers.shape[1] > 1:
             answers = _summing_to_one(answers)
         if self.gives_probabilities:
             answers = answers.logit(1e-7) if answers.shape[1] == 1 else answers.clamp_min(1e-30).log()
-        return answers.to(inputs.device)
+        return answers
 
-    def _asked(self, batch: np.ndarray) -> np.ndarray:
+    def _as_the_graph_takes(self, pixels: np.ndarray) -> np.ndarray:
+        if self._served:
+            return np.ascontiguousarray(as_served(pixels, self._served))
+        kind = input_type(self.session)
+        pixels = pixels.transpose(0, 2, 3, 1) if self._channels_last else pixels
+        return np.ascontiguousarray(pixels.round().clip(0, 255) if kind is np.uint8 else pixels, kind)
+
+    def _asked(self, pixels: np.ndarray, size: int | None) -> np.ndarray:
+        """A graph that takes only batches of one `size` gets a smaller one filled up with repeats."""
+        batch = np.resize(pixels, (size, *pixels.shape[1:])) if size else pixels
         try:
-            (answer,) = self._session.run([self._output], {self._session.get_inputs()[0].name: batch})
+            (answer,) = self.session.run([self._output], {self.session.get_inputs()[0].name: batch})
         except Exception as error:
             raise ValueError(" ".join(str(error).split())[:300]) from None
-        return answer.reshape(len(batch), -1)
+        return answer.reshape(len(batch), -1)[: len(pixels)]

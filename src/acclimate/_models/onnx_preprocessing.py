@@ -2,6 +2,9 @@
 
 ONNX's own Resize lacks half of Pillow's filters. So each axis is resampled by a matrix that the graph works out from
 the picture's size, by Pillow's formulas, and only for the pixels that the crop keeps.
+
+Every step is in float64. That holds Pillow's whole-number sums exactly, and the tools that quantise a graph or convert
+it to float16 leave it alone.
 """
 
 import math
@@ -16,7 +19,9 @@ from acclimate._data.pixels.preprocessing import Preprocessing, input_shape, res
 IMAGES, PROBABILITIES = "images", "probabilities"
 NETWORK_INPUT, NETWORK_OUTPUT = "preprocessed", "logits"
 _PREFIX = "acclimate.preprocessing/"
-_LUMA = np.array([19595, 38470, 7471], np.float32) / 2**16
+_LUMA = np.array([19595, 38470, 7471]) / 2**16
+# Pillow rounds a filter's weights to this many parts.
+_WEIGHT_PARTS = 2.0**22
 
 
 class _Steps:
@@ -60,15 +65,26 @@ def add_preprocessing(model: Any, preprocessing: Preprocessing) -> None:
     _replace(graph.output, [helper.make_tensor_value_info(PROBABILITIES, TensorProto.FLOAT, ["batch", classes])])
 
 
-def remove_preprocessing(model: Any) -> None:
-    """Undo `add_preprocessing`, since acclimate prepares pictures itself. Any other graph stays as it is."""
-    graph = model.graph
-    known = {each.name: each for each in graph.value_info}
-    if any(node.name.startswith(_PREFIX) for node in graph.node) and {NETWORK_INPUT, NETWORK_OUTPUT} <= known.keys():
-        _replace(graph.node, [node for node in graph.node if not node.name.startswith(_PREFIX)])
-        _replace(graph.input, [known.pop(NETWORK_INPUT)])
-        _replace(graph.output, [known.pop(NETWORK_OUTPUT)])
-        _replace(graph.value_info, list(known.values()))
+def as_served(inputs: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
+    """The pictures that a graph with these steps turns into these N x C x H x W inputs.
+
+    They have the size that it resizes to, so that it only crops them. This needs nothing of the graph but its input,
+    which outlasts any tool that rewrites it.
+    """
+    mean, std = _scaling(preprocessing)
+    levels = ((inputs * std + mean) * 255).round().clip(0, 255).astype(np.uint8)
+    colours = np.broadcast_to(levels, (len(levels), 3, *levels.shape[2:]))
+    whole = math.floor if preprocessing.floor_crop else round
+    borders = []
+    for resized, kept in zip(resized_shape(preprocessing), input_shape(preprocessing), strict=True):
+        before = whole((resized - kept) / 2)
+        borders.append((before, resized - kept - before))
+    pictures = np.pad(colours.transpose(0, 2, 3, 1), [(0, 0), *borders, (0, 0)])
+    return pictures[..., ::-1] if preprocessing.bgr else pictures
+
+
+def _scaling(preprocessing: Preprocessing) -> tuple[np.ndarray, np.ndarray]:
+    return np.reshape(preprocessing.mean, (-1, 1, 1)), np.reshape(preprocessing.std, (-1, 1, 1))
 
 
 def _replace(field: Any, items: list[Any]) -> None:
@@ -79,59 +95,74 @@ def _replace(field: Any, items: list[Any]) -> None:
 
 def _prepare(steps: _Steps, preprocessing: Preprocessing) -> None:
     sides = [steps.cast(steps.Gather(steps.Shape(IMAGES), axis), np.float64) for axis in (1, 2)]
-    rows, columns = (
-        _resampling(steps, preprocessing, side, resized, kept)
-        for side, resized, kept in zip(
-            sides, _resized_sides(steps, preprocessing, sides), input_shape(preprocessing), strict=True
-        )
-    )
-    pixels = steps.cast(steps.Transpose(IMAGES, perm=[0, 3, 1, 2]), np.float32)
+    rows, columns = (_resampling(steps, preprocessing, sides, axis) for axis in (0, 1))
+    pixels = steps.cast(steps.Transpose(IMAGES, perm=[0, 3, 1, 2]), np.float64)
     pixels = _as_levels(steps, steps.MatMul(pixels, steps.Transpose(columns)))
     pixels = _as_levels(steps, steps.MatMul(rows, pixels))
+    if preprocessing.pad:
+        # A row of a matrix adds up to 1 inside the picture, and to 0 in the padding.
+        down, across = (steps.Round(steps.ReduceSum(matrix, [1])) for matrix in (rows, columns))
+        is_padding = steps.Sub(1.0, steps.Mul(down, steps.Transpose(across)))
+        pixels = steps.Add(pixels, steps.Mul(is_padding, np.array(preprocessing.pad, np.float64).reshape(3, 1, 1)))
     if len(preprocessing.mean) == 1:
         pixels = _as_levels(steps, steps.ReduceSum(steps.Mul(pixels, _LUMA.reshape(3, 1, 1)), [1]))
     elif preprocessing.bgr:
         pixels = steps.Gather(pixels, [2, 1, 0], axis=1)
-    mean, std = (np.array(each, np.float32).reshape(-1, 1, 1) for each in (preprocessing.mean, preprocessing.std))
-    steps.Div(steps.Sub(steps.Div(pixels, np.float32(255)), mean), std)
+    mean, std = _scaling(preprocessing)
+    steps.cast(steps.Div(steps.Sub(steps.Div(pixels, 255.0), mean), std), np.float32)
 
 
 def _as_levels(steps: _Steps, pixels: str) -> str:
     """Pillow rounds to bytes after each pass."""
-    return steps.Clip(steps.Floor(steps.Add(pixels, np.float32(0.5))), np.float32(0), np.float32(255))
+    return steps.Min(steps.Max(steps.Floor(steps.Add(pixels, 0.5)), 0.0), 255.0)
 
 
-def _resized_sides(steps: _Steps, preprocessing: Preprocessing, sides: list[str]) -> list[Any]:
-    """The height and the width before the crop."""
-    least = [float(side) for side in resized_shape(preprocessing)]
+def _resized_and_offset(steps: _Steps, preprocessing: Preprocessing, sides: list[str], axis: int) -> tuple[Any, str]:
+    """The picture's length on one axis once it is resized, and how far into that the crop starts."""
+    box, kept = [float(side) for side in resized_shape(preprocessing)], float(input_shape(preprocessing)[axis])
+    centred = steps.Floor if preprocessing.floor_crop else steps.Round
+    resized: Any = box[axis]
     if preprocessing.squash:
-        return least
+        return resized, centred(steps.Div(steps.Sub(resized, kept), 2.0))
+    scaled = steps.Div(steps.Mul(box[1 - axis], sides[axis]), sides[1 - axis])
+    if preprocessing.pad:
+        resized = steps.Max(steps.Min(box[axis], steps.Round(scaled)), 1.0)
+        padding = steps.Floor(steps.Div(steps.Sub(box[axis], resized), 2.0))
+        return resized, steps.Sub(centred((box[axis] - kept) / 2), padding)
     whole = steps.Round if isinstance(preprocessing.resize, tuple) else steps.Floor
-    scaled = [steps.Div(steps.Mul(least[1 - axis], sides[axis]), sides[1 - axis]) for axis in (0, 1)]
-    return [steps.Max(least[axis], whole(scaled[axis])) for axis in (0, 1)]
+    resized = steps.Max(box[axis], whole(scaled))
+    return resized, centred(steps.Div(steps.Sub(resized, kept), 2.0))
 
 
-def _resampling(steps: _Steps, preprocessing: Preprocessing, side: str, resized: Any, kept: int) -> str:
-    """A `kept` x `side` matrix, which resizes one axis and crops its middle."""
-    whole = steps.Floor if preprocessing.floor_crop else steps.Round
-    offset, scale = whole(steps.Div(steps.Sub(resized, float(kept)), 2.0)), steps.Div(side, resized)
-    places, given = steps.Add(offset, np.arange(kept, dtype=np.float64)[:, None]), steps.Range(0.0, side, 1.0)
-    if preprocessing.interpolation == "nearest":
+def _resampling(steps: _Steps, preprocessing: Preprocessing, sides: list[str], axis: int) -> str:
+    """A matrix from one axis of the picture to that of the input, which resizes it and crops its middle."""
+    resized, offset = _resized_and_offset(steps, preprocessing, sides, axis)
+    wanted = steps.Add(offset, np.arange(input_shape(preprocessing)[axis], dtype=np.float64)[:, None])
+    places = steps.Min(steps.Max(wanted, 0.0), steps.Sub(resized, 1.0))
+    weights = _weights(steps, preprocessing.interpolation, sides[axis], resized, places)
+    is_inside = steps.Less(steps.Abs(steps.Sub(places, wanted)), 0.5)
+    return _where(steps, is_inside, weights)
+
+
+def _weights(steps: _Steps, interpolation: str, side: str, resized: Any, places: str) -> str:
+    """How much each of the `side` pixels counts at each of these places of the resized picture."""
+    scale, given = steps.Div(side, resized), steps.Range(0.0, side, 1.0)
+    if interpolation == "nearest":
         # Pillow adds its steps up one by one, and that sum's rounding decides a centre between two pixels.
-        counted = steps.Range(0.5, steps.Add(offset, float(kept)), 1.0)
-        centres = steps.CumSum(steps.Mul(steps.Min(counted, 1.0), scale), 0)
+        centres = steps.CumSum(steps.Mul(steps.Min(steps.Range(0.5, resized, 1.0), 1.0), scale), 0)
         nearest = steps.Floor(steps.Gather(centres, steps.cast(places, np.int64)))
-        return steps.cast(steps.Equal(steps.cast(nearest, np.int64), steps.cast(given, np.int64)), np.float32)
+        return steps.cast(steps.Equal(steps.cast(nearest, np.int64), steps.cast(given, np.int64)), np.float64)
     centres = steps.Mul(steps.Add(places, 0.5), scale)
     # A filter widens as a picture shrinks, so that every pixel counts.
     width = steps.Max(scale, 1.0)
     distances = steps.Mul(steps.Add(steps.Sub(given, centres), 0.5), steps.Reciprocal(width))
-    weights = _filter(steps, preprocessing.interpolation, distances)
-    if preprocessing.interpolation == "box":
+    weights = _filter(steps, interpolation, distances)
+    if interpolation == "box":
         # Only a box has weight at its edges, where a pixel counts as Pillow's rounding of them has it.
         first, end = (steps.Floor(steps.Add(steps.Add(centres, steps.Mul(width, half)), 0.5)) for half in (-0.5, 0.5))
         weights = _where(steps, steps.And(steps.GreaterOrEqual(given, first), steps.Less(given, end)), weights)
-    return steps.cast(steps.Div(weights, steps.ReduceSum(weights, [1])), np.float32)
+    shares = steps.Div(weights, steps.ReduceSum(weights, [1]))
+    return steps.Div(steps.Round(steps.Mul(shares, _WEIGHT_PARTS)), _WEIGHT_PARTS)
 
 
 def _where(steps: _Steps, condition: str, weights: Any) -> str:

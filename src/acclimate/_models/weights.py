@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from torch import Tensor, nn
 
@@ -38,6 +38,24 @@ def without_wrappers(weights: dict[str, Tensor], expected: Collection[str]) -> d
     renamed = {plain(key): value for key, value in weights.items()}
     # Were two keys to become one, a second copy of the network would silently replace the first.
     return renamed if len(renamed) == len(weights) else weights
+
+
+def with_head_joined(weights: dict[str, Tensor], expected: Sequence[str]) -> dict[str, Tensor]:
+    """The keys of one network, where a class held it under a name and its last layer beside it, as MMPreTrain's do."""
+    prefixes = [key.removesuffix(expected[0]) for key in weights if key.endswith(f".{expected[0]}")]
+    if expected[0] in weights or len(prefixes) != 1:
+        return weights
+    inner = {key.removeprefix(prefixes[0]): value for key, value in weights.items() if key.startswith(prefixes[0])}
+    beside = sorted(key for key in weights if not key.startswith(prefixes[0]))
+    missing = sorted(key for key in expected if key not in inner and not key.endswith("num_batches_tracked"))
+    # A layer with no bias may be a cosine head, which is not linear.
+    if not (_is_one_layer(beside) and _is_one_layer(missing)):
+        return weights
+    return inner | {ours: weights[theirs] for ours, theirs in zip(missing, beside, strict=True)}
+
+
+def _is_one_layer(keys: list[str]) -> bool:
+    return len(keys) == 2 and keys[1].endswith(".weight") and keys[0] == keys[1].removesuffix("weight") + "bias"
 
 
 def _with_masks_applied(weights: dict[str, Tensor]) -> dict[str, Tensor]:

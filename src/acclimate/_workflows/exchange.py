@@ -4,11 +4,13 @@ import io
 from pathlib import Path
 
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load
 
 from acclimate._data.labels.labelled import UNKNOWN
 from acclimate._data.reading import UNRECORDED_PIXELS
 from acclimate._errors import UsageError
-from acclimate._files import StrPath, write_bytes, write_json
+from acclimate._files import StrPath, atomic, write_json
 from acclimate._host import quiet_transformers
 from acclimate._models.exporting import onnx_data_file, write_onnx
 from acclimate._models.identity import ID_KEY
@@ -16,6 +18,7 @@ from acclimate._models.lineage import Step
 from acclimate._models.sites import Memory
 from acclimate._models.tensor_files import weights_as_bytes
 from acclimate._progress import say
+from acclimate._workflows.export_proof import Proof
 from acclimate._workflows.guard import check_file
 from acclimate._workflows.layout import MODEL_FILES, taught_by_labels
 from acclimate._workflows.loading import as_model
@@ -38,7 +41,7 @@ def export(
 
     `.onnx` is ONNX. `.pt`, `.pth` and `.safetensors` hold a state dict for the model's original class. A path with
     no suffix becomes a folder for transformers' `from_pretrained`. Each states the model's identity, and none holds its
-    profile, sites, labels or history.
+    profile, sites, labels or history. What was written is run beside `predict`, and is kept only if they agree.
 
     Args:
         bare: Write a MODEL folder in the same way, for sharing a model without anything about its images.
@@ -63,20 +66,29 @@ def export(
         if weights := onnx_data_file(model._classifier, path):
             check_file(weights, [model], force)
             say(f"The weights are too many for one ONNX file, so they go in {weights}. Keep the two together.")
-        write_onnx(model._classifier, path, {ID_KEY: model.id}, with_preprocessing)
+        write_onnx(model._classifier, path, {ID_KEY: model.id}, with_preprocessing, Proof(model, path).of_onnx)
         if with_preprocessing and model.reading.pixel_range not in (None, UNRECORDED_PIXELS.pixel_range):
             say(f"The file takes 8-bit pixels. Scale deeper images to 0..255 first, from {model.reading.pixel_range}.")
-    elif suffix == ".safetensors":
-        write_bytes(path, weights_as_bytes(model.unwrap().state_dict(), {ID_KEY: model.id}))
     elif suffix:
-        content, state = io.BytesIO(), model.unwrap().state_dict()
-        # Beside each layer's version, where `load_state_dict` takes no notice of it.
-        state._metadata[ID_KEY] = {ID_KEY: model.id}  # type: ignore[attr-defined]
-        torch.save(state, content)
-        write_bytes(path, content.getvalue())
+        _save_weights(model, path)
     else:
         _save_pretrained(model, Output(path, _PRETRAINED_FILES, force, [model]))
     return path
+
+
+def _save_weights(model: Model, path: Path) -> None:
+    network = model.unwrap()
+    state, is_safetensors = network.state_dict(), path.suffix.lower() == ".safetensors"
+    with atomic(path) as file:
+        if is_safetensors:
+            file.write_bytes(weights_as_bytes(state, {ID_KEY: model.id}))
+        else:
+            # Beside each layer's version, where `load_state_dict` takes no notice of it.
+            state._metadata[ID_KEY] = {ID_KEY: model.id}  # type: ignore[attr-defined]
+            torch.save(state, content := io.BytesIO())
+            file.write_bytes(content.getbuffer())
+        network.load_state_dict(load(file.read_bytes()) if is_safetensors else torch.load(file, weights_only=True))
+        Proof(model, path).of_network(network)
 
 
 def _save_bare(model: Model, output: Output) -> None:
@@ -89,6 +101,7 @@ def _save_bare(model: Model, output: Output) -> None:
     classifier = model._classifier.changed(alarm=alarm and alarm.bare)
     with output.working():
         Model(classifier, memory=Memory(steps=(Step(id=model.id, action="export"),)))._write(output.staging)
+        Proof(model, output.path).of_model(output.staging)
 
 
 def _save_pretrained(model: Model, output: Output) -> None:
@@ -98,8 +111,13 @@ def _save_pretrained(model: Model, output: Output) -> None:
     network = model.unwrap()
     setattr(network.config, ID_KEY, model.id)
     with output.working(), quiet_transformers():
-        network.save_pretrained(output.staging)  # type: ignore[operator]
+        try:
+            network.save_pretrained(output.staging)  # type: ignore[operator]
+        except SafetensorError as error:
+            # That is how it reports a full disk.
+            raise OSError(f"Cannot write the weights, so {output.path} was left as it was. {error}") from None
         if architecture.processor:
             write_json(output.staging / "preprocessor_config.json", architecture.processor)
         else:
             say(f"The model has no image processor to write. Prepare its pictures so: {model.preprocessing}.")
+        Proof(model, output.path).of_pretrained(output.staging)

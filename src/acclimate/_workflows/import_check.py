@@ -26,7 +26,12 @@ def checked_on(labelled: Labelled, imported: Imported, flags: Statement) -> Impo
     classifier, start = imported.classifier, imported.classifier.preprocessing
     trial = Trial(classifier, labelled.images, labelled.labels, get_runtime("auto").device)
     kept = {name: getattr(start, name) for name in flags.settings}
+    if kept.keys() & {"squash", "pad"}:
+        kept |= {"squash": start.squash, "pad": start.pad}
+    guessed = {name for name, source in imported.sources.items() if source.is_guess}
     taken = trial.winner(start, kept)
+    stated = {name: getattr(taken, name) for name in ("resize", "squash", "pad") if name not in guessed}
+    taken = trial.best_crop(taken, stated)
     unbound = trial.winner(taken, {}) if kept else taken
     say(_scores(trial, start, taken, unbound))
     if unbound != taken:
@@ -36,6 +41,11 @@ def checked_on(labelled: Labelled, imported: Imported, flags: Statement) -> Impo
         )
     elif trial.is_near_chance(taken):
         say(f"Warning: {_other_cause(trial, taken, classifier.classes)}")
+    elif tied := _tied(trial, taken, guessed):
+        say(
+            f"These images do not tell what was taken from: {listing(tied, _SHOWN)}. Other images may get other "
+            "answers, so look in the training code, and give the right flags."
+        )
     elif taken == start:
         say("Keeping the preprocessing as it was, since no other is clearly better on these images.")
     found = Statement(f"the check, on {len(trial.marking.labels)} images")
@@ -43,13 +53,25 @@ def checked_on(labelled: Labelled, imported: Imported, flags: Statement) -> Impo
     return Imported(classifier.changed(preprocessing=taken).cpu(), sources)
 
 
+def _tied(trial: Trial, taken: Preprocessing, guessed: set[str]) -> list[str]:
+    """The flags for other ways that did as well, and differ only in what no flag or file has stated."""
+    others = (other for other in trial.runs.logits if set() < set(changed_settings(other, taken)) <= guessed)
+    tied = [
+        other for other in others if trial.score(other) >= trial.score(taken) and not trial.fits_better(taken, other)
+    ]
+    return list(dict.fromkeys(f"`{difference(other, taken)}`" for other in sorted(tied, key=trial.loss)))
+
+
 def _scores(trial: Trial, start: Preprocessing, taken: Preprocessing, unbound: Preprocessing) -> str:
-    ranked = sorted(dict.fromkeys([taken, unbound, start, *trial.runs.logits]), key=trial.score, reverse=True)
+    tried = dict.fromkeys([taken, unbound, start, *trial.runs.logits])
+    ranked = sorted(tried, key=lambda each: (-trial.score(each), trial.loss(each)))
     rows: dict[str, str] = {}
     for place, each in enumerate(ranked):
         if place < _SHOWN or each in (start, taken, unbound):
             text = difference(each, start) or "as it was imported"
-            rows.setdefault(text, f"{'*' if each == taken else ' '} {trial.score(each):6.1%}  {text}")
+            if text not in rows or each == taken:
+                mark = "*" if each == taken else " "
+                rows[text] = f"{mark} {trial.score(each):6.1%}  {text}, with a loss of {trial.loss(each):.3g}"
     title = (
         f"The mean accuracy of the classes on {len(trial.marking.labels)} labelled images, where chance is "
         f"{trial.marking.chance:.1%}. Of the {len(ranked)} ways that were tried, * is taken:"

@@ -16,12 +16,13 @@ from acclimate._fitting.plan import parse_options
 from acclimate._models.classifier import checked_classes
 from acclimate._models.hub_files import is_hub_name
 from acclimate._models.identity import memory_of_export
+from acclimate._models.importing.behaviour import refuse_unsteady_network
 from acclimate._models.importing.conventions import as_flags
 from acclimate._models.importing.formats import refuse_unread_format
 from acclimate._models.importing.hub_models import drop_overruled_processor, import_hub_model
 from acclimate._models.importing.networks import import_checkpoint
 from acclimate._models.importing.onnx_files import import_onnx
-from acclimate._models.importing.settings import MULTI_LABEL, SETTINGS, Hints, Imported, Statement
+from acclimate._models.importing.settings import MULTI_LABEL, SETTINGS, STRICT, Hints, Imported, Statement
 from acclimate._models.importing.shot import SHOT_FILES, import_shot
 from acclimate._models.lineage import new_step
 from acclimate._models.sites import Memory
@@ -30,7 +31,7 @@ from acclimate._progress import say
 from acclimate._workflows.import_check import checked_on
 from acclimate._workflows.layout import MODEL_FILES
 from acclimate._workflows.model import Model
-from acclimate._workflows.not_models import refuse_unless_path
+from acclimate._workflows.not_models import refuse_folder_of_models, refuse_unless_path
 from acclimate._workflows.output import Output
 
 _FILE_SUFFIXES = (".onnx", ".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".tar")
@@ -46,6 +47,7 @@ def import_model(
     image_size: int | tuple[int, int] | None = None,
     resize: int | tuple[int, int] | None = None,
     squash: bool | None = None,
+    pad: int | Sequence[int] | None = None,
     interpolation: str | None = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
@@ -65,6 +67,7 @@ def import_model(
         classes: The class names in the order of the outputs, or a file of them. The default is those that it states.
         check: Labelled images like those that it was trained on. The usual preprocessings are tried on a few, and a
             clear winner is taken. Settings that are given here are kept, with a warning if they lose.
+        pad: The colour that whole pictures were padded with to the input's shape: a grey from 0 to 255, or R, G and B.
         ema: Where the checkpoint has both, take the averaged weights and not the raw ones.
         activation: What lies between the layers of a head that has several. The default is "relu".
         arch_options: Further arguments of the architecture's constructor, such as {"transform_input": True}.
@@ -73,12 +76,15 @@ def import_model(
     refuse_unless_path(checkpoint)
     folder = None if output is None else Output(output, MODEL_FILES, force, [checkpoint, classes, check])
     size = parse_options(Preprocessing, {"size": image_size}, "preprocessing").size
-    given = dict(zip(SETTINGS, (size, resize, squash, interpolation, mean, std, bgr), strict=True))
+    given = dict(zip(SETTINGS, (size, resize, squash, _colour(pad), interpolation, mean, std, bgr), strict=True))
     flags = Statement("given", {name: value for name, value in given.items() if value is not None})
     options, names = dict(arch_options or {}), None if classes is None else given_classes(classes)
-    multi_label = options.pop(MULTI_LABEL, None)
-    imported = _imported(checkpoint, arch, Hints(flags, names, ema, activation, options, multi_label))
+    multi_label, strict = options.pop(MULTI_LABEL, None), options.pop(STRICT, None)
+    hints = Hints(flags, names, ema, activation, options, multi_label, strict, as_path(classes))
+    imported = _imported(checkpoint, arch, hints)
     classifier = imported.classifier
+    if not classifier.can_only_be_asked:
+        refuse_unsteady_network(classifier, checkpoint)
     classifier.pixels = classifier.pixels.overruled_by(as_reading(reading))
     if check is not None:
         labelled = open_labelled(check, classifier.classes, Model(classifier)._rules(reading, skip_bad=False))
@@ -93,6 +99,15 @@ def import_model(
     if output is not None:
         model.save(output, force=force)
     return model._at(None if output is None else Path(output))
+
+
+def _colour(given: int | Sequence[int] | None) -> tuple[int, ...] | None:
+    if given is None:
+        return None
+    levels = tuple(given) if isinstance(given, Sequence) else (given,)
+    if len(levels) not in (1, 3) or any(isinstance(level, bool) or level not in range(256) for level in levels):
+        raise UsageError(f"--pad takes a grey from 0 to 255, such as 0, or a red, green and blue, not {given!r}.")
+    return levels * (3 // len(levels))
 
 
 def given_classes(classes: StrPath | Sequence[str]) -> list[str]:
@@ -112,6 +127,8 @@ def _imported(given: StrPath, arch: str | None, hints: Hints) -> Imported:
         return import_onnx(path, hints)
     if path.name in SHOT_FILES or (path / SHOT_FILES[0]).is_file():
         return import_shot(path if path.is_dir() else path.parent, arch, hints)
+    if not model_folder(path):
+        refuse_folder_of_models(path)
     if (path / "config.json").is_file():
         return import_hub_model(str(path), hints)
     if model_folder(path):

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from acclimate._models.architectures import Architecture
 from acclimate._models.classifier import Classifier, split_network
 from acclimate._models.hub_files import is_hub_name
 from acclimate._models.identity import memory_of_export
+from acclimate._models.importing.behaviour import refuse_unsteady_network
 from acclimate._models.importing.formats import refuse_unread_format
 from acclimate._models.importing.hub_models import import_hub_model
 from acclimate._models.importing.onnx_files import import_onnx
@@ -24,7 +26,7 @@ from acclimate._models.importing.settings import Hints
 from acclimate._models.storage import MODEL_FILE, model_folder, read_model
 from acclimate._publishing import WORK, read_whole
 from acclimate._workflows.model import Model
-from acclimate._workflows.not_models import not_a_model, refuse_unless_path
+from acclimate._workflows.not_models import not_a_model, refuse_folder_of_models, refuse_unless_path
 
 
 def load(source: StrPath, *, module: nn.Module | None = None) -> Model:
@@ -45,9 +47,7 @@ def load(source: StrPath, *, module: nn.Module | None = None) -> Model:
 
     if model := read_whole(path, stored):
         return model
-    if (path / "config.json").is_file():
-        return Model(import_hub_model(str(path)).classifier, home=path, memory=memory_of_export(path))
-    if (path / WORK).exists():
+    if (path / WORK).exists() and not (path / "config.json").is_file():
         raise UsageError(
             f"{path} is unfinished. Run the command that started it again, and it will go on from where it stopped."
         )
@@ -55,6 +55,9 @@ def load(source: StrPath, *, module: nn.Module | None = None) -> Model:
         raise UsageError(
             f"{path} holds only links to a model's files. Copy it again with the links followed, as `cp -rL` does."
         )
+    refuse_folder_of_models(path)
+    if (path / "config.json").is_file():
+        return Model(import_hub_model(str(path)).classifier, home=path, memory=memory_of_export(path))
     if path.is_dir():
         raise UsageError(f"{path} is not a model: it has no model.json. Make one with `acclimate train` or `import`.")
     if path.exists() and path.suffix.lower() == ".onnx":
@@ -77,7 +80,7 @@ def _stated_in_full(path: Path) -> Classifier:
     if any(imported.sources[name].is_guess for name in ("size", "mean")):
         raise UsageError(
             f"{path} does not state its preprocessing. Import it once, and use MODEL from then on:\n"
-            f"  acclimate import {path} -o MODEL --check LABELLED"
+            f"  acclimate import {shlex.quote(str(path))} -o MODEL --check LABELLED"
         )
     return imported.classifier
 
@@ -108,6 +111,7 @@ def wrap(
         preprocessing = Preprocessing(mean=(0,), std=(1,)) if is_grey else Preprocessing()
     architecture = Architecture(library="custom", name=type(module).__name__, head=head)
     classifier = split_network(copy.deepcopy(module).cpu(), architecture, classes, preprocessing)
+    refuse_unsteady_network(classifier, architecture.name)
     return Model(classifier.changed(pixels=Pixels().overruled_by(as_reading(reading))))
 
 

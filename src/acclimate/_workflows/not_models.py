@@ -1,11 +1,16 @@
-"""What to say of a Python object that was given in the place of a model."""
+"""What to say of a Python object or a folder that was given in the place of a model."""
 
 import os
+import shlex
 from collections.abc import Mapping
+from pathlib import Path
 
 from torch import nn
 
-from acclimate._errors import UsageError
+from acclimate._data.pixels.finding import natural_key
+from acclimate._errors import UsageError, listing
+from acclimate._models.importing.statements import table_in
+from acclimate._models.importing.unused_weights import holds_weights
 
 
 def refuse_unless_path(given: object) -> None:
@@ -27,3 +32,26 @@ def not_a_model(given: object, wanted: str) -> UsageError:
         )
     kind = type(given).__name__ + ("" if package in ("builtins", "__main__") else f" from {package}")
     return UsageError(f"{wanted}, and this is a {kind}.{remedy}")
+
+
+def refuse_folder_of_models(folder: Path) -> None:
+    """Where a folder is no model itself, as training leaves one, name those that it holds."""
+    if (folder / "config.json").is_file() and any(map(holds_weights, folder.iterdir())):
+        return
+    markers = folder.glob("[!.]*/config.json")
+    inside = {marker.parent for marker in markers if any(map(holds_weights, marker.parent.iterdir()))}
+    files = (file for pattern in ("*", "checkpoints/*") for file in folder.glob(pattern))
+    found = _in_order(inside or {file for file in files if holds_weights(file) or file.suffix.lower() == ".onnx"})
+    if not found:
+        return
+    best = Path(str(table_in(found[-1] / "trainer_state.json").get("best_model_checkpoint"))).name
+    chosen = next((place for place in found if place.name == best), found[-1])
+    raise UsageError(
+        f"{folder} is not a model, but it holds {listing(place.relative_to(folder) for place in found)}. Give "
+        f"{'the one that training found best' if chosen.name == best else 'the one that you mean'}, as in:\n"
+        f"  acclimate import {shlex.quote(str(chosen))} -o MODEL"
+    )
+
+
+def _in_order(places: set[Path]) -> list[Path]:
+    return sorted(places, key=lambda place: natural_key(place.name))

@@ -63,6 +63,14 @@ def import_model(
         bool | None,
         Option("--squash/--keep-aspect", help="Stretch each image to the new size, or keep its aspect ratio."),
     ] = None,
+    pad: Annotated[
+        str | None,
+        Option(
+            metavar="GREY|R,G,B",
+            help="Fit each whole image inside the new size, and pad it with this colour (a letterbox). 0 is black, and "
+            "255 is white.",
+        ),
+    ] = None,
     interpolation: Annotated[
         str | None, Option(metavar="NAME", help="How to resize: nearest, bilinear, bicubic or lanczos.")
     ] = None,
@@ -113,6 +121,7 @@ def import_model(
     model = acclimate.import_model(
         **passed_on(
             locals(),
+            pad=shared.numbers(pad, "--pad"),
             mean=shared.numbers(mean, "--mean"),
             std=shared.numbers(std, "--std"),
             image_size=shared.size(image_size, "--image-size"),

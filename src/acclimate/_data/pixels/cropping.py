@@ -14,7 +14,7 @@ _SHARE_OF_PICTURES = 1 / 3
 
 def warn_of_crop(scale: Scale, preprocessing: Preprocessing) -> None:
     """Once for the set that `scale` has seen."""
-    if preprocessing.size is None or preprocessing.squash:
+    if preprocessing.size is None or preprocessing.squash or preprocessing.pad:
         return
     aspects = scale.aspects
     cut = Counter({aspect: count for aspect, count in aspects.items() if _loses_much(aspect, preprocessing)})
@@ -28,7 +28,7 @@ def warn_of_crop(scale: Scale, preprocessing: Preprocessing) -> None:
         f"The model's centre crop drops much of {cut.total()} of the {aspects.total()} pictures. It keeps about "
         f"{_kept_area(typical, preprocessing):.0%} of each, and the model never sees the rest. To keep it all, train "
         f"with --squash, or with --image-size {height}x{width}, which has their shape. If your own model was trained "
-        "on whole pictures, import it with --squash.",
+        "on whole pictures, import it with --squash, or with --pad 0 if they were padded.",
     )
 
 

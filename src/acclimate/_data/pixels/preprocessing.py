@@ -1,7 +1,7 @@
 """How a picture becomes a model's input."""
 
 from collections.abc import Callable
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from acclimate._records import Stored
 from acclimate._transfer import sent_to
 
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
+Level = Annotated[int, Field(ge=0, le=255)]
 
 
 class Preprocessing(Stored):
@@ -25,17 +26,19 @@ class Preprocessing(Stored):
         size: The side of the square input, or its (height, width). None leaves pictures at their own size.
         resize: The shorter side before cropping. It defaults to `size`. A (height, width) is a box to cover.
         squash: Resize both sides to `resize`, and so lose the aspect ratio.
+        pad: Fit the whole picture inside `resize`, and fill the rest with this red, green and blue: a letterbox.
         mean: One value for a grey model, three for a colour one.
         bgr: The model reads blue, green, red, as OpenCV gives them. `mean` and `std` are in that order too.
         floor_crop: Where the crop cannot be centred exactly, move it up and left, as transformers does.
         whole: The teacher and the namer see all of each picture, and not their own crop of it. `train` sets this.
     """
 
-    OPTIONAL = ("bgr", "floor_crop", "whole")
+    OPTIONAL = ("pad", "bgr", "floor_crop", "whole")
 
     size: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
     resize: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
     squash: bool = False
+    pad: tuple[Level, Level, Level] | None = None
     interpolation: Interpolation = "bilinear"
     mean: tuple[float, ...] = Field((0.0, 0.0, 0.0))
     std: tuple[PositiveFloat, ...] = Field((1.0, 1.0, 1.0))
@@ -49,6 +52,10 @@ class Preprocessing(Stored):
             raise ValueError("mean and std need one value each for grey input, or three each for colour")
         if self.resize and (self.size is None or min(_borders(self)) < 0):
             raise ValueError("resize must be at least the image size")
+        if self.pad and self.squash:
+            raise ValueError("a picture is either squashed or padded")
+        if self.pad and self.size is None:
+            raise ValueError("padding needs an image size")
         return self
 
     def __str__(self) -> str:
@@ -60,6 +67,8 @@ class Preprocessing(Stored):
         resize = f"{sides} to {self.resize or min(height, width)}"
         if isinstance(self.resize, tuple):
             resize = "to {} {} x {}".format("fill" if self.squash else "cover", *self.resize)
+        if self.pad:
+            resize = "to fit inside {} x {}, padded with {}".format(*resized_shape(self), list(self.pad))
         return f"resize {resize} ({self.interpolation}), crop the centre {height} x {width}, {scaling}"
 
 
@@ -88,7 +97,7 @@ def _borders(preprocessing: Preprocessing) -> tuple[int, int]:
 
 
 def resized_shape(preprocessing: Preprocessing) -> tuple[int, int]:
-    """The height and the width that a picture is made to cover, before the crop."""
+    """The height and the width that a picture is made to cover, or is padded to, before the crop."""
     (height, width), (taller, wider) = input_shape(preprocessing), _borders(preprocessing)
     return height + taller, width + wider
 
@@ -137,7 +146,10 @@ def canvas(
 def _resize_and_crop(picture: Image.Image, preprocessing: Preprocessing) -> Image.Image:
     height, width = input_shape(preprocessing)
     border, (new_height, new_width) = margin(preprocessing), resized_shape(preprocessing)
-    if not preprocessing.squash:
+    resample = Image.Resampling[preprocessing.interpolation.upper()]
+    if preprocessing.pad:
+        picture = _letterboxed(picture, new_width, new_height, preprocessing.pad, resample)
+    elif not preprocessing.squash:
         # Rounded as torchvision rounds, or timm for a box, so that an imported model sees the pixels it was trained on.
         whole: Callable[[float], int] = round if isinstance(preprocessing.resize, tuple) else int
         if picture.width * new_height > picture.height * new_width:
@@ -147,13 +159,23 @@ def _resize_and_crop(picture: Image.Image, preprocessing: Preprocessing) -> Imag
     offset: Callable[[float], int] = int if preprocessing.floor_crop else round
     left, top = offset((new_width - width) / 2) - border, offset((new_height - height) / 2) - border
     right, bottom = left + width + 2 * border, top + height + 2 * border
-    resample = Image.Resampling[preprocessing.interpolation.upper()]
     if max(new_width, new_height) > 64 * max(height, width):
         # Scaled up whole, a thin strip would take gigabytes.
         scale = picture.width / new_width
         box = (left * scale, top * scale, min(right * scale, picture.width), min(bottom * scale, picture.height))
         return picture.resize((right - left, bottom - top), resample, box)
     return picture.resize((new_width, new_height), resample).crop((left, top, right, bottom))
+
+
+def _letterboxed(
+    picture: Image.Image, width: int, height: int, colour: tuple[int, int, int], resample: Image.Resampling
+) -> Image.Image:
+    fitted_width = max(1, min(width, round(height * picture.width / picture.height)))
+    fitted_height = max(1, min(height, round(width * picture.height / picture.width)))
+    padded = Image.new("RGB", (width, height), colour)
+    corner = (width - fitted_width) // 2, (height - fitted_height) // 2
+    padded.paste(picture.resize((fitted_width, fitted_height), resample), corner)
+    return padded
 
 
 def stack(canvases: list[torch.Tensor]) -> torch.Tensor:

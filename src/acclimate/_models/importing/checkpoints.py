@@ -17,7 +17,7 @@ from acclimate._errors import UsageError, first_line, listing
 from acclimate._models.importing.formats import refuse_pickled_code
 from acclimate._models.importing.pickle_protocols import in_protocol_2
 from acclimate._models.importing.settings import Statement
-from acclimate._models.importing.statements import statement_of
+from acclimate._models.importing.statements import statements_of
 from acclimate._models.tensor_files import refuse_half_copied
 from acclimate._progress import say
 
@@ -25,7 +25,8 @@ _NESTING_KEYS = ("state_dict", "model_state_dict", "model", "net")
 _EMA_KEYS = ("state_dict_ema", "model_ema", "ema_state_dict", "ema_model", "model_state_dict_ema", "ema")
 _SETTINGS_KEYS = (
     *("args", "opt", "train_args", "hparams", "hyper_parameters", "datamodule_hyper_parameters", "config", "cfg"),
-    *("meta", "metadata", "data", "dataset", "data_config", "preprocessing", "pretrained_cfg", "default_cfg"),
+    *("meta", "metadata", "data", "dataset", "dataset_meta"),
+    *("data_config", "preprocessing", "pretrained_cfg", "default_cfg"),
 )
 _ARCHITECTURE_KEYS = ("arch", "architecture", "model_name", "model")
 _DEEPEST_SETTINGS = 3
@@ -51,12 +52,15 @@ _PLAIN_VALUES = [
     "uuid.UUID",
     *(f"torch.nn.modules.loss.{name}" for name in torch.nn.modules.loss.__all__),
     "typing.Any",
+    # MMEngine's log of scores, which looks its own methods up by name.
+    *("mmengine.logging.history_buffer.HistoryBuffer", "builtins.getattr"),
     *(f"omegaconf.{name}" for name in ("dictconfig.DictConfig", "listconfig.ListConfig", "nodes.AnyNode")),
     *(f"omegaconf.base.{name}" for name in ("ContainerMetadata", "Metadata")),
 ]
 _PLAIN_TABLES = [
     "collections.defaultdict",
     "easydict.EasyDict",
+    "mmengine.config.config.ConfigDict",
     "yacs.config.CfgNode",
     *(f"{package}.utilities.data.AttributeDict" for package in ("lightning.fabric", "lightning_fabric")),
     *(f"{package}.utilities.parsing.AttributeDict" for package in ("lightning.pytorch", "pytorch_lightning")),
@@ -91,11 +95,15 @@ _STAND_INS: list[Any] = [
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """`statements` are from the settings that training saved beside the weights, and so are the `architectures`."""
+    """`statements` are from the settings that training saved beside the weights, and so are the `architectures`.
+
+    `parts` are the weights in any smaller tables beside them, and not in another copy of the network.
+    """
 
     weights: dict[str, Tensor]
     statements: list[Statement]
     architectures: list[str]
+    parts: dict[str, Tensor]
 
 
 def read_checkpoint(path: Path, ema: bool | None = None) -> Checkpoint:
@@ -104,8 +112,14 @@ def read_checkpoint(path: Path, ema: bool | None = None) -> Checkpoint:
     weights = _weights_in(content, path, ema)
     tables = {"the file's metadata": metadata} | dict(_settings_in(content))
     named = (table.get(key) for table in reversed(tables.values()) for key in _ARCHITECTURE_KEYS)
-    statements = [statement_of(origin, table) for origin, table in tables.items()]
-    return Checkpoint(weights, statements, [name for name in named if isinstance(name, str)])
+    statements = [statement for origin, table in tables.items() for statement in statements_of(origin, table)]
+    return Checkpoint(weights, statements, [name for name in named if isinstance(name, str)], _parts(content, weights))
+
+
+def _parts(content: Any, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    tables = {name: table for name, table in content.items() if isinstance(table, Mapping) and _are_weights(table)}
+    small = {name: table for name, table in tables.items() if 2 * len(table) < len(weights)}
+    return {f"{name}.{key}": value for name, table in small.items() for key, value in table.items()}
 
 
 def _settings_in(content: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[str, dict[Any, Any]]]:

@@ -17,6 +17,8 @@ _RANGES = {
 _USUAL_SIDES = (32, 64, 96, 128, 160, 224, 256, 299, 384)
 _LARGEST_OWN_SIDE = 512
 _USUAL_CROP = 224 / 256
+# Black, YOLO's grey and white.
+_USUAL_PADDING = (0, 114, 255)
 
 
 def usual_preprocessing(channels: int, size: int | tuple[int, int]) -> Preprocessing:
@@ -59,7 +61,9 @@ def other_crops(now: Preprocessing) -> Iterator[Preprocessing]:
         height, width = (round(side / _USUAL_CROP) for side in input_shape(now))
         wider = height if height == width else (height, width)
         for resize, squash in ((wider, False), (None, False), (None, True)):
-            yield now.model_copy(update={"resize": resize, "squash": squash})
+            yield now.model_copy(update={"resize": resize, "squash": squash, "pad": None})
+        for level in _USUAL_PADDING:
+            yield now.model_copy(update={"resize": None, "squash": False, "pad": (level,) * 3})
 
 
 def as_flags(preprocessing: Preprocessing) -> dict[str, str]:
@@ -76,6 +80,8 @@ def as_flags(preprocessing: Preprocessing) -> dict[str, str]:
         flags["size"] = f"--image-size {sides(preprocessing.size)}"
         flags["resize"] = f"--resize {sides(preprocessing.resize or min(input_shape(preprocessing)))}"
         flags["squash"] = "--squash" if preprocessing.squash else "--keep-aspect"
+        if preprocessing.pad:
+            flags["squash"] = f"--pad {numbers(preprocessing.pad)}"
         flags["interpolation"] = f"--interpolation {preprocessing.interpolation}"
     flags |= {"mean": f"--mean {numbers(preprocessing.mean)}", "std": f"--std {numbers(preprocessing.std)}"}
     return flags | {"bgr": "--bgr" if preprocessing.bgr else "--rgb"}

@@ -1,5 +1,6 @@
 """Models in formats that acclimate does not read: each is named, with the step that converts it."""
 
+import shlex
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import NamedTuple
 
 from acclimate._errors import UsageError
 from acclimate._models.importing.pickle_protocols import protocol_of
+from acclimate._models.storage import model_folder
 
 
 class _Format(NamedTuple):
@@ -38,8 +40,8 @@ _EXPORTED_PROGRAM = _Format(
     "a program from torch.export", _TO_ONNX + 'torch.onnx.export(torch.export.load({quoted}), f="model.onnx")'
 )
 _ADAPTER = _Format(
-    "a PEFT adapter, without the model that it changes",
-    "Merge the two, and give the new folder:\n"
+    "a folder with a PEFT adapter, whose weights acclimate does not apply",
+    "Merge it into the model that it changes, and give a new folder that holds only the result:\n"
     '  peft.PeftModel.from_pretrained(base_model, {quoted}).merge_and_unload().save_pretrained("merged")',
 )
 _ARCHIVE = _Format("a zip archive", "Unpack it, and give the model that is inside.")
@@ -119,11 +121,19 @@ def _refuse_folder(folder: Path) -> None:
     _refuse(folder, _BY_SUFFIX.get(folder.suffix.lower()))
     if (folder / "saved_model.pb").is_file():
         _refuse(folder, _SAVED_MODEL)
-    if (folder / "adapter_config.json").is_file() and not (folder / "config.json").is_file():
-        _refuse(folder, _ADAPTER)
+    if not model_folder(folder):
+        _refuse_adapter(folder)
     # TensorFlow.js gives its description the name that acclimate's own has.
     if (description := folder / "model.json").is_file():
         _refuse(description, _format_of(description))
+
+
+def _refuse_adapter(folder: Path) -> None:
+    """PEFT saves an adapter that has a name in a subfolder. A trainer's checkpoints are only earlier states."""
+    named = folder.glob("*/adapter_config.json") if (folder / "config.json").is_file() else ()
+    for file in (*folder.glob("adapter_config.json"), *folder.glob("adapter_model.*"), *named):
+        if file.parent == folder or not file.parent.name.startswith("checkpoint"):
+            _refuse(file.parent, _ADAPTER)
 
 
 def _format_of(file: Path) -> _Format | None:
@@ -158,5 +168,5 @@ def _format_of_archive(file: Path) -> _Format | None:
 
 def _refuse(path: Path, found: _Format | None) -> None:
     if found:
-        as_argument = f'"{path}"' if " " in str(path) else path
-        raise UsageError(f"{path} is {found.name}. {found.remedy.format(path=as_argument, quoted=repr(str(path)))}")
+        remedy = found.remedy.format(path=shlex.quote(str(path)), quoted=repr(str(path)))
+        raise UsageError(f"{path} is {found.name}. {remedy}")

@@ -13,9 +13,10 @@ from acclimate._data.pixels.preprocessing import Preprocessing
 from acclimate._errors import UsageError, listing
 from acclimate._models.architectures import Architecture, build_network
 from acclimate._models.classifier import Classifier, split_network
-from acclimate._models.heads import ACTIVATIONS, built, miscount, output_counts, replaced_heads
+from acclimate._models.heads import ACTIVATIONS, MOST_STRAY_CLASSES, built, miscount, output_counts, replaced_heads
 from acclimate._models.hub import timm_preprocessing
 from acclimate._models.importing.checkpoints import read_checkpoint
+from acclimate._models.importing.contradictions import refuse_other_orders, refuse_other_settings
 from acclimate._models.importing.settings import (
     Hints,
     Imported,
@@ -25,7 +26,8 @@ from acclimate._models.importing.settings import (
     refuse_stated_multi_label,
 )
 from acclimate._models.importing.statements import statements_beside
-from acclimate._models.weights import holds_renamed, load_strictly, without_wrappers
+from acclimate._models.importing.unused_weights import refuse_unused_head
+from acclimate._models.weights import holds_renamed, load_strictly, with_head_joined, without_wrappers
 from acclimate._progress import say
 
 Library = Literal["torchvision", "timm"]
@@ -35,12 +37,16 @@ def import_checkpoint(path: Path, arch: str | None, hints: Hints) -> Imported:
     if hints.activation not in (None, *ACTIVATIONS):
         raise UsageError(f"Unknown --activation {hints.activation!r}. Choose from: {listing(ACTIVATIONS)}.")
     checkpoint = read_checkpoint(path, hints.ema)
-    statements = [*statements_beside(path), *checkpoint.statements]
+    beside = list(statements_beside(path))
+    statements = [*beside, *checkpoint.statements]
     refuse_stated_multi_label(path, statements, hints)
+    refuse_other_orders(path, path.parent, statements, hints)
+    refuse_other_settings(path, [beside, checkpoint.statements], hints.flags.settings)
     arch, classes = _architecture_name(arch, checkpoint.architectures), chosen_classes(hints.classes, statements, path)
     if arch is None or classes is None:
         needs = ["--arch, such as torchvision/resnet50"] * (arch is None) + ["--classes FILE"] * (classes is None)
         raise UsageError(f"{path} does not say enough about its model. Pass {', and '.join(needs)}.")
+    refuse_unused_head(path, checkpoint, len(classes), hints)
     fitting, errors = [], []
     for library, name in libraries_with(arch):
         try:
@@ -116,7 +122,8 @@ def _loaded(
     architecture: Architecture, weights: dict[str, Tensor], hints: Hints, origin: str
 ) -> tuple[nn.Module, Architecture]:
     network, classes = build_network(architecture), architecture.config["num_classes"]
-    weights = without_wrappers(weights, network.state_dict().keys())
+    expected = list(network.state_dict())
+    weights = with_head_joined(without_wrappers(weights, set(expected)), expected)
     if stem := _grey_stem(network, weights, origin):
         in_timm = {"config": architecture.config | {"in_chans": 1}}
         architecture = architecture.model_copy(
@@ -131,7 +138,8 @@ def _loaded(
             network.set_submodule(place, built(layers))
             continue
         advice = miscount(origin, outputs, classes)
-        if outputs > classes:
+        # A few more are likelier to be stray classes, which come anywhere, than the rest of a pretrained head.
+        if outputs > classes + MOST_STRAY_CLASSES:
             advice += f" If training used only the first {classes}, pass --arch-option num_classes={outputs}."
         del replaced[place]
     load_strictly(network, weights, origin, advice or _cause_of_a_misfit(network, weights, architecture))

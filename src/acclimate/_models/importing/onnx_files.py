@@ -1,24 +1,28 @@
 """A classifier from an ONNX file."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import shlex
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from acclimate._data.limits import MAX_ONNX_BYTES
-from acclimate._data.pixels.preprocessing import Preprocessing, centre, input_shape, margin
+from acclimate._data.pixels.preprocessing import Preprocessing
 from acclimate._data.reading import Pixels
 from acclimate._errors import UsageError, first_line
 from acclimate._models.alarm import Alarm
 from acclimate._models.architectures import Architecture
 from acclimate._models.classifier import Classifier, two_outputs
-from acclimate._models.heads import miscount, output_counts
+from acclimate._models.importing.behaviour import TRAINING_MODE, answers_of, is_always_sorted, one_by_one, takes_batches
+from acclimate._models.importing.contradictions import refuse_other_orders, refuse_other_settings
 from acclimate._models.importing.conventions import ZERO_TO_255, usual_preprocessing
-from acclimate._models.importing.onnx_graphs import expose_scores, find_scores, scaling_inside
+from acclimate._models.importing.onnx_graphs import refuse_training_mode, rounds_inside, scaling_inside
 from acclimate._models.importing.onnx_metadata import statements_in
+from acclimate._models.importing.onnx_outputs import OUTPUT, Scores, chosen_scores, expose_scores, possible_scores
 from acclimate._models.importing.settings import (
     Hints,
     Imported,
@@ -29,10 +33,14 @@ from acclimate._models.importing.settings import (
     refuse_stated_multi_label,
 )
 from acclimate._models.importing.statements import statements_beside, table_in
-from acclimate._models.onnx_network import OnnxNetwork, input_type, open_session
-from acclimate._models.onnx_preprocessing import remove_preprocessing
+from acclimate._models.onnx_network import OnnxNetwork, fixed_batch, input_type, open_session
+from acclimate._models.probes import probe_inputs
 from acclimate._models.top import Top
 from acclimate._models.trunk import Trunk
+
+# A graph that says it takes any batch may keep, somewhere inside, the size that it was traced with.
+_TRACED_BATCHES = (2, 3, 4, 5, 8, 10, 16, 32)
+_UNSTEADY = f"{TRAINING_MODE} If it is meant to see one image at a time, export it with a fixed batch of one."
 
 
 class _Layout(NamedTuple):
@@ -42,49 +50,48 @@ class _Layout(NamedTuple):
     size: int | tuple[int, int] | None
 
 
+class _Graph(NamedTuple):
+    """`content` is the bytes that the `session` was opened from."""
+
+    content: Tensor
+    session: Any
+
+    def network(self, config: Mapping[str, Any]) -> OnnxNetwork:
+        network = OnnxNetwork(**config)
+        network.graph, network.session = self.content, self.session
+        return network
+
+
 def import_onnx(path: Path, hints: Hints) -> Imported:
     model = _loaded(path)
+    refuse_training_mode(model, path)
     metadata = {entry.key: entry.value for entry in model.metadata_props}
-    remove_preprocessing(model)
     mapped = expose_scores(model)
-    session = open_session(graph := model.SerializeToString())
+    session = open_session(content := model.SerializeToString())
+    graph = _Graph(torch.frombuffer(bytearray(content), dtype=torch.uint8), session)
     own, pixels, alarm = _as_exported(metadata, path)
-    layouts = list(_layouts(session))
-    if not layouts:
-        takes = ", ".join(f"{each.name}, a {each.type} of shape {each.shape}" for each in session.get_inputs())
-        raise UsageError(
-            f"{path} must have one input, a batch of grey or colour images. It takes {takes}. Export it with such an "
-            "input, or save its predictions as a table and give that to `acclimate adapt`."
-        )
-    statements = [own] if own else [mapped, *_statements(model, session, metadata, path)]
+    config: dict[str, Any] = {"length": len(content), "gives_probabilities": False}
+    layouts = _layouts(session, path)
+    if own and input_type(session) is np.uint8:
+        config["served"] = Preprocessing(**own.settings).model_dump(mode="json")
+        layouts = [_Layout(True, len(own.settings["mean"]), own.settings["size"])]
+    statements = [own] if own else [mapped, *_statements(model, session, metadata, layouts[0], path, hints)]
     refuse_stated_multi_label(path, statements, hints)
+    refuse_other_orders(path, None if own else path.parent, statements, hints)
     if not (names := chosen_classes(hints.classes, statements, path)):
         raise UsageError(
             f"{path} does not state its classes. Give them once, and use MODEL from then on:\n"
-            f"  acclimate import {path} --classes FILE -o MODEL"
+            f"  acclimate import {shlex.quote(str(path))} --classes FILE -o MODEL"
         )
-    scores = find_scores(model, session, len(names), path)
-    config: dict[str, Any] = {"length": len(graph), "output": scores.output, "gives_probabilities": False}
-    weights = torch.frombuffer(bytearray(graph), dtype=torch.uint8)
-    layout, settled, answers = _first_that_runs(layouts, config, weights, statements, hints)
-    if answers.shape[1] not in output_counts(len(names)):
-        raise UsageError(miscount(path, answers.shape[1], len(names)))
-    if not answers.isfinite().all():
-        raise UsageError(
-            f"{path} gives NaN or infinite scores for a test picture. Check --mean and --std. If it was converted to "
-            "half precision, export it again in float32."
-        )
-    sums_to_one = bool((answers >= 0).all() and torch.allclose(answers.sum(1), torch.ones(len(answers)), atol=1e-2))
-    if scores.ending == "Sigmoid" and answers.shape[1] > 1:
+    outputs = possible_scores(model, session, hints.options.get(OUTPUT), path)
+    config, settled, widths = _first_that_runs(graph, config, layouts, outputs, statements, hints)
+    scores = chosen_scores(widths, len(names), path)
+    if scores.ending == "Sigmoid" and widths[scores] > 1:
         refuse_multi_label(path, "the sigmoid on each of its outputs", hints)
-    config["channels_last"] = layout.channels_last
-    config["gives_probabilities"] = scores.ending in ("Sigmoid", "Softmax") or sums_to_one
-    config |= {"is_rounded": True} if scores.is_rounded and scores.ending == "Softmax" else {}
-    weight = torch.eye(answers.shape[1])
+    config = _as_it_behaves(graph, config, scores, probe_inputs(settled.preprocessing), rounds_inside(model), path)
+    weight = torch.eye(widths[scores])
     top = Top.from_linear(*two_outputs(weight, None)) if len(weight) == 1 else Top.from_linear(weight, None)
-    trunk = Trunk(
-        _network(config, weights), Architecture(library="onnx", name=path.name, config=config, origin=path.name)
-    )
+    trunk = Trunk(graph.network(config), Architecture(library="onnx", name=path.name, config=config, origin=path.name))
     alarm = alarm if alarm and {*alarm.classes} < {*names} else None
     return Imported(Classifier(trunk, top, names, settled.preprocessing, pixels, alarm), settled.sources)
 
@@ -95,18 +102,31 @@ def _loaded(path: Path) -> Any:
     too_large = UsageError(f"{path} is past the limit of 2 GB for an ONNX model. Give a table of its predictions.")
     if path.stat().st_size > MAX_ONNX_BYTES:
         raise too_large
+    beside = []
     try:
         model = onnx.load(path, load_external_data=False)
-        beside = (entry for tensor in model.graph.initializer for entry in tensor.external_data)
+        beside = [entry for tensor in model.graph.initializer for entry in tensor.external_data]
         if path.stat().st_size + sum(int(entry.value) for entry in beside if entry.key == "length") <= MAX_ONNX_BYTES:
             onnx.load_external_data_for_model(model, str(path.parent))
             return model
     except Exception as error:
+        _refuse_linked_weights(path, sorted({entry.value for entry in beside if entry.key == "location"}))
         raise UsageError(
             f"Cannot read {path} as ONNX: {first_line(error)[:200]}\nCopy or export it again, together with any file "
             "of weights that lay beside it."
         ) from None
     raise too_large
+
+
+def _refuse_linked_weights(path: Path, names: Sequence[str]) -> None:
+    """The onnx library follows no link, since one could lead a graph to any file."""
+    for file in (path.parent / name for name in names):
+        if file.is_file() and (file.is_symlink() or file.stat().st_nlink > 1):
+            copying = shlex.join(["cp", "-RL", str(path.absolute().parent), "NEW_FOLDER"])
+            raise UsageError(
+                f"The weights of {path} are in {file.name}, which is a link, as files in Hugging Face's cache are. "
+                f"ONNX reads only real files. Copy those, and use the copy of {path.name}:\n  {copying}"
+            ) from None
 
 
 def _as_exported(metadata: Mapping[str, str], path: Path) -> tuple[Statement | None, Pixels, Alarm | None]:
@@ -125,54 +145,94 @@ def _as_exported(metadata: Mapping[str, str], path: Path) -> tuple[Statement | N
     return Statement("the file's metadata", dict(preprocessing), classes), pixels, alarm
 
 
-def _statements(model: Any, session: Any, metadata: Mapping[str, str], path: Path) -> Iterator[Statement]:
+def _statements(
+    model: Any, session: Any, metadata: Mapping[str, str], layout: _Layout, path: Path, hints: Hints
+) -> list[Statement]:
     """The weakest come first."""
-    yield from scaling_inside(model)
-    yield from statements_beside(path)
     # Custom Vision repeats its metadata in a file, which outlives a conversion.
-    yield from statements_in(table_in(path.with_name("metadata_properties.json")) | dict(metadata), path)
-    if input_type(session) is np.uint8:
-        yield Statement("the graph's input, which is of bytes", ZERO_TO_255)
+    in_metadata = statements_in(table_in(path.with_name("metadata_properties.json")) | dict(metadata), path)
+    places = [list(scaling_inside(model)), list(statements_beside(path)), list(in_metadata)]
+    of_bytes = ZERO_TO_255 if input_type(session) is np.uint8 else {}
+    refuse_other_settings(path, places, [*hints.flags.settings, *of_bytes, *(["size"] if layout.size else [])])
+    stated = [statement for place in places for statement in place]
+    return [*stated, Statement("the graph's input, which is of bytes", of_bytes)]
 
 
-def _layouts(session: Any) -> Iterator[_Layout]:
+def _layouts(session: Any, path: Path) -> list[_Layout]:
     """Those that the input's shape allows. An axis with a name in the place of a length may be the channels."""
-    shape = session.get_inputs()[0].shape if len(session.get_inputs()) == 1 else ()
-    if len(shape) != 4 or input_type(session) is None:
-        return
-    lengths: list[Any] = [length if isinstance(length, int) and length > 0 else None for length in shape[1:]]
-    ways = [(False, lengths[0], lengths[1:]), (True, lengths[2], lengths[:2])]
-    for channels_last, stated, sides in sorted(ways, key=lambda way: way[1] is None):
-        size = None if None in sides else sides[0] if sides[0] == sides[1] else (sides[0], sides[1])
-        yield from (_Layout(channels_last, channels, size) for channels in (3, 1) if stated in (None, channels))
+    inputs, layouts = session.get_inputs(), []
+    if len(inputs) == 1 and len(inputs[0].shape) == 4 and input_type(session):
+        lengths: list[Any] = [each if isinstance(each, int) and each > 0 else None for each in inputs[0].shape[1:]]
+        ways = [(False, lengths[0], lengths[1:]), (True, lengths[2], lengths[:2])]
+        for channels_last, stated, sides in sorted(ways, key=lambda way: way[1] is None):
+            size = None if None in sides else sides[0] if sides[0] == sides[1] else (sides[0], sides[1])
+            layouts += [_Layout(channels_last, channels, size) for channels in (3, 1) if stated in (None, channels)]
+    if not layouts:
+        takes = ", ".join(f"{each.name}, a {each.type} of shape {each.shape}" for each in inputs)
+        raise UsageError(
+            f"{path} must have one input, a batch of grey or colour images. It takes {takes}. Export it with such an "
+            "input, or save its predictions as a table and give that to `acclimate adapt`."
+        )
+    return layouts
 
 
 def _first_that_runs(
-    layouts: Sequence[_Layout], config: dict[str, Any], graph: torch.Tensor, stated: Sequence[Statement], hints: Hints
-) -> tuple[_Layout, Settled, torch.Tensor]:
-    """With the graph's answers for two pictures of noise."""
+    graph: _Graph,
+    config: dict[str, Any],
+    layouts: Sequence[_Layout],
+    outputs: Sequence[Scores],
+    stated: Sequence[Statement],
+    hints: Hints,
+) -> tuple[dict[str, Any], Settled, dict[Scores, int]]:
+    """The network's arguments and its preprocessing, with how many values each output then gives for an image."""
     errors = []
+    traced = [] if fixed_batch(graph.session) else [{"batch": size} for size in _TRACED_BATCHES]
     for layout in layouts:
         usual = Settled.of(usual_preprocessing(layout.channels, layout.size or 224), "torchvision's usual", True)
         fixed = [Statement("the graph's input", {"size": layout.size})] if layout.size else []
         try:
             settled = usual.with_stated([*stated, *fixed], hints.flags)
-            network = _network(config | {"channels_last": layout.channels_last}, graph)
-            return layout, settled, _answers(network, settled.preprocessing)
         except UsageError as error:
             errors.append(error)
+            continue
+        one = probe_inputs(settled.preprocessing)[:1]
+        for batch in ({}, *traced):
+            tried, widths = config | {"channels_last": layout.channels_last} | batch, {}
+            for scores in outputs:
+                try:
+                    widths[scores] = answers_of(graph.network(tried | {"output": scores.output}), one).shape[1]
+                except UsageError as error:
+                    errors.append(error)
+            if widths:
+                return tried, settled, widths
     raise errors[0]
 
 
-def _network(config: dict[str, Any], graph: torch.Tensor) -> OnnxNetwork:
-    network = OnnxNetwork(**config)
-    network.graph = graph
-    return network
-
-
-def _answers(network: OnnxNetwork, preprocessing: Preprocessing) -> torch.Tensor:
-    shape = [side + 2 * margin(preprocessing) for side in input_shape(preprocessing)]
-    generator = torch.Generator().manual_seed(0)
-    noise = torch.randint(256, (2, len(preprocessing.mean), *shape), dtype=torch.uint8, generator=generator)
-    with Trunk.explaining_refusals(inputs := centre(noise, preprocessing)):
-        return network(inputs)
+def _as_it_behaves(
+    graph: _Graph, config: dict[str, Any], scores: Scores, inputs: Tensor, is_rounded: bool, path: Path
+) -> dict[str, Any]:
+    """The network's arguments, from its answers for these inputs. Answers that cannot be right are refused."""
+    config = config | {"output": scores.output}
+    answers = one_by_one(graph.network(config), inputs)
+    if not answers.isfinite().all():
+        raise UsageError(
+            f"{path} gives NaN or infinite scores for a test picture. Check --mean and --std. If it was converted to "
+            "half precision, export it again in float32."
+        )
+    if answers.shape[1] > 1 and (answers == answers[0, 0]).all():
+        raise UsageError(
+            f"{path} gives every class of every test picture the same score. If it ends in a softmax, that must be "
+            "over the classes, and not over the batch."
+        )
+    # A model that is sure of its first class gives sorted scores too, but has no step that could sort them.
+    if scores.can_be_sorted and is_always_sorted(answers):
+        raise UsageError(
+            f"The scores in the output {scores.output!r} of {path} always come sorted, so their places do not stand "
+            "for classes. Export it again without the step that ranks them."
+        )
+    sums_to_one = bool((answers >= 0).all() and torch.allclose(answers.sum(1), torch.ones(len(answers)), atol=1e-2))
+    config["gives_probabilities"] = scores.ending in ("Sigmoid", "Softmax") or sums_to_one
+    config |= {"is_rounded": True} if scores.is_rounded and scores.ending == "Softmax" else {}
+    network = graph.network(config)
+    in_batches = takes_batches(network, inputs, network.as_logits(answers), path, _UNSTEADY, is_rounded)
+    return config if in_batches else config | {"alone": True}

@@ -1,20 +1,21 @@
-"""What an ONNX graph's own first and last steps show: how it scales its pixels, and what its scores are."""
+"""What an ONNX graph's own steps show: how it scales its pixels, and how it was exported."""
 
 import math
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from acclimate._errors import UsageError
+from acclimate._models.importing.behaviour import TRAINING_MODE
 from acclimate._models.importing.conventions import ZERO_TO_255, ZERO_TO_ONE
 from acclimate._models.importing.settings import Statement
 
-_ROUNDING = ("QuantizeLinear", "DequantizeLinear")
+ROUNDING = ("QuantizeLinear", "DequantizeLinear")
 # These move or convert values, and leave them what they are.
-_NEUTRAL = (
+NEUTRAL = (
     "Identity",
     "Reshape",
     "Squeeze",
@@ -24,19 +25,8 @@ _NEUTRAL = (
     "Cast",
     "Gather",
     "Slice",
-    *_ROUNDING,
+    *ROUNDING,
 )
-_FLOATS = ("tensor(float", "tensor(double")
-
-
-@dataclass(frozen=True)
-class Scores:
-    """The output with the class scores. `ending` is the step that makes them, such as "Softmax"."""
-
-    output: str
-    ending: str
-    # Quantised, or in half precision.
-    is_rounded: bool
 
 
 def scaling_inside(model: Any) -> Iterator[Statement]:
@@ -66,40 +56,27 @@ def _first_factor(graph: Any) -> float:
                 break
             if node.op_type in ("Mul", "Div") and (size := float(np.abs(numpy_helper.to_array(other)).mean())):
                 factor *= size if node.op_type == "Mul" else 1 / size
-        elif node.op_type not in (*_NEUTRAL, "Resize"):
+        elif node.op_type not in (*NEUTRAL, "Resize"):
             break
         name = node.output[0]
     return factor
 
 
-def expose_scores(model: Any) -> Statement:
-    """Where a graph ends by putting its scores in a map, or rounding them to bytes, make them an output as they were.
-
-    Returns the classes that such a map names.
-    """
-    from onnx import helper
-
-    classes, outputs = None, {each.name for each in model.graph.output}
+def refuse_training_mode(model: Any, path: Path) -> None:
+    """Where the graph takes one image at a time, no batch can show this."""
     for node in model.graph.node:
-        if node.op_type in ("ZipMap", "QuantizeLinear") and node.output[0] in outputs:
-            if node.input[0] not in outputs:
-                model.graph.output.append(helper.make_empty_tensor_value_info(node.input[0]))
-            classes = next(([*map(bytes.decode, each.strings)] for each in node.attribute if each.strings), classes)
-    return Statement("the graph's map of scores", classes=classes)
+        # Before opset 14, such a node is known by also giving its statistics.
+        is_training = any(each.name == "training_mode" and each.i for each in node.attribute) or any(node.output[1:])
+        if node.op_type == "BatchNormalization" and is_training:
+            raise UsageError(
+                f"{path} was exported in training mode, so its batch normalisation goes by the images in each batch, "
+                f"and not by what it learned. {TRAINING_MODE}"
+            )
 
 
-def find_scores(model: Any, session: Any, classes: int, path: Path) -> Scores:
-    floats = [each for each in session.get_outputs() if each.type.startswith(_FLOATS)]
-    if not floats:
-        kinds = ", ".join(f"{each.name} is {each.type}" for each in session.get_outputs())
-        raise UsageError(
-            f"{path} has no output of floats to take as scores: {kinds}. Save its predictions as a table, and adapt "
-            "from that."
-        )
-    output = next((each for each in floats if classes in each.shape[1:]), floats[0])
-    makers = {name: node for node in model.graph.node for name in node.output}
-    node, is_rounded = makers.get(output.name), output.type == "tensor(float16)"
-    while node is not None and node.op_type in _NEUTRAL:
-        is_rounded |= node.op_type in _ROUNDING
-        node = makers.get(node.input[0])
-    return Scores(output.name, "" if node is None else node.op_type.removeprefix("QLinear"), is_rounded)
+def rounds_inside(model: Any) -> bool:
+    """Whether it is quantised or in half precision, which makes much of a small change."""
+    from onnx import TensorProto
+
+    is_half = any(tensor.data_type == TensorProto.FLOAT16 for tensor in model.graph.initializer)
+    return is_half or any(re.search("Quantize|NBits", node.op_type) for node in model.graph.node)

@@ -7,7 +7,7 @@ from typing import Any
 from acclimate._errors import UsageError
 from acclimate._models.importing.conventions import MINUS_ONE_TO_ONE, ZERO_TO_255, ZERO_TO_ONE
 from acclimate._models.importing.settings import Statement
-from acclimate._models.importing.statements import parsed, scaling_of, sides_of, statement_of
+from acclimate._models.importing.statements import parsed, scaling_of, sides_of, statements_of
 
 _NOMINAL_RANGES = {
     "nominalrange_0_255": ZERO_TO_255,
@@ -30,7 +30,7 @@ def statements_in(metadata: Mapping[str, str], path: Path) -> Iterator[Statement
         yield _of_custom_vision(custom_vision, path)
     if openvino := _under("model_info ", metadata):
         yield _of_openvino(openvino, path)
-    yield statement_of("the file's metadata", metadata)
+    yield from statements_of("the file's metadata", metadata)
 
 
 def _under(prefix: str, metadata: Mapping[str, str]) -> dict[str, str]:
@@ -79,5 +79,7 @@ def _of_openvino(metadata: Mapping[str, str], path: Path) -> Statement:
     settings: dict[str, Any] = dict(scaling_of(mean, std))
     if (fit := metadata.get("resize_type")) in ("standard", "crop"):
         settings |= {"crop_share": 1, "squash": fit == "standard"}
+    elif fit == "fit_to_window_letterbox":
+        settings["pad"] = (parsed(metadata.get("pad_value", "0")),) * 3
     is_multi_label = metadata.get("multilabel", "").lower() == "true"
     return Statement("the file's model_info", settings, metadata.get("labels", "").split() or None, is_multi_label)

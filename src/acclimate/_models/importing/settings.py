@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import ValidationError
@@ -12,8 +13,8 @@ from acclimate._errors import UsageError, listing
 from acclimate._models.classifier import Classifier, checked_classes
 from acclimate._progress import say
 
-SETTINGS = ("size", "resize", "squash", "interpolation", "mean", "std", "bgr")
-MULTI_LABEL = "multi_label"
+SETTINGS = ("size", "resize", "squash", "pad", "interpolation", "mean", "std", "bgr")
+MULTI_LABEL, STRICT = "multi_label", "strict"
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,9 @@ class Hints:
     options: Mapping[str, Any] = field(default_factory=dict)
     # False where the user has said that a model which looks multi-label is not.
     multi_label: bool | None = None
+    # False where the user has said that weights which go unused are not needed.
+    strict: bool | None = None
+    classes_file: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,11 @@ class Settled:
             if len(values[name]) != channels:
                 wanted = "one value, since the model takes grey pictures" if channels == 1 else "one value or three"
                 raise UsageError(f"The {name} has {len(values[name])} values, and it needs {wanted}.")
+        # A picture is cropped, squashed or padded, and a padded one loses no border unless that is stated too.
+        if values.get("pad") is not None:
+            values = {"squash": False, "resize": None} | values
+        elif "squash" in values:
+            values["pad"] = None
         if "size" in values:
             sized = _checked({"size": values["size"]})
             own = own if input_shape(sized) == input_shape(own) else at_size(own, values["size"])

@@ -21,14 +21,17 @@ _SIZES = ("val_crop_size", "crop_size", "img_size", "image_size", "imgsz", "im_s
 _RESIZES = ("val_resize_size", "resize_size", "resize")
 _CROP_SHARES = ("crop_pct", "eval_crop_ratio", "crop_fraction")
 _SCALINGS = [(f"{start}mean", f"{start}std") for start in ("", "image_", "img_", "pixel_", "norm_", "normalize_")]
-_CLASSES = ("class_to_idx", "idx_to_class", "id2label", "class_names", "label_names", "classes", "names", "labels")
+_CLASSES = (
+    *("class_to_idx", "idx_to_class", "id2label", "class_names", "label_names", "classes", "names", "labels"),
+    "label2id",
+)
 _TASKS = ("problem_type", "task", "task_type")
 # A number outside these is the width of a layer, or a switch, and not the side of a picture.
 _SIDES = range(8, 2000)
 
 
-def statement_of(origin: str, table: Mapping[Any, Any]) -> Statement:
-    """A value that does not look like its setting is of something else, and is passed over."""
+def statements_of(origin: str, table: Mapping[Any, Any]) -> list[Statement]:
+    """The weakest come first. A value that does not look like its setting is of something else, and is passed over."""
     table = {str(key).lower(): value for key, value in table.items()}
 
     def first(names: tuple[str, ...], read: Callable[[Any], Any]) -> Any:
@@ -43,12 +46,20 @@ def statement_of(origin: str, table: Mapping[Any, Any]) -> Statement:
         "interpolation": interpolation if interpolation in get_args(Interpolation) else None,
     }
     settings |= next(filter(None, (scaling_of(table.get(mean), table.get(std)) for mean, std in _SCALINGS)), {})
+    if table.get("crop_mode") == "border" and len(settings.get("mean", ())) == 3:
+        settings["pad"] = tuple(round(255 * level) for level in settings["mean"])
     task = "".join(str(table.get(name)) for name in _TASKS).lower().replace("_", "").replace("-", "")
     is_multi_label = "multilabel" in task or any(
         parsed(table.get(key)) is True for key in ("multilabel", "multi_label")
     )
     stated = {name: value for name, value in settings.items() if value is not None}
-    return Statement(origin, stated, first(_CLASSES, _classes_of), is_multi_label)
+    return [*classes_in(origin, table), Statement(origin, stated, is_multi_label=is_multi_label)]
+
+
+def classes_in(origin: str, table: Mapping[str, Any]) -> list[Statement]:
+    """Each list of classes in a table. The weakest come first."""
+    lists = {key: _classes_of(parsed(table.get(key))) for key in reversed(_CLASSES)}
+    return [Statement(f"`{key}` in {origin}", classes=names) for key, names in lists.items() if names]
 
 
 def parsed(value: Any) -> Any:
@@ -108,10 +119,10 @@ def statements_beside(path: Path) -> Iterator[Statement]:
     folder = path.parent.parent if path.parent.name == "onnx" else path.parent
     config = table_in(folder / "config.json")
     if isinstance(of_timm := config.get("pretrained_cfg"), dict):
-        yield statement_of("config.json beside it", config | of_timm)
+        yield from statements_of("config.json beside it", config | of_timm)
         return
     if "model_type" in config:
-        yield statement_of("config.json beside it", config)
+        yield from statements_of("config.json beside it", config)
     try:
         if settings := processor_settings(str(folder)):
             yield Statement("the image processor beside it", dict(saved_preprocessing(str(folder), settings, True)))

@@ -23,10 +23,15 @@ _CLEAR_LEAD, _CLEARLY_ABOVE_CHANCE = 2, 3
 # The part of the way from chance to a perfect score, below which a model is near chance.
 _NEAR_CHANCE = 0.4
 _BATCH = 16
+_LEAST_LOSS = 1e-12
 
 
 def is_near_chance(score: float, chance: float) -> bool:
     return score - chance < _NEAR_CHANCE * (1 - chance)
+
+
+def _is_clear(leads: np.ndarray) -> bool:
+    return bool(leads.sum() > _CLEAR_LEAD * np.linalg.norm(leads) + 1e-9)
 
 
 def few_of_each(labels: np.ndarray) -> np.ndarray:
@@ -56,8 +61,7 @@ class Marking:
 
     def is_clearly_better(self, predicted: np.ndarray, other: np.ndarray) -> bool:
         """McNemar's test, with weights."""
-        leads = self.weights * ((predicted == self.labels).astype(float) - (other == self.labels))
-        return bool(leads.sum() > _CLEAR_LEAD * np.linalg.norm(leads) + 1e-9)
+        return _is_clear(self.weights * ((predicted == self.labels).astype(float) - (other == self.labels)))
 
 
 class Runs:
@@ -117,6 +121,20 @@ class Trial:
     def score(self, preprocessing: Preprocessing) -> float:
         return self.marking.score(self.predicted(preprocessing))
 
+    def losses(self, preprocessing: Preprocessing) -> np.ndarray:
+        """Each image's cross-entropy."""
+        logits, labels = self.runs.run(preprocessing).double(), torch.from_numpy(self.marking.labels).long()
+        return functional.cross_entropy(logits, labels, reduction="none").numpy()
+
+    def loss(self, preprocessing: Preprocessing) -> float:
+        return float(self.marking.weights @ self.losses(preprocessing))
+
+    def fits_better(self, preprocessing: Preprocessing, other: Preprocessing) -> bool:
+        """Whether its loss is lower, and on so many of the images that this is no luck."""
+        with_it, with_other = (np.log(self.losses(each) + _LEAST_LOSS) for each in (preprocessing, other))
+        leads = self.marking.weights * (with_other - with_it)
+        return self.loss(preprocessing) < self.loss(other) and _is_clear(leads)
+
     def is_near_chance(self, preprocessing: Preprocessing) -> bool:
         return self.marking.is_near_chance(self.predicted(preprocessing))
 
@@ -127,6 +145,13 @@ class Trial:
         """`start`, unless another with the `kept` settings is clearly better."""
         best = self._simplified(self._searched(start, kept), start)
         return best if self.beats(best, start) and self.marking.is_above_chance(self.predicted(best)) else start
+
+    def best_crop(self, now: Preprocessing, kept: Mapping[str, Any]) -> Preprocessing:
+        """Crops seldom differ in accuracy, so the loss decides. It cannot for a range, which scales the logits."""
+        crops = self._runnable(other_crops(now), kept)
+        better = [crop for crop in crops if self.score(crop) >= self.score(now) and self.fits_better(crop, now)]
+        best = min(better, key=self.loss, default=now)
+        return best if self.marking.is_above_chance(self.predicted(best)) else now
 
     def _searched(self, start: Preprocessing, kept: Mapping[str, Any]) -> Preprocessing:
         """One kind of setting at a time, since all their combinations would be some hundreds."""
@@ -144,15 +169,14 @@ class Trial:
         return self._best(best, other_crops(best), kept)
 
     def _best(self, now: Preprocessing, others: Iterable[Preprocessing], kept: Mapping[str, Any]) -> Preprocessing:
+        return max([now, *self._runnable(others, kept)], key=lambda each: (self.score(each), -self.loss(each)))
+
+    def _runnable(self, others: Iterable[Preprocessing], kept: Mapping[str, Any]) -> list[Preprocessing]:
         allowed = []
         for other in others:
             with suppress(ValidationError):
                 allowed.append(Preprocessing.model_validate(dict(other) | dict(kept)))
-        labels = torch.from_numpy(self.marking.labels).long()
-        return max(
-            [now, *self.runs.runnable(allowed)],
-            key=lambda each: (self.score(each), -float(functional.cross_entropy(self.runs.run(each), labels))),
-        )
+        return self.runs.runnable(allowed)
 
     def _simplified(self, best: Preprocessing, start: Preprocessing) -> Preprocessing:
         """Without the changes that may have led only by luck."""
@@ -160,11 +184,11 @@ class Trial:
         def restored(*names: str) -> Preprocessing:
             return best.model_copy(update={name: getattr(start, name) for name in names})
 
-        if best.size != start.size and not self.beats(best, back := restored("size", "resize", "squash")):
+        if best.size != start.size and not self.beats(best, back := restored("size", "resize", "squash", "pad")):
             best = back
         if not self.beats(best, back := restored("mean", "std", "bgr")):
             best = back
         # No usual crop does much harm, so any lead is enough for one.
-        if best.size == start.size and self.score(back := restored("resize", "squash")) >= self.score(best):
+        if best.size == start.size and self.score(back := restored("resize", "squash", "pad")) >= self.score(best):
             best = back
         return best

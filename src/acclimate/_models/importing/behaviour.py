@@ -1,0 +1,83 @@
+"""Testing a model by what it does: an image must get one answer, whenever it is asked and whatever is beside it."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import torch
+from torch import Tensor
+
+from acclimate._data.pixels.preprocessing import at_size
+from acclimate._errors import UsageError
+from acclimate._models.classifier import Classifier
+from acclimate._models.probes import probe_inputs
+from acclimate._models.trunk import Trunk
+
+# What the order of a sum may change, as a share of the largest logit.
+_ROUNDING = 1e-4
+# A change that no choice of batch should matter by, as a share of how far the pictures' logits lie apart.
+_SLIGHT = 0.05
+# For a module that does not state its size.
+_USUAL_SIDES = (32, 28, 64, 224)
+TRAINING_MODE = "Export it again after model.eval(), and not in training mode."
+_IN_A_MODULE = (
+    "A layer stays in training mode. Look for F.dropout without training=self.training, a BatchNorm with "
+    "track_running_stats=False, or a mean or a maximum over the whole batch."
+)
+
+Ask = Callable[[Tensor], Tensor]
+
+
+def answers_of(ask: Ask, inputs: Tensor) -> Tensor:
+    with torch.no_grad(), Trunk.explaining_refusals(inputs):
+        return ask(inputs)
+
+
+def one_by_one(ask: Ask, inputs: Tensor) -> Tensor:
+    return torch.cat([answers_of(ask, single) for single in inputs.split(1)])
+
+
+def takes_batches(
+    ask: Ask, inputs: Tensor, alone: Tensor, origin: object, remedy: str, is_rounded: bool = False
+) -> bool:
+    """Whether a batch gets the logits that its pictures get `alone`. If not, the model must see one at a time.
+
+    Raises:
+        UsageError: Its answers are random, or the batch changes them by more than a model that `is_rounded` explains.
+    """
+    noise, change = _ROUNDING * float(alone.abs().max()), None
+    with suppress(UsageError):
+        change = _largest_change(answers_of(ask, inputs), alone)
+    if change is not None and change <= noise:
+        return True
+    if not torch.allclose(one_by_one(ask, inputs), alone, rtol=0, atol=noise):
+        raise UsageError(f"{origin} gives one image another answer each time that it is asked. {remedy}")
+    spread = float((alone.amax(0) - alone.amin(0)).max())
+    if change is not None and not is_rounded and not change <= noise + _SLIGHT * spread:
+        raise UsageError(f"The answer of {origin} for an image depends on the other images in its batch. {remedy}")
+    return False
+
+
+def _largest_change(together: Tensor, alone: Tensor) -> float | None:
+    """None if the batch did not get an answer for each picture."""
+    return float((together - alone).abs().max()) if together.shape == alone.shape else None
+
+
+def is_always_sorted(scores: Tensor) -> bool:
+    steps = scores.diff(dim=1)
+    return scores.shape[1] > 1 and bool((steps <= 0).all() or (steps >= 0).all())
+
+
+def refuse_unsteady_network(classifier: Classifier, origin: object) -> None:
+    """For a PyTorch network. One that takes no pictures is not tested."""
+    stated = classifier.preprocessing
+    for preprocessing in [stated] if stated.size else [at_size(stated, side) for side in _USUAL_SIDES]:
+        inputs = probe_inputs(preprocessing)
+        with torch.random.fork_rng([]):
+            try:
+                alone = one_by_one(classifier, inputs)
+            except Exception:
+                # A user's module may refuse an input in any way. Its first real use explains that.
+                continue
+            if alone.isfinite().all():
+                takes_batches(classifier, inputs, alone, origin, _IN_A_MODULE)
+            return

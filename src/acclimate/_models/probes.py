@@ -1,0 +1,31 @@
+"""Made-up pictures, on which a model that comes in or goes out is tried."""
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from acclimate._data.images import open_images
+from acclimate._data.pixels.preprocessing import Preprocessing, canvas, centre, input_shape
+
+# How many patches of colour lie along a side, and their darkest and brightest levels. Networks answer all white noise
+# alike, so the pictures differ in these.
+_KINDS = ((2, 0, 255), (5, 0, 120), (12, 130, 255), (40, 30, 220))
+
+
+def probe_pictures(height: int, width: int) -> list[Image.Image]:
+    generator, pictures = np.random.default_rng(0), []
+    for patches, darkest, brightest in _KINDS:
+        colours = generator.integers(darkest, brightest, (patches, patches, 3), dtype=np.uint8, endpoint=True)
+        pictures.append(Image.fromarray(colours).resize((width, height), Image.Resampling.BILINEAR))
+    return pictures
+
+
+def inputs_of(pictures: list[Image.Image], preprocessing: Preprocessing) -> Tensor:
+    """As `predict` gives them to the network."""
+    source = open_images(pictures).source
+    return centre(torch.stack([canvas(source, row, preprocessing) for row in range(len(pictures))]), preprocessing)
+
+
+def probe_inputs(preprocessing: Preprocessing) -> Tensor:
+    return inputs_of(probe_pictures(*input_shape(preprocessing)), preprocessing)
