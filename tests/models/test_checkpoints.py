@@ -2,6 +2,7 @@
 
 import argparse
 import datetime
+import json
 import zipfile
 from collections import OrderedDict, defaultdict, deque
 from pathlib import PureWindowsPath
@@ -278,3 +279,66 @@ def test_a_rewritten_checkpoint_and_the_settings_beside_one_have_limits(tmp_path
     (tmp_path / "config.json").write_text('{"pretrained_cfg": {"input_size": 48}}')
     assert imported(tmp_path / "a.pt").preprocessing.size != 48
     assert "config.json is not read" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("backbone", "head"), [("backbone.", "head.fc."), ("net.encoder.", "net.classifier.")])
+def test_a_head_that_lies_beside_its_backbone(backbone, head, tmp_path):
+    made = network(0)
+    weights = {head + key[3:] if key.startswith("fc.") else backbone + key: v for key, v in made.state_dict().items()}
+    torch.save({"meta": {"dataset_meta": {"classes": ("b", "c", "a")}}, "state_dict": weights}, tmp_path / "a.pt")
+    model = imported(tmp_path / "a.pt", classes=None)
+    assert model.classes == ["b", "c", "a"]
+    torch.testing.assert_close(model(INPUTS), made(INPUTS), atol=1e-4, rtol=0)
+    torch.save(weights | {"neck.p": torch.ones(1)}, tmp_path / "a.pt")
+    with pytest.raises(acclimate.UsageError, match="do not fit"):
+        imported(tmp_path / "a.pt")
+
+
+@pytest.mark.parametrize("extra", [1, 2])
+def test_a_few_extra_outputs_are_not_taken_for_the_last(extra, tmp_path):
+    torch.save(timm.create_model("test_resnet", num_classes=3 + extra).state_dict(), tmp_path / "a.pt")
+    with pytest.raises(acclimate.UsageError, match=r"\.ipynb_checkpoints.*before the others") as refusal:
+        imported(tmp_path / "a.pt")
+    assert "num_classes" not in str(refusal.value)
+
+
+def test_a_trained_head_beside_the_network_is_not_passed_over(tmp_path):
+    made = network(0)
+    torch.save(
+        {"model": made.state_dict(), "head": made.fc.state_dict(), "best": network(1).state_dict()}, tmp_path / "a.pt"
+    )
+    torch.testing.assert_close(imported(tmp_path / "a.pt")(INPUTS), made(INPUTS), atol=1e-4, rtol=0)
+    torch.save({"model": made.state_dict(), "head": network(1).fc.state_dict()}, tmp_path / "a.pt")
+    with pytest.raises(acclimate.UsageError, match=r"does not use them: head\.weight"):
+        imported(tmp_path / "a.pt")
+    assert imported(tmp_path / "a.pt", arch_options={"strict": False}).classes == SHAPES
+
+
+@pytest.mark.parametrize(
+    ("stated", "settling"),
+    [
+        ({"classes": ["a", "b", "c"], "class_to_idx": {"a": 1, "b": 0, "c": 2}}, {"classes": SHAPES}),
+        ({"classes": SHAPES, "args": {"mean": [0.2] * 3, "std": [0.5] * 3}}, {"mean": [0.2]}),
+        ({"classes": SHAPES, "args": {"img_size": 64}}, {"image_size": 64}),
+    ],
+)
+def test_what_a_checkpoint_and_its_files_disagree_on_must_be_given(stated, settling, tmp_path):
+    beside = {"pretrained_cfg": {"input_size": [3, 32, 32], "mean": [0.5] * 3, "std": [0.5] * 3}}
+    (tmp_path / "config.json").write_text(json.dumps(beside))
+    torch.save({"state_dict": network(0).state_dict(), **stated}, tmp_path / "a.pt")
+    with pytest.raises(acclimate.UsageError, match="contradict each other"):
+        imported(tmp_path / "a.pt", classes=None)
+    assert imported(tmp_path / "a.pt", **{"classes": None} | settling).classes == SHAPES
+
+
+def test_padding_is_stated_stored_and_predicted_with(tmp_path, cli):
+    torch.save({"model": network(0).state_dict(), "classes": SHAPES}, tmp_path / "a.pt")
+    command = ["import", tmp_path / "a.pt", "--arch", "test_resnet", "--image-size", 32, "-o", tmp_path / "model"]
+    assert "either squashed or padded" in cli(*command, "--pad", 0, "--squash").err
+    assert "--pad takes a grey from 0 to 255" in cli(*command, "--pad", 0.5).err
+    assert "--pad 10,20,250" in cli(*command, "--pad", "10,20,250").err
+    wide = np.random.default_rng(0).integers(256, size=(1, 15, 32, 3), dtype=np.uint8)
+    square = np.full((1, 32, 32, 3), [10, 20, 250], np.uint8)
+    square[:, 8:23] = wide
+    expected = imported(tmp_path / "a.pt", image_size=32, resize=32).predict(square).probabilities
+    np.testing.assert_array_equal(acclimate.load(tmp_path / "model").predict(wide).probabilities, expected)

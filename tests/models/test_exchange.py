@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import signal
 
 import numpy as np
 import onnxruntime
@@ -17,6 +18,8 @@ from torch import nn
 
 import acclimate
 from acclimate._models import exporting
+from acclimate._models.classifier import Classifier
+from acclimate._workflows import model as model_module
 
 INPUTS = torch.randn(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 QUICK = {"method": "shot", "epochs": 1}
@@ -238,3 +241,94 @@ def test_a_module_that_does_not_end_in_its_linear_layer_is_refused():
     model = acclimate.wrap(nn.Sequential(nn.Linear(4, 3), nn.ReLU()), classes=SHAPES)
     with pytest.raises(acclimate.UsageError, match="does not end in"):
         model.predict(torch.randn(5, 4))
+
+
+class Pooled(nn.Module):
+    def __init__(self, step=lambda features: features, ending=lambda logits: logits, outputs=3):
+        super().__init__()
+        torch.manual_seed(0)
+        self.out, self.step, self.ending = nn.Linear(3, outputs), step, ending
+
+    def forward(self, inputs):
+        return self.ending(self.out(self.step(inputs.mean((2, 3)))))
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        (nn.functional.dropout, "another answer each time"),
+        (lambda features: features / features.max(), "depends on the other images"),
+    ],
+)
+@pytest.mark.parametrize("size", [None, 8])
+def test_a_wrapped_module_must_give_an_image_one_answer(step, message, size):
+    with pytest.raises(acclimate.UsageError, match=message):
+        acclimate.wrap(Pooled(step), SHAPES, preprocessing=acclimate.Preprocessing(size=size))
+
+
+@pytest.mark.parametrize(
+    ("ending", "outputs"),
+    [(nn.Softmax(1), 2), (nn.LogSoftmax(1), 2), (nn.Sigmoid(), 1), (nn.Flatten(0), 1)],
+)
+@pytest.mark.parametrize("lead", [0, 500])
+def test_any_ending_exports_however_sure_the_model_is(ending, outputs, lead, tmp_path):
+    module = Pooled(ending=ending, outputs=outputs)
+    module.out.bias.data[0] += lead
+    file = acclimate.export(acclimate.wrap(module, ["a", "b"]), tmp_path / "a.pt")
+    torch.testing.assert_close(torch.load(file), module.state_dict())
+
+
+@pytest.mark.parametrize("lead", [8, 12, 15])
+def test_a_sigmoid_that_float32_rounds_exports(lead, tmp_path):
+    module = Pooled(ending=nn.Sigmoid(), outputs=1)
+    module.out.bias.data += lead
+    assert acclimate.export(acclimate.wrap(module, ["a", "b"]), tmp_path / "a.pt").is_file()
+
+
+def test_a_module_that_takes_no_pictures_exports_unproved(tmp_path, capsys):
+    assert acclimate.export(acclimate.wrap(nn.Linear(4, 3), SHAPES), tmp_path / "a.pt").is_file()
+    assert "was not run" in capsys.readouterr().err
+
+
+@pytest.fixture(scope="module")
+def vit(tmp_path_factory):
+    tiny_transformer(folder := tmp_path_factory.mktemp("vit"))
+    return acclimate.load(folder)
+
+
+@pytest.mark.parametrize("name", ["a.pt", "a.safetensors", "folder"])
+def test_weights_that_answer_differently_are_not_written(name, vit, tmp_path, monkeypatch):
+    wrong = vit._classifier.shifted(torch.tensor([0.0, 0.1, 0.0]))
+    monkeypatch.setattr(model_module, "original_network", lambda _: exporting.original_network(wrong))
+    with pytest.raises(acclimate.UsageError, match="differently from `predict`"):
+        acclimate.export(vit, tmp_path / name)
+    assert not any(file.is_file() for file in tmp_path.rglob("*"))
+
+
+def test_a_bare_model_that_answers_differently_is_not_written(vit, tmp_path, monkeypatch):
+    wrong = vit._classifier.shifted(torch.tensor([0.0, 0.1, 0.0]))
+    monkeypatch.setattr(Classifier, "changed", lambda *_, **__: wrong)
+    with pytest.raises(acclimate.UsageError, match="differently from `predict`"):
+        acclimate.export(vit, tmp_path / "bare", bare=True)
+
+
+def test_an_onnx_file_that_answers_differently_leaves_the_old_one(tmp_path):
+    module = Pooled(lambda features: features + torch.compiler.is_exporting())
+    model = acclimate.wrap(module, SHAPES, preprocessing=acclimate.Preprocessing(size=8))
+    (tmp_path / "a.onnx").write_text("old")
+    with pytest.raises(acclimate.UsageError, match="differently from `predict`"):
+        acclimate.export(model, tmp_path / "a.onnx", force=True, with_preprocessing=True)
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"a.onnx": "old"}
+
+
+def test_a_folder_that_the_disk_has_no_room_for_is_named(vit, tmp_path):
+    resource = pytest.importorskip("resource")
+    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
+    try:
+        with pytest.raises(OSError, match="full-disk was left as it was"):
+            acclimate.export(vit, tmp_path / "full-disk")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+    assert not any(file.is_file() for file in tmp_path.rglob("*"))

@@ -1,6 +1,9 @@
 """Other people's ONNX files: what they state, and what their graphs show."""
 
 import json
+import os
+import shlex
+import subprocess
 
 import numpy as np
 import onnx
@@ -144,3 +147,133 @@ def test_a_detector_is_named(tmp_path):
 def test_one_output_too_many_may_be_a_background_class(tmp_path):
     with pytest.raises(acclimate.UsageError, match=r"3 outputs, and 2 classes.*`background` before"):
         acclimate.import_model(graph(tmp_path), classes=["a", "b"])
+
+
+PLAIN = {"classes": SHAPES, "mean": [0], "std": [1]}
+AXES = {"one": [1], "two": [2], "three": [3], "hundred": np.float32(100)}
+
+
+@pytest.mark.parametrize(
+    ("last", "out"),
+    [
+        ("p = Softmax(z)  y, i = TopK(p, three)", "float[n,k] y, int64[n,k] i"),
+        ("t, i = TopK(z, two)  y = Softmax(t)", "int64[n,k] i, float[n,k] y"),
+        ("p = Softmax(z)  y = ReduceMax<axes = [1]>(p)  i = ArgMax<axis = 1>(p)", "float[n,k] y, int64[n,k] i"),
+        ("p = Softmax(z)  t, i = TopK(p, one)  y = Mul(t, hundred)", "float[n,k] y"),
+        ("t, i = TopK(z, three)  u = Add(t, t)  y = Identity(z)", "float[n,k] u, float[n,k] y"),
+    ],
+    ids=["sorted", "the best two", "a confidence", "a percentage", "beside the scores"],
+)
+def test_scores_are_taken_from_before_their_ranking(last, out, tmp_path):
+    assert_sees(acclimate.import_model(graph(tmp_path, last=last, out=out, **AXES), **PLAIN), COLOURS / 255)
+
+
+def test_the_confidence_of_two_classes_is_no_single_logit(tmp_path):
+    file = graph(tmp_path, last="p = Softmax(z)  y = ReduceMax<axes = [1]>(p)", w=WEIGHTS[:, :2])
+    assert acclimate.import_model(file, **PLAIN | {"classes": ["a", "b"]}).predict(PICTURES[:2]).labels == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        ("t, i = TopK(z, three)  y = Add(t, t)", "always come sorted"),
+        ("t, i = TopK(z, two)  y = Add(t, t)", "always come sorted"),
+        ("y, i = TopK<largest = 0>(z, three)", "always come sorted"),
+        ("t, i = TopK(z, three)  y = GatherElements<axis = 1>(z, i)", "always come sorted"),
+        ("noise = RandomNormalLike(z)  y = Add(z, noise)", "another answer each time"),
+        ("kept = RandomUniformLike(z)  c = Mul(z, kept)  y = Softmax(c)", "another answer each time"),
+        ("m = ReduceMax<axes = [0]>(z)  c = Sub(z, m)  y = Add(z, c)", "depends on the other images"),
+        ("y = Softmax<axis = 0>(z)", "not over the batch"),
+    ],
+)
+def test_answers_that_cannot_be_right_are_refused(last, message, tmp_path):
+    with pytest.raises(acclimate.UsageError, match=message):
+        acclimate.import_model(graph(tmp_path, last=last, **AXES), **PLAIN)
+
+
+def test_training_mode_is_named_even_where_no_batch_can_show_it(tmp_path):
+    first = "Identity(c)  c, m, v, sm, sv = BatchNormalization(x, ones, ones, ones, ones)"
+    with pytest.raises(acclimate.UsageError, match="exported in training mode"):
+        acclimate.import_model(graph(tmp_path, first=first, shape="1,3,8,8", ones=np.ones(3, "f")), **PLAIN)
+
+
+@pytest.mark.parametrize("last", ["y = Add(z, lead)", "c = Add(z, lead)  y = Softmax(c)"])
+def test_a_model_that_is_always_sure_of_its_first_class_is_not_taken_for_sorted(last, tmp_path):
+    file = graph(tmp_path, last=last, lead=np.array([9000, 0, -9000], "f"))
+    assert acclimate.import_model(file, **PLAIN).predict(PICTURES).labels == SHAPES[:1] * 3
+
+
+@pytest.mark.parametrize(
+    ("last", "shape"),
+    [
+        ("y = Reshape(z, to_one)", "n,3,8,8"),
+        ("y = Reshape(z, to_four)", "n,3,8,8"),
+        ("y = Gather(z, zero)", "n,3,8,8"),
+        ("y = Identity(z)", "2,3,8,8"),
+    ],
+    ids=["one inside", "four inside", "answers only the first", "two stated"],
+)
+def test_a_graph_is_run_in_the_batches_that_it_takes(last, shape, tmp_path):
+    file = graph(tmp_path, last=last, shape=shape, to_one=[1, 3], to_four=[4, 3], zero=[0])
+    acclimate.import_model(file, tmp_path / "model", **PLAIN)
+    assert_sees(acclimate.load(tmp_path / "model"), COLOURS / 255)
+
+
+def test_a_dynamically_quantised_file_answers_an_image_alike_in_any_company(tmp_path):
+    first = "DequantizeLinear(q, step, zero)  q, step, zero = DynamicQuantizeLinear(x)"
+    model, dark = acclimate.import_model(graph(tmp_path, first=first), **PLAIN | {"mean": [0.01]}), PICTURES[2:] // 9
+    in_company = model.predict(np.concatenate([dark, PICTURES])).probabilities
+    np.testing.assert_array_equal(in_company[:1], model.predict(dark).probabilities)
+
+
+@pytest.mark.parametrize("width", [1, 2, 5])
+def test_one_logit_is_told_from_the_embedding_before_it(width, tmp_path):
+    layers = {"w": np.eye(3, width, dtype="f"), "head": np.eye(width, 1, dtype="f") * 2}
+    file = graph(tmp_path, last="y = MatMul(z, head)", out="float[n,d] z, float[n,k] y", **layers)
+    found = acclimate.import_model(file, **PLAIN | {"classes": ["a", "b"]}).predict(PICTURES).probabilities
+    np.testing.assert_allclose(found[:, 1], 1 / (1 + np.exp(COLOURS[:, 0] / -127.5)), atol=1e-5)
+
+
+def test_of_two_heads_that_fit_the_user_names_one(tmp_path):
+    file = graph(tmp_path, last="y = MatMul(b, other)", out="float[n,k] y, float[n,k] z", other=-WEIGHTS)
+    with pytest.raises(acclimate.UsageError, match=r"several heads.*y, z.*output=NAME"):
+        acclimate.import_model(file, **PLAIN)
+    with pytest.raises(acclimate.UsageError, match="no output of floats called 'x'"):
+        acclimate.import_model(file, **PLAIN, arch_options={"output": "x"})
+    assert_sees(acclimate.import_model(file, **PLAIN, arch_options={"output": "z"}), COLOURS / 255)
+
+
+def test_a_scaling_that_the_graph_contradicts_needs_a_flag(tmp_path):
+    file = graph(tmp_path, {"mean": "0.5", "std": "0.5"}, first="Div(x, f)", f=np.float32(255))
+    with pytest.raises(acclimate.UsageError, match=r"(?s)contradict.*divides its pixels by 255.*--mean and --std"):
+        acclimate.import_model(file, classes=SHAPES)
+    assert_sees(acclimate.import_model(file, classes=SHAPES, mean=[0], std=[1 / 255]), COLOURS / 255)
+
+
+def test_a_file_of_classes_beside_it_that_its_metadata_contradicts(tmp_path):
+    file = graph(tmp_path, {"classes": json.dumps(SHAPES)})
+    (beside := tmp_path / "labels.txt").write_text("\n".join(SHAPES[::-1]))
+    for classes in (None, beside):
+        with pytest.raises(acclimate.UsageError, match=r"(?s)order of its classes.*labels.txt: slant"):
+            acclimate.import_model(file, classes=classes)
+    (tmp_path / "mine").mkdir()
+    assert acclimate.import_model(file, classes=beside.rename(tmp_path / "mine/labels.txt")).classes == SHAPES[::-1]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs links and cp")
+def test_the_advice_for_linked_weights_works(tmp_path):
+    (folder := tmp_path / "a $(snapshot)").mkdir()
+    onnx.save(onnx.load(graph(tmp_path)), folder / "a.onnx", save_as_external_data=True, location="w", size_threshold=0)
+    (folder / "w").symlink_to((folder / "w").rename(tmp_path / "blob"))
+    with pytest.raises(acclimate.UsageError, match="is a link") as refusal:
+        acclimate.import_model(folder / "a.onnx", **PLAIN)
+    subprocess.run(str(refusal.value).splitlines()[-1], shell=True, check=True, cwd=tmp_path)
+    assert_sees(acclimate.import_model(tmp_path / "NEW_FOLDER/a.onnx", **PLAIN), COLOURS / 255)
+
+
+@pytest.mark.parametrize("metadata", [{}, {"classes": json.dumps(SHAPES)}])
+def test_a_path_in_a_hint_is_quoted(metadata, tmp_path):
+    (folder := tmp_path / "it's $(here)").mkdir()
+    with pytest.raises(acclimate.UsageError, match="does not state") as refusal:
+        acclimate.load(file := graph(folder, metadata))
+    assert shlex.split(str(refusal.value).splitlines()[-1])[:3] == ["acclimate", "import", str(file)]

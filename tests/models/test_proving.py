@@ -108,3 +108,26 @@ def test_profile_names_the_preprocessing(file, labelled, tmp_path, capsys):
     tiny_timm(tmp_path)
     acclimate.profile(acclimate.import_model(file, classes=CLASSES), labelled, teacher=tmp_path)
     assert "Warning: The model's preprocessing is probably wrong. On the source images" in capsys.readouterr().err
+
+
+def test_crops_that_tie_are_told_apart_by_their_loss(file):
+    labels = np.arange(18) % 3
+    framed = pictures(labels)
+    # Only the sides, which a crop drops, make each picture its whole colour.
+    framed[:, :, 2:6] = 0.7 * framed[:, :, 2:6] + 0.3 * CENTRES.mean(0)
+    check = framed.repeat(2, axis=2), np.array(CLASSES)[labels]
+    assert acclimate.import_model(file, classes=CLASSES, check=check, **TRUE).preprocessing.squash
+    assert not acclimate.import_model(file, classes=CLASSES, check=check, squash=False, **TRUE).preprocessing.squash
+
+
+def test_a_tie_that_the_loss_does_not_break_is_stated(file, labelled, capsys):
+    acclimate.import_model(file, classes=CLASSES, check=labelled, resize=8, **TRUE)
+    assert "do not rule out `--squash` (100.0%), `--pad 0` (100.0%)" in capsys.readouterr().err
+
+
+def test_the_check_finds_padding(tmp_path):
+    labels = np.arange(18) % 3
+    check = pictures(labels)[:, :2], np.array(CLASSES)[labels]
+    # It knows the colours as they are with three parts of black.
+    file = nearest_colour(tmp_path / "a.onnx", white=255 / 4)
+    assert acclimate.import_model(file, classes=CLASSES, check=check, **TRUE).preprocessing.pad == (0, 0, 0)

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from acclimate._data.labels.labelled import UNKNOWN
-from acclimate._errors import UsageError
+from acclimate._errors import UsageError, first_line
 from acclimate._files import atomic
 from acclimate._host import logging_at
 from acclimate._models.architectures import Architecture, build_network
@@ -128,16 +128,20 @@ def _traced(classifier: Classifier, input_name: str) -> Any:
     if classifier.preprocessing.size is None:
         raise UsageError("ONNX needs an input size. Wrap the module with preprocessing=Preprocessing(size=...).")
     network = copy.deepcopy(classifier).cpu().to(memory_format=torch.contiguous_format).eval()
-    with warnings.catch_warnings(action="ignore"), logging_at(logging.ERROR, "torch.onnx"):
-        return torch.onnx.export(
-            network,
-            (probe_inputs(classifier.preprocessing)[:2].contiguous(),),
-            input_names=[input_name],
-            output_names=[NETWORK_OUTPUT],
-            dynamic_shapes=({0: torch.export.Dim("batch")},),
-            dynamo=True,
-            verbose=False,
-        )
+    try:
+        with warnings.catch_warnings(action="ignore"), logging_at(logging.ERROR, "torch.onnx"):
+            return torch.onnx.export(
+                network,
+                (probe_inputs(classifier.preprocessing)[:2].contiguous(),),
+                input_names=[input_name],
+                output_names=[NETWORK_OUTPUT],
+                dynamic_shapes=({0: torch.export.Dim("batch")},),
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = first_line(error.__cause__ or error)
+        raise UsageError(f"PyTorch cannot write this network as ONNX: {cause}\nExport its weights, as .pt.") from None
 
 
 def onnx_data_file(classifier: Classifier, path: Path) -> Path | None:

@@ -43,10 +43,11 @@ def without_wrappers(weights: dict[str, Tensor], expected: Collection[str]) -> d
 def with_head_joined(weights: dict[str, Tensor], expected: Sequence[str]) -> dict[str, Tensor]:
     """The keys of one network, where a class held it under a name and its last layer beside it, as MMPreTrain's do."""
     prefixes = [key.removesuffix(expected[0]) for key in weights if key.endswith(f".{expected[0]}")]
-    if expected[0] in weights or len(prefixes) != 1:
+    if expected[0] in weights or not prefixes:
         return weights
-    inner = {key.removeprefix(prefixes[0]): value for key, value in weights.items() if key.startswith(prefixes[0])}
-    beside = sorted(key for key in weights if not key.startswith(prefixes[0]))
+    prefix = min(prefixes, key=len)
+    inner = {key.removeprefix(prefix): value for key, value in weights.items() if key.startswith(prefix)}
+    beside = sorted(key for key in weights if not key.startswith(prefix))
     missing = sorted(key for key in expected if key not in inner and not key.endswith("num_batches_tracked"))
     # A layer with no bias may be a cosine head, which is not linear.
     if not (_is_one_layer(beside) and _is_one_layer(missing)):

@@ -27,8 +27,8 @@ from acclimate._workflows.model import Model
 _TOLERANCE = 1e-3
 # For a graph that resizes. Some releases of Pillow put a few pixels one grey level from it.
 _TOLERANCE_FROM_PIXELS = 1e-2
-# Below this, float32 no longer holds a probability.
-_LEAST_LOG = -60.0
+# An output of probabilities has lost smaller differences to float32's rounding.
+_LEAST_PROBABILITY = 1e-6
 _UNSTATED_SIDE = 64
 
 Pictures = list[Image.Image]
@@ -126,5 +126,4 @@ def _predicted(classifier: Classifier, pictures: Pictures) -> Tensor:
 def _agree(logits: Tensor, expected: Tensor, allowed: float) -> bool:
     if logits.shape != expected.shape:
         return False
-    found, wanted = (each.log_softmax(1).clamp_min(_LEAST_LOG) for each in (logits, expected))
-    return bool((found - wanted).abs().max() <= allowed)
+    return torch.allclose(logits.softmax(1), expected.softmax(1), rtol=allowed, atol=_LEAST_PROBABILITY)

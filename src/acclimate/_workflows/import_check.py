@@ -41,10 +41,10 @@ def checked_on(labelled: Labelled, imported: Imported, flags: Statement) -> Impo
         )
     elif trial.is_near_chance(taken):
         say(f"Warning: {_other_cause(trial, taken, classifier.classes)}")
-    elif tied := _tied(trial, taken, guessed):
+    elif rivals := _rivals(trial, taken, guessed):
         say(
-            f"These images do not tell what was taken from: {listing(tied, _SHOWN)}. Other images may get other "
-            "answers, so look in the training code, and give the right flags."
+            f"These images do not rule out {listing(rivals, _SHOWN)}. Other images may get other answers that way, so "
+            "look in the training code, and give the right flags."
         )
     elif taken == start:
         say("Keeping the preprocessing as it was, since no other is clearly better on these images.")
@@ -53,21 +53,25 @@ def checked_on(labelled: Labelled, imported: Imported, flags: Statement) -> Impo
     return Imported(classifier.changed(preprocessing=taken).cpu(), sources)
 
 
-def _tied(trial: Trial, taken: Preprocessing, guessed: set[str]) -> list[str]:
-    """The flags for other ways that did as well, and differ only in what no flag or file has stated."""
-    others = (other for other in trial.runs.logits if set() < set(changed_settings(other, taken)) <= guessed)
-    tied = [
-        other for other in others if trial.score(other) >= trial.score(taken) and not trial.fits_better(taken, other)
-    ]
-    return list(dict.fromkeys(f"`{difference(other, taken)}`" for other in sorted(tied, key=trial.loss)))
+def _rivals(trial: Trial, taken: Preprocessing, guessed: set[str]) -> list[str]:
+    """The flags of other ways that did about as well, and differ only in what no flag or file has stated."""
+    rivals = []
+    for other in sorted(trial.runs.logits, key=trial.loss):
+        changed = set(changed_settings(other, taken))
+        is_tied = trial.score(other) >= trial.score(taken) and not trial.fits_better(taken, other)
+        # A model often does as well, or better, with another crop than its own.
+        is_close_crop = changed <= {"resize", "squash"} and not trial.beats(taken, other)
+        if changed and changed <= guessed and (is_tied or is_close_crop):
+            rivals.append(f"`{difference(other, taken)}` ({trial.score(other):.1%})")
+    return list(dict.fromkeys(rivals))
 
 
 def _scores(trial: Trial, start: Preprocessing, taken: Preprocessing, unbound: Preprocessing) -> str:
     tried = dict.fromkeys([taken, unbound, start, *trial.runs.logits])
     ranked = sorted(tried, key=lambda each: (-trial.score(each), trial.loss(each)))
     rows: dict[str, str] = {}
-    for place, each in enumerate(ranked):
-        if place < _SHOWN or each in (start, taken, unbound):
+    for each in ranked:
+        if len(rows) < _SHOWN or each in (start, taken, unbound):
             text = difference(each, start) or "as it was imported"
             if text not in rows or each == taken:
                 mark = "*" if each == taken else " "

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from acclimate._data.images import as_path
 from acclimate._data.labels.labelled import open_labelled
 from acclimate._data.pixels.preprocessing import Preprocessing
@@ -104,7 +106,7 @@ def import_model(
 def _colour(given: int | Sequence[int] | None) -> tuple[int, ...] | None:
     if given is None:
         return None
-    levels = tuple(given) if isinstance(given, Sequence) else (given,)
+    levels = tuple(np.ravel(given).tolist())
     if len(levels) not in (1, 3) or any(isinstance(level, bool) or level not in range(256) for level in levels):
         raise UsageError(f"--pad takes a grey from 0 to 255, such as 0, or a red, green and blue, not {given!r}.")
     return levels * (3 // len(levels))
@@ -127,12 +129,12 @@ def _imported(given: StrPath, arch: str | None, hints: Hints) -> Imported:
         return import_onnx(path, hints)
     if path.name in SHOT_FILES or (path / SHOT_FILES[0]).is_file():
         return import_shot(path if path.is_dir() else path.parent, arch, hints)
-    if not model_folder(path):
-        refuse_folder_of_models(path)
-    if (path / "config.json").is_file():
-        return import_hub_model(str(path), hints)
-    if model_folder(path):
+    has_config = (path / "config.json").is_file()
+    if model_folder(path) and not has_config:
         raise UsageError(f"{path} is a model already. To change its preprocessing, import its first file again.")
+    refuse_folder_of_models(path)
+    if has_config:
+        return import_hub_model(str(path), hints)
     return import_shot(path, arch, hints) if path.is_dir() else import_checkpoint(path, arch, hints)
 
 

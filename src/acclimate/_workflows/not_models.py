@@ -11,6 +11,7 @@ from acclimate._data.pixels.finding import natural_key
 from acclimate._errors import UsageError, listing
 from acclimate._models.importing.statements import table_in
 from acclimate._models.importing.unused_weights import holds_weights
+from acclimate._models.memory_files import WEIGHTS_FILE
 
 
 def refuse_unless_path(given: object) -> None:
@@ -36,22 +37,22 @@ def not_a_model(given: object, wanted: str) -> UsageError:
 
 def refuse_folder_of_models(folder: Path) -> None:
     """Where a folder is no model itself, as training leaves one, name those that it holds."""
-    if (folder / "config.json").is_file() and any(map(holds_weights, folder.iterdir())):
+    if (folder / WEIGHTS_FILE).is_file() or ((folder / "config.json").is_file() and _has_weights(folder)):
         return
-    markers = folder.glob("[!.]*/config.json")
-    inside = {marker.parent for marker in markers if any(map(holds_weights, marker.parent.iterdir()))}
-    files = (file for pattern in ("*", "checkpoints/*") for file in folder.glob(pattern))
-    found = _in_order(inside or {file for file in files if holds_weights(file) or file.suffix.lower() == ".onnx"})
+    found = {config.parent for config in folder.glob("[!.]*/*config.json") if _has_weights(config.parent)}
+    if not found:
+        files = (*folder.glob("*"), *folder.glob("checkpoint*/*"))
+        found = {file for file in files if holds_weights(file) or file.suffix.lower() == ".onnx"}
     if not found:
         return
-    best = Path(str(table_in(found[-1] / "trainer_state.json").get("best_model_checkpoint"))).name
-    chosen = next((place for place in found if place.name == best), found[-1])
+    names = sorted((place.relative_to(folder).as_posix() for place in found), key=natural_key)
+    best = Path(str(table_in(folder / names[-1] / "trainer_state.json").get("best_model_checkpoint"))).name
+    chosen, which = (best, "that training found best") if best in names else (names[-1], "that you mean")
     raise UsageError(
-        f"{folder} is not a model, but it holds {listing(place.relative_to(folder) for place in found)}. Give "
-        f"{'the one that training found best' if chosen.name == best else 'the one that you mean'}, as in:\n"
-        f"  acclimate import {shlex.quote(str(chosen))} -o MODEL"
+        f"{folder} is not a model, but it holds {listing(names)}. Give the one {which}, as in:\n"
+        f"  acclimate import {shlex.quote(str(folder / chosen))} -o MODEL"
     )
 
 
-def _in_order(places: set[Path]) -> list[Path]:
-    return sorted(places, key=lambda place: natural_key(place.name))
+def _has_weights(folder: Path) -> bool:
+    return any(map(holds_weights, folder.iterdir()))

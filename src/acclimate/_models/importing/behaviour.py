@@ -16,6 +16,7 @@ from acclimate._models.trunk import Trunk
 _ROUNDING = 1e-4
 # A change that no choice of batch should matter by, as a share of how far the pictures' logits lie apart.
 _SLIGHT = 0.05
+_SWAYING = (1, -1, 8, -8, 64, -64)
 # For a module that does not state its size.
 _USUAL_SIDES = (32, 28, 64, 224)
 TRAINING_MODE = "Export it again after model.eval(), and not in training mode."
@@ -62,9 +63,10 @@ def _largest_change(together: Tensor, alone: Tensor) -> float | None:
     return float((together - alone).abs().max()) if together.shape == alone.shape else None
 
 
-def is_always_sorted(scores: Tensor) -> bool:
-    steps = scores.diff(dim=1)
-    return scores.shape[1] > 1 and bool((steps <= 0).all() or (steps >= 0).all())
+def always_sorts(ask: Ask, inputs: Tensor) -> bool:
+    """Whether the scores all fall, or all rise, even for inputs far outside their range."""
+    steps = torch.cat([one_by_one(ask, factor * inputs) for factor in _SWAYING]).diff(dim=1)
+    return steps.shape[1] > 0 and not ((steps > 0).any() and (steps < 0).any())
 
 
 def refuse_unsteady_network(classifier: Classifier, origin: object) -> None:

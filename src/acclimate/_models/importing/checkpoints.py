@@ -2,6 +2,7 @@
 
 import pickle
 import re
+import struct
 import zipfile
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
@@ -30,6 +31,7 @@ _SETTINGS_KEYS = (
 )
 _ARCHITECTURE_KEYS = ("arch", "architecture", "model_name", "model")
 _DEEPEST_SETTINGS = 3
+_DAMAGE = (EOFError, LookupError, ValueError, SafetensorError, struct.error, zipfile.BadZipFile)
 _AGAIN = 'If it was copied, copy it again. Or save the weights again with torch.save(model.state_dict(), "weights.pt").'
 # What training scripts save beside the weights: their settings, paths, dates, scores and losses.
 _PLAIN_VALUES = [
@@ -203,5 +205,5 @@ def _loaded(path: Path) -> tuple[object, dict[str, str]]:
         if needed := re.search(r"GLOBAL (\S+)", str(error)):
             refuse_pickled_code(path, needed[1])
         raise UsageError(f"{path} is not a PyTorch or safetensors checkpoint, or it is damaged. {_AGAIN}") from None
-    except (RuntimeError, EOFError, LookupError, ValueError, OSError, SafetensorError, zipfile.BadZipFile) as error:
+    except (RuntimeError, OSError, *_DAMAGE) as error:
         raise UsageError(f"Cannot read {path} as a checkpoint: {first_line(error)[:200]}\n{_AGAIN}") from None

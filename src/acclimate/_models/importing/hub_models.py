@@ -43,13 +43,12 @@ def import_hub_model(name: str, hints: Hints | None = None) -> Imported:
 
 
 def _refuse_contradictions(name: str, folder: Path, found: Pretrained, hints: Hints) -> None:
-    config = table_in(folder / "config.json")
-    refuse_other_orders(name, folder, classes_in("config.json", config), hints)
+    refuse_other_orders(name, folder, classes_in(_CONFIG, table_in(folder / "config.json")), hints)
     places = [[statement] for statement in _processors_in(folder)]
     if found.architecture.library == "timm":
-        places.append([Statement("config.json", dict(found.preprocessing))])
+        places.append([Statement(_CONFIG, dict(found.preprocessing))])
     elif found.architecture.processor and (size := _only_size(found)):
-        places = [*places, [Statement("config.json", {"size": size})]]
+        places += [[Statement(_PROCESSOR, {"size": found.preprocessing.size})], [Statement(_CONFIG, {"size": size})]]
     refuse_other_settings(name, places, hints.flags.settings)
 
 

@@ -17,7 +17,7 @@ from acclimate._errors import UsageError, first_line
 from acclimate._models.alarm import Alarm
 from acclimate._models.architectures import Architecture
 from acclimate._models.classifier import Classifier, two_outputs
-from acclimate._models.importing.behaviour import TRAINING_MODE, answers_of, is_always_sorted, one_by_one, takes_batches
+from acclimate._models.importing.behaviour import TRAINING_MODE, always_sorts, answers_of, one_by_one, takes_batches
 from acclimate._models.importing.contradictions import refuse_other_orders, refuse_other_settings
 from acclimate._models.importing.conventions import ZERO_TO_255, usual_preprocessing
 from acclimate._models.importing.onnx_graphs import refuse_training_mode, rounds_inside, scaling_inside
@@ -85,10 +85,11 @@ def import_onnx(path: Path, hints: Hints) -> Imported:
         )
     outputs = possible_scores(model, session, hints.options.get(OUTPUT), path)
     config, settled, widths = _first_that_runs(graph, config, layouts, outputs, statements, hints)
-    scores = chosen_scores(widths, len(names), path)
+    inputs = probe_inputs(settled.preprocessing)
+    scores = chosen_scores(_without_sorted(graph, config, widths, inputs, path), len(names), path)
     if scores.ending == "Sigmoid" and widths[scores] > 1:
         refuse_multi_label(path, "the sigmoid on each of its outputs", hints)
-    config = _as_it_behaves(graph, config, scores, probe_inputs(settled.preprocessing), rounds_inside(model), path)
+    config = _as_it_behaves(graph, config, scores, inputs, rounds_inside(model), path)
     weight = torch.eye(widths[scores])
     top = Top.from_linear(*two_outputs(weight, None)) if len(weight) == 1 else Top.from_linear(weight, None)
     trunk = Trunk(graph.network(config), Architecture(library="onnx", name=path.name, config=config, origin=path.name))
@@ -208,6 +209,20 @@ def _first_that_runs(
     raise errors[0]
 
 
+def _without_sorted(
+    graph: _Graph, config: dict[str, Any], widths: Mapping[Scores, int], inputs: Tensor, path: Path
+) -> dict[Scores, int]:
+    """A model that is sure of its first class gives sorted scores too, but has no step that could sort them."""
+    suspects = (scores for scores in widths if scores.can_be_sorted)
+    ranked = [scores for scores in suspects if always_sorts(graph.network(config | {"output": scores.output}), inputs)]
+    if len(ranked) == len(widths):
+        raise UsageError(
+            f"The scores of {path} always come sorted, so their places do not stand for classes. Export it again "
+            "without the step that ranks them."
+        )
+    return {scores: width for scores, width in widths.items() if scores not in ranked}
+
+
 def _as_it_behaves(
     graph: _Graph, config: dict[str, Any], scores: Scores, inputs: Tensor, is_rounded: bool, path: Path
 ) -> dict[str, Any]:
@@ -223,12 +238,6 @@ def _as_it_behaves(
         raise UsageError(
             f"{path} gives every class of every test picture the same score. If it ends in a softmax, that must be "
             "over the classes, and not over the batch."
-        )
-    # A model that is sure of its first class gives sorted scores too, but has no step that could sort them.
-    if scores.can_be_sorted and is_always_sorted(answers):
-        raise UsageError(
-            f"The scores in the output {scores.output!r} of {path} always come sorted, so their places do not stand "
-            "for classes. Export it again without the step that ranks them."
         )
     sums_to_one = bool((answers >= 0).all() and torch.allclose(answers.sum(1), torch.ones(len(answers)), atol=1e-2))
     config["gives_probabilities"] = scores.ending in ("Sigmoid", "Softmax") or sums_to_one

@@ -14,9 +14,11 @@ from acclimate._models.importing.settings import Statement
 OUTPUT = "output"
 _FLOATS = ("tensor(float", "tensor(double")
 _LAYER = re.compile("Conv|Gemm|MatMul|Einsum")
+_LAYER_OR_ITS_SCALE = re.compile(f"{_LAYER.pattern}|DynamicQuantize")
 # No graph can put scores in order without one of these. The second kind has other uses before its last layer.
 _RANKING = re.compile("topk|sort|argm|unique", re.IGNORECASE)
 _COMPARING = re.compile("Min|Greater|Less|Where|Abs|Sign|Hardmax|^(If|Loop|Scan)$")
+_KEEPING_ORDER = ("Softmax", "LogSoftmax", "Sigmoid", "Exp", "Mul", "Round")
 _NOT_THE_SCORES = re.compile("aux|embed|feat", re.IGNORECASE)
 
 
@@ -66,7 +68,7 @@ def _makers(model: Any) -> dict[str, Any]:
 
 def _before_ranking(makers: Mapping[str, Any], name: str) -> str | None:
     """The scores that this output holds the highest of, if it does."""
-    while (node := makers.get(name)) is not None and node.op_type in (*NEUTRAL, "Softmax", "LogSoftmax"):
+    while (node := makers.get(name)) is not None and node.op_type in (*NEUTRAL, *_KEEPING_ORDER):
         name = node.input[0]
     if node is None or node.op_type not in ("TopK", "ReduceMax") or name != node.output[0]:
         return None
@@ -105,7 +107,7 @@ def _described(makers: Mapping[str, Any], output: str, kind: str) -> Scores:
         is_rounded |= node.op_type in ROUNDING
         node = makers.get(node.input[0])
     steps = _steps_to(makers, output, is_first=lambda _: False)
-    last_steps = _steps_to(makers, output, is_first=_LAYER.search)
+    last_steps = _steps_to(makers, output, is_first=_LAYER_OR_ITS_SCALE.search)
     head, layers = (frozenset(filter(lambda name: _LAYER.search(some[name]), some)) for some in (last_steps, steps))
     can_be_sorted = any(map(_RANKING.search, steps.values())) or any(map(_COMPARING.search, last_steps.values()))
     ending = "" if node is None else node.op_type.removeprefix("QLinear")
@@ -136,7 +138,7 @@ def chosen_scores(widths: Mapping[Scores, int], classes: int, path: Path) -> Sco
             f"{listing(scores.output for scores in fitting)}. Run `acclimate import` on it with --arch-option "
             f"{OUTPUT}=NAME, to name the right one."
         )
-    return min(fitting, key=lambda scores: scores.can_be_sorted)
+    return fitting[0]
 
 
 def _likeliest(outputs: Sequence[Scores]) -> list[Scores]:

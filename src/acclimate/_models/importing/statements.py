@@ -2,7 +2,7 @@
 
 import ast
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
@@ -25,6 +25,7 @@ _CLASSES = (
     *("class_to_idx", "idx_to_class", "id2label", "class_names", "label_names", "classes", "names", "labels"),
     "label2id",
 )
+_BY_NAME = ("class_to_idx", "label2id")
 _TASKS = ("problem_type", "task", "task_type")
 # A number outside these is the width of a layer, or a switch, and not the side of a picture.
 _SIDES = range(8, 2000)
@@ -58,7 +59,7 @@ def statements_of(origin: str, table: Mapping[Any, Any]) -> list[Statement]:
 
 def classes_in(origin: str, table: Mapping[str, Any]) -> list[Statement]:
     """Each list of classes in a table. The weakest come first."""
-    lists = {key: _classes_of(parsed(table.get(key))) for key in reversed(_CLASSES)}
+    lists = {key: _classes_of(parsed(table.get(key)), key in _BY_NAME) for key in reversed(_CLASSES)}
     return [Statement(f"`{key}` in {origin}", classes=names) for key, names in lists.items() if names]
 
 
@@ -90,17 +91,20 @@ def scaling_of(mean: Any, std: Any) -> dict[str, list[float]]:
     return {"mean": [number / white for number in mean], "std": [number / white for number in std]}
 
 
-def _classes_of(value: Any) -> list[str] | None:
+def _classes_of(value: Any, is_by_name: bool) -> list[str] | None:
+    """A map may go either way. Where its names are numbers too, it is taken to go the way that its title says."""
     if isinstance(value, Mapping):
-        by_index = value if all(isinstance(name, str) for name in value.values()) else None
-        names = {str(index): name for index, name in by_index.items()} if by_index else _inverted(value)
-        value = [names.get(str(index)) for index in range(len(value))]
-    is_names = isinstance(value, list | tuple) and all(isinstance(name, str) for name in value)
-    return list(value) if is_names and len(set(value)) == len(value) > 1 else None
+        by_index, by_name = _in_order(value.keys(), value.values()), _in_order(value.values(), value.keys())
+        return (by_name or by_index) if is_by_name else (by_index or by_name)
+    return _in_order(range(len(value)), value) if isinstance(value, list | tuple) else None
 
 
-def _inverted(indices: Mapping[Any, Any]) -> dict[str, Any]:
-    return {str(index): name for name, index in indices.items()}
+def _in_order(indices: Collection[Any], names: Collection[Any]) -> list[str] | None:
+    """None unless the indices count from 0, and the names are two or more different texts."""
+    found = dict(zip(map(str, indices), names, strict=True))
+    ordered: list[Any] = [found.get(str(index)) for index in range(len(names))]
+    are_texts = all(isinstance(name, str) for name in ordered)
+    return ordered if are_texts and len(set(ordered)) == len(ordered) > 1 else None
 
 
 def table_in(file: Path) -> dict[str, Any]:

@@ -74,7 +74,8 @@ def _not_among(weights: Mapping[str, Tensor], used: Iterable[Tensor]) -> dict[st
 def _is_copy(first: Tensor, second: Tensor) -> bool:
     """Perhaps in half precision. The first few values tell most pairs apart."""
     one, other = first.flatten(), second.flatten()
-    return all(torch.allclose(one[:end].float(), other[:end].float(), rtol=0.01, atol=1e-6) for end in (16, None))
+    pairs = ((one[:end].float(), other[:end].float()) for end in (16, None))
+    return all(torch.allclose(*pair, rtol=0.01, atol=1e-6, equal_nan=True) for pair in pairs)
 
 
 def refuse_unused_head(path: Path, checkpoint: Checkpoint, classes: int, hints: Hints) -> None:
