@@ -3,9 +3,11 @@
 import argparse
 import datetime
 import json
+import sys
 import zipfile
 from collections import OrderedDict, defaultdict, deque
 from pathlib import PureWindowsPath
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -292,6 +294,21 @@ def test_a_head_that_lies_beside_its_backbone(backbone, head, tmp_path):
     torch.save(weights | {"neck.p": torch.ones(1)}, tmp_path / "a.pt")
     with pytest.raises(acclimate.UsageError, match="do not fit"):
         imported(tmp_path / "a.pt")
+
+
+def test_mmengines_log_beside_the_weights(tmp_path, monkeypatch):
+    class HistoryBuffer:
+        def mean(self):
+            pass
+
+    HistoryBuffer.__qualname__, HistoryBuffer.mean.__qualname__ = "HistoryBuffer", "HistoryBuffer.mean"
+    HistoryBuffer.__module__ = HistoryBuffer.mean.__module__ = "mmengine.logging.history_buffer"
+    for name in ("mmengine", "mmengine.logging", HistoryBuffer.__module__):
+        monkeypatch.setitem(sys.modules, name, module := ModuleType(name))
+    module.HistoryBuffer, log = HistoryBuffer, HistoryBuffer()
+    log.history, log.statistics_methods = np.ones(3), {"mean": HistoryBuffer.mean}
+    torch.save({"state_dict": network(0).state_dict(), "message_hub": {"train/loss": log}}, tmp_path / "a.pt")
+    torch.testing.assert_close(imported(tmp_path / "a.pt")(INPUTS), network(0)(INPUTS), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("extra", [1, 2])

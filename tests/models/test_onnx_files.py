@@ -150,7 +150,7 @@ def test_one_output_too_many_may_be_a_background_class(tmp_path):
 
 
 PLAIN = {"classes": SHAPES, "mean": [0], "std": [1]}
-AXES = {"one": [1], "two": [2], "three": [3], "hundred": np.float32(100)}
+CONSTANTS = {"one": [1], "two": [2], "three": [3], "hundred": np.float32(100)}
 
 
 @pytest.mark.parametrize(
@@ -165,7 +165,7 @@ AXES = {"one": [1], "two": [2], "three": [3], "hundred": np.float32(100)}
     ids=["sorted", "the best two", "a confidence", "a percentage", "beside the scores"],
 )
 def test_scores_are_taken_from_before_their_ranking(last, out, tmp_path):
-    assert_sees(acclimate.import_model(graph(tmp_path, last=last, out=out, **AXES), **PLAIN), COLOURS / 255)
+    assert_sees(acclimate.import_model(graph(tmp_path, last=last, out=out, **CONSTANTS), **PLAIN), COLOURS / 255)
 
 
 def test_the_confidence_of_two_classes_is_no_single_logit(tmp_path):
@@ -188,7 +188,7 @@ def test_the_confidence_of_two_classes_is_no_single_logit(tmp_path):
 )
 def test_answers_that_cannot_be_right_are_refused(last, message, tmp_path):
     with pytest.raises(acclimate.UsageError, match=message):
-        acclimate.import_model(graph(tmp_path, last=last, **AXES), **PLAIN)
+        acclimate.import_model(graph(tmp_path, last=last, **CONSTANTS), **PLAIN)
 
 
 def test_training_mode_is_named_even_where_no_batch_can_show_it(tmp_path):
@@ -197,9 +197,16 @@ def test_training_mode_is_named_even_where_no_batch_can_show_it(tmp_path):
         acclimate.import_model(graph(tmp_path, first=first, shape="1,3,8,8", ones=np.ones(3, "f")), **PLAIN)
 
 
-@pytest.mark.parametrize("last", ["y = Add(z, lead)", "c = Add(z, lead)  y = Softmax(c)"])
-def test_a_model_that_is_always_sure_of_its_first_class_is_not_taken_for_sorted(last, tmp_path):
-    file = graph(tmp_path, last=last, lead=np.array([9000, 0, -9000], "f"))
+@pytest.mark.parametrize(
+    ("last", "lead"),
+    [
+        ("y = Add(z, lead)", 9000),
+        ("c = Add(z, lead)  y = Softmax(c)", 9000),
+        ("c = Add(z, lead)  y = Min(c, hundred)", 20),
+    ],
+)
+def test_a_model_that_is_always_sure_of_its_first_class_is_not_taken_for_sorted(last, lead, tmp_path):
+    file = graph(tmp_path, last=last, lead=np.array([lead, 0, -lead], "f"), **CONSTANTS)
     assert acclimate.import_model(file, **PLAIN).predict(PICTURES).labels == SHAPES[:1] * 3
 
 
@@ -277,3 +284,9 @@ def test_a_path_in_a_hint_is_quoted(metadata, tmp_path):
     with pytest.raises(acclimate.UsageError, match="does not state") as refusal:
         acclimate.load(file := graph(folder, metadata))
     assert shlex.split(str(refusal.value).splitlines()[-1])[:3] == ["acclimate", "import", str(file)]
+
+
+def test_a_letterbox_that_the_metadata_states_is_taken(tmp_path):
+    file = graph(tmp_path, {"model_info resize_type": "fit_to_window_letterbox", "model_info pad_value": "114"})
+    steps = acclimate.import_model(file, **PLAIN).preprocessing
+    assert (steps.pad, steps.resize) == ((114, 114, 114), None)

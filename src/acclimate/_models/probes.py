@@ -23,8 +23,8 @@ def probe_pictures(height: int, width: int) -> list[Image.Image]:
 
 def inputs_of(pictures: list[Image.Image], preprocessing: Preprocessing) -> Tensor:
     """As `predict` gives them to the network."""
-    source = open_images(pictures).source
-    return centre(torch.stack([canvas(source, row, preprocessing) for row in range(len(pictures))]), preprocessing)
+    canvases = [canvas(open_images([picture]), 0, preprocessing) for picture in pictures]
+    return centre(torch.stack(canvases), preprocessing)
 
 
 def probe_inputs(preprocessing: Preprocessing) -> Tensor:

@@ -9,8 +9,9 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional
 
-from acclimate._data.images import open_images
+from acclimate._data.images import streamed_sources
 from acclimate._data.pixels.preprocessing import Preprocessing, input_shape
+from acclimate._data.reading import NO_RULES
 from acclimate._engine.predictor import Predictor
 from acclimate._engine.runtime import get_runtime
 from acclimate._errors import UsageError, first_line
@@ -20,7 +21,7 @@ from acclimate._models.onnx_network import input_type, open_session
 from acclimate._models.probes import inputs_of, probe_pictures
 from acclimate._models.storage import read_model
 from acclimate._models.trunk import Trunk
-from acclimate._progress import muted, say
+from acclimate._progress import muted, say, silently
 from acclimate._workflows.model import Model
 
 # As a share of the largest logit.
@@ -87,11 +88,11 @@ class Proof:
         for pictures in self._batches():
             try:
                 expected = _predicted(self._classifier, pictures)
-            except Exception:
-                # A wrapped module may take something else than pictures, and refuse them in any way.
-                if self._classifier.preprocessing.size:
+            except Exception as error:
+                # A wrapped module may need a GPU, or something else than pictures. Its weights are still of use.
+                if self._classifier.trunk.architecture.library != "custom" or self._path.suffix.lower() == ".onnx":
                     raise
-                say(f"{self._path} was not run, since the model does not state what size of input it takes.")
+                say(f"{self._path} was not run, since the module refuses the test pictures. {first_line(error)}")
                 return
             try:
                 readings = run(pictures)
@@ -118,9 +119,9 @@ class Proof:
 
 
 def _predicted(classifier: Classifier, pictures: Pictures) -> Tensor:
-    with muted():
-        answers = Predictor(classifier).answers(open_images(pictures).source, "The test pictures", get_runtime("cpu"))
-        return torch.cat([answer.logits for answer in answers])
+    source, origin = next(streamed_sources(pictures, NO_RULES))
+    answers = silently(Predictor(classifier).answers(source, origin, get_runtime("cpu")))
+    return torch.cat([answer.logits for answer in answers])
 
 
 def _agree(logits: Tensor, expected: Tensor, allowed: float) -> bool:

@@ -111,7 +111,8 @@ def wrap(
         preprocessing = Preprocessing(mean=(0,), std=(1,)) if is_grey else Preprocessing()
     architecture = Architecture(library="custom", name=type(module).__name__, head=head)
     classifier = split_network(copy.deepcopy(module).cpu(), architecture, classes, preprocessing)
-    refuse_unsteady_network(classifier, architecture.name)
+    # A module may keep something from its first input.
+    refuse_unsteady_network(copy.deepcopy(classifier), architecture.name)
     return Model(classifier.changed(pixels=Pixels().overruled_by(as_reading(reading))))
 
 

@@ -32,7 +32,7 @@ from acclimate._models.importing.settings import (
     refuse_multi_label,
     refuse_stated_multi_label,
 )
-from acclimate._models.importing.statements import statements_beside, table_in
+from acclimate._models.importing.statements import folder_of, statements_beside, table_in
 from acclimate._models.onnx_network import OnnxNetwork, fixed_batch, input_type, open_session
 from acclimate._models.probes import probe_inputs
 from acclimate._models.top import Top
@@ -77,7 +77,8 @@ def import_onnx(path: Path, hints: Hints) -> Imported:
         layouts = [_Layout(True, len(own.settings["mean"]), own.settings["size"])]
     statements = [own] if own else [mapped, *_statements(model, session, metadata, layouts[0], path, hints)]
     refuse_stated_multi_label(path, statements, hints)
-    refuse_other_orders(path, None if own else path.parent, statements, hints)
+    # An export is written among the user's files, which say nothing of it.
+    refuse_other_orders(path, None if own and not hints.classes else path.parent, statements, hints)
     if not (names := chosen_classes(hints.classes, statements, path)):
         raise UsageError(
             f"{path} does not state its classes. Give them once, and use MODEL from then on:\n"
@@ -123,7 +124,7 @@ def _refuse_linked_weights(path: Path, names: Sequence[str]) -> None:
     """The onnx library follows no link, since one could lead a graph to any file."""
     for file in (path.parent / name for name in names):
         if file.is_file() and (file.is_symlink() or file.stat().st_nlink > 1):
-            copying = shlex.join(["cp", "-RL", str(path.absolute().parent), "NEW_FOLDER"])
+            copying = shlex.join(["cp", "-RL", str(folder_of(path.absolute())), "NEW_FOLDER"])
             raise UsageError(
                 f"The weights of {path} are in {file.name}, which is a link, as files in Hugging Face's cache are. "
                 f"ONNX reads only real files. Copy those, and use the copy of {path.name}:\n  {copying}"

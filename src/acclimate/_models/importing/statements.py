@@ -117,10 +117,14 @@ def table_in(file: Path) -> dict[str, Any]:
     return {}
 
 
+def folder_of(path: Path) -> Path:
+    """That of a model's other files. The hub keeps its ONNX files in a subfolder."""
+    return path.parent.parent if path.parent.name == "onnx" else path.parent
+
+
 def statements_beside(path: Path) -> Iterator[Statement]:
     """From the files that timm, transformers and its ONNX exporter save with a model's weights."""
-    # The hub keeps a model's ONNX files in a folder of their own.
-    folder = path.parent.parent if path.parent.name == "onnx" else path.parent
+    folder = folder_of(path)
     config = table_in(folder / "config.json")
     if isinstance(of_timm := config.get("pretrained_cfg"), dict):
         yield from statements_of("config.json beside it", config | of_timm)
