@@ -69,19 +69,19 @@ def _rivals(trial: Trial, taken: Preprocessing, guessed: set[str]) -> list[str]:
 def _scores(trial: Trial, start: Preprocessing, taken: Preprocessing, unbound: Preprocessing) -> str:
     tried = dict.fromkeys([taken, unbound, start, *trial.runs.logits])
     ranked = sorted(tried, key=lambda each: (-trial.score(each), trial.loss(each)))
-    rows: dict[str, str] = {}
+    rows, losses = [], set()
     for each in ranked:
-        if len(rows) < _SHOWN or each in (start, taken, unbound):
-            text = difference(each, start) or "as it was imported"
-            if text not in rows or each == taken:
-                mark = "*" if each == taken else " "
-                rows[text] = f"{mark} {trial.score(each):6.1%}  {text}, with a loss of {trial.loss(each):.3g}"
+        # Ways that give these pictures the same pixels have the same loss, and take one row.
+        if each in (start, taken, unbound) or (len(rows) < _SHOWN and trial.loss(each) not in losses):
+            mark, text = "*" if each == taken else " ", difference(each, start) or "as it was imported"
+            rows.append(f"{mark} {trial.score(each):6.1%}  {text}, with a loss of {trial.loss(each):.3g}")
+            losses.add(trial.loss(each))
     title = (
         f"The mean accuracy of the classes on {len(trial.marking.labels)} labelled images, where chance is "
         f"{trial.marking.chance:.1%}. Of the {len(ranked)} ways that were tried, * is taken:"
     )
     is_outscored = trial.score(ranked[0]) > trial.score(unbound)
-    return "\n".join([title, *rows.values(), *["On so few images, the higher scores may be luck."] * is_outscored])
+    return "\n".join([title, *rows, *["On so few images, the higher scores may be luck."] * is_outscored])
 
 
 def _other_cause(trial: Trial, taken: Preprocessing, classes: list[str]) -> str:
