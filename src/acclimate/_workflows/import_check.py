@@ -69,7 +69,8 @@ def _rivals(trial: Trial, taken: Preprocessing, guessed: set[str]) -> list[str]:
 def _scores(trial: Trial, start: Preprocessing, taken: Preprocessing, unbound: Preprocessing) -> str:
     tried = dict.fromkeys([taken, unbound, start, *trial.runs.logits])
     ranked = sorted(tried, key=lambda each: (-trial.score(each), trial.loss(each)))
-    rows, losses = [], set()
+    rows: list[str] = []
+    losses = set()
     for each in ranked:
         # Ways that give these pictures the same pixels have the same loss, and take one row.
         if each in (start, taken, unbound) or (len(rows) < _SHOWN and trial.loss(each) not in losses):
