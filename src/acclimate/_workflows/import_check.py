@@ -26,7 +26,12 @@ def checked_on(labelled: Labelled, imported: Imported, flags: Statement) -> Impo
     classifier, start = imported.classifier, imported.classifier.preprocessing
     trial = Trial(classifier, labelled.images, labelled.labels, get_runtime("auto").device)
     kept = {name: getattr(start, name) for name in flags.settings}
+    if kept.keys() & {"squash", "pad"}:
+        kept |= {"squash": start.squash, "pad": start.pad}
+    guessed = {name for name, source in imported.sources.items() if source.is_guess}
     taken = trial.winner(start, kept)
+    stated = {name: getattr(taken, name) for name in ("resize", "squash", "pad") if name not in guessed}
+    taken = trial.best_crop(taken, stated)
     unbound = trial.winner(taken, {}) if kept else taken
     say(_scores(trial, start, taken, unbound))
     if unbound != taken:
@@ -36,6 +41,11 @@ def checked_on(labelled: Labelled, imported: Imported, flags: Statement) -> Impo
         )
     elif trial.is_near_chance(taken):
         say(f"Warning: {_other_cause(trial, taken, classifier.classes)}")
+    elif rivals := _rivals(trial, taken, guessed):
+        say(
+            f"These images do not rule out {listing(rivals, _SHOWN)}. Other images may get other answers that way, so "
+            "look in the training code, and give the right flags."
+        )
     elif taken == start:
         say("Keeping the preprocessing as it was, since no other is clearly better on these images.")
     found = Statement(f"the check, on {len(trial.marking.labels)} images")
@@ -43,19 +53,36 @@ def checked_on(labelled: Labelled, imported: Imported, flags: Statement) -> Impo
     return Imported(classifier.changed(preprocessing=taken).cpu(), sources)
 
 
+def _rivals(trial: Trial, taken: Preprocessing, guessed: set[str]) -> list[str]:
+    """The flags of other ways that did about as well, and differ only in what no flag or file has stated."""
+    rivals = []
+    for other in sorted(trial.runs.logits, key=trial.loss):
+        changed = set(changed_settings(other, taken))
+        is_tied = trial.score(other) >= trial.score(taken) and not trial.fits_better(taken, other)
+        # A model often does as well, or better, with another crop than its own.
+        is_close_crop = changed <= {"resize", "squash"} and not trial.beats(taken, other)
+        if changed and changed <= guessed and (is_tied or is_close_crop):
+            rivals.append(f"`{difference(other, taken)}` ({trial.score(other):.1%})")
+    return list(dict.fromkeys(rivals))
+
+
 def _scores(trial: Trial, start: Preprocessing, taken: Preprocessing, unbound: Preprocessing) -> str:
-    ranked = sorted(dict.fromkeys([taken, unbound, start, *trial.runs.logits]), key=trial.score, reverse=True)
-    rows: dict[str, str] = {}
-    for place, each in enumerate(ranked):
-        if place < _SHOWN or each in (start, taken, unbound):
-            text = difference(each, start) or "as it was imported"
-            rows.setdefault(text, f"{'*' if each == taken else ' '} {trial.score(each):6.1%}  {text}")
+    tried = dict.fromkeys([taken, unbound, start, *trial.runs.logits])
+    ranked = sorted(tried, key=lambda each: (-trial.score(each), trial.loss(each)))
+    rows: list[str] = []
+    losses = set()
+    for each in ranked:
+        # Ways that give these pictures the same pixels have the same loss, and take one row.
+        if each in (start, taken, unbound) or (len(rows) < _SHOWN and trial.loss(each) not in losses):
+            mark, text = "*" if each == taken else " ", difference(each, start) or "as it was imported"
+            rows.append(f"{mark} {trial.score(each):6.1%}  {text}, with a loss of {trial.loss(each):.3g}")
+            losses.add(trial.loss(each))
     title = (
         f"The mean accuracy of the classes on {len(trial.marking.labels)} labelled images, where chance is "
         f"{trial.marking.chance:.1%}. Of the {len(ranked)} ways that were tried, * is taken:"
     )
     is_outscored = trial.score(ranked[0]) > trial.score(unbound)
-    return "\n".join([title, *rows.values(), *["On so few images, the higher scores may be luck."] * is_outscored])
+    return "\n".join([title, *rows, *["On so few images, the higher scores may be luck."] * is_outscored])
 
 
 def _other_cause(trial: Trial, taken: Preprocessing, classes: list[str]) -> str:

@@ -2,7 +2,7 @@
 
 import ast
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
@@ -21,14 +21,18 @@ _SIZES = ("val_crop_size", "crop_size", "img_size", "image_size", "imgsz", "im_s
 _RESIZES = ("val_resize_size", "resize_size", "resize")
 _CROP_SHARES = ("crop_pct", "eval_crop_ratio", "crop_fraction")
 _SCALINGS = [(f"{start}mean", f"{start}std") for start in ("", "image_", "img_", "pixel_", "norm_", "normalize_")]
-_CLASSES = ("class_to_idx", "idx_to_class", "id2label", "class_names", "label_names", "classes", "names", "labels")
+_CLASSES = (
+    *("class_to_idx", "idx_to_class", "id2label", "class_names", "label_names", "classes", "names", "labels"),
+    "label2id",
+)
+_BY_NAME = ("class_to_idx", "label2id")
 _TASKS = ("problem_type", "task", "task_type")
 # A number outside these is the width of a layer, or a switch, and not the side of a picture.
 _SIDES = range(8, 2000)
 
 
-def statement_of(origin: str, table: Mapping[Any, Any]) -> Statement:
-    """A value that does not look like its setting is of something else, and is passed over."""
+def statements_of(origin: str, table: Mapping[Any, Any]) -> list[Statement]:
+    """The weakest come first. A value that does not look like its setting is of something else, and is passed over."""
     table = {str(key).lower(): value for key, value in table.items()}
 
     def first(names: tuple[str, ...], read: Callable[[Any], Any]) -> Any:
@@ -43,12 +47,20 @@ def statement_of(origin: str, table: Mapping[Any, Any]) -> Statement:
         "interpolation": interpolation if interpolation in get_args(Interpolation) else None,
     }
     settings |= next(filter(None, (scaling_of(table.get(mean), table.get(std)) for mean, std in _SCALINGS)), {})
+    if table.get("crop_mode") == "border" and len(settings.get("mean", ())) == 3:
+        settings["pad"] = tuple(round(255 * level) for level in settings["mean"])
     task = "".join(str(table.get(name)) for name in _TASKS).lower().replace("_", "").replace("-", "")
     is_multi_label = "multilabel" in task or any(
         parsed(table.get(key)) is True for key in ("multilabel", "multi_label")
     )
     stated = {name: value for name, value in settings.items() if value is not None}
-    return Statement(origin, stated, first(_CLASSES, _classes_of), is_multi_label)
+    return [*classes_in(origin, table), Statement(origin, stated, is_multi_label=is_multi_label)]
+
+
+def classes_in(origin: str, table: Mapping[str, Any]) -> list[Statement]:
+    """Each list of classes in a table. The weakest come first."""
+    lists = {key: _classes_of(parsed(table.get(key)), key in _BY_NAME) for key in reversed(_CLASSES)}
+    return [Statement(f"`{key}` in {origin}", classes=names) for key, names in lists.items() if names]
 
 
 def parsed(value: Any) -> Any:
@@ -79,17 +91,20 @@ def scaling_of(mean: Any, std: Any) -> dict[str, list[float]]:
     return {"mean": [number / white for number in mean], "std": [number / white for number in std]}
 
 
-def _classes_of(value: Any) -> list[str] | None:
+def _classes_of(value: Any, is_by_name: bool) -> list[str] | None:
+    """A map may go either way. Where its names are numbers too, it is taken to go the way that its title says."""
     if isinstance(value, Mapping):
-        by_index = value if all(isinstance(name, str) for name in value.values()) else None
-        names = {str(index): name for index, name in by_index.items()} if by_index else _inverted(value)
-        value = [names.get(str(index)) for index in range(len(value))]
-    is_names = isinstance(value, list | tuple) and all(isinstance(name, str) for name in value)
-    return list(value) if is_names and len(set(value)) == len(value) > 1 else None
+        by_index, by_name = _in_order(value.keys(), value.values()), _in_order(value.values(), value.keys())
+        return (by_name or by_index) if is_by_name else (by_index or by_name)
+    return _in_order(range(len(value)), value) if isinstance(value, list | tuple) else None
 
 
-def _inverted(indices: Mapping[Any, Any]) -> dict[str, Any]:
-    return {str(index): name for name, index in indices.items()}
+def _in_order(indices: Collection[Any], names: Collection[Any]) -> list[str] | None:
+    """None unless the indices count from 0, and the names are two or more different texts."""
+    found = dict(zip(map(str, indices), names, strict=True))
+    ordered: list[Any] = [found.get(str(index)) for index in range(len(names))]
+    are_texts = all(isinstance(name, str) for name in ordered)
+    return ordered if are_texts and len(set(ordered)) == len(ordered) > 1 else None
 
 
 def table_in(file: Path) -> dict[str, Any]:
@@ -102,16 +117,20 @@ def table_in(file: Path) -> dict[str, Any]:
     return {}
 
 
+def folder_of(path: Path) -> Path:
+    """That of a model's other files. The hub keeps its ONNX files in a subfolder."""
+    return path.parent.parent if path.parent.name == "onnx" else path.parent
+
+
 def statements_beside(path: Path) -> Iterator[Statement]:
     """From the files that timm, transformers and its ONNX exporter save with a model's weights."""
-    # The hub keeps a model's ONNX files in a folder of their own.
-    folder = path.parent.parent if path.parent.name == "onnx" else path.parent
+    folder = folder_of(path)
     config = table_in(folder / "config.json")
     if isinstance(of_timm := config.get("pretrained_cfg"), dict):
-        yield statement_of("config.json beside it", config | of_timm)
+        yield from statements_of("config.json beside it", config | of_timm)
         return
     if "model_type" in config:
-        yield statement_of("config.json beside it", config)
+        yield from statements_of("config.json beside it", config)
     try:
         if settings := processor_settings(str(folder)):
             yield Statement("the image processor beside it", dict(saved_preprocessing(str(folder), settings, True)))
