@@ -2,7 +2,8 @@
 
 While a change is under way, `.unfinished/current` holds one whole version of the files: the old one until a single
 rename, and the new one after it. The folder's own files are symbolic links into it for that moment, so any program sees
-one version. Where there are no such links, acclimate's own readers still do, since they look in `current` first.
+one version. A file that cannot be such a link is replaced before that rename, and put back if the change fails.
+acclimate's own readers see one version even then, since they look in `current` first.
 """
 
 import json
@@ -14,34 +15,64 @@ from pathlib import Path
 from typing import TypeVar
 
 from acclimate._errors import UsageError
-from acclimate._files import write_json
+from acclimate._files import (
+    SCRATCH,
+    copy_permissions,
+    destination,
+    errors_naming,
+    file_identity,
+    remove,
+    sync_file,
+    sync_folder,
+    write_json,
+)
 
 WORK, STAGING = ".unfinished", "staging"
-_CURRENT, _OLD, _NAMES, _SCRATCH = "current", "old", "changing.json", "scratch"
+_CURRENT, _OLD, _NAMES = "current", "old", "changing.json"
 # Each is written anew with every version of a model or a run.
 _MARKERS, _RESULT = ("run.json", "model.json"), "result.npz"
+_BLOCK = 2**20
 Version = tuple[tuple[int, int], ...]
 T = TypeVar("T")
 
 
 def publish(folder: Path, replaced: Iterable[str]) -> None:
-    """Make the staged files the folder's. Those of `replaced` that are not staged go. The caller holds the lock."""
+    """Make the staged files the folder's. Those of `replaced` that are not staged go.
+
+    The caller holds the lock, and calls `settle` afterwards, which after a failure brings the old version back.
+    """
     work = folder / WORK
-    staged = {file.relative_to(work / STAGING).as_posix() for file in (work / STAGING).rglob("[!.]*") if file.is_file()}
+    staging, current, old = work / STAGING, work / _CURRENT, work / _OLD
+    staged = {file.relative_to(staging).as_posix() for file in staging.rglob("[!.]*") if file.is_file()}
     present = {name for name in (*replaced, *staged) if (folder / name).exists()}
     names = sorted(staged | present, key=lambda name: (name in _MARKERS, name.endswith(_MARKERS), name))
+    for name in staged:
+        _prepare(staging / name, folder / name)
+    remove(old)
+    old.mkdir()
+    for name in present:
+        second_name(folder / name, old / name)
+    _sync_folders(staging, staged)
+    _sync_folders(old, present)
     write_json(work / _NAMES, names)
-    if _has_links(work):
-        shutil.rmtree(work / _OLD, ignore_errors=True)
-        (work / _OLD).mkdir()
-        for name in present:
-            second_name(folder / name, work / _OLD / name)
-        _link(work / _CURRENT, work / _OLD, work)
-        for name in names:
-            _link(folder / name, work / _CURRENT / name, work)
-        _link(work / _CURRENT, work / STAGING, work)
+    has_links = _has_links(work)
+    if has_links:
+        _link(current, old, work)
     else:
-        (work / STAGING).rename(work / _CURRENT)
+        old.rename(current)
+    _sync_folders(folder, [f"{WORK}/{_CURRENT}"])
+    for name in names:
+        if has_links and _target(folder, name) == folder / name:
+            _link(folder / name, current / name, work)
+        else:
+            _put(staging, folder, name)
+    _sync_folders(folder, names)
+    if has_links:
+        _link(current, staging, work)
+    else:
+        current.rename(old)
+    sync_folder(work)
+    sync_folder(folder.absolute().parent)
 
 
 def is_changing(folder: Path) -> bool:
@@ -51,23 +82,19 @@ def is_changing(folder: Path) -> bool:
 def settle(folder: Path) -> None:
     """Put plain files of the current version in the folder, after `publish` or a crash. The caller holds the lock."""
     work = folder / WORK
-    current, scratch = work / _CURRENT, work / _SCRATCH
+    current = work / _CURRENT
     if not current.exists():
         return
-    for name in json.loads((work / _NAMES).read_bytes()):
-        if (current / name).exists():
-            scratch.unlink(missing_ok=True)
-            second_name(current / name, scratch)
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            scratch.replace(folder / name)
-        else:
-            (folder / name).unlink(missing_ok=True)
-            with suppress(OSError):
-                (folder / name).parent.rmdir()
+    names = json.loads((work / _NAMES).read_bytes())
+    for name in names:
+        _put(current, folder, name)
+    _sync_folders(folder, names)
     if current.is_symlink():
         current.unlink()
     else:
-        current.rename(work / STAGING)
+        remove(work / _OLD)
+        current.rename(work / _OLD)
+    sync_folder(work)
 
 
 def second_name(file: Path, name: Path) -> None:
@@ -76,24 +103,103 @@ def second_name(file: Path, name: Path) -> None:
     try:
         os.link(file.resolve(), name)
     except OSError:
-        shutil.copyfile(file, name)
+        _copy(file, name)
+
+
+def _copy(file: Path, name: Path) -> None:
+    """With the file's time, which is a part of a folder's version."""
+    status = file.stat()
+    shutil.copyfile(file, name)
+    sync_file(name)
+    with suppress(OSError):
+        os.utime(name, ns=(status.st_atime_ns, status.st_mtime_ns))
+    copy_permissions(file, name)
+
+
+def _prepare(staged: Path, path: Path) -> None:
+    """Give a file the permissions of the one that it replaces. A new file of a model takes those of `model.json`."""
+    status = staged.stat()
+    if status.st_nlink == 1 and os.access(staged, os.W_OK):
+        # Another library may have written it.
+        sync_file(staged)
+    model = next((file for file in (path, *map(path.with_name, _MARKERS)) if file.is_file()), None)
+    if model is None:
+        return
+    if status.st_nlink > 1:
+        wanted = model.stat()
+        if (status.st_mode, status.st_uid, status.st_gid) == (wanted.st_mode, wanted.st_uid, wanted.st_gid):
+            return
+        # The other models that share this file keep their permissions.
+        _copy(staged, _scratch(staged))
+        _scratch(staged).replace(staged)
+    copy_permissions(model, staged)
+
+
+def _put(version: Path, folder: Path, name: str) -> None:
+    """Make a file of the folder what it is in `version`. One that is so already is left, since it may be open."""
+    path, target = folder / name, _target(folder, name)
+    scratch = _scratch(target)
+    with errors_naming(path):
+        remove(scratch)
+        if not (version / name).exists():
+            path.unlink(missing_ok=True)
+            with suppress(OSError):
+                path.parent.rmdir()
+        elif target.is_symlink() or not _are_equal(version / name, target):
+            second_name(version / name, scratch)
+            scratch.replace(target)
+            if target != path:
+                sync_folder(target.parent)
+
+
+def _target(folder: Path, name: str) -> Path:
+    """Where a file is written. The user's link is followed, unless that would change a part of another model or run."""
+    path = folder / name
+    if not path.is_symlink() or WORK in path.readlink().parts:
+        return path
+    target = destination(path)
+    is_of_another = target.name == path.name and any(target.with_name(marker).exists() for marker in _MARKERS)
+    return path if is_of_another else target
+
+
+def _are_equal(file: Path, other: Path) -> bool:
+    """`filecmp` remembers its answers by the files' times, which some disks round to seconds."""
+    if not other.is_file() or file.stat().st_size != other.stat().st_size:
+        return False
+    if file_identity(file) == file_identity(other):
+        return True
+    with file.open("rb") as first, other.open("rb") as second:
+        return all(block == second.read(_BLOCK) for block in iter(lambda: first.read(_BLOCK), b""))
+
+
+def _scratch(path: Path) -> Path:
+    """Beside the file, which a link may have put on another disk."""
+    return path.with_name(f"{SCRATCH}{path.name}")
+
+
+def _sync_folders(folder: Path, names: Iterable[str]) -> None:
+    for place in {folder, *((folder / name).parent for name in names)}:
+        sync_folder(place)
 
 
 def _has_links(work: Path) -> bool:
+    probe = _scratch(work / _CURRENT)
+    remove(probe)
     # Windows cannot replace a link to a folder in one step.
-    with suppress(OSError):
-        (work / _SCRATCH).unlink(missing_ok=True)
-        if os.name == "posix":
-            (work / _SCRATCH).symlink_to(_OLD)
-    return (work / _SCRATCH).is_symlink()
+    if os.name == "posix":
+        with suppress(OSError):
+            probe.symlink_to(_OLD)
+    return probe.is_symlink()
 
 
 def _link(path: Path, target: Path, work: Path) -> None:
     """The link is relative, so that the folder may be moved or copied."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    (work / _SCRATCH).unlink(missing_ok=True)
-    (work / _SCRATCH).symlink_to(os.path.relpath(work.resolve() / target.relative_to(work), path.parent.resolve()))
-    (work / _SCRATCH).replace(path)
+    scratch = _scratch(path)
+    with errors_naming(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        remove(scratch)
+        scratch.symlink_to(os.path.relpath(work.resolve() / target.relative_to(work), path.parent.resolve()))
+        scratch.replace(path)
 
 
 def whole_place(path: Path) -> Path:

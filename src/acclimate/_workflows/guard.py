@@ -10,6 +10,7 @@ from acclimate._data.images import Images
 from acclimate._data.labels.labelled import Labelled
 from acclimate._data.pixels.sources import Source, files_named
 from acclimate._errors import UsageError
+from acclimate._files import file_identity
 from acclimate._models.backbone_files import BACKBONE_FILES
 
 # What a model or a run is read from: acclimate's own files, and those of timm and transformers.
@@ -43,12 +44,12 @@ def spare_inputs(outputs: Iterable[Path], inputs: Iterable[Any]) -> None:
         inputs: Paths, models, runs and opened images. Anything else is data in memory, and is passed over.
     """
     files = [file for output in outputs for file in _files_at(output)]
-    at_risk = {identity: file for file in files if (identity := _identity(file))}
+    at_risk = {identity: file for file in files if (identity := file_identity(file))}
     if not at_risk:
         return
     for given in inputs:
         for file in files_of(given):
-            if output := at_risk.get(_identity(file)):  # type: ignore[arg-type]
+            if output := at_risk.get(file_identity(file)):  # type: ignore[arg-type]
                 raise UsageError(
                     f"{output} is an input of this command, or a part of one, so it is never written over, even with "
                     "--force. Choose another output."
@@ -95,11 +96,3 @@ def files_of(given: Any) -> Iterator[Path]:
         yield from files_named(given.names)
     elif isinstance(given, ReadFromFiles):
         yield from given._files_read()
-
-
-def _identity(path: Path) -> tuple[int, int] | None:
-    try:
-        status = path.stat()
-    except (OSError, ValueError):
-        return None
-    return status.st_dev, status.st_ino

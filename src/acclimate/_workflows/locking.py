@@ -1,39 +1,61 @@
 """One writer at a time for a folder, and tidying after one that crashed."""
 
-import shutil
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from acclimate._errors import UsageError
-from acclimate._publishing import STAGING, WORK, is_changing, settle
+from acclimate._files import passing_lock, remove
+from acclimate._publishing import WORK, is_changing, settle
+
+JOB_FILE, CHECKPOINTS = "job.json", "checkpoints"
+_LOCK = "lock"
 
 
 @contextmanager
 def locked(folder: Path, seconds_to_wait: float = 0) -> Iterator[None]:
     """Be the folder's one writer, find it in order, and leave it so."""
     work = folder / WORK
-    work.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(work / "lock").acquire(timeout=seconds_to_wait)
-    except Timeout:
-        raise UsageError(f"Another process is writing to {folder}. Wait, or choose another folder.") from None
-    try:
-        with lock:
-            settle(folder)
+    with _lock_of(folder, seconds_to_wait):
+        settle(folder)
+        try:
+            yield
+        finally:
+            # If this fails, `current` still holds one whole version, and the next writer tries again.
+            with suppress(OSError):
+                settle(folder)
+                kept = (_LOCK, JOB_FILE, CHECKPOINTS) if (work / JOB_FILE).exists() else (_LOCK,)
+                for path in work.iterdir():
+                    if path.name not in kept:
+                        remove(path)
+
+
+@contextmanager
+def _lock_of(folder: Path, seconds_to_wait: float) -> Iterator[None]:
+    work = folder / WORK
+    with ExitStack() as held:
+        held.callback(_remove_if_empty, work)
+        while True:
             try:
-                yield
-            finally:
-                # If this fails, the folder still shows one whole version, and the next writer tries again.
-                with suppress(OSError):
-                    settle(folder)
-                if not is_changing(folder):
-                    shutil.rmtree(work / STAGING, ignore_errors=True)
-    finally:
-        if not ((work / "job.json").exists() or is_changing(folder)):
-            shutil.rmtree(work, ignore_errors=True)
+                work.mkdir(parents=True, exist_ok=True)
+                held.enter_context(passing_lock(work / _LOCK, seconds_to_wait))
+                break
+            except Timeout:
+                raise UsageError(f"Another process is writing to {folder}. Wait, or choose another folder.") from None
+            except (FileNotFoundError, FileExistsError):
+                # The last holder has just taken the lock's folder away, unless this is a broken link or a file.
+                if not folder.is_dir() or (os.path.lexists(work) and not work.is_dir()):
+                    raise
+        yield
+
+
+def _remove_if_empty(work: Path) -> None:
+    """It is not empty once another writer has begun."""
+    with suppress(OSError):
+        work.rmdir()
 
 
 def tidy(folder: Path) -> None:
@@ -45,7 +67,7 @@ def tidy(folder: Path) -> None:
 
 def was_interrupted(folder: Path) -> bool:
     """Whether the folder holds the start of a job that no process is working on."""
-    if (folder / WORK / "job.json").exists():
+    if (folder / WORK / JOB_FILE).exists():
         with suppress(UsageError, OSError), locked(folder):
             return True
     return False

@@ -29,10 +29,10 @@ from acclimate._progress import is_first_process, say
 from acclimate._publishing import STAGING, WORK, publish, version_of, whole_place
 from acclimate._workflows.guard import spare_inputs
 from acclimate._workflows.layout import EARLIER, GIVEN, MODEL, RUN_FILE, files_of_model, link_model, taught_by_labels
-from acclimate._workflows.locking import locked
+from acclimate._workflows.locking import CHECKPOINTS, JOB_FILE, locked
 
-# An open page holds the lock for a moment whenever it rewrites the report.
-_LONGEST_WAIT = 0.5
+# An open page holds the lock whenever it rewrites the report, which on a busy computer takes seconds.
+_LONGEST_WAIT = 10
 KEPT_COPIES = 3
 # Format 1 recorded these with a job's identity, although no checkpoint depends on them.
 _UNCOMPARED = ("keep_source",)
@@ -53,7 +53,7 @@ class Output:
     def __init__(self, path: StrPath, names: Sequence[str], force: bool, inputs: Iterable[Any] = ()) -> None:
         self.path, self._names, self._force = Path(path).expanduser(), names, force
         self._work = self.path / WORK
-        self.checkpoints, self.staging = self._work / "checkpoints", self._work / STAGING
+        self.checkpoints, self.staging = self._work / CHECKPOINTS, self._work / STAGING
         self.version = version_of(self.path)
         self.keeps_progress = True
         self.to_set_aside: list[str] = []
@@ -113,7 +113,8 @@ class Output:
             with self._progress_kept_where_useful():
                 yield
                 notices = list(self._set_aside())
-                publish(self.path, [*self._names, *self._backbones(), *self._spent_copies()])
+                with _explaining_a_held_file(self.path):
+                    publish(self.path, [*self._names, *self._backbones(), *self._spent_copies()])
             # The new files are the folder's by now, so a failure to tidy up is none of the job's.
             with suppress(OSError):
                 self._discard_progress()
@@ -174,7 +175,7 @@ class Output:
                 yield f"The model that {which} {kept} in {self.path / copy}."
 
     def _resume_or_start(self, identity: dict[str, Any]) -> None:
-        record = self._work / "job.json"
+        record = self._work / JOB_FILE
         if record.exists() and (was := self._recorded_identity(record)) is not None:
             changes = [
                 f"\n  {key}: was {was.get(key)}, is now {identity.get(key)}"
@@ -191,7 +192,9 @@ class Output:
                     "Restore them to resume it, or pass --force to start again."
                 )
         self._discard_progress()
-        write_json(record, {"format_version": FORMAT_VERSION, "identity": identity})
+        # A job with no identity has no checkpoints, and so leaves nothing to resume.
+        if identity:
+            write_json(record, {"format_version": FORMAT_VERSION, "identity": identity})
 
     def _recorded_identity(self, record: Path) -> dict[str, Any] | None:
         """None if the record is damaged, and the work may start again."""
@@ -206,7 +209,7 @@ class Output:
         return was
 
     def _discard_progress(self) -> None:
-        (self._work / "job.json").unlink(missing_ok=True)
+        (self._work / JOB_FILE).unlink(missing_ok=True)
         if self.checkpoints.exists():
             shutil.rmtree(self.checkpoints)
 
@@ -227,6 +230,20 @@ def _explaining_a_full_disk(folder: Path) -> Iterator[None]:
         full = OSError(f"{error.strerror}, so {folder} was left as it was. Free some space, and try again.")
         full.errno = error.errno
         raise full from None
+
+
+@contextmanager
+def _explaining_a_held_file(folder: Path) -> Iterator[None]:
+    """Windows does not replace a file that another program has open."""
+    try:
+        yield
+    except PermissionError as error:
+        held = PermissionError(
+            f"Cannot replace {error.filename}: {error.strerror}. So {folder} was left as it was. If another program "
+            "has that file open, close it, and try again."
+        )
+        held.errno = error.errno
+        raise held from None
 
 
 @contextmanager
