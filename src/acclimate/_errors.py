@@ -1,14 +1,26 @@
-"""The errors that a caller may catch, and a helper for wording them."""
+"""The errors that a caller may catch, and helpers for wording messages."""
 
+import re
 from collections.abc import Iterable
+
+# Control characters but the tab and the line break, and the marks that reorder a line.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class UsageError(ValueError):
     """The input cannot be used. The message names the cause and the remedy."""
 
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
 
 class DivergedError(RuntimeError):
     """A loss or a weight stopped being finite."""
+
+
+def printable(text: str) -> str:
+    """Spell out whatever a terminal would obey, such as an escape code in the name of a class or a file."""
+    return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def listing(items: Iterable[object], limit: int = 10) -> str:

@@ -4,12 +4,18 @@ import atexit
 import ctypes
 import gc
 import logging
+import math
 import os
 import platform
+import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_CGROUP = Path("/sys/fs/cgroup")
+# A container's CPU time and the period that it is for, in cgroups of version 2 and of version 1.
+_QUOTA_FILES = ("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
 
 
 def process_count() -> int:
@@ -18,10 +24,29 @@ def process_count() -> int:
 
 
 def share_cores() -> None:
-    """`torchrun` gives each process one thread. This must come before torch is imported."""
+    """torch takes no notice of a CPU quota, and `torchrun` gives each process one thread. Call it before torch loads."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    allowed = min(cores, _cpu_quota() or cores)
     if process_count() > 1 and os.environ.get("OMP_NUM_THREADS") == "1":
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        os.environ["OMP_NUM_THREADS"] = str(max(1, cores // int(os.environ["LOCAL_WORLD_SIZE"])))
+        os.environ["OMP_NUM_THREADS"] = str(max(1, allowed // int(os.environ["LOCAL_WORLD_SIZE"])))
+    elif allowed < cores:
+        os.environ.setdefault("OMP_NUM_THREADS", str(allowed))
+
+
+def _cpu_quota() -> int | None:
+    """In cores. joblib reads it too, but loads NumPy, which starts its threads at once."""
+    for files in _QUOTA_FILES:
+        # With no quota, the time is "max" or -1.
+        with suppress(OSError, ValueError):
+            time, period = (int(word) for file in files for word in (_CGROUP / file).read_text().split())
+            if time > 0:
+                return math.ceil(time / period)
+    return None
+
+
+def stop_in_order_when_killed() -> None:
+    """SIGTERM would end the process at once, and leave its scratch files. Now it does what Ctrl-C does."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 def keep_freed_memory() -> None:

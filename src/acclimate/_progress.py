@@ -12,6 +12,7 @@ from typing import Protocol, TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from acclimate._errors import printable
 from acclimate._host import process_count
 
 _SECONDS_BETWEEN_LOG_LINES = 15
@@ -52,7 +53,7 @@ def is_first_process() -> bool:
 
 def say(message: str) -> None:
     if is_first_process() and not (_muted.get() or _silent.get()):
-        _console.print(message)
+        _console.print(printable(message))
 
 
 @contextmanager
@@ -97,6 +98,7 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], 
         tell(0)
         yield tell
         return
+    title = printable(title)
     if _console.is_terminal:
         columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
         with Progress(*columns, TimeRemainingColumn(), console=_console, transient=True, redirect_stdout=False) as bar:

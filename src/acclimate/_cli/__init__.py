@@ -6,8 +6,8 @@ from typing import NoReturn
 
 from acclimate._cli.commands import app
 from acclimate._cli.printing import show
-from acclimate._errors import DivergedError, UsageError
-from acclimate._host import collect_garbage_seldom, keep_freed_memory, share_cores
+from acclimate._errors import DivergedError, UsageError, printable
+from acclimate._host import collect_garbage_seldom, keep_freed_memory, share_cores, stop_in_order_when_killed
 from acclimate._models.no_compiler import is_own_process
 
 _OUT_OF_MEMORY = (
@@ -22,6 +22,7 @@ def main() -> None:
     share_cores()
     keep_freed_memory()
     collect_garbage_seldom()
+    stop_in_order_when_killed()
     is_own_process.set(True)
     try:
         app(prog_name="acclimate")
@@ -47,7 +48,7 @@ def main() -> None:
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    print(f"Error: {message}", file=sys.stderr)
+    print(f"Error: {printable(message)}", file=sys.stderr)
     _as_json_if_asked(message, status)
     sys.exit(status)
 

@@ -1,7 +1,9 @@
 """Results as text, on standard output."""
 
+import sys
 from typing import TYPE_CHECKING
 
+from acclimate._errors import printable
 from acclimate._progress import is_first_process
 
 if TYPE_CHECKING:
@@ -10,7 +12,15 @@ if TYPE_CHECKING:
 
 def show(text: str) -> None:
     if is_first_process():
-        print(text.removesuffix("\n"))
+        print(printable(text).removesuffix("\n"))
+
+
+def show_table(text: str) -> None:
+    """A file or another program gets the names exactly as they are."""
+    if sys.stdout.isatty():
+        show(text)
+    elif is_first_process():
+        print(text, end="")
 
 
 def drift_text(found: "Drift") -> str:

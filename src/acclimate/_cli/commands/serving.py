@@ -12,7 +12,7 @@ from acclimate._cli.evaluation_text import evaluation_text
 from acclimate._cli.groups import with_reading_flags
 from acclimate._cli.history_text import history_text
 from acclimate._cli.options import passed_on
-from acclimate._cli.printing import drift_text, show
+from acclimate._cli.printing import drift_text, show, show_table
 from acclimate._progress import say
 
 app = Typer()
@@ -60,7 +60,7 @@ def predict(
 
     for number, batch in enumerate(written_batches(**arguments)):
         if output is None:
-            show(batch.to_csv(header=number == 0))
+            show_table(batch.to_csv(header=number == 0))
     if output is not None:
         say(f"Wrote {output}.")
 
