@@ -98,7 +98,7 @@ def _paths(items: Sequence[Any]) -> list[Path]:
     for row, value in enumerate(values):
         if not _is_path(value):
             raise UsageError(f"Item {row} of the paths, counting from 0, is {value!r:.40}. Leave that one out.")
-    return list(map(Path, values))
+    return [Path(os.path.expanduser(value)) for value in values]  # noqa: PTH111
 
 
 class _Field:
