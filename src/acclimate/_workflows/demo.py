@@ -37,7 +37,7 @@ def demo(output: StrPath | None = None, *, seed: int = 0, device: str = "auto", 
     Args:
         output: A folder for the source model (`source/`), the run (`run/`) and its images (`run/handwritten.npz`).
     """
-    source_path, run_path = (None if output is None else Path(output, name) for name in ("source", "run"))
+    source_path, run_path = (None if output is None else Path(output, name).expanduser() for name in ("source", "run"))
     if source_path and run_path:
         Output(run_path, RUN_FILES, force)
         # A demo that stopped after training may train again; one that finished was refused just above.
