@@ -1,8 +1,10 @@
 """Small data sets and models, made on the spot."""
 
+import os
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image, ImageDraw
 from sklearn.linear_model import LogisticRegression
@@ -12,6 +14,7 @@ import acclimate
 from acclimate._label.recording import Changes
 
 SHAPES = ["across", "down", "slant"]
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX's signals, modes or file names")
 
 
 def shape_images(count, seed, shifted=False):
@@ -103,6 +106,14 @@ def randomise_statistics(network):
             elif tensor.is_floating_point() and not tensor.any():
                 tensor.normal_(0, 0.02)
     return network.eval()
+
+
+def link(path, target):
+    """Make a symbolic link, or skip the test: Windows lets few users."""
+    try:
+        path.symlink_to(target)
+    except OSError:
+        pytest.skip("needs symbolic links")
 
 
 def tiny_transformer(folder, kind="vit", classes=SHAPES):

@@ -66,7 +66,14 @@ def destination(path: Path) -> Path:
 
 
 def copy_permissions(model: Path, file: Path) -> None:
-    """The owner, the group, the mode and any access list, as far as this user and this disk allow."""
+    """For a file with new content, which must not take the other's time."""
+    copy_status(model, file)
+    with suppress(OSError):
+        os.utime(file)
+
+
+def copy_status(model: Path, file: Path) -> None:
+    """The owner, the group, the mode, any access list and the time, as far as this user and this disk allow."""
     wanted, own = model.stat(), file.stat()
     if (wanted.st_uid, wanted.st_gid) != (own.st_uid, own.st_gid):
         with suppress(OSError):
@@ -75,8 +82,6 @@ def copy_permissions(model: Path, file: Path) -> None:
             os.chown(file, wanted.st_uid, -1)
     with suppress(OSError):
         shutil.copystat(model, file)
-    with suppress(OSError):
-        os.utime(file, ns=(own.st_atime_ns, own.st_mtime_ns))
 
 
 def sync_file(file: Path) -> None:

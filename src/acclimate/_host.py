@@ -24,7 +24,7 @@ def process_count() -> int:
 
 
 def share_cores() -> None:
-    """torch takes no notice of a CPU quota, and `torchrun` gives each process one thread. Call it before torch loads."""
+    """torch takes no notice of a CPU quota, and `torchrun` gives each process one thread. Call before torch loads."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     allowed = min(cores, _cpu_quota() or cores)
     if process_count() > 1 and os.environ.get("OMP_NUM_THREADS") == "1":

@@ -18,6 +18,7 @@ from acclimate._errors import UsageError
 from acclimate._files import (
     SCRATCH,
     copy_permissions,
+    copy_status,
     destination,
     errors_naming,
     file_identity,
@@ -108,12 +109,9 @@ def second_name(file: Path, name: Path) -> None:
 
 def _copy(file: Path, name: Path) -> None:
     """With the file's time, which is a part of a folder's version."""
-    status = file.stat()
     shutil.copyfile(file, name)
     sync_file(name)
-    with suppress(OSError):
-        os.utime(name, ns=(status.st_atime_ns, status.st_mtime_ns))
-    copy_permissions(file, name)
+    copy_status(file, name)
 
 
 def _prepare(staged: Path, path: Path) -> None:

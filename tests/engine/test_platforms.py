@@ -81,12 +81,36 @@ def test_a_stray_rank_changes_nothing(gaussians, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("given", "expected"), [("1", "4"), ("3", "3")])
-def test_torchruns_processes_share_the_cores(given, expected, monkeypatch):
+def test_torchruns_processes_share_the_cores(given, expected, tmp_path, monkeypatch):
+    monkeypatch.setattr(_host, "_CGROUP", tmp_path)
     launched = {"TORCHELASTIC_RUN_ID": "x", "WORLD_SIZE": "4", "LOCAL_WORLD_SIZE": "2", "OMP_NUM_THREADS": given}
     monkeypatch.setattr(os, "environ", launched)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
     _host.share_cores()
     assert launched["OMP_NUM_THREADS"] == expected
+
+
+@pytest.mark.parametrize(
+    ("files", "environment", "threads"),
+    [
+        ({"cpu.max": "250000 100000\n"}, {}, "3"),
+        ({"cpu.max": "20000 100000\n"}, {}, "1"),
+        ({"cpu.max": "max 100000\n"}, {}, None),
+        ({"cpu.max": "6400000 100000\n"}, {}, None),
+        ({"cpu.max": "200000 100000\n"}, {"OMP_NUM_THREADS": "5"}, "5"),
+        ({"cpu/cpu.cfs_quota_us": "200000\n", "cpu/cpu.cfs_period_us": "100000\n"}, {}, "2"),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, {}, None),
+    ],
+)
+def test_the_threads_match_a_containers_quota(files, environment, threads, tmp_path, monkeypatch):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(_host, "_CGROUP", tmp_path)
+    monkeypatch.setattr(os, "environ", environment)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    _host.share_cores()
+    assert environment.get("OMP_NUM_THREADS") == threads
 
 
 HOST = """

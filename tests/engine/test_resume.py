@@ -11,7 +11,7 @@ import pytest
 import torch
 from child_jobs import train_and_adapt
 from filelock import FileLock
-from support import accuracy
+from support import accuracy, posix_only
 
 import acclimate
 from acclimate import _files
@@ -33,7 +33,7 @@ def steps(monkeypatch):
     def counting(self):
         counting.taken += 1
         if counting.taken == counting.signal_at:
-            os.kill(os.getpid(), counting.signal)
+            signal.raise_signal(counting.signal)
         step(self)
 
     counting.taken, counting.signal_at, counting.signal = 0, None, signal.SIGINT
@@ -114,7 +114,8 @@ def test_damage_anywhere_in_a_checkpoint_is_noticed_or_harmless(tmp_path):
     assert noticed > 100
 
 
-def test_two_runs_cannot_write_one_folder(unfinished, tmp_path):
+def test_two_runs_cannot_write_one_folder(unfinished, tmp_path, monkeypatch):
+    monkeypatch.setattr("acclimate._workflows.output._LONGEST_WAIT", 0.1)
     with FileLock(tmp_path / "run/.unfinished/lock"), pytest.raises(acclimate.UsageError, match="Another process"):
         unfinished()
 
@@ -151,6 +152,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_model(shapes, t
     assert accuracy(tmp_path / "last-good", shapes.target) > 0.9 > accuracy(shapes.model, shapes.target)
 
 
+@posix_only
 def test_twenty_kills_at_random_moments_resume_to_the_same_predictions(shapes, tmp_path, processes):
     def finishes(folder, seconds=None):
         ready = processes.Event()

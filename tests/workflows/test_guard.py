@@ -1,10 +1,12 @@
 """No command costs a user a file."""
 
+import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
-from support import shape_images, tiny_transformer
+from support import link, shape_images, tiny_transformer
 
 import acclimate
 
@@ -17,7 +19,7 @@ def project(shapes, tmp_path, monkeypatch):
     shutil.copy("images/down/001.png", "images/down/confidence.png")
     for table in ("labels.csv", "proj/predictions.csv"):
         (tmp_path / table).write_text("path,label\nimages/down/001.png,down\nimages/across/000.png,across\n")
-    (tmp_path / "link").symlink_to("proj")
+    link(tmp_path / "link", "proj")
     (tmp_path / "results.md").write_text("# My own results\n")
     np.savez("set.npz", images=shape_images(6, seed=0)[0])
     (tmp_path / "rows.txt").write_text("set.npz#0\n")
@@ -77,6 +79,16 @@ def test_another_file_needs_force_and_an_earlier_table_does_not(project, cli):
     assert cli(*command, "labels.csv", "--force", "--top-k", 2).code == 0
     assert cli(*command, "labels.csv").code == cli(*command, "images/predictions.csv").code == 0
     assert (project / "labels.csv").read_text().startswith("path,label,confidence\n")
+
+
+def test_a_drive_that_numbers_every_file_0_tells_inputs_from_other_files(project, cli, monkeypatch):
+    def unnumbered(path, stat=Path.stat, **options):
+        mode, _, *rest = stat(path, **options)
+        return os.stat_result((mode, 0, *rest))
+
+    monkeypatch.setattr(Path, "stat", unnumbered)
+    assert cli("predict", "proj/model", "images", "-o", "results.md", "--force").code == 0
+    assert "is an input" in cli("predict", "proj", "images", "-o", "link/model/model.json", "--force").err
 
 
 def test_a_users_own_list_called_label_next_is_kept(project):
