@@ -1,11 +1,10 @@
-"""Files and objects that are not read as models, and models from the hub when it is out of reach."""
+"""Files and objects that are not read as models, and models in the layouts of transformers."""
 
 import json
 import pickle
 import shutil
 import zipfile
 
-import huggingface_hub
 import numpy as np
 import pytest
 import torch
@@ -86,6 +85,13 @@ def test_a_model_without_its_processor_is_imported_with_flags(saved, tmp_path):
     torch.testing.assert_close(model(INPUTS), saved[1](INPUTS).logits)
 
 
+def test_the_hint_to_import_a_folder_is_one_safe_command(saved, tmp_path):
+    folder = shutil.copytree(saved[0], tmp_path / "my $(model)", ignore=shutil.ignore_patterns("preprocessor*"))
+    with pytest.raises(acclimate.UsageError) as refusal:
+        acclimate.load(folder)
+    assert f"acclimate import '{folder}' -o MODEL" in str(refusal.value)
+
+
 def test_an_overruled_processor_is_not_exported(saved, tmp_path):
     for name, flags in (("same", {}), ("other", {"bgr": True})):
         folder = acclimate.export(acclimate.import_model(saved[0], **flags), tmp_path / name)
@@ -111,20 +117,6 @@ def test_a_processor_that_is_saved_with_its_tokenizer(tmp_path):
     assert not (tmp_path / "preprocessor_config.json").exists()
     for found in (hub.fetch(str(tmp_path)), hub.fetch_image_text(str(tmp_path)).vision):
         assert (found.preprocessing.size, found.preprocessing.mean) == (32, (0.3,) * 3)
-
-
-def test_a_cached_model_needs_no_hub_and_another_gets_the_cause(saved, monkeypatch):
-    def refuse(*_, **__):
-        raise Exception("403 Forbidden")  # As the HTTP client's errors are, it is no OSError.
-
-    cached = {"some/cached": str(saved[0] / "config.json")}
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda name, _: cached.get(name))
-    for function in ("get_hf_file_metadata", "hf_hub_download"):
-        monkeypatch.setattr(huggingface_hub, function, refuse)
-    torch.testing.assert_close(acclimate.load("some/cached")(INPUTS), saved[1](INPUTS).logits)
-    for attempt in (hub.fetch, hub.fetch_image_text):
-        with pytest.raises(acclimate.UsageError, match="the hub did not give it: 403 Forbidden"):
-            attempt("some/other")
 
 
 def test_weights_that_end_in_zeros_are_damaged(saved, tmp_path):

@@ -29,7 +29,9 @@ def make_profiles(
     predicted, classes = torch.from_numpy(workbench.predict(model, images)), len(model.classes)
     labels = predicted if given is None else given
     own = described(workbench.features(model, images), labels, classes, OWN, own_space(model))
-    made = described(teacher.features(images, model), labels, classes, teacher.name, teacher.space) if teacher else own
+    made = own
+    if teacher:
+        made = described(teacher.features(images, model), labels, classes, teacher.exact_name, teacher.space)
     measured = made.measured | {f"accuracy of {model.fingerprint}": float((predicted == labels).float().mean())}
     if given is None:
         # Against the model's own predictions, no accuracy means anything.

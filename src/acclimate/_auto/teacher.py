@@ -1,6 +1,7 @@
 """The teacher: a frozen second backbone, which knows what looks alike but no class names."""
 
 import math
+from contextlib import suppress
 from functools import cached_property
 
 import torch
@@ -17,7 +18,8 @@ from acclimate._engine.runtime import Runtime
 from acclimate._models.backbone_files import TrunkFacts, UnloadedTrunk, backbone_file
 from acclimate._models.classifier import Classifier
 from acclimate._models.hub import Pretrained, fetch
-from acclimate._models.hub_files import files_of, stamp_of
+from acclimate._models.hub_files import Place, cached_revisions, exact_name, files_of, stamp_of
+from acclimate._models.sites import Memory
 from acclimate._models.top import Top
 from acclimate._models.trunk import Trunk, identity_of
 from acclimate._records import Stored
@@ -34,14 +36,40 @@ class _Summary(Stored):
 
 
 class Teacher:
-    """It is loaded only if the cache lacks an answer."""
+    """It is loaded only if the cache lacks an answer.
 
-    def __init__(self, name: str, runtime: Runtime) -> None:
+    Attributes:
+        name: As the user gave it.
+        exact_name: With its revision, if it is from the hub. This is what a model records.
+    """
+
+    def __init__(self, name: str, runtime: Runtime, revision: str | None = None) -> None:
         self.name, self._runtime, self._precision = name, runtime, fastest_precision(runtime)
+        self._source = source = f"{name}@{revision}" if revision else name
         self._encoders: dict[tuple[Preprocessing, str], Encoder] = {}
         self._caches: dict[tuple[Preprocessing, str], CachedOutputs] = {}
-        self._summary = cached_record(_Summary, lambda: stamp_of(name) if files_of(name) else None, self._summarised)
-        self.space = self._summary.space
+        self._summary = cached_record(
+            _Summary, lambda: stamp_of(source) if files_of(source) else None, self._summarised
+        )
+        self.space, self.exact_name = self._summary.space, exact_name(source)
+
+    @classmethod
+    def known_to(cls, memory: Memory, name: str, runtime: Runtime) -> "Teacher":
+        """At the revision that a model was profiled or last adapted with, wherever the hub's `main` is by now."""
+        profile = memory.profile
+        recorded = [profile.teacher] if profile else []
+        recorded += [str(step.spec.get("teacher")) for step in reversed(memory.steps) if step.spec]
+        place = _on_the_hub(name)
+        for repository, _, revision in (text.partition("@") for text in recorded):
+            if place is None or repository not in (name, place.name):
+                continue
+            if revision:
+                return cls(name, runtime, revision)
+            # An earlier release recorded no revision, but its profile tells the weights.
+            for cached in cached_revisions(place):
+                if profile and (teacher := cls(name, runtime, cached)).space == profile.space:
+                    return teacher
+        return cls(name, runtime)
 
     def __str__(self) -> str:
         return self.name
@@ -49,7 +77,7 @@ class Teacher:
     @cached_property
     def _found(self) -> Pretrained:
         with self._runtime.seeded(0):
-            return fetch(self.name)
+            return fetch(self._source)
 
     @cached_property
     def _trunk(self) -> Trunk:
@@ -118,3 +146,11 @@ class Teacher:
             height, width = (patch * max(4, round(zoom * side / patch)) for side in sides)
             return at_size(own, (height, width))
         return at_size(own, min(patch * max(4, math.ceil(2 * max(sides) / patch)), largest))
+
+
+def _on_the_hub(name: str) -> Place | None:
+    """None for a folder, for a name that states its revision, and for one that loading will refuse."""
+    with suppress(ValueError):
+        if "@" not in name and (place := Place.of(name)).revision:
+            return place
+    return None

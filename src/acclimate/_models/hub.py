@@ -1,9 +1,8 @@
 """Pretrained timm and transformers networks, by hub name or from a folder."""
 
 import json
+import shlex
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,10 +13,11 @@ from acclimate._data.pixels.preprocessing import Preprocessing, at_size
 from acclimate._errors import UsageError, first_line, listing
 from acclimate._host import quiet_transformers
 from acclimate._models.architectures import SMALL_CNN, Architecture, build_network, without_pooler
-from acclimate._models.hub_files import NoProcessorError, file_in, from_nearest_copy, read_json
+from acclimate._models.hub_files import NoProcessorError, Place, from_nearest_copy
 from acclimate._models.processors import (
     IMAGENET_MEAN,
     IMAGENET_STD,
+    PROCESSOR_FILES,
     processor_settings,
     saved_preprocessing,
     stated_preprocessing,
@@ -56,16 +56,15 @@ def fetch(
         preprocessing = Preprocessing(size=image_size or 32, squash=True, mean=(0.5,) * 3, std=(0.5,) * 3)
         return Pretrained(build_network(architecture), architecture, preprocessing)
 
-    def load(place: str) -> Pretrained:
-        config = read_json(place, "config.json")
+    def load(place: Place) -> Pretrained:
+        config = place.read_json("config.json")
         if "architecture" in config and "pretrained_cfg" in config:
-            return _from_timm(place, name, config, image_size, as_classifier)
-        return _from_transformers(place, name, as_classifier, needs_processor)
+            return _from_timm(place, origin.name, config, image_size, as_classifier)
+        return _from_transformers(place, origin.name, as_classifier, needs_processor)
 
     try:
-        if not Path(name).is_dir() and "/" not in name:
-            name = _timm_repository(name)
-        found = from_nearest_copy(name, load)
+        origin = Place.of(name)
+        found = from_nearest_copy(origin, load)
     except (UsageError, MemoryError):
         raise
     except Exception as error:
@@ -82,7 +81,7 @@ def fetch(
 def fetch_image_text(name: str) -> ImageText:
     """A SigLIP or CLIP model from transformers."""
     try:
-        return from_nearest_copy(name, partial(_image_text, name=name), needed="tokenizer_config.json")
+        return from_nearest_copy(Place.of(name), lambda place: _image_text(place, name), needed="tokenizer_config.json")
     except (UsageError, MemoryError):
         raise
     except Exception as error:
@@ -90,14 +89,15 @@ def fetch_image_text(name: str) -> ImageText:
 
 
 @quiet_transformers()
-def _image_text(place: str, name: str) -> ImageText:
+def _image_text(place: Place, name: str) -> ImageText:
     import transformers
 
-    if "text_config" not in read_json(place, "config.json"):
+    if "text_config" not in place.read_json("config.json"):
         raise ValueError("it is not an image-text model such as SigLIP or CLIP")
-    whole = transformers.AutoModel.from_pretrained(place, dtype=torch.float32, trust_remote_code=False).eval()
-    tokenizer = transformers.AutoTokenizer.from_pretrained(place, trust_remote_code=False)
-    if not (processor := processor_settings(place)):
+    options = {"revision": place.revision, "trust_remote_code": False}
+    whole = transformers.AutoModel.from_pretrained(place.name, dtype=torch.float32, **options).eval()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(place.name, **options)
+    if not (processor := processor_settings(place.folder_with(*PROCESSOR_FILES))):
         raise _no_processor(name)
     architecture = Architecture(library="transformers", name=whole.vision_model.config.model_type)
     vision = Pretrained(whole.vision_model, architecture, stated_preprocessing(processor))
@@ -107,20 +107,12 @@ def _image_text(place: str, name: str) -> ImageText:
 def _no_processor(name: str, is_classifier: bool = False) -> NoProcessorError:
     by_import = (
         "\nOr give its preprocessing with flags, or have it found from a few labelled images:\n"
-        f"  acclimate import {name} -o MODEL --check LABELLED"
+        f"  acclimate import {shlex.quote(name)} -o MODEL --check LABELLED"
     )
     return NoProcessorError(
         f"{name} was saved without its image processor, so it does not say how pictures are prepared. Save the one "
         f"that it was trained with there: processor.save_pretrained({name!r})" + by_import * is_classifier
     )
-
-
-def _timm_repository(name: str) -> str:
-    import timm
-
-    if not timm.is_model(name):
-        raise ValueError("it is neither a folder nor a timm model")
-    return str(timm.get_pretrained_cfg(name, allow_unregistered=False).hf_hub_id)
 
 
 def timm_preprocessing(settings: dict[str, Any]) -> Preprocessing:
@@ -136,7 +128,7 @@ def timm_preprocessing(settings: dict[str, Any]) -> Preprocessing:
 
 
 def _from_timm(
-    place: str, name: str, config: dict[str, Any], image_size: int | tuple[int, int] | None, as_classifier: bool
+    place: Place, name: str, config: dict[str, Any], image_size: int | tuple[int, int] | None, as_classifier: bool
 ) -> Pretrained:
     import timm
 
@@ -148,13 +140,13 @@ def _from_timm(
         options["in_chans"] = config["pretrained_cfg"]["input_size"][0]
     if config.get("model_type") == "timm_wrapper":
         # transformers has saved it, perhaps with its wrapper's name before each key.
-        saved = load_file(file_in(place, "model.safetensors"))
+        saved = load_file(place.file("model.safetensors"))
         weights = {key.removeprefix("timm_model."): value for key, value in saved.items()}
         settings = config["pretrained_cfg"] | {"state_dict": weights, "num_classes": config.get("num_classes", 0)}
         network = timm.create_model(config["architecture"], pretrained=True, pretrained_cfg=settings, **options)
     else:
-        prefix = "local-dir" if Path(place).is_dir() else "hf-hub"
-        network = timm.create_model(f"{prefix}:{place}", pretrained=True, **options)
+        source = f"hf-hub:{place.name}@{place.revision}" if place.revision else f"local-dir:{place.name}"
+        network = timm.create_model(source, pretrained=True, **options)
     architecture = Architecture(library="timm", name=config["architecture"], config=options, origin=name)
     classes = None
     if as_classifier:
@@ -168,17 +160,19 @@ def _from_timm(
 
 
 @quiet_transformers()
-def _from_transformers(place: str, name: str, as_classifier: bool, needs_processor: bool) -> Pretrained:
+def _from_transformers(place: Place, name: str, as_classifier: bool, needs_processor: bool) -> Pretrained:
     import transformers
 
-    settings = transformers.AutoConfig.from_pretrained(place, trust_remote_code=False)
+    folder = place.folder_with(*PROCESSOR_FILES)
+    settings = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     options = {"output_loading_info": True, "dtype": torch.float32, "trust_remote_code": False}
+    options["revision"] = place.revision
     if as_classifier:
-        network, report = transformers.AutoModelForImageClassification.from_pretrained(place, **options)
+        network, report = transformers.AutoModelForImageClassification.from_pretrained(place.name, **options)
     else:
         settings = getattr(settings, "vision_config", settings)
         network, report = transformers.AutoModel.from_pretrained(
-            place, config=settings, **options, **without_pooler(settings)
+            place.name, config=settings, **options, **without_pooler(settings)
         )
     if network.main_input_name != "pixel_values":
         raise UsageError(f"{name} is not an image model.")
@@ -190,8 +184,8 @@ def _from_transformers(place: str, name: str, as_classifier: bool, needs_process
     classes = [settings.id2label[index] for index in range(settings.num_labels)] if as_classifier else None
     if not as_classifier:
         config.pop("id2label", None), config.pop("label2id", None)
-    if processor := processor_settings(place):
-        preprocessing = saved_preprocessing(place, processor, as_classifier)
+    if processor := processor_settings(folder):
+        preprocessing = saved_preprocessing(folder, processor, as_classifier)
     elif needs_processor:
         raise _no_processor(name, as_classifier)
     else:

@@ -22,7 +22,7 @@ class Profile:
     """A feature is standardised by `mean` and `spread`, and then turned onto `axes`, where the rest is given.
 
     Attributes:
-        teacher: Its name, for people to read. `space` identifies its weights and how it was fed.
+        teacher: Its folder, or its name on the hub with its revision. `space` identifies its weights.
         measured: Accuracies; how far held-out images lie, "typical" on average and "far" at the 99th percentile; and
             the "sharpness" that calibrates `log_likelihoods` on them.
         covariance: Within a class, shared by all of them.
