@@ -127,6 +127,6 @@ def test_a_skipped_namer_has_its_reason_in_the_report(given, reason, shapes, net
 
 
 def test_a_download_is_announced_with_its_size(monkeypatch, capsys):
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, dry_run: SimpleNamespace(file_size=812_672_320))
-    hub_files._announce_download("some/model")
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: SimpleNamespace(file_size=812_672_320))
+    hub_files._announce_download(hub_files.Place.of("some/model"))
     assert "some/model (813 MB)" in capsys.readouterr().err

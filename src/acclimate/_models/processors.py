@@ -22,12 +22,12 @@ from acclimate._progress import say
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 # As a mean difference in grey levels. Pillow and torchvision round differently when they resize.
 _SAME, _CLOSE = 0.6, 6.0
-_FILES = ("preprocessor_config.json", "processor_config.json")
+PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 
 
 def processor_settings(name: str) -> dict[str, Any]:
-    """Those in a folder or on the hub. They are empty where a model was saved without its processor."""
-    if Path(name).is_dir() and not any(Path(name, file).is_file() for file in _FILES):
+    """Those in a folder. They are empty where a model was saved without its processor."""
+    if not any(Path(name, file).is_file() for file in PROCESSOR_FILES):
         return {}
     import transformers
 
@@ -40,7 +40,7 @@ def processor_settings(name: str) -> dict[str, Any]:
 
 @quiet_transformers()
 def saved_preprocessing(name: str, settings: dict[str, Any], is_classifier: bool) -> Preprocessing:
-    """What the processor with these settings, in that folder or on the hub, does."""
+    """What the processor with these settings, in that folder, does."""
     import transformers
 
     stated = stated_preprocessing(settings)

@@ -74,6 +74,10 @@ _WARNINGS = {
         "The model's profile (the summary of its training images) was not used, since it needs the teacher {teacher}. "
         "Give that as --teacher."
     ),
+    "changed-teacher": (
+        "The model's profile (the summary of its training images) was not used, since the teacher {teacher} has "
+        "changed. Restore it, or make the profile again with `acclimate profile`."
+    ),
     "namer-unavailable": "The images were not compared with the class names. {problem}.",
     "diverged": "A training run ({run}) diverged, and was left out.",
     "threshold-not-elsewhere": (

@@ -12,7 +12,6 @@ from acclimate._auto.search.candidates import Search
 from acclimate._auto.search.strategy import run_search
 from acclimate._auto.strategy import run_auto
 from acclimate._auto.teacher import Teacher
-from acclimate._data.images import Images
 from acclimate._data.labels.labelled import UNKNOWN, known_classes
 from acclimate._data.labels.target_labels import by_hash
 from acclimate._errors import UsageError
@@ -158,16 +157,17 @@ class Auto:
         if profile is None:
             return None, reasons or ([Reason("no-profile")] if teacher else [])
         if teacher is None or teacher.space != profile.space:
-            return None, [*reasons, Reason("other-teacher", {"teacher": profile.teacher})]
+            code = "changed-teacher" if teacher and teacher.name == profile.teacher else "other-teacher"
+            return None, [*reasons, Reason(code, {"teacher": profile.teacher})]
         return profile, reasons
 
 
-def loaded_teacher(workbench: Workbench, name: str | None, given: Any, target: Images) -> Teacher | None:
+def loaded_teacher(workbench: Workbench, name: str | None, given: Any, start: Start) -> Teacher | None:
     """A caller that runs many jobs has `given` one that is loaded already."""
-    if not (name and target.are_pictures):
+    if not (name and start.target.are_pictures):
         return None
     try:
-        return given if isinstance(given, Teacher) else Teacher(name, workbench.runtime)
+        return given if isinstance(given, Teacher) else Teacher.known_to(start.memory, name, workbench.runtime)
     except UsageError as error:
         raise UsageError(
             f"{error}\nThis is the teacher, the pretrained network that tells auto which images look alike. To adapt "

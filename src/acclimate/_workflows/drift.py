@@ -189,8 +189,13 @@ def _teacher(workbench: Workbench, memory: Memory, given: Any, images: Images) -
     name = given or (memory.profile.teacher if memory.profile else specs[-1]["teacher"] if specs else None)
     if name in (None, "none") or not images.are_pictures:
         return None
-    loaded = name if isinstance(name, Teacher) else Teacher(str(name), workbench.runtime)
+    loaded = name if isinstance(name, Teacher) else Teacher.known_to(memory, str(name), workbench.runtime)
     if memory.profile and loaded.space != memory.profile.space:
+        if loaded.name == memory.profile.teacher:
+            raise UsageError(
+                f"The teacher {loaded.name} has changed since the profile was made. Give a copy of it as it was to "
+                "--teacher, or make the profile again with `acclimate profile`."
+            )
         raise UsageError(
             f"{loaded.name} is not the teacher that the profile was made with, {memory.profile.teacher}. Give that "
             "network to --teacher, or leave --teacher out."

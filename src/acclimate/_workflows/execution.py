@@ -85,7 +85,7 @@ def run_spec(spec: RunSpec, strategy: Strategy, inputs: Inputs, folder: Output |
         shares = functional.pad(shares, (0, len(names) - len(shares)))
     new_labels = open_given(inputs.labelled, start.target, names)
     strategy = strategy.checked(start, source is not None)
-    teacher = loaded_teacher(workbench, strategy.teacher, inputs.teacher, start.target)
+    teacher = loaded_teacher(workbench, strategy.teacher, inputs.teacher, start)
     labels = gather_labels(new_labels, start, path, names, teacher, strategy.uses_memory)
     known, of_no_class = by_kind(labels.pictured, names)
     if folder:
@@ -105,6 +105,8 @@ def run_spec(spec: RunSpec, strategy: Strategy, inputs: Inputs, folder: Output |
     # The record holds what was in the files that were named, since those may change.
     as_shares = prior if shares is None or prior == "uniform" else dict(zip(names, shares.tolist(), strict=True))
     recorded = replace(spec, describe=descriptions, prior=as_shares, backbone=spec.backbone if start.model else None)
+    if teacher:
+        recorded = replace(recorded, teacher=teacher.exact_name)
     with resumable(folder, workbench, identity | ({"prior": None} if prior == "uniform" else {})):
         checked = time.monotonic()
         given, student, original = start.ready(workbench, spec.seed)
