@@ -107,7 +107,7 @@ class Teacher:
         is_shared = self.is_shared_with(student, images)
         precision = "fp32" if is_shared else possible_precision(self._precision, summary.is_quantisable)
         if (preprocessing, precision) not in self._encoders:
-            outputs = feature_cache(preprocessing, self._runtime, summary.trunk.fingerprint, precision)
+            outputs = feature_cache(preprocessing, summary.trunk.fingerprint, precision)
             cached = cached_features(
                 self._caches.setdefault((preprocessing, precision), outputs), images, self._runtime
             )

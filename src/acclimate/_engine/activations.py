@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cached_property, partial
 
 import torch
@@ -48,23 +48,19 @@ class Activations:
         return self._read(index)
 
 
-def _identity(
-    preprocessing: Preprocessing, runtime: Runtime, fingerprint: str, precision: Precision, stage_name: str = ""
-) -> str:
+def _identity(preprocessing: Preprocessing, fingerprint: str, precision: Precision, stage_name: str = "") -> str:
     seam = f"stage {stage_name}" if stage_name else "features "
     rounding = "" if precision == "fp32" else f" in {precision}"
-    return f"{preprocessing.model_dump_json()} {seam} {runtime.half_precision} {fingerprint}{rounding}"
+    return f"{preprocessing.model_dump_json()} {seam} {fingerprint}{rounding}"
 
 
 def _outputs(identity: str, is_ready: bool = False, view: str = "") -> CachedOutputs:
     return CachedOutputs(f"{identity} {is_ready} {view}")
 
 
-def feature_cache(
-    preprocessing: Preprocessing, runtime: Runtime, fingerprint: str, precision: Precision
-) -> CachedOutputs:
+def feature_cache(preprocessing: Preprocessing, fingerprint: str, precision: Precision) -> CachedOutputs:
     """Where an encoder of the trunk with this fingerprint leaves its features."""
-    return _outputs(_identity(preprocessing, runtime, fingerprint, precision))
+    return _outputs(_identity(preprocessing, fingerprint, precision))
 
 
 def cached_features(outputs: CachedOutputs, pictures: Images, runtime: Runtime) -> torch.Tensor | None:
@@ -109,7 +105,7 @@ class Encoder:
             if trunk.architecture.library == "custom":
                 # Weights do not tell apart two modules whose code differs.
                 fingerprint += hashlib.sha256(response.cpu().numpy().tobytes()).hexdigest()
-            self.identity = _identity(preprocessing, runtime, fingerprint, self._precision, self.seam.stage_name)
+            self.identity = _identity(preprocessing, fingerprint, self._precision, self.seam.stage_name)
 
     @cached_property
     def _frozen_part(self) -> Callable[[torch.Tensor], torch.Tensor]:
@@ -217,8 +213,7 @@ class Encoder:
             inputs = augment(canvases, self.preprocessing, augmentation, torch.stack(draws))
         else:
             inputs = centre(canvases, self.preprocessing)
-        with self.runtime.autocast():
-            return self._frozen_part(inputs).float().cpu()
+        return self._frozen_part(inputs).float().cpu()
 
     def features(
         self,
@@ -238,5 +233,6 @@ class Encoder:
                 activations = augment(activations, self.preprocessing, augmentation, draws)
         elif activations.ndim == 4 and self.seam.trunk.architecture.library != "custom":
             activations = activations.contiguous(memory_format=torch.channels_last)
-        with self.runtime.autocast():
+        # Only a training step has fewer bits. Thresholds and predictions come from fp32, in which a model is served.
+        with self.runtime.autocast() if torch.is_grad_enabled() else nullcontext():
             return (self.seam if through is None else through)(activations).float()

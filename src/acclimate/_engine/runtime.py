@@ -40,7 +40,7 @@ class Runtime:
         return max(2, min(_LARGEST_PASS, (8 if self.device.type == "cpu" else 128) * 224 * 224 // pixels))
 
     def autocast(self) -> torch.autocast:
-        """For the trunk alone: the neck, the losses and the banks stay in fp32."""
+        """For the namer, and for the trunk in a training step. The neck, the losses and the banks stay in fp32."""
         return torch.autocast("cuda" if self.half_precision else "cpu", torch.bfloat16, enabled=self.half_precision)
 
     def gather_objects(self, value: T) -> list[T]:
