@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from support import tiny_timm, tiny_transformer
+from support import grainy, shape_images, tiny_timm, tiny_transformer
 
 import acclimate
 from acclimate._auto.teacher import Teacher
@@ -89,6 +89,16 @@ def test_a_teacher_that_is_the_models_own_trunk_shares_its_fp32_pass(shapes, tmp
     monkeypatch.setattr("acclimate._auto.teacher.fetch", lambda _: pytest.fail("a warm run loaded the teacher"))
     warm = acclimate.adapt(model, shapes.target, teacher=tmp_path / "trunk", budget=0, device="cpu")
     np.testing.assert_array_equal(warm.predictions.probabilities, run.predictions.probabilities)
+
+
+def test_a_threshold_on_the_teacher_does_not_depend_on_its_faster_precision(shapes, tmp_path, monkeypatch):
+    tiny_transformer(tmp_path, "dinov2")
+    images, scores = grainy(*shape_images(60, seed=1, shifted=True))[0], []
+    for precision in ("int8", "fp32"):
+        monkeypatch.setenv("ACCLIMATE_PRECISION", precision)
+        run = acclimate.adapt(shapes.model, images, find="down", false_alarms=0.2, teacher=tmp_path, namer=None)
+        scores.append(run.teacher_model.predict(images).scores)
+    np.testing.assert_array_equal(*scores)
 
 
 @pytest.mark.parametrize(

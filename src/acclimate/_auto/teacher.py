@@ -1,5 +1,6 @@
 """The teacher: a frozen second backbone, which knows what looks alike but no class names."""
 
+import copy
 import math
 from contextlib import suppress
 from functools import cached_property
@@ -70,6 +71,12 @@ class Teacher:
                 if profile and (teacher := cls(name, runtime, cached)).space == profile.space:
                     return teacher
         return cls(name, runtime)
+
+    def in_fp32(self) -> "Teacher":
+        """For a threshold on its features. Fewer bits would shift the scores, and a model is served in fp32."""
+        exact = copy.copy(self)
+        exact._precision = "fp32"
+        return exact
 
     def __str__(self) -> str:
         return self.name

@@ -118,7 +118,8 @@ class Runner:
         classifier, student = model._classifier, source._classifier
         if classifier.trunk is student.trunk or not self.teacher(teacher).is_trunk_of(classifier):
             return self._workbench.survey(classifier, images, with_features=False).logits.numpy(force=True)
-        return classifier.logits_from(self.teacher(teacher).features(images, student)).numpy()
+        seeing = self.teacher(teacher).in_fp32() if classifier.alarm else self.teacher(teacher)
+        return classifier.logits_from(seeing.features(images, student)).numpy()
 
     def _source_options(self, task: Task, variant: Variant | None, seed: int) -> tuple[dict[str, Any], str]:
         options = self._training | vars(replace(self._request, seed=seed)) | (variant.source_options if variant else {})

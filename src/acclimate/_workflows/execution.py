@@ -16,7 +16,7 @@ from acclimate._fitting.fit import Data
 from acclimate._fitting.workbench import Workbench
 from acclimate._models.backbone_files import SharedBackbones
 from acclimate._progress import Stage, is_first_process, reach
-from acclimate._workflows.auto_strategy import loaded_teacher
+from acclimate._workflows.auto_strategy import Auto, loaded_teacher
 from acclimate._workflows.confirming import Disagreements
 from acclimate._workflows.guard import files_of
 from acclimate._workflows.layout import BEST_GUESS, GIVEN, MODEL, RUN_FILES, TEACHER_MODEL, UNADAPTED, run_around
@@ -86,6 +86,8 @@ def run_spec(spec: RunSpec, strategy: Strategy, inputs: Inputs, folder: Output |
     new_labels = open_given(inputs.labelled, start.target, names)
     strategy = strategy.checked(start, source is not None)
     teacher = loaded_teacher(workbench, strategy.teacher, inputs.teacher, start)
+    if teacher and isinstance(strategy, Auto) and strategy.find:
+        teacher = teacher.in_fp32()
     labels = gather_labels(new_labels, start, path, names, teacher, strategy.uses_memory)
     known, of_no_class = by_kind(labels.pictured, names)
     if folder:
