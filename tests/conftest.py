@@ -25,6 +25,21 @@ collect_garbage_seldom()
 keep_freed_memory()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+_PRIVILEGE_NOT_HELD = 1314
+
+
+@pytest.hookimpl(wrapper=True)
+def _skipping_without_links():
+    """Windows lets few users make a symbolic link."""
+    try:
+        return (yield)
+    except OSError as error:
+        if getattr(error, "winerror", None) == _PRIVILEGE_NOT_HELD:
+            pytest.skip("needs symbolic links")
+        raise
+
+
+pytest_runtest_setup = pytest_runtest_call = _skipping_without_links
 
 
 @pytest.fixture(scope="session", autouse=True)

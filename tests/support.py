@@ -108,14 +108,6 @@ def randomise_statistics(network):
     return network.eval()
 
 
-def link(path, target):
-    """Make a symbolic link, or skip the test: Windows lets few users."""
-    try:
-        path.symlink_to(target)
-    except OSError:
-        pytest.skip("needs symbolic links")
-
-
 def tiny_transformer(folder, kind="vit", classes=SHAPES):
     """A transformers classifier saved as the hub would hold it."""
     import transformers

@@ -3,6 +3,7 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -60,7 +61,7 @@ def test_from_folders_to_an_adapted_model(shapes, tmp_path, cli):
 
     printed = cli("predict", tmp_path / "run", shapes.target).out
     assert printed == (tmp_path / "run/predictions.csv").read_text() and printed.startswith("path,label,confidence\n")
-    right = [row["label"] in row["path"].split("/") for row in csv.DictReader(printed.splitlines())]
+    right = [row["label"] in Path(row["path"]).parts for row in csv.DictReader(printed.splitlines())]
     scored = json.loads(cli("evaluate", tmp_path / "run", shapes.target, "--json").out)
     assert list(scored)[:5] == ["accuracy", "balanced_accuracy", "images", "per_class", "interval"]
     assert scored["accuracy"] == sum(right) / 60 > 0.75

@@ -1,5 +1,6 @@
 import csv
 import io
+import os
 import re
 
 import numpy as np
@@ -32,7 +33,7 @@ def read(root, text, classes=None, encoding="utf-8"):
 
 
 def as_dict(data, root):
-    names = (name.removeprefix(f"{root}/") for name in data.images.names)
+    names = (name.removeprefix(f"{root}{os.sep}").replace(os.sep, "/") for name in data.images.names)
     return {name: data.classes[label] for name, label in zip(names, data.labels, strict=True)}
 
 

@@ -8,9 +8,11 @@ import sys
 
 import numpy as np
 from child_jobs import as_a_rank
+from support import posix_only
 
 import acclimate
 
+pytestmark = posix_only
 SHORT = {"epochs": 2, "batch_size": 15, "device": "cpu"}
 # Adam would turn rounding noise in a zero gradient into a full step.
 SGD = {"loop.trunk_optimiser": "sgd", "loop.min_steps": 0, "loop.lr": 0.01}

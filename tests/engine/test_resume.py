@@ -11,7 +11,7 @@ import pytest
 import torch
 from child_jobs import train_and_adapt
 from filelock import FileLock
-from support import accuracy, posix_only
+from support import accuracy
 
 import acclimate
 from acclimate import _files
@@ -152,7 +152,6 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_model(shapes, t
     assert accuracy(tmp_path / "last-good", shapes.target) > 0.9 > accuracy(shapes.model, shapes.target)
 
 
-@posix_only
 def test_twenty_kills_at_random_moments_resume_to_the_same_predictions(shapes, tmp_path, processes):
     def finishes(folder, seconds=None):
         ready = processes.Event()

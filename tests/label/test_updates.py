@@ -1,7 +1,6 @@
 """An update that fails, is cancelled, loses its connection or is killed."""
 
 import json
-import signal
 import subprocess
 import sys
 import threading
@@ -81,7 +80,7 @@ def test_a_command_that_is_killed_in_an_update_has_lost_nothing_and_says_so(proj
                 assert json.load(opener.open(f"{address}progress"))["is_running"]
                 time.sleep(0.01)
         finally:
-            server.send_signal(signal.SIGKILL)
+            server.kill()
     assert address.startswith("http://127.0.0.1:") and files_in(run) == before
     page = open_page(run, "teach")
     page.wait_for("#notices", "It was interrupted")

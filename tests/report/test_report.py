@@ -5,10 +5,12 @@ from pathlib import Path
 
 import pytest
 from pages import chromium
-from support import shape_images, write_folders
+from support import posix_only, shape_images, write_folders
 
 import acclimate
 
+# Windows allows no such names for folders.
+pytestmark = posix_only
 NAMES = ["<img src=x onerror=document.title=1>", r"$\oops$ & co", "=1+1"]
 
 

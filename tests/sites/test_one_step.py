@@ -52,6 +52,8 @@ def has_links(request, monkeypatch):
     def refuse(*_, **__):
         raise OSError(errno.EPERM, "Operation not permitted")
 
+    if request.param == "with links" and os.name != "posix":
+        pytest.skip("a run is never swapped through links here")
     if request.param == "without links":
         monkeypatch.setattr(Path, "symlink_to", refuse), monkeypatch.setattr(os, "link", refuse)
     return request.param == "with links"

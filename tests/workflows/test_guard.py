@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import link, shape_images, tiny_transformer
+from support import shape_images, tiny_transformer
 
 import acclimate
 
@@ -19,7 +19,7 @@ def project(shapes, tmp_path, monkeypatch):
     shutil.copy("images/down/001.png", "images/down/confidence.png")
     for table in ("labels.csv", "proj/predictions.csv"):
         (tmp_path / table).write_text("path,label\nimages/down/001.png,down\nimages/across/000.png,across\n")
-    link(tmp_path / "link", "proj")
+    (tmp_path / "link").symlink_to("proj")
     (tmp_path / "results.md").write_text("# My own results\n")
     np.savez("set.npz", images=shape_images(6, seed=0)[0])
     (tmp_path / "rows.txt").write_text("set.npz#0\n")

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support import link, posix_only, tiny_transformer
+from support import posix_only, tiny_transformer
 
 import acclimate
 from acclimate import _files, _publishing
@@ -96,7 +96,7 @@ def test_a_file_keeps_its_owner_and_group(run):
 
 def test_predictions_are_written_through_a_link(shapes, tmp_path):
     (target := tmp_path / "elsewhere.csv").touch()
-    link(tmp_path / "predictions.csv", target)
+    (tmp_path / "predictions.csv").symlink_to(target)
     predictions = acclimate.predict(shapes.model, shapes.target, tmp_path / "predictions.csv")
     assert target.read_text() == predictions.to_csv()
     assert (tmp_path / "predictions.csv").readlink() == target
@@ -105,7 +105,7 @@ def test_predictions_are_written_through_a_link(shapes, tmp_path):
 def test_a_link_into_a_read_only_store_is_not_followed(tmp_path):
     (stored := tmp_path / "stored").write_text("old")
     stored.chmod(0o444)
-    link(tmp_path / "tracked.csv", stored)
+    (tmp_path / "tracked.csv").symlink_to(stored)
     write_text(tmp_path / "tracked.csv", "new")
     assert (stored.read_text(), (tmp_path / "tracked.csv").read_text()) == ("old", "new")
 
@@ -133,7 +133,8 @@ def test_a_file_that_another_model_shares_keeps_its_mode_there(run, tmp_path):
 
 @pytest.mark.parametrize("name", ["predictions.csv", "model/weights.safetensors", "model"])
 def test_a_runs_link_keeps_its_target(name, run, tmp_path):
-    link(run / name, target := (run / name).rename(tmp_path / "elsewhere"))
+    target = (run / name).rename(tmp_path / "elsewhere")
+    (run / name).symlink_to(target)
     rewrite(run, "new")
     assert texts(run) == {"new"}
     assert (run / name).readlink() == target
@@ -143,7 +144,7 @@ def test_a_runs_link_keeps_its_target(name, run, tmp_path):
 def test_a_link_into_another_run_does_not_change_a_part_of_that(run, tmp_path):
     rewrite(other := tmp_path / "other", "other")
     (run / NAMES[0]).unlink()
-    link(run / NAMES[0], other / NAMES[0])
+    (run / NAMES[0]).symlink_to(other / NAMES[0])
     rewrite(run, "new")
     assert (texts(run), texts(other)) == ({"new"}, {"other"})
 
