@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST ?= .venv/lowest
+JOBS ?= 2
 
-.PHONY: demo test
+.PHONY: demo test test-lowest
 
 demo: .venv/.installed
 	$(BIN)/acclimate demo -o acclimate-demo --force
@@ -11,7 +13,14 @@ test: .venv/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n $(JOBS)
+
+# The tests again, with the lowest version of each dependency that pyproject.toml allows.
+test-lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet uv
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[dev]'
+	$(LOWEST)/bin/pytest -n $(JOBS)
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
