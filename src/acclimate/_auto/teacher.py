@@ -57,20 +57,18 @@ class Teacher:
     @classmethod
     def known_to(cls, memory: Memory, name: str, runtime: Runtime) -> "Teacher":
         """At the revision that a model was profiled or last adapted with, wherever the hub's `main` is by now."""
-        profile = memory.profile
+        place, profile = _on_the_hub(name), memory.profile
+        if place is None:
+            return cls(name, runtime)
+        if profile and profile.teacher in (name, place.name):
+            # An earlier release recorded no revision, but its profile tells the weights.
+            for revision in cached_revisions(place):
+                if (teacher := cls(name, runtime, revision)).space == profile.space:
+                    return teacher
         recorded = [profile.teacher] if profile else []
         recorded += [str(step.spec.get("teacher")) for step in reversed(memory.steps) if step.spec]
-        place = _on_the_hub(name)
-        for repository, _, revision in (text.partition("@") for text in recorded):
-            if place is None or repository not in (name, place.name):
-                continue
-            if revision:
-                return cls(name, runtime, revision)
-            # An earlier release recorded no revision, but its profile tells the weights.
-            for cached in cached_revisions(place):
-                if profile and (teacher := cls(name, runtime, cached)).space == profile.space:
-                    return teacher
-        return cls(name, runtime)
+        revisions = (text.partition("@")[2] for text in recorded if text.startswith(f"{place.name}@"))
+        return cls(name, runtime, next(revisions, None))
 
     def in_fp32(self) -> "Teacher":
         """For a threshold on its features. Fewer bits would shift the scores, and a model is served in fp32."""

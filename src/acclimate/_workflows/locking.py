@@ -1,8 +1,8 @@
 """One writer at a time for a folder, and tidying after one that crashed."""
 
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 from filelock import Timeout
@@ -12,7 +12,7 @@ from acclimate._files import passing_lock, remove
 from acclimate._publishing import WORK, is_changing, settle
 
 JOB_FILE, CHECKPOINTS = "job.json", "checkpoints"
-_LOCK = "lock"
+_LOCK, _MOST_TRIES = "lock", 100
 
 
 @contextmanager
@@ -38,7 +38,7 @@ def _lock_of(folder: Path, seconds_to_wait: float) -> Iterator[None]:
     work = folder / WORK
     with ExitStack() as held:
         held.callback(_remove_if_empty, work)
-        while True:
+        for tries in count(1):
             try:
                 work.mkdir(parents=True, exist_ok=True)
                 held.enter_context(passing_lock(work / _LOCK, seconds_to_wait))
@@ -46,8 +46,8 @@ def _lock_of(folder: Path, seconds_to_wait: float) -> Iterator[None]:
             except Timeout:
                 raise UsageError(f"Another process is writing to {folder}. Wait, or choose another folder.") from None
             except (FileNotFoundError, FileExistsError):
-                # The last holder has just taken the lock's folder away, unless this is a broken link or a file.
-                if not folder.is_dir() or (os.path.lexists(work) and not work.is_dir()):
+                # The last holder has just taken the lock's folder away.
+                if tries == _MOST_TRIES:
                     raise
         yield
 
