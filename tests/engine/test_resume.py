@@ -33,7 +33,7 @@ def steps(monkeypatch):
     def counting(self):
         counting.taken += 1
         if counting.taken == counting.signal_at:
-            os.kill(os.getpid(), counting.signal)
+            signal.raise_signal(counting.signal)
         step(self)
 
     counting.taken, counting.signal_at, counting.signal = 0, None, signal.SIGINT
@@ -114,7 +114,8 @@ def test_damage_anywhere_in_a_checkpoint_is_noticed_or_harmless(tmp_path):
     assert noticed > 100
 
 
-def test_two_runs_cannot_write_one_folder(unfinished, tmp_path):
+def test_two_runs_cannot_write_one_folder(unfinished, tmp_path, monkeypatch):
+    monkeypatch.setattr("acclimate._workflows.output._LONGEST_WAIT", 0.1)
     with FileLock(tmp_path / "run/.unfinished/lock"), pytest.raises(acclimate.UsageError, match="Another process"):
         unfinished()
 

@@ -17,7 +17,7 @@ from acclimate._fitting.fit import Data
 from acclimate._fitting.workbench import Workbench
 from acclimate._models.backbone_files import SharedBackbones
 from acclimate._progress import Stage, is_first_process, reach
-from acclimate._workflows.auto_strategy import loaded_teacher
+from acclimate._workflows.auto_strategy import Auto, loaded_teacher
 from acclimate._workflows.confirming import Disagreements
 from acclimate._workflows.guard import files_of
 from acclimate._workflows.layout import BEST_GUESS, GIVEN, MODEL, RUN_FILES, TEACHER_MODEL, UNADAPTED, run_around
@@ -87,7 +87,9 @@ def run_spec(spec: RunSpec, strategy: Strategy, inputs: Inputs, folder: Output |
     new_labels = open_given(inputs.labelled, start.target, names)
     refuse_unmatched(start.rules, has_labels=source is not None or bool(inputs.labelled))
     strategy = strategy.checked(start, source is not None)
-    teacher = loaded_teacher(workbench, strategy.teacher, inputs.teacher, start.target)
+    teacher = loaded_teacher(workbench, strategy.teacher, inputs.teacher, start)
+    if teacher and isinstance(strategy, Auto) and strategy.find:
+        teacher = teacher.in_fp32()
     labels = gather_labels(new_labels, start, path, names, teacher, strategy.uses_memory)
     known, of_no_class = by_kind(labels.pictured, names)
     if folder:
@@ -103,6 +105,8 @@ def run_spec(spec: RunSpec, strategy: Strategy, inputs: Inputs, folder: Output |
     # The record holds what was in the files that were named, since those may change.
     as_shares = prior if shares is None or prior == "uniform" else dict(zip(names, shares.tolist(), strict=True))
     recorded = replace(spec, describe=descriptions, prior=as_shares, backbone=spec.backbone if start.model else None)
+    if teacher:
+        recorded = replace(recorded, teacher=teacher.exact_name)
     with resumable(folder, workbench, identity | ({"prior": None} if prior == "uniform" else {})):
         checked = time.monotonic()
         given, student, original = start.ready(workbench, spec.seed)
