@@ -14,11 +14,11 @@ from pathlib import Path
 import numpy as np
 from left_out import best_value
 
-from acclimate._auto.core.config import CONFIG
 from acclimate._bench.harm import BAD_HARM
 from acclimate._bench.replay import SavedCase, replayed, saved_cases
 from acclimate._bench.tables import markdown_table
 from acclimate._bench.tasks import WHOLE
+from acclimate._core.config import CONFIG
 
 OTHER_VALUES = {
     "model_trust": (0.15, 0.6),

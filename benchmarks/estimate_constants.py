@@ -16,13 +16,13 @@ import numpy as np
 import torch
 from left_out import best_value
 
-from acclimate._auto.core.config import CONFIG
-from acclimate._auto.core.deciding import decide
-from acclimate._auto.core.estimating import estimate
 from acclimate._bench.replay import SavedCase, saved_cases
 from acclimate._bench.tables import markdown_table
 from acclimate._bench.tasks import WHOLE
-from acclimate._result import Result
+from acclimate._core.config import CONFIG
+from acclimate._core.deciding import decide
+from acclimate._core.estimating import estimate
+from acclimate._runs.result_file import read_result
 
 ROWS, MISSED_SHARE = ("auto", "auto, 12 labels", "auto, 48 labels"), 0.15
 parser = argparse.ArgumentParser()
@@ -37,7 +37,7 @@ class Estimated:
         said, decision = case.record["pools"][row], decide(case.pool)
         self.record, self.row, self.later = case.record, row, case.record["accuracy"][row]
         self.explanations, self.uncertainty = decision.explanations, decision.uncertainty
-        result = Result.load(arguments.folder / said["file"])
+        result = read_result(arguments.folder / said["file"])[0]
         checked = result.held_out_rows if len(result.held_out_rows) else np.arange(len(result.hashes))
         rows, first = np.unique(case.rows[checked], return_index=True)
         self.predicted, self.rows = torch.from_numpy(result.after[checked[first]]).argmax(1), torch.from_numpy(rows)

@@ -20,7 +20,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from acclimate import Model
-from acclimate._auto.questions import Questions
 from acclimate._bench.confirming import recommended_model, settled
 from acclimate._bench.runner import Runner
 from acclimate._bench.suites import Reader, field_cases
@@ -31,6 +30,7 @@ from acclimate._data.labels.labelled import Labelled
 from acclimate._defaults import DEFAULT_NAMER, DEFAULT_TEACHER
 from acclimate._fitting.plan import Request
 from acclimate._progress import muted
+from acclimate._runs.questions import Questions
 
 LABELS, LATER, BASELINE_DRAWS = (0, 12, 48), 0.25, 5
 parser = argparse.ArgumentParser()

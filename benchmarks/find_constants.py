@@ -14,14 +14,14 @@ import numpy as np
 import torch
 from left_out import best_value
 
-from acclimate._auto.core.pool import Pool
-from acclimate._auto.search.ranking import OTHER, RANKING, UNLABELLED, Ranker, RankingConfig, View, cross_fitted
-from acclimate._auto.search.views import guide_of
+from acclimate._adapt.find.views import guide_of
 from acclimate._bench.find import AT_A_TIME, LABELS, SHARES, RareCase, rare_cases
 from acclimate._bench.runner import Runner
 from acclimate._bench.suites import Reader, field_cases
 from acclimate._bench.tables import markdown_table
 from acclimate._bench.variants import make_variants
+from acclimate._core.pool import Pool
+from acclimate._core.ranking import OTHER, RANKING, UNLABELLED, Ranker, RankingConfig, View, cross_fitted
 from acclimate._defaults import DEFAULT_TEACHER
 from acclimate._fitting.plan import Request
 from acclimate._models.alarm import DEFAULT_RATE, umbrella_threshold

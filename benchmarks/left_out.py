@@ -14,7 +14,7 @@ def _owner(constant: str) -> tuple[object, str]:
 
 
 def shipped_value(constant: str) -> float:
-    """A constant is named as `_auto.unknown._DOUBT`."""
+    """A constant is named as `_core.unknown._DOUBT`."""
     return getattr(*_owner(constant))
 
 

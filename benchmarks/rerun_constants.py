@@ -17,17 +17,17 @@ GROUPS = {
     "old-site": (
         "auto:keep-source=yes",
         ("accuracy", "source"),
-        {"_auto.teaching.head._PENALTY": (0.006, 0.06)},
+        {"_adapt.auto.head._PENALTY": (0.006, 0.06)},
     ),
     "teaching": (
         "auto",
         ("accuracy", "unseen"),
         {
-            "_auto.teaching.lesson._POWER_WITHOUT": (0.0, -1.0),
-            "_auto.regression._SHARPNESS": (1, 4),
-            "_auto.regression._NOISE": (0.1, 1),
-            "_auto.duplicates._FEATURE_DISTANCE": (0.03, 0.12),
-            "_auto.duplicates._PIXEL_DISTANCE": (0.05, 0.2),
+            "_adapt.auto.targets._POWER_WITHOUT": (0.0, -1.0),
+            "_core.regression._SHARPNESS": (1, 4),
+            "_core.regression._NOISE": (0.1, 1),
+            "_frozen.near_duplicates._FEATURE_DISTANCE": (0.03, 0.12),
+            "_frozen.near_duplicates._PIXEL_DISTANCE": (0.05, 0.2),
         },
     ),
 }

@@ -15,11 +15,11 @@ import numpy as np
 from left_out import set_to, shipped_value
 
 from acclimate._analysis.metrics import h_score
-from acclimate._auto.core.deciding import decide
-from acclimate._auto.unknown import find_unknowns
 from acclimate._bench.replay import saved_case
+from acclimate._core.deciding import decide
+from acclimate._core.unknown import find_unknowns
 
-CONSTANTS = [f"_auto.unknown.{name}" for name in ("_LEAST_FIT", "_DOUBT", "_ODD_SHARE", "_DOUBTFUL_SHARE")]
+CONSTANTS = [f"_core.unknown.{name}" for name in ("_LEAST_FIT", "_DOUBT", "_ODD_SHARE", "_DOUBTFUL_SHARE")]
 parser = argparse.ArgumentParser()
 parser.add_argument("folder", type=Path)
 folder = parser.parse_args().folder

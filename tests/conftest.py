@@ -15,9 +15,9 @@ from selenium import webdriver
 from support import blobs, linear_model, shape_images, write_folders
 
 import acclimate
-from acclimate._auto import plan
-from acclimate._auto.held_out import by_image
+from acclimate._adapt import plans as plan
 from acclimate._cli import main
+from acclimate._frozen.held_out import by_image
 from acclimate._host import collect_garbage_seldom, keep_freed_memory
 
 # As the command does.
@@ -61,7 +61,7 @@ def shapes(tmp_path_factory, _session_cache):
     write_folders(root / "target", *shape_images(60, seed=1, shifted=True))
     with pytest.MonkeyPatch.context() as patch:
         # Bars in one place pass for frames of one scene, and the tests need a model that has seen every place.
-        patch.setattr("acclimate._workflows.train.by_scene", lambda data, _, *more: by_image(data, *more))
+        patch.setattr("acclimate._api.train.by_scene", lambda data, _, *more: by_image(data, *more))
         acclimate.train(root / "source", root / "model", backbone="small-cnn", image_size=16, epochs=4, device="cpu")
     return SimpleNamespace(source=root / "source", target=root / "target", model=root / "model")
 

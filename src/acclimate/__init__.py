@@ -14,29 +14,29 @@ from acclimate._version import __version__
 if _TYPE_CHECKING:
     from acclimate import extend, losses, theory
     from acclimate._analysis.detection import Detection
+    from acclimate._api.adapt import adapt
+    from acclimate._api.classes import select_classes
+    from acclimate._api.demo import DemoResult, demo
+    from acclimate._api.diagnose import diagnose
+    from acclimate._api.drift import Drift, drift
+    from acclimate._api.evaluate import Comparison, Confusion, Evaluation, evaluate
+    from acclimate._api.export import export
+    from acclimate._api.history import History, history
+    from acclimate._api.import_model import import_model
+    from acclimate._api.predict import predict
+    from acclimate._api.profile import profile
+    from acclimate._api.run import Run
+    from acclimate._api.threshold import threshold
+    from acclimate._api.train import train
     from acclimate._bench.command import BenchResult, bench
     from acclimate._data.pixels.preprocessing import Preprocessing
     from acclimate._data.reading import Reading
     from acclimate._fitting.registry import MethodInfo, methods
     from acclimate._label.command import label
     from acclimate._label.confirm import Confirmation, confirm
-    from acclimate._workflows.adapt import adapt
-    from acclimate._workflows.classes import select_classes
-    from acclimate._workflows.demo import DemoResult, demo
-    from acclimate._workflows.diagnose import diagnose
-    from acclimate._workflows.drift import Drift, drift
-    from acclimate._workflows.evaluate import Comparison, Confusion, Evaluation, evaluate
-    from acclimate._workflows.exchange import export
-    from acclimate._workflows.history import History, history
-    from acclimate._workflows.importing import import_model
-    from acclimate._workflows.loading import load, wrap
-    from acclimate._workflows.model import Model
-    from acclimate._workflows.predict import predict
-    from acclimate._workflows.predictions import Prediction, Predictions
-    from acclimate._workflows.profile import profile
-    from acclimate._workflows.run import Run
-    from acclimate._workflows.threshold import threshold
-    from acclimate._workflows.train import train
+    from acclimate._loading.load import load, wrap
+    from acclimate._loading.model import Model
+    from acclimate._output.predictions import Prediction, Predictions
 
 __all__ = [
     "BenchResult",
@@ -90,27 +90,27 @@ _LAZY = {
     "_analysis.detection": ("Detection",),
     "_data.pixels.preprocessing": ("Preprocessing",),
     "_data.reading": ("Reading",),
-    "_workflows.classes": ("select_classes",),
+    "_api.classes": ("select_classes",),
     "_fitting.registry": ("MethodInfo", "methods"),
-    "_workflows.adapt": ("adapt",),
-    "_workflows.run": ("Run",),
-    "_workflows.drift": ("Drift", "drift"),
+    "_api.adapt": ("adapt",),
+    "_api.run": ("Run",),
+    "_api.drift": ("Drift", "drift"),
     "_bench.command": ("BenchResult", "bench"),
-    "_workflows.demo": ("DemoResult", "demo"),
-    "_workflows.diagnose": ("diagnose",),
-    "_workflows.evaluate": ("Comparison", "Confusion", "Evaluation", "evaluate"),
+    "_api.demo": ("DemoResult", "demo"),
+    "_api.diagnose": ("diagnose",),
+    "_api.evaluate": ("Comparison", "Confusion", "Evaluation", "evaluate"),
     "_label.command": ("label",),
     "_label.confirm": ("Confirmation", "confirm"),
-    "_workflows.exchange": ("export",),
-    "_workflows.importing": ("import_model",),
-    "_workflows.history": ("History", "history"),
-    "_workflows.model": ("Model",),
-    "_workflows.loading": ("load", "wrap"),
-    "_workflows.predict": ("predict",),
-    "_workflows.predictions": ("Prediction", "Predictions"),
-    "_workflows.profile": ("profile",),
-    "_workflows.threshold": ("threshold",),
-    "_workflows.train": ("train",),
+    "_api.export": ("export",),
+    "_api.import_model": ("import_model",),
+    "_api.history": ("History", "history"),
+    "_loading.model": ("Model",),
+    "_loading.load": ("load", "wrap"),
+    "_api.predict": ("predict",),
+    "_output.predictions": ("Prediction", "Predictions"),
+    "_api.profile": ("profile",),
+    "_api.threshold": ("threshold",),
+    "_api.train": ("train",),
 }
 
 

@@ -1,17 +1,10 @@
-"""A run's evidence, as arrays and facts. Every way to adapt ends in one `Result`, which the RUN keeps."""
+"""The `Result` that every kind of run ends in: its evidence, as arrays and facts."""
 
-import io
-import json
-import zlib
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-
-from acclimate._errors import UsageError, first_line
-from acclimate._files import write_bytes
 
 UNCHANGED = "unchanged"
 ADOPT, KEEP, UNSURE = "adopt", "keep", "unsure"
@@ -44,6 +37,62 @@ class Tried:
 
 
 @dataclass(frozen=True, eq=False)
+class SearchResult:
+    """The part of a `Result` that only `--find` has.
+
+    Attributes:
+        classes: Those to catch.
+        false_alarms: The rate that the threshold was set for.
+        found: How many of the `labels` name such a class. `caught` of those raise an alarm, scored as if unseen.
+        scenes: How many distinct images there are.
+        scores: Each image's score, as if it were unseen. Over zero is an alarm.
+        trade: The operating points: for each of several rates, the alarms and the finds that are caught.
+    """
+
+    classes: list[str]
+    false_alarms: float
+    found: int
+    caught: int
+    labels: int
+    scenes: int
+    scores: np.ndarray
+    trade: list[dict[str, float]]
+
+    def as_json(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "scores"}
+
+
+@dataclass(frozen=True, eq=False)
+class TeacherResult:
+    """What a `Result` knows of `teacher-model`.
+
+    Attributes:
+        backbone: The teacher's name.
+        work: Its computation for an image, as a multiple of the owner's model's.
+        can_replace: Whether it is another network than the adapted model, and serves every site as well.
+        accuracy: As estimated. `gain` is that less the estimate for RUN/model. A search has neither.
+        found: In a search, the labelled finds. It catches `caught` of them.
+        predicted: Its class for each image, or -1 for one that the teacher has not seen.
+    """
+
+    backbone: str
+    work: float
+    megabytes: int
+    own_megabytes: int
+    is_expected_better: bool = False
+    can_replace: bool = False
+    accuracy: float | None = None
+    gain: float | None = None
+    assumes_shares: bool | None = None
+    found: int | None = None
+    caught: int | None = None
+    predicted: np.ndarray | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "predicted" and value is not None}
+
+
+@dataclass(frozen=True, eq=False)
 class Result:
     """The rows of `hashes`, `before` and `after` are the target's images, in order of content hash.
 
@@ -67,11 +116,7 @@ class Result:
         answered: The hashes whose labels came only from this RUN's own page, which may take an answer back.
         answers: The label of each of those.
         site: The key of the images' site, in the model's memory.
-        request: What is needed to adapt again: the arguments, the images' files and names, and the RUN's own path.
         trace: With `loop.trace`, the predicted classes after each epoch.
-        find: With --find, the "classes" and "false_alarms", and how many "labels" were "found", and of those "caught".
-        scores: With --find, each image's score as if it were unseen. Over zero is an alarm. `trade` has other rates.
-        by_teacher: The class that `teacher-model` gives each image, or -1 where the teacher has not seen it.
         first_decision: The run's own, where answers or the owner have since changed which model it hands over.
     """
 
@@ -98,7 +143,6 @@ class Result:
     labels: list[list[str]] = field(default_factory=list)
     answered: list[str] = field(default_factory=list)
     site: str | None = None
-    request: dict[str, Any] = field(default_factory=dict)
     trace: np.ndarray | None = None
     # A method's own columns, as "TABLE/DOMAIN/COLUMN".
     tables: dict[str, np.ndarray] = field(default_factory=dict)
@@ -106,11 +150,9 @@ class Result:
     recalls: dict[str, dict[str, float]] = field(default_factory=dict)
     held_out: np.ndarray | None = None
     held_out_rows: np.ndarray | None = None
-    find: dict[str, Any] = field(default_factory=dict)
-    scores: np.ndarray | None = None
-    trade: list[dict[str, float]] = field(default_factory=list)
+    find: SearchResult | None = None
     answers: dict[str, str] = field(default_factory=dict)
-    by_teacher: np.ndarray | None = None
+    teacher: TeacherResult | None = None
     first_decision: str | None = None
 
     @cached_property
@@ -146,49 +188,3 @@ class Result:
         if self.held_out is not None:
             probabilities[self.held_out_rows] = self.held_out
         return probabilities
-
-    def save(self, path: Path) -> None:
-        facts: dict[str, Any] = {}
-        arrays: dict[str, np.ndarray] = {}
-        for name, value in ((each.name, getattr(self, each.name)) for each in fields(self)):
-            if name in _GROUPS:
-                arrays |= {f"{name}/{key}": array for key, array in value.items()}
-            elif isinstance(value, np.ndarray):
-                arrays[name] = value
-            else:
-                facts[name] = value
-        content = io.BytesIO()
-        arrays["facts"] = np.array(json.dumps(facts, default=asdict).encode())
-        np.savez(content, allow_pickle=False, outline=np.array(_outline(arrays)), **arrays)
-        write_bytes(path, content.getvalue())
-
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        try:
-            with np.load(path) as saved:
-                arrays = dict(saved)
-            if "outline" in arrays and arrays.pop("outline") != _outline(arrays):
-                raise ValueError("it has been changed since it was written")
-            values = json.loads(arrays.pop("facts").item()) | {name: {} for name in _GROUPS}
-            for key, array in arrays.items():
-                name, _, inner = key.partition("/")
-                values[name] = values[name] | {inner: array} if inner else array
-            values["candidates"] = [Tried(**row) for row in values["candidates"]]
-            values["reasons"] = [Reason(**reason) for reason in values["reasons"]]
-            return cls(**{each.name: values[each.name] for each in fields(cls) if each.name in values})
-        except MemoryError:
-            raise
-        except Exception as error:
-            # The readers of the zip file, of the arrays and of the JSON each have errors of their own.
-            raise UsageError(
-                f"{path} is damaged or missing: {first_line(error)}. Restore it, or run `adapt` again with --force."
-            ) from None
-
-
-_GROUPS = ("pool", "tables")
-
-
-def _outline(arrays: dict[str, np.ndarray]) -> int:
-    """A checksum of the facts and of which arrays there are. The archive has its own for each array's values."""
-    shapes = sorted((name, array.shape) for name, array in arrays.items())
-    return zlib.crc32(repr(shapes).encode() + arrays["facts"].item())

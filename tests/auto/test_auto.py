@@ -8,13 +8,14 @@ from support import accuracy, blobs, notes_of, shape_images, tiny_transformer
 from torch.nn import functional
 
 import acclimate
-from acclimate._auto import duplicates, statistics
-from acclimate._auto.core import deciding
-from acclimate._auto.core.scorers import silhouette
-from acclimate._auto.depth import affordable_depth
-from acclimate._auto.teacher import Teacher
+from acclimate._adapt.auto import batch_norm as statistics
+from acclimate._adapt.auto.depth import affordable_depth
+from acclimate._core import deciding
+from acclimate._core.scorers import silhouette
 from acclimate._data.images import open_images
 from acclimate._fitting.workbench import Workbench
+from acclimate._frozen import near_duplicates as duplicates
+from acclimate._frozen.teacher import Teacher
 
 
 @given(seed=st.integers(0, 1000), classes=st.integers(2, 9))
@@ -60,13 +61,13 @@ def test_labels_veto_a_change_that_looks_good_without_them(gaussians):
     assert run.details["candidates"][0]["labelled_right"] == 12
 
 
-def test_adversarial_options_are_accepted_and_said_to_do_nothing(gaussians, capsys):
-    acclimate.adapt(gaussians.model, gaussians.target[0][:5], source=gaussians.source, settings={"utep.bias": 0})
-    assert "no effect: utep.bias" in capsys.readouterr().err
+def test_an_option_that_auto_has_no_use_for_is_refused(gaussians):
+    with pytest.raises(acclimate.UsageError, match="utep"):
+        acclimate.adapt(gaussians.model, gaussians.target[0], settings={"utep.bias": 0})
 
 
 def test_a_large_target_is_searched_on_a_sample(gaussians, monkeypatch):
-    monkeypatch.setattr("acclimate._auto.gathering.pooling._SAMPLE", 120)
+    monkeypatch.setattr("acclimate._adapt.auto.gathering._SAMPLE", 120)
     run = acclimate.adapt(gaussians.model, gaussians.target[0])
     assert (
         "120 of the 240" in notes_of(run)

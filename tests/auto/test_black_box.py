@@ -8,13 +8,13 @@ from support import SHAPES, accuracy, notes_of
 from torch import nn
 
 import acclimate
-from acclimate._auto import black_box
+from acclimate._adapt import black_box
 from acclimate._data.images import open_images
 from acclimate._data.labels.opinion_tables import read_opinion
 from acclimate._fitting import backbones
+from acclimate._loading.originals import original_of
 from acclimate._models.architectures import Architecture
 from acclimate._models.hub import Pretrained
-from acclimate._workflows.originals import original_of
 
 P = np.array([[0.7, 0.2, 0.1], [0.1, 0.1, 0.8]])
 WEIGHTS = np.array([[3, -1, 0], [0, 2, -2], [-1, 0, 4]], np.float32)

@@ -7,11 +7,11 @@ import pytest
 import torch
 
 import acclimate
-from acclimate._auto.core.deciding import decide
-from acclimate._auto.core.pool import Opinion, Pool
-from acclimate._auto.core.space import Space
-from acclimate._auto.unknown import find_unknowns
-from acclimate._workflows.classes import with_new_classes
+from acclimate._api.classes import with_new_classes
+from acclimate._core.deciding import decide
+from acclimate._core.pool import Opinion, Pool
+from acclimate._core.space import Space
+from acclimate._core.unknown import find_unknowns
 
 
 def pool_with_a_wrong_group(seed):

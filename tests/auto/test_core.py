@@ -11,20 +11,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from acclimate._auto.core.config import CONFIG
-from acclimate._auto.core.deciding import Doubt, decide
-from acclimate._auto.core.estimating import class_recalls, estimate
-from acclimate._auto.core.explanations import Explanation, Shares
-from acclimate._auto.core.pool import EVERY_SPACE, Opinion, Pool
-from acclimate._auto.core.space import Space
-from acclimate._auto.core.voting import debiased_vote, relearned, weights_of
-from acclimate._auto.gathering.pooling import _is_sounder
-from acclimate._auto.questions import Questions
-from acclimate._auto.replay import moved_source
-from acclimate._auto.teaching.lesson import Lesson
-from acclimate._auto.teaching.logistic import Examples
+from acclimate._adapt.auto.gathering import _is_sounder
+from acclimate._adapt.auto.targets import Lesson
 from acclimate._bench.replay import SavedCase
+from acclimate._core.config import CONFIG
+from acclimate._core.deciding import Doubt, decide
+from acclimate._core.estimating import class_recalls, estimate
+from acclimate._core.explanations import Explanation, Shares
+from acclimate._core.logistic import Examples
+from acclimate._core.pool import EVERY_SPACE, Opinion, Pool
+from acclimate._core.space import Space
+from acclimate._core.voting import debiased_vote, relearned, weights_of
 from acclimate._models.profile import Profile
+from acclimate._runs.questions import Questions
+from acclimate._sites.replay import moved_source
 
 COUNT = 180
 TRUTH, OTHER = torch.arange(COUNT) % 3, torch.arange(COUNT) // 3 % 3

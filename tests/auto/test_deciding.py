@@ -8,9 +8,9 @@ from support import accuracy, blobs, linear_model, notes_of
 from torch import nn
 
 import acclimate
-from acclimate._auto.core.scorers import kappa
-from acclimate._auto.duplicates import scenes
+from acclimate._core.scorers import kappa
 from acclimate._data.images import open_images
+from acclimate._frozen.near_duplicates import scenes
 
 
 def by_stain(count, seed, is_target):

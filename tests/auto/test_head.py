@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 from support import blobs, randomise_statistics
 
-from acclimate._auto.teaching.logistic import Examples, Layer, logistic_regression
+from acclimate._core.logistic import Examples, Layer, logistic_regression
 from acclimate._models.top import Top, TopShape
 
 

@@ -7,8 +7,9 @@ from PIL import Image
 from support import SHAPES, accuracy, blobs, linear_model, shape_images
 
 import acclimate
-from acclimate._auto.questions import Questions, check_rows
+from acclimate._analysis.check_sample import check_rows
 from acclimate._data.images import open_images
+from acclimate._runs.questions import Questions
 
 QUICK = {"teacher": None, "tune": "head", "epochs": 1}
 

@@ -10,11 +10,12 @@ from support import SHAPES, accuracy, blobs, linear_model, notes_of, shape_image
 from torch.nn import functional
 
 import acclimate
-from acclimate._auto.questions import check_rows
-from acclimate._auto.teacher import Teacher
+from acclimate._analysis.check_sample import check_rows
 from acclimate._data.images import open_images
 from acclimate._data.tables.answers import CHECK_FILE, AnswerTable
 from acclimate._engine.runtime import get_runtime
+from acclimate._frozen.teacher import Teacher
+from acclimate._runs.result_file import read_result
 
 
 def line(count, seed, rare=0.5, move=0.0):
@@ -115,7 +116,7 @@ def test_a_model_on_the_teacher_is_always_saved_and_recommended_where_it_is_bett
     monkeypatch.setattr(Teacher, "features", features)
     arguments = {"teacher": tmp_path / "teacher", "namer": None, "labelled": (images[:24], labels[:24])}
     arguments["keep_source"] = False
-    monkeypatch.setattr("acclimate._auto.gathering.pooling._suits", lambda *_: True)
+    monkeypatch.setattr("acclimate._adapt.auto.gathering._suits", lambda *_: True)
     run = acclimate.adapt(shapes.model, images, tmp_path / "run", **arguments)
     assert run.teacher_model.id == acclimate.load(tmp_path / "run/teacher-model").id
     assert (run.recommended, run.confirmed) == ("model" if model_can_see_it else "teacher-model", None)
@@ -126,7 +127,10 @@ def test_a_model_on_the_teacher_is_always_saved_and_recommended_where_it_is_bett
         assert logits.argmax(1).tolist() == list(by_hash.values()) and len(saved.predict(images[:2])) == 2
         assert saved.id != run.model.id and run.details["teacher_model"]["gain"] > 0.2
         assert "times the computation" in run.verdict
-        rows = [(path, SHAPES[by_hash[bytes.fromhex(key)]]) for key, path in run._result.request["questions"].items()]
+        rows = [
+            (path, SHAPES[by_hash[bytes.fromhex(key)]])
+            for key, path in read_result(run.path / "result.npz")[1].questions.items()
+        ]
         found = acclimate.confirm(run, pd.DataFrame(rows[:10], columns=["path", "label"]))
         assert (found.confirmed, found.recommended) == (True, "teacher-model")
         # With no profile it would lose the source, which the default must keep.

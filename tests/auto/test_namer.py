@@ -8,12 +8,12 @@ from PIL import Image
 from support import SHAPES, notes_of, shape_images, tiny_image_text, tiny_transformer
 
 import acclimate
-from acclimate._auto import namer
-from acclimate._auto.gathering.opinions import names
-from acclimate._auto.namer import Namer
-from acclimate._auto.prompts import given_descriptions, prompts
+from acclimate._adapt.auto import opinions
 from acclimate._data.images import open_images
 from acclimate._engine.runtime import get_runtime
+from acclimate._frozen import namer
+from acclimate._frozen.namer import Namer
+from acclimate._frozen.prompts import given_descriptions, prompts
 from acclimate._models import hub_files
 from acclimate._models.hub import fetch_image_text
 
@@ -97,9 +97,9 @@ def test_the_namer_sees_a_bounded_sample_and_the_rest_follow(shapes, networks, m
         asked.append((len(images), texts))
         return 5 * torch.eye(3)[labels[images.rows]]
 
-    monkeypatch.setattr(names, "_FEWEST", 20)
+    monkeypatch.setattr(opinions, "_FEWEST", 20)
     monkeypatch.setattr(Namer, "logits", logits)
-    monkeypatch.setattr("acclimate._auto.teacher.Teacher.features", lambda _, seen, __: in_groups(labels[seen.rows]))
+    monkeypatch.setattr("acclimate._frozen.teacher.Teacher.features", lambda _, seen, __: in_groups(labels[seen.rows]))
     run = acclimate.adapt(shapes.model, pixels, describe={"across": "a flat line"}, **networks)
     assert asked == [(pytest.approx(22, abs=2), ["a flat line", "a photo of a down.", "a photo of a slant."])]
     pool = run._result.pool

@@ -8,7 +8,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from support import SHAPES, blobs, notes_of, shape_images, tiny_transformer
 
 import acclimate
-from acclimate._auto.gathering.opinions.profile import profiles_opinion
+from acclimate._adapt.auto.opinions import profiles_opinion
 from acclimate._models.profile import Profile
 from acclimate._models.profile_file import profiles_as_bytes
 
@@ -66,7 +66,7 @@ def test_train_makes_one_unless_told_not_to_or_offline(shapes, teacher, cli, tmp
     train = ("train", shapes.source, "--backbone", "small-cnn", "--image-size", 16, "--epochs", 1, "-o")
     offline = cli(*train, tmp_path / "offline")
     assert offline.code == 0 and "Made no profile" in offline.err
-    monkeypatch.setattr("acclimate._workflows.train.DEFAULT_TEACHER", str(teacher))
+    monkeypatch.setattr("acclimate._api.train.DEFAULT_TEACHER", str(teacher))
     cli(*train, tmp_path / "with"), cli(*train, tmp_path / "without", "--no-profile")
     assert [acclimate.load(tmp_path / name).has_profile for name in ("offline", "with", "without")] == [0, 1, 0]
 

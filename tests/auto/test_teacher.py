@@ -3,10 +3,10 @@ import torch
 from support import shape_images, tiny_transformer
 
 import acclimate
-from acclimate._auto import teacher
-from acclimate._auto.teacher import Teacher
 from acclimate._data.images import open_images
 from acclimate._engine.runtime import get_runtime
+from acclimate._frozen import teacher
+from acclimate._frozen.teacher import Teacher
 from acclimate._models.hub import fetch
 
 

@@ -8,6 +8,7 @@ import pytest
 from acclimate import UsageError
 from acclimate._data.images import open_images
 from acclimate._result import Result
+from acclimate._runs.result_file import read_result, write_result
 
 pytestmark = pytest.mark.filterwarnings("ignore:invalid escape sequence")
 
@@ -42,8 +43,8 @@ def test_images(save, tmp_path):
 def test_a_runs_result(tmp_path):
     hashes, said, neighbours = noise(200, 32), np.eye(2), np.zeros((2, 1), int)
     result = Result(["a", "b"], hashes, said, said, said, neighbours, np.ones(2) / 2, True, "labels", [])
-    result.save(path := tmp_path / "result.npz")
-    whole = vars(Result.load(path))
-    readings, refused = readings_of_damaged(path, lambda file: vars(Result.load(file)))
+    write_result(path := tmp_path / "result.npz", result, None)
+    whole = vars(read_result(path)[0])
+    readings, refused = readings_of_damaged(path, lambda file: vars(read_result(file)[0]))
     np.testing.assert_equal(readings, [whole] * len(readings))
     assert readings and refused > 150

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from acclimate import UsageError
-from acclimate._auto.prior import given_prior
-from acclimate._auto.prompts import given_descriptions
+from acclimate._adapt.prior import given_prior
 from acclimate._data.images import open_images
 from acclimate._data.labels.labelled import open_labelled
 from acclimate._data.tables.shares import read_shares
+from acclimate._frozen.prompts import given_descriptions
 
 PETS = ["cat", "dog"]
 

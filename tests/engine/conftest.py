@@ -14,7 +14,5 @@ def processes(monkeypatch):
         pytest.skip("needs fork")
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep)
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(
-        ["child_jobs", "acclimate._workflows.adapt", "acclimate._workflows.train", *_LIBRARIES]
-    )
+    context.set_forkserver_preload(["child_jobs", "acclimate._api.adapt", "acclimate._api.train", *_LIBRARIES])
     return context

@@ -17,8 +17,8 @@ from acclimate._engine.loop import Loop
 from acclimate._fitting.fit import Data, fit_target
 from acclimate._fitting.plan import Request, plan_adaptation
 from acclimate._fitting.workbench import Workbench
+from acclimate._loading.load import as_model
 from acclimate._models.seam import Seam
-from acclimate._workflows.loading import as_model
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 

@@ -7,12 +7,12 @@ import transformers
 from support import grainy, shape_images, tiny_timm, tiny_transformer
 
 import acclimate
-from acclimate._auto.teacher import Teacher
 from acclimate._data.images import open_images
 from acclimate._engine import onnx_graph
 from acclimate._engine.cache import CachedOutputs
 from acclimate._engine.precision import fastest_precision, in_precision
 from acclimate._engine.runtime import get_runtime
+from acclimate._frozen.teacher import Teacher
 from acclimate._models.architectures import Architecture
 from acclimate._models.trunk import Trunk
 
@@ -86,7 +86,7 @@ def test_a_teacher_that_is_the_models_own_trunk_shares_its_fp32_pass(shapes, tmp
     run = acclimate.adapt(model, shapes.target, teacher=tmp_path / "trunk", budget=0, device="cpu")
     assert len(cached_passes(empty_cache)) == 1
     np.testing.assert_allclose(run.predictions.probabilities, run.model.predict(shapes.target).probabilities, atol=1e-5)
-    monkeypatch.setattr("acclimate._auto.teacher.fetch", lambda _: pytest.fail("a warm run loaded the teacher"))
+    monkeypatch.setattr("acclimate._frozen.teacher.fetch", lambda _: pytest.fail("a warm run loaded the teacher"))
     warm = acclimate.adapt(model, shapes.target, teacher=tmp_path / "trunk", budget=0, device="cpu")
     np.testing.assert_array_equal(warm.predictions.probabilities, run.predictions.probabilities)
 

@@ -115,7 +115,7 @@ def test_damage_anywhere_in_a_checkpoint_is_noticed_or_harmless(tmp_path):
 
 
 def test_two_runs_cannot_write_one_folder(unfinished, tmp_path, monkeypatch):
-    monkeypatch.setattr("acclimate._workflows.output._LONGEST_WAIT", 0.1)
+    monkeypatch.setattr("acclimate._output.folder._LONGEST_WAIT", 0.1)
     with FileLock(tmp_path / "run/.unfinished/lock"), pytest.raises(acclimate.UsageError, match="Another process"):
         unfinished()
 

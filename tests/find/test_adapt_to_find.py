@@ -12,9 +12,9 @@ from support import linear_model, notes_of, parts, shape_images, tiny_transforme
 from torch.nn import functional
 
 import acclimate
-from acclimate._auto.search.questions import SearchQuestions
-from acclimate._auto.teacher import Teacher
 from acclimate._data.images import open_images
+from acclimate._frozen.teacher import Teacher
+from acclimate._runs.find_questions import SearchQuestions
 
 
 def found(model, labelled, **options):
@@ -229,7 +229,7 @@ def test_a_model_on_the_teacher_is_recommended_where_it_catches_more(shapes, tmp
         return plain + 30 * functional.one_hot(torch.tensor([by_hash[key] for key in seen.hashes]), plain.shape[1])
 
     monkeypatch.setattr(Teacher, "features", features)
-    monkeypatch.setattr("acclimate._auto.gathering.pooling._suits", lambda *_: True)
+    monkeypatch.setattr("acclimate._adapt.auto.gathering._suits", lambda *_: True)
     rows = np.argsort(-labels, kind="stable")[:24]
     arguments = {"teacher": tmp_path / "teacher", "namer": None, "labelled": (images[rows], labels[rows])}
     run = acclimate.adapt(shapes.model, images, tmp_path / "run", find="slant", keep_source=False, **arguments)

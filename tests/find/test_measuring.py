@@ -64,7 +64,7 @@ def test_drift_tells_a_surge_from_a_usual_day_and_from_a_new_camera(line):
 
 
 def test_a_surge_exits_4(line, cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("acclimate._workflows.drift.as_model", lambda _: line.run.model)
+    monkeypatch.setattr("acclimate._api.drift.as_model", lambda _: line.run.model)
     for share, status in ((0.05, 0), (0.4, 4)):
         np.save(tmp_path / "today.npy", parts(100, 9, share, site=2)[0])
         shown = cli("drift", "model", tmp_path / "today.npy", "--json")
@@ -104,5 +104,5 @@ def test_the_check_measures_the_recall_and_the_run_records_it(line, tmp_path, mo
     # The check's finds teach the next model, whose own check starts afresh.
     assert not updated(session)["error"]
     state = session.state()
-    assert session.run.result.find["found"] == figures["found"] == state["found"]
+    assert session.run.result.find.found == figures["found"] == state["found"]
     assert state["check"]["done"] == 0 and json.loads((tmp_path / "run.json").read_text())["measured"] is None

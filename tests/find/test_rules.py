@@ -12,7 +12,7 @@ from scipy.stats import beta, norm
 from acclimate import UsageError
 from acclimate._analysis.strata import Strata
 from acclimate._analysis.surge import excess_of
-from acclimate._auto.search.ranking import OTHER, UNLABELLED, Ranker, RankingConfig, View, cross_fitted
+from acclimate._core.ranking import OTHER, UNLABELLED, Ranker, RankingConfig, View, cross_fitted
 from acclimate._models.alarm import checked_rate, images_needed, umbrella_threshold
 
 

@@ -7,9 +7,9 @@ from selenium.webdriver import ActionChains, Keys
 from support import accuracy, give, grainy, shape_images, write_folders
 
 import acclimate
-from acclimate._auto.core.pool import Opinion, Pool
-from acclimate._auto.core.space import Space
-from acclimate._auto.unknown import find_unknowns
+from acclimate._core.pool import Opinion, Pool
+from acclimate._core.space import Space
+from acclimate._core.unknown import find_unknowns
 
 
 def test_a_group_is_renamed_from_the_report_and_the_check_is_untouched(project, open_page):

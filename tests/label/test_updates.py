@@ -10,8 +10,8 @@ import urllib.request
 import pytest
 from support import give
 
+from acclimate._adapt import prepare
 from acclimate._label.session import Session
-from acclimate._workflows import outcome
 
 
 def files_in(run):
@@ -28,8 +28,8 @@ def taught(project):
 @pytest.fixture
 def gate(monkeypatch):
     """Each update waits before its learning until the test lets it through."""
-    gate, at_its_site = threading.Semaphore(0), outcome.at_its_site
-    monkeypatch.setattr(outcome, "at_its_site", lambda *given: gate.acquire(timeout=120) and at_its_site(*given))
+    gate, recognise = threading.Semaphore(0), prepare.recognise
+    monkeypatch.setattr(prepare, "recognise", lambda *given: gate.acquire(timeout=120) and recognise(*given))
     return gate
 
 

@@ -17,9 +17,9 @@ from support import SHAPES, randomise_statistics, shape_images, tiny_timm, tiny_
 from torch import nn
 
 import acclimate
+from acclimate._loading import model as model_module
 from acclimate._models import exporting
 from acclimate._models.classifier import Classifier
-from acclimate._workflows import model as model_module
 
 INPUTS = torch.randn(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 QUICK = {"method": "shot", "epochs": 1}

@@ -47,7 +47,7 @@ def test_a_checkpoint_from_before_sites_gives_way_to_the_earlier_images(tmp_path
     model, points = plain_job()
     first = acclimate.adapt(model, points, labelled=(points[:8], model.predict(points[:8]).labels[::-1]), epochs=1)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("acclimate._workflows.execution.write_run", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr("acclimate._api.adapt.write_run", Mock(side_effect=KeyboardInterrupt))
         acclimate.adapt(first, points[4:], tmp_path, epochs=1)
     record = json.loads((job := tmp_path / ".unfinished/job.json").read_text())
     del record["identity"]["labelled"], record["identity"]["site"]
@@ -138,6 +138,6 @@ def test_a_run_with_sites_is_confirmed_and_updated_under_the_new_default(with_si
     assert paths and acclimate.confirm("run").confirmed is not None
     session = Session(Path("run"))
     # The run recorded the teacher's folder on the machine that made it.
-    session.run.result.request["arguments"]["teacher"] = "teacher"
+    session.run.request.arguments["teacher"] = "teacher"
     assert not updated(session)["error"]
     assert json.loads(Path("run/run.json").read_text())["settings"]["keep_source"] is True

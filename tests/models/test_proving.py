@@ -45,7 +45,7 @@ def labelled(tmp_path_factory):
 
 @pytest.fixture
 def no_student(monkeypatch):
-    from acclimate._auto import black_box
+    from acclimate._adapt import black_box
 
     monkeypatch.setattr(black_box, "_IMITATING", {"loop.epochs": 1, "loop.min_steps": 1, "loop.max_steps": 1})
 

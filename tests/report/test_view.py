@@ -11,11 +11,11 @@ from acclimate._analysis.strata import Figure
 from acclimate._report.check_wording import advice_to_find
 from acclimate._report.page import render_report
 from acclimate._report.standing import Action
-from acclimate._result import Reason, Result
-from acclimate._workflows.answered import Answers
-from acclimate._workflows.check import sample_of
-from acclimate._workflows.choices import Choices
-from acclimate._workflows.viewing import view_of
+from acclimate._result import Reason, Result, SearchResult, TeacherResult
+from acclimate._runs.answers import Answers
+from acclimate._runs.choices import Choices
+from acclimate._runs.kinds import sample_of
+from acclimate._runs.viewing import view_of
 
 CLASSES, COUNT = ["glass", "metal", "plastic"], 180
 TRUTH = np.arange(COUNT) % 3
@@ -37,7 +37,7 @@ def viewed(result, answered=COUNT, truth=None, given=None):
     sample = list(sample_of(result).reserved.items())[:answered]
     checked = {key: truth or CLASSES[TRUTH[row]] for key, row in sample}
     answers = Answers(Choices(), given or {}, frozenset(), checked, {}, "")
-    return view_of(result, {"date": "2026-01-02"}, Path("/my runs/one"), answers)
+    return view_of(result, None, {"date": "2026-01-02"}, Path("/my runs/one"), answers)
 
 
 WRONG = (TRUTH + 1) % 3
@@ -78,7 +78,7 @@ def test_skipping_the_hard_images_widens_the_range_until_it_holds_the_truth(seed
     result = result_of(WRONG, np.where(is_right, TRUTH, WRONG))
     sample = sample_of(result).reserved
     checked = {key: CLASSES[TRUTH[row]] if is_right[row] else "" for key, row in sample.items()}
-    view = view_of(result, {"date": "2026-01-02"}, Path("run"), replace(Answers.none(), checked=checked))
+    view = view_of(result, None, {"date": "2026-01-02"}, Path("run"), replace(Answers.none(), checked=checked))
     check = view.standing.check
     assert check.after.value == 1
     assert check.after.interval[0] < 2 / 3
@@ -105,7 +105,7 @@ def test_a_run_with_nothing_left_to_ask_sends_nobody_to_an_empty_screen():
 )
 def test_the_verdict_on_a_search_follows_the_range_of_its_recall(recall, action):
     alarms = Alarms(recall, Figure(0.04, (0.01, 0.1)))
-    result = result_of(WRONG, TRUTH, find={"classes": ["metal"], "false_alarms": 0.05})
+    result = result_of(WRONG, TRUTH, find=SearchResult(["metal"], 0.05, 0, 0, 0, COUNT, np.zeros(COUNT), []))
     advice = advice_to_find(result, FindCheck(20, 5, 0, alarms, alarms))
     assert advice.action is action
     assert ("misses most" in advice.headline) == (action is Action.TEACH)
@@ -157,7 +157,7 @@ def test_no_accuracy_is_expected_of_the_surer_images_where_none_is_estimated_of_
 def with_teacher(said, is_expected_better):
     costs = {"work": 3.0, "megabytes": 88, "own_megabytes": 45, "backbone": "large"}
     facts = {"can_replace": True, "is_expected_better": is_expected_better, **costs}
-    return {"by_teacher": said, "reasons": [Reason("teacher-model", facts)]}
+    return {"teacher": TeacherResult(**facts, predicted=said)}
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from PIL import Image
 from support import accuracy, blobs, give, linear_model, notes_of, shape_images
 
 import acclimate
-from acclimate._auto.questions import check_rows
+from acclimate._analysis.check_sample import check_rows
 from acclimate._data.tables.text import cells_of, table_text
 from acclimate._label import updating
 from acclimate._label.session import Session
@@ -153,10 +153,10 @@ def test_a_class_that_begins_with_an_apostrophe_is_answered_and_taught(shapes, c
 
 
 def test_labels_past_each_limit_get_a_notice(monkeypatch):
-    monkeypatch.setattr("acclimate._auto.core.labels.MOST_LABELS", 20)
-    monkeypatch.setattr("acclimate._auto.findings.MOST_LABELS", 20)
-    monkeypatch.setattr("acclimate._workflows.bounds.MOST_LABELLED_ROWS", 25)
-    monkeypatch.setattr("acclimate._workflows.bounds.MOST_LABELS", 30)
+    monkeypatch.setattr("acclimate._core.labels.MOST_LABELS", 20)
+    monkeypatch.setattr("acclimate._adapt.auto.findings.MOST_LABELS", 20)
+    monkeypatch.setattr("acclimate._sites.limits.MOST_LABELLED_ROWS", 25)
+    monkeypatch.setattr("acclimate._sites.limits.MOST_LABELS", 30)
     points, labels = blobs(100, seed=1, shift=1)
     run = acclimate.adapt(linear_model(*blobs(240, 0)), points, labelled=(points[:40], labels[:40]), epochs=1)
     said = " ".join(run.warnings)

@@ -9,7 +9,7 @@ import torch
 from support import accuracy, blobs, grainy, linear_model, shape_images, tiny_transformer
 
 import acclimate
-from acclimate._workflows.originals import original_of
+from acclimate._loading.originals import original_of
 
 LAYER = torch.nn.Linear(16, 4)
 

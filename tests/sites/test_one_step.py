@@ -13,10 +13,10 @@ import pytest
 
 import acclimate
 from acclimate._label.session import Session
+from acclimate._output.folder import Output
+from acclimate._output.layout import RUN_FILES
+from acclimate._output.locking import tidy
 from acclimate._publishing import whole_place
-from acclimate._workflows.layout import RUN_FILES
-from acclimate._workflows.locking import tidy
-from acclimate._workflows.output import Output
 
 _TAKING_ROOM = {"os.link", "os.symlink", "os.mkdir", "os.rename", "open"}
 _watchers = []

@@ -12,11 +12,11 @@ from support import accuracy, blobs, linear_model, notes_of
 
 import acclimate
 from acclimate._analysis.shares import estimate_shares
-from acclimate._auto.profiling import own_space
+from acclimate._frozen.profiling import own_space
 from acclimate._models.profile import OWN, described
 from acclimate._models.sample import Sample
 from acclimate._models.sites import Memory
-from acclimate._workflows.spec import RunSpec
+from acclimate._runs.spec import RunSpec
 
 LAYER = torch.nn.Linear(16, 4)
 
@@ -169,8 +169,8 @@ def test_samples_merge_into_their_union_with_the_newest_row_of_each(days):
 
 
 def test_what_is_stored_is_bounded(both, monkeypatch):
-    monkeypatch.setattr("acclimate._workflows.bounds.MOST_SITES", 3)
-    monkeypatch.setattr("acclimate._workflows.bounds.MOST_BYTES", 3 * 40 * 32)
+    monkeypatch.setattr("acclimate._sites.limits.MOST_SITES", 3)
+    monkeypatch.setattr("acclimate._sites.limits.MOST_BYTES", 3 * 40 * 32)
     monkeypatch.setattr("acclimate._models.sites.MOST_STEPS", 3)
     run = taught(both, 3, 3)
     found = acclimate.history(run)

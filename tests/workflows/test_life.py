@@ -12,8 +12,8 @@ from support import SHAPES, accuracy, blobs, linear_model, shape_images, tiny_tr
 import acclimate
 from acclimate._analysis.drift import movement
 from acclimate._analysis.metrics import calibration_error, h_score
-from acclimate._auto.profiling import own_space
-from acclimate._auto.teacher import Teacher
+from acclimate._frozen.profiling import own_space
+from acclimate._frozen.teacher import Teacher
 from acclimate._models.profile import OWN, described
 from acclimate._models.sites import Memory
 

@@ -16,8 +16,8 @@ from support import posix_only, tiny_transformer
 import acclimate
 from acclimate import _files, _publishing
 from acclimate._files import atomic, write_text
-from acclimate._workflows.locking import locked
-from acclimate._workflows.output import Output
+from acclimate._output.folder import Output
+from acclimate._output.locking import locked
 
 NAMES = ("model/weights.safetensors", "model/model.json", "predictions.csv", "run.json")
 

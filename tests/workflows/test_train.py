@@ -9,12 +9,12 @@ from PIL import Image
 from support import blobs, tiny_image_text, tiny_transformer, write_folders
 
 import acclimate
-from acclimate._auto.held_out import by_image, by_scene
-from acclimate._auto.namer import Namer
-from acclimate._auto.teacher import Teacher
 from acclimate._data.images import open_images
 from acclimate._data.labels.labelled import open_labelled
 from acclimate._engine.runtime import get_runtime
+from acclimate._frozen.held_out import by_image, by_scene
+from acclimate._frozen.namer import Namer
+from acclimate._frozen.teacher import Teacher
 
 QUICK = {"backbone": "small-cnn", "image_size": 16, "tune": "head", "epochs": 1, "profile": False}
 QUICK_FLAGS = ["--backbone", "small-cnn", "--image-size", 16, "--tune", "head", "--epochs", 1, "--no-profile"]
@@ -70,8 +70,8 @@ def test_a_class_with_no_scene_to_spare_gets_a_warning(capsys):
 def test_work_that_began_with_single_images_held_out_is_finished_so(tmp_path, monkeypatch, capsys):
     frames, scene = frames_of([5] * 6)
     with monkeypatch.context() as earlier, pytest.raises(KeyboardInterrupt):
-        earlier.setattr("acclimate._workflows.train.by_scene", lambda data, _, *more: by_image(data, *more))
-        earlier.setattr("acclimate._workflows.train.write_model", interrupt)
+        earlier.setattr("acclimate._api.train.by_scene", lambda data, _, *more: by_image(data, *more))
+        earlier.setattr("acclimate._api.train.write_model", interrupt)
         acclimate.train((frames, scene % 2), tmp_path, **QUICK)
     assert acclimate.train((frames, scene % 2), tmp_path, **QUICK)._training["held_out_images"] == 4
     assert "resuming at step" in capsys.readouterr().err

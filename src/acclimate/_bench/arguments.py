@@ -6,7 +6,7 @@ from pathlib import Path
 
 from acclimate._bench.datasets import BATCHES, DATASETS, DAYS, DRIFT, FIELD, FIND, HARM, OPEN_SET
 from acclimate._errors import UsageError
-from acclimate._workflows.guard import check_file, first_line_matches
+from acclimate._output.guard import check_file, first_line_matches
 
 _DEFAULT_ROWS = {
     HARM: ["auto", "shot+elr", "nrc+elr"],

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from acclimate._api.export import export
 from acclimate._data.images import Images
 from acclimate._data.tables.text import table_text
 from acclimate._files import write_text
 from acclimate._fitting.workbench import Workbench
-from acclimate._workflows.exchange import export
-from acclimate._workflows.model import Model
+from acclimate._loading.model import Model
 
 FORMS = ("onnx", "probabilities", "labels")
 

@@ -45,9 +45,9 @@ from acclimate._errors import UsageError, listing
 from acclimate._files import StrPath, write_bytes, write_json, write_text
 from acclimate._fitting.backbones import backbone_name
 from acclimate._fitting.plan import Request
+from acclimate._loading.class_names import as_names
 from acclimate._progress import is_first_process
 from acclimate._report.plots import accuracy_by_epoch, accuracy_by_labels
-from acclimate._workflows.class_names import as_names
 
 
 @dataclass(frozen=True)
@@ -158,7 +158,7 @@ def bench(
         }[key]()
         results |= {"backbone": name, "rows": [], "cases": cases_found}
     elif key == FIND:
-        if len(variants) > 1 or not variants[0].strategy.uses_memory or variants[0].asked:
+        if len(variants) > 1 or not variants[0].spec.is_auto or variants[0].asked:
             raise UsageError("`bench find` runs only auto, once. Give at most one --method, such as auto:namer=none.")
         rare = list(rare_cases(field_cases(root, read, pairs, setting, 0, seeds), as_names(find), SHARES))
         cases_found = run_find(runner, rare, variants[0], device)
@@ -207,7 +207,7 @@ def bench(
     if oracle and (panels := curves_by_method(results["rows"])):
         write_bytes(folder / "curves.png", accuracy_by_epoch(panels))
     results["unseen"] = unseen
-    results |= {"settings": {variant.title: variant.strategy.describe() for variant in variants}}
+    results |= {"settings": {variant.title: variant.settings for variant in variants}}
     results |= describe_environment(runtime.device) | {"teacher_precision": runner.precision}
     markdown = f"# {key} ({setting}): {name}, seeds {listing(seeds)}\n\n{table}"
     if is_first_process():

@@ -11,9 +11,9 @@ from acclimate._bench.tables import SOURCE_ONLY, Record, markdown_table
 from acclimate._data.labels.labelled import UNKNOWN, Labelled
 from acclimate._data.labels.target_labels import by_hash
 from acclimate._result import Result
-from acclimate._workflows.answered import Answers
-from acclimate._workflows.confirming import Disagreements
-from acclimate._workflows.switching import is_against_answers
+from acclimate._runs.answers import Answers
+from acclimate._runs.confirming import Disagreements
+from acclimate._runs.switching import is_against_answers
 
 ORDERS, PATIENCE = 10, 24
 _GAINS = {"lost over 5": (-100, -5), "within 5": (-5, 5), "gained 5 to 10": (5, 10), "gained over 10": (10, 100)}

@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 
 from acclimate._analysis.metrics import balanced_accuracy
+from acclimate._api.drift import drift
+from acclimate._api.run import Run
 from acclimate._bench.days_tables import by_row, days_tables
 from acclimate._bench.runner import Runner
 from acclimate._bench.sites import CAMERA, DAYS_AT_A_SITE, SOURCE, TARGET, SiteImages, three_sites
@@ -22,11 +24,9 @@ from acclimate._bench.tasks import Case
 from acclimate._bench.variants import Variant
 from acclimate._data.images import Images, open_images
 from acclimate._data.labels.labelled import Labelled
+from acclimate._loading.load import load
+from acclimate._loading.model import Model
 from acclimate._progress import muted, say
-from acclimate._workflows.drift import drift
-from acclimate._workflows.loading import load
-from acclimate._workflows.model import Model
-from acclimate._workflows.run import Run
 
 _ROUND = (TARGET, CAMERA, SOURCE)
 _DRIFT_BATCH, _BATCHES, _LATER_SHARE = 50, 10, 0.25

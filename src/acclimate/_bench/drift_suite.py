@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from acclimate._api.drift import Drift, drift
 from acclimate._bench.bursts import in_bursts
 from acclimate._bench.runner import Runner
 from acclimate._bench.tables import markdown_table
 from acclimate._bench.tasks import Case
 from acclimate._data.labels.labelled import Labelled
 from acclimate._progress import muted
-from acclimate._workflows.drift import Drift, drift
 
 _HELD_OUT, _BATCH, _DRAWS = 0.4, 50, 10
 _SKEW = 0.9

@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from acclimate._auto.search.questions import SearchQuestions
+from acclimate._api.drift import drift
+from acclimate._api.run import Run
+from acclimate._api.threshold import threshold
 from acclimate._bench.runner import Runner
 from acclimate._bench.tables import Record
 from acclimate._bench.tasks import Case, Task
 from acclimate._bench.variants import Variant
 from acclimate._data.labels.labelled import Labelled
 from acclimate._errors import UsageError, listing
+from acclimate._loading.model import Model
 from acclimate._models.alarm import DEFAULT_RATE, scores_of
+from acclimate._output.layout import TEACHER_MODEL
 from acclimate._progress import muted, say
-from acclimate._workflows.drift import drift
-from acclimate._workflows.layout import TEACHER_MODEL
-from acclimate._workflows.model import Model
-from acclimate._workflows.run import Run
-from acclimate._workflows.threshold import threshold
+from acclimate._runs.find_questions import SearchQuestions
 
 SHARES, LOW_RATE, LABELS, AT_A_TIME = (0.05, 0.01), 0.01, 48, 8
 _LATER_SHARE = 0.25

@@ -15,8 +15,9 @@ from acclimate._bench.replay import candidate_accuracies, save_truth, saved_case
 from acclimate._bench.runner import Cell
 from acclimate._bench.tables import SOURCE_ONLY, Record, markdown_table
 from acclimate._bench.tasks import Case, Task
-from acclimate._result import UNCHANGED, Result
-from acclimate._workflows.confirming import Disagreements
+from acclimate._result import UNCHANGED
+from acclimate._runs.confirming import Disagreements
+from acclimate._runs.result_file import read_result
 
 BAD_HARM = 5
 
@@ -67,7 +68,7 @@ def score_case(case: Case, seed: int, cells: dict[str, Cell], folder: Path) -> R
         if "pool" in cell:
             pool["file"] = file = str(cell["pool"])
             save_truth(folder / file, task.target)
-            result = Result.load(folder / file)
+            result = read_result(folder / file)[0]
             pool["trials"] = trials(result, task.target)
             pool["asks_of_teacher"] = Disagreements(result).judge(None).teacher is not None
             pool["accuracy"] = candidate_accuracies(saved_case(folder / file, record))

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from acclimate._auto.questions import Questions
 from acclimate._bench.runner import Cell, Runner
 from acclimate._bench.scores import score_cell
 from acclimate._bench.tables import markdown_table
@@ -14,6 +13,7 @@ from acclimate._bench.tasks import Case, Task
 from acclimate._bench.variants import Variant
 from acclimate._errors import UsageError
 from acclimate._result import Result
+from acclimate._runs.questions import Questions
 
 _ALONE = "the random labels alone"
 
@@ -47,7 +47,7 @@ def _points(
     if max(counts) > len(task.target) / 2:
         raise UsageError(f"{task.name} has {len(task.target)} images, which is too few for {max(counts)} labels.")
     at_random = np.random.default_rng(seed).permutation(len(task.target)).tolist()
-    for variant in (each for each in variants if each.strategy.uses_memory):
+    for variant in (each for each in variants if each.spec.is_auto):
         questions = _questions(runner, task, variant, seed)
         in_rounds = one_by_one(questions, task, max(counts))
         for count in (0, *counts):

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from acclimate._analysis.metrics import h_score, per_class_accuracy
-from acclimate._auto.questions import Questions
+from acclimate._api.classes import with_new_classes
 from acclimate._bench.label_curves import one_by_one
 from acclimate._bench.runner import Runner
 from acclimate._bench.tasks import Task
 from acclimate._bench.variants import Variant
 from acclimate._data.labels.labelled import UNKNOWN, Labelled
-from acclimate._workflows.classes import with_new_classes
+from acclimate._runs.questions import Questions
 
 _LEFT_OUT_CLASSES = 3
 

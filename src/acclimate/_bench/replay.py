@@ -10,19 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from acclimate._auto.core.config import CONFIG, Config
-from acclimate._auto.core.deciding import decide
-from acclimate._auto.core.explanations import explain
-from acclimate._auto.core.pool import Pool
-from acclimate._auto.core.space import Space
-from acclimate._auto.gathering.opinions.profile import profiles_opinion
+from acclimate._adapt.auto.opinions import profiles_opinion
 from acclimate._bench.tables import SOURCE_ONLY
+from acclimate._core.config import CONFIG, Config
+from acclimate._core.deciding import decide
+from acclimate._core.explanations import explain
+from acclimate._core.pool import Pool
+from acclimate._core.space import Space
 from acclimate._data.labels.labelled import Labelled
 from acclimate._files import write_bytes
 from acclimate._models.profile import Profile
 from acclimate._models.profile_file import profile_from, profile_parts
 from acclimate._models.tensor_files import as_bytes, from_bytes
-from acclimate._result import ADOPT, UNCHANGED, Result
+from acclimate._result import ADOPT, UNCHANGED
+from acclimate._runs.result_file import read_result
 
 _PROFILE = ".profile.safetensors"
 
@@ -71,7 +72,7 @@ def save_truth(path: Path, target: Labelled) -> None:
     """The labels go in a file beside the pool, so that nothing which decides is ever handed them."""
     labels = dict(zip(target.images.hashes, target.labels.tolist(), strict=True))
     content = io.BytesIO()
-    np.save(content, np.array([labels.get(row.tobytes(), -1) for row in Result.load(path).pool["hashes"]]))
+    np.save(content, np.array([labels.get(row.tobytes(), -1) for row in read_result(path)[0].pool["hashes"]]))
     write_bytes(path.with_suffix(".truth.npy"), content.getvalue())
 
 
@@ -82,7 +83,7 @@ def save_profile(path: Path, profile: Profile) -> None:
 
 
 def saved_case(path: Path, record: dict[str, Any]) -> SavedCase:
-    arrays, profile = Result.load(path).pool, None
+    arrays, profile = read_result(path)[0].pool, None
     pool = Pool.from_arrays(arrays)
     if path.with_suffix(_PROFILE).exists() and any(opinion.name == "profile" for opinion in pool.opinions):
         tensors, facts = from_bytes(path.with_suffix(_PROFILE).read_bytes())

@@ -12,9 +12,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from acclimate._auto.held_out import by_scene
-from acclimate._auto.namer import Namer
-from acclimate._auto.teacher import Teacher
+from acclimate._api.adapt import adapt
+from acclimate._api.profile import profile
+from acclimate._api.run import Run
+from acclimate._api.train import train
 from acclimate._bench.black_box import in_form
 from acclimate._bench.code import component_code, package_code
 from acclimate._bench.replay import save_profile
@@ -27,14 +28,14 @@ from acclimate._files import write_bytes
 from acclimate._fitting.backbones import untrained
 from acclimate._fitting.plan import Request, only_groups
 from acclimate._fitting.workbench import Workbench
+from acclimate._frozen.held_out import by_scene
+from acclimate._frozen.namer import Namer
+from acclimate._frozen.teacher import Teacher
+from acclimate._loading.load import load
+from acclimate._loading.model import Model
 from acclimate._models.top import Top
 from acclimate._progress import is_first_process, muted, say
-from acclimate._workflows.adapt import adapt
-from acclimate._workflows.loading import load
-from acclimate._workflows.model import Model
-from acclimate._workflows.profile import profile
-from acclimate._workflows.run import Run
-from acclimate._workflows.train import train
+from acclimate._runs.result_file import write_result
 
 Cell = dict[str, np.ndarray]
 _SAID = ("decision", "unreliable", "estimated_accuracy", "accuracy_range")
@@ -68,7 +69,7 @@ class Runner:
         """The saved predictions of one run. With no variant, those of the source model."""
         options, source_key = self._source_options(task, variant, seed)
         sets = [part and part.fingerprint for part in (task.images, task.target.images, task.labelled, task.unseen)]
-        row = variant and [variant.identity, component_code(variant.strategy.components), self.precision]
+        row = variant and [variant.identity, component_code(variant.components), self.precision]
         path = self.folder / "predictions" / f"{_key(source_key, row, sets)}.npz"
         if not path.exists():
             started = time.monotonic()
@@ -101,8 +102,8 @@ class Runner:
 
     def adapted(self, start: Model | Path, images: Images, variant: Variant, seed: int, **more: Any) -> Run:
         arguments: dict[str, Any] = variant.arguments | {"seed": seed, "device": self._device}
-        if variant.strategy.teacher:
-            arguments["teacher"] = self.teacher(variant.strategy.teacher)
+        if variant.spec.teacher_name:
+            arguments["teacher"] = self.teacher(variant.spec.teacher_name)
             if (namer := arguments["namer"]) != "none":
                 arguments["namer"] = self._namers.setdefault(namer, Namer(namer, self._workbench.runtime))
         return adapt(start, images, **arguments | more)
@@ -162,18 +163,18 @@ class Runner:
         return cell
 
     def _adapted(self, task: Task, variant: Variant, start: Model, seed: int, key: str) -> tuple[Model, Cell]:
-        strategy, training, source = variant.strategy, task.training, task.source if variant.uses_source else None
+        training, source = task.training, task.source if variant.uses_source else None
         if variant.arguments["keep_source"] and not task.is_untrained:
             # What is kept of the source is scored on its held-out images, so nothing may see those.
             training = self._split(task, start, seed)[0]
             source = training if source else None
         if variant.has_profile and training.images.are_pictures:
             start = self._with_profile(start, training, variant.arguments["teacher"])
-        if strategy.has_new_top:
+        if variant.plan and variant.plan.new_top:
             # With their own neck and head, the papers' adversarial runs start from the pretrained backbone.
             start = self._untrained(task.training, seed)
         # Only a run through the trunk is long enough to be worth checkpoints.
-        folder = self.folder / "unfinished" / key if strategy.describe()["tune"] not in (None, "head") else None
+        folder = self.folder / "unfinished" / key if variant.settings["tune"] not in (None, "head") else None
         more: dict[str, Any] = {"output": folder, "source": source, "labelled": task.labelled, "force": True}
         given = (
             in_form(variant.asked, self._workbench, start, task.images, self.folder / "asked")
@@ -193,7 +194,7 @@ class Runner:
         if result.trace is not None:
             cell["trace"] = result.trace[:, rows]
         if result.pool:
-            result.save(self.folder / "pools" / f"{key}.npz")
+            write_result(self.folder / "pools" / f"{key}.npz", result, None)
             cell["pool"] = np.array(f"pools/{key}.npz")
             if start._profile and not task.labelled:
                 save_profile(self.folder / "pools" / f"{key}.npz", start._profile)

@@ -5,22 +5,25 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
+from acclimate._adapt.plans import checked_plan, settings_of
 from acclimate._bench.black_box import FORMS
+from acclimate._engine.component import Capability, Component
 from acclimate._errors import UsageError, listing
-from acclimate._fitting.plan import Request, check_groups, only_groups
-from acclimate._workflows.spec import RunSpec
-from acclimate._workflows.strategies import Strategy, strategy_for
+from acclimate._fitting.plan import Plan, Request, check_groups, only_groups
+from acclimate._fitting.recipes import Settings
+from acclimate._runs.spec import RunSpec
 
 _SWITCHES = {"source": "no", "profile": "yes", "unknown": "no"}
 
 
 @dataclass(frozen=True)
 class Variant:
-    """`arguments` are for `adapt`, and `source_options` for `train`. `strategy` is what `adapt` will make of them."""
+    """`arguments` are for `adapt`, and `source_options` for `train`. `plan` is that of a named method."""
 
     title: str
     arguments: dict[str, Any]
-    strategy: Strategy
+    spec: RunSpec
+    plan: Plan | None
     uses_source: bool
     source_options: dict[str, Any]
     has_profile: bool
@@ -32,13 +35,21 @@ class Variant:
         if self.asked:
             return False
         is_stated = self.arguments["keep_source"] is not None
-        return is_stated or any(kind.source_options for kind in self.strategy.components)
+        return is_stated or any(kind.source_options for kind in self.components)
+
+    @property
+    def components(self) -> list[type[Component]]:
+        return [choice.kind for choice in self.plan.choices] if self.plan else []
+
+    @property
+    def settings(self) -> Settings:
+        return settings_of(self.spec, self.plan)
 
     @property
     def identity(self) -> list[Any]:
         """The same for two spellings of one run. The seed is the cell's, and not the first that was asked for."""
         return [
-            self.strategy.describe() | {"seed": None},
+            self.settings | {"seed": None},
             self.arguments["prior"],
             self.arguments["namer"],
             self.uses_source,
@@ -94,13 +105,14 @@ def make_variants(
             arguments |= {"unknown": switches["unknown"], "keep_source": keep_source}
             if prior == "uniform" and method != "auto":
                 arguments["prior"] = None
-            strategy = strategy_for(RunSpec(**arguments), setting != "ssl", setting != "uda")
-            has_profile = switches["profile"] and strategy.teacher is not None
-            uses_source = switches["source"] or strategy.needs_source
-            wanted = strategy.components[0].source_options if strategy.components and own_source_models else {}
+            run_spec = RunSpec(**arguments)
+            plan = checked_plan(run_spec, setting != "ssl", setting != "uda")
+            has_profile = switches["profile"] and run_spec.teacher_name is not None
+            uses_source = switches["source"] or bool(plan and plan.needs(Capability.SOURCE))
+            wanted = plan.choices[0].kind.source_options if plan and own_source_models else {}
             title = "+".join([method, *own_plugins]) + "".join(f" {key}={value}" for key, value in shown.items())
             variants[title] = Variant(
-                title, arguments, strategy, uses_source, dict(wanted), has_profile and not asked, asked
+                title, arguments, run_spec, plan, uses_source, dict(wanted), has_profile and not asked, asked
             )
     check_groups(request.settings, known)
     check_groups(sweep, [group for group in known if group != "source"])

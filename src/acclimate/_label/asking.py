@@ -10,7 +10,7 @@ from acclimate._label.opened import OpenRun
 from acclimate._report import check_wording
 from acclimate._report.standing import Action
 from acclimate._report.view import View
-from acclimate._workflows.answered import SKIPPED, Answers
+from acclimate._runs.answers import SKIPPED, Answers
 
 _QUEUE, _GOAL = 4, 48
 # A skipped image may be asked about again after so many labels. Other skips do not count, or they would cycle.

@@ -10,6 +10,7 @@ from typing import Any
 import uvicorn
 from torch import nn
 
+from acclimate._api.run import Run
 from acclimate._data.tables.answers import ANSWERS_FILE
 from acclimate._files import StrPath
 from acclimate._label.addresses import EarlierAddresses, listening
@@ -17,7 +18,6 @@ from acclimate._label.opened import saved_folder
 from acclimate._label.server import make_app
 from acclimate._label.session import Session
 from acclimate._progress import say
-from acclimate._workflows.run import Run
 
 
 def label(

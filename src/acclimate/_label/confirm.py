@@ -8,6 +8,7 @@ from itertools import takewhile
 from pathlib import Path, PurePath
 from typing import Any
 
+from acclimate._api.run import Run
 from acclimate._data.images import check_source
 from acclimate._data.labels.labelled import UNKNOWN
 from acclimate._data.pixels.scale import Scale
@@ -22,17 +23,16 @@ from acclimate._files import StrPath, write_text
 from acclimate._label.finding import find_images, reading_rules
 from acclimate._label.opened import OpenRun, RunFiles, read_run, saved_folder
 from acclimate._label.pictures import Pictures
+from acclimate._output.layout import CONFIRM_FILE
 from acclimate._progress import muted, say
 from acclimate._report.page import evidence_in
 from acclimate._report.view import View
-from acclimate._workflows.answered import SKIPPED, Answers
-from acclimate._workflows.choices import Choices
-from acclimate._workflows.confirming import Disagreements
-from acclimate._workflows.layout import CONFIRM_FILE
-from acclimate._workflows.run import Run
-from acclimate._workflows.run_files import questions_text
-from acclimate._workflows.switching import is_against_answers, switch
-from acclimate._workflows.viewing import refresh, view_of
+from acclimate._runs.answers import SKIPPED, Answers
+from acclimate._runs.choices import Choices
+from acclimate._runs.confirming import Disagreements
+from acclimate._runs.switching import is_against_answers, switch
+from acclimate._runs.viewing import refresh, view_of
+from acclimate._runs.writing import questions_text
 
 
 @dataclass(frozen=True)
@@ -80,8 +80,8 @@ def confirm(run: Run | StrPath, table: Any = None) -> Confirmation:
     view = _view(files)
     evidence = files.evidence if isinstance(files, OpenRun) else evidence_in(files.report)
     if is_against_answers(files.result, view.standing.judgement):
-        rows = files.listed if isinstance(files, OpenRun) else files.result.request["listed"]
-        switch(files.folder, files.result, files.version, rows, evidence, by_owner=False)
+        rows = files.listed if isinstance(files, OpenRun) else files.request.listed or []
+        switch(files.folder, files.result, files.request, files.version, rows, evidence, by_owner=False)
         view = _view(read_run(files.folder))
     else:
         refresh(view, evidence, files.folder, files.version)
@@ -94,15 +94,15 @@ def confirm(run: Run | StrPath, table: Any = None) -> Confirmation:
 def _opened(folder: Path) -> RunFiles:
     """A run that recorded no questions needs its images, to name them."""
     files = read_run(folder)
-    if "questions" in files.result.request:
+    if files.request.questions is not None:
         return files
-    return OpenRun(**vars(files), pictures=Pictures(find_images(folder, files.result)))
+    return OpenRun(**vars(files), pictures=Pictures(find_images(folder, files.result, files.request)))
 
 
 def _questions(files: RunFiles) -> dict[str, str]:
     """The path of each image to ask about, by its content hash."""
     if not isinstance(files, OpenRun):
-        return files.result.request["questions"]
+        return files.request.questions or {}
     keys = (files.result.ids[row] for row in Disagreements(files.result).rows)
     return {key: files.pictures.paths[key] for key in keys if key not in files.gone}
 
@@ -111,7 +111,14 @@ def _view(files: RunFiles) -> View:
     answers = Answers.read(files.result, files.folder)
     if answers.problem:
         raise UsageError(answers.problem)
-    return view_of(files.result, files.details, files.folder, answers, files.gone if isinstance(files, OpenRun) else ())
+    return view_of(
+        files.result,
+        files.request,
+        files.details,
+        files.folder,
+        answers,
+        files.gone if isinstance(files, OpenRun) else (),
+    )
 
 
 def _answers_in(table: Any, files: RunFiles, questions: Mapping[str, str]) -> dict[str, str]:
@@ -149,7 +156,7 @@ def _matched(rows: Sequence[Row], table: Path, files: RunFiles, questions: Mappi
         {path: key for key, path in questions.items()},
         {PurePath(path).name for path in questions.values()},
     )
-    scale, matched = Scale(reading_rules(files.result)), []
+    scale, matched = Scale(reading_rules(files.request)), []
     for row in (row for row in rows if PurePath(row.path).name in names):
         asked = by_path.get(row.path) or by_path.get(os.path.abspath(table.parent / row.path))  # noqa: PTH100
         key = asked

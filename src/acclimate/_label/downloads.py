@@ -8,12 +8,12 @@ from pathlib import Path
 
 from torch import nn
 
+from acclimate._api.export import export
 from acclimate._errors import UsageError
+from acclimate._loading.load import load
 from acclimate._models.storage import MODEL_FILE
+from acclimate._output.layout import MODEL, PREDICTIONS_FILE, TEACHER_MODEL, files_of_model
 from acclimate._publishing import read_whole
-from acclimate._workflows.exchange import export
-from acclimate._workflows.layout import MODEL, PREDICTIONS_FILE, TEACHER_MODEL, files_of_model
-from acclimate._workflows.loading import load
 
 ONNX = ".onnx"
 DOWNLOADS = (PREDICTIONS_FILE, *(f"{model}{kind}" for model in (MODEL, TEACHER_MODEL) for kind in (".zip", ONNX)))

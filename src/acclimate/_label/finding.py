@@ -8,25 +8,26 @@ from typing import Any
 from acclimate._data.images import Images, check_source, open_images
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import FileSource, MixedSource, Source
-from acclimate._data.reading import UNRECORDED_PIXELS, Pixels, ReadingRules, as_reading
+from acclimate._data.reading import ReadingRules, as_reading
 from acclimate._data.tables.packed import is_packed, packed_source
 from acclimate._errors import UsageError
 from acclimate._progress import muted, say
 from acclimate._result import Result
+from acclimate._runs.result_file import RunRequest
 
 
-def find_images(folder: Path, result: Result, given: Any = None) -> Images:
+def find_images(folder: Path, result: Result, request: RunRequest, given: Any = None) -> Images:
     """Those of the run's images that are in `given`, or else still where the run saw them."""
-    files = [_present(Path(file), Path(result.request["run"]), folder) for file in result.request["files"]]
+    files = [_present(Path(file), Path(request.run), folder) for file in request.files]
     if given is None and not files:
         raise UsageError(f"The images of {folder} were in memory. Pass them again, as label(run, images=...).")
-    rules = reading_rules(result)
+    rules = reading_rules(request)
     with muted():
         found = open_images(given, rules) if given is not None else _opened(list(filter(None, files)), Scale(rules))
     wanted = {row.tobytes() for row in result.hashes}
     rows = [index for index, key in enumerate(found.hashes) if key in wanted] if found else []
     if found is None or len(rows) < len(result.hashes) / 2:
-        where = os.path.commonpath(result.request["files"]) if given is None else given
+        where = os.path.commonpath(request.files) if given is None else given
         raise UsageError(
             f"Only {len(rows)} of the run's {len(result.hashes)} images are in "
             f"{where if isinstance(where, str | os.PathLike) else 'the given data'}. "
@@ -40,11 +41,9 @@ def find_images(folder: Path, result: Result, given: Any = None) -> Images:
     return images
 
 
-def reading_rules(result: Result) -> ReadingRules:
+def reading_rules(request: RunRequest) -> ReadingRules:
     """Those by which the run read its images."""
-    request = result.request
-    pixels = Pixels(**request["pixels"]) if "pixels" in request else UNRECORDED_PIXELS
-    return ReadingRules(as_reading(request["arguments"].get("reading")), pixels, skip_bad=True)
+    return ReadingRules(as_reading(request.arguments.get("reading")), request.pixels, skip_bad=True)
 
 
 def _present(file: Path, run_then: Path, run_now: Path) -> Path | None:

@@ -8,7 +8,7 @@ from pydantic import BaseModel, NonNegativeInt
 from acclimate._data.labels.labelled import UNKNOWN
 from acclimate._label.asking import contradicted
 from acclimate._label.opened import OpenRun
-from acclimate._workflows.answered import SKIPPED, Answers
+from acclimate._runs.answers import SKIPPED, Answers
 
 MOST_SHOWN = 5000
 _ONLY_ANSWER = {"skipped": SKIPPED, "none": UNKNOWN, "checked_none": UNKNOWN}

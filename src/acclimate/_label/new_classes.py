@@ -10,7 +10,7 @@ from acclimate._data.tables.answers import ANSWERS_FILE, CHECK_FILE, Answer, Ans
 from acclimate._data.tables.text import class_named, clean_name, likeness_key
 from acclimate._errors import UsageError
 from acclimate._label.opened import OpenRun
-from acclimate._workflows.choices import Choices
+from acclimate._runs.choices import Choices
 
 _LONGEST_NAME = 100
 

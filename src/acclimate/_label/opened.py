@@ -1,30 +1,32 @@
 """One version of a RUN, with all that the page works out from it only once."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from acclimate._auto.questions import Questions
-from acclimate._auto.search.questions import SearchQuestions, questions_of
+from acclimate._api.run import Run
 from acclimate._errors import UsageError, first_line
 from acclimate._files import StrPath
 from acclimate._label.pictures import Pictures
 from acclimate._models.lineage import arguments_from_format_1
+from acclimate._output.layout import REPORT_FILE, RESULT_FILE, RUN_FILE
 from acclimate._publishing import Version, read_whole, version_of
 from acclimate._report.evidence import render_evidence
 from acclimate._report.groups import Groups
 from acclimate._report.page import evidence_in
 from acclimate._report.view import View
 from acclimate._result import Result
-from acclimate._workflows.answered import Answers
-from acclimate._workflows.check import CheckSample, sample_of
-from acclimate._workflows.confirming import Disagreements
-from acclimate._workflows.layout import REPORT_FILE, RESULT_FILE, RUN_FILE
-from acclimate._workflows.run import Run
-from acclimate._workflows.run_files import Listed, facts_of, listed_as_before
-from acclimate._workflows.viewing import view_of
+from acclimate._runs.answers import Answers
+from acclimate._runs.check import CheckSample
+from acclimate._runs.confirming import Disagreements
+from acclimate._runs.find_questions import SearchQuestions
+from acclimate._runs.kinds import questions_of, sample_of
+from acclimate._runs.questions import Questions
+from acclimate._runs.result_file import Listed, RunRequest, read_result
+from acclimate._runs.viewing import view_of
+from acclimate._runs.writing import facts_of, listed_as_before
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class RunFiles:
     folder: Path
     version: Version
     result: Result
+    request: RunRequest
     details: dict[str, Any]
     report: str
 
@@ -52,7 +55,8 @@ def read_run(folder: Path) -> RunFiles:
 def _read_files(folder: Path, place: Path) -> RunFiles:
     if not (place / RUN_FILE).is_file():
         raise UsageError(f"{folder} is not a finished run: it has no {RUN_FILE}. Make one with `acclimate adapt`.")
-    if not ((place / RESULT_FILE).exists() and (result := Result.load(place / RESULT_FILE)).request):
+    result, request = read_result(place / RESULT_FILE) if (place / RESULT_FILE).exists() else (None, None)
+    if result is None or request is None:
         raise UsageError(
             f"{folder} is from an earlier acclimate, which did not keep what labelling needs. Its model still works. "
             "To label, first adapt again into a new folder:\n  acclimate adapt MODEL IMAGES -o NEW_RUN"
@@ -63,8 +67,8 @@ def _read_files(folder: Path, place: Path) -> RunFiles:
         raise UsageError(f"{folder / RUN_FILE} is damaged: {first_line(error)}") from None
     report = (place / REPORT_FILE).read_text("utf-8") if (place / REPORT_FILE).is_file() else ""
     if details.get("format_version") == 1:
-        result.request["arguments"] = arguments_from_format_1(result.request["arguments"])
-    return RunFiles(folder, version_of(folder), result, details, report)
+        request = replace(request, arguments=arguments_from_format_1(request.arguments))
+    return RunFiles(folder, version_of(folder), result, request, details, report)
 
 
 @dataclass(frozen=True)
@@ -100,16 +104,16 @@ class OpenRun(RunFiles):
     def evidence(self) -> str:
         """The report of an earlier release is drawn anew."""
         return evidence_in(self.report) or render_evidence(
-            self.result, self.pictures.images, (), "", facts_of(self.details)
+            self.result, self.pictures.images, (), (), "", facts_of(self.details)
         )
 
     @property
     def listed(self) -> Listed:
         """The paths in the run's predictions, each with its row of the `Result`."""
-        if "listed" in self.result.request:
-            return self.result.request["listed"]
+        if self.request.listed is not None:
+            return self.request.listed
         images, rows = self.pictures.images, {key: row for row, key in enumerate(self.result.ids)}
-        places = listed_as_before(self.folder, self.result, images)
+        places = listed_as_before(self.folder, self.result, self.request, images)
         return [(name, rows[images.hashes[place].hex()]) for name, place in places]
 
     def answers(self) -> Answers:
@@ -119,4 +123,4 @@ class OpenRun(RunFiles):
         return answers
 
     def view(self, answers: Answers) -> View:
-        return view_of(self.result, self.details, self.folder, answers, self.gone)
+        return view_of(self.result, self.request, self.details, self.folder, answers, self.gone)

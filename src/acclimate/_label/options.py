@@ -2,24 +2,23 @@
 
 from typing import Any
 
-from acclimate._auto.prior import given_prior
+from acclimate._adapt.prior import given_prior
 from acclimate._data.labels.labelled import UNKNOWN
 from acclimate._errors import UsageError
 from acclimate._label.opened import OpenRun
 from acclimate._models.alarm import DEFAULT_RATE, images_needed, lowest_rate, percent
-from acclimate._result import Result
-from acclimate._workflows.answered import Answers
-from acclimate._workflows.choices import Choices
+from acclimate._runs.answers import Answers
+from acclimate._runs.choices import Choices
 
 
-def current_options(result: Result, choices: Choices) -> dict[str, Any]:
-    arguments = result.request["arguments"]
+def current_options(run: OpenRun, choices: Choices) -> dict[str, Any]:
+    result, arguments = run.result, run.request.arguments
     of_the_run = {
         "unknown": UNKNOWN in result.classes,
         "keep_source": arguments.get("keep_source") is not False,
         "prior": arguments.get("prior") or "estimate",
-        "find": result.find.get("classes", []),
-        "false_alarms": result.find.get("false_alarms", DEFAULT_RATE),
+        "find": result.find.classes if result.find else [],
+        "false_alarms": result.find.false_alarms if result.find else DEFAULT_RATE,
     }
     return of_the_run | choices.arguments
 
@@ -39,7 +38,7 @@ def choose(run: OpenRun, changes: Choices) -> None:
 
 def check_search(run: OpenRun, answers: Answers, choices: Choices) -> None:
     """Refuse the classes to catch, or the rate of false alarms, if no threshold could be set for them."""
-    options, classes = current_options(run.result, choices), set(choices.classes(run.result))
+    options, classes = current_options(run, choices), set(choices.classes(run.result))
     sought, rate = set(options["find"]), options["false_alarms"]
     if not 0 < rate < 1:
         raise UsageError("The false alarms must be over 0% and under 100%.")

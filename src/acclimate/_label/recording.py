@@ -12,7 +12,7 @@ from acclimate._errors import UsageError
 from acclimate._label.grid import MOST_SHOWN
 from acclimate._label.new_classes import add_class
 from acclimate._label.opened import OpenRun
-from acclimate._workflows.answered import SKIPPED
+from acclimate._runs.answers import SKIPPED
 
 
 class Change(BaseModel):

@@ -26,7 +26,7 @@ from acclimate._label.grid import Selection
 from acclimate._label.new_classes import Renaming
 from acclimate._label.recording import Changes
 from acclimate._label.session import Session
-from acclimate._workflows.choices import Choices
+from acclimate._runs.choices import Choices
 
 _MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
 _SIDES = {"small": 160, "large": 1400, "full": 4096}

@@ -25,13 +25,13 @@ from acclimate._label.pictures import Pictures
 from acclimate._label.recording import Changes, follow_paths, record
 from acclimate._label.updater import Updater
 from acclimate._label.updating import update
+from acclimate._output.locking import tidy, was_interrupted
 from acclimate._publishing import version_of
 from acclimate._report.page import render_report
-from acclimate._workflows.answered import Answers
-from acclimate._workflows.choices import Choices
-from acclimate._workflows.locking import tidy, was_interrupted
-from acclimate._workflows.switching import is_against_answers, switch
-from acclimate._workflows.viewing import refresh
+from acclimate._runs.answers import Answers
+from acclimate._runs.choices import Choices
+from acclimate._runs.switching import is_against_answers, switch
+from acclimate._runs.viewing import refresh
 
 _EXAMPLES = 3
 
@@ -43,7 +43,7 @@ class Session:
         self.folder, self._given_images, self._module, self._device = folder, images, module, device
         tidy(folder)
         files = read_run(folder)
-        self._open(files, find_images(folder, files.result, images))
+        self._open(files, find_images(folder, files.result, files.request, images))
         self.updater = Updater(was_interrupted(folder))
 
     def _open(self, files: RunFiles, images: Images) -> None:
@@ -52,15 +52,15 @@ class Session:
 
     def _current(self) -> OpenRun:
         """The page follows its RUN, whether its own update has replaced that or another command has."""
-        was, pictures = self.run.result, self.run.pictures
+        was, pictures = self.run.request, self.run.pictures
         if version_of(self.folder) == self.run.version and not pictures.are_overwritten:
             return self.run
         files = read_run(self.folder)
         if set(files.result.ids) == pictures.places.keys() and not pictures.are_overwritten:
             self._open(files, pictures.images)
         else:
-            given = self._given_images if files.result.request["files"] == was.request["files"] else None
-            self._open(files, find_images(self.folder, files.result, given))
+            given = self._given_images if files.request.files == was.files else None
+            self._open(files, find_images(self.folder, files.result, files.request, given))
         return self.run
 
     def state(self) -> dict[str, Any]:
@@ -71,12 +71,12 @@ class Session:
         if not status.is_running and is_against_answers(run.result, view.standing.judgement):
             # If that fails, the result offers it as the next step, which then says why.
             with suppress(UsageError, OSError):
-                switch(self.folder, run.result, run.version, run.listed, run.evidence, by_owner=False)
+                switch(self.folder, run.result, run.request, run.version, run.listed, run.evidence, by_owner=False)
             run = self._current()
             view = run.view(answers)
         if not status.is_running:
             refresh(view, run.evidence, self.folder, run.version)
-        options, sought = current_options(run.result, answers.choices), run.result.find.get("classes")
+        options, sought = current_options(run, answers.choices), run.result.find and run.result.find.classes
         has_other_strangers = bool(answers.choices.new_classes and run.result.reason("seem-unknown"))
         return {
             "classes": _class_rows(run, answers),
@@ -126,7 +126,7 @@ class Session:
         if self.updater.status.is_running:
             raise UsageError("An update is about to replace both models. Wait for it, or cancel it.")
         if is_adapted != run.result.is_adapted:
-            switch(self.folder, run.result, run.version, run.listed, run.evidence, by_owner=True)
+            switch(self.folder, run.result, run.request, run.version, run.listed, run.evidence, by_owner=True)
 
     def download(self, name: str) -> bytes:
         if not name.endswith(downloads.ONNX):

@@ -6,6 +6,10 @@ from pathlib import Path
 
 from torch import nn
 
+from acclimate._adapt.plans import checked_plan
+from acclimate._adapt.prepare import Inputs
+from acclimate._api.adapt import run_adaptation, run_output
+from acclimate._api.classes import with_new_classes
 from acclimate._data.images import Images
 from acclimate._data.labels.labelled import Labelled, known_classes, with_unknown
 from acclimate._data.labels.target_labels import by_hash, from_answers
@@ -13,20 +17,17 @@ from acclimate._data.tables.answers import ANSWERS_FILE
 from acclimate._data.tables.listings import Row
 from acclimate._label.opened import OpenRun
 from acclimate._label.options import check_search
+from acclimate._loading.load import load
+from acclimate._loading.model import Model
 from acclimate._models.sites import Memory
 from acclimate._models.storage import MODEL_FILE, read_classes_and_memory
+from acclimate._output.layout import BEST_GUESS, GIVEN, MODEL, RESULT_FILE, UNADAPTED
 from acclimate._progress import say
 from acclimate._result import Result
-from acclimate._workflows.choices import Choices
-from acclimate._workflows.classes import with_new_classes
-from acclimate._workflows.execution import Inputs, run_output, run_spec
-from acclimate._workflows.layout import BEST_GUESS, GIVEN, MODEL, RESULT_FILE, UNADAPTED
-from acclimate._workflows.loading import load
-from acclimate._workflows.model import Model
-from acclimate._workflows.run_files import listed_as_before
-from acclimate._workflows.spec import RunSpec
-from acclimate._workflows.stored_run import kept_rows, teaching_answers
-from acclimate._workflows.strategies import strategy_for
+from acclimate._runs.choices import Choices
+from acclimate._runs.inheritance import kept_rows, teaching_answers
+from acclimate._runs.spec import RunSpec
+from acclimate._runs.writing import listed_as_before
 
 
 def update(run: OpenRun, module: nn.Module | None, device: str) -> str:
@@ -45,14 +46,14 @@ def update(run: OpenRun, module: nn.Module | None, device: str) -> str:
     added = [name for name in choices.classes(result) if name in named and name not in original.classes]
     start = with_new_classes(original, added) if added else original
 
-    spec = choices.applied_to(RunSpec.from_json(result.request["arguments"]), needs_auto=bool(added))
+    spec = choices.applied_to(RunSpec.from_json(run.request.arguments), needs_auto=bool(added))
     if isinstance(spec.prior, Mapping):
         spec = replace(spec, prior=_over_classes(spec.prior, known_classes(start.classes), added))
     if result.was_judged and spec.source and not Path(spec.source).exists():
         # The profile that was made of it is in the model.
         spec = replace(spec, source=None)
-    strategy = strategy_for(spec, spec.source is not None, bool(labelled))
-    output = run_output(folder, strategy, True, [])
+    plan = checked_plan(spec, spec.source is not None, bool(labelled))
+    output = run_output(folder, plan, True, [])
     output.version, output.keeps_progress = run.version, False
     output.to_set_aside = [MODEL if (folder / UNADAPTED / MODEL_FILE).is_file() else BEST_GUESS]
     inputs = Inputs(
@@ -60,12 +61,12 @@ def update(run: OpenRun, module: nn.Module | None, device: str) -> str:
         images,
         labelled,
         spec.source,
-        listed=listed_as_before(folder, result, images),
+        listed=listed_as_before(folder, result, run.request, images),
         model_folder=latest.steps[-1].parent_folder,
         original=original if added else None,
         choices=choices.arguments,
     )
-    run_spec(spec, strategy, inputs, output, device)
+    run_adaptation(spec, plan, inputs, output, device)
     return output.copies[-1] if output.copies else ""
 
 

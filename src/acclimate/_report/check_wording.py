@@ -52,10 +52,11 @@ def skips(check: Check | FindCheck | None) -> str:
 
 
 def advice_to_find(result: Result, check: FindCheck) -> Advice | None:
-    own, rate = check.after if result.is_adapted else check.before, result.find["false_alarms"]
+    assert result.find
+    own, rate = check.after if result.is_adapted else check.before, result.find.false_alarms
     if not (own.recall and own.false_alarms):
         return None
-    names = sought(result.find["classes"])
+    names = sought(result.find.classes)
     figure = (
         f"Measured with {check.images} answers: it catches {_with_range(own.recall)} of {names}, and raises an alarm "
         f"on {_with_range(own.false_alarms, _tenths)} of the other images. {skips(check)}"
@@ -91,7 +92,7 @@ def figure_table(result: Result, check: Check | FindCheck | None) -> FigureTable
     rows = [_row("Your original model", before, _whole), _row("The adapted model", after, _whole)]
     rows.append(_row("Difference, in points", gain, lambda value: f"{round(100 * value):+d}"))
     rows = rows if result.has_two_models else rows[:1]
-    if result.by_teacher is not None:
+    if result.teacher and result.teacher.predicted is not None:
         rows.append(_row("On the teacher", check.teacher if isinstance(check, Check) else None, _whole))
     return FigureTable("Accuracy", rows)
 

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from acclimate._analysis import review
+from acclimate._analysis.check_sample import check_rows
 from acclimate._analysis.domains import MAP_IMAGES, evenly_spaced
 from acclimate._analysis.tsne import flat_map
-from acclimate._auto.questions import check_rows
 from acclimate._data.images import Images
 from acclimate._data.labels.labelled import known_classes
 from acclimate._report import charts, experts, notes
@@ -39,7 +39,12 @@ class Card:
 
 
 def render_evidence(
-    result: Result, images: Images, to_label: Sequence[int], to_label_file: str, facts: Mapping[str, Any]
+    result: Result,
+    images: Images,
+    questions: Iterable[str],
+    to_label: Sequence[int],
+    to_label_file: str,
+    facts: Mapping[str, Any],
 ) -> str:
     """`images` may lack some of the run's.
 
@@ -92,10 +97,10 @@ def render_evidence(
             result=result,
             subject="the adapted model" if result.has_two_models else "your model",
             trade_curve=_trade_curve(result),
-            likeliest_finds=cards(np.argsort(-result.scores)) if result.scores is not None else [],
+            likeliest_finds=cards(np.argsort(-result.find.scores)) if result.find else [],
             models=[seen_by(*model) for model in models.items()] if are_pictures else [],
             changed_count=len(changed),
-            changed=cards(_to_show(result, changed)),
+            changed=cards(_to_show(result, changed, questions)),
             # `auto` finds the images of no class in a better way.
             misfits=[] if result.was_judged else cards(misfits[: _THUMBNAILS // 2]),
             earlier_sites=notes.site_rows(result),
@@ -113,23 +118,25 @@ def render_evidence(
     )
 
 
-def _to_show(result: Result, changed: np.ndarray) -> list[int]:
+def _to_show(result: Result, changed: np.ndarray, questions: Iterable[str]) -> list[int]:
     """A fair sample of the changes, and not the most convincing, since the reader is meant to judge from it.
 
     Seeing the predictions would sway an answer, so it avoids the check, and takes the last questions first.
     """
     checked = set() if result.find else set(check_rows(result))
-    turns = {key: turn for turn, key in enumerate(result.request.get("questions", ()))}
+    turns = {key: turn for turn, key in enumerate(questions)}
     rows = [row for row in changed.tolist() if row not in checked]
     return sorted(rows, key=lambda row: -turns.get(result.ids[row], len(turns)))[:_CHANGES]
 
 
 def _trade_curve(result: Result) -> charts.LineChart | None:
     """Without labelled finds there is no recall to draw."""
-    if not (found := result.find.get("found")):
+    search = result.find
+    if not (search and search.found):
         return None
-    rates, recalls = [row["false_alarms"] for row in result.trade], [row["caught"] / found for row in result.trade]
-    return charts.trade_curve(rates, recalls, result.find["false_alarms"])
+    rates = [row["false_alarms"] for row in search.trade]
+    recalls = [row["caught"] / search.found for row in search.trade]
+    return charts.trade_curve(rates, recalls, search.false_alarms)
 
 
 def _thumbnail(images: Images, index: int) -> str:

@@ -11,7 +11,7 @@ from acclimate._analysis.sequential import accuracy_interval
 from acclimate._data.labels.labelled import known_classes
 from acclimate._models.alarm import FEWEST_FINDS, percent
 from acclimate._report.standing import CONFIRM, Action, Advice
-from acclimate._result import KEEP, Result
+from acclimate._result import KEEP, Result, SearchResult
 
 SCORE_MEANING = (
     "The score is the share that a candidate catches of the labelled finds, and of the likeliest other "
@@ -35,7 +35,8 @@ def advice(result: Result, judgement: Judgement) -> Advice:
 
 
 def _headline(result: Result, judgement: Judgement) -> str:
-    names = sought(result.find["classes"])
+    assert result.find
+    names = sought(result.find.classes)
     made = "Your model has a new threshold" if result.decision == KEEP else "The model was retrained, with a threshold"
     if judgement.confirmed:
         state = "Your answers confirm " + ("the model on the teacher." if judgement.prefers_teacher else "it.")
@@ -43,30 +44,32 @@ def _headline(result: Result, judgement: Judgement) -> str:
         state = "Your answers refute it." if judgement.confirmed is False else "It is unconfirmed."
     if not result.unreliable:
         return f"{made} for {names}. {state}"
-    misses = accuracy_interval(result.find["caught"], result.find["found"])[1] < 1 / 2
+    misses = accuracy_interval(result.find.caught, result.find.found)[1] < 1 / 2
     doubt = "it misses most of them" if misses else "how much it catches is not known"
     return f"{made} for {names}. {state} Do not rely on it yet, since {doubt}."
 
 
 def grounds(result: Result) -> str:
-    rate = result.find["false_alarms"]
+    assert result.find
+    rate = result.find.false_alarms
     kept = "Retraining did not make it catch more. " if result.decision == KEEP else ""
     return (
         f"{kept}The threshold is set for at most {percent(rate)} false alarms, which is {1000 * rate:.3g} of every "
-        f"1,000 other images. Counting the true finds too, {1000 * _own_row(result)['alarms']:.0f} of every 1,000 "
+        f"1,000 other images. Counting the true finds too, {1000 * _own_row(result.find)['alarms']:.0f} of every 1,000 "
         "images raise an alarm here."
     )
 
 
-def _own_row(result: Result) -> dict[str, float]:
-    return next(row for row in result.trade if row["false_alarms"] == result.find["false_alarms"])
+def _own_row(search: SearchResult) -> dict[str, float]:
+    return next(row for row in search.trade if row["false_alarms"] == search.false_alarms)
 
 
 def _estimate(result: Result) -> str:
-    labels, found, caught = (result.find[key] for key in ("labels", "found", "caught"))
+    assert result.find
+    labels, found, caught = result.find.labels, result.find.found, result.find.caught
     if not labels:
         return f"Only labels can tell how many it catches. {_UNFOUND}"
-    is_all = labels == result.find["scenes"]
+    is_all = labels == result.find.scenes
     if found < FEWEST_FINDS:
         text = f"Only {found} of your {labels} labels name what you look for, too few to know how many it catches."
     else:

@@ -1,5 +1,6 @@
 """What a RUN's folder knows beside its `Result`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -15,6 +16,7 @@ class Standing:
         model: The name of the model that was given.
         can_check: Whether the check has an image left that is not answered. `can_teach` is the same for teaching.
         labels: How many labels the run used.
+        image_files: Those that the run read.
         newer_answers: How many have been given, changed or taken back since.
         has_newer_choices: Whether an option has been changed on the page since.
     """
@@ -30,6 +32,7 @@ class Standing:
     check: Check | FindCheck | None = None
     newer_answers: int = 0
     has_newer_choices: bool = False
+    image_files: Sequence[str] = ()
 
 
 class Action(StrEnum):

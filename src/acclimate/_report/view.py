@@ -23,10 +23,6 @@ from acclimate._result import OWNER_CHOSE, UNCHANGED, UNSURE, Result
 _LOSING_CLASSES_NAMED = 3
 # What stands for the model and the site in the run of an earlier release.
 _UNNAMED = "unnamed"
-_SERVING_COSTS = (
-    "It takes {work:.1f} times the computation for each image, and its weights are {megabytes} MB against "
-    "{own_megabytes} MB."
-)
 _SOURCE_UNKNOWN = "Nothing is known of the images that your model was trained on, so the new one may do worse on those."
 
 
@@ -186,7 +182,7 @@ class View:
 
     def serving_command(self, model: str) -> str:
         """It names the run's own images, if their files are still there, so that it runs as it stands."""
-        files = self.result.request.get("files", [])
+        files = self.standing.image_files
         is_there = len({Path(file).anchor for file in files}) == 1 and Path(files[0]).exists()
         images = os.path.commonpath(files) if is_there else "images"
         return shlex.join(["acclimate", "predict", self.place(model), images, "-o", "predictions.csv"])
@@ -214,22 +210,23 @@ class View:
     @property
     def teacher_model(self) -> str:
         """Where the model on the teacher is, and what it costs. It is not offered once answers have refuted it."""
-        reason, judgement = self.result.reason("teacher-model"), self.standing.judgement
-        if reason is None or (judgement.teacher and judgement.teacher.is_better is False):
+        teacher, judgement = self.result.teacher, self.standing.judgement
+        if teacher is None or (judgement.teacher and judgement.teacher.is_better is False):
             return ""
-        values = reason.values
-        built = f"{self.place('teacher-model')} learned the same on {values['backbone']}"
+        built = f"{self.place('teacher-model')} learned the same on {teacher.backbone}"
         built += ", and is the one to prefer." if judgement.prefers_teacher else "."
-        caught = " It catches {caught} of the {found} finds.".format(**values) if values.get("found") else ""
-        return f"{built}{caught} {_SERVING_COSTS.format(**values)}"
+        caught = f" It catches {teacher.caught} of the {teacher.found} finds." if teacher.found else ""
+        return (
+            f"{built}{caught} It takes {teacher.work:.1f} times the computation for each image, and its weights are "
+            f"{teacher.megabytes} MB against {teacher.own_megabytes} MB."
+        )
 
     @property
     def recommendation(self) -> str:
-        if not self.standing.judgement.prefers_teacher:
+        teacher = self.result.teacher
+        if not (teacher and self.standing.judgement.prefers_teacher):
             return self.served
-        reason = self.result.reason("teacher-model")
-        assert reason
-        work = f"which takes {reason.values['work']:.1f} times the computation"
+        work = f"which takes {teacher.work:.1f} times the computation"
         return f"{self.served} Recommended: {self.place('teacher-model')}, {work}."
 
     @property

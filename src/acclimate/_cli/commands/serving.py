@@ -56,7 +56,7 @@ def predict(
     alarm.
     """
     arguments = passed_on(locals())
-    from acclimate._workflows.predict import written_batches
+    from acclimate._api.predict import written_batches
 
     for number, batch in enumerate(written_batches(**arguments)):
         if output is None:

@@ -1,0 +1,1 @@
+"""The default strategy: gather the evidence, decide, and fit one head to every site."""

@@ -1,0 +1,68 @@
+"""A model that is only asked for its opinion, and the student that takes its place in training."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from acclimate._data.images import Images
+from acclimate._data.labels.opinion_tables import TableOpinion
+from acclimate._fitting.fit import Data, fit_target
+from acclimate._fitting.plan import Request, resolve
+from acclimate._fitting.workbench import Workbench
+from acclimate._methods.distil import Distillation
+from acclimate._models.architectures import SMALL_CNN
+from acclimate._models.classifier import Classifier
+
+_IMITATING = {"loop.epochs": 10, "loop.min_steps": 10, "loop.max_steps": 100, "loop.feature_dropout": 0.1}
+_NECK = {"neck": 256, "head": "weight-norm"}
+
+
+@dataclass(frozen=True)
+class BlackBox:
+    model: Classifier | TableOpinion
+
+    @property
+    def classes(self) -> Sequence[str]:
+        return self.model.classes
+
+    @property
+    def is_table(self) -> bool:
+        return isinstance(self.model, TableOpinion)
+
+    @property
+    def fingerprint(self) -> str:
+        if isinstance(self.model, Classifier):
+            return self.model.fingerprint
+        rows = [key + row.tobytes() for key, row in sorted(self.model.logits.items())]
+        return hashlib.sha256(b"".join([repr(self.classes).encode(), *rows])).hexdigest()[:16]
+
+    def answers(self, workbench: Workbench, images: Images) -> Tensor:
+        """Its logits, or NaN for an image that a table lacks."""
+        if isinstance(self.model, Classifier):
+            return workbench.survey(self.model, images, with_features=False).logits.cpu()
+        blank = np.full(len(self.classes), np.nan, dtype=np.float32)
+        return torch.from_numpy(np.stack([self.model.logits.get(key, blank) for key in images.hashes]))
+
+    def opinion(self, workbench: Workbench, images: Images, students: Tensor) -> Tensor:
+        """The student's logits stand in where it has no answer, as for any rows past the images."""
+        own, missing = students.log_softmax(1), (0, 0, 0, len(students) - len(images))
+        answers = functional.pad(self.answers(workbench, images).log_softmax(1), missing, value=torch.nan)
+        if isinstance(self.model, TableOpinion) and self.model.is_bare:
+            # A label says nothing of the runners-up, which the student has learned from similar images.
+            answers = (answers + own) / 2
+        return torch.where(answers.isnan(), own, answers)
+
+    def imitated(self, workbench: Workbench, untrained: Classifier, images: Images, seed: int) -> Classifier:
+        """A student that has learned its answers on these images."""
+        answers = self.answers(workbench, images)
+        rows = (~answers[:, 0].isnan()).nonzero()[:, 0]
+        tune = "all" if untrained.trunk.architecture.name == SMALL_CNN else "head"
+        plan = resolve([Distillation], Request(seed=seed), _IMITATING, tune)
+        lesson = {"targets": answers[rows].softmax(1), "weights": torch.ones(len(rows))}
+        plan = replace(plan, choices=[replace(plan.choices[0], arguments=lesson)], new_top=_NECK)
+        return fit_target(workbench, untrained, Data(images.subset(rows.numpy())), plan, "imitate").classifier

@@ -1,0 +1,217 @@
+"""The `Context`: all that a strategy is given. `prepare.py` builds it, once for each run."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from acclimate._adapt.black_box import BlackBox
+from acclimate._adapt.labels import LabelSet
+from acclimate._data.images import Images
+from acclimate._data.labels.target_labels import by_hash
+from acclimate._fitting.fit import Data, Fitted, StoppedError, fit_target
+from acclimate._fitting.plan import Plan
+from acclimate._fitting.recipes import Settings
+from acclimate._fitting.workbench import Workbench
+from acclimate._frozen.namer import Namer
+from acclimate._frozen.teacher import Teacher
+from acclimate._loading.model import Model
+from acclimate._loading.originals import was_adapted
+from acclimate._models.classifier import Classifier
+from acclimate._models.original import Original
+from acclimate._models.profile import Profile
+from acclimate._models.sites import Memory, Site, Status
+from acclimate._result import Reason
+from acclimate._runs.spec import RunSpec
+from acclimate._sites.stored_features import StoredFeatures
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Where a run's inputs came from, for its record. No strategy reads it.
+
+    Attributes:
+        settings: Those that were known before the run began.
+        fingerprints: Of the model and of the images.
+        model_folder: Where the given model was read from.
+        started: When the run began, by `time.monotonic`. By `checked`, its inputs had been read and checked.
+    """
+
+    settings: Settings = field(default_factory=dict)
+    fingerprints: Mapping[str, str] = field(default_factory=dict)
+    model_folder: str | None = None
+    run_folder: Path | None = None
+    started: float = 0
+    checked: float = 0
+
+    def timings(self) -> dict[str, float]:
+        """In seconds, until now."""
+        return {"checking": self.checked - self.started, "adapting": time.monotonic() - self.checked}
+
+
+@dataclass(frozen=True)
+class Context:
+    """The models, the images, the site and the frozen networks of one run.
+
+    Its *rows* are the target's images, and then the site's `stored` ones, of which only features are left. A step that
+    works on fewer rows takes a `subset`.
+
+    Attributes:
+        given: The user's model, which comes back if nothing is adopted. For a table, it is a model that imitates that.
+        trainable: That model itself or, if it is a `black_box`, a network that has learned its answers.
+        original: The model before any adaptation. It alone votes, so that no model bears out its own output.
+        student: The model that training starts from.
+        data: The target, the source if it was given, and the labels that count at this site.
+        memory: The given model's sites, with the labels that have been given since.
+        site: The site that the target counts towards. A new one is not in the memory yet.
+        plan: That of a named method.
+        notes: What was found while preparing, for the report.
+        checkpoint_ending: Sets the checkpoints of these rows and this student apart from the run's others.
+    """
+
+    spec: RunSpec
+    workbench: Workbench
+    given: Model
+    trainable: Classifier
+    original: Original
+    student: Classifier
+    data: Data
+    memory: Memory
+    site: Site
+    labels: LabelSet
+    stored: StoredFeatures | None = None
+    teacher: Teacher | None = None
+    namer: Namer | None = None
+    black_box: BlackBox | None = None
+    plan: Plan | None = None
+    notes: Sequence[Reason] = ()
+    provenance: Provenance = field(default_factory=Provenance)
+    checkpoint_ending: str = ""
+
+    @property
+    def is_given_a_table(self) -> bool:
+        return self.black_box is not None and self.black_box.is_table
+
+    @property
+    def is_given_adapted(self) -> bool:
+        """Whether the model that comes back if nothing is adopted is another than the original."""
+        return was_adapted(self.given)
+
+    @property
+    def was_adapted_here(self) -> bool:
+        return self.site.is_served and not self.site.is_source
+
+    @property
+    def has_new_labels(self) -> bool:
+        """Whether the site has labels that the given model does not know."""
+        labels = {**self.site.labels, **by_hash(self.data.labelled)}
+        return not labels.items() <= self.given._memory.labels.items()
+
+    @property
+    def profile(self) -> Profile | None:
+        """The source's statistics in the teacher's features: from `--source`, or else the model's own."""
+        if self.data.source:
+            return self.memory.source.profiles[0]
+        profile = self.memory.profile
+        if profile and self.teacher and self.teacher.space == profile.space:
+            return profile
+        return None
+
+    @property
+    def sites_to_keep(self) -> list[Site]:
+        return sites_to_keep(self.spec, self.memory, self.site)
+
+    @property
+    def may_change_backbone(self) -> bool:
+        return may_change_backbone(self.spec, self.memory, self.site, self.original)
+
+    @property
+    def hashes(self) -> list[bytes]:
+        """The content hash of each row."""
+        return [*self.data.target.hashes, *(self.stored.sample.hashes if self.stored else ())]
+
+    def __len__(self) -> int:
+        return len(self.data.target) + len(self.stored or ())
+
+    def with_target(self, images: Images) -> "Context":
+        return replace(self, data=replace(self.data, target=images))
+
+    def subset(self, rows: Tensor) -> "Context":
+        count = len(self.data.target)
+        images = self.data.target.subset(rows[rows < count].numpy())
+        stored = self.stored and self.stored.subset(rows[rows >= count] - count)
+        return replace(self.with_target(images), stored=stored)
+
+    def features(self) -> Tensor:
+        """Each row's features in the teacher or, with none, in the original model."""
+        if self.teacher is None:
+            return self.backbone_features(self.original.classifier)
+        features = self.teacher.features(self.data.target, self.original.classifier)
+        if not self.stored:
+            return features
+        return torch.cat([features, self.stored.in_space(self.teacher.space)])
+
+    def backbone_features(self, model: Classifier) -> Tensor:
+        """Each row's features in this model's backbone."""
+        features = self.workbench.features(model, self.data.target)
+        if not self.stored:
+            return features
+        return torch.cat([features, self.stored.in_trunk(self.workbench, model)])
+
+    def logits(self, model: Classifier) -> Tensor:
+        """This model's logits for each row."""
+        of_target = self.workbench.survey(model, self.data.target, with_features=False).logits
+        return self._with_stored_rows(of_target, model)
+
+    def _with_stored_rows(self, logits: Tensor, model: Classifier) -> Tensor:
+        if not self.stored:
+            return logits.cpu()
+        return torch.cat([logits.cpu(), model.logits_from(self.stored.in_trunk(self.workbench, model))])
+
+    def stored_opinion(self, name: str, classes: int) -> Tensor:
+        """The logits that the site remembers of an opinion, for each row. They are NaN where it has none."""
+        sample = self.site.sample
+        logits = torch.full((len(self), classes), torch.nan)
+        if name in sample.opinions:
+            rows = torch.tensor([sample.rows.get(key, -1) for key in self.hashes])
+            logits[rows >= 0] = sample.opinions[name][rows[rows >= 0]].float()
+        return logits
+
+    def fit(self, name: str, plan: Plan, start: Classifier) -> Fitted | None:
+        """Run the training loop on the rows, with no labels. Returns None if it diverges.
+
+        A backbone that is tuned needs pixels, so then the stored rows are left out.
+        """
+        extra = None
+        if self.stored and plan.tune == "head":
+            extra = self.stored.in_trunk(self.workbench, start)
+        data = replace(self.data, labelled=None, extra=extra)
+        try:
+            fitted = fit_target(self.workbench, start, data, plan, name + self.checkpoint_ending)
+        except StoppedError:
+            return None
+        logits = self._with_stored_rows(fitted.after.logits, fitted.classifier)
+        return replace(fitted, after=replace(fitted.after, logits=logits))
+
+
+def sites_to_keep(spec: RunSpec, memory: Memory, site: Site) -> list[Site]:
+    """The other sites whose stored images the new model must go on knowing."""
+    if not spec.keeps_source:
+        return memory.looks_of(site)
+    return [other for other in memory.sites if other.key != site.key]
+
+
+def may_change_backbone(spec: RunSpec, memory: Memory, site: Site, original: Original) -> bool:
+    """Whether the user asked for that, or no site would be lost by it."""
+    if spec.tunes_backbone:
+        return True
+    others = sites_to_keep(spec, memory, site)
+    if any(other.status is not Status.SEEN and not other.is_source for other in others):
+        return False
+    # A network that only imitates the owner's model has no source, unless a profile gives it one.
+    record = original.record
+    has_source = bool(memory.source.profiles) or (record.serves_source and not record.imitates)
+    return not (spec.keeps_source and has_source)

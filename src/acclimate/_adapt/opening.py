@@ -1,0 +1,133 @@
+"""Opening the model and the images that `adapt` is given, and refusing what cannot be done with that model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+from acclimate._adapt.black_box import BlackBox
+from acclimate._data.images import Images, as_path, open_images
+from acclimate._data.labels.labelled import UNKNOWN
+from acclimate._data.labels.opinion_tables import is_opinion_table, read_opinion
+from acclimate._data.reading import ReadingRules
+from acclimate._defaults import DEFAULT_BACKBONE
+from acclimate._errors import UsageError
+from acclimate._files import StrPath
+from acclimate._fitting.backbones import untrained
+from acclimate._fitting.plan import Request
+from acclimate._fitting.workbench import Workbench
+from acclimate._loading.class_names import given_classes, sought_classes
+from acclimate._loading.load import as_model
+from acclimate._loading.model import Model
+from acclimate._loading.originals import original_of
+from acclimate._models.alarm import DEFAULT_RATE, check_enough
+from acclimate._models.classifier import Classifier
+from acclimate._models.lineage import Step, short_id
+from acclimate._models.original import Original, OriginalRecord
+from acclimate._models.sites import Memory
+from acclimate._progress import say
+from acclimate._runs.spec import RunSpec
+
+
+@dataclass(frozen=True)
+class Opened:
+    """The user's model and the target. Nothing slow has been done yet.
+
+    Attributes:
+        model: None for a table of predictions.
+        network: The model's own or, for a `black_box`, a backbone that has yet to learn its answers.
+        rules: Those by which the target was read.
+    """
+
+    model: Model | None
+    network: Classifier
+    target: Images
+    rules: ReadingRules
+    black_box: BlackBox | None = None
+
+    @cached_property
+    def memory(self) -> Memory:
+        if self.model:
+            return self.model._memory
+        assert self.black_box
+        return Memory(steps=(Step(id=short_id(self.black_box.fingerprint), action="import"),))
+
+    @cached_property
+    def fingerprints(self) -> dict[str, str]:
+        if self.black_box is None:
+            return {"model": self.network.fingerprint, "images": self.target.fingerprint}
+        return {
+            "model": self.black_box.fingerprint,
+            "images": self.target.fingerprint,
+            "backbone": self.network.fingerprint,
+        }
+
+    def models(self, workbench: Workbench, seed: int) -> tuple[Model, Classifier, Original]:
+        """A context's `given`, `trainable` and `original`. For a black box, this trains a network to imitate it."""
+        model, black_box = self.model, self.black_box
+        if black_box is None:
+            assert model
+            given = Model(self.network, model._training, model._place, self.memory)
+            return given, self.network, original_of(given)
+
+        imitation = black_box.imitated(workbench, self.network, self.target, seed)
+        if model is None:
+            given, record = Model(imitation, memory=self.memory), OriginalRecord()
+        else:
+            classifier = model._classifier.changed(pixels=imitation.pixels)
+            given, record = Model(classifier, model._training, model._place, self.memory), original_of(model).record
+        record = record.model_copy(update={"imitates": black_box.fingerprint})
+        return given, imitation, Original.of(imitation, record)
+
+
+def open_model_and_target(
+    workbench: Workbench, spec: RunSpec, model: Any, images: Any, classes: StrPath | Sequence[str] | None
+) -> Opened:
+    """A table, an ONNX file, or any model with `--backbone`, becomes a black box."""
+    if is_opinion_table(model):
+        rules = ReadingRules(spec.reading, skip_bad=spec.skip_bad)
+        target = open_images(images, rules)
+        names = None if classes is None else given_classes(classes)
+        given, black_box = None, BlackBox(read_opinion(as_path(model) or model, target, names, rules.given))
+    else:
+        if classes is not None:
+            raise UsageError(
+                "--classes is only for a table of predictions. To change the classes of a model, use "
+                "`acclimate classes`."
+            )
+        given = as_model(model)
+        rules = given._rules(spec.reading, spec.skip_bad, partial(workbench.predict, given._classifier))
+        target = open_images(images, rules)
+        if not (spec.backbone or given._classifier.can_only_be_asked):
+            return Opened(given, given._classifier.changed(pixels=target.scale.pixels), target, rules)
+        black_box = BlackBox(original_of(given).classifier)
+    backbone = str(spec.backbone or DEFAULT_BACKBONE)
+    network = untrained(workbench, backbone, None, Request(seed=spec.seed), black_box.classes, target)
+    return Opened(given, network, target, rules, black_box)
+
+
+def completed_by_model(spec: RunSpec, opened: Opened) -> RunSpec:
+    """The spec with what the model implies: one that rejects unknowns, or finds a class, goes on doing so."""
+    classifier = opened.model._classifier if opened.model else None
+    alarm = classifier.alarm if classifier else None
+    if not spec.is_auto:
+        if alarm:
+            name = "+".join([spec.method, *spec.plugins])
+            say(f"{name} does not keep the model's threshold for its rare class. Use --method auto to keep it.")
+        return spec
+
+    unknown = spec.unknown or bool(classifier and classifier.rejects)
+    if unknown and UNKNOWN in opened.network.known_part().classes:
+        raise UsageError(f"The model was trained with a class {UNKNOWN}, so it needs no --unknown. Leave that out.")
+    sought = sought_classes(spec.find or (alarm.classes if alarm else ()), opened.network.classes)
+    if not sought:
+        if spec.false_alarms:
+            raise UsageError("--false-alarms goes with --find CLASS, which names the class to look for.")
+        return replace(spec, unknown=unknown)
+
+    if spec.tunes_backbone:
+        raise UsageError("--find never changes the backbone, so it works only with --tune head. Leave --tune out.")
+    rate = spec.false_alarms or (alarm.false_alarms if alarm else DEFAULT_RATE)
+    stored_images = sum(len(site.sample) for site in opened.memory.sites)
+    check_enough(len(opened.target) + stored_images, rate)
+    return replace(spec, unknown=unknown, find=list(sought), false_alarms=rate)

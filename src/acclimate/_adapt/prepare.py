@@ -1,0 +1,261 @@
+"""From the arguments of `adapt` to its `Context`: read every input, check it, and find the target's site."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+from torch.nn import functional
+
+from acclimate._adapt.context import Context, Provenance, may_change_backbone
+from acclimate._adapt.labels import LabelSet, by_kind, gather_labels, open_given
+from acclimate._adapt.opening import Opened, completed_by_model, open_model_and_target
+from acclimate._adapt.plans import settings_of
+from acclimate._adapt.prior import given_prior, source_prior
+from acclimate._data.images import Images
+from acclimate._data.labels.labelled import Labelled, known_classes, open_labelled
+from acclimate._data.labels.target_labels import by_hash
+from acclimate._data.unmatched import refuse_unmatched
+from acclimate._errors import UsageError
+from acclimate._files import StrPath
+from acclimate._fitting.fit import Data
+from acclimate._fitting.plan import Plan
+from acclimate._fitting.recipes import Settings
+from acclimate._fitting.workbench import Workbench
+from acclimate._frozen.namer import Namer
+from acclimate._frozen.profiling import make_profiles
+from acclimate._frozen.prompts import given_descriptions
+from acclimate._frozen.teacher import Teacher
+from acclimate._loading.model import Model
+from acclimate._models.classifier import Classifier
+from acclimate._models.original import Original
+from acclimate._models.sample import Sample
+from acclimate._models.sites import Memory, Site
+from acclimate._output.folder import Output, resumable
+from acclimate._output.layout import MODEL
+from acclimate._progress import Stage, reach
+from acclimate._result import Reason
+from acclimate._runs.result_file import Listed
+from acclimate._runs.spec import RunSpec, name_of
+from acclimate._sites.limits import lasting
+from acclimate._sites.matching import first_images, recognise
+from acclimate._sites.stored_features import StoredFeatures, seen_by
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The data of a run, as the caller has it: paths or objects. `teacher` and `namer` may be loaded already.
+
+    Attributes:
+        listed: The names and the order to give the images in the predictions, if not their own.
+        model_folder: Where the model came from, if it was not read from there.
+        original: The user's own model, where `model` is that with new classes.
+        choices: The arguments that were chosen on the page.
+    """
+
+    model: Any
+    images: Any
+    labelled: Sequence[Any] = ()
+    source: Any = None
+    classes: StrPath | Sequence[str] | None = None
+    teacher: Any = None
+    namer: Any = None
+    listed: Listed | None = None
+    model_folder: str | None = None
+    original: Model | None = None
+    choices: Mapping[str, Any] = field(default_factory=dict)
+
+    def places(self, spec: RunSpec) -> list[Any]:
+        """All that may name a file which the run reads, and so must not overwrite."""
+        data = [self.model, self.images, self.source, *self.labelled, self.classes]
+        return [*data, spec.teacher, spec.namer, spec.describe, spec.prior, spec.backbone]
+
+
+@contextmanager
+def prepare(spec: RunSpec, plan: Plan | None, inputs: Inputs, output: Output | None, device: str) -> Iterator[Context]:
+    """Yield the run's context, with the output folder locked. That is published when the block ends.
+
+    Bad input is refused before the folder is touched.
+    """
+    started = time.monotonic()
+    workbench = Workbench(device)
+    run_folder = output.path if output else None
+
+    opened = open_model_and_target(workbench, spec, inputs.model, inputs.images, inputs.classes)
+    classes = known_classes(opened.network.classes) if spec.is_auto else opened.network.classes
+    descriptions = given_descriptions(spec.describe, classes)
+    source = None
+    if inputs.source is not None:
+        # The source is read as the model was trained, whatever a flag says of the new images.
+        source = open_labelled(inputs.source, classes, opened.rules.following(opened.rules.stored))
+    shares = _class_shares(spec, classes, opened.memory, source)
+    new_labels = open_given(inputs.labelled, opened.target, classes)
+    refuse_unmatched(opened.rules, has_labels=source is not None or bool(inputs.labelled))
+    spec = completed_by_model(spec, opened)
+    teacher = _teacher(workbench, spec, inputs.teacher, opened)
+    labels = gather_labels(new_labels, opened, run_folder, classes, teacher, spec.is_auto)
+    labelled, of_no_class = by_kind(labels.pictured, classes)
+    data = Data(opened.target, source, labelled, shares, of_no_class)
+
+    settings = settings_of(spec, plan)
+    settings |= {"recipe": spec.recipe, "prior": spec.stated_prior if shares is None else shares.tolist()}
+    if output:
+        output.spare([opened.target, source, labels.pictured])
+        output.memories = {MODEL: labels.left_behind} if labels.left_behind else {}
+        output.remembered = () if new_labels else ("labelled", "labelled unknown")
+    with resumable(output, workbench, _identity(spec, settings, opened, data)):
+        checked = time.monotonic()
+        given, trainable, original = opened.models(workbench, spec.seed)
+
+        reach(Stage.LOOKING)
+        memory = labels.memory
+        if spec.is_auto and source:
+            profiled = original.classifier if _reads_alike(original, trainable) else trainable.known_part()
+            memory = memory.with_profiles(make_profiles(workbench, profiled, source, teacher))
+        network = trainable.known_part()
+        memory = _with_labelled_pictures(memory, labels, data.target, partial(seen_by, workbench, network, teacher))
+        first = first_images(data.target)
+        today = seen_by(workbench, network, teacher, first)
+        site, site_note = recognise(memory, today, len(network.classes), spec.site)
+
+        student, stored, notes = trainable, None, [site_note]
+        # A named method is a baseline, so it sees only the images and the labels that it is given.
+        if spec.is_auto:
+            student = _student(spec, trainable, original, memory, site)
+            labels_here = labels.at(site, data.target)
+            labelled, of_no_class = by_kind(labels_here, network.classes)
+            data = replace(data, labelled=labelled, unknown=of_no_class)
+            at_hand = {*data.target.hashes, *by_hash(labels_here)}
+            earlier = lasting(site, first.hashes).without(at_hand)
+            stored = StoredFeatures.of(earlier, site.labels, network.classes, first, today)
+            notes += _notes_on_memory(spec, memory, site, stored, at_hand)
+
+        # The record holds what was in the files that were named, since those may change.
+        recorded = replace(
+            spec,
+            describe=descriptions,
+            prior=_recorded_prior(spec, classes, shares),
+            backbone=spec.backbone if opened.model else None,
+            teacher=teacher.exact_name if teacher else spec.teacher,
+        )
+        model_folder = inputs.model_folder or name_of(given._folder)
+        yield Context(
+            spec=recorded,
+            workbench=workbench,
+            given=given,
+            trainable=trainable,
+            original=original,
+            student=student,
+            data=data,
+            memory=memory,
+            site=site,
+            labels=labels,
+            stored=stored or None,
+            teacher=teacher,
+            namer=_namer(workbench, spec, inputs.namer),
+            black_box=opened.black_box,
+            plan=plan,
+            notes=notes,
+            provenance=Provenance(settings, opened.fingerprints, model_folder, run_folder, started, checked),
+        )
+
+
+def _class_shares(spec: RunSpec, classes: list[str], memory: Memory, source: Labelled | None) -> Tensor | None:
+    """Those that `--prior` states, if any."""
+    prior = spec.stated_prior
+    if prior in (None, "estimate"):
+        return None
+    if prior != "source":
+        return given_prior(prior, classes)
+    shares = source_prior(memory.profile, source)
+    return functional.pad(shares, (0, len(classes) - len(shares)))
+
+
+def _recorded_prior(spec: RunSpec, classes: list[str], shares: Tensor | None) -> Any:
+    if shares is None or spec.stated_prior == "uniform":
+        return spec.stated_prior
+    return dict(zip(classes, shares.tolist(), strict=True))
+
+
+def _teacher(workbench: Workbench, spec: RunSpec, given: Any, opened: Opened) -> Teacher | None:
+    if not (spec.teacher_name and opened.target.are_pictures):
+        return None
+    teacher = given
+    if not isinstance(teacher, Teacher):
+        try:
+            teacher = Teacher.known_to(opened.memory, spec.teacher_name, workbench.runtime)
+        except UsageError as error:
+            raise UsageError(
+                f"{error}\nThis is the teacher, the pretrained network that tells auto which images look alike. To "
+                "adapt without one, pass --teacher none."
+            ) from None
+    return teacher.in_fp32() if spec.find else teacher
+
+
+def _namer(workbench: Workbench, spec: RunSpec, given: Any) -> Namer | None:
+    if isinstance(given, Namer):
+        return given
+    if not spec.is_auto or spec.namer in (None, "none"):
+        return None
+    return Namer(str(spec.namer), workbench.runtime)
+
+
+def _identity(spec: RunSpec, settings: Settings, opened: Opened, data: Data) -> dict[str, Any]:
+    """All that the run's checkpoints depend on, so that it resumes only with the same.
+
+    The namer is no part of it, since a checkpoint of distilling is named by its targets.
+    """
+    identity = settings | opened.fingerprints
+    sets = {"source": data.source, "labelled": data.labelled, "labelled unknown": data.unknown}
+    identity |= {name: images.fingerprint for name, images in sets.items() if images}
+    identity |= {"site": spec.site, "earlier images": opened.memory.fingerprint}
+    if spec.stated_prior == "uniform":
+        identity["prior"] = None
+    return identity
+
+
+def _with_labelled_pictures(
+    memory: Memory, labels: LabelSet, target: Images, features_of: Callable[[Images], Sample]
+) -> Memory:
+    """The memory with the features of each labelled picture that is at hand, and is not among the target's."""
+    others = labels.pictured.without(target) if labels.pictured else None
+    if not others:
+        return memory
+    pictures = features_of(others.images)
+    for site in memory.sites:
+        memory = memory.with_site(replace(site, sample=pictures.only(site.labels).merged(site.sample)))
+    return memory
+
+
+def _student(spec: RunSpec, trainable: Classifier, original: Original, memory: Memory, site: Site) -> Classifier:
+    """The original if that is possible. Other sites are stored in the given backbone's features, and need that one."""
+    if _reads_alike(original, trainable):
+        return original.classifier
+    is_same_kind = original.classifier.trunk.architecture == trainable.trunk.architecture
+    if is_same_kind and not spec.find and may_change_backbone(spec, memory, site, original):
+        return original.classifier
+    return trainable.known_part()
+
+
+def _reads_alike(original: Original, model: Classifier) -> bool:
+    return original.classifier.trunk is model.trunk and original.classifier.preprocessing == model.preprocessing
+
+
+def _notes_on_memory(
+    spec: RunSpec, memory: Memory, site: Site, stored: StoredFeatures, at_hand: set[bytes]
+) -> Iterator[Reason]:
+    """Which of the remembered images and labels count in this run, and which cannot."""
+    if stored:
+        yield Reason("recalled", {"images": len(stored), "labels": stored.label_count})
+    without_features = site.labels.keys() - at_hand - stored.sample.rows.keys()
+    if without_features:
+        yield Reason("labels-without-features", {"labels": len(without_features)})
+    here = at_hand.union(site.labels, *(look.labels for look in memory.looks_of(site)))
+    other_sites = dict.fromkeys(other.name for other in memory.sites if other.labels.keys() - here)
+    if other_sites:
+        yield Reason("labels-elsewhere", {"labels": len(memory.labels.keys() - here), "sites": ", ".join(other_sites)})
+        if not spec.site:
+            yield Reason("may-be-that-site")

@@ -1,0 +1,72 @@
+"""`demo`: from printed to handwritten digits, with no download."""
+
+import io
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from acclimate._api.adapt import adapt
+from acclimate._api.evaluate import evaluate
+from acclimate._api.run import Run
+from acclimate._api.train import train
+from acclimate._data.pixels.digits import handwritten_digits, printed_digits
+from acclimate._files import StrPath, write_bytes
+from acclimate._models.architectures import SMALL_CNN
+from acclimate._output.folder import Output
+from acclimate._output.guard import check_file
+from acclimate._output.layout import MODEL_FILES, RUN_FILES
+from acclimate._progress import muted, say
+
+_IMAGES = "handwritten.npz"
+
+
+@dataclass(frozen=True)
+class DemoResult:
+    """The accuracy on the handwritten digits, from 0 to 1, before and after the run."""
+
+    before: float
+    after: float
+    run: Run
+
+
+def demo(output: StrPath | None = None, *, seed: int = 0, device: str = "auto", force: bool = False) -> DemoResult:
+    """Train the small CNN on printed digits, and adapt it to handwritten ones without their labels.
+
+    Args:
+        output: A folder for the source model (`source/`), the run (`run/`) and its images (`run/handwritten.npz`).
+    """
+    source_path, run_path = (None if output is None else Path(output, name).expanduser() for name in ("source", "run"))
+    if source_path and run_path:
+        Output(run_path, RUN_FILES, force)
+        # A demo that stopped after training may train again; one that finished was refused just above.
+        may_replace = force or (run_path / ".unfinished").exists()
+        Output(source_path, MODEL_FILES, may_replace)
+        check_file(run_path / _IMAGES, [], may_replace)
+    say("Training on printed digits.")
+    model = train(
+        printed_digits(2000, seed),
+        source_path,
+        backbone=SMALL_CNN,
+        image_size=16,
+        epochs=6,
+        profile=False,
+        seed=seed,
+        device=device,
+        force=True,
+    )
+    say("Adapting to handwritten digits, without their labels. All ten are taken to be equally common.")
+    images, labels = handwritten_digits()
+    target: Any = images
+    if run_path:
+        # `acclimate label` needs the images in a file.
+        content, target = io.BytesIO(), run_path / _IMAGES
+        np.savez_compressed(content, images=images, labels=labels)
+        write_bytes(target, content.getvalue())
+    # An owner would know that much of digits without labelling any.
+    known: dict[str, Any] = {"site": "handwritten", "prior": "uniform"}
+    run = adapt(model, target, run_path, teacher=None, tune="all", seed=seed, device=device, force=force, **known)
+    with muted():
+        before, after = (evaluate(each, (images, labels), device=device).accuracy for each in (model, run.model))
+    return DemoResult(before, after, run)

@@ -1,0 +1,213 @@
+"""`diagnose`: how a model sees a set of images. Labels given here are for scoring, and never reach a saved model."""
+
+import dataclasses
+import io
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from acclimate._analysis import curves as early_time
+from acclimate._analysis.domains import MAP_IMAGES, evenly_spaced, proxy_a_distance
+from acclimate._analysis.metrics import class_shares
+from acclimate._analysis.neighbours import neighbour_agreement, neighbour_noise
+from acclimate._analysis.tsne import flat_map
+from acclimate._data.images import open_images
+from acclimate._data.labels.labelled import Labelled, open_labelled
+from acclimate._data.labels.target_labels import rules_like
+from acclimate._data.reading import Reading
+from acclimate._data.restarting import restarting_without_lost_images
+from acclimate._data.unmatched import refuse_unmatched
+from acclimate._engine.component import Batch
+from acclimate._engine.neighbours import all_nearest
+from acclimate._errors import UsageError
+from acclimate._files import StrPath, write_bytes, write_json
+from acclimate._fitting.fit import Data, fit_target
+from acclimate._fitting.plan import ComponentSpec, Plan, Request, check_groups, only_groups, plan_adaptation
+from acclimate._fitting.workbench import Workbench
+from acclimate._loading.load import as_model
+from acclimate._loading.model import Model
+from acclimate._methods.given_labels import GivenLabels
+from acclimate._models.classifier import Classifier
+from acclimate._output.folder import Output, resumable
+from acclimate._progress import is_first_process
+from acclimate._report import plots
+
+_NEIGHBOURS = 2
+_FILES = (
+    "class-shares.png",
+    "confidence.png",
+    "neighbours.png",
+    "domains.png",
+    "curves.png",
+    "curves.npz",
+    "diagnosis.json",
+)
+_CONTROL = "CE, bounded noise"
+_CURVES = {
+    "CE": "self-train",
+    "GCE": "self-train+gce",
+    "SL": "self-train+sl",
+    "GJS": "self-train+gjs",
+    "PLC": "self-train+plc",
+    "CE + ELR": "self-train+elr",
+    "ELR alone": "elr",
+    _CONTROL: "self-train",
+}
+# Against a full-weight cross-entropy, the paper uses ELR at this strength.
+_CURVE_DEFAULTS = {"CE + ELR": {"elr.beta": 0.9, "elr.weight": 3}}
+Files = dict[str, bytes]
+
+
+@restarting_without_lost_images
+def diagnose(
+    model: Model | StrPath,
+    images: Any,
+    output: StrPath | None = None,
+    *,
+    labels: Any = None,
+    source: Any = None,
+    curves: bool = False,
+    methods: Sequence[str] = (),
+    tune: str | None = None,
+    recipe: str | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    skip_bad: bool = False,
+    force: bool = False,
+    reading: Reading | None = None,
+) -> dict[str, Any]:
+    """Measure a model's confidence, its predicted class shares and how well neighbouring images agree.
+
+    It returns the content of diagnosis.json, and writes that with its plots if `output` is given.
+
+    Args:
+        labels: True labels for some or all of the images, matched to them by content.
+        source: Source images, for the proxy A-distance and a picture of both domains.
+        curves: Self-train with each noise loss, and score the early-time curves. The arguments from `tune` to `seed`
+            are for these runs.
+        methods: Source-free methods to draw in their place, such as ["nrc", "nrc+elr"].
+    """
+    curves = curves or bool(methods)
+    if curves and labels is None:
+        raise UsageError("The early-time curves show the accuracy, so --curves needs --labels with the true labels.")
+    plans = _curve_plans(Request(tune, recipe, epochs, batch_size, seed, settings or {}), methods)
+    folder = None if output is None else Output(output, _FILES, force, [model, images, labels, source])
+    workbench, given = Workbench(device), as_model(model)
+    classifier = given._classifier
+    rules = given._rules(reading, skip_bad, partial(workbench.predict, classifier))
+    target = open_images(images, rules)
+    source_images = None if source is None else open_images(source, rules.following(classifier.pixels))
+    truth = None if labels is None else open_labelled(labels, classifier.classes, rules_like(target))
+    refuse_unmatched(rules, has_labels=labels is not None)
+    if folder:
+        folder.spare([target, source_images, truth])
+    if truth is not None:
+        truth = truth.subset(np.flatnonzero(target.positions_of(truth.images) >= 0))
+        if not truth:
+            raise UsageError(
+                "None of the labelled images is among the images to diagnose. Give --labels for those same images."
+            )
+    identity = {"model": classifier.fingerprint, "images": target.fingerprint, "labels": truth and truth.fingerprint}
+    identity |= {f"{name}: {key}": value for name, plan in plans.items() for key, value in plan.describe().items()}
+    files: Files = {}
+    with resumable(folder, workbench, identity):
+        seen = workbench.survey(classifier, target)
+        result = _without_labels(seen, classifier.classes, files) | {"skipped": target.skipped}
+        if truth:
+            result |= _with_labels(workbench.survey(classifier, truth.images), truth, files)
+        if source_images:
+            result |= _domains(workbench.survey(classifier, source_images), seen, files)
+        if truth and curves:
+            result["curves"] = _run_curves(workbench, classifier, truth, plans, files)
+        if folder and is_first_process():
+            for name, content in files.items():
+                write_bytes(folder.staging / name, content)
+            write_json(folder.staging / _FILES[-1], result)
+    return result
+
+
+def _arrays(seen: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    confidence, predicted = seen.probabilities.max(1)
+    neighbours = all_nearest(seen.features, _NEIGHBOURS)[1]
+    return neighbours.numpy(force=True), predicted.numpy(force=True), confidence.numpy(force=True)
+
+
+def _without_labels(seen: Batch, classes: list[str], files: Files) -> dict[str, Any]:
+    neighbours, predicted, confidence = _arrays(seen)
+    shares = class_shares(predicted, len(classes)).tolist()
+    files["class-shares.png"] = plots.class_bars(classes, {"predicted": shares}, "share of the images")
+    files["confidence.png"] = plots.confidence_histogram(confidence)
+    return {
+        "images": len(predicted),
+        "mean_confidence": float(confidence.mean()),
+        "neighbour_agreement": neighbour_agreement(neighbours, predicted),
+        "class_shares": dict(zip(classes, shares, strict=True)),
+    }
+
+
+def _with_labels(seen: Batch, truth: Labelled, files: Files) -> dict[str, Any]:
+    neighbours, predicted, confidence = _arrays(seen)
+    noise = neighbour_noise(neighbours, predicted, confidence, truth.labels)
+    by_class = {
+        truth.classes[label]: {kind: float(shares[truth.labels == label].mean()) for kind, shares in noise.items()}
+        for label in np.unique(truth.labels)
+    }
+    series = {kind.replace("_", " "): [entry[kind] for entry in by_class.values()] for kind in noise}
+    files["neighbours.png"] = plots.class_bars(list(by_class), series, "share of the neighbours")
+    return {
+        "labelled_images": len(truth),
+        "accuracy": float((predicted == truth.labels).mean()),
+        "neighbours": {kind: float(shares.mean()) for kind, shares in noise.items()},
+        "neighbours_per_class": by_class,
+    }
+
+
+def _domains(source: Batch, target: Batch, files: Files) -> dict[str, Any]:
+    features = [domain.features.numpy(force=True) for domain in (source, target)]
+    samples = [rows[evenly_spaced(len(rows), MAP_IMAGES)] for rows in features]
+    is_target = np.repeat([False, True], [len(sample) for sample in samples])
+    files["domains.png"] = plots.domain_map(flat_map(np.concatenate(samples)), is_target)
+    return {"proxy_a_distance": proxy_a_distance(*features)}
+
+
+def _curve_plans(request: Request, methods: Sequence[str]) -> dict[str, Plan]:
+    specs = {spec: spec for spec in methods} or _CURVES
+    check_groups(request.settings, ["loop", *(name for spec in specs.values() for name in spec.split("+"))])
+    plans = {}
+    for title, spec in specs.items():
+        method, *plugins = spec.split("+")
+        settings = _CURVE_DEFAULTS.get(title, {}) | only_groups(request.settings, ["loop", method, *plugins])
+        if title == "ELR alone":
+            settings = {key: value for key, value in settings.items() if key not in ("elr.weight", "elr.lambda")}
+        plans[title] = plan_adaptation(method, plugins, dataclasses.replace(request, settings=settings))
+    return plans
+
+
+def _run_curves(
+    workbench: Workbench, classifier: Classifier, truth: Labelled, plans: dict[str, Plan], files: Files
+) -> dict[str, dict[str, list[float]]]:
+    source_labels = workbench.predict(classifier, truth.images)
+    saved: dict[str, Any] = {"labels": truth.labels, "source model": source_labels}
+    curves = {}
+    for number, (title, plan) in enumerate(plans.items()):
+        given = source_labels
+        if title == _CONTROL:
+            given = early_time.bounded_noise(source_labels, truth.labels, len(truth.classes), plan.seed)
+            control = ComponentSpec(GivenLabels, GivenLabels.Options(), {"labels": torch.from_numpy(given)})
+            plan = dataclasses.replace(plan, choices=[control])
+        trace = fit_target(
+            workbench, classifier, Data(truth.images), plan, f"curve-{number}", early_time.early_time_steps
+        ).record.trace
+        saved["steps"], saved[title] = list(trace), torch.stack(list(trace.values())).numpy()
+        curves[title] = {"steps": saved["steps"], **early_time.score_trace(saved[title], given, truth.labels)}
+    content = io.BytesIO()
+    np.savez_compressed(content, **saved)
+    files["curves.npz"] = content.getvalue()
+    files["curves.png"] = plots.early_time_curves(curves, float((source_labels == truth.labels).mean()))
+    return curves

@@ -1,0 +1,109 @@
+"""`profile`: statistics of its source, for a model that has none."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from acclimate._data.images import Images, open_images
+from acclimate._data.labels.label_sources import has_labels
+from acclimate._data.labels.labelled import Labelled, open_labelled
+from acclimate._data.reading import Reading
+from acclimate._data.restarting import restarting_without_lost_images
+from acclimate._data.unmatched import refuse_unmatched
+from acclimate._defaults import DEFAULT_TEACHER
+from acclimate._errors import UsageError, listing
+from acclimate._files import StrPath
+from acclimate._fitting.workbench import Workbench
+from acclimate._frozen.profiling import make_profiles
+from acclimate._frozen.teacher import Teacher
+from acclimate._loading.load import as_model
+from acclimate._loading.model import Model
+from acclimate._loading.near_chance import preprocessing_warning
+from acclimate._models.memory_files import add_profiles
+from acclimate._models.profile_file import PROFILE_FILE
+from acclimate._models.storage import model_folder
+from acclimate._output.folder import Output
+from acclimate._output.guard import check_file, files_of
+from acclimate._output.layout import MODEL_FILES
+from acclimate._output.locking import tidy
+from acclimate._progress import is_first_process, say
+
+_FEWEST_IMAGES = 10
+
+
+@restarting_without_lost_images
+def profile(
+    model: Model | StrPath,
+    source: Any,
+    output: StrPath | None = None,
+    *,
+    teacher: StrPath = DEFAULT_TEACHER,
+    device: str = "auto",
+    skip_bad: bool = False,
+    force: bool = False,
+    reading: Reading | None = None,
+) -> Model:
+    """Return the same model with a profile: statistics of the images that it was trained on.
+
+    With a profile, `adapt` is more reliable and estimates the accuracy, and `drift` has something to compare with. A
+    profile holds no image.
+
+    Args:
+        source: The images that the model was trained on. Without labels, the model's predictions stand in.
+        output: A folder to save the model in. In the model's own folder, only the profile is written.
+        teacher: The frozen pretrained network in whose features the statistics are taken. Give `adapt` the same one.
+        force: Replace a profile or a model that is there.
+    """
+    given = as_model(model)
+    home = _own_folder(given, output)
+    folder = Output(output, MODEL_FILES, force, [given, source, teacher]) if output is not None and not home else None
+    if home:
+        check_file(home / PROFILE_FILE, [source], force)
+    if teacher in (None, "none"):
+        raise UsageError(
+            "A profile holds statistics of a pretrained network's features, so it cannot be made with --teacher "
+            "none. Leave --teacher out to use the default network."
+        )
+    workbench, classifier = Workbench(device), given._classifier.known_part()
+    rules = given._rules(reading, skip_bad, partial(workbench.predict, classifier))
+    is_labelled = isinstance(source, Labelled) or (
+        not isinstance(source, Images) and has_labels(source, classifier.classes, rules.given)
+    )
+    data: Any = open_labelled(source, classifier.classes, rules) if is_labelled else open_images(source, rules)
+    refuse_unmatched(rules, has_labels=True)
+    if len(data) < _FEWEST_IMAGES or not (data.images if is_labelled else data).are_pictures:
+        raise UsageError(
+            f"A profile needs {_FEWEST_IMAGES} or more pictures. Give more, and give them as pictures and not as "
+            "feature arrays."
+        )
+    if folder:
+        folder.spare([data])
+    if not is_labelled:
+        say(
+            "These images have no labels that name the model's classes, so its own predictions stand in for the labels."
+        )
+    images, labels = (data.images, data.labels) if is_labelled else (data, None)
+    if warning := preprocessing_warning(workbench, given, images, labels, "the source images"):
+        say(f"Warning: {warning}")
+    loaded = teacher if isinstance(teacher, Teacher) else Teacher(str(teacher), workbench.runtime)
+    made = make_profiles(workbench, classifier, data, loaded)
+    if unseen := [name for name, count in zip(classifier.classes, made[0].counts, strict=True) if not count]:
+        say(
+            f"The profile has no image of these classes, so it will not recognise them: {listing(unseen)}. Add some "
+            "if you can."
+        )
+    profiled = Model(given._classifier, given._training, None, given._memory_with_answers().with_profiles(made))
+    if home and is_first_process():
+        tidy(Path(output or home).expanduser())
+        add_profiles(home, made, classifier.classes)
+    elif folder and is_first_process():
+        with folder.working():
+            profiled._write(folder.staging)
+    return profiled._at(None if output is None else Path(output))
+
+
+def _own_folder(model: Model, output: StrPath | None) -> Path | None:
+    """Where the model's files are, if the output names the folder that it was read from."""
+    folder = None if output is None else model_folder(Path(output).expanduser())
+    is_own = folder and any(file.exists() and file.samefile(folder / "model.json") for file in files_of(model))
+    return folder if is_own else None

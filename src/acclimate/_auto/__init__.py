@@ -1,1 +1,0 @@
-"""Choosing an adapted model without labels."""

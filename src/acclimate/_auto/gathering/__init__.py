@@ -1,1 +1,0 @@
-"""Asking networks about a target, and putting their opinions in a pool."""

@@ -1,1 +1,0 @@
-"""Teaching a decision to a student, and finishing its last layer."""

@@ -1,0 +1,1 @@
+"""The algorithms of `auto` and `--find`, on plain arrays. No image or network is imported here."""

@@ -1,0 +1,105 @@
+"""A feature space in which predictions are spread and judged."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+from torch.nn import functional
+
+from acclimate._core.config import CONFIG, Config
+from acclimate._core.scorers import silhouette
+from acclimate._engine.neighbours import all_nearest
+
+_WHITENED_WIDTH = 256
+
+
+class Graph:
+    """A symmetrised, degree-normalised nearest-neighbour graph, whose weights are the cube of the cosine."""
+
+    def __init__(self, unit: Tensor, k: int) -> None:
+        similarity, self.neighbours = all_nearest(unit, k)
+        count, found = self.neighbours.shape
+        edges = np.repeat(np.arange(count), found), self.neighbours.flatten().numpy()
+        weights = sparse.csr_array((similarity.clamp_min(0).pow(3).flatten().numpy(), edges), (count, count))
+        weights = (weights + weights.T) / 2
+        scale = sparse.diags_array((weights.sum(1) + 1e-6) ** -0.5)
+        self._weights = (scale @ weights @ scale).tocsr()
+
+    def mean_of_neighbours(self, rows: Tensor) -> Tensor:
+        return torch.from_numpy(self._weights @ rows.numpy()).float()
+
+    def spread(self, start: Tensor, share: float = 0.9, rounds: int = 30) -> Tensor:
+        """Label spreading: repeat `q ← share · W q + (1 − share) · start`."""
+        beliefs = own = start.numpy()
+        for _ in range(rounds):
+            beliefs = share * (self._weights @ beliefs) + (1 - share) * own
+        return functional.normalize(torch.from_numpy(beliefs).float(), p=1)
+
+
+class Space:
+    """Three views of one set of features, each of unit length."""
+
+    def __init__(self, features: Tensor, config: Config = CONFIG) -> None:
+        self.config = config
+        self.features = features = features.float().cpu()
+        self.plain = functional.normalize(features)
+        self.centred = functional.normalize(features - features.mean(0))
+
+    @cached_property
+    def whitened(self) -> Tensor:
+        """With the largest directions damped, since they hold style and background as much as class."""
+        centred = self.centred - self.centred.mean(0)
+        if len(centred) < centred.shape[1]:
+            variances, directions = torch.linalg.eigh(centred @ centred.T)
+            scores = directions * variances.clamp_min(0).sqrt()
+        else:
+            variances, directions = torch.linalg.eigh(centred.T @ centred)
+            scores = centred @ directions
+        # Whitening as many directions as there are images would make all images equally far apart.
+        width = max(2, min(_WHITENED_WIDTH, len(centred) // 3))
+        floor = 1e-4 * float(variances[-1]) + 1e-12
+        damping = variances[-width:].clamp_min(floor) ** -self.config.whitening_power
+        return functional.normalize(scores[:, -width:] * damping)
+
+    @cached_property
+    def wide_graph(self) -> Graph:
+        return Graph(self.centred, 10)
+
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph(self.whitened, self.config.neighbours)
+
+    @cached_property
+    def smoothed(self) -> Tensor:
+        """Each image moved halfway to its neighbours, so that it is nearer to the rest of its group."""
+        return functional.normalize(self.centred + self.graph.mean_of_neighbours(self.centred))
+
+    @cached_property
+    def _ridge(self) -> tuple[Tensor, Tensor]:
+        unit = self.centred
+        if len(unit) < unit.shape[1]:
+            solved = torch.linalg.solve(unit @ unit.T + torch.eye(len(unit)), unit)
+        else:
+            solved = torch.linalg.solve(unit.T @ unit + torch.eye(unit.shape[1]), unit.T).T
+        return solved, (solved * unit).sum(1, keepdim=True)
+
+    def left_out(self, targets: Tensor) -> Tensor:
+        """Leave-one-out ridge regression: what all the other rows predict for each row."""
+        (solved, own_part), deviations = self._ridge, targets - targets.mean(0)
+        return (solved @ (self.centred.T @ deviations) - own_part * deviations) / (1 - own_part) + targets.mean(0)
+
+    def averaged(self, values: Tensor) -> Tensor:
+        """The mean over each image and its ten neighbours."""
+        neighbours = self.wide_graph.neighbours
+        return (values + values[neighbours].sum(1)) / (1 + neighbours.shape[1])
+
+    def disagreement(self, predicted: Tensor) -> float:
+        """How often an image and its three nearest neighbours are predicted differently, smoothed for small sets."""
+        differs = predicted[self.wide_graph.neighbours[:, :3]] != predicted[:, None]
+        return float(differs.sum()) / max(1, differs.numel()) + 2 / len(predicted)
+
+    def tightness(self, predicted: Tensor) -> float:
+        """How much closer the images of a class are to each other than to the next class."""
+        return silhouette(self.centred, predicted)

@@ -1,0 +1,84 @@
+"""The images that `train` holds out. A frame whose near-copy was trained on would measure nothing."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from acclimate._analysis.metrics import wilson_interval
+from acclimate._data.labels.labelled import Labelled
+from acclimate._frozen.near_duplicates import scenes
+
+# The most of a class that is given up to hold out one scene of it.
+_LARGEST_SHARE = 1 / 3
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """For each image, whether it is held out, and a number for its scene.
+
+    Attributes:
+        leaking: The classes with no scene to spare, of which single images are held out.
+    """
+
+    is_held: np.ndarray
+    scenes: np.ndarray
+    leaking: tuple[str, ...] = ()
+
+    def figures(self, accuracy: float) -> dict[str, Any]:
+        """For the record of training. The interval counts a scene once, as its frames are right or wrong together."""
+        count = len(np.unique(self.scenes[self.is_held]))
+        return {
+            "held_out_images": int(self.is_held.sum()),
+            "held_out_scenes": count,
+            "held_out_accuracy": accuracy if count else None,
+            "held_out_interval": list(wilson_interval(np.arange(count) < round(accuracy * count))) if count else None,
+        }
+
+
+def by_image(data: Labelled, share: float, seed: int) -> HeldOut:
+    """Only exact copies stay together."""
+    copies = np.unique(data.images.hash_array, axis=0, return_inverse=True)[1]
+    return HeldOut(data.split(share, seed)[1].images.positions_of(data.images) >= 0, copies)
+
+
+def by_scene(data: Labelled, features: Tensor, share: float, seed: int) -> HeldOut:
+    """Whole scenes take the place of the images that `by_image` holds out, in each class that has near-copies."""
+    plain, scene, generator = by_image(data, share, seed), _whole_scenes(data, features), np.random.default_rng(seed)
+    # Exact copies go with the first of them, even one that has another label.
+    labels = data.labels[np.unique(plain.scenes, return_index=True)[1]][plain.scenes]
+    is_held, leaking = plain.is_held.copy(), []
+    for label in np.unique(labels):
+        rows = np.flatnonzero(labels == label)
+        wanted = int(plain.is_held[rows].sum())
+        if not wanted or len(np.unique(scene[rows])) == len(np.unique(plain.scenes[rows])):
+            continue
+        if chosen := _scenes_that_fit(scene[rows], wanted, generator):
+            is_held[rows] = np.isin(scene[rows], chosen)
+        else:
+            leaking.append(data.classes[label])
+    return HeldOut(is_held, scene * len(data.classes) + labels, tuple(leaking))
+
+
+def _whole_scenes(data: Labelled, features: Tensor) -> np.ndarray:
+    """A frame is compared only with its nearest few, so a long scene comes in parts, which are then joined."""
+    first = np.arange(len(data))
+    while len(rows := np.unique(first)) > 1:
+        found = scenes(data.images.subset(rows), features[rows]).numpy()
+        first = rows[found][np.searchsorted(rows, first)]
+        if len(np.unique(found)) == len(rows):
+            break
+    return first
+
+
+def _scenes_that_fit(scene: np.ndarray, wanted: int, generator: np.random.Generator) -> list[int]:
+    """Random ones, of up to `wanted` images in all. If each is larger than that, the smallest."""
+    numbers, sizes = np.unique(scene, return_counts=True)
+    order, chosen = generator.permutation(len(numbers)), []
+    for index in order:
+        if sizes[index] <= wanted:
+            chosen.append(numbers[index])
+            wanted -= sizes[index]
+    smallest = min(order, key=sizes.__getitem__)
+    return chosen or ([numbers[smallest]] if sizes[smallest] <= _LARGEST_SHARE * len(scene) else [])

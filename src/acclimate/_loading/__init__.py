@@ -1,0 +1,1 @@
+"""The public `Model`, and the ways to get one without training."""

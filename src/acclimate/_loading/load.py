@@ -1,0 +1,124 @@
+"""The ways to get a model without training: `load` and `wrap`."""
+
+import copy
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from acclimate._data.labels.opinion_tables import is_opinion_table
+from acclimate._data.pixels.preprocessing import Preprocessing
+from acclimate._data.reading import Pixels, Reading, as_reading
+from acclimate._errors import UsageError
+from acclimate._files import StrPath
+from acclimate._loading.model import Model
+from acclimate._loading.not_models import not_a_model, refuse_folder_of_models, refuse_unless_path
+from acclimate._models.architectures import Architecture
+from acclimate._models.classifier import Classifier, split_network
+from acclimate._models.hub_files import is_hub_name
+from acclimate._models.identity import memory_of_export
+from acclimate._models.importing.behaviour import refuse_unsteady_network
+from acclimate._models.importing.formats import refuse_unread_format
+from acclimate._models.importing.hub_models import import_hub_model
+from acclimate._models.importing.onnx_files import import_onnx
+from acclimate._models.importing.settings import Hints
+from acclimate._models.storage import MODEL_FILE, model_folder, read_model
+from acclimate._publishing import WORK, read_whole
+
+
+def load(source: StrPath, *, module: nn.Module | None = None) -> Model:
+    """Open a model or run folder, an exported ONNX file, or a timm or transformers classifier by hub name or folder.
+
+    Args:
+        module: For a model saved after `wrap`, an instance of the wrapped class. It is left unchanged.
+    """
+    refuse_unless_path(source)
+    path = Path(source).expanduser()
+
+    def stored(place: Path) -> Model | None:
+        refuse_unread_format(place)
+        if (folder := model_folder(place)) is None:
+            return None
+        classifier, training, memory = read_model(folder, module)
+        return Model(classifier, training, path, memory)
+
+    if model := read_whole(path, stored):
+        return model
+    if (path / WORK).exists() and not (path / "config.json").is_file():
+        raise UsageError(
+            f"{path} is unfinished. Run the command that started it again, and it will go on from where it stopped."
+        )
+    if (path / MODEL_FILE).is_symlink():
+        raise UsageError(
+            f"{path} holds only links to a model's files. Copy it again with the links followed, as `cp -rL` does."
+        )
+    refuse_folder_of_models(path)
+    if (path / "config.json").is_file():
+        return Model(import_hub_model(str(path)).classifier, home=path, memory=memory_of_export(path))
+    if path.is_dir():
+        raise UsageError(f"{path} is not a model: it has no model.json. Make one with `acclimate train` or `import`.")
+    if path.exists() and path.suffix.lower() == ".onnx":
+        return Model(_stated_in_full(path), home=path, memory=memory_of_export(path))
+    if path.exists() and is_opinion_table(path):
+        raise UsageError(f"{path} is a table, and only `acclimate adapt` takes predictions in the place of a model.")
+    if path.exists():
+        raise UsageError(f"{path} is a file, and a model is a folder. For a checkpoint, use `acclimate import`.")
+    if not is_hub_name(source):
+        raise UsageError(f"{path} does not exist. Check the path.")
+    try:
+        return Model(import_hub_model(str(source)).classifier)
+    except UsageError as error:
+        raise UsageError(f"{path} does not exist here, so it was tried as a hub name. {error}") from None
+
+
+def _stated_in_full(path: Path) -> Classifier:
+    """An ONNX file that leaves nothing to guess needs no import."""
+    imported = import_onnx(path, Hints())
+    if any(imported.sources[name].is_guess for name in ("size", "mean")):
+        raise UsageError(
+            f"{path} does not state its preprocessing. Import it once, and use MODEL from then on:\n"
+            f"  acclimate import {shlex.quote(str(path))} -o MODEL --check LABELLED"
+        )
+    return imported.classifier
+
+
+def wrap(
+    module: nn.Module,
+    classes: Sequence[object],
+    *,
+    preprocessing: Preprocessing | None = None,
+    head: str | None = None,
+    reading: Reading | None = None,
+) -> Model:
+    """Make a Model from a copy of any module that ends in a linear layer, or in a softmax or log-softmax of one.
+
+    Args:
+        classes: The class names, in the order of the module's outputs. For one logit: the negative, then the positive.
+        preprocessing: How pictures become inputs. Without it, float tensors and arrays go in as they are, and
+            pictures go in at their own size, scaled to 0..1.
+        head: The name of the last linear layer, where it is not the last one of that size to be defined.
+        reading: The pixel range, the bands and the page of the images that it was trained on.
+    """
+    if not isinstance(module, nn.Module):
+        raise not_a_model(module, "acclimate.wrap takes a torch.nn.Module")
+    while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel) or hasattr(module, "_orig_mod"):
+        module = module.get_submodule("_orig_mod" if hasattr(module, "_orig_mod") else "module")
+    if preprocessing is None:
+        is_grey = next((layer.in_channels == 1 for layer in module.modules() if isinstance(layer, nn.Conv2d)), False)
+        preprocessing = Preprocessing(mean=(0,), std=(1,)) if is_grey else Preprocessing()
+    architecture = Architecture(library="custom", name=type(module).__name__, head=head)
+    classifier = split_network(copy.deepcopy(module).cpu(), architecture, classes, preprocessing)
+    # A module may keep something from its first input.
+    refuse_unsteady_network(copy.deepcopy(classifier), architecture.name)
+    return Model(classifier.changed(pixels=Pixels().overruled_by(as_reading(reading))))
+
+
+def as_model(model: Any) -> Model:
+    """Accept a Model, a Run or anything that `load` opens."""
+    held = None if isinstance(model, nn.Module) else getattr(model, "model", None)
+    if isinstance(held, Model | nn.Module | str | os.PathLike):
+        model = held
+    return model if isinstance(model, Model) else load(model)

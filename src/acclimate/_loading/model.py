@@ -1,0 +1,208 @@
+"""The public model."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from acclimate._data.images import streamed_sources
+from acclimate._data.pixels.preprocessing import Preprocessing, is_unstated
+from acclimate._data.pixels.sources import Source
+from acclimate._data.reading import Reading, ReadingRules, as_reading
+from acclimate._engine.predictor import Predictor
+from acclimate._engine.runtime import get_runtime
+from acclimate._files import StrPath
+from acclimate._models.backbone_files import SharedBackbones
+from acclimate._models.classifier import Classifier
+from acclimate._models.exporting import original_network
+from acclimate._models.lineage import Step, short_id
+from acclimate._models.profile import Profile
+from acclimate._models.sites import Memory
+from acclimate._models.storage import model_folder, write_model
+from acclimate._output.folder import Output
+from acclimate._output.guard import ReadFromFiles, files_of
+from acclimate._output.layout import MODEL_FILES
+from acclimate._output.predictions import Predictions, checked_top_k
+from acclimate._progress import silently
+
+
+class Model(ReadFromFiles):
+    """An image classifier with its class names and preprocessing. Get one from `load`, `wrap`, `train` or a run.
+
+    Nothing in acclimate changes a Model: adaptation returns a new one.
+    """
+
+    def __init__(
+        self, classifier: Classifier, training: Any = None, home: Path | None = None, memory: Memory | None = None
+    ) -> None:
+        self._as_given, self._training, self._given_memory = classifier, training, memory or Memory()
+        self._home, self._place = list(files_of(home)), home and home.expanduser().absolute()
+
+    @cached_property
+    def _classifier(self) -> Classifier:
+        """A model on the teacher is made and saved without loading that, so it is loaded here, on first use."""
+        trunk = self._as_given.trunk.loaded()
+        return self._as_given if trunk is self._as_given.trunk else self._as_given.changed(trunk=trunk)
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor(self._classifier)
+
+    @cached_property
+    def _memory(self) -> Memory:
+        """A model that came from elsewhere has no step yet, and is known by its weights."""
+        if self._given_memory.steps:
+            return self._given_memory
+        return self._given_memory.with_step(Step(id=short_id(self._classifier.fingerprint), action="import"))
+
+    @property
+    def _profile(self) -> Profile | None:
+        return self._given_memory.profile
+
+    @property
+    def _folder(self) -> Path | None:
+        """The folder of its `model.json`, if it has one."""
+        return self._place and model_folder(self._place)
+
+    def _memory_with_answers(self) -> Memory:
+        """Its memory, with whatever the RUN that it was read from adds."""
+        # Reading a RUN's answers takes libraries that predicting has no need of.
+        from acclimate._runs.inheritance import StoredRun, memory_in
+
+        return memory_in(StoredRun.around(self._folder), self._memory, self.classes)
+
+    def _files_read(self) -> list[Path]:
+        return self._home
+
+    def _at(self, home: Path | None) -> "Model":
+        return Model(self._as_given, self._training, home, self._given_memory)
+
+    def _write(self, folder: Path, backbones: SharedBackbones | None = None) -> None:
+        write_model(self._as_given, folder, self._training, self._memory, backbones)
+
+    @property
+    def id(self) -> str:
+        """An ID that tells it from every other model, in `history`, in a run's record and in its exports."""
+        return self._memory.steps[-1].id
+
+    @property
+    def classes(self) -> list[str]:
+        """The class names, in the order of its outputs."""
+        return list(self._as_given.classes)
+
+    @property
+    def find(self) -> list[str]:
+        """The classes that it was made to find, if it was adapted with `find`."""
+        return list(self._classifier.alarm.classes) if self._classifier.alarm else []
+
+    @property
+    def false_alarms(self) -> float | None:
+        """With `find`, the rate of false alarms that its threshold was set for. `acclimate.threshold` changes it."""
+        return self._classifier.alarm.false_alarms if self._classifier.alarm else None
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        """How a picture is resized, cropped and normalised before the network sees it."""
+        return self._classifier.preprocessing
+
+    @property
+    def reading(self) -> Reading:
+        """How it reads image files: the pixel range, the bands and the page that it stores."""
+        return Reading(**self._classifier.pixels.model_dump(exclude={"sample_type"}))
+
+    def _rules(self, reading: Any, skip_bad: bool, predict: Callable[[Any], Any] | None = None) -> ReadingRules:
+        floats_are_inputs = is_unstated(self.preprocessing)
+        return ReadingRules(as_reading(reading), self._classifier.pixels, floats_are_inputs, predict, skip_bad)
+
+    @property
+    def held_out_accuracy(self) -> float | None:
+        """For a model from `train`, its accuracy on the held-out source images."""
+        return (self._training or {}).get("held_out_accuracy")
+
+    @property
+    def has_profile(self) -> bool:
+        """Whether it carries statistics of its training images. See `acclimate.profile`."""
+        return self._profile is not None
+
+    def __repr__(self) -> str:
+        return f"Model({self._classifier.trunk.architecture.name}, {len(self.classes)} classes)"
+
+    @torch.no_grad()
+    def __call__(self, inputs: Tensor) -> Tensor:
+        """The logits for a batch that is already preprocessed."""
+        return self._classifier.to(inputs.device).eval()(inputs)
+
+    def predict(
+        self,
+        images: Any,
+        *,
+        top_k: int = 1,
+        embeddings: bool = False,
+        device: str = "auto",
+        skip_bad: bool = False,
+        quiet: bool = False,
+        reading: Reading | None = None,
+    ) -> Predictions:
+        """Classify images. It uses no cache and writes nothing, so it suits a server.
+
+        Args:
+            images: One image (a path, a PIL image or an H x W x 3 array), a folder, a list file, an .npz, a list, an
+                array, a Dataset or a generator.
+            top_k: How many classes the result's tables give for each image.
+            embeddings: Keep each image's features too.
+            quiet: Show no progress and no notices.
+
+        Raises:
+            UsageError: An image cannot be read, and `skip_bad` is not set. All such images are named.
+        """
+        options: Any = {"top_k": top_k, "embeddings": embeddings, "device": device, "skip_bad": skip_bad}
+        return Predictions._joined(self.stream(images, quiet=quiet, reading=reading, **options))
+
+    def stream(
+        self,
+        images: Any,
+        *,
+        top_k: int = 1,
+        embeddings: bool = False,
+        device: str = "auto",
+        skip_bad: bool = False,
+        quiet: bool = False,
+        reading: Reading | None = None,
+    ) -> Iterator[Predictions]:
+        """`predict`, a batch at a time, for more images than there is memory for their results."""
+        sources = streamed_sources(images, self._rules(reading, skip_bad))
+        return self._batches(sources, images, top_k, embeddings, device, quiet)
+
+    def _batches(
+        self,
+        sources: Iterable[tuple[Source, str]],
+        given: Any,
+        top_k: int = 1,
+        embeddings: bool = False,
+        device: str = "auto",
+        quiet: bool = False,
+    ) -> Iterator[Predictions]:
+        runtime, classes, top_k = get_runtime(device), self.classes, checked_top_k(top_k)
+        inputs = [*self._home, *files_of(given)]
+
+        def batches() -> Iterator[Predictions]:
+            for source, origin in sources:
+                for names, features, logits, skipped in self._predictor.answers(source, origin, runtime):
+                    kept = features.numpy() if embeddings else None
+                    probabilities = logits.softmax(1).numpy()
+                    yield Predictions._of(names, probabilities, classes, skipped, top_k, kept, inputs, find=self.find)
+
+        return silently(batches()) if quiet else batches()
+
+    def save(self, path: StrPath, *, force: bool = False) -> None:
+        """Write it to a folder that `load` opens. `force` overwrites a model that is there."""
+        output = Output(path, MODEL_FILES, force)
+        with output.working():
+            write_model(self._classifier, output.staging, self._training, self._memory_with_answers())
+
+    def unwrap(self) -> nn.Module:
+        """A new module of the original class, with this model's weights."""
+        return original_network(self._classifier)

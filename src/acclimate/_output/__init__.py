@@ -1,0 +1,1 @@
+"""Writing results: an output folder, its lock, and the guard on inputs."""

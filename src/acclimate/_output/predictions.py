@@ -1,0 +1,170 @@
+"""A model's predictions for a set of images."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self, SupportsIndex, overload
+
+import numpy as np
+
+from acclimate._data.pixels.sources import files_named
+from acclimate._data.tables.text import table_text
+from acclimate._errors import UsageError
+from acclimate._files import StrPath, write_text
+from acclimate._models.alarm import scores_from
+from acclimate._output.guard import ReadFromFiles, check_file, first_line_matches
+
+is_predictions_table = first_line_matches(r"path,label,confidence(,label_\d+,confidence_\d+)*(,score)?")
+
+
+class Prediction(NamedTuple):
+    """One image's name, its predicted class, and that class's probability."""
+
+    path: str
+    label: str
+    confidence: float
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions(ReadFromFiles):
+    """One prediction for each image, in the order given (a folder is in order of name).
+
+    A number gives one `Prediction`. A slice, a list of numbers or a mask gives `Predictions`.
+
+    Attributes:
+        probabilities: An array of images x classes, whose columns are `classes`.
+        skipped: The images that `skip_bad` left out, each with the reason.
+        top_k: How many classes the tables give for each image.
+        embeddings: If they were asked for, an array of images x features: what the model's head reads.
+        find: For a model that was made with `find`, the classes that it looks for. The tables then end with `scores`.
+
+    Example:
+        predictions = model.predict("photos/", top_k=3)
+        predictions[predictions.confidences < 0.6].to_dataframe()
+    """
+
+    paths: list[str] = field(repr=False)
+    labels: list[str] = field(repr=False)
+    confidences: np.ndarray = field(repr=False)
+    probabilities: np.ndarray = field(repr=False)
+    classes: list[str]
+    skipped: dict[str, str]
+    top_k: int = field(default=1, repr=False)
+    embeddings: np.ndarray | None = field(default=None, repr=False)
+    _inputs: Sequence[Path] = field(default=(), repr=False)
+    find: Sequence[str] = field(default=(), repr=False)
+
+    @classmethod
+    def _of(cls, paths: list[str], probabilities: np.ndarray, classes: list[str], *rest: Any, **more: Any) -> Self:
+        labels = [classes[best] for best in probabilities.argmax(1)]
+        return cls(paths, labels, probabilities.max(1), probabilities, classes, *rest, **more)
+
+    @property
+    def scores(self) -> np.ndarray:
+        """How far each image is past the threshold of a model that was made with `find`. Over zero is an alarm."""
+        if not self.find:
+            raise UsageError(
+                "Only a model that was adapted with --find gives scores to sort by. Adapt it with --find CLASS first."
+            )
+        return scores_from(self.probabilities, np.isin(self.classes, self.find))
+
+    def by_score(self) -> Self:
+        """The same predictions, with the images most likely to be of the `find` classes first."""
+        return self[np.argsort(-self.scores, kind="stable")]
+
+    @classmethod
+    def _joined(cls, batches: Iterable[Self]) -> Self:
+        first, *_ = parts = list(batches)
+        if len(parts) == 1:
+            return first
+
+        def rows(name: str) -> Any:
+            return None if getattr(first, name) is None else np.concatenate([getattr(part, name) for part in parts])
+
+        return replace(
+            first,
+            paths=[path for part in parts for path in part.paths],
+            labels=[label for part in parts for label in part.labels],
+            skipped={name: reason for part in parts for name, reason in part.skipped.items()},
+            **{name: rows(name) for name in ("confidences", "probabilities", "embeddings")},
+        )
+
+    def _files_read(self) -> Iterator[Path]:
+        yield from self._inputs
+        yield from files_named([*self.paths, *self.skipped])
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    @overload
+    def __getitem__(self, index: int) -> Prediction: ...
+    @overload
+    def __getitem__(self, index: slice | Sequence[int] | np.ndarray) -> Self: ...
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, SupportsIndex) and np.ndim(index) == 0:  # type: ignore[arg-type]
+            return Prediction(self.paths[index], self.labels[index], float(self.confidences[index]))
+        rows = np.arange(len(self))[index]
+        return replace(
+            self,
+            paths=[self.paths[row] for row in rows],
+            labels=[self.labels[row] for row in rows],
+            confidences=self.confidences[rows],
+            probabilities=self.probabilities[rows],
+            embeddings=None if self.embeddings is None else self.embeddings[rows],
+        )
+
+    def __iter__(self) -> Iterator[Prediction]:
+        return map(Prediction, self.paths, self.labels, self.confidences.tolist())
+
+    def top(self, k: int | None = None) -> list[list[tuple[str, float]]]:
+        """Each image's `k` likeliest classes with their probabilities, best first. The default is `top_k`."""
+        order = np.argsort(-self.probabilities, axis=1, kind="stable")[
+            :, : checked_top_k(self.top_k if k is None else k)
+        ]
+        return [
+            [(self.classes[label], float(row[label])) for label in best]
+            for row, best in zip(self.probabilities, order, strict=True)
+        ]
+
+    @property
+    def _columns(self) -> list[str]:
+        ranks = range(2, min(self.top_k, len(self.classes)) + 1)
+        runners_up = [f"{name}_{rank}" for rank in ranks for name in ("label", "confidence")]
+        return [*Prediction._fields, *runners_up, *(["score"] if self.find else [])]
+
+    def _rows(self) -> Iterable[Sequence[Any]]:
+        if not self.find:
+            return self._ranked_rows()
+        return ([*row, score] for row, score in zip(self._ranked_rows(), self.scores.tolist(), strict=True))
+
+    def _ranked_rows(self) -> Iterable[Sequence[Any]]:
+        if self.top_k == 1:
+            return self
+        return (
+            [path, *(cell for pair in best for cell in pair)] for path, best in zip(self.paths, self.top(), strict=True)
+        )
+
+    def to_csv(self, *, header: bool = True) -> str:
+        """The table `path,label,confidence` as text, with `label_2,confidence_2` and so on up to `top_k`."""
+        rows = ([cell if isinstance(cell, str) else round(cell, 6) for cell in row] for row in self._rows())
+        return table_text(self._columns if header else (), rows)
+
+    def to_dataframe(self) -> Any:
+        """The same table as a pandas DataFrame."""
+        try:
+            import pandas
+        except ImportError:
+            raise UsageError("A DataFrame needs pandas. Install it with `pip install pandas`.") from None
+        return pandas.DataFrame(list(self._rows()), columns=self._columns)
+
+    def save(self, path: StrPath, *, force: bool = False) -> None:
+        """Write the table. An earlier predictions table is replaced, and any other file only with `force`."""
+        file = Path(path).expanduser()
+        check_file(file, [self], force, is_predictions_table)
+        write_text(file, self.to_csv())
+
+
+def checked_top_k(k: int) -> int:
+    if k < 1:
+        raise UsageError(f"--top-k must be 1 or more, not {k}.")
+    return k

@@ -1,0 +1,141 @@
+"""`result.npz`: a run's `Result`, and the request from which the run can be made again.
+
+Its keys are stored data, so they stay as they are whatever the fields are called.
+"""
+
+import io
+import json
+import zlib
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from acclimate._data.reading import UNRECORDED_PIXELS, Pixels
+from acclimate._errors import UsageError, first_line
+from acclimate._files import write_bytes
+from acclimate._result import Reason, Result, SearchResult, TeacherResult, Tried
+
+# Each image's name as the user gave it, with its row in the `Result`, in the order given.
+Listed = list[tuple[str, int]]
+_GROUPS_OF_ARRAYS = ("pool", "tables")
+_TEACHER_MODEL = "teacher-model"
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    """What `label` needs to adapt again, and `confirm` to read its table, from any working folder.
+
+    Attributes:
+        arguments: The run's `RunSpec`, as JSON.
+        choices: Those of them that were chosen on the page.
+        files: The absolute paths of the images' files. There are none for images that were in memory.
+        pixels: How those were read.
+        run: Where the run was written.
+        listed: The rows of its predictions, if they were recorded.
+        questions: The path of each image to confirm it on, by content hash, if they were recorded.
+    """
+
+    arguments: dict[str, Any]
+    choices: dict[str, Any]
+    files: list[str]
+    pixels: Pixels
+    run: str
+    listed: Listed | None
+    questions: dict[str, str] | None
+
+
+def write_result(path: Path, result: Result, request: RunRequest | None) -> None:
+    arrays: dict[str, np.ndarray] = {}
+    facts: dict[str, Any] = {}
+    for name, value in _flattened(result, request).items():
+        if name in _GROUPS_OF_ARRAYS:
+            arrays |= {f"{name}/{key}": array for key, array in value.items()}
+        elif isinstance(value, np.ndarray):
+            arrays[name] = value
+        else:
+            facts[name] = value
+    arrays["facts"] = np.array(json.dumps(facts, default=asdict).encode())
+    content = io.BytesIO()
+    np.savez(content, allow_pickle=False, outline=np.array(_outline(arrays)), **arrays)
+    write_bytes(path, content.getvalue())
+
+
+def read_result(path: Path) -> tuple[Result, RunRequest | None]:
+    """Raises UsageError if the file is damaged or missing."""
+    try:
+        with np.load(path) as saved:
+            arrays = dict(saved)
+        if "outline" in arrays and arrays.pop("outline") != _outline(arrays):
+            raise ValueError("it has been changed since it was written")
+        values = json.loads(arrays.pop("facts").item()) | {name: {} for name in _GROUPS_OF_ARRAYS}
+        for key, array in arrays.items():
+            name, _, inner = key.partition("/")
+            if inner:
+                values[name][inner] = array
+            else:
+                values[name] = array
+        return _result_in(values), _request_in(values.get("request"))
+    except MemoryError:
+        raise
+    except Exception as error:
+        # The readers of the zip file, of the arrays and of the JSON each have errors of their own.
+        raise UsageError(
+            f"{path} is damaged or missing: {first_line(error)}. Restore it, or run `adapt` again with --force."
+        ) from None
+
+
+def _flattened(result: Result, request: RunRequest | None) -> dict[str, Any]:
+    values = {field.name: getattr(result, field.name) for field in fields(result) if field.name != "teacher"}
+    values |= {"find": {}, "scores": None, "trade": [], "by_teacher": None, "request": {}}
+    if result.find:
+        values["find"] = result.find.as_json()
+        values["trade"] = values["find"].pop("trade")
+        values["scores"] = result.find.scores
+    if result.teacher:
+        values["reasons"] = [*result.reasons, Reason(_TEACHER_MODEL, result.teacher.as_json())]
+        values["by_teacher"] = result.teacher.predicted
+    if request:
+        values["request"] = {name: value for name, value in vars(request).items() if value is not None}
+        values["request"]["pixels"] = request.pixels.model_dump(mode="json")
+    return values
+
+
+def _result_in(values: dict[str, Any]) -> Result:
+    reasons = [Reason(**reason) for reason in values["reasons"]]
+    parts: dict[str, Any] = {
+        "candidates": [Tried(**row) for row in values["candidates"]],
+        "reasons": [reason for reason in reasons if reason.code != _TEACHER_MODEL],
+        "find": None,
+    }
+    if values.get("find"):
+        parts["find"] = SearchResult(**values["find"], scores=values["scores"], trade=values["trade"])
+    for reason in reasons:
+        if reason.code == _TEACHER_MODEL:
+            parts["teacher"] = TeacherResult(**_known(TeacherResult, reason.values), predicted=values.get("by_teacher"))
+    return Result(**_known(Result, values | parts))
+
+
+def _request_in(stored: dict[str, Any] | None) -> RunRequest | None:
+    if not stored:
+        return None
+    return RunRequest(
+        arguments=stored["arguments"],
+        choices=stored.get("choices", {}),
+        files=stored["files"],
+        pixels=Pixels(**stored["pixels"]) if "pixels" in stored else UNRECORDED_PIXELS,
+        run=stored["run"],
+        listed=stored.get("listed"),
+        questions=stored.get("questions"),
+    )
+
+
+def _known(kind: type, values: dict[str, Any]) -> dict[str, Any]:
+    return {field.name: values[field.name] for field in fields(kind) if field.name in values}
+
+
+def _outline(arrays: dict[str, np.ndarray]) -> int:
+    """A checksum of the facts and of which arrays there are. The archive has its own for each array's values."""
+    shapes = sorted((name, array.shape) for name, array in arrays.items())
+    return zlib.crc32(repr(shapes).encode() + arrays["facts"].item())

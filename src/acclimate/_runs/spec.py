@@ -1,0 +1,127 @@
+"""The one description of a run: what the command parses, resuming compares, the page runs again and `history` shows."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, Self
+
+from acclimate._data.reading import Reading, as_reading
+from acclimate._data.tables.text import clean_name
+from acclimate._defaults import DEFAULT_BUDGET, DEFAULT_NAMER, DEFAULT_TEACHER
+from acclimate._errors import UsageError
+from acclimate._files import StrPath
+from acclimate._fitting.plan import Request
+from acclimate._fitting.registry import AUTO
+
+_LONGEST_SITE_NAME = 100
+
+
+class RunKind(StrEnum):
+    """Each has a strategy of its own."""
+
+    AUTO = "auto"
+    FIND = "find"
+    METHOD = "method"
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """The arguments of `adapt` but its data. `source` is None where those images were in memory."""
+
+    method: str = "auto"
+    plugins: Sequence[str] = ()
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    site: str | None = None
+    source: str | None = None
+    teacher: str | None = DEFAULT_TEACHER
+    namer: str | None = DEFAULT_NAMER
+    describe: StrPath | Mapping[str, str] | None = None
+    unknown: bool = False
+    keep_source: bool | None = None
+    budget: float = DEFAULT_BUDGET
+    prior: StrPath | Mapping[str, float] | None = None
+    tune: str | None = None
+    recipe: str | None = None
+    epochs: int | None = None
+    batch_size: int | None = None
+    seed: int = 0
+    backbone: str | None = None
+    reading: Reading = field(default_factory=Reading)
+    skip_bad: bool = False
+    find: list[str] = field(default_factory=list)
+    false_alarms: float | None = None
+
+    @property
+    def is_auto(self) -> bool:
+        return self.method == AUTO
+
+    @property
+    def kind(self) -> RunKind:
+        if not self.is_auto:
+            return RunKind.METHOD
+        return RunKind.FIND if self.find else RunKind.AUTO
+
+    @property
+    def request(self) -> Request:
+        """The options of the training loop."""
+        request = Request(self.tune, self.recipe, self.epochs, self.batch_size, self.seed, self.settings)
+        return replace(request, tune="head") if self.keep_source else request
+
+    @property
+    def tunes_backbone(self) -> bool:
+        """Whether the user asked for more than the head to be trained."""
+        return self.tune not in (None, "head")
+
+    @property
+    def keeps_source(self) -> bool:
+        """Where the user said nothing, every site is kept, as far as --tune allows."""
+        return self.keep_source is not False
+
+    @property
+    def teacher_name(self) -> str | None:
+        """None for a run that uses no teacher."""
+        return self.teacher if self.is_auto and self.teacher != "none" else None
+
+    @property
+    def stated_prior(self) -> StrPath | Mapping[str, float] | None:
+        """None if `prior` only spells out what the method would assume anyway."""
+        assumed = "estimate" if self.is_auto else "uniform"
+        return None if self.prior == assumed else self.prior
+
+    def as_json(self) -> dict[str, Any]:
+        """With absolute paths, so that it holds in any working folder."""
+        places = {name: _located(getattr(self, name)) for name in ("source", "teacher", "namer", "backbone")}
+        reading = self.reading.model_dump(mode="json") | {"image_folder": _located(self.reading.image_folder)}
+        whole = {each.name: getattr(self, each.name) for each in fields(self)} | places | {"reading": reading}
+        return json.loads(
+            json.dumps(whole | {"plugins": list(self.plugins), "settings": dict(self.settings)}, default=str)
+        )
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> Self:
+        return replace(cls(**content), reading=as_reading(content.get("reading")))
+
+
+def name_of(given: Any) -> str | None:
+    """A path or a hub name as text, or the name of a network that is loaded already."""
+    return os.fspath(given) if isinstance(given, str | os.PathLike) else getattr(given, "name", None)
+
+
+def checked_site_name(given: object) -> str | None:
+    if given is None:
+        return None
+    if not (0 < len(name := clean_name(given)) <= _LONGEST_SITE_NAME and name.isprintable()):
+        raise UsageError(
+            f"--site takes a name of 1 to {_LONGEST_SITE_NAME} characters on one line, not {name[:120]!r}."
+        )
+    return name
+
+
+def _located(given: StrPath | None) -> str | None:
+    if given is None:
+        return None
+    path = Path(given).expanduser()
+    return str(path.absolute()) if path.exists() else str(given)

@@ -1,0 +1,83 @@
+"""A site's earlier images, of which only features are left, made ready to stand beside today's."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from acclimate._core.regression import translated
+from acclimate._data.images import Images
+from acclimate._data.labels.labelled import with_unknown
+from acclimate._fitting.workbench import Workbench
+from acclimate._frozen.profiling import own_space
+from acclimate._frozen.teacher import Teacher
+from acclimate._models.classifier import Classifier
+from acclimate._models.sample import Sample
+
+_MOST_PAIRS = 1000
+
+
+def seen_by(workbench: Workbench, model: Classifier, teacher: Teacher | None, images: Images) -> Sample:
+    """The images with the model's classes, in the teacher's space first and then in the model's own."""
+    features = {teacher.space: teacher.features(images, model)} if teacher else {}
+    features[own_space(model)] = workbench.features(model, images)
+    return Sample.of(images.hashes, torch.from_numpy(workbench.predict(model, images)), features)
+
+
+def completed(sample: Sample, today: Sample) -> Sample:
+    """With features in each of today's spaces, for every row that has them in any.
+
+    A new trunk or teacher never saw the earlier images, but today's are of the same site and show how the spaces map.
+    """
+    pairs = today.subset(range(min(len(today), _MOST_PAIRS)))
+    for space, there in pairs.features.items():
+        for other, here in pairs.features.items():
+            if lacking := sample.subset((~sample.has(space) & sample.has(other)).nonzero()[:, 0]):
+                made = translated(lacking.features[other], here, there)
+                sample = sample.merged(replace(lacking, features={space: made}))
+    return sample
+
+
+@dataclass(frozen=True)
+class StoredFeatures:
+    """`sample` has features in every space in which `today` shows `images`.
+
+    Attributes:
+        labels: The user's class for each row: -1 for none, and one past the last for `(unknown)`.
+    """
+
+    sample: Sample
+    labels: Tensor
+    images: Images
+    today: Sample
+
+    @classmethod
+    def of(
+        cls, sample: Sample, labels: Mapping[bytes, str], classes: Sequence[str], images: Images, today: Sample
+    ) -> "StoredFeatures":
+        usable = completed(sample, today).seen_in(next(iter(today.features))).in_spaces(today.features)
+        numbers = {name: number for number, name in enumerate(with_unknown(classes))}
+        given = torch.tensor([numbers.get(labels.get(key, ""), -1) for key in usable.hashes], dtype=torch.long)
+        return cls(usable, given, images, today)
+
+    def __len__(self) -> int:
+        return len(self.sample)
+
+    @property
+    def label_count(self) -> int:
+        return int((self.labels >= 0).sum())
+
+    def subset(self, rows: Tensor) -> "StoredFeatures":
+        return replace(self, sample=self.sample.subset(rows), labels=self.labels[rows])
+
+    def in_space(self, space: str) -> Tensor:
+        return self.sample.features[space].float()
+
+    def in_trunk(self, workbench: Workbench, model: Classifier) -> Tensor:
+        if (space := own_space(model)) in self.sample.features:
+            return self.in_space(space)
+        other, here = next(iter(self.today.features.items()))
+        return translated(
+            self.in_space(other), here[:_MOST_PAIRS], workbench.features(model, self.images)[:_MOST_PAIRS]
+        )
