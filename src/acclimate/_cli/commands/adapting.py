@@ -78,6 +78,8 @@ def adapt(
     labelled: Annotated[
         list[str] | None,
         Option(
+            # Unless the flag is named, some releases of typer spell it as its metavar.
+            "--labelled",
             metavar="LABELLED",
             help="Labels for a few images of the new site, such as a filled-in label-next.csv. Repeatable.",
         ),
