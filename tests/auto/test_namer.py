@@ -83,7 +83,7 @@ def test_names_are_read_as_words_and_codes_are_not(classes, expected):
     ],
 )
 def test_descriptions_give_codes_a_meaning(text, tmp_path):
-    (tmp_path / "d.csv").write_text(text)
+    (tmp_path / "d.csv").write_text(text, "utf-8")
     described = given_descriptions(tmp_path / "d.csv", ["0", "1"])
     assert prompts(["0", "1"], described) == ["a cell, cracked", "a whole cell"]
     with pytest.raises(acclimate.UsageError, match="lacks: 1"):
@@ -123,7 +123,7 @@ def in_groups(labels):
 @pytest.mark.usefixtures("brief_teaching")
 def test_a_skipped_namer_has_its_reason_in_the_report(given, reason, shapes, networks, tmp_path):
     run = acclimate.adapt(shapes.model, shapes.target, tmp_path, **networks | given)
-    assert reason in notes_of(run) and "not compared with the class" in (tmp_path / "report.html").read_text()
+    assert reason in notes_of(run) and "not compared with the class" in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_a_download_is_announced_with_its_size(monkeypatch, capsys):

@@ -14,7 +14,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from support import shape_images
+from support import posix_only, shape_images
 from torchvision import transforms
 
 import acclimate
@@ -103,6 +103,7 @@ def test_clutter_is_ignored_and_links_are_followed_once(tmp_path):
     assert sorted(open_images(root).names) == [str(root / "a/one.png"), str(root / "linked/two.png")]
 
 
+@posix_only
 def test_what_a_folder_leaves_out_is_counted_by_type_in_one_notice(tmp_path, capsys):
     for name in ("a.jpg", "b.jpg?w=640", "c.jpg_large", "d"):
         COLOUR.save(tmp_path / name, "JPEG")

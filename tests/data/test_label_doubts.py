@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from support import posix_only
 
 from acclimate import UsageError
 from acclimate._auto.prior import given_prior
@@ -203,6 +204,7 @@ def test_descriptions_say_which_classes_they_cover(tmp_path, capsys):
         assert notice in capsys.readouterr().err
 
 
+@posix_only
 def test_class_folders_that_differ_only_in_spelling_get_a_warning(tmp_path, capsys):
     assert len(open_labelled(write(tmp_path, "cat/1.png", "dog/1.png", "dog./1.png")).counts) == 3
     assert "only in how they are written: 'dog', 'dog.'" in capsys.readouterr().err

@@ -174,7 +174,9 @@ def test_a_run_suggests_it_only_for_a_rare_class(line):
 def test_every_way_out_keeps_the_threshold(shapes, cli, tmp_path):
     run, table = tmp_path / "run", tmp_path / "sorted.csv"
     made = cli("adapt", shapes.model, shapes.target, "-o", run, "--find", "slant", "--teacher", "none", "--json")
-    assert json.loads(made.out)["find"]["classes"] == ["slant"] and 'id="trade"' in (run / "report.html").read_text()
+    assert json.loads(made.out)["find"]["classes"] == ["slant"] and 'id="trade"' in (run / "report.html").read_text(
+        "utf-8"
+    )
     assert cli("threshold", run, "--false-alarms", "30%", "-o", tmp_path / "loose").code == 0
     model = acclimate.load(tmp_path / "loose")
     assert "30% false alarms" in cli("history", tmp_path / "loose").out

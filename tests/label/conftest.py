@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import shutil
 import socket
 import urllib.error
@@ -16,7 +17,8 @@ import acclimate
 from acclimate._label.command import serving
 from acclimate._label.session import Session
 
-NAMES = ["<img src=x onerror=document.title=1>", "=1+1", "a, b"]
+# Windows allows no angle brackets in the name of a folder.
+NAMES = ["<img src=x onerror=document.title=1>" if os.name == "posix" else "&lt;img&gt;", "=1+1", "a, b"]
 
 
 @pytest.fixture(scope="session")

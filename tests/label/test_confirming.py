@@ -84,7 +84,7 @@ def test_a_few_answers_confirm_a_better_model(runs, cli):
     assert done.code == 0
     assert done.out.startswith("Confirmed")
     assert (record(run)["confirmed"], record(run)["out_of_date"], acclimate.load(run).id) == (True, False, made)
-    assert "Confirmed" in (run / "report.html").read_text()
+    assert "Confirmed" in (run / "report.html").read_text("utf-8")
 
 
 def test_a_refuted_model_is_replaced_by_the_given_one_and_the_answers_teach_the_next_run(runs, _runs, shapes, cli):

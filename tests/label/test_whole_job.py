@@ -33,7 +33,7 @@ def test_a_kept_model_is_taught_updated_and_checked(project, serve, request, kin
 
     page.browser.back()
     page.wait_for("#staleness", "without your 9 newer answers")
-    assert served.record["out_of_date"] and "9 newer answers" in (project / "run/report.html").read_text()
+    assert served.record["out_of_date"] and "9 newer answers" in (project / "run/report.html").read_text("utf-8")
     page.go("check")
     page.update()
     assert page.screen == "check" and "Accuracy" in page.text("#figures") and not page.find(".picked")
@@ -63,7 +63,7 @@ def test_a_worse_model_is_named_as_such_everywhere_and_the_old_comes_back(misled
     page.wait_for("#conclusion", headline)
     record = page.served.record
     assert record["verdict"].startswith(headline) and record["confirmed"] is False
-    assert headline in (run / "report.html").read_text()
+    assert headline in (run / "report.html").read_text("utf-8")
     page.go("result")
     page.wait_for("#verdict h1", headline)
     assert "Measured accuracy" in page.text("#thresholds")

@@ -69,7 +69,7 @@ def test_with_no_keep_source_the_loss_is_reported_and_the_site_is_no_longer_serv
     run = acclimate.adapt(both, points, tmp_path, labelled=(points[:40], (labels[:40] + 1) % 4), keep_source=False)
     row = run.details["earlier_sites"][1]
     assert row["before"] > 0.95 and row["after"] == pytest.approx(accuracy(run, at(1, 400, 9)), abs=0.1)
-    assert row["after"] < 0.6 and "<td>north</td>" in (tmp_path / "report.html").read_text()
+    assert row["after"] < 0.6 and "<td>north</td>" in (tmp_path / "report.html").read_text("utf-8")
     assert drifts(run, 1).drifted and "has since been adapted away" in drifts(run, 1).verdict
     again = taught(run, 2, 4, keep_source=True)
     assert accuracy(again, at(1, 400, 9)) > 0.8 and drifts(again, 1).drifted is False

@@ -43,7 +43,7 @@ def test_tables_spread_sweep_oracle_and_going_on(tmp_path, cli, monkeypatch):
     command += ["--seeds", 0, 1, "--method", "shot", "--with", "elr", "--epochs", 2, "--tune", "head", "--oracle"]
     first = cli(*command)
     source_only, shot = json.loads((tmp_path / "out/results.json").read_text())["rows"]
-    assert first.out == (tmp_path / "out/results.md").read_text() and "oracle: uses target labels" in first.out
+    assert first.out == (tmp_path / "out/results.md").read_text("utf-8") and "oracle: uses target labels" in first.out
     assert (source_only["published"], shot["published"], len(shot["tasks"])) == (79.3, 89.3, 6)
     by_seed = np.mean([task["seeds"] for task in shot["tasks"].values()], axis=0)
     assert (shot["mean"], shot["std"]) == pytest.approx((by_seed.mean(), by_seed.std(ddof=1))) and shot[

@@ -48,7 +48,7 @@ def test_an_adapted_model_is_calibrated_and_so_are_its_exports(labels, tmp_path)
     assert run.decision == "adopt" and right.mean() < 0.9 and calibration_error(said.confidences, right) < 0.15
     exported = run.model.unwrap()(torch.from_numpy(fresh[0])).softmax(1).detach()
     np.testing.assert_allclose(exported, said.probabilities, atol=1e-4)
-    assert "0.9 or more" in (tmp_path / "report.html").read_text()
+    assert "0.9 or more" in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_unknowns_are_labelled_on_new_images_and_only_with_the_flag(gaussians):
@@ -85,7 +85,9 @@ def test_a_blank_frame_is_unknown_in_the_saved_model_and_its_export(shapes, cli,
     cli("adapt", shapes.model, tmp_path / "target.npz", "-o", tmp_path / "run", "--unknown", "--teacher", "none")
     Image.new("RGB", (40, 30), (9, 9, 9)).save(tmp_path / "blank.png")
     assert ",(unknown)," in cli("predict", tmp_path / "run", tmp_path / "blank.png").out
-    assert accuracy(tmp_path / "run", shapes.source) > 0.85 and "Group 1" in (tmp_path / "run/report.html").read_text()
+    assert accuracy(tmp_path / "run", shapes.source) > 0.85 and "Group 1" in (tmp_path / "run/report.html").read_text(
+        "utf-8"
+    )
     assert "the last is (unknown)" in cli("export", tmp_path / "run", "-o", tmp_path / "model.onnx").err
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
