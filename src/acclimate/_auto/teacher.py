@@ -2,7 +2,6 @@
 
 import copy
 import math
-from contextlib import suppress
 from functools import cached_property
 
 import torch
@@ -19,7 +18,7 @@ from acclimate._engine.runtime import Runtime
 from acclimate._models.backbone_files import TrunkFacts, UnloadedTrunk, backbone_file
 from acclimate._models.classifier import Classifier
 from acclimate._models.hub import Pretrained, fetch
-from acclimate._models.hub_files import Place, cached_revisions, exact_name, files_of, stamp_of
+from acclimate._models.hub_files import cached_revisions, exact_name, files_of, on_the_hub, stamp_of
 from acclimate._models.sites import Memory
 from acclimate._models.top import Top
 from acclimate._models.trunk import Trunk, identity_of
@@ -57,8 +56,8 @@ class Teacher:
     @classmethod
     def known_to(cls, memory: Memory, name: str, runtime: Runtime) -> "Teacher":
         """At the revision that a model was profiled or last adapted with, wherever the hub's `main` is by now."""
-        place, profile = _on_the_hub(name), memory.profile
-        if place is None:
+        place, profile = on_the_hub(name), memory.profile
+        if place is None or "@" in name:
             return cls(name, runtime)
         if profile and profile.teacher in (name, place.name):
             # An earlier release recorded no revision, but its profile tells the weights.
@@ -151,11 +150,3 @@ class Teacher:
             height, width = (patch * max(4, round(zoom * side / patch)) for side in sides)
             return at_size(own, (height, width))
         return at_size(own, min(patch * max(4, math.ceil(2 * max(sides) / patch)), largest))
-
-
-def _on_the_hub(name: str) -> Place | None:
-    """None for a folder, for a name that states its revision, and for one that loading will refuse."""
-    with suppress(ValueError):
-        if "@" not in name and (place := Place.of(name)).revision:
-            return place
-    return None

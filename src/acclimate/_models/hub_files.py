@@ -152,11 +152,19 @@ def stamp_of(name: str) -> str:
     return str([name.partition("@")[0], *stamps])
 
 
+def on_the_hub(name: str) -> Place | None:
+    """None for a folder, and for a bare name that is not timm's, such as that of acclimate's own small network."""
+    with suppress(ValueError):
+        if (place := Place.of(name)).revision:
+            return place
+    return None
+
+
 def exact_name(name: str) -> str:
     """A name that will always mean this computer's copy of a model from the hub. A folder has no better one."""
-    place = Place.of(name)
-    snapshot = place.revision and place.nearby()
-    return f"{place.name}@{snapshot.name}" if snapshot else name
+    if (place := on_the_hub(name)) and (snapshot := place.nearby()):
+        return f"{place.name}@{snapshot.name}"
+    return name
 
 
 def cached_revisions(place: Place) -> list[str]:
