@@ -34,12 +34,14 @@ class Provenance:
     """Where a run's inputs came from, for its record. No strategy reads it.
 
     Attributes:
+        spec: The options as the user gave them, with the content of any file that they name.
         settings: Those that were known before the run began.
         fingerprints: Of the model and of the images.
         model_folder: Where the given model was read from.
         started: When the run began, by `time.monotonic`. By `checked`, its inputs had been read and checked.
     """
 
+    spec: RunSpec = field(default_factory=RunSpec)
     settings: Settings = field(default_factory=dict)
     fingerprints: Mapping[str, str] = field(default_factory=dict)
     model_folder: str | None = None
@@ -60,6 +62,7 @@ class Context:
     works on fewer rows takes a `subset`.
 
     Attributes:
+        spec: The options, with those that the model implies.
         given: The user's model, which comes back if nothing is adopted. For a table, it is a model that imitates that.
         trainable: That model itself or, if it is a `black_box`, a network that has learned its answers.
         original: The model before any adaptation. It alone votes, so that no model bears out its own output.

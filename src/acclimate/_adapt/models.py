@@ -166,7 +166,7 @@ def _with_step(memory: Memory, visit: Visit, model: Classifier, decision: str, a
         decision=decision,
         measurements=measurements,
         labels=_label_count(context),
-        spec=context.spec.as_json(),
+        spec=context.provenance.spec.as_json(),
     )
     return memory.with_step(step)
 

@@ -75,7 +75,7 @@ class Inputs:
 
 
 @contextmanager
-def prepare(spec: RunSpec, plan: Plan | None, inputs: Inputs, output: Output | None, device: str) -> Iterator[Context]:
+def prepare(asked: RunSpec, plan: Plan | None, inputs: Inputs, output: Output | None, device: str) -> Iterator[Context]:
     """Yield the run's context, with the output folder locked. That is published when the block ends.
 
     Bad input is refused before the folder is touched.
@@ -84,17 +84,17 @@ def prepare(spec: RunSpec, plan: Plan | None, inputs: Inputs, output: Output | N
     workbench = Workbench(device)
     run_folder = output.path if output else None
 
-    opened = open_model_and_target(workbench, spec, inputs.model, inputs.images, inputs.classes)
-    classes = known_classes(opened.network.classes) if spec.is_auto else opened.network.classes
-    descriptions = given_descriptions(spec.describe, classes)
+    opened = open_model_and_target(workbench, asked, inputs.model, inputs.images, inputs.classes)
+    classes = known_classes(opened.network.classes) if asked.is_auto else opened.network.classes
+    descriptions = given_descriptions(asked.describe, classes)
     source = None
     if inputs.source is not None:
         # The source is read as the model was trained, whatever a flag says of the new images.
         source = open_labelled(inputs.source, classes, opened.rules.following(opened.rules.stored))
-    shares = _class_shares(spec, classes, opened.memory, source)
+    shares = _class_shares(asked, classes, opened.memory, source)
     new_labels = open_given(inputs.labelled, opened.target, classes)
     refuse_unmatched(opened.rules, has_labels=source is not None or bool(inputs.labelled))
-    spec = completed_by_model(spec, opened)
+    spec = replace(completed_by_model(asked, opened), describe=descriptions)
     teacher = _teacher(workbench, spec, inputs.teacher, opened)
     labels = gather_labels(new_labels, opened, run_folder, classes, teacher, spec.is_auto)
     labelled, of_no_class = by_kind(labels.pictured, classes)
@@ -135,7 +135,7 @@ def prepare(spec: RunSpec, plan: Plan | None, inputs: Inputs, output: Output | N
 
         # The record holds what was in the files that were named, since those may change.
         recorded = replace(
-            spec,
+            asked,
             describe=descriptions,
             prior=_recorded_prior(spec, classes, shares),
             backbone=spec.backbone if opened.model else None,
@@ -143,7 +143,7 @@ def prepare(spec: RunSpec, plan: Plan | None, inputs: Inputs, output: Output | N
         )
         model_folder = inputs.model_folder or name_of(given._folder)
         yield Context(
-            spec=recorded,
+            spec=spec,
             workbench=workbench,
             given=given,
             trainable=trainable,
@@ -159,7 +159,7 @@ def prepare(spec: RunSpec, plan: Plan | None, inputs: Inputs, output: Output | N
             black_box=opened.black_box,
             plan=plan,
             notes=notes,
-            provenance=Provenance(settings, opened.fingerprints, model_folder, run_folder, started, checked),
+            provenance=Provenance(recorded, settings, opened.fingerprints, model_folder, run_folder, started, checked),
         )
 
 

@@ -174,7 +174,9 @@ def run_adaptation(spec: RunSpec, plan: Plan | None, inputs: Inputs, output: Out
         target = context.data.target
         rows = inputs.listed or listed(target)
         predictions = predictions_of(result, rows, models[MODEL].classes, models[MODEL].find, target.skipped)
-        request = request_of(context.spec, target, disagreements, rows, path, inputs.choices) if path else None
+        request = (
+            request_of(context.provenance.spec, target, disagreements, rows, path, inputs.choices) if path else None
+        )
         view = view_of(result, request, details, path, answers)
         details |= viewed_details(view)
         if output and request and is_first_process():
