@@ -34,9 +34,9 @@ class Estimated:
     """What one run based its estimate on: its model's predictions for the held-out images."""
 
     def __init__(self, case: SavedCase, row: str) -> None:
-        said, decision = case.record["pools"][row], decide(case.pool)
+        said, decision = case.record["pools"][row], decide(case.evidence)
         self.record, self.row, self.later = case.record, row, case.record["accuracy"][row]
-        self.explanations, self.uncertainty = decision.explanations, decision.uncertainty
+        self.hypotheses, self.uncertainty = decision.hypotheses, decision.uncertainty
         result = read_result(arguments.folder / said["file"])[0]
         checked = result.held_out_rows if len(result.held_out_rows) else np.arange(len(result.hashes))
         rows, first = np.unique(case.rows[checked], return_index=True)
@@ -44,7 +44,7 @@ class Estimated:
 
     def excesses(self, values: dict[str, float]) -> np.ndarray:
         """How far the estimate and the two ends of its range lie above the later accuracy, in points."""
-        found = estimate(self.predicted, self.rows, self.explanations, self.uncertainty, replace(CONFIG, **values))
+        found = estimate(self.predicted, self.rows, self.hypotheses, self.uncertainty, replace(CONFIG, **values))
         return 100 * np.array([found.value, found.low, found.high]) - self.later
 
 

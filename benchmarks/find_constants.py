@@ -20,8 +20,8 @@ from acclimate._bench.runner import Runner
 from acclimate._bench.suites import Reader, field_cases
 from acclimate._bench.tables import markdown_table
 from acclimate._bench.variants import make_variants
-from acclimate._core.pool import Pool
-from acclimate._core.ranking import OTHER, RANKING, UNLABELLED, Ranker, RankingConfig, View, cross_fitted
+from acclimate._core.evidence import Evidence
+from acclimate._core.ranking import OTHER, RANKING, UNLABELLED, Ranker, RankingConfig, RankingData, cross_fitted
 from acclimate._defaults import DEFAULT_TEACHER
 from acclimate._fitting.plan import Request
 from acclimate._models.alarm import DEFAULT_RATE, umbrella_threshold
@@ -43,9 +43,12 @@ class Arrays:
     def __init__(self, case: RareCase) -> None:
         task, later = case.task, case.later.images
         source = runner.profiled(task, DEFAULT_TEACHER, case.seed)
-        arrays = runner.adapted(source, task.images, variant, case.seed, find=case.sought)._result.pool
-        self.pool, self.classes = Pool.from_arrays(arrays), torch.from_numpy(np.isin(source.classes, case.sought))
-        self.views = [View.from_arrays(arrays, f"search/{space}") for space in ("own", "teacher")]
+        arrays = runner.adapted(source, task.images, variant, case.seed, find=case.sought)._result.evidence
+        self.evidence, self.classes = (
+            Evidence.from_arrays(arrays),
+            torch.from_numpy(np.isin(source.classes, case.sought)),
+        )
+        self.views = [RankingData.from_arrays(arrays, f"search/{space}") for space in ("own", "teacher")]
         truth = torch.from_numpy(np.where(case.is_sought(task.target), 0, OTHER))
         self.truth = self.views[0].labels.scatter_reduce(0, torch.from_numpy(arrays["rows"]), truth, "amax")
         teacher_profile, own_profile = source._memory.source.profiles
@@ -56,7 +59,7 @@ class Arrays:
         self.is_sought = torch.from_numpy(case.is_sought(case.later))
 
     def recalls(self, config: RankingConfig) -> list[float]:
-        guide = guide_of(self.pool, self.views[1], self.classes, config)
+        guide = guide_of(self.evidence, self.views[1], self.classes, config)
         views = [replace(view, guide=guide) for view in self.views]
         rankers, labels = [Ranker(view, torch.arange(len(view)), config) for view in views], views[0].labels.clone()
         for _ in range(LABELS // AT_A_TIME):

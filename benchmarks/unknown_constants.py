@@ -25,7 +25,7 @@ parser.add_argument("folder", type=Path)
 folder = parser.parse_args().folder
 records = json.loads((folder / "results.json").read_bytes())["cases"]
 cases = [saved_case(folder / file, record) for record in records for file in record["pools"]]
-labels = [decide(case.pool).predicted.numpy() for case in cases]
+labels = [decide(case.evidence).predicted.numpy() for case in cases]
 datasets = np.array([case.record["dataset"] for case in cases])
 
 
@@ -34,8 +34,10 @@ def outcomes(*values: float) -> np.ndarray:
     rows = []
     for case, known in zip(cases, labels, strict=True):
         with set_to(dict(zip(CONSTANTS, values, strict=True))):
-            rejected = find_unknowns(case.pool).rejected.numpy()
-        score = h_score(np.where(rejected, case.pool.class_count, known)[case.rows], case.truth, case.pool.class_count)
+            rejected = find_unknowns(case.evidence).rejected.numpy()
+        score = h_score(
+            np.where(rejected, case.evidence.class_count, known)[case.rows], case.truth, case.evidence.class_count
+        )
         rows.append([np.nan, 100 * rejected.mean()] if score is None else [100 * score, np.nan])
     return np.array(rows)
 

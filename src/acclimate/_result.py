@@ -111,7 +111,7 @@ class Result:
         expected: For auto, the chance that each prediction of the returned model is right.
         unknown: For auto, which images clearly seem to be of no known class.
         settings: Those that were settled only during the run.
-        pool: The arrays that `auto` decided from.
+        evidence: The arrays that `auto` decided from.
         labels: The path, class and content hash of each label that came with its picture, but for those `answered`.
         answered: The hashes whose labels came only from this RUN's own page, which may take an answer back.
         answers: The label of each of those.
@@ -139,7 +139,7 @@ class Result:
     reasons: list[Reason] = field(default_factory=list)
     history: list[dict[str, float]] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
-    pool: dict[str, np.ndarray] = field(default_factory=dict)
+    evidence: dict[str, np.ndarray] = field(default_factory=dict)
     labels: list[list[str]] = field(default_factory=list)
     answered: list[str] = field(default_factory=list)
     site: str | None = None

@@ -127,7 +127,7 @@ def test_one_batch_previews_what_new_statistics_do(shapes, empty_cache, monkeypa
     model, images, workbench = acclimate.load(shapes.model)._classifier, open_images(shapes.target), Workbench("cpu")
     preview = statistics.logits_on_own_statistics(workbench, model, images)
     renewed = statistics.with_target_statistics(workbench, model, images)
-    before, after = (workbench.survey(each, images).logits[: len(preview)] for each in (model, renewed))
+    before, after = (workbench.forward_pass(each, images).logits[: len(preview)] for each in (model, renewed))
     assert (preview - after).abs().mean() < (before - after).abs().mean() / 3
     monkeypatch.setattr(statistics, "reestimate_statistics", None)
     assert torch.equal(statistics.logits_on_own_statistics(workbench, model, images), preview)

@@ -12,14 +12,14 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from acclimate._adapt.auto.gathering import _is_sounder
-from acclimate._adapt.auto.targets import Lesson
+from acclimate._adapt.auto.targets import WeightedTargets
 from acclimate._bench.replay import SavedCase
 from acclimate._core.config import CONFIG
 from acclimate._core.deciding import Doubt, decide
 from acclimate._core.estimating import class_recalls, estimate
-from acclimate._core.explanations import Explanation, Shares
+from acclimate._core.evidence import EVERY_SPACE, Evidence, Opinion
+from acclimate._core.hypotheses import Assumption, Hypothesis
 from acclimate._core.logistic import Examples
-from acclimate._core.pool import EVERY_SPACE, Opinion, Pool
 from acclimate._core.space import Space
 from acclimate._core.voting import debiased_vote, relearned, weights_of
 from acclimate._models.profile import Profile
@@ -54,11 +54,11 @@ def pool_of(model, profile=None, namer=None, space=FAINT, error=0.05, shifts=(2.
     opinions = [Opinion("model", model, model_space, shifts[0], error)]
     opinions += [] if profile is None else [Opinion("profile", profile, "teacher", shifts[1], 0.05)]
     opinions += [] if namer is None else [Opinion("namer", namer, "namer")]
-    return Pool(tuple(opinions), space, **more)
+    return Evidence(tuple(opinions), space, **more)
 
 
-def with_labels(pool, rows, truth):
-    return replace(pool, label_rows=rows, labels=truth[rows])
+def with_labels(evidence, rows, truth):
+    return replace(evidence, label_rows=rows, labels=truth[rows])
 
 
 def share_saying(scores, labels):
@@ -72,18 +72,22 @@ def share_saying(scores, labels):
         pytest.param(pool_of(saying(TRUTH), saying(TRUTH)), "keep", [], None, id="no gain"),
         pytest.param(pool_of(noise(3), saying(TRUTH), error=0.6), "unsure", [Doubt.MODEL_GUESSES], None, id="guessing"),
         pytest.param(pool_of(saying(OTHER), saying(TRUTH)), "unsure", [Doubt.OPINIONS_DISAGREE], None, id="at odds"),
-        pytest.param(pool_of(leaning(), leaning()), "unsure", [Doubt.SHARES_MAY_DIFFER], Shares.USUAL, id="all lean"),
-        pytest.param(pool_of(leaning(), leaning(20), saying(TRUTH)), "adopt", [], Shares.USUAL, id="backed"),
+        pytest.param(
+            pool_of(leaning(), leaning()), "unsure", [Doubt.SHARES_MAY_DIFFER], Assumption.USUAL, id="all lean"
+        ),
+        pytest.param(pool_of(leaning(), leaning(20), saying(TRUTH)), "adopt", [], Assumption.USUAL, id="backed"),
         pytest.param(pool_of(leaning(), leaning(), space=GROUPS), "adopt", [], None, id="clear groups"),
         pytest.param(pool_of(leaning(), leaning(), prior=torch.ones(3) / 3), "adopt", [], None, id="stated shares"),
         pytest.param(pool_of(leaning(), leaning(), shifts=(0, 0)), "keep", [], None, id="no shift"),
         pytest.param(pool_of(saying(OTHER), saying(TRUTH), shifts=(math.inf, 0)), "adopt", [], None, id="back home"),
-        pytest.param(pool_of(leaning(), space=FAINTER), "unsure", [Doubt.SHARES_MAY_DIFFER], Shares.USUAL, id="alone"),
+        pytest.param(
+            pool_of(leaning(), space=FAINTER), "unsure", [Doubt.SHARES_MAY_DIFFER], Assumption.USUAL, id="alone"
+        ),
         pytest.param(pool_of(leaning(), space=GROUPS), "adopt", [], None, id="alone, with clear groups"),
     ],
 )
-def test_the_decision_and_what_it_rests_on(pool, outcome, doubts, rests_on):
-    decision = decide(pool)
+def test_the_decision_and_what_it_rests_on(evidence, outcome, doubts, rests_on):
+    decision = decide(evidence)
     assert (decision.outcome, list(decision.doubts)) == (outcome, doubts)
     assert (decision.rests_on and decision.rests_on.assumes) == rests_on
     if outcome == "adopt":
@@ -99,7 +103,7 @@ def test_one_opinions_word_against_the_models_is_marked_until_something_bears_it
         pool_of(model, saying(TRUTH), shifts=(2.0, 0.0)),
         with_labels(alone, torch.arange(12), TRUTH),
     ]
-    decisions = [decide(pool) for pool in (alone, *borne_out)]
+    decisions = [decide(evidence) for evidence in (alone, *borne_out)]
     assert {decision.outcome for decision in decisions} == {"adopt"}
     assert [decision.is_unreliable(0.9, is_adopted=True) for decision in decisions] == [True, False, False, False]
 
@@ -107,37 +111,37 @@ def test_one_opinions_word_against_the_models_is_marked_until_something_bears_it
 @settings(max_examples=20)
 @given(seed=st.integers(0, 999), lean=st.floats(0, 12), other_lean=st.floats(-6, 12), blur=st.floats(0, 3))
 def test_what_is_worse_under_an_explanation_is_never_plainly_recommended(seed, lean, other_lean, blur):
-    pool = pool_of(leaning(lean) + blur * noise(seed), leaning(other_lean) + blur * noise(seed + 1))
-    decision, rows = decide(pool), torch.arange(COUNT)
+    evidence = pool_of(leaning(lean) + blur * noise(seed), leaning(other_lean) + blur * noise(seed + 1))
+    decision, rows = decide(evidence), torch.arange(COUNT)
     if decision.outcome == "adopt" and not decision.is_unreliable(0.9, is_adopted=True):
-        for beliefs in (each.probabilities for each in decision.explanations):
-            assert beliefs[rows, decision.predicted].mean() >= beliefs[rows, pool.model.logits.argmax(1)].mean()
+        for beliefs in (each.probabilities for each in decision.hypotheses):
+            assert beliefs[rows, decision.predicted].mean() >= beliefs[rows, evidence.model.logits.argmax(1)].mean()
     found = decision.estimate(decision.predicted)
     assert 0 <= found.low <= found.value <= found.high <= 1
 
 
 def test_a_few_images_form_no_clear_groups():
-    pool = pool_of(leaning(), leaning(), space=GROUPS)
-    assert [len(decide(pool.subset(torch.arange(count))).explanations) for count in (6, 18)] == [2, 1]
+    evidence = pool_of(leaning(), leaning(), space=GROUPS)
+    assert [len(decide(evidence.subset(torch.arange(count))).hypotheses) for count in (6, 18)] == [2, 1]
 
 
 def test_an_opinion_that_the_core_has_never_heard_of_counts():
-    pool = pool_of(saying(TRUTH, 1) + noise(2), saying(TRUTH, 1) + noise(3), space=Space(noise(4, 20)))
-    more = pool.with_opinions(Opinion("an oracle", saying(TRUTH), "its own"))
-    assert share_saying(decide(more).probabilities, TRUTH) > share_saying(decide(pool).probabilities, TRUTH) + 0.15
+    evidence = pool_of(saying(TRUTH, 1) + noise(2), saying(TRUTH, 1) + noise(3), space=Space(noise(4, 20)))
+    more = evidence.with_opinions(Opinion("an oracle", saying(TRUTH), "its own"))
+    assert share_saying(decide(more).probabilities, TRUTH) > share_saying(decide(evidence).probabilities, TRUTH) + 0.15
 
 
 def test_a_pool_without_the_profile_keeps_no_trace_of_it():
     measured = {"usual_shares": torch.ones(3) / 3, "likeness": torch.ones(COUNT), "source_accuracy": torch.tensor(0.3)}
     full = pool_of(leaning(), saying(TRUTH), saying(TRUTH), **measured)
     never = pool_of(leaning(), None, saying(TRUTH), shifts=(math.inf, 0))
-    cut = SavedCase({}, Pool.from_arrays(full.arrays()), None, None).without("profile").pool
+    cut = SavedCase({}, Evidence.from_arrays(full.arrays()), None, None).without("profile").evidence
     np.testing.assert_equal(cut.arrays(), never.arrays())
 
 
 def test_the_estimate_and_its_range_by_hand():
     usual, moved = (torch.tensor([[share, 1 - share]]).expand(100, 2) for share in (0.9, 0.4))
-    both = [Explanation(Shares.USUAL, usual, 0.75), Explanation(Shares.MOVED, moved, 0.25)]
+    both = [Hypothesis(Assumption.USUAL, usual, 0.75), Hypothesis(Assumption.MOVED, moved, 0.25)]
     config = replace(CONFIG, belief_power=0.5, few_classes_power=3, range_width=0.2)
     found = estimate(torch.zeros(100, dtype=torch.long), torch.arange(100), both, 0.5, config)
     # The power is 2, so the two accuracies are 0.81 and 0.16. The margin is 0.2 · 0.25 + 0.1, beyond halfway to each.
@@ -147,7 +151,7 @@ def test_the_estimate_and_its_range_by_hand():
 
 
 def test_with_labels_a_poor_models_estimate_stays_poor():
-    labelled = [Explanation(Shares.LABELLED, torch.tensor([[0.81, 0.19]]).expand(100, 2))]
+    labelled = [Hypothesis(Assumption.LABELLED, torch.tensor([[0.81, 0.19]]).expand(100, 2))]
     config, rows = replace(CONFIG, labelled_belief_power=0.5), torch.arange(100)
     right, wrong = (estimate(torch.full((100,), label), rows, labelled, 0, config).value for label in (0, 1))
     assert (right, wrong) == pytest.approx((0.9, 0.19 / 0.9))
@@ -169,12 +173,15 @@ def test_opinions_that_share_their_mistakes_vouch_less_for_each_other(shared):
 
 @pytest.mark.parametrize("truth", [TRUTH, ALL_FIRST], ids=["the usual shares", "moved shares"])
 def test_the_first_questions_are_disputed_and_a_dozen_answers_settle_the_shares(truth):
-    pool, hashes = pool_of(leaning(), leaning()), np.random.default_rng(0).integers(0, 256, (COUNT, 32), dtype=np.uint8)
-    result = SimpleNamespace(pool=pool.arrays() | {"hashes": hashes, "rows": np.arange(COUNT)}, hashes=hashes)
+    evidence, hashes = (
+        pool_of(leaning(), leaning()),
+        np.random.default_rng(0).integers(0, 256, (COUNT, 32), dtype=np.uint8),
+    )
+    result = SimpleNamespace(evidence=evidence.arrays() | {"hashes": hashes, "rows": np.arange(COUNT)}, hashes=hashes)
     result.held_out_rows = None
     asked = torch.tensor([question.index for question in Questions(result).next({}, 12)])
     assert (TRUTH[asked[:8]] != 0).all()
-    decision = decide(with_labels(pool, asked, truth))
+    decision = decide(with_labels(evidence, asked, truth))
     assert decision.outcome == ("adopt" if truth is TRUTH else "keep") and not decision.doubts
     assert decision.rests_on is None
 
@@ -185,8 +192,8 @@ def test_two_labels_do_not_settle_them():
 
 def test_labels_of_one_class_leave_the_others_their_likeliest_images():
     rare = torch.where(torch.arange(COUNT) < 8, 1 + torch.arange(COUNT) % 2, 0)
-    pool = pool_of(saying(rare, 3) + noise(5), saying(rare, 3) + noise(6), space=Space(noise(7, 20)))
-    labelled = with_labels(pool, torch.arange(100, 124), rare)
+    evidence = pool_of(saying(rare, 3) + noise(5), saying(rare, 3) + noise(6), space=Space(noise(7, 20)))
+    labelled = with_labels(evidence, torch.arange(100, 124), rare)
     kept, given_up = (decide(labelled, replace(CONFIG, unseen_labels=count)).predicted for count in (2, 0))
     assert (kept[:8] == rare[:8]).sum() >= 6 > (given_up[:8] == rare[:8]).sum() and (kept[8:] == 0).float().mean() > 0.9
 
@@ -198,7 +205,7 @@ def test_an_opinion_counts_for_more_if_it_erred_less_at_home():
 
 def test_a_model_that_was_poor_on_its_source_counts_for_less_even_with_no_held_out_record():
     model, profile = Opinion("model", saying(TRUTH), "model"), Opinion("profile", saying(TRUTH), "teacher", error=0.1)
-    weights = weights_of(Pool((model, profile), FAINT, source_accuracy=torch.tensor(0.6)), CONFIG)
+    weights = weights_of(Evidence((model, profile), FAINT, source_accuracy=torch.tensor(0.6)), CONFIG)
     assert weights[model] / weights[profile] == pytest.approx(0.3 * (0.1 / 0.4) ** 0.5)
 
 
@@ -225,13 +232,13 @@ def test_relearning_finds_a_class_direction_that_neighbours_miss():
 
 def test_a_lesson_weighs_confidence_and_labels_and_evens_out_the_classes():
     probabilities = torch.tensor([[0.5, 0.5], [0.2, 0.8], [0.6, 0.4]])
-    plain, labelled = (Lesson.of(probabilities, torch.tensor(rows, dtype=torch.long)) for rows in ([], [2]))
+    plain, labelled = (WeightedTargets.of(probabilities, torch.tensor(rows, dtype=torch.long)) for rows in ([], [2]))
     assert plain.targets.tolist() == [0, 1, 0]
-    for lesson, expected, total in (
+    for weighted_targets, expected, total in (
         (plain, torch.tensor([0.5 / 6**0.5, 0.8 / 5**0.5, 0.6 / 6**0.5]), 1.9),
         (labelled, torch.tensor([0.5 / 6, 0.8 / 5, 4 / 6]), 5.3),
     ):
-        assert lesson.weights.tolist() == pytest.approx((total * expected / expected.sum()).tolist())
+        assert weighted_targets.weights.tolist() == pytest.approx((total * expected / expected.sum()).tolist())
 
 
 def test_a_class_that_the_target_lacks_is_drawn_where_the_target_would_have_it():
@@ -245,5 +252,5 @@ def test_a_class_that_the_target_lacks_is_drawn_where_the_target_would_have_it()
 
 @pytest.mark.parametrize("profile", [None, saying(TRUTH)])
 def test_new_statistics_are_kept_only_if_they_make_the_model_sounder(profile):
-    pool = pool_of(saying(TRUTH, 1) + noise(11), profile, space=GROUPS)
-    assert _is_sounder(saying(TRUTH), pool) and not _is_sounder(noise(12), pool)
+    evidence = pool_of(saying(TRUTH, 1) + noise(11), profile, space=GROUPS)
+    assert _is_sounder(saying(TRUTH), evidence) and not _is_sounder(noise(12), evidence)

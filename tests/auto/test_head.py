@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 from support import blobs, randomise_statistics
 
-from acclimate._core.logistic import Examples, Layer, logistic_regression
+from acclimate._core.logistic import Examples, LinearLayer, logistic_regression
 from acclimate._models.top import Top, TopShape
 
 
@@ -33,7 +33,7 @@ def test_the_fit_is_scikit_learns(seed):
 def test_an_anchor_holds_where_the_examples_say_nothing():
     data = examples(0)
     data.features[:, 15] = 0
-    anchor = Layer(torch.randn(4, 16, generator=torch.Generator().manual_seed(0)), torch.zeros(4))
+    anchor = LinearLayer(torch.randn(4, 16, generator=torch.Generator().manual_seed(0)), torch.zeros(4))
     layer = logistic_regression(data, 4, 0.1, anchor)
     assert layer.weight[:, 15].tolist() == pytest.approx(anchor.weight[:, 15].tolist())
     assert (layer(data.features).argmax(1) == data.targets).float().mean() > 0.7
@@ -54,7 +54,7 @@ def test_any_top_takes_a_layer_and_keeps_its_shape(shape, seed):
     torch.manual_seed(seed)
     top, features = randomise_statistics(Top(shape, 4)), torch.randn(20, 12)
     inputs = top.layer_inputs(features)
-    layer = Layer(torch.randn(4, inputs.shape[1]), torch.randn(4))
+    layer = LinearLayer(torch.randn(4, inputs.shape[1]), torch.randn(4))
     fitted = top.with_layer(*layer).eval()
     np.testing.assert_allclose(fitted(features)[1].detach(), layer(inputs), atol=2e-3)
     assert {key: value.shape for key, value in fitted.state_dict().items()} == {

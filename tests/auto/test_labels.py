@@ -88,7 +88,7 @@ def test_labels_match_the_rows_of_an_archive_by_content(scale, given, shapes, tm
         (tmp_path / "some" / SHAPES[labels[number]]).mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels[number]).save(tmp_path / "some" / SHAPES[labels[number]] / f"{number}.png")
     result = acclimate.adapt(shapes.model, tmp_path / "target.npz", labelled=labelled, **QUICK)._result
-    assert len(result.pool["hashes"]) == 30
+    assert len(result.evidence["hashes"]) == 30
     assert sorted(path.rpartition("#")[2] for path, _, _ in result.labels) == list("012345")
 
 

@@ -102,8 +102,8 @@ def test_the_namer_sees_a_bounded_sample_and_the_rest_follow(shapes, networks, m
     monkeypatch.setattr("acclimate._frozen.teacher.Teacher.features", lambda _, seen, __: in_groups(labels[seen.rows]))
     run = acclimate.adapt(shapes.model, pixels, describe={"across": "a flat line"}, **networks)
     assert asked == [(pytest.approx(22, abs=2), ["a flat line", "a photo of a down.", "a photo of a slant."])]
-    pool = run._result.pool
-    assert (pool["opinions/namer"].argmax(1)[pool["rows"]] == labels[open_images(pixels).rows]).all()
+    evidence = run._result.evidence
+    assert (evidence["opinions/namer"].argmax(1)[evidence["rows"]] == labels[open_images(pixels).rows]).all()
     assert "and the class names" in notes_of(run) and np.mean(np.array(SHAPES)[labels] == run.predictions.labels) > 0.9
 
 

@@ -115,15 +115,15 @@ def test_a_camera_that_never_stops(held_bytes, ends, shapes, camera, after_the_c
 def test_two_models_are_compared_on_the_same_images(shapes, camera, monkeypatch):
     model, other = acclimate.load(shapes.model), acclimate.load(shapes.model)
     other._classifier.pixels = Pixels(page=1)
-    gone, survey = camera / "down/004.png", Workbench.survey
+    gone, forward_pass = camera / "down/004.png", Workbench.forward_pass
 
     def then_changing(*given, **options):
-        found = survey(*given, **options)
+        found = forward_pass(*given, **options)
         if gone.exists():
             gone.rename(camera / "down/new.png")
         return found
 
-    monkeypatch.setattr(Workbench, "survey", then_changing)
+    monkeypatch.setattr(Workbench, "forward_pass", then_changing)
     result = acclimate.evaluate(model, camera, against=other, skip_bad=True)
     assert list(result.skipped) == [str(gone)]
     assert (result.against.wins, result.against.losses) == (0, 0)

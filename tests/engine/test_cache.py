@@ -18,13 +18,13 @@ from acclimate._fitting.fit import Data, fit_target
 from acclimate._fitting.plan import Request, plan_adaptation
 from acclimate._fitting.workbench import Workbench
 from acclimate._loading.load import as_model
-from acclimate._models.seam import Seam
+from acclimate._models.seam import FreezeBoundary
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 
 
 def cached(model, images):
-    return Workbench("cpu").survey(as_model(model)._classifier, open_images(images)).logits.numpy()
+    return Workbench("cpu").forward_pass(as_model(model)._classifier, open_images(images)).logits.numpy()
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def computed(monkeypatch):
 
 
 def test_cached_features_give_what_a_live_frozen_trunk_gives(shapes, monkeypatch):
-    settings, build = {"loop.augmentation": "none"}, Seam.__init__
+    settings, build = {"loop.augmentation": "none"}, FreezeBoundary.__init__
     stored = acclimate.adapt(shapes.model, shapes.target, method="shot", plugins=["elr"], settings=settings)
 
     def live(self, *arguments):
@@ -49,7 +49,7 @@ def test_cached_features_give_what_a_live_frozen_trunk_gives(shapes, monkeypatch
         self.position = "pixels"
 
     images, model = open_images(shapes.target), stored.model
-    monkeypatch.setattr(Seam, "__init__", live)
+    monkeypatch.setattr(FreezeBoundary, "__init__", live)
     plan = plan_adaptation("shot", ["elr"], Request(settings=settings))
     fitted = fit_target(Workbench("cpu"), acclimate.load(shapes.model)._classifier, Data(images), plan)
     live_probabilities = fitted.after.probabilities[images.given_order]

@@ -12,7 +12,7 @@ from sklearn.datasets import load_digits
 from support import shape_images, tiny_timm, tiny_transformer, write_folders
 
 import acclimate
-from acclimate._analysis.tsne import flat_map
+from acclimate._analysis.tsne import tsne
 from acclimate._data.images import open_images
 from acclimate._data.pixels import decode, sources
 from acclimate._data.pixels.preprocessing import canvas
@@ -72,6 +72,6 @@ def test_a_large_photo_is_decoded_once_and_is_the_same_where_it_cannot_be_kept(s
 @pytest.mark.parametrize(("count", "least"), [(600, 0.95), (60, 0.8)])
 def test_the_map_keeps_like_images_together(count, least):
     pixels, digits = (each[:count] for each in load_digits(return_X_y=True))
-    points = flat_map(pixels)
+    points = tsne(pixels)
     nearest = np.square(points[:, None] - points).sum(2).argsort(1)[:, 1:4]
     assert (digits[nearest] == digits[:, None]).mean() > least

@@ -12,7 +12,7 @@ from scipy.stats import beta, norm
 from acclimate import UsageError
 from acclimate._analysis.strata import Strata
 from acclimate._analysis.surge import excess_of
-from acclimate._core.ranking import OTHER, UNLABELLED, Ranker, RankingConfig, View, cross_fitted
+from acclimate._core.ranking import OTHER, UNLABELLED, Ranker, RankingConfig, RankingData, cross_fitted
 from acclimate._models.alarm import checked_rate, images_needed, umbrella_threshold
 
 
@@ -20,7 +20,9 @@ def view_of(count, width, labels=None):
     generator = torch.Generator().manual_seed(0)
     features, direction, spread = (torch.randn(rows, width, generator=generator) for rows in (count, 1, width))
     labels = torch.full((count,), UNLABELLED) if labels is None else labels
-    return View(features, labels, features[:, :1], torch.zeros(count, dtype=torch.long), direction, spread / width**0.5)
+    return RankingData(
+        features, labels, features[:, :1], torch.zeros(count, dtype=torch.long), direction, spread / width**0.5
+    )
 
 
 def test_without_feedback_the_ranking_is_fishers_discriminant():

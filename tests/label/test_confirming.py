@@ -209,7 +209,7 @@ def test_a_run_that_made_no_new_model_has_nothing_to_confirm(shapes, tmp_path, c
 
 def test_labels_in_bulk_confirm_nothing(runs):
     session = Session(runs / "better")
-    for image in session.run.view(session.run.answers()).standing.judgement.waiting[:10]:
+    for image in session.run.view(session.run.answers()).status.judgement.waiting[:10]:
         give(session, "bulk", image, Path(session.run.pictures.paths[image]).parent.name)
     assert acclimate.confirm(runs / "better").confirmed is None
 

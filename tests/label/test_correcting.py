@@ -7,7 +7,7 @@ from selenium.webdriver import ActionChains, Keys
 from support import accuracy, give, grainy, shape_images, write_folders
 
 import acclimate
-from acclimate._core.pool import Opinion, Pool
+from acclimate._core.evidence import Evidence, Opinion
 from acclimate._core.space import Space
 from acclimate._core.unknown import find_unknowns
 
@@ -78,7 +78,7 @@ def test_none_of_these_teaches_rejection_and_a_group_of_unknowns_becomes_a_class
     acclimate.adapt(shapes.model, images, run, teacher=None, tune="head")
     page = open_page(run, "teach")
     # The models differ only on squares, which neither gets right.
-    for image in page.served.session.run.view(page.served.session.run.answers()).standing.judgement.waiting[:8]:
+    for image in page.served.session.run.view(page.served.session.run.answers()).status.judgement.waiting[:8]:
         give(page.served.session, "teach", image, page.served.truth(image).replace("square", "(unknown)"))
     assert acclimate.confirm(run).confirmed is False
     page.browser.refresh()
@@ -130,8 +130,8 @@ def test_a_few_labels_of_a_new_class_keep_its_other_images_from_being_unknown():
     logits = torch.cat([features[:, :3], features[:, :3].mean(1, keepdim=True) - 1], 1)
     rows, nones = torch.arange(20)[kinds[:20] < 4], torch.arange(20)[kinds[:20] == 4]
     known = {"likeness": torch.where(kinds < 3, 0.9, 0.0), "unknown_rows": nones}
-    pool = Pool((Opinion("model", logits, "model"),), Space(features), rows, kinds[rows], **known)
-    rejected = find_unknowns(pool).rejected.float()
+    evidence = Evidence((Opinion("model", logits, "model"),), Space(features), rows, kinds[rows], **known)
+    rejected = find_unknowns(evidence).rejected.float()
     assert rejected[kinds == 3].mean() < 0.2 and rejected[kinds == 4].mean() > 0.9
 
 
@@ -143,8 +143,8 @@ def test_making_a_class_of_one_kind_of_stranger_leaves_the_other_kind_unknown():
     logits = torch.cat([features[:, :3], features[:, :3].mean(1, keepdim=True) - 1], 1)
     rows = torch.arange(100)[kinds[:100] < 4]
     likeness = torch.where(kinds < 3, 0.9, 0.0)
-    pool = Pool((Opinion("model", logits, "model"),), Space(features), rows, kinds[rows], likeness=likeness)
-    unknown = find_unknowns(pool).clear.float()
+    evidence = Evidence((Opinion("model", logits, "model"),), Space(features), rows, kinds[rows], likeness=likeness)
+    unknown = find_unknowns(evidence).clear.float()
     assert unknown[kinds == 3].mean() < 0.1
     assert unknown[kinds == 4].mean() > 0.9
 

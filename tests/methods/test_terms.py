@@ -152,8 +152,8 @@ def test_cada_classifies_what_it_attends_to_and_adds_both_aleatoric_losses():
 
 
 def test_distillation_weights_each_image():
-    lesson = Distillation(None, Setup(3, 2, 2), torch.eye(2)[[0, 1, 1]], torch.tensor([3.0, 0, 1]))
-    found = lesson.losses(Step(Batch(torch.arange(3), FEATURES, P.log()), 0, nn.Identity()))
+    weighted_targets = Distillation(None, Setup(3, 2, 2), torch.eye(2)[[0, 1, 1]], torch.tensor([3.0, 0, 1]))
+    found = weighted_targets.losses(Step(Batch(torch.arange(3), FEATURES, P.log()), 0, nn.Identity()))
     assert found["pseudo_label"].item() == pytest.approx(-(3 * log(0.9) + log(0.8)) / 3)
 
 

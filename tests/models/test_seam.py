@@ -10,7 +10,7 @@ from torch import nn
 
 import acclimate
 from acclimate._models.architectures import Architecture
-from acclimate._models.seam import Seam
+from acclimate._models.seam import FreezeBoundary
 from acclimate._models.top import Top
 from acclimate._models.trunk import Trunk
 
@@ -18,7 +18,9 @@ INPUTS = torch.randn(3, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 
 
 def seam_of(network, tune):
-    return Seam(Trunk(randomise_statistics(network), Architecture(library="custom", name="x")), tune, INPUTS[:1])
+    return FreezeBoundary(
+        Trunk(randomise_statistics(network), Architecture(library="custom", name="x")), tune, INPUTS[:1]
+    )
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from acclimate._analysis.checks import Alarms, FindCheck
 from acclimate._analysis.strata import Figure
 from acclimate._report.check_wording import advice_to_find
 from acclimate._report.page import render_report
-from acclimate._report.standing import Action
+from acclimate._report.status import Action
 from acclimate._result import Reason, Result, SearchResult, TeacherResult
 from acclimate._runs.answers import Answers
 from acclimate._runs.choices import Choices
@@ -24,12 +24,23 @@ TRUTH = np.arange(COUNT) % 3
 def result_of(before, after, **facts):
     hashes = np.random.default_rng(0).integers(0, 256, (COUNT, 32), dtype=np.uint8)
     before, after = (0.02 + 0.94 * np.eye(3)[each] for each in (before, after))
-    neighbours, pool = (
+    neighbours, evidence = (
         np.zeros((COUNT, 1), dtype=int),
         {"labels": np.zeros(0), "hashes": hashes, "rows": np.arange(COUNT)},
     )
     return Result(
-        CLASSES, hashes, before, after, after, neighbours, np.ones(3) / 3, True, "labels", [], pool=pool, **facts
+        CLASSES,
+        hashes,
+        before,
+        after,
+        after,
+        neighbours,
+        np.ones(3) / 3,
+        True,
+        "labels",
+        [],
+        evidence=evidence,
+        **facts,
     )
 
 
@@ -69,7 +80,7 @@ def test_fifty_answers_of_the_check_settle_a_gain_of_23_points(seed):
     # The original is right on 57% and the adapted model on 80%. They differ on a third of the images.
     chance = np.random.default_rng(seed).permutation(COUNT) / COUNT
     before, after = np.where(chance < 0.57, TRUTH, WRONG), np.where((chance > 0.04) & (chance < 0.84), TRUTH, WRONG)
-    assert viewed(result_of(before, after), 50).standing.judgement.confirmed
+    assert viewed(result_of(before, after), 50).status.judgement.confirmed
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -79,7 +90,7 @@ def test_skipping_the_hard_images_widens_the_range_until_it_holds_the_truth(seed
     sample = sample_of(result).reserved
     checked = {key: CLASSES[TRUTH[row]] if is_right[row] else "" for key, row in sample.items()}
     view = view_of(result, None, {"date": "2026-01-02"}, Path("run"), replace(Answers.none(), checked=checked))
-    check = view.standing.check
+    check = view.status.check
     assert check.after.value == 1
     assert check.after.interval[0] < 2 / 3
     assert check.difference.interval[0] < 2 / 3
@@ -136,7 +147,7 @@ def test_images_of_no_class_count_against_the_model_and_are_counted_once():
     view = viewed(result, 0)
     assert view.confidences[4].expected == pytest.approx(0.96 * 0.75) and "45 images seem" in view.verdict
     assert not view.warnings
-    assert viewed(result, 20, truth="(unknown)").standing.check.after.value == 0
+    assert viewed(result, 20, truth="(unknown)").status.check.after.value == 0
 
 
 def test_an_answer_that_is_new_changed_or_taken_back_makes_it_out_of_date():
@@ -175,8 +186,8 @@ def test_the_answers_choose_between_the_two_new_models(adapted, teacher, is_expe
         np.where(np.arange(COUNT) % 2, TRUTH, (TRUTH + 2) % 3), adapted, **with_teacher(teacher, is_expected)
     )
     before, after = viewed(result, 0), viewed(result)
-    assert (before.recommended, before.standing.judgement.confirmed) == (at_first, None)
-    assert (after.recommended, after.standing.judgement.confirmed) == (at_last, confirmed)
+    assert (before.recommended, before.status.judgement.confirmed) == (at_first, None)
+    assert (after.recommended, after.status.judgement.confirmed) == (at_last, confirmed)
     assert f"one/{at_last}" in after.serving_command(after.recommended)
 
 

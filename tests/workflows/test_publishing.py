@@ -51,10 +51,10 @@ def run(request, tmp_path, monkeypatch):
 
 def test_a_writer_waits_for_the_lock(run, monkeypatch):
     is_waiting = threading.Event()
-    with ThreadPoolExecutor() as pool, locked(run):
+    with ThreadPoolExecutor() as evidence, locked(run):
         # filelock sleeps between its tries.
         monkeypatch.setattr("time.sleep", lambda _: is_waiting.set())
-        writer = pool.submit(rewrite, run, "new")
+        writer = evidence.submit(rewrite, run, "new")
         is_waiting.wait(30)
     writer.result()
     assert texts(run) == {"new"}
@@ -69,8 +69,8 @@ def test_many_writers_never_hold_the_lock_together(tmp_path, monkeypatch):
         with locked(tmp_path, 60):
             counter.write_text(str(int(counter.read_text()) + 1))
 
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(count, range(120)))
+    with ThreadPoolExecutor(4) as evidence:
+        list(evidence.map(count, range(120)))
     assert counter.read_text() == "120"
     assert hidden(tmp_path) == []
 

@@ -44,7 +44,7 @@ class BlackBox:
     def answers(self, workbench: Workbench, images: Images) -> Tensor:
         """Its logits, or NaN for an image that a table lacks."""
         if isinstance(self.model, Classifier):
-            return workbench.survey(self.model, images, with_features=False).logits.cpu()
+            return workbench.forward_pass(self.model, images, with_features=False).logits.cpu()
         blank = np.full(len(self.classes), np.nan, dtype=np.float32)
         return torch.from_numpy(np.stack([self.model.logits.get(key, blank) for key in images.hashes]))
 
@@ -63,6 +63,6 @@ class BlackBox:
         rows = (~answers[:, 0].isnan()).nonzero()[:, 0]
         tune = "all" if untrained.trunk.architecture.name == SMALL_CNN else "head"
         plan = resolve([Distillation], Request(seed=seed), _IMITATING, tune)
-        lesson = {"targets": answers[rows].softmax(1), "weights": torch.ones(len(rows))}
-        plan = replace(plan, choices=[replace(plan.choices[0], arguments=lesson)], new_top=_NECK)
+        weighted_targets = {"targets": answers[rows].softmax(1), "weights": torch.ones(len(rows))}
+        plan = replace(plan, choices=[replace(plan.choices[0], arguments=weighted_targets)], new_top=_NECK)
         return fit_target(workbench, untrained, Data(images.subset(rows.numpy())), plan, "imitate").classifier

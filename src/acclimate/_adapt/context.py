@@ -166,7 +166,7 @@ class Context:
 
     def logits(self, model: Classifier) -> Tensor:
         """This model's logits for each row."""
-        of_target = self.workbench.survey(model, self.data.target, with_features=False).logits
+        of_target = self.workbench.forward_pass(model, self.data.target, with_features=False).logits
         return self._with_stored_rows(of_target, model)
 
     def _with_stored_rows(self, logits: Tensor, model: Classifier) -> Tensor:

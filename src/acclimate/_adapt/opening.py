@@ -22,7 +22,7 @@ from acclimate._loading.model import Model
 from acclimate._loading.originals import original_of
 from acclimate._models.alarm import DEFAULT_RATE, check_enough
 from acclimate._models.classifier import Classifier
-from acclimate._models.lineage import Step, short_id
+from acclimate._models.lineage import HistoryStep, short_id
 from acclimate._models.original import Original, OriginalRecord
 from acclimate._models.sites import Memory
 from acclimate._progress import say
@@ -50,7 +50,7 @@ class Opened:
         if self.model:
             return self.model._memory
         assert self.black_box
-        return Memory(steps=(Step(id=short_id(self.black_box.fingerprint), action="import"),))
+        return Memory(steps=(HistoryStep(id=short_id(self.black_box.fingerprint), action="import"),))
 
     @cached_property
     def fingerprints(self) -> dict[str, str]:

@@ -58,7 +58,9 @@ def source_prior(profile: Profile | None, source: Labelled | None) -> Tensor:
 def with_estimated_prior(workbench: Workbench, start: Classifier, data: Data) -> Data:
     sample = torch.arange(min(len(data.target), _ESTIMATED_FROM))
     features = workbench.encoder(start, "head", data.target).activations(data.target)[sample]
-    return replace(data, prior=estimated_shares(Space(features), workbench.survey(start, data.target).logits[sample]))
+    return replace(
+        data, prior=estimated_shares(Space(features), workbench.forward_pass(start, data.target).logits[sample])
+    )
 
 
 def with_prior(plan: Plan, request: Request) -> Plan:

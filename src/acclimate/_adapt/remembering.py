@@ -95,11 +95,11 @@ def _with_targets(site: Site, adaptation: Adaptation, is_adapted: bool) -> Sampl
     Targets that were not adopted never replace those that were, and doubtful ones are not stored at all. The model's
     own classes then stand in, so that later fits leave the site as it is.
     """
-    sample, evidence = site.sample, adaptation.to_store
-    known = evidence.only(sample.rows) if evidence else Sample.empty()
+    sample, to_store = site.sample, adaptation.to_store
+    known = to_store.only(sample.rows) if to_store else Sample.empty()
     if not (is_adapted or (adaptation.is_trusted and site.status is Status.SEEN)):
         known = known.without_targets()
-    if is_adapted and not evidence:
+    if is_adapted and not to_store:
         # A named method has no lesson but its own predictions.
         sample = sample.without_targets()
     sample = replace(sample.merged(known), classes=sample.classes)

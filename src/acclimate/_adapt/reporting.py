@@ -37,7 +37,9 @@ def result_of(context: Context, adaptation: Adaptation, losses: Sequence[Reason]
 
     best_guess = None
     if adaptation.best_guess:
-        best_guess = context.workbench.survey(adaptation.best_guess, target, False).probabilities.numpy(force=True)
+        best_guess = context.workbench.forward_pass(adaptation.best_guess, target, False).probabilities.numpy(
+            force=True
+        )
     # A named method may have filled absent classes by force, so its own predictions cannot show them.
     witness = after if context.spec.is_auto else before
     shares = estimated_shares(Space(witness.features[reviewed]), witness.logits[reviewed])
@@ -79,7 +81,7 @@ def result_of(context: Context, adaptation: Adaptation, losses: Sequence[Reason]
         answered=list(answers),
         answers=answers,
         settings=adaptation.settings,
-        pool=adaptation.evidence,
+        evidence=adaptation.evidence,
         history=adaptation.history,
         trace=adaptation.trace,
         tables=adaptation.tables,
@@ -163,7 +165,7 @@ def _input_fingerprints(context: Context, result: Result) -> dict[str, str]:
     sets = {"source": data.source, "labelled": data.labelled, "labelled unknown": data.unknown}
     fingerprints = {**context.provenance.fingerprints}
     fingerprints |= {name: images.fingerprint for name, images in sets.items() if images}
-    used = len(result.pool.get("labels", ()))
+    used = len(result.evidence.get("labels", ()))
     remembered = used - len(data.labelled or ())
     if remembered > 0:
         fingerprints["labelled"] = f"{used} images, {remembered} of them remembered by the model"

@@ -8,7 +8,7 @@ import numpy as np
 _NEIGHBOURS, _STEPS, _EARLY_STEPS, _EXAGGERATION, _MOMENTUM = 15, 150, 50, 12, 0.8
 
 
-def flat_map(features: np.ndarray) -> np.ndarray:
+def tsne(features: np.ndarray) -> np.ndarray:
     """Two coordinates for each row, by t-SNE (van der Maaten and Hinton, 2008) on cosine neighbours.
 
     Each row is drawn equally to its nearest neighbours, and the start is the first two principal components.

@@ -13,7 +13,7 @@ from acclimate._analysis import curves as early_time
 from acclimate._analysis.domains import MAP_IMAGES, evenly_spaced, proxy_a_distance
 from acclimate._analysis.metrics import class_shares
 from acclimate._analysis.neighbours import neighbour_agreement, neighbour_noise
-from acclimate._analysis.tsne import flat_map
+from acclimate._analysis.tsne import tsne
 from acclimate._data.images import open_images
 from acclimate._data.labels.labelled import Labelled, open_labelled
 from acclimate._data.labels.target_labels import rules_like
@@ -117,12 +117,12 @@ def diagnose(
     identity |= {f"{name}: {key}": value for name, plan in plans.items() for key, value in plan.describe().items()}
     files: Files = {}
     with resumable(folder, workbench, identity):
-        seen = workbench.survey(classifier, target)
+        seen = workbench.forward_pass(classifier, target)
         result = _without_labels(seen, classifier.classes, files) | {"skipped": target.skipped}
         if truth:
-            result |= _with_labels(workbench.survey(classifier, truth.images), truth, files)
+            result |= _with_labels(workbench.forward_pass(classifier, truth.images), truth, files)
         if source_images:
-            result |= _domains(workbench.survey(classifier, source_images), seen, files)
+            result |= _domains(workbench.forward_pass(classifier, source_images), seen, files)
         if truth and curves:
             result["curves"] = _run_curves(workbench, classifier, truth, plans, files)
         if folder and is_first_process():
@@ -172,7 +172,7 @@ def _domains(source: Batch, target: Batch, files: Files) -> dict[str, Any]:
     features = [domain.features.numpy(force=True) for domain in (source, target)]
     samples = [rows[evenly_spaced(len(rows), MAP_IMAGES)] for rows in features]
     is_target = np.repeat([False, True], [len(sample) for sample in samples])
-    files["domains.png"] = plots.domain_map(flat_map(np.concatenate(samples)), is_target)
+    files["domains.png"] = plots.domain_map(tsne(np.concatenate(samples)), is_target)
     return {"proxy_a_distance": proxy_a_distance(*features)}
 
 

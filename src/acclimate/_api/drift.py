@@ -116,7 +116,7 @@ def drift(
     is_served = nearest.site.is_served or site is None
     surge, alarm = None, given._classifier.alarm
     if alarm and nearest.site.is_served:
-        logits = workbench.survey(given._classifier, sample, with_features=False).logits.numpy(force=True)
+        logits = workbench.forward_pass(given._classifier, sample, with_features=False).logits.numpy(force=True)
         surge = surge_at(nearest, alarm, logits, given.classes)
     surged = bool(surge and surge.is_clear)
     drifted = False if surged else found.has_drifted if is_served else True

@@ -5,7 +5,7 @@ from acclimate._adapt.auto.opinions import as_it_is, by_likelihood
 from acclimate._adapt.context import Context
 from acclimate._adapt.labels import LabelSet
 from acclimate._analysis.shares import Shares, estimate_shares
-from acclimate._core.calibration import calibrating_factor
+from acclimate._core.calibration import inverse_temperature
 from acclimate._core.deciding import decide
 from acclimate._core.estimating import accuracy_from_agreement
 from acclimate._data.images import Images
@@ -29,7 +29,7 @@ def shares_at(nearest: SiteMatch) -> Shares:
     statistics = nearest.statistics
     likelihoods = statistics.log_likelihoods(nearest.features[nearest.movement.rows])
     accuracy = min(1 - statistics.measured.get("error", _USUAL_ERROR), 0.99)
-    sharpness = statistics.measured.get("sharpness") or calibrating_factor(likelihoods, accuracy)
+    sharpness = statistics.measured.get("sharpness") or inverse_temperature(likelihoods, accuracy)
     return estimate_shares(sharpness * likelihoods, statistics.counts)
 
 
@@ -80,5 +80,5 @@ def accuracy_by_opinions(
         teacher=teacher,
     )
     serving = model._classifier.known_part() if is_adapted else None
-    pool = gather(context, (as_it_is, by_likelihood), serving).pool
-    return decide(pool).estimate(pool.to_beat).value
+    evidence = gather(context, (as_it_is, by_likelihood), serving).evidence
+    return decide(evidence).estimate(evidence.to_beat).value

@@ -187,7 +187,7 @@ class _Scored:
     @classmethod
     def of(cls, workbench: Workbench, classifier: Classifier, data: Labelled) -> "_Scored":
         classes, order = with_unknown(classifier.classes), data.images.given_order
-        logits = workbench.survey(classifier, data.images, with_features=False).logits.numpy(force=True)
+        logits = workbench.forward_pass(classifier, data.images, with_features=False).logits.numpy(force=True)
         return cls(classes, logits[order], data.matched_to(classes).labels[order])
 
     @property

@@ -17,7 +17,7 @@ from acclimate._loading.load import as_model
 from acclimate._loading.model import Model
 from acclimate._models.exporting import onnx_data_file, write_onnx
 from acclimate._models.identity import ID_KEY
-from acclimate._models.lineage import Step
+from acclimate._models.lineage import HistoryStep
 from acclimate._models.sites import Memory
 from acclimate._models.tensor_files import weights_as_bytes
 from acclimate._output.folder import Output
@@ -100,7 +100,7 @@ def _save_bare(model: Model, output: Output) -> None:
     alarm = model._classifier.alarm
     classifier = model._classifier.changed(alarm=alarm and alarm.bare)
     with output.working():
-        Model(classifier, memory=Memory(steps=(Step(id=model.id, action="export"),)))._write(output.staging)
+        Model(classifier, memory=Memory(steps=(HistoryStep(id=model.id, action="export"),)))._write(output.staging)
         Proof(model, output.path).of_model(output.staging)
 
 

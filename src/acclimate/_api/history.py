@@ -15,7 +15,7 @@ from acclimate._files import StrPath, write_bytes
 from acclimate._loading.load import as_model
 from acclimate._loading.model import Model
 from acclimate._models.identity import memory_of_export
-from acclimate._models.lineage import Step
+from acclimate._models.lineage import HistoryStep
 from acclimate._models.sites import Memory, Site
 from acclimate._models.storage import MODEL_FILE, model_folder, read_classes_and_memory, refuse_damaged_model
 from acclimate._output.folder import Output
@@ -116,7 +116,7 @@ def _site_rows(sites: Sequence[Site], classes: list[str]) -> Iterator[dict[str, 
         }
 
 
-def _folders_by_id(folder: Path | None, steps: Sequence[Step]) -> dict[str, str]:
+def _folders_by_id(folder: Path | None, steps: Sequence[HistoryStep]) -> dict[str, str]:
     """Models are looked for where each step read and wrote, and beside this one in case a project has moved."""
     parents = [Path(place) for step in steps for place in (step.parent_folder, step.run_folder) if place]
     places = [*filter(None, [folder]), *reversed(parents)]
@@ -133,7 +133,7 @@ def _folders_by_id(folder: Path | None, steps: Sequence[Step]) -> dict[str, str]
     return found
 
 
-def _set_aside(folder: Path | None, folders: dict[str, str], steps: Sequence[Step]) -> dict[str, str]:
+def _set_aside(folder: Path | None, folders: dict[str, str], steps: Sequence[HistoryStep]) -> dict[str, str]:
     home, own = folder and (run_around(folder) or folder), {step.id for step in steps}
     inside = {identity: Path(place) for identity, place in folders.items() if Path(place).parent == home}
     return {
@@ -143,7 +143,7 @@ def _set_aside(folder: Path | None, folders: dict[str, str], steps: Sequence[Ste
     }
 
 
-def _folder_of(wanted: str, steps: Sequence[Step], folders: dict[str, str]) -> Path:
+def _folder_of(wanted: str, steps: Sequence[HistoryStep], folders: dict[str, str]) -> Path:
     identities = dict.fromkeys([*(step.id for step in steps), *folders])
     matches = [identity for identity in identities if wanted and identity.startswith(wanted)]
     if len(matches) != 1:

@@ -17,7 +17,7 @@ def in_form(form: str, workbench: Workbench, model: Model, images: Images, folde
     if form == "onnx":
         path = folder / f"{model._classifier.fingerprint}.onnx"
         return path if path.exists() else export(model, path)
-    probabilities = workbench.survey(model._classifier, images, with_features=False).probabilities
+    probabilities = workbench.forward_pass(model._classifier, images, with_features=False).probabilities
     if form == "labels":
         titles, cells = ["label"], [[model.classes[best]] for best in probabilities.argmax(1).tolist()]
     else:

@@ -12,8 +12,8 @@ from acclimate._bench.tables import markdown_table
 from acclimate._bench.tasks import Case, Task
 from acclimate._bench.variants import Variant
 from acclimate._errors import UsageError
-from acclimate._result import Result
 from acclimate._runs.questions import Questions
+from acclimate._runs.result_file import read_result
 
 _ALONE = "the random labels alone"
 
@@ -64,7 +64,7 @@ def labelled_cell(runner: Runner, task: Task, variant: Variant, seed: int, count
 
 
 def _questions(runner: Runner, task: Task, variant: Variant, seed: int) -> Questions:
-    return Questions(Result.load(runner.folder / str(runner.cell(task, variant, seed)["pool"])))
+    return Questions(read_result(runner.folder / str(runner.cell(task, variant, seed)["pool"]))[0])
 
 
 def one_by_one(questions: Questions, task: Task, count: int) -> list[int]:

@@ -14,8 +14,8 @@ from acclimate._adapt.auto.opinions import profiles_opinion
 from acclimate._bench.tables import SOURCE_ONLY
 from acclimate._core.config import CONFIG, Config
 from acclimate._core.deciding import decide
-from acclimate._core.explanations import explain
-from acclimate._core.pool import Pool
+from acclimate._core.evidence import Evidence
+from acclimate._core.hypotheses import explain
 from acclimate._core.space import Space
 from acclimate._data.labels.labelled import Labelled
 from acclimate._files import write_bytes
@@ -33,7 +33,7 @@ class SavedCase:
     """`truth` has a class for each image, or -1 where it is not scored. `rows` has its row in the pool."""
 
     record: dict[str, Any]
-    pool: Pool
+    evidence: Evidence
     rows: np.ndarray
     truth: np.ndarray
     profile: Profile | None = None
@@ -48,13 +48,13 @@ class SavedCase:
 
     def without(self, *opinions: str) -> "SavedCase":
         """As if those had never been asked. With the profile goes all that was measured by it."""
-        pool = self.pool
+        evidence = self.evidence
         if "profile" in opinions:
-            model = replace(pool.model, shift=math.inf)
+            model = replace(evidence.model, shift=math.inf)
             unmeasured: dict[str, Any] = dict.fromkeys(("usual_shares", "likeness", "source_accuracy"))
-            pool = replace(pool, opinions=(model, *pool.opinions[1:]), **unmeasured)
-        kept = tuple(opinion for opinion in pool.opinions if opinion.name not in opinions)
-        return replace(self, pool=replace(pool, opinions=kept))
+            evidence = replace(evidence, opinions=(model, *evidence.opinions[1:]), **unmeasured)
+        kept = tuple(opinion for opinion in evidence.opinions if opinion.name not in opinions)
+        return replace(self, evidence=replace(evidence, opinions=kept))
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def save_truth(path: Path, target: Labelled) -> None:
     """The labels go in a file beside the pool, so that nothing which decides is ever handed them."""
     labels = dict(zip(target.images.hashes, target.labels.tolist(), strict=True))
     content = io.BytesIO()
-    np.save(content, np.array([labels.get(row.tobytes(), -1) for row in read_result(path)[0].pool["hashes"]]))
+    np.save(content, np.array([labels.get(row.tobytes(), -1) for row in read_result(path)[0].evidence["hashes"]]))
     write_bytes(path.with_suffix(".truth.npy"), content.getvalue())
 
 
@@ -83,12 +83,12 @@ def save_profile(path: Path, profile: Profile) -> None:
 
 
 def saved_case(path: Path, record: dict[str, Any]) -> SavedCase:
-    arrays, profile = read_result(path)[0].pool, None
-    pool = Pool.from_arrays(arrays)
-    if path.with_suffix(_PROFILE).exists() and any(opinion.name == "profile" for opinion in pool.opinions):
+    arrays, profile = read_result(path)[0].evidence, None
+    evidence = Evidence.from_arrays(arrays)
+    if path.with_suffix(_PROFILE).exists() and any(opinion.name == "profile" for opinion in evidence.opinions):
         tensors, facts = from_bytes(path.with_suffix(_PROFILE).read_bytes())
-        profile = profile_from(facts, tensors, pool.class_count)
-    return SavedCase(record, pool, arrays["rows"], np.load(path.with_suffix(".truth.npy")), profile)
+        profile = profile_from(facts, tensors, evidence.class_count)
+    return SavedCase(record, evidence, arrays["rows"], np.load(path.with_suffix(".truth.npy")), profile)
 
 
 def saved_cases(folder: Path, row: str = "auto") -> Iterator[SavedCase]:
@@ -98,19 +98,21 @@ def saved_cases(folder: Path, row: str = "auto") -> Iterator[SavedCase]:
 
 
 def candidate_accuracies(case: SavedCase) -> dict[str, float]:
-    explained = {each.assumes.value: case.accuracy(each.probabilities) for each in explain(case.pool, CONFIG)}
+    explained = {each.assumes.value: case.accuracy(each.probabilities) for each in explain(case.evidence, CONFIG)}
     return {UNCHANGED: case.before} | explained
 
 
 def replayed(case: SavedCase, config: Config = CONFIG) -> Replayed:
     # A space keeps its views once they are made, and these two constants shape them.
-    space, pool = case.pool.space, case.pool
+    space, evidence = case.evidence.space, case.evidence
     if (config.neighbours, config.whitening_power) != (space.config.neighbours, space.config.whitening_power):
-        pool = replace(pool, space=Space(space.features, config))
+        evidence = replace(evidence, space=Space(space.features, config))
     if case.profile and config.target_spread != CONFIG.target_spread:
         again = profiles_opinion(case.profile, space.features, config)
-        pool = replace(pool, opinions=tuple(again if each.name == again.name else each for each in pool.opinions))
-    decision, model = decide(pool, config), pool.model.logits.argmax(1)
+        evidence = replace(
+            evidence, opinions=tuple(again if each.name == again.name else each for each in evidence.opinions)
+        )
+    decision, model = decide(evidence, config), evidence.model.logits.argmax(1)
     is_adopted = decision.outcome == ADOPT
     before, after = (decision.estimate(each) for each in (model, decision.predicted if is_adopted else model))
     accuracy = case.accuracy(decision.probabilities) if is_adopted else case.before

@@ -118,7 +118,7 @@ class Runner:
         """Of a model that was made from `source`. One on the teacher reads its cached features, in their precision."""
         classifier, student = model._classifier, source._classifier
         if classifier.trunk is student.trunk or not self.teacher(teacher).is_trunk_of(classifier):
-            return self._workbench.survey(classifier, images, with_features=False).logits.numpy(force=True)
+            return self._workbench.forward_pass(classifier, images, with_features=False).logits.numpy(force=True)
         seeing = self.teacher(teacher).in_fp32() if classifier.alarm else self.teacher(teacher)
         return classifier.logits_from(seeing.features(images, student)).numpy()
 
@@ -149,7 +149,7 @@ class Runner:
     def _run(self, task: Task, variant: Variant | None, source: Model, seed: int, key: str) -> Cell:
         cell, model = {}, source
         if variant is None:
-            seen = self._workbench.survey(model._classifier, task.target.images, with_features=False)
+            seen = self._workbench.forward_pass(model._classifier, task.target.images, with_features=False)
             best = seen.probabilities.max(1)
             cell = {"predicted": best.indices.numpy(force=True), "confidence": best.values.numpy(force=True)}
         else:
@@ -193,7 +193,7 @@ class Runner:
             cell |= self._teacher_model_predictions(run.teacher_model, task, variant)
         if result.trace is not None:
             cell["trace"] = result.trace[:, rows]
-        if result.pool:
+        if result.evidence:
             write_result(self.folder / "pools" / f"{key}.npz", result, None)
             cell["pool"] = np.array(f"pools/{key}.npz")
             if start._profile and not task.labelled:

@@ -28,8 +28,8 @@ def main() -> None:
         app(prog_name="acclimate")
     except SystemExit as stopped:
         # The parser has explained a mistake in the flags, and is leaving because of that.
-        if explanation := getattr(stopped.__context__, "format_message", None):
-            _as_json_if_asked(explanation(), 2)
+        if hypothesis := getattr(stopped.__context__, "format_message", None):
+            _as_json_if_asked(hypothesis(), 2)
         raise
     except UsageError as error:
         _fail(str(error), 2)

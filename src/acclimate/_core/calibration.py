@@ -10,7 +10,7 @@ _FACTORS = np.geomspace(0.01, 100, 50_001)
 _LEAST_ABOVE_CHANCE = 0.05
 
 
-def calibrating_factor(logits: Tensor, accuracy: float) -> float:
+def inverse_temperature(logits: Tensor, accuracy: float) -> float:
     chance = 1 / logits.shape[1]
     wanted = max(accuracy, chance + _LEAST_ABOVE_CHANCE * (1 - chance))
 

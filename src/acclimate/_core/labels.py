@@ -12,24 +12,24 @@ from torch import Tensor
 from torch.nn import functional
 
 from acclimate._core.config import Config
+from acclimate._core.evidence import Evidence
 from acclimate._core.logits import debiased, in_unit_scale, one_hot, shares_of
-from acclimate._core.pool import Pool
-from acclimate._core.voting import shared_with_neighbours
+from acclimate._core.voting import label_spreading
 
 _FOLDS, _SPREADING_ROUNDS, MOST_LABELS = 8, 10, 2000
 # Enough to change an image's class, and little weight in teaching.
 _BARE_MAJORITY = 0.6
 
 
-class Corrector:
+class GaussianProcess:
     """The first of the `labellings` is the best without labels. The others are those that labels may favour."""
 
-    def __init__(self, pool: Pool, labellings: Sequence[Tensor], config: Config) -> None:
-        views = [in_unit_scale(each.logits) for each in pool.as_they_are]
-        views += [debiased(in_unit_scale(each.logits)) for each in pool.opinions]
-        heard = [shared_with_neighbours(pool.space, each, config) for each in views]
-        self._labellings = [*labellings, one_hot(pool.model.logits), *heard]
-        self._unit, self._chance, self._config = pool.space.smoothed, 1 / pool.class_count, config
+    def __init__(self, evidence: Evidence, labellings: Sequence[Tensor], config: Config) -> None:
+        views = [in_unit_scale(each.logits) for each in evidence.as_they_are]
+        views += [debiased(in_unit_scale(each.logits)) for each in evidence.opinions]
+        heard = [label_spreading(evidence.space, each, config) for each in views]
+        self._labellings = [*labellings, one_hot(evidence.model.logits), *heard]
+        self._unit, self._chance, self._config = evidence.space.smoothed, 1 / evidence.class_count, config
 
     def kernel(self, first: Tensor, second: Tensor) -> Tensor:
         groups, config = self._labellings[0], self._config
@@ -71,13 +71,15 @@ class Corrector:
         return found
 
 
-def with_corrections(probabilities: Tensor, pool: Pool, config: Config) -> Tensor:
+def with_corrections(probabilities: Tensor, evidence: Evidence, config: Config) -> Tensor:
     """Residual propagation: what the pool's labels change passes to their neighbours, and fades with each step."""
-    rows = pool.label_rows
-    known = functional.one_hot(pool.labels, pool.class_count) - probabilities[rows]
+    rows = evidence.label_rows
+    known = functional.one_hot(evidence.labels, evidence.class_count) - probabilities[rows]
     changes = torch.zeros_like(probabilities).index_copy(0, rows, known)
     for _ in range(_SPREADING_ROUNDS):
-        changes = (config.correction_share * pool.space.graph.mean_of_neighbours(changes)).index_copy(0, rows, known)
+        changes = (config.correction_share * evidence.space.graph.mean_of_neighbours(changes)).index_copy(
+            0, rows, known
+        )
     return functional.normalize((probabilities + changes).clamp_min(1e-4), p=1)
 
 
@@ -87,15 +89,15 @@ def as_sure_as(corrected: Tensor, earlier: Tensor) -> Tensor:
     return torch.lerp(corrected, one_hot(corrected), ((wanted - now) / (1 - now).clamp_min(1e-6)).clamp_min(0))
 
 
-def keeping_rare_classes(pool: Pool, corrected: Tensor, config: Config) -> Tensor:
+def keeping_rare_classes(evidence: Evidence, corrected: Tensor, config: Config) -> Tensor:
     """A few labels cannot show that a class is absent, so each keeps its likeliest images (Laplace's rule)."""
-    floor = config.unseen_labels / (len(pool.labels) + config.unseen_labels) / pool.class_count
-    votes = torch.stack([debiased(in_unit_scale(each.logits)) for each in pool.opinions]).mean(0)
+    floor = config.unseen_labels / (len(evidence.labels) + config.unseen_labels) / evidence.class_count
+    votes = torch.stack([debiased(in_unit_scale(each.logits)) for each in evidence.opinions]).mean(0)
     taught = corrected.clone()
     for label in (shares_of(corrected) < floor).nonzero()[:, 0].tolist():
         likeliest = (corrected[:, label] + votes[:, label] / config.sharpness).index_fill(
-            0, pool.label_rows, -torch.inf
+            0, evidence.label_rows, -torch.inf
         )
-        rows = likeliest.topk(min(round(floor * len(pool)), int(likeliest.isfinite().sum()))).indices
-        taught[rows] = torch.lerp(corrected[rows], torch.eye(pool.class_count)[label], _BARE_MAJORITY)
+        rows = likeliest.topk(min(round(floor * len(evidence)), int(likeliest.isfinite().sum()))).indices
+        taught[rows] = torch.lerp(corrected[rows], torch.eye(evidence.class_count)[label], _BARE_MAJORITY)
     return taught

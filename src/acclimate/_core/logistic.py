@@ -18,7 +18,7 @@ _MOST_LOGITS = 2**24
 LABEL_WEIGHT = 4.0
 
 
-class Layer(NamedTuple):
+class LinearLayer(NamedTuple):
     weight: Tensor
     bias: Tensor
 
@@ -47,8 +47,8 @@ class Examples:
 
 
 def logistic_regression(
-    examples: Examples, classes: int, strength: float, anchor: Layer | None = None, has_bias: bool = True
-) -> Layer:
+    examples: Examples, classes: int, strength: float, anchor: LinearLayer | None = None, has_bias: bool = True
+) -> LinearLayer:
     """The layer with the least weighted cross-entropy and L2 penalty, found by L-BFGS.
 
     The features are scaled, and the loss is summed over the images. The penalty is `strength` times the number of
@@ -87,4 +87,4 @@ def logistic_regression(
         found = minimize(loss_and_gradient, np.zeros(start.numel()), jac=True, method="L-BFGS-B", options=options)
     solution = start + torch.from_numpy(found.x).float().view_as(start)
     weight = solution[:, :-1] / scale
-    return Layer(weight, _BIAS_INPUT * solution[:, -1] - weight @ mean)
+    return LinearLayer(weight, _BIAS_INPUT * solution[:, -1] - weight @ mean)

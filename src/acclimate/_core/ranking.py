@@ -39,7 +39,7 @@ RANKING = RankingConfig()
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class RankingData:
     """Some images in one network's standardised features, with all that is known of the sought classes there.
 
     Attributes:
@@ -87,7 +87,7 @@ class Ranking:
 class Ranker:
     """Fits rankings to some `rows` of a view. What does not depend on the labels is worked out once."""
 
-    def __init__(self, view: View, rows: Tensor, config: RankingConfig = RANKING) -> None:
+    def __init__(self, view: RankingData, rows: Tensor, config: RankingConfig = RANKING) -> None:
         self._view, self._rows, self._config = view, rows, config
         features, sites = view.features[rows], view.sites[rows]
         present, places = sites.unique(return_inverse=True)
@@ -147,7 +147,7 @@ def _rising(centred: Tensor, guide: Tensor) -> Tensor:
     return guide.T @ centred / len(centred)
 
 
-def cross_fitted(view: View, config: RankingConfig = RANKING) -> tuple[Ranking, Tensor]:
+def cross_fitted(view: RankingData, config: RankingConfig = RANKING) -> tuple[Ranking, Tensor]:
     """The mean of five rankings, and each row's scores from the one that never saw it, its label or its features."""
     # Each fold gets its share of the finds.
     order = torch.argsort(view.labels, stable=True)
@@ -159,7 +159,7 @@ def cross_fitted(view: View, config: RankingConfig = RANKING) -> tuple[Ranking, 
     return Ranking.mean(rankings), scores
 
 
-def caught_share(is_alarm: Tensor, view: View, trust: float = 1.0) -> float:
+def caught_share(is_alarm: Tensor, view: RankingData, trust: float = 1.0) -> float:
     """The share of the labelled finds, and of the images that the guide suspects, which raise an alarm.
 
     It compares two rankings, and is too high to be the recall, since those images are the easy ones. Agreeing with the

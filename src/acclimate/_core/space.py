@@ -15,7 +15,7 @@ from acclimate._engine.neighbours import all_nearest
 _WHITENED_WIDTH = 256
 
 
-class Graph:
+class NeighbourGraph:
     """A symmetrised, degree-normalised nearest-neighbour graph, whose weights are the cube of the cosine."""
 
     def __init__(self, unit: Tensor, k: int) -> None:
@@ -64,12 +64,12 @@ class Space:
         return functional.normalize(scores[:, -width:] * damping)
 
     @cached_property
-    def wide_graph(self) -> Graph:
-        return Graph(self.centred, 10)
+    def wide_graph(self) -> NeighbourGraph:
+        return NeighbourGraph(self.centred, 10)
 
     @cached_property
-    def graph(self) -> Graph:
-        return Graph(self.whitened, self.config.neighbours)
+    def graph(self) -> NeighbourGraph:
+        return NeighbourGraph(self.whitened, self.config.neighbours)
 
     @cached_property
     def smoothed(self) -> Tensor:
@@ -100,6 +100,6 @@ class Space:
         differs = predicted[self.wide_graph.neighbours[:, :3]] != predicted[:, None]
         return float(differs.sum()) / max(1, differs.numel()) + 2 / len(predicted)
 
-    def tightness(self, predicted: Tensor) -> float:
+    def silhouette(self, predicted: Tensor) -> float:
         """How much closer the images of a class are to each other than to the next class."""
         return silhouette(self.centred, predicted)

@@ -17,7 +17,7 @@ from acclimate._engine.precision import Precision, in_precision, pass_size_in, p
 from acclimate._engine.quantised import can_quantise
 from acclimate._engine.runtime import Runtime
 from acclimate._engine.shared_pass import shared_pass
-from acclimate._models.seam import Seam, Tune
+from acclimate._models.seam import FreezeBoundary, Tune
 from acclimate._models.trunk import Trunk
 from acclimate._transfer import sent_to
 
@@ -95,7 +95,7 @@ class Encoder:
         probe, response = trunk.prepare(example)
         self._recent: dict[tuple[str, int, str], Activations] = {}
         self.width: int = response.shape[1]
-        self.seam = Seam(trunk, tune, probe)
+        self.seam = FreezeBoundary(trunk, tune, probe)
         self._precision = possible_precision(precision, can_quantise(trunk.network))
         self.pass_size = pass_size_in(self._precision, runtime, example)
         assert self._precision == "fp32" or tune == "head", "only a wholly frozen trunk runs in fewer bits"

@@ -12,7 +12,7 @@ from acclimate._engine.activations import Encoder
 from acclimate._engine.checkpoint import Checkpoint, State, interrupts_held, snapshot
 from acclimate._engine.component import Batch, Component, Epoch, Parts
 from acclimate._engine.forward import Forward, Streams
-from acclimate._engine.passes import batch_norms, statistics_averaged, survey
+from acclimate._engine.passes import batch_norms, forward_pass, statistics_averaged
 from acclimate._engine.schedule import Schedule
 from acclimate._engine.sharding import agree_on_gradients
 from acclimate._errors import DivergedError
@@ -114,12 +114,12 @@ class Loop:
             module.eval().zero_grad()
         return self.record
 
-    def survey(self, stream_name: str) -> Batch:
-        return survey(self._encoder, self._top, getattr(self._streams, stream_name).activations)
+    def forward_pass(self, stream_name: str) -> Batch:
+        return forward_pass(self._encoder, self._top, getattr(self._streams, stream_name).activations)
 
     def _refresh(self, first_survey: Batch | None) -> None:
         step = self.record.step
-        epoch = Epoch(step // self.steps_per_epoch, step / self.total_steps, self.survey)
+        epoch = Epoch(step // self.steps_per_epoch, step / self.total_steps, self.forward_pass)
         if step == 0 and first_survey is not None:
             epoch.target = first_survey
         with torch.no_grad():
@@ -142,7 +142,7 @@ class Loop:
                 advance(1)
                 at_end = record.step % self.steps_per_epoch == 0
                 if record.step in trace_steps:
-                    record.trace[record.step] = self.survey("target").logits.argmax(1).short().cpu()
+                    record.trace[record.step] = self.forward_pass("target").logits.argmax(1).short().cpu()
                     self._forward.enter_training_mode()
                 is_due = checkpoint.is_due
                 if at_end or is_due or signals:

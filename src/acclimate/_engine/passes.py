@@ -58,7 +58,7 @@ def trunk_features(encoder: Encoder, activations: Activations, index: Tensor) ->
 
 
 @torch.no_grad()
-def survey(encoder: Encoder, top: Top, activations: Activations, with_features: bool = True) -> Batch:
+def forward_pass(encoder: Encoder, top: Top, activations: Activations, with_features: bool = True) -> Batch:
     """The neck's features and the logits of every image, in evaluation mode."""
     device, count = encoder.runtime.device, len(activations)
     top.to(device).eval()

@@ -23,7 +23,7 @@ from acclimate._progress import progress, say
 _preparing = threading.Lock()
 
 
-class Answer(NamedTuple):
+class BatchOutput(NamedTuple):
     """One batch, with the images that were left out since the last. The first names all that failed the check."""
 
     names: list[str]
@@ -37,7 +37,7 @@ class Predictor:
         self._classifier = classifier
         self._is_prepared = False
 
-    def answers(self, source: Source, origin: str, runtime: Runtime) -> Iterator[Answer]:
+    def answers(self, source: Source, origin: str, runtime: Runtime) -> Iterator[BatchOutput]:
         """In the order given. All images are checked before the first answer, so a bad one costs no long wait."""
         if isinstance(source, FileSource) and len(source.names) == 1:
             only = None
@@ -46,17 +46,17 @@ class Predictor:
             if only is not None:
                 source.scale.announce()
                 warn_of_crop(source.scale, self._classifier.preprocessing)
-                yield Answer(list(source.names), *self._run(only[None], runtime.device), {})
+                yield BatchOutput(list(source.names), *self._run(only[None], runtime.device), {})
                 return
         found, skipped = readable_rows(source, origin, hashed=False)
         top = self._classifier.top
         for names, canvases, lost in self._batches(source, list(found), runtime):
             skipped |= lost
             if canvases:
-                yield Answer(names, *self._run(stack(canvases), runtime.device), skipped)
+                yield BatchOutput(names, *self._run(stack(canvases), runtime.device), skipped)
                 skipped = {}
         if skipped:
-            yield Answer([], torch.empty(0, top.width), torch.empty(0, top.class_count), skipped)
+            yield BatchOutput([], torch.empty(0, top.width), torch.empty(0, top.class_count), skipped)
 
     def _batches(
         self, source: Source, rows: list[int], runtime: Runtime

@@ -16,7 +16,7 @@ from acclimate._engine.activations import Activations, Encoder
 from acclimate._engine.component import Batch, Capability, Component, Setup
 from acclimate._engine.forward import Stream, Streams
 from acclimate._engine.loop import Loop, Record
-from acclimate._engine.passes import batch_norms, survey, trunk_features
+from acclimate._engine.passes import batch_norms, forward_pass, trunk_features
 from acclimate._engine.schedule import Schedule
 from acclimate._errors import DivergedError
 from acclimate._fitting.plan import Plan
@@ -85,7 +85,7 @@ def fit_source(
 
         def held_out_score() -> float:
             method.finish_top(top)
-            logits = survey(encoder, top, encoder.activations(held_out.images), with_features=False).logits
+            logits = forward_pass(encoder, top, encoder.activations(held_out.images), with_features=False).logits
             method.prepare_top(top)
             return float((logits.argmax(1).cpu().numpy() == held_out.labels).mean())
 
@@ -132,7 +132,7 @@ def fit_target(
         views = [target if is_live else encoder.activations(data.target, n, plan.schedule.augmentation) for n in (1, 2)]
     source_stream, labelled_stream = (_stream(encoder, part) if part else None for part in (source, labelled))
     streams = Streams(Stream(target), source_stream, labelled_stream, views)
-    before = survey(encoder, start.top, target)
+    before = forward_pass(encoder, start.top, target)
 
     with workbench.runtime.seeded(plan.seed):
         top = _starting_top(start.top, plan, encoder, streams)
@@ -160,10 +160,10 @@ def fit_target(
             )
         except DivergedError as error:
             raise StoppedError(str(error), result()) from None
-        classifier, after = result(), loop.survey("target")
+        classifier, after = result(), loop.forward_pass("target")
         tables: dict[str, dict[str, dict[str, Tensor]]] = {}
         for component in (component for component in components if component.table):
-            domains = ({"source": loop.survey("source")} if source else {}) | {"target": after}
+            domains = ({"source": loop.forward_pass("source")} if source else {}) | {"target": after}
             with torch.no_grad():
                 tables[component.table] = {domain: component.measure(seen) for domain, seen in domains.items()}
     if data.extra is not None:

@@ -10,7 +10,7 @@ from acclimate._data.images import Images
 from acclimate._data.labels.labelled import Labelled
 from acclimate._engine.activations import Encoder
 from acclimate._engine.component import Batch
-from acclimate._engine.passes import survey
+from acclimate._engine.passes import forward_pass
 from acclimate._engine.runtime import get_runtime
 from acclimate._models.classifier import Classifier
 from acclimate._models.seam import Tune
@@ -38,17 +38,17 @@ class Workbench:
             del self._frozen[next(iter(self._frozen))]
         return self._frozen[key]
 
-    def survey(self, classifier: Classifier, images: Images, with_features: bool = True) -> Batch:
+    def forward_pass(self, classifier: Classifier, images: Images, with_features: bool = True) -> Batch:
         """The classifier's features and logits for every image, through the cache."""
         encoder = self.encoder(classifier, "head", images)
-        return survey(encoder, classifier.top, encoder.activations(images), with_features)
+        return forward_pass(encoder, classifier.top, encoder.activations(images), with_features)
 
     def features(self, classifier: Classifier, images: Images) -> torch.Tensor:
         """The trunk's output for every image."""
         return self.encoder(classifier, "head", images).activations(images)[torch.arange(len(images))].cpu()
 
     def predict(self, classifier: Classifier, images: Images) -> np.ndarray:
-        return self.survey(classifier, images, with_features=False).logits.argmax(1).numpy(force=True)
+        return self.forward_pass(classifier, images, with_features=False).logits.argmax(1).numpy(force=True)
 
     def accuracy(self, classifier: Classifier, data: Labelled) -> float:
         return float((self.predict(classifier, data.images) == data.labels).mean())

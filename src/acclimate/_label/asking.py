@@ -8,7 +8,7 @@ from typing import Any
 from acclimate._data.labels.labelled import UNKNOWN, known_classes
 from acclimate._label.opened import OpenRun
 from acclimate._report import check_wording
-from acclimate._report.standing import Action
+from acclimate._report.status import Action
 from acclimate._report.view import View
 from acclimate._runs.answers import SKIPPED, Answers
 
@@ -19,7 +19,7 @@ _SKIPPED_FOR = 20
 
 def teaching(run: OpenRun, answers: Answers, view: View) -> dict[str, Any]:
     """The questions that confirm the run come first."""
-    judgement = view.standing.judgement
+    judgement = view.status.judgement
     is_confirming = judgement.needs_answers and view.advice.action is Action.CONFIRM
     return {
         "queue": _to_confirm(judgement.waiting, answers) if is_confirming else _to_teach(run, answers),
@@ -87,7 +87,7 @@ def checking(run: OpenRun, answers: Answers, view: View) -> dict[str, Any]:
     checked = {key: label for key, label in answers.checked.items() if key in sample}
     skipped = [key for key, label in checked.items() if label == SKIPPED]
     waiting = [*(key for key in sample if key not in checked), *skipped]
-    check = view.standing.check
+    check = view.status.check
     return {
         # No suggestion is sent, since one would sway the answer.
         "queue": [{"id": key, "answer": checked.get(key), "suggestions": []} for key in waiting[:_QUEUE]],

@@ -25,7 +25,7 @@ from acclimate._label.opened import OpenRun, RunFiles, read_run, saved_folder
 from acclimate._label.pictures import Pictures
 from acclimate._output.layout import CONFIRM_FILE
 from acclimate._progress import muted, say
-from acclimate._report.page import evidence_in
+from acclimate._report.page import appendix_in
 from acclimate._report.view import View
 from acclimate._runs.answers import SKIPPED, Answers
 from acclimate._runs.choices import Choices
@@ -78,14 +78,14 @@ def confirm(run: Run | StrPath, table: Any = None) -> Confirmation:
         _record(files.folder, _answers_in(given, files, questions), questions)
 
     view = _view(files)
-    evidence = files.evidence if isinstance(files, OpenRun) else evidence_in(files.report)
-    if is_against_answers(files.result, view.standing.judgement):
+    appendix = files.appendix if isinstance(files, OpenRun) else appendix_in(files.report)
+    if is_against_answers(files.result, view.status.judgement):
         rows = files.listed if isinstance(files, OpenRun) else files.request.listed or []
-        switch(files.folder, files.result, files.request, files.version, rows, evidence, by_owner=False)
+        switch(files.folder, files.result, files.request, files.version, rows, appendix, by_owner=False)
         view = _view(read_run(files.folder))
     else:
-        refresh(view, evidence, files.folder, files.version)
-    judgement = view.standing.judgement
+        refresh(view, appendix, files.folder, files.version)
+    judgement = view.status.judgement
     to_answer = judgement.waiting or judgement.skipped if judgement.confirmed is None else ()
     waiting = [questions[key] for key in to_answer if key in questions]
     return Confirmation(judgement.confirmed, view.recommended, view.verdict, len(judgement.used), waiting)

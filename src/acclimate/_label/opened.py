@@ -13,9 +13,9 @@ from acclimate._label.pictures import Pictures
 from acclimate._models.lineage import arguments_from_format_1
 from acclimate._output.layout import REPORT_FILE, RESULT_FILE, RUN_FILE
 from acclimate._publishing import Version, read_whole, version_of
-from acclimate._report.evidence import render_evidence
+from acclimate._report.appendix import render_appendix
 from acclimate._report.groups import Groups
-from acclimate._report.page import evidence_in
+from acclimate._report.page import appendix_in
 from acclimate._report.view import View
 from acclimate._result import Result
 from acclimate._runs.answers import Answers
@@ -90,7 +90,7 @@ class OpenRun(RunFiles):
     @cached_property
     def scene_count(self) -> int:
         """How many distinct images an update has to learn from. A named method has not counted near-duplicates."""
-        return len(self.result.pool["features"]) if self.result.pool else len(set(self.result.ids))
+        return len(self.result.evidence["features"]) if self.result.evidence else len(set(self.result.ids))
 
     @cached_property
     def sample(self) -> CheckSample:
@@ -101,9 +101,9 @@ class OpenRun(RunFiles):
         return Groups(self.result, self.result.after)
 
     @cached_property
-    def evidence(self) -> str:
+    def appendix(self) -> str:
         """The report of an earlier release is drawn anew."""
-        return evidence_in(self.report) or render_evidence(
+        return appendix_in(self.report) or render_appendix(
             self.result, self.pictures.images, (), (), "", facts_of(self.details)
         )
 

@@ -68,14 +68,14 @@ class Session:
         status, run = self.updater.status, self._current()
         answers = run.answers()
         view, labels = run.view(answers), run.sample.teaching(answers)
-        if not status.is_running and is_against_answers(run.result, view.standing.judgement):
+        if not status.is_running and is_against_answers(run.result, view.status.judgement):
             # If that fails, the result offers it as the next step, which then says why.
             with suppress(UsageError, OSError):
-                switch(self.folder, run.result, run.request, run.version, run.listed, run.evidence, by_owner=False)
+                switch(self.folder, run.result, run.request, run.version, run.listed, run.appendix, by_owner=False)
             run = self._current()
             view = run.view(answers)
         if not status.is_running:
-            refresh(view, run.evidence, self.folder, run.version)
+            refresh(view, run.appendix, self.folder, run.version)
         options, sought = current_options(run, answers.choices), run.result.find and run.result.find.classes
         has_other_strangers = bool(answers.choices.new_classes and run.result.reason("seem-unknown"))
         return {
@@ -93,7 +93,7 @@ class Session:
             and answers.choices.unknown is None,
             "run": zlib.crc32(os.fsencode(self.folder.resolve())),
             "version": zlib.crc32(repr(run.version).encode()),
-            "report": zlib.crc32(repr((run.version, view.standing)).encode()),
+            "report": zlib.crc32(repr((run.version, view.status)).encode()),
             "is_out_of_date": bool(view.staleness),
             "can_update": bool(view.staleness) or any(labels.values()),
             "update": asdict(status),
@@ -101,7 +101,7 @@ class Session:
 
     def report(self) -> str:
         run = self._current()
-        return render_report(run.view(run.answers()), run.evidence, is_live=True)
+        return render_report(run.view(run.answers()), run.appendix, is_live=True)
 
     def grid(self, selection: Selection) -> dict[str, Any]:
         run = self._current()
@@ -126,7 +126,7 @@ class Session:
         if self.updater.status.is_running:
             raise UsageError("An update is about to replace both models. Wait for it, or cancel it.")
         if is_adapted != run.result.is_adapted:
-            switch(self.folder, run.result, run.request, run.version, run.listed, run.evidence, by_owner=True)
+            switch(self.folder, run.result, run.request, run.version, run.listed, run.appendix, by_owner=True)
 
     def download(self, name: str) -> bytes:
         if not name.endswith(downloads.ONNX):

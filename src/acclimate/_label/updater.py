@@ -26,7 +26,7 @@ class _CancelledError(UsageError):
 
 
 @dataclass(frozen=True)
-class Status:
+class UpdateStatus:
     """`number` tells one update from the next. `earlier` is the folder that now holds the model from before it."""
 
     number: int = 0
@@ -43,14 +43,14 @@ class Updater:
     """`networks` is held by whatever is running or tracing a network."""
 
     def __init__(self, was_interrupted: bool) -> None:
-        self.status, self.networks = Status(error=INTERRUPTED * was_interrupted), threading.Lock()
+        self.status, self.networks = UpdateStatus(error=INTERRUPTED * was_interrupted), threading.Lock()
         self._cancelled, self._stage, self._tasks = threading.Event(), Stage.LOADING, 0
         self._thread: threading.Thread | None = None
 
     def start(self, update: Callable[[], str]) -> None:
         if not self.status.is_running:
             self._cancelled.clear()
-            self.status = Status(self.status.number + 1, is_running=True, step=Stage.LOADING)
+            self.status = UpdateStatus(self.status.number + 1, is_running=True, step=Stage.LOADING)
             self._thread = threading.Thread(target=self._run, args=[update], daemon=True)
             self._thread.start()
 
@@ -63,13 +63,13 @@ class Updater:
         try:
             with self.networks, watched_by(self):
                 self.reached(Stage.LOADING)
-                self.status = Status(number, is_updated=True, earlier=update())
+                self.status = UpdateStatus(number, is_updated=True, earlier=update())
         except Exception as error:
             # The page must hear of any failure, or it would wait for ever.
             if not isinstance(error, UsageError | DivergedError | OSError):
                 traceback.print_exc()
-            failed = Status(number, error=str(error) or type(error).__name__)
-            self.status = Status(number, is_cancelled=True) if self._cancelled.is_set() else failed
+            failed = UpdateStatus(number, error=str(error) or type(error).__name__)
+            self.status = UpdateStatus(number, is_cancelled=True) if self._cancelled.is_set() else failed
 
     def reached(self, stage: Stage) -> None:
         self._stage, self._tasks = stage, 0

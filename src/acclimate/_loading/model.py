@@ -18,7 +18,7 @@ from acclimate._files import StrPath
 from acclimate._models.backbone_files import SharedBackbones
 from acclimate._models.classifier import Classifier
 from acclimate._models.exporting import original_network
-from acclimate._models.lineage import Step, short_id
+from acclimate._models.lineage import HistoryStep, short_id
 from acclimate._models.profile import Profile
 from acclimate._models.sites import Memory
 from acclimate._models.storage import model_folder, write_model
@@ -56,7 +56,7 @@ class Model(ReadFromFiles):
         """A model that came from elsewhere has no step yet, and is known by its weights."""
         if self._given_memory.steps:
             return self._given_memory
-        return self._given_memory.with_step(Step(id=short_id(self._classifier.fingerprint), action="import"))
+        return self._given_memory.with_step(HistoryStep(id=short_id(self._classifier.fingerprint), action="import"))
 
     @property
     def _profile(self) -> Profile | None:

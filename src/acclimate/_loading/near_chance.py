@@ -69,7 +69,7 @@ def _of_a_collapse(workbench: Workbench, classifier: Classifier, images: Images)
     A network that is given far too small a range answers everything alike. So it needs the larger range if it answers
     noise as it does pictures, and the smaller one if it tells pictures apart there.
     """
-    logits, own = workbench.survey(classifier, images, with_features=False).logits.cpu(), classifier.preprocessing
+    logits, own = workbench.forward_pass(classifier, images, with_features=False).logits.cpu(), classifier.preprocessing
     share, runs = (
         float(logits.argmax(1).bincount().max()) / len(logits),
         Runs(classifier, images, workbench.runtime.device),

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from safetensors import safe_open
 
-from acclimate._models.lineage import Step
+from acclimate._models.lineage import HistoryStep
 from acclimate._models.sites import Memory
 
 ID_KEY = "acclimate_model_id"
@@ -20,7 +20,7 @@ def memory_of_export(path: Path) -> Memory:
     # A file that cannot be read is for its importer to explain.
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
         stated = _stated(path)[ID_KEY]
-    return Memory(steps=(Step(id=stated, action="export"),) if isinstance(stated, str) else ())
+    return Memory(steps=(HistoryStep(id=stated, action="export"),) if isinstance(stated, str) else ())
 
 
 def _stated(path: Path) -> dict[str, object]:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, NonNegativeInt
 MOST_STEPS = 1000
 
 
-class Step(BaseModel):
+class HistoryStep(BaseModel):
     """`id` is the identity of the model that the step made.
 
     Attributes:
@@ -39,12 +39,12 @@ class Step(BaseModel):
     spec: dict[str, Any] | None = None
 
 
-def new_step(action: str, made: object, parent: Step | None = None, **facts: Any) -> Step:
+def new_step(action: str, made: object, parent: HistoryStep | None = None, **facts: Any) -> HistoryStep:
     """The identity depends on what was `made` and on the parent, so the same work always gives the same one."""
     parent_id = parent and parent.id
     identity = hashlib.sha256(json.dumps([made, parent_id], sort_keys=True).encode()).hexdigest()
     date = datetime.now(UTC).isoformat(timespec="seconds")
-    return Step(id=short_id(identity), action=action, date=date, parent=parent_id, **facts)
+    return HistoryStep(id=short_id(identity), action=action, date=date, parent=parent_id, **facts)
 
 
 def arguments_from_format_1(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -52,7 +52,7 @@ def arguments_from_format_1(arguments: dict[str, Any]) -> dict[str, Any]:
     return arguments | {"keep_source": arguments.get("keep_source") or None}
 
 
-def from_format_1(step: Step) -> Step:
+def from_format_1(step: HistoryStep) -> HistoryStep:
     return step.model_copy(update={"spec": step.spec and arguments_from_format_1(step.spec)})
 
 

@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from acclimate._data.labels.labelled import known_classes
 from acclimate._errors import UsageError, first_line
 from acclimate._files import write_bytes
-from acclimate._models.lineage import Step, short_id
+from acclimate._models.lineage import HistoryStep, short_id
 from acclimate._models.profile import OWN, Profile
 from acclimate._models.profile_file import (
     OWN_PART,
@@ -34,7 +34,7 @@ class Manifest(BaseModel):
 
     checksums: dict[str, str] = {}
     has_profile: bool = False
-    steps: list[Step] = []
+    steps: list[HistoryStep] = []
 
 
 def checksum(content: bytes) -> str:
@@ -104,7 +104,7 @@ def _of_an_earlier_release(last_site: Profile | None, weights: str, training: Ma
     was_adapted = bool(training.get("trained_on", {}).get("unlabelled"))
     action = "adapt" if was_adapted else "train" if "held_out_accuracy" in training else "import"
     held_out = {"held_out_accuracy": training["held_out_accuracy"]} if action == "train" else {}
-    step = Step(id=short_id(weights), action=action, images=training.get("images"), measurements=held_out)
+    step = HistoryStep(id=short_id(weights), action=action, images=training.get("images"), measurements=held_out)
     memory = Memory()
     if was_adapted:
         memory = memory.with_site(replace(memory.source, status=Status.LEFT))

@@ -19,7 +19,7 @@ class _ReachedSeamError(Exception):
     """Ends a forward pass at the seam."""
 
 
-class Seam(nn.Module):
+class FreezeBoundary(nn.Module):
     """A trunk cut in two. `before` is frozen, so its output can be cached; calling the seam runs the rest.
 
     Attributes:
@@ -51,7 +51,7 @@ class Seam(nn.Module):
     def trainable(self) -> list[nn.Parameter]:
         return list({id(p): p for module in self.tuned for p in module.parameters(recurse=False)}.values())
 
-    def train(self, mode: bool = True) -> "Seam":
+    def train(self, mode: bool = True) -> "FreezeBoundary":
         """Only the tuned layers leave evaluation mode, so the frozen ones keep their statistics."""
         self.training = mode
         for module in self.tuned:

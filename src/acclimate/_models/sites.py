@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from acclimate._data.labels.labelled import UNKNOWN
-from acclimate._models.lineage import MOST_STEPS, Step
+from acclimate._models.lineage import MOST_STEPS, HistoryStep
 from acclimate._models.original import Original
 from acclimate._models.profile import OWN, Profile, described
 from acclimate._models.sample import Sample
@@ -102,7 +102,7 @@ class Memory:
     """
 
     sites: tuple[Site, ...] = (Site(SOURCE, SOURCE, Status.SERVED),)
-    steps: tuple[Step, ...] = ()
+    steps: tuple[HistoryStep, ...] = ()
     original: Original | None = None
 
     @property
@@ -152,7 +152,7 @@ class Memory:
     def with_profiles(self, profiles: Sequence[Profile]) -> "Memory":
         return self.with_site(replace(self.source, profiles=tuple(profiles)))
 
-    def with_step(self, step: Step) -> "Memory":
+    def with_step(self, step: HistoryStep) -> "Memory":
         """Past the limit, the first step stays and those after it go."""
         steps = (*self.steps, step)
         return replace(self, steps=steps[:1] + steps[1:][1 - MOST_STEPS :])

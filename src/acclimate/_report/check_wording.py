@@ -7,7 +7,7 @@ from acclimate._analysis.checks import Alarms, Check, FindCheck, Judgement
 from acclimate._analysis.strata import Figure
 from acclimate._models.alarm import FEWEST_FINDS, percent
 from acclimate._report.find_wording import sought
-from acclimate._report.standing import GO_ON, KEEP_ORIGINAL, TAKE, TEACH, Advice
+from acclimate._report.status import GO_ON, KEEP_ORIGINAL, TAKE, TEACH, Advice
 from acclimate._result import Result
 
 # With fewer answers, an interval runs nearly from 0 to 100%.

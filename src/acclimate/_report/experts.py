@@ -33,9 +33,9 @@ def _method(result: Result) -> str:
         return f"It was adapted with {result.chosen}. Only --method auto compares the result with your original model."
     if result.find or result.chosen == UNCHANGED:
         return ""
-    heard = [words for name, words in _OPINIONS.items() if f"opinions/{name}" in result.pool]
-    heard += ["your labels"] if len(result.pool["labels"]) else []
-    heard += ["the class shares that you gave"] if "prior" in result.pool else []
+    heard = [words for name, words in _OPINIONS.items() if f"opinions/{name}" in result.evidence]
+    heard += ["your labels"] if len(result.evidence["labels"]) else []
+    heard += ["the class shares that you gave"] if "prior" in result.evidence else []
     if heard:
         return f"The images were labelled for training from {', '.join(['your model', *heard[:-1]])} and {heard[-1]}."
     return "Images that look alike were put in one class. Only your model said which class that is."
@@ -57,7 +57,7 @@ def _recalls(result: Result) -> str:
     worst = sorted(result.recalls.items(), key=lambda each: each[1]["after"])[:_RECALLS_SHOWN]
     figures = ", ".join(f"{each['after']:.0%} of “{name}”" for name, each in worst)
     lowest = " Those are the lowest." if len(result.recalls) > len(worst) else ""
-    return f"By your labels, it finds about {figures}.{lowest}" if worst and len(result.pool["labels"]) else ""
+    return f"By your labels, it finds about {figures}.{lowest}" if worst and len(result.evidence["labels"]) else ""
 
 
 def score_meaning(result: Result) -> str:

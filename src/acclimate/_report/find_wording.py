@@ -10,7 +10,7 @@ from acclimate._analysis.metrics import rare_classes
 from acclimate._analysis.sequential import accuracy_interval
 from acclimate._data.labels.labelled import known_classes
 from acclimate._models.alarm import FEWEST_FINDS, percent
-from acclimate._report.standing import CONFIRM, Action, Advice
+from acclimate._report.status import CONFIRM, Action, Advice
 from acclimate._result import KEEP, Result, SearchResult
 
 SCORE_MEANING = (
@@ -82,8 +82,8 @@ def suggestion(result: Result) -> str:
     """For a run without --find."""
     classes = known_classes(result.classes)
     predicted = np.bincount(result.likeliest.argmax(1), minlength=len(result.classes))
-    evidence = [result.pool.get("prior"), predicted, result.shares, result.pool.get("usual_shares")]
-    shares = (dict(zip(classes, each.tolist(), strict=False)) for each in evidence if each is not None)
+    sources = [result.evidence.get("prior"), predicted, result.shares, result.evidence.get("usual_shares")]
+    shares = (dict(zip(classes, each.tolist(), strict=False)) for each in sources if each is not None)
     if not (rare := next(filter(None, map(rare_classes, shares)), None)):
         return ""
     return (

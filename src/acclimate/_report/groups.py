@@ -22,9 +22,9 @@ class Groups:
     def _features(self) -> np.ndarray:
         """Of the first images. The teacher's are preferred, since a model that is wrong here also groups them badly."""
         result = self._result
-        places = dict(zip(map(bytes, result.pool.get("hashes", ())), result.pool.get("rows", ()), strict=True))
+        places = dict(zip(map(bytes, result.evidence.get("hashes", ())), result.evidence.get("rows", ()), strict=True))
         rows = [places.get(bytes(key), -1) for key in result.hashes[: len(result.features)]]
-        features = result.features if -1 in rows else result.pool["features"][rows]
+        features = result.features if -1 in rows else result.evidence["features"][rows]
         centred = features - features.mean(0)
         return centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(1e-9)
 

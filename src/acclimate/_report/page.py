@@ -23,13 +23,13 @@ def templates() -> Environment:
     )
 
 
-def render_report(view: View, evidence: str, is_live: bool = False) -> str:
+def render_report(view: View, appendix: str, is_live: bool = False) -> str:
     """In the labelling page, the report `is_live`, and has buttons in the place of commands."""
-    opening, _, rest = evidence.rpartition(_FOLD)
-    parts = {"opening": Markup(_START + opening + _END), "evidence": Markup(_START + rest + _END)}
+    opening, _, rest = appendix.rpartition(_FOLD)
+    parts = {"opening": Markup(_START + opening + _END), "appendix": Markup(_START + rest + _END)}
     return templates().get_template("report.html").render(view=view, is_live=is_live, **parts)
 
 
-def evidence_in(report: str) -> str:
+def appendix_in(report: str) -> str:
     """Empty for the report of an earlier release."""
     return _FOLD.join(part.partition(_END)[0] for part in report.split(_START)[1:])

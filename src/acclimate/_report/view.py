@@ -17,7 +17,7 @@ from acclimate._report.class_figures import (
     confidence_figures,
     losing_classes,
 )
-from acclimate._report.standing import ADAPT, TAKE, TEACH, Action, Advice, Standing, Step
+from acclimate._report.status import ADAPT, TAKE, TEACH, Action, Advice, NextStep, RunStatus
 from acclimate._result import OWNER_CHOSE, UNCHANGED, UNSURE, Result
 
 _LOSING_CLASSES_NAMED = 3
@@ -33,11 +33,11 @@ def counted(count: int, noun: str) -> str:
 @dataclass(frozen=True)
 class View:
     result: Result
-    standing: Standing
+    status: RunStatus
 
     @property
     def is_measured(self) -> bool:
-        return check_wording.is_telling(self.standing.check)
+        return check_wording.is_telling(self.status.check)
 
     @cached_property
     def advice(self) -> Advice:
@@ -46,19 +46,19 @@ class View:
         action, step = self._possible_step(advice)
         return replace(advice, action=action, step=step)
 
-    def _possible_step(self, advice: Advice) -> Step:
+    def _possible_step(self, advice: Advice) -> NextStep:
         """Only a model that is known to be worse is more urgent than an update. No step leads to an empty screen."""
-        standing, step = self.standing, (advice.action, advice.step)
+        status, step = self.status, (advice.action, advice.step)
         if self.staleness and advice.action is not Action.KEEP_ORIGINAL:
             return Action.UPDATE, "update the model"
-        if advice.action is Action.CHECK and not standing.can_check:
-            is_in_doubt = advice.is_unreliable or (self.result.is_adapted and not standing.judgement.confirmed)
+        if advice.action is Action.CHECK and not status.can_check:
+            is_in_doubt = advice.is_unreliable or (self.result.is_adapted and not status.judgement.confirmed)
             step = TEACH if is_in_doubt else TAKE
-        return ADAPT if step[0] is Action.TEACH and not standing.can_teach else step
+        return ADAPT if step[0] is Action.TEACH and not status.can_teach else step
 
     def _advice_by_evidence(self) -> Advice:
-        result, judgement = self.result, self.standing.judgement
-        check = self.standing.check if self.is_measured else None
+        result, judgement = self.result, self.status.judgement
+        check = self.status.check if self.is_measured else None
         if isinstance(check, FindCheck) and (measured := check_wording.advice_to_find(result, check)):
             return measured
         if result.find and result.is_adapted:
@@ -68,13 +68,13 @@ class View:
     @property
     def recommended(self) -> str:
         """The name of that model's folder."""
-        return "teacher-model" if self.standing.judgement.prefers_teacher else "model"
+        return "teacher-model" if self.status.judgement.prefers_teacher else "model"
 
     @property
     def is_adapted_on_offer(self) -> bool:
         """Whether the adapted model is handed over, or may yet be."""
         result = self.result
-        is_open = self.standing.judgement.needs_answers and not result.reason(OWNER_CHOSE)
+        is_open = self.status.judgement.needs_answers and not result.reason(OWNER_CHOSE)
         return result.is_adapted or (result.has_two_models and is_open)
 
     @property
@@ -92,29 +92,29 @@ class View:
 
     @property
     def subject(self) -> str:
-        standing = self.standing
-        used = counted(standing.labels, "label") if standing.labels else "no labels"
+        status = self.status
+        used = counted(status.labels, "label") if status.labels else "no labels"
         images = counted(len(self.result.hashes), "image")
-        is_named = {standing.model, standing.site} != {_UNNAMED}
-        what = f"Model “{standing.model}” at the site “{standing.site}”," if is_named else "This run was made"
-        return f"{what} on {standing.date}, with {images} and {used}."
+        is_named = {status.model, status.site} != {_UNNAMED}
+        what = f"Model “{status.model}” at the site “{status.site}”," if is_named else "This run was made"
+        return f"{what} on {status.date}, with {images} and {used}."
 
     @property
     def staleness(self) -> str:
-        newer = [counted(self.standing.newer_answers, "newer answer")] if self.standing.newer_answers else []
-        newer += ["newer options"] if self.standing.has_newer_choices else []
+        newer = [counted(self.status.newer_answers, "newer answer")] if self.status.newer_answers else []
+        newer += ["newer options"] if self.status.has_newer_choices else []
         return f"This result is out of date: it was made without your {' and '.join(newer)}." if newer else ""
 
     @property
     def grounds(self) -> str:
         if self.result.find and self.result.is_adapted:
             return find_wording.grounds(self.result)
-        is_settled = self.standing.judgement.confirmed is not None or self.is_measured
+        is_settled = self.status.judgement.confirmed is not None or self.is_measured
         return "" if is_settled or self.result.reason(OWNER_CHOSE) else wording.grounds(self.result)
 
     @property
     def _truth(self) -> dict[int, str]:
-        return dict(check.truth) if isinstance(check := self.standing.check, Check) else {}
+        return dict(check.truth) if isinstance(check := self.status.check, Check) else {}
 
     @cached_property
     def classes(self) -> list[ClassFigure]:
@@ -131,7 +131,7 @@ class View:
 
     @property
     def skips(self) -> str:
-        check = self.standing.check
+        check = self.status.check
         return (
             f"It leaves out the {check.skipped} that you skipped, so it may be too high."
             if check and check.skipped
@@ -165,7 +165,7 @@ class View:
 
     @property
     def next_step(self) -> str:
-        if self.standing.folder is None:
+        if self.status.folder is None:
             remedy = "" if self.advice.action is Action.TAKE else " For that, give `adapt` an output folder."
             return f"Next: {self.advice.step}.{remedy}"
         if self.advice.action is Action.CONFIRM:
@@ -178,11 +178,11 @@ class View:
             return self.serving_command(self.recommended)
         if self.advice.action is Action.ADAPT:
             return shlex.join(["acclimate", "adapt", self.place(self.recommended), "MORE_IMAGES", "-o", "NEW_RUN"])
-        return shlex.join(["acclimate", "label", str(self.standing.folder)])
+        return shlex.join(["acclimate", "label", str(self.status.folder)])
 
     def serving_command(self, model: str) -> str:
         """It names the run's own images, if their files are still there, so that it runs as it stands."""
-        files = self.standing.image_files
+        files = self.status.image_files
         is_there = len({Path(file).anchor for file in files}) == 1 and Path(files[0]).exists()
         images = os.path.commonpath(files) if is_there else "images"
         return shlex.join(["acclimate", "predict", self.place(model), images, "-o", "predictions.csv"])
@@ -191,7 +191,7 @@ class View:
         return shlex.join(["acclimate", "export", self.place(model), "-o", f"{model}.onnx"])
 
     def place(self, name: str) -> str:
-        return str(self.standing.folder / name) if self.standing.folder else f"run.{name.replace('-', '_')}"
+        return str(self.status.folder / name) if self.status.folder else f"run.{name.replace('-', '_')}"
 
     @property
     def served(self) -> str:
@@ -210,7 +210,7 @@ class View:
     @property
     def teacher_model(self) -> str:
         """Where the model on the teacher is, and what it costs. It is not offered once answers have refuted it."""
-        teacher, judgement = self.result.teacher, self.standing.judgement
+        teacher, judgement = self.result.teacher, self.status.judgement
         if teacher is None or (judgement.teacher and judgement.teacher.is_better is False):
             return ""
         built = f"{self.place('teacher-model')} learned the same on {teacher.backbone}"
@@ -224,7 +224,7 @@ class View:
     @property
     def recommendation(self) -> str:
         teacher = self.result.teacher
-        if not (teacher and self.standing.judgement.prefers_teacher):
+        if not (teacher and self.status.judgement.prefers_teacher):
             return self.served
         work = f"which takes {teacher.work:.1f} times the computation"
         return f"{self.served} Recommended: {self.place('teacher-model')}, {work}."

@@ -4,7 +4,7 @@ from acclimate._analysis.checks import Check, Judgement
 from acclimate._analysis.paired_test import Tally
 from acclimate._analysis.strata import Figure
 from acclimate._report import check_wording
-from acclimate._report.standing import CHECK, CONFIRM, GO_ON, KEEP_ORIGINAL, TAKE, TEACH, USE_ADAPTED, Advice, Step
+from acclimate._report.status import CHECK, CONFIRM, GO_ON, KEEP_ORIGINAL, TAKE, TEACH, USE_ADAPTED, Advice, NextStep
 from acclimate._result import OWNER_CHOSE, POOR, UNCHANGED, UNSURE, Result
 
 _DOUBTS = {
@@ -57,7 +57,7 @@ def advice(result: Result, judgement: Judgement, check: Check | None) -> Advice:
     return Advice(headline, figure, is_unreliable, *step)
 
 
-def _by_accuracy(measured: Figure | None, check: Check | None) -> Step:
+def _by_accuracy(measured: Figure | None, check: Check | None) -> NextStep:
     """The next step for a model that is the one to use, from what the check says of it."""
     if measured is None or check is None or measured.is_surely_over(POOR):
         return TAKE
@@ -94,7 +94,7 @@ def _unconfirmed(result: Result, judgement: Judgement) -> str:
     return f"{made} but is unconfirmed. Confirm it before you use it."
 
 
-def _of_a_choice(result: Result, judgement: Judgement) -> tuple[str, Step]:
+def _of_a_choice(result: Result, judgement: Judgement) -> tuple[str, NextStep]:
     is_better = judgement.adapted and judgement.adapted.is_better
     chosen = "You chose the adapted model" if result.is_adapted else "You chose to keep your original model"
     if is_better is None:
@@ -107,7 +107,7 @@ def _of_a_choice(result: Result, judgement: Judgement) -> tuple[str, Step]:
     return f"{chosen}, but your answers refute it.", KEEP_ORIGINAL
 
 
-def _of_keeping(result: Result, check: Check | None) -> tuple[str, Step]:
+def _of_keeping(result: Result, check: Check | None) -> tuple[str, NextStep]:
     headline = "Keep your model: nothing was clearly better."
     if few := result.reason("too-few"):
         headline = "Keep your model: it takes at least {fewest} images to judge a change.".format(**few.values)

@@ -74,8 +74,8 @@ class Disagreements:
         is_open = np.any([np.zeros(len(ids), dtype=bool), *(each.differs for each in challengers)], axis=0)
         is_open &= self._is_seen_by_all
         scenes: dict[str, int | str] = {}
-        if result.pool:
-            index = zip(result.pool["hashes"], result.pool["rows"].tolist(), strict=True)
+        if result.evidence:
+            index = zip(result.evidence["hashes"], result.evidence["rows"].tolist(), strict=True)
             scenes = {key.tobytes().hex(): row for key, row in index}
         closed = [*(key for *_, key in result.labels), *result.answered, *(ids[row] for row in self._check)]
         taken = {scenes.get(key, key) for key in closed}

@@ -54,12 +54,12 @@ class StratifiedSample:
 def _strata_of(result: Result) -> Strata:
     """One image stands for each scene. Every run draws a sample of its own, so no earlier answer has shaped it."""
     assert result.find
-    scenes = dict(zip(map(bytes, result.pool["hashes"]), result.pool["rows"].tolist(), strict=True))
+    scenes = dict(zip(map(bytes, result.evidence["hashes"]), result.evidence["rows"].tolist(), strict=True))
     firsts = {scenes.get(key, key): row for row, key in reversed(list(enumerate(map(bytes, result.hashes))))}
     # An image that was labelled in bulk may never have been looked at, so it can be asked about like any other.
-    bulk = set(np.ravel(result.pool.get("bulk_rows", ())).tolist())
+    bulk = set(np.ravel(result.evidence.get("bulk_rows", ())).tolist())
     labels = {
-        scene: label for scene, label in enumerate(result.pool["search/own/labels"].tolist()) if scene not in bulk
+        scene: label for scene, label in enumerate(result.evidence["search/own/labels"].tolist()) if scene not in bulk
     }
     known = {row: label >= 0 for scene, row in firsts.items() if (label := labels.get(scene, UNLABELLED)) != UNLABELLED}
     return Strata.of(result.find.scores, known, sorted(firsts.values()), zlib.crc32(result.find.scores.tobytes()))

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from acclimate._core.ranking import OTHER, UNLABELLED, Ranker, View
+from acclimate._core.ranking import OTHER, UNLABELLED, Ranker, RankingData
 from acclimate._result import Result
 from acclimate._runs.questions import SUGGESTIONS, Question, Questions
 
@@ -14,11 +14,11 @@ from acclimate._runs.questions import SUGGESTIONS, Question, Questions
 class SearchQuestions:
     def __init__(self, result: Result) -> None:
         assert result.find
-        spaces = dict.fromkeys(key.rpartition("/")[0] for key in result.pool if key.startswith("search/"))
-        self._views = [View.from_arrays(result.pool, space) for space in spaces]
+        spaces = dict.fromkeys(key.rpartition("/")[0] for key in result.evidence if key.startswith("search/"))
+        self._views = [RankingData.from_arrays(result.evidence, space) for space in spaces]
         self._rankers = [Ranker(view, torch.arange(len(view))) for view in self._views]
         self._index = {row.tobytes(): index for index, row in enumerate(result.hashes)}
-        rows = zip(map(bytes, result.pool["hashes"]), result.pool["rows"].tolist(), strict=True)
+        rows = zip(map(bytes, result.evidence["hashes"]), result.evidence["rows"].tolist(), strict=True)
         self._rows = {key: row for key, row in rows if key in self._index}
         self._places = {result.classes.index(name): place for place, name in enumerate(result.find.classes)}
         self._result = result
@@ -51,6 +51,6 @@ class SearchQuestions:
         return [Question(each, np.argsort(-self._result.after[each])[:SUGGESTIONS].tolist()) for each in indices]
 
     @staticmethod
-    def _with_answers(view: View, here: torch.Tensor, rows: torch.Tensor, said: torch.Tensor) -> torch.Tensor:
+    def _with_answers(view: RankingData, here: torch.Tensor, rows: torch.Tensor, said: torch.Tensor) -> torch.Tensor:
         """The labels of earlier days stay. Those of these images are the answers alone, since one may be taken back."""
         return view.labels.index_fill(0, here, UNLABELLED).scatter_reduce(0, rows, said, "amax")

@@ -151,20 +151,20 @@ class StoredRun:
     def features(self, classifier: Classifier, teacher: Teacher | None) -> Sample:
         """The images that `auto` searched, if it saw them through this teacher or this model's trunk."""
         result = self.result
-        if not result.pool or known_classes(result.classes) != classifier.classes:
+        if not result.evidence or known_classes(result.classes) != classifier.classes:
             return Sample.empty()
         space = (
-            result.pool["feature_space"].item()
-            if "feature_space" in result.pool
+            result.evidence["feature_space"].item()
+            if "feature_space" in result.evidence
             else self._likely_space(classifier, teacher)
         )
         if space not in (own_space(classifier), teacher.space if teacher else ""):
             return Sample.empty()
         probabilities = (result.after if self.model == MODEL else result.likeliest)[:, : len(classifier.classes)]
         predicted = dict(zip(map(bytes, result.hashes), probabilities, strict=True))
-        hashes, rows = list(map(bytes, result.pool["hashes"])), result.pool["rows"]
+        hashes, rows = list(map(bytes, result.evidence["hashes"])), result.evidence["rows"]
         classes = torch.tensor([int(np.argmax(predicted.get(key, 0))) for key in hashes])
-        return Sample.of(hashes, classes, {str(space): torch.from_numpy(result.pool["features"][rows])})
+        return Sample.of(hashes, classes, {str(space): torch.from_numpy(result.evidence["features"][rows])})
 
     def _likely_space(self, classifier: Classifier, teacher: Teacher | None) -> str | None:
         """Format 1 did not record which network its pool's features came from."""

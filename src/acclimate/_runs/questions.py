@@ -12,9 +12,9 @@ from acclimate._analysis.check_sample import (
 )
 from acclimate._core.config import CONFIG
 from acclimate._core.deciding import corrector_for, decide
+from acclimate._core.evidence import Evidence, Opinion
 from acclimate._core.labels import MOST_LABELS
 from acclimate._core.logits import log_of
-from acclimate._core.pool import Opinion, Pool
 from acclimate._core.space import Space
 from acclimate._core.unknown import unaided_fit, unknown_chance
 from acclimate._frozen.near_duplicates import mean_distance
@@ -43,16 +43,16 @@ class Questions:
     """Images are named by their hashes. A label past the model's last class says that the image is of none."""
 
     def __init__(self, result: Result) -> None:
-        whole, self._rows = _pool_of(result)
+        whole, self._rows = _evidence_of(result)
         labelled = whole.split_by_bulk()[0]
-        decision = decide(pool := labelled.without_labels())
-        self._pool, self._corrector = pool, corrector_for(decision)
+        decision = decide(evidence := labelled.without_labels())
+        self._pool, self._corrector = evidence, corrector_for(decision)
         # Where the result rests on the class shares, the images that the explanations dispute settle them.
-        said = torch.stack([each.probabilities.argmax(1) for each in decision.explanations])
+        said = torch.stack([each.probabilities.argmax(1) for each in decision.hypotheses])
         self._is_disputed = (said != said[0]).any(0) & (decision.rests_on is not None)
-        self._all, self._classes = torch.arange(len(pool)), pool.class_count
+        self._all, self._classes = torch.arange(len(evidence)), evidence.class_count
         self._kernel = self._corrector.kernel(self._all, self._all)
-        plain = pool.space.plain
+        plain = evidence.space.plain
         self._is_alike = 1 - plain @ plain.T <= _TOO_ALIKE * mean_distance(plain) + 1e-6
         self._index = {row.tobytes(): index for index, row in enumerate(result.hashes)}
         self._for_check = {result.hashes[index].tobytes() for index in check_rows(result)}
@@ -66,7 +66,7 @@ class Questions:
     def _fit(self) -> Tensor:
         return unaided_fit(self._pool)
 
-    def _with_answers(self, answers: Mapping[bytes, int]) -> Pool:
+    def _with_answers(self, answers: Mapping[bytes, int]) -> Evidence:
         pairs = [
             (self._rows[key], label) for key, label in (self._earlier | dict(answers)).items() if key in self._rows
         ]
@@ -76,24 +76,27 @@ class Questions:
 
     def contradicted(self, answers: Mapping[bytes, int]) -> dict[bytes, int]:
         """The answers that the opinions and the other answers speak against, with the class that they favour."""
-        pool = self._with_answers(answers)
-        if len(pool.labels) < CONFIG.enough_labels:
+        evidence = self._with_answers(answers)
+        if len(evidence.labels) < CONFIG.enough_labels:
             return {}
-        scores = self._corrector.unaided_scores(pool.label_rows, pool.labels)
+        scores = self._corrector.unaided_scores(evidence.label_rows, evidence.labels)
         best, rivals = scores.max(1)
-        is_doubted = best - scores.gather(1, pool.labels[:, None])[:, 0] > _CONTRADICTING_MARGIN
-        doubted = dict(zip(pool.label_rows[is_doubted].tolist(), rivals[is_doubted].tolist(), strict=True))
+        is_doubted = best - scores.gather(1, evidence.labels[:, None])[:, 0] > _CONTRADICTING_MARGIN
+        doubted = dict(zip(evidence.label_rows[is_doubted].tolist(), rivals[is_doubted].tolist(), strict=True))
         found = {key: doubted[self._rows[key]] for key in answers if self._rows.get(key) in doubted}
         return {key: rival for key, rival in found.items() if rival != answers[key]}
 
     def next(self, answers: Mapping[bytes, int], count: int, passed: Collection[bytes] = ()) -> list[Question]:
         """Those in `passed` are not asked, nor any that look just like them."""
-        pool = self._with_answers(answers)
-        answers, rows = self._earlier | dict(answers), torch.cat([pool.label_rows, pool.unknown_rows])[:MOST_LABELS]
-        scores = rivals = self._corrector.scores(pool.label_rows, pool.labels, self._all)
-        if len(pool.unknown_rows):
+        evidence = self._with_answers(answers)
+        answers, rows = (
+            self._earlier | dict(answers),
+            torch.cat([evidence.label_rows, evidence.unknown_rows])[:MOST_LABELS],
+        )
+        scores = rivals = self._corrector.scores(evidence.label_rows, evidence.labels, self._all)
+        if len(evidence.unknown_rows):
             # "None of these" is then one more answer to be in doubt about.
-            chance = unknown_chance(pool, self._fit)[:, None]
+            chance = unknown_chance(evidence, self._fit)[:, None]
             rivals = torch.cat([(1 - chance) * scores, chance], 1)
         gram = self._kernel[rows][:, rows] + CONFIG.label_noise * torch.eye(len(rows))
         covariance = self._kernel - self._kernel[:, rows] @ torch.linalg.solve(gram, self._kernel[rows])
@@ -136,19 +139,23 @@ class Questions:
         return questions
 
 
-def _pool_of(result: Result) -> tuple[Pool, dict[bytes, int]]:
+def _evidence_of(result: Result) -> tuple[Evidence, dict[bytes, int]]:
     """A pool of a size that keeps each question quick, and the row of each image that it holds."""
-    if result.pool:
-        pool, hashes, rows = Pool.from_arrays(result.pool), result.pool["hashes"], result.pool["rows"].tolist()
+    if result.evidence:
+        evidence, hashes, rows = (
+            Evidence.from_arrays(result.evidence),
+            result.evidence["hashes"],
+            result.evidence["rows"].tolist(),
+        )
     else:
         # A named method leaves no pool, so its model is the only opinion.
         hashes, rows = result.hashes[: len(result.features)], list(range(len(result.features)))
-        pool = Pool(
+        evidence = Evidence(
             (Opinion("model", log_of(torch.tensor(result.after[rows])), "model"),), Space(torch.tensor(result.features))
         )
-    size = min(max(_SAMPLE, _SAMPLE_PER_CLASS * pool.class_count), _MOST_SAMPLE)
-    kept: Tensor = torch.cat([torch.arange(min(len(pool), size)), pool.label_rows[:size]]).unique()
-    sample = pool.subset(kept)
+    size = min(max(_SAMPLE, _SAMPLE_PER_CLASS * evidence.class_count), _MOST_SAMPLE)
+    kept: Tensor = torch.cat([torch.arange(min(len(evidence), size)), evidence.label_rows[:size]]).unique()
+    sample = evidence.subset(kept)
     places = {row: place for place, row in enumerate(kept.tolist())}
     found = {key.tobytes(): places[row] for key, row in zip(hashes, rows, strict=True) if row in places}
     return sample, found

@@ -88,6 +88,7 @@ def read_result(path: Path) -> tuple[Result, RunRequest | None]:
 
 def _flattened(result: Result, request: RunRequest | None) -> dict[str, Any]:
     values = {field.name: getattr(result, field.name) for field in fields(result) if field.name != "teacher"}
+    values["pool"] = values.pop("evidence")
     values |= {"find": {}, "scores": None, "trade": [], "by_teacher": None, "request": {}}
     if result.find:
         values["find"] = result.find.as_json()
@@ -108,6 +109,7 @@ def _result_in(values: dict[str, Any]) -> Result:
         "candidates": [Tried(**row) for row in values["candidates"]],
         "reasons": [reason for reason in reasons if reason.code != _TEACHER_MODEL],
         "find": None,
+        "evidence": values["pool"],
     }
     if values.get("find"):
         parts["find"] = SearchResult(**values["find"], scores=values["scores"], trade=values["trade"])

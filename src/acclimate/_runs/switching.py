@@ -69,7 +69,7 @@ def _moves(result: Result, has_given: bool) -> dict[str, str]:
 
 
 def switch(
-    folder: Path, result: Result, request: RunRequest, version: Version, rows: Listed, evidence: str, by_owner: bool
+    folder: Path, result: Result, request: RunRequest, version: Version, rows: Listed, appendix: str, by_owner: bool
 ) -> None:
     """It is refused unless the RUN is still at `version`, that of `result`."""
     moves = _moves(result, has_given=(folder / GIVEN / MODEL_FILE).is_file())
@@ -89,7 +89,7 @@ def switch(
         write_view(
             view_of(switched, request, details, folder, Answers.read(switched, folder)),
             details,
-            evidence,
+            appendix,
             output.staging,
         )
 

@@ -14,7 +14,7 @@ from acclimate._output.locking import locked
 from acclimate._progress import say
 from acclimate._publishing import Version, version_of
 from acclimate._report.page import render_report
-from acclimate._report.standing import Standing
+from acclimate._report.status import RunStatus
 from acclimate._report.view import View
 from acclimate._result import Result
 from acclimate._runs.answers import Answers
@@ -36,7 +36,7 @@ def view_of(
     judgement = Disagreements(result).judge(answers, gone)
     sample = sample_of(result)
     can_check, can_teach = _has_images_left(result, sample, answers or Answers.none(), gone)
-    standing = Standing(
+    status = RunStatus(
         folder and folder.absolute(),
         details.get("model_name", "unnamed"),
         details.get("site", "unnamed"),
@@ -50,7 +50,7 @@ def view_of(
         bool(answers and request and answers.choices.newer_than(request)),
         request.files if request else (),
     )
-    return View(result, standing)
+    return View(result, status)
 
 
 def _has_images_left(result: Result, sample: CheckSample, answers: Answers, gone: Collection[str]) -> tuple[bool, bool]:
@@ -77,10 +77,10 @@ def readable_answers(result: Result, folder: Path | None) -> Answers | None:
 
 def viewed_details(view: View) -> dict[str, Any]:
     """The parts of `run.json` that say what the view says."""
-    result, check = view.result, view.standing.check
+    result, check = view.result, view.status.check
     return {
         "decision": result.decision,
-        "confirmed": view.standing.judgement.confirmed,
+        "confirmed": view.status.judgement.confirmed,
         "recommended": view.recommended,
         "unreliable": view.advice.is_unreliable,
         "estimated_accuracy": {when: result.estimates[when] for when in ("before", "after")}
@@ -97,16 +97,16 @@ def viewed_details(view: View) -> dict[str, Any]:
     }
 
 
-def write_view(view: View, details: Mapping[str, Any], evidence: str, place: Path) -> None:
-    write_text(place / REPORT_FILE, render_report(view, evidence))
+def write_view(view: View, details: Mapping[str, Any], appendix: str, place: Path) -> None:
+    write_text(place / REPORT_FILE, render_report(view, appendix))
     write_json(place / RUN_FILE, {**details, **viewed_details(view)})
 
 
-def refresh(view: View, evidence: str, folder: Path, version: Version) -> None:
+def refresh(view: View, appendix: str, folder: Path, version: Version) -> None:
     """Unless the folder is read-only, or another job is replacing the run, which then writes its own view."""
     with suppress(UsageError, OSError):
         stored = json.loads((folder / RUN_FILE).read_bytes())
         if stored != stored | json.loads(json.dumps(viewed_details(view))):
             with locked(folder):
                 if version_of(folder) == version:
-                    write_view(view, stored, evidence, folder)
+                    write_view(view, stored, appendix, folder)

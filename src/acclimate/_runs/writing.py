@@ -21,7 +21,7 @@ from acclimate._output.guard import first_line_matches
 from acclimate._output.layout import CONFIRM_FILE, PREDICTIONS_FILE, RESULT_FILE
 from acclimate._output.predictions import Predictions
 from acclimate._progress import say
-from acclimate._report.evidence import render_evidence
+from acclimate._report.appendix import render_appendix
 from acclimate._report.view import View
 from acclimate._result import Result
 from acclimate._runs.confirming import Disagreements
@@ -76,9 +76,9 @@ def write_run(
     predictions.save(folder.staging / PREDICTIONS_FILE)
     _write_questions(folder, request.questions or {})
     write_result(folder.staging / RESULT_FILE, view.result, request)
-    evidence = _write_evidence(folder, view.result, request, data, facts_of(details))
+    appendix = _write_appendix(folder, view.result, request, data, facts_of(details))
     details["timings"]["total"] = time.monotonic() - started
-    write_view(view, details, evidence, folder.staging)
+    write_view(view, details, appendix, folder.staging)
 
 
 def questions_text(paths: Iterable[str]) -> str:
@@ -107,7 +107,7 @@ def facts_of(details: Mapping[str, Any]) -> dict[str, Any]:
     return {"model": details.get("model_id")} | details["settings"] | details["versions"]
 
 
-def _write_evidence(folder: Output, result: Result, request: RunRequest, data: Data, facts: Mapping[str, Any]) -> str:
+def _write_appendix(folder: Output, result: Result, request: RunRequest, data: Data, facts: Mapping[str, Any]) -> str:
     """Returns the report's part of it."""
     names, to_label = data.target.names, _worth_labelling(result, data)
     label_file = folder.free_name("label-next", ".csv", _is_not_filled_in)
@@ -123,7 +123,7 @@ def _write_evidence(folder: Output, result: Result, request: RunRequest, data: D
         columns = [key.split("/", 2)[2] for key in result.tables if key.startswith(f"{table}/target/")]
         text = table_text(("path", "domain", *columns), _measures(result, table, columns, domains))
         write_text(folder.staging / f"{table}.csv", text)
-    return render_evidence(result, data.target, request.questions or (), to_label, label_file, facts)
+    return render_appendix(result, data.target, request.questions or (), to_label, label_file, facts)
 
 
 def request_of(

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from acclimate._core.logistic import LABEL_WEIGHT, Examples, Layer
+from acclimate._core.logistic import LABEL_WEIGHT, Examples, LinearLayer
 from acclimate._data.labels.labelled import UNKNOWN
 from acclimate._models.profile import Profile
 from acclimate._models.sample import NO_CLASS, NO_TARGET, Sample
@@ -82,15 +82,15 @@ def _usual_lead(classes: int) -> float:
     return math.log(9 * (classes - 1))
 
 
-def at_usual_confidence(layer: Layer, features: Tensor) -> Layer:
+def at_usual_confidence(layer: LinearLayer, features: Tensor) -> LinearLayer:
     """Scaled so that its surer answers lead by a fixed amount, however confident its training left it."""
     logits = layer(features)
     lead = (logits.amax(1) - logits.mean(1)).quantile(0.9) / (1 - 1 / logits.shape[1])
     factor = _usual_lead(logits.shape[1]) / lead.clamp_min(1e-6)
-    return Layer(factor * layer.weight, factor * layer.bias)
+    return LinearLayer(factor * layer.weight, factor * layer.bias)
 
 
-def guessed_source(original: Layer, centre: Tensor, sites: Examples, seed: int) -> Examples:
+def guessed_source(original: LinearLayer, centre: Tensor, sites: Examples, seed: int) -> Examples:
     """Stand-ins for a source of which only the `original` head is left. This is our own heuristic.
 
     They are spread about the `centre` as the sites' images are about theirs. Each is then moved the shortest way to

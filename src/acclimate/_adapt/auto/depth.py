@@ -19,7 +19,7 @@ from acclimate._data.pixels.preprocessing import canvas, centre
 from acclimate._engine.activations import Encoder
 from acclimate._engine.cached_record import cached_record
 from acclimate._models.classifier import Classifier
-from acclimate._models.seam import Seam, Tune
+from acclimate._models.seam import FreezeBoundary, Tune
 from acclimate._progress import say
 from acclimate._records import Stored
 from acclimate._result import Reason
@@ -110,8 +110,8 @@ def operations_for_an_image(model: Classifier, images: Images) -> float:
     return cached_record(_Count, lambda: f"{model.trunk.fingerprint()} {example.shape}", counted).operations
 
 
-def _counted(seam: Seam) -> _Operations:
-    last = Seam(seam.trunk, "last", seam.example)
+def _counted(seam: FreezeBoundary) -> _Operations:
+    last = FreezeBoundary(seam.trunk, "last", seam.example)
     return _Operations(
         whole=operations_of(seam.trunk, seam.example) if last.tuned else 0,
         before_last_stage=operations_of(last.before, seam.example) if last.position == "stage" else 0,

@@ -10,11 +10,11 @@ from torch import Tensor
 from acclimate._adapt.auto.batch_norm import logits_on_own_statistics, with_target_statistics
 from acclimate._adapt.auto.depth import depth_for
 from acclimate._adapt.auto.opinions import OPINIONS, Asker, after_shot, ask
-from acclimate._adapt.auto.targets import Lesson
+from acclimate._adapt.auto.targets import WeightedTargets
 from acclimate._adapt.context import Context
 from acclimate._core.config import CONFIG
+from acclimate._core.evidence import Evidence, Opinion
 from acclimate._core.logits import debiased, in_unit_scale
-from acclimate._core.pool import Opinion, Pool
 from acclimate._core.scorers import correlation
 from acclimate._core.space import Space
 from acclimate._core.voting import relearned
@@ -41,7 +41,7 @@ class Gathered:
     """
 
     context: Context
-    pool: Pool
+    evidence: Evidence
     rows: Tensor
     has_teacher: bool
     reasons: list[Reason]
@@ -51,42 +51,42 @@ class Gathered:
         """The other rows, or all of them if too few would be left."""
         kept = (~is_left_out).nonzero()[:, 0]
         is_enough = len(kept) >= FEWEST_IMAGES and kept[0] < len(self.context.data.target)
-        return kept if is_enough else torch.arange(len(self.pool))
+        return kept if is_enough else torch.arange(len(self.evidence))
 
     def subset(self, kept: Tensor) -> "Gathered":
         """An image that is left out gets the row -1."""
-        if len(kept) == len(self.pool):
+        if len(kept) == len(self.evidence):
             return self
-        rows = torch.full((len(self.pool),), -1).index_copy(0, kept, torch.arange(len(kept)))[self.rows]
-        return replace(self, context=self.context.subset(kept), pool=self.pool.subset(kept), rows=rows)
+        rows = torch.full((len(self.evidence),), -1).index_copy(0, kept, torch.arange(len(kept)))[self.rows]
+        return replace(self, context=self.context.subset(kept), evidence=self.evidence.subset(kept), rows=rows)
 
 
 def gather(given: Context, askers: Iterable[Asker] = OPINIONS, serving: Classifier | None = None) -> Gathered:
     """Ask each opinion about one image of each scene. `serving` is the model to beat, if that is not the original."""
     context, rows = _each_scene_once(given)
     (opinions, reasons), features, has_teacher = ask(context, askers), context.features(), context.teacher is not None
-    pool = _with_profile(Pool(tuple(opinions), Space(features), prior=context.data.prior), context)
+    evidence = _with_profile(Evidence(tuple(opinions), Space(features), prior=context.data.prior), context)
     if serving:
-        pool = replace(pool, serving=context.logits(serving).argmax(1))
+        evidence = replace(evidence, serving=context.logits(serving).argmax(1))
     if len(context.data.target) < len(rows):
         reasons.append(Reason("repeats", {"repeats": len(rows) - len(context.data.target)}))
-    if not pool.has_second_opinion:
+    if not evidence.has_second_opinion:
         fallback, problems = ask(context, [after_shot])
-        pool, reasons = pool.with_opinions(*fallback), reasons + problems
+        evidence, reasons = evidence.with_opinions(*fallback), reasons + problems
         if context.teacher and not _suits(
-            pool.space, own := Space(context.backbone_features(context.original.classifier)), pool.model.logits
+            evidence.space, own := Space(context.backbone_features(context.original.classifier)), evidence.model.logits
         ):
-            pool, has_teacher = replace(pool, space=own), False
+            evidence, has_teacher = replace(evidence, space=own), False
             reasons.append(Reason("teacher-unsuited", {"teacher": context.teacher.name}))
     if labelled := context.data.labelled:
         label_rows = rows[given.data.target.positions_of(labelled.images)]
-        pool = replace(pool, label_rows=label_rows, labels=torch.from_numpy(labelled.labels).long())
+        evidence = replace(evidence, label_rows=label_rows, labels=torch.from_numpy(labelled.labels).long())
     if context.data.unknown:
-        pool = replace(pool, unknown_rows=rows[given.data.target.positions_of(context.data.unknown)])
-    gathered = Gathered(context, _with_recalled_labels(pool, context), rows, has_teacher, reasons, context.student)
+        evidence = replace(evidence, unknown_rows=rows[given.data.target.positions_of(context.data.unknown)])
+    gathered = Gathered(context, _with_recalled_labels(evidence, context), rows, has_teacher, reasons, context.student)
     index = index_of(gathered, given.data.target)
     bulk_rows = torch.from_numpy(index["rows"][[bytes(key) in context.labels.bulk for key in index["hashes"]]])
-    return replace(gathered, pool=replace(gathered.pool, bulk_rows=bulk_rows))
+    return replace(gathered, evidence=replace(gathered.evidence, bulk_rows=bulk_rows))
 
 
 def index_of(gathered: Gathered, searched: Images) -> dict[str, np.ndarray]:
@@ -105,16 +105,16 @@ def arrays_of(gathered: Gathered, searched: Images) -> dict[str, np.ndarray]:
     space = (
         context.teacher.space if context.teacher and gathered.has_teacher else own_space(context.original.classifier)
     )
-    return gathered.pool.arrays() | index_of(gathered, searched) | {"feature_space": np.array(space)}
+    return gathered.evidence.arrays() | index_of(gathered, searched) | {"feature_space": np.array(space)}
 
 
-def evidence_of(gathered: Gathered, searched: Images, lesson: Lesson) -> Sample:
+def sample_to_store(gathered: Gathered, searched: Images, weighted_targets: WeightedTargets) -> Sample:
     """What the site is to remember of each image that the pool stands for, beside its features."""
     index = index_of(gathered, searched)
-    rows, pool = torch.from_numpy(index["rows"]), gathered.pool
-    opinions = {opinion.heard.name: opinion.heard.logits[rows] for opinion in pool.opinions if opinion.heard}
-    sample = replace(Sample.of(list(map(bytes, index["hashes"])), pool.to_beat[rows], {}), opinions=opinions)
-    return replace(sample, targets=lesson.targets[rows], weights=lesson.weights[rows])
+    rows, evidence = torch.from_numpy(index["rows"]), gathered.evidence
+    opinions = {opinion.heard.name: opinion.heard.logits[rows] for opinion in evidence.opinions if opinion.heard}
+    sample = replace(Sample.of(list(map(bytes, index["hashes"])), evidence.to_beat[rows], {}), opinions=opinions)
+    return replace(sample, targets=weighted_targets.targets[rows], weights=weighted_targets.weights[rows])
 
 
 def on_a_sample(context: Context) -> Context:
@@ -129,28 +129,28 @@ def on_a_sample(context: Context) -> Context:
     return context.with_target(searched)
 
 
-def _with_profile(pool: Pool, context: Context) -> Pool:
+def _with_profile(evidence: Evidence, context: Context) -> Evidence:
     if (profile := context.profile) is None:
-        return pool
+        return evidence
     accuracy = profile.measured.get(f"accuracy of {context.original.fingerprint}")
     return replace(
-        pool,
+        evidence,
         usual_shares=profile.shares,
-        likeness=profile.likeness(pool.space.features),
+        likeness=profile.likeness(evidence.space.features),
         source_accuracy=None if accuracy is None else torch.tensor(accuracy),
     )
 
 
-def _with_recalled_labels(pool: Pool, context: Context) -> Pool:
+def _with_recalled_labels(evidence: Evidence, context: Context) -> Evidence:
     if not context.stored:
-        return pool
+        return evidence
     labels, rows = context.stored.labels, torch.arange(len(context.data.target), len(context))
-    is_known = (labels >= 0) & (labels < pool.class_count)
+    is_known = (labels >= 0) & (labels < evidence.class_count)
     return replace(
-        pool,
-        label_rows=torch.cat([pool.label_rows, rows[is_known]]),
-        labels=torch.cat([pool.labels, labels[is_known]]),
-        unknown_rows=torch.cat([pool.unknown_rows, rows[labels == pool.class_count]]),
+        evidence,
+        label_rows=torch.cat([evidence.label_rows, rows[is_known]]),
+        labels=torch.cat([evidence.labels, labels[is_known]]),
+        unknown_rows=torch.cat([evidence.unknown_rows, rows[labels == evidence.class_count]]),
     )
 
 
@@ -176,20 +176,20 @@ def _suits(teacher: Space, own: Space, logits: Tensor) -> bool:
 
 
 def _clarity(space: Space, logits: Tensor) -> float:
-    return space.tightness(relearned(space, debiased(in_unit_scale(logits)), CONFIG).argmax(1))
+    return space.silhouette(relearned(space, debiased(in_unit_scale(logits)), CONFIG).argmax(1))
 
 
 def with_new_statistics(gathered: Gathered) -> Gathered:
     """On a large shift, new BatchNorm statistics can make the model's own opinion far sounder, or wreck it."""
-    context, pool = gathered.context, gathered.pool
+    context, evidence = gathered.context, gathered.evidence
     depth, reasons = depth_for(context)
     if depth is None or context.student is not context.original.classifier:
         return replace(gathered, reasons=gathered.reasons + reasons)
     unchanged = replace(gathered, reasons=[*gathered.reasons, Reason("statistics-no-gain")])
     # One batch is enough to see the usual failure, which saves two long passes. Groups cannot be judged on so few.
-    if pool.has_second_opinion:
+    if evidence.has_second_opinion:
         preview = logits_on_own_statistics(context.workbench, context.student, context.data.target)
-        if not _is_sounder(preview, pool.subset(torch.arange(len(preview)))):
+        if not _is_sounder(preview, evidence.subset(torch.arange(len(preview)))):
             return unchanged
     student = with_target_statistics(context.workbench, context.student, context.data.target)
     again = replace(
@@ -198,18 +198,20 @@ def with_new_statistics(gathered: Gathered) -> Gathered:
         original=Original.of(student, context.original.record),
         checkpoint_ending=f"-again{context.checkpoint_ending}",
     )
-    if not _is_sounder(logits := again.logits(student), pool):
+    if not _is_sounder(logits := again.logits(student), evidence):
         return unchanged
     # Centring every layer on the target takes any lean for the shift's doing.
-    renewed = Opinion("new statistics", logits, pool.model.space, error=pool.model.error, assumes_shares=True)
-    runs, reasons = ask(again, [] if pool.has_second_opinion else [after_shot])
-    pool = replace(pool, opinions=(*pool.as_they_are, renewed, *runs))
-    return replace(gathered, pool=pool, student=student, reasons=[*gathered.reasons, *reasons, Reason("restated")])
+    renewed = Opinion("new statistics", logits, evidence.model.space, error=evidence.model.error, assumes_shares=True)
+    runs, reasons = ask(again, [] if evidence.has_second_opinion else [after_shot])
+    evidence = replace(evidence, opinions=(*evidence.as_they_are, renewed, *runs))
+    return replace(
+        gathered, evidence=evidence, student=student, reasons=[*gathered.reasons, *reasons, Reason("restated")]
+    )
 
 
-def _is_sounder(renewed: Tensor, pool: Pool) -> bool:
-    before, space = pool.model.logits, pool.space
-    if not pool.has_second_opinion:
-        return space.tightness(renewed.argmax(1)) > space.tightness(debiased(before).argmax(1))
-    others = torch.stack([in_unit_scale(opinion.logits) for opinion in pool.as_they_are[1:]]).sum(0)
+def _is_sounder(renewed: Tensor, evidence: Evidence) -> bool:
+    before, space = evidence.model.logits, evidence.space
+    if not evidence.has_second_opinion:
+        return space.silhouette(renewed.argmax(1)) > space.silhouette(debiased(before).argmax(1))
+    others = torch.stack([in_unit_scale(opinion.logits) for opinion in evidence.as_they_are[1:]]).sum(0)
     return correlation(renewed, others) > correlation(before, others)

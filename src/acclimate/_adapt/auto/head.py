@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from acclimate._adapt.auto.targets import Lesson
+from acclimate._adapt.auto.targets import WeightedTargets
 from acclimate._adapt.context import Context
-from acclimate._core.logistic import Examples, Layer, logistic_regression
+from acclimate._core.logistic import Examples, LinearLayer, logistic_regression
 from acclimate._data.images import Images
 from acclimate._frozen.profiling import own_space
 from acclimate._models.classifier import Classifier
@@ -119,10 +119,10 @@ class Backbone:
     def _penalty(self) -> float:
         return _PENALTY_ON_TEACHER if self.context.teacher and self.context.teacher.space in self.spaces else _PENALTY
 
-    def taught(self, lesson: Lesson) -> Classifier:
-        """The model with a head that has learned this site's `lesson`, and every other site."""
+    def taught(self, weighted_targets: WeightedTargets) -> Classifier:
+        """The model with a head that has learned this site's `weighted_targets`, and every other site."""
         context, top = self.context, self.model.top.cpu().eval()
-        here = lesson.on(as_stored(self.features))
+        here = weighted_targets.on(as_stored(self.features))
         here = here.where(here.targets >= 0)
         parts = [here, *self.earlier.values()]
         if self.source:
@@ -133,7 +133,7 @@ class Backbone:
         examples = examples.where(examples.targets >= 0)
         examples, anchor = replace(examples, features=top.layer_inputs(examples.features)), None
         if self.guesses_source:
-            anchor = replay.at_usual_confidence(Layer(*top.as_layer()), examples.features)
+            anchor = replay.at_usual_confidence(LinearLayer(*top.as_layer()), examples.features)
             guessed = replay.guessed_source(anchor, top.likely_centre(examples.features), examples, context.spec.seed)
             examples = Examples.joined([examples, guessed])
         layer = logistic_regression(

@@ -13,22 +13,22 @@ from acclimate._data.images import Images
 
 
 @dataclass(frozen=True)
-class HeldOut:
+class HoldOut:
     """`is_held` is for the pool's rows. `checked` has the hashes of those of today's images that the check may use."""
 
     is_held: Tensor
     checked: frozenset[bytes]
 
     @classmethod
-    def of(cls, gathered: Gathered, searched: Images) -> "HeldOut":
+    def of(cls, gathered: Gathered, searched: Images) -> "HoldOut":
         """A random sample of today's images, and of all the site's. A near-copy of one is held out with it."""
-        pool, index = gathered.pool, index_of(gathered, searched)
+        evidence, index = gathered.evidence, index_of(gathered, searched)
         todays = held_out_sample(searched.hash_array)
         rows = index["rows"][[*todays, *held_out_sample(index["hashes"])]]
-        labelled = {*pool.label_rows.tolist(), *pool.unknown_rows.tolist()}
+        labelled = {*evidence.label_rows.tolist(), *evidence.unknown_rows.tolist()}
         # Where many frames are of one scene, the sample may touch every scene.
-        scenes = [row for row in dict.fromkeys(rows.tolist()) if row not in labelled][: math.ceil(len(pool) / 3)]
-        is_held = torch.zeros(len(pool), dtype=torch.bool)
+        scenes = [row for row in dict.fromkeys(rows.tolist()) if row not in labelled][: math.ceil(len(evidence) / 3)]
+        is_held = torch.zeros(len(evidence), dtype=torch.bool)
         is_held[scenes] = True
 
         earlier = gathered.context.site.sample

@@ -14,8 +14,8 @@ from torch import Tensor
 from acclimate._adapt.context import Context
 from acclimate._adapt.plans import short_run
 from acclimate._core.config import CONFIG, Config
+from acclimate._core.evidence import EVERY_SPACE, Opinion, StoredLogits
 from acclimate._core.logits import centred
-from acclimate._core.pool import EVERY_SPACE, Heard, Opinion
 from acclimate._core.regression import kernel_ridge
 from acclimate._core.space import Space
 from acclimate._frozen.namer import NamerUnavailableError
@@ -45,7 +45,7 @@ def as_it_is(context: Context) -> Opinion:
     space = EVERY_SPACE if context.site.key in record.adapted_to else "teacher" if is_the_teacher else "model"
     shift = context.profile.shift(context.features()) if context.profile and record.serves_source else math.inf
     return Opinion(
-        "model", logits, space, shift, record.held_out_error, heard=Heard(context.original.fingerprint, logits)
+        "model", logits, space, shift, record.held_out_error, heard=StoredLogits(context.original.fingerprint, logits)
     )
 
 
@@ -82,7 +82,7 @@ def by_name(context: Context) -> Opinion | Reason | None:
     logits[:seen] = 0
     logits[:seen, has_text] = answers
     unit, rows = Space(context.features()).centred, (~logits[:, 0].isnan()).nonzero()[:, 0]
-    return Opinion("namer", kernel_ridge(unit[rows], logits[rows], unit), "namer", heard=Heard(name, logits))
+    return Opinion("namer", kernel_ridge(unit[rows], logits[rows], unit), "namer", heard=StoredLogits(name, logits))
 
 
 def after_shot(context: Context) -> Opinion | Reason:

@@ -9,21 +9,21 @@ from torch.nn import functional
 
 from acclimate._adapt.adaptation import Adaptation, Estimates, TeacherModel
 from acclimate._adapt.auto.depth import over_budget
-from acclimate._adapt.auto.findings import Forecast, candidates_of, findings_of, recalls_of, unchanged
+from acclimate._adapt.auto.findings import AccuracyEstimate, candidates_of, findings_of, recalls_of, unchanged
 from acclimate._adapt.auto.gathering import (
     FEWEST_IMAGES,
     Gathered,
     arrays_of,
-    evidence_of,
     gather,
     on_a_sample,
+    sample_to_store,
     with_new_statistics,
 )
 from acclimate._adapt.auto.head import Backbone
-from acclimate._adapt.auto.hold_out import HeldOut
+from acclimate._adapt.auto.hold_out import HoldOut
 from acclimate._adapt.auto.rejecting import with_unknown_output
 from acclimate._adapt.auto.student import teach
-from acclimate._adapt.auto.targets import Lesson
+from acclimate._adapt.auto.targets import WeightedTargets
 from acclimate._adapt.auto.teacher_model import can_replace, classes_on_teacher, source_gain, teacher_result
 from acclimate._adapt.context import Context
 from acclimate._core.deciding import Decision, decide
@@ -56,10 +56,12 @@ class _Rows:
         # Where the user has labelled every image, those must serve for the estimates too.
         return rows if len(rows) else torch.arange(len(self.kept))
 
-    def whole(self, lesson: Lesson) -> Lesson:
+    def whole(self, weighted_targets: WeightedTargets) -> WeightedTargets:
         """The lesson for all the rows, from that for the `kept` ones."""
-        targets = torch.full_like(self.is_unknown, NO_CLASS, dtype=torch.long).index_copy(0, self.kept, lesson.targets)
-        return Lesson(targets, (~self.is_held).float().index_copy(0, self.kept, lesson.weights))
+        targets = torch.full_like(self.is_unknown, NO_CLASS, dtype=torch.long).index_copy(
+            0, self.kept, weighted_targets.targets
+        )
+        return WeightedTargets(targets, (~self.is_held).float().index_copy(0, self.kept, weighted_targets.weights))
 
     def rejecting(self, backbone: Backbone, classifier: Classifier) -> Classifier:
         """With an output for `(unknown)`, if the run is to have one. The backbone has all the rows."""
@@ -71,7 +73,7 @@ class _Rows:
 def run_auto(whole: Context) -> Adaptation:
     """Label the site's images from all the evidence, and fit one model to them and to every other site."""
     workbench, target, given = whole.workbench, whole.data.target, whole.given._classifier
-    context, before = on_a_sample(whole), workbench.survey(given, target)
+    context, before = on_a_sample(whole), workbench.forward_pass(given, target)
     searched = context.data.target
     if len(context) < FEWEST_IMAGES:
         tried, reason = [replace(unchanged(), outcome="chosen")], Reason("too-few", {"fewest": FEWEST_IMAGES})
@@ -84,26 +86,28 @@ def run_auto(whole: Context) -> Adaptation:
     is_unknown, is_clear = _unknowns(everything)
     kept = everything.rows_without(is_unknown)
     gathered, decision = _decided(everything.subset(kept))
-    held = HeldOut.of(everything, searched)
+    held = HoldOut.of(everything, searched)
     rows = _Rows(is_unknown, kept, held.is_held)
     held_out = rows.held_out
-    lesson = Lesson.of(_to_teach(gathered, decision), gathered.pool.label_rows, gathered.pool.prior is not None)
-    lesson = lesson.without(held.is_held[kept])
+    weighted_targets = WeightedTargets.of(
+        _to_teach(gathered, decision), gathered.evidence.label_rows, gathered.evidence.prior is not None
+    )
+    weighted_targets = weighted_targets.without(held.is_held[kept])
 
-    student = teach(gathered, decision, lesson, held_out) if decision.outcome != KEEP else None
-    if student and not _is_worth_offering(student.logits, decision, held_out, gathered.pool.label_rows):
+    student = teach(gathered, decision, weighted_targets, held_out) if decision.outcome != KEEP else None
+    if student and not _is_worth_offering(student.logits, decision, held_out, gathered.evidence.label_rows):
         student = None
     outcome = decision.outcome if student else KEEP
     is_adopted = outcome == ADOPT
 
-    served = gathered.context.logits(given.known_part()) if context.is_given_adapted else gathered.pool.model.logits
-    old = Forecast.of(served[held_out], held_out, decision)
-    new = Forecast.of(student.logits[held_out], held_out, decision) if student else old
+    served = gathered.context.logits(given.known_part()) if context.is_given_adapted else gathered.evidence.model.logits
+    old = AccuracyEstimate.of(served[held_out], held_out, decision)
+    new = AccuracyEstimate.of(student.logits[held_out], held_out, decision) if student else old
     own = new if is_adopted else old
     forecasts = {"before": old, "after": own} | ({"best_guess": new} if outcome == UNSURE else {})
     # Without a profile, an estimate is too rough to show.
     shown = {when: forecast.accuracy for when, forecast in forecasts.items() if context.profile}
-    recalls = recalls_of(decision, old, own, context.student.classes) if shown or len(decision.pool.labels) else {}
+    recalls = recalls_of(decision, old, own, context.student.classes) if shown or len(decision.evidence.labels) else {}
     candidates = candidates_of(decision, student, is_adopted)
     reasons += [*gathered.reasons, *findings_of(decision, student, outcome, recalls, context.student.classes)]
     if len(searched) < len(target):
@@ -123,12 +127,12 @@ def run_auto(whole: Context) -> Adaptation:
         reasons.append(Reason("source-not-kept"))
     chosen, best_guess = (adapted, None) if adapted and outcome == ADOPT else (given, adapted)
 
-    taught = rows.whole(lesson)
+    taught = rows.whole(weighted_targets)
     teacher_model = None
     if context.teacher:
         teacher_model = _teacher_model(backbone, rows, decision, taught, own, searched, target)
 
-    after = workbench.survey(chosen, target)
+    after = workbench.forward_pass(chosen, target)
     clearly_unknown = np.array(searched.hashes)[is_clear[everything.rows].numpy()]
     estimates = Estimates(
         accuracies={when: round(estimate.value, 3) for when, estimate in shown.items()},
@@ -151,7 +155,7 @@ def run_auto(whole: Context) -> Adaptation:
         best_guess=best_guess,
         teacher_model=teacher_model,
         kept_sites=kept_sites,
-        to_store=evidence_of(everything, searched, taught),
+        to_store=sample_to_store(everything, searched, taught),
         is_trusted=not (decision.doubts or decision.is_vetoed),
         estimates=estimates,
         evidence=arrays_of(everything if is_unknown.any() else gathered, searched),
@@ -160,7 +164,7 @@ def run_auto(whole: Context) -> Adaptation:
 
 
 def _decided(gathered: Gathered) -> tuple[Gathered, Decision]:
-    decision = decide(gathered.pool)
+    decision = decide(gathered.evidence)
     if (
         not decision.is_large_shift
         or not batch_norms(gathered.context.student.trunk)
@@ -168,7 +172,7 @@ def _decided(gathered: Gathered) -> tuple[Gathered, Decision]:
     ):
         return gathered, decision
     renewed = with_new_statistics(gathered)
-    return renewed, decision if renewed.pool is gathered.pool else decide(renewed.pool)
+    return renewed, decision if renewed.evidence is gathered.evidence else decide(renewed.evidence)
 
 
 def _to_teach(gathered: Gathered, decision: Decision) -> Tensor:
@@ -177,19 +181,19 @@ def _to_teach(gathered: Gathered, decision: Decision) -> Tensor:
     Without the user's word, one day's labelling can be far worse than the last. So a served site's earlier images keep
     the targets that they were taught, and the model learns the average of the days.
     """
-    context, pool, probabilities = gathered.context, gathered.pool, decision.probabilities
-    if not (context.stored and context.was_adapted_here) or len(pool.labels) or pool.prior is not None:
+    context, evidence, probabilities = gathered.context, gathered.evidence, decision.probabilities
+    if not (context.stored and context.was_adapted_here) or len(evidence.labels) or evidence.prior is not None:
         return probabilities
     earlier = context.stored.sample.targets
     rows = torch.arange(len(context.data.target), len(context))[earlier >= 0]
     sure = probabilities[rows].amax(1, keepdim=True)
-    return probabilities.index_copy(0, rows, sure * functional.one_hot(earlier[earlier >= 0], pool.class_count))
+    return probabilities.index_copy(0, rows, sure * functional.one_hot(earlier[earlier >= 0], evidence.class_count))
 
 
 def _is_worth_offering(logits: Tensor, decision: Decision, held_out: Tensor, labelled: Tensor) -> bool:
     """To be adopted, a student must itself beat the given model, and do no worse on images that it was not taught."""
     if decision.doubts:
-        return bool((logits.argmax(1) != decision.pool.to_beat).any())
+        return bool((logits.argmax(1) != decision.evidence.to_beat).any())
     predicted = logits.argmax(1)
     if decision.is_better(predicted[held_out], held_out):
         return True
@@ -198,14 +202,20 @@ def _is_worth_offering(logits: Tensor, decision: Decision, held_out: Tensor, lab
 
 
 def _teacher_model(
-    own: Backbone, rows: _Rows, decision: Decision, lesson: Lesson, to_beat: Forecast, searched: Images, target: Images
+    own: Backbone,
+    rows: _Rows,
+    decision: Decision,
+    weighted_targets: WeightedTargets,
+    to_beat: AccuracyEstimate,
+    searched: Images,
+    target: Images,
 ) -> TeacherModel:
     """The same fit on the teacher's features, and whether that is expected to be better than RUN/model."""
     context, held_out = own.context, rows.held_out
     assert context.teacher
     backbone = Backbone.of_teacher(context)
-    classifier = backbone.taught(lesson)
-    forecast = Forecast.of(backbone.logits(classifier)[rows.kept[held_out]], held_out, decision)
+    classifier = backbone.taught(weighted_targets)
+    forecast = AccuracyEstimate.of(backbone.logits(classifier)[rows.kept[held_out]], held_out, decision)
     gain = forecast.accuracy.value - to_beat.accuracy.value
     # Where a new model is called for anyway, what it does at the source counts too.
     overall = gain + (source_gain(backbone, own) if decision.outcome == ADOPT else 0)
@@ -226,6 +236,6 @@ def _teacher_model(
 
 def _unknowns(gathered: Gathered) -> tuple[Tensor, Tensor]:
     """The rows to keep out of teaching, and those that are clearly of no known class."""
-    pool, found = gathered.pool, find_unknowns(gathered.pool)
-    told = torch.zeros(len(pool), dtype=torch.bool).index_fill(0, pool.unknown_rows, True)
+    evidence, found = gathered.evidence, find_unknowns(gathered.evidence)
+    told = torch.zeros(len(evidence), dtype=torch.bool).index_fill(0, evidence.unknown_rows, True)
     return found.rejected if gathered.context.spec.unknown else told, found.clear

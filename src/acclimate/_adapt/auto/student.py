@@ -10,11 +10,11 @@ from torch.nn import functional
 from acclimate._adapt.auto.depth import Depth, depth_for
 from acclimate._adapt.auto.gathering import Gathered
 from acclimate._adapt.auto.head import Backbone
-from acclimate._adapt.auto.targets import Lesson
+from acclimate._adapt.auto.targets import WeightedTargets
 from acclimate._adapt.context import Context
 from acclimate._adapt.plans import distillation, self_training
 from acclimate._core.deciding import Decision
-from acclimate._core.explanations import Shares
+from acclimate._core.hypotheses import Assumption
 from acclimate._models.classifier import Classifier
 from acclimate._result import Reason
 
@@ -37,70 +37,78 @@ class Student:
         return self.backbone.logits(self.classifier)
 
 
-def teach(gathered: Gathered, decision: Decision, lesson: Lesson, held_out: Tensor) -> Student:
+def teach(gathered: Gathered, decision: Decision, weighted_targets: WeightedTargets, held_out: Tensor) -> Student:
     """No part of the student is trained on the rows that are `held_out`, which judge whether tuning helped."""
     backbone = Backbone.of(gathered.context, gathered.student)
-    head = Student(backbone, backbone.taught(lesson))
-    depth, reasons = _depth_needed(gathered, decision, head, lesson)
+    head = Student(backbone, backbone.taught(weighted_targets))
+    depth, reasons = _depth_needed(gathered, decision, head, weighted_targets)
     if depth is None:
         return replace(head, reasons=reasons)
     if _needs_better_features(gathered, decision):
-        deep = _self_trained(head, lesson, decision, depth)
+        deep = _self_trained(head, weighted_targets, decision, depth)
     else:
-        deep = _taught_deeper(head, lesson, decision, depth, held_out)
+        deep = _taught_deeper(head, weighted_targets, decision, depth, held_out)
     return replace(deep, reasons=reasons) if deep else replace(head, reasons=[*reasons, Reason("deep-no-gain")])
 
 
 def _needs_better_features(gathered: Gathered, decision: Decision) -> bool:
     """Without a teacher or the user's word, a labelling is only as good as the model's frozen features."""
-    return not gathered.has_teacher and decision.explanations[0].assumes is Shares.USUAL
+    return not gathered.has_teacher and decision.hypotheses[0].assumes is Assumption.USUAL
 
 
-def _with_pixels(context: Context, lesson: Lesson) -> tuple[Context, Tensor]:
+def _with_pixels(context: Context, weighted_targets: WeightedTargets) -> tuple[Context, Tensor]:
     """The context of the taught rows that are images and not just remembered features, and those rows."""
-    rows = lesson.weights[: len(context.data.target)].nonzero()[:, 0]
+    rows = weighted_targets.weights[: len(context.data.target)].nonzero()[:, 0]
     return context.subset(rows), rows
 
 
-def _taught_deeper(head: Student, lesson: Lesson, decision: Decision, depth: Depth, held_out: Tensor) -> Student | None:
+def _taught_deeper(
+    head: Student, weighted_targets: WeightedTargets, decision: Decision, depth: Depth, held_out: Tensor
+) -> Student | None:
     """The lesson, distilled through the trunk with ELR. The head is then fitted again, on the new features."""
     context = head.backbone.context
-    part, rows = _with_pixels(context, lesson)
-    targets = functional.one_hot(lesson.targets[rows], len(context.student.classes)).float()
+    part, rows = _with_pixels(context, weighted_targets)
+    targets = functional.one_hot(weighted_targets.targets[rows], len(context.student.classes)).float()
     plan = distillation(
-        context.spec, targets, lesson.weights[rows] / lesson.weights[rows].mean(), depth.tune, depth.epochs
+        context.spec,
+        targets,
+        weighted_targets.weights[rows] / weighted_targets.weights[rows].mean(),
+        depth.tune,
+        depth.epochs,
     )
     # A resumed run may have other opinions, such as a namer that can now be downloaded.
-    name = zlib.crc32(lesson.targets.numpy().tobytes() + head.classifier.fingerprint.encode())
+    name = zlib.crc32(weighted_targets.targets.numpy().tobytes() + head.classifier.fingerprint.encode())
     if (fitted := part.fit(f"deep-{name:08x}", plan, head.classifier)) is None:
         return None
     backbone = Backbone.of(context, fitted.classifier)
-    deep = Student(backbone, backbone.taught(lesson), depth, fitted.record.history)
+    deep = Student(backbone, backbone.taught(weighted_targets), depth, fitted.record.history)
     before, after = (decision.gain(each.logits[held_out].argmax(1), rows=held_out) for each in (head, deep))
     return deep if after >= before - _DEPTH_ALLOWANCE else None
 
 
-def _self_trained(head: Student, lesson: Lesson, decision: Decision, depth: Depth) -> Student | None:
+def _self_trained(head: Student, weighted_targets: WeightedTargets, decision: Decision, depth: Depth) -> Student | None:
     """SHOT with ELR through the trunk. It departs from the labelling, so it is judged by how tight its classes are."""
     context = head.backbone.context
     name = zlib.crc32(head.classifier.fingerprint.encode())
     plan = self_training(context.spec, depth.tune, depth.epochs)
-    if (fitted := _with_pixels(context, lesson)[0].fit(f"deep-shot-{name:08x}", plan, head.classifier)) is None:
+    if (
+        fitted := _with_pixels(context, weighted_targets)[0].fit(f"deep-shot-{name:08x}", plan, head.classifier)
+    ) is None:
         return None
     deep = Student(Backbone.of(context, fitted.classifier), fitted.classifier, depth, fitted.record.history)
     if deep.backbone.replayed:
-        own = Lesson(deep.logits.argmax(1), torch.where(lesson.weights > 0, 1.0, 0.0))
+        own = WeightedTargets(deep.logits.argmax(1), torch.where(weighted_targets.weights > 0, 1.0, 0.0))
         deep = replace(deep, classifier=deep.backbone.taught(own))
-    before, after = (decision.pool.space.tightness(each.logits.argmax(1)) for each in (head, deep))
+    before, after = (decision.evidence.space.silhouette(each.logits.argmax(1)) for each in (head, deep))
     return deep if after >= before - _DEPTH_ALLOWANCE else None
 
 
 def _depth_needed(
-    gathered: Gathered, decision: Decision, head: Student, lesson: Lesson
+    gathered: Gathered, decision: Decision, head: Student, weighted_targets: WeightedTargets
 ) -> tuple[Depth | None, list[Reason]]:
     """Where the head has learned a teacher's labels, tuning deeper has nothing more to learn from."""
     context = gathered.context
-    is_learned = (head.logits.argmax(1) == lesson.targets)[lesson.weights > 0]
+    is_learned = (head.logits.argmax(1) == weighted_targets.targets)[weighted_targets.weights > 0]
     is_poor_fit = bool(is_learned.float().mean() < _POOR_FIT)
     if not (context.spec.request.tune or is_poor_fit or (decision.is_large_shift and not gathered.has_teacher)):
         return None, []

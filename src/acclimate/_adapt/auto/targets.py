@@ -13,14 +13,14 @@ _POWER_WITH_LABELS, _POWER_WITHOUT, _EXTRA_IMAGES = -1.0, -0.5, 4
 
 
 @dataclass(frozen=True)
-class Lesson:
+class WeightedTargets:
     """An image that is held out has the weight zero."""
 
     targets: Tensor
     weights: Tensor
 
     @classmethod
-    def of(cls, probabilities: Tensor, label_rows: Tensor, has_stated_shares: bool = False) -> "Lesson":
+    def of(cls, probabilities: Tensor, label_rows: Tensor, has_stated_shares: bool = False) -> "WeightedTargets":
         """Each image weighs as much as its class is sure, and more if that is rare, unless the user has said so."""
         confidence, targets = probabilities.max(1)
         weights = confidence.index_fill(0, label_rows, LABEL_WEIGHT)
@@ -30,7 +30,7 @@ class Lesson:
         balanced = weights * (sizes[targets] + _EXTRA_IMAGES) ** power
         return cls(targets, balanced * weights.sum() / balanced.sum())
 
-    def without(self, is_held_out: Tensor) -> "Lesson":
+    def without(self, is_held_out: Tensor) -> "WeightedTargets":
         return replace(self, weights=self.weights.masked_fill(is_held_out, 0))
 
     def on(self, features: Tensor) -> Examples:

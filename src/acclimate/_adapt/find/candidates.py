@@ -12,7 +12,7 @@ from acclimate._adapt.find import other_classes
 from acclimate._adapt.find.other_classes import SCALE
 from acclimate._adapt.find.views import Rows, Standardised, guide_of, rows_of, standardised
 from acclimate._core.config import CONFIG
-from acclimate._core.logistic import Layer
+from acclimate._core.logistic import LinearLayer
 from acclimate._core.ranking import Ranking, caught_share, cross_fitted
 from acclimate._core.voting import model_trust
 from acclimate._models.alarm import Alarm, SiteScores, scores_of
@@ -71,25 +71,25 @@ def rankings(
     gathered: Gathered, own: Backbone, teacher: Backbone | None, search: Search, is_sought: Tensor, labels: Tensor
 ) -> tuple[Ranked, Ranked | None]:
     """In the model's own features, and in the teacher's if those are others. One guide serves both."""
-    pool, rate = gathered.pool, search.alarm.false_alarms
+    evidence, rate = gathered.evidence, search.alarm.false_alarms
     sites = rows_of(own, labels, is_sought, rate)
     first = standardised(sites, own.profile, is_sought, search.directions)
     if teacher is None:
-        return Ranked.of(sites, first.guided(guide_of(pool, first.view, is_sought))), None
+        return Ranked.of(sites, first.guided(guide_of(evidence, first.view, is_sought))), None
     on_teacher = rows_of(teacher, labels, is_sought, rate)
     second = standardised(on_teacher, teacher.profile, is_sought)
-    guide = guide_of(pool, (second if teacher.profile and gathered.has_teacher else first).view, is_sought)
+    guide = guide_of(evidence, (second if teacher.profile and gathered.has_teacher else first).view, is_sought)
     return Ranked.of(sites, first.guided(guide)), Ranked.of(on_teacher, second.guided(guide))
 
 
 def as_given(given: Classifier, own: Ranked, search: Search, gathered: Gathered) -> Candidate:
     # The model is a part of the guide that judges it. That is fair at home, or where nothing else has a say.
-    trust = model_trust(gathered.pool, CONFIG) if gathered.context.profile else 1.0
+    trust = model_trust(gathered.evidence, CONFIG) if gathered.context.profile else 1.0
     scores = scores_of(given.logits_from(own.features).numpy(), search.alarm.among(given.classes))
     return _with_threshold(given.changed(alarm=None), torch.from_numpy(scores), own, search, trust)
 
 
-def on_the_ranking(model: Classifier, ranked: Ranked, others: Layer, search: Search) -> Candidate:
+def on_the_ranking(model: Classifier, ranked: Ranked, others: LinearLayer, search: Search) -> Candidate:
     is_sought = torch.from_numpy(search.alarm.among(model.classes))
     top, to_beat = other_classes.joined(ranked.space.as_layer(ranked.ranking), others, is_sought, ranked.features)
     return _with_threshold(model.with_top(top), SCALE * ranked.scores - to_beat, ranked, search)

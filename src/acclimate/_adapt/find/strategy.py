@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from acclimate._adapt.adaptation import Adaptation, TeacherModel
-from acclimate._adapt.auto.gathering import Gathered, arrays_of, evidence_of, gather, on_a_sample
+from acclimate._adapt.auto.gathering import Gathered, arrays_of, gather, on_a_sample, sample_to_store
 from acclimate._adapt.auto.head import Backbone
 from acclimate._adapt.auto.opinions import OPINIONS, by_name
 from acclimate._adapt.auto.rejecting import with_unknown_output
@@ -39,8 +39,8 @@ def run_search(whole: Context) -> Adaptation:
     rate, is_sought = search.alarm.false_alarms, torch.from_numpy(search.alarm.among(whole.student.classes))
     sampled = on_a_sample(whole)
     gathered, searched = _gathered(sampled, given, is_sought, rate), sampled.data.target
-    context, pool = gathered.context, gathered.pool
-    labels = labels_of(pool, is_sought)
+    context, evidence = gathered.context, gathered.evidence
+    labels = labels_of(evidence, is_sought)
     check_enough(int((labels < 0).sum()), rate)
 
     backbone = Backbone.of(context, context.student)
@@ -48,16 +48,16 @@ def run_search(whole: Context) -> Adaptation:
     on_teacher = Backbone.of_teacher(context) if has_other_teacher else None
     own, second = rankings(gathered, backbone, on_teacher, search, is_sought, labels)
 
-    scores = (second if second and gathered.has_teacher else own).scores[: len(pool)]
+    scores = (second if second and gathered.has_teacher else own).scores[: len(evidence)]
     is_high = scores > umbrella_threshold(scores[labels < 0].numpy(), rate)
     is_suspect = torch.where(labels == UNLABELLED, is_high, labels >= 0)
-    others = other_classes.labelling(pool, is_sought, is_suspect)
+    others = other_classes.labelling(evidence, is_sought, is_suspect)
     candidates = {UNCHANGED: as_given(given, own, search, gathered)} if search.can_keep else {}
     candidates[RANKED] = on_the_ranking(context.student, own, other_classes.layer_of(backbone, others), search)
     name = max(candidates, key=lambda each: candidates[each].caught)
     chosen, reasons = candidates[name], [*gathered.reasons, *(others.reasons if name == RANKED else ())]
 
-    unknown = find_unknowns(pool).rejected & ~is_suspect if context.spec.unknown else None
+    unknown = find_unknowns(evidence).rejected & ~is_suspect if context.spec.unknown else None
     chosen = _rejecting(backbone, chosen, unknown)
     teacher_model = None
     if context.teacher:
@@ -84,12 +84,12 @@ def run_search(whole: Context) -> Adaptation:
         reasons.append(Reason("sampled", {"searched": len(searched), "images": len(whole.data.target)}))
 
     views = {"own": own.space.view} | ({"teacher": second.space.view} if second and gathered.has_teacher else {})
-    evidence = arrays_of(gathered, searched)
+    arrays = arrays_of(gathered, searched)
     for space, view in views.items():
-        evidence |= view.arrays(f"search/{space}")
-    target, labels = whole.data.target, views["own"].labels[: len(pool)]
-    before, after = whole.workbench.survey(given, target), whole.workbench.survey(chosen.classifier, target)
-    was_alarm = torch.from_numpy(search.alarm.among(chosen.classifier.classes))[pool.to_beat]
+        arrays |= view.arrays(f"search/{space}")
+    target, labels = whole.data.target, views["own"].labels[: len(evidence)]
+    before, after = whole.workbench.forward_pass(given, target), whole.workbench.forward_pass(chosen.classifier, target)
+    was_alarm = torch.from_numpy(search.alarm.among(chosen.classifier.classes))[evidence.to_beat]
     # A labelled image that is not among the target's may be from anywhere, so it cannot vouch for this site.
     outside = gathered.rows[torch.from_numpy(target.positions_of(searched) < 0)]
     vouching = finds_of(chosen, labels.index_fill(0, outside, UNLABELLED))
@@ -105,9 +105,9 @@ def run_search(whole: Context) -> Adaptation:
         reasons=[*reasons, *cautions(whole, given, search)],
         teacher_model=teacher_model,
         kept_sites=chosen.sites,
-        to_store=evidence_of(gathered, searched, others.lesson),
+        to_store=sample_to_store(gathered, searched, others.weighted_targets),
         find=_search_result(chosen, after.logits, labels, gathered.rows, searched.positions_of(target)),
-        evidence=evidence,
+        evidence=arrays,
     )
 
 
@@ -190,7 +190,7 @@ def cautions(context: Context, given: Classifier, search: Search) -> Iterator[Re
         yield Reason("old-threshold", {"classes": listing(dropped)})
     elif site := earlier.sites.get(context.site.key):
         sample = target.subset(np.arange(min(len(target), _COMPARED)))
-        logits = context.workbench.survey(given, sample, with_features=False).logits.numpy(force=True)
+        logits = context.workbench.forward_pass(given, sample, with_features=False).logits.numpy(force=True)
         excess = excess_of(earlier.scores_before_threshold(logits, given.classes), site.every)
         if excess.low > search.alarm.false_alarms:
             yield Reason("many-finds", {"share": excess.estimate})

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from acclimate._adapt.auto.head import Backbone
 from acclimate._core.config import CONFIG
-from acclimate._core.pool import Pool
+from acclimate._core.evidence import Evidence
 from acclimate._core.ranking import (
     OTHER,
     RANKING,
@@ -17,7 +17,7 @@ from acclimate._core.ranking import (
     Ranker,
     Ranking,
     RankingConfig,
-    View,
+    RankingData,
     starting_directions,
 )
 from acclimate._core.voting import model_trust
@@ -30,7 +30,7 @@ _SOURCE_DRAWS = 1000
 
 @dataclass(frozen=True)
 class Rows:
-    """One site's images, as a network's own features, with the labels that a `View` takes."""
+    """One site's images, as a network's own features, with the labels that a `RankingData` takes."""
 
     site: str
     features: Tensor
@@ -41,7 +41,7 @@ class Rows:
 class Standardised:
     """A view, with the way back to the network's own features."""
 
-    view: View
+    view: RankingData
     mean: Tensor
     spread: Tensor
 
@@ -64,21 +64,21 @@ class Standardised:
         return weight, ranking.bias - weight @ self.mean
 
 
-def labels_of(pool: Pool, is_sought: Tensor) -> Tensor:
-    labels = torch.full((len(pool),), UNLABELLED).index_fill(0, pool.unknown_rows, OTHER)
+def labels_of(evidence: Evidence, is_sought: Tensor) -> Tensor:
+    labels = torch.full((len(evidence),), UNLABELLED).index_fill(0, evidence.unknown_rows, OTHER)
     # A scene is a find if any of its frames is.
-    return labels.scatter_reduce(0, pool.label_rows, _places(is_sought)[pool.labels], "amax")
+    return labels.scatter_reduce(0, evidence.label_rows, _places(is_sought)[evidence.labels], "amax")
 
 
 def _places(is_sought: Tensor) -> Tensor:
     return torch.where(is_sought, is_sought.cumsum(0) - 1, OTHER)
 
 
-def guide_of(pool: Pool, view: View, is_sought: Tensor, config: RankingConfig = RANKING) -> Tensor:
+def guide_of(evidence: Evidence, view: RankingData, is_sought: Tensor, config: RankingConfig = RANKING) -> Tensor:
     """A first guess at the finds, from the source's direction in this view, and the model as far as it is trusted."""
     ranker = Ranker(view, torch.arange(len(view)), replace(config, feedback=0))
-    by_source = ranker.fitted(torch.full_like(view.labels, UNLABELLED))(view.features[: len(pool)])
-    logits, trust = pool.model.logits, model_trust(pool, CONFIG)
+    by_source = ranker.fitted(torch.full_like(view.labels, UNLABELLED))(view.features[: len(evidence)])
+    logits, trust = evidence.model.logits, model_trust(evidence, CONFIG)
     return _standard(by_source + trust * _standard(logits[:, is_sought] - logits[:, ~is_sought].amax(1, keepdim=True)))
 
 
@@ -103,7 +103,7 @@ def standardised(
         source_spread = (axes * variances.clamp_min(0).sqrt()).T @ profile.axes.T
     elif earlier:
         directions = torch.tensor(earlier) / spread
-    view = View((features - mean) / spread, labels, guide, numbers, directions, source_spread)
+    view = RankingData((features - mean) / spread, labels, guide, numbers, directions, source_spread)
     return Standardised(view, mean, spread)
 
 

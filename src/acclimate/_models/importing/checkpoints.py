@@ -96,7 +96,7 @@ _STAND_INS: list[Any] = [
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class WeightsFile:
     """`statements` are from the settings that training saved beside the weights, and so are the `architectures`.
 
     `parts` are the weights in any smaller tables beside them, and not in another copy of the network.
@@ -108,14 +108,14 @@ class Checkpoint:
     parts: dict[str, Tensor]
 
 
-def read_checkpoint(path: Path, ema: bool | None = None) -> Checkpoint:
+def read_checkpoint(path: Path, ema: bool | None = None) -> WeightsFile:
     """A .pt, .pth, .ckpt or safetensors file."""
     content, metadata = _loaded(path)
     weights = _weights_in(content, path, ema)
     tables = {"the file's metadata": metadata} | dict(_settings_in(content))
     named = (table.get(key) for table in reversed(tables.values()) for key in _ARCHITECTURE_KEYS)
     statements = [statement for origin, table in tables.items() for statement in statements_of(origin, table)]
-    return Checkpoint(weights, statements, [name for name in named if isinstance(name, str)], _parts(content, weights))
+    return WeightsFile(weights, statements, [name for name in named if isinstance(name, str)], _parts(content, weights))
 
 
 def _parts(content: Any, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:

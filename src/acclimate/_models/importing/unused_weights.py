@@ -11,7 +11,7 @@ from torch import Tensor
 from acclimate._errors import UsageError, listing
 from acclimate._models.heads import output_counts
 from acclimate._models.hub import Pretrained
-from acclimate._models.importing.checkpoints import Checkpoint, read_checkpoint
+from acclimate._models.importing.checkpoints import WeightsFile, read_checkpoint
 from acclimate._models.importing.settings import STRICT, Hints
 from acclimate._models.stable_names import under_hub_names
 
@@ -78,7 +78,7 @@ def _is_copy(first: Tensor, second: Tensor) -> bool:
     return all(torch.allclose(*pair, rtol=0.01, atol=1e-6, equal_nan=True) for pair in pairs)
 
 
-def refuse_unused_head(path: Path, checkpoint: Checkpoint, classes: int, hints: Hints) -> None:
+def refuse_unused_head(path: Path, checkpoint: WeightsFile, classes: int, hints: Hints) -> None:
     """A script may save the head that it trained beside the network, which then still has its first one."""
     widths = {value.shape[1] for value in checkpoint.weights.values() if value.ndim == 2}
     shapes = {(outputs, width) for outputs in output_counts(classes) for width in widths}

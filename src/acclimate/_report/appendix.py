@@ -13,7 +13,7 @@ import numpy as np
 from acclimate._analysis import review
 from acclimate._analysis.check_sample import check_rows
 from acclimate._analysis.domains import MAP_IMAGES, evenly_spaced
-from acclimate._analysis.tsne import flat_map
+from acclimate._analysis.tsne import tsne
 from acclimate._data.images import Images
 from acclimate._data.labels.labelled import known_classes
 from acclimate._report import charts, experts, notes
@@ -38,7 +38,7 @@ class Card:
         return PurePath(self.path).name
 
 
-def render_evidence(
+def render_appendix(
     result: Result,
     images: Images,
     questions: Iterable[str],
@@ -92,7 +92,7 @@ def render_evidence(
     misfits = review.misfits(result.before[: len(result.neighbours)], result.neighbours)
     return (
         templates()
-        .get_template("evidence.html")
+        .get_template("appendix.html")
         .render(
             result=result,
             subject="the adapted model" if result.has_two_models else "your model",
@@ -108,7 +108,7 @@ def render_evidence(
             details=experts.details(result),
             candidates=experts.candidate_rows(result),
             score_meaning=experts.score_meaning(result),
-            feature_map=charts.feature_map(flat_map(result.features[mapped]), colourings, classes),
+            feature_map=charts.feature_map(tsne(result.features[mapped]), colourings, classes),
             mapped=len(mapped),
             curves=charts.loss_curves(result.history) if any(result.history) else None,
             to_label=cards(to_label),

@@ -19,7 +19,7 @@ EVERY_SPACE = "every"
 _EARLY_OPINIONS = {"model": ("model", "model"), "profile, as is": ("profile", "teacher"), "namer": ("namer", "namer")}
 
 
-class Heard(NamedTuple):
+class StoredLogits(NamedTuple):
     """A network's own logits, to be stored with the site under this name. A row that it never saw is NaN."""
 
     name: str
@@ -44,10 +44,10 @@ class Opinion:
     shift: float = math.inf
     error: float | None = None
     assumes_shares: bool = False
-    heard: Heard | None = None
+    heard: StoredLogits | None = None
 
     def subset(self, rows: Tensor) -> "Opinion":
-        heard = self.heard and Heard(self.heard.name, self.heard.logits[rows])
+        heard = self.heard and StoredLogits(self.heard.name, self.heard.logits[rows])
         return replace(self, logits=self.logits[rows], heard=heard)
 
     def is_apart_from(self, other: "Opinion") -> bool:
@@ -55,7 +55,7 @@ class Opinion:
 
 
 @dataclass(frozen=True, eq=False)
-class Pool:
+class Evidence:
     """A row is one image, which stands for any that are nearly identical to it.
 
     Attributes:

@@ -9,7 +9,7 @@ from acclimate._analysis.checks import Check, FindCheck, Judgement
 
 
 @dataclass(frozen=True)
-class Standing:
+class RunStatus:
     """`folder` is absolute, or None for a run that was not saved.
 
     Attributes:
@@ -49,15 +49,15 @@ class Action(StrEnum):
 
 
 # An action, with its words.
-Step = tuple[Action, str]
-CONFIRM: Step = Action.CONFIRM, "answer about five questions"
-TEACH: Step = Action.TEACH, "label a few more images, and then update the model"
-CHECK: Step = Action.CHECK, "measure its accuracy, by labelling a random sample"
-GO_ON: Step = Action.CHECK, "go on with the check"
-TAKE: Step = Action.TAKE, "use it on new images"
-USE_ADAPTED: Step = Action.USE_ADAPTED, "put the adapted model in the place of yours"
-KEEP_ORIGINAL: Step = Action.KEEP_ORIGINAL, "put your original model back"
-ADAPT: Step = Action.ADAPT, "adapt it to more images, since none is left to ask about"
+NextStep = tuple[Action, str]
+CONFIRM: NextStep = Action.CONFIRM, "answer about five questions"
+TEACH: NextStep = Action.TEACH, "label a few more images, and then update the model"
+CHECK: NextStep = Action.CHECK, "measure its accuracy, by labelling a random sample"
+GO_ON: NextStep = Action.CHECK, "go on with the check"
+TAKE: NextStep = Action.TAKE, "use it on new images"
+USE_ADAPTED: NextStep = Action.USE_ADAPTED, "put the adapted model in the place of yours"
+KEEP_ORIGINAL: NextStep = Action.KEEP_ORIGINAL, "put your original model back"
+ADAPT: NextStep = Action.ADAPT, "adapt it to more images, since none is left to ask about"
 
 
 @dataclass(frozen=True)

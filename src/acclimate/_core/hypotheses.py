@@ -6,14 +6,14 @@ from enum import StrEnum
 from torch import Tensor
 
 from acclimate._core.config import Config
+from acclimate._core.evidence import Evidence
 from acclimate._core.logits import shares_of, with_shares
-from acclimate._core.pool import Pool
 from acclimate._core.voting import debiased_vote, relearned, vote_as_it_is
 
 _FEWEST_IN_A_GROUP = 3
 
 
-class Shares(StrEnum):
+class Assumption(StrEnum):
     """What an explanation takes the class shares to be."""
 
     USUAL = "usual shares"
@@ -23,10 +23,10 @@ class Shares(StrEnum):
 
 
 @dataclass(frozen=True, eq=False)
-class Explanation:
+class Hypothesis:
     """`chance` is how likely it is, beside the target's other explanations."""
 
-    assumes: Shares
+    assumes: Assumption
     probabilities: Tensor
     chance: float = 1.0
 
@@ -35,24 +35,30 @@ class Explanation:
         return shares_of(self.probabilities)
 
 
-def explain(pool: Pool, config: Config) -> list[Explanation]:
+def explain(evidence: Evidence, config: Config) -> list[Hypothesis]:
     """Those that the images do not rule out."""
-    usual = relearned(pool.space, debiased_vote(pool, config), config)
-    if pool.prior is not None:
-        return [Explanation(Shares.STATED, with_shares(usual, pool.prior))]
+    usual = relearned(evidence.space, debiased_vote(evidence, config), config)
+    if evidence.prior is not None:
+        return [Hypothesis(Assumption.STATED, with_shares(usual, evidence.prior))]
     both = [
-        Explanation(Shares.USUAL, usual, config.usual_chance),
-        Explanation(Shares.MOVED, relearned(pool.space, vote_as_it_is(pool, config), config), 1 - config.usual_chance),
+        Hypothesis(Assumption.USUAL, usual, config.usual_chance),
+        Hypothesis(
+            Assumption.MOVED,
+            relearned(evidence.space, vote_as_it_is(evidence, config), config),
+            1 - config.usual_chance,
+        ),
     ]
     # Where one labelling's classes are plainly the images' own groups, the other cuts a group in half or merges two.
-    tightness = {each: pool.space.tightness(each.probabilities.argmax(1)) for each in both}
-    tightest = max(both, key=tightness.__getitem__)
+    silhouette = {each: evidence.space.silhouette(each.probabilities.argmax(1)) for each in both}
+    tightest = max(both, key=silhouette.__getitem__)
     # With hardly more images than classes, a few views of one object would pass for a class.
-    is_clear = tightness[tightest] >= config.clear_groups and len(pool) >= _FEWEST_IN_A_GROUP * pool.class_count
+    is_clear = (
+        silhouette[tightest] >= config.clear_groups and len(evidence) >= _FEWEST_IN_A_GROUP * evidence.class_count
+    )
     return [replace(tightest, chance=1.0)] if is_clear else both
 
 
-def mixture(explanations: list[Explanation]) -> Tensor:
+def mixture(hypotheses: list[Hypothesis]) -> Tensor:
     """The class probabilities, with each explanation counting as far as it is likely."""
-    first, *others = (each.chance * each.probabilities for each in explanations)
+    first, *others = (each.chance * each.probabilities for each in hypotheses)
     return sum(others, first)
