@@ -152,9 +152,17 @@ def test_adapt_keeps_it_too_and_records_it(profiled, hub, versions, shapes):
 def test_a_profile_that_records_no_revision_finds_it_in_the_cache(profiled, hub, versions, shapes, tmp_path):
     before = acclimate.drift(profiled, shapes.source)
     by_teacher, own = profiled._memory.source.profiles
-    add_profiles(tmp_path / "model", [replace(by_teacher, teacher=TEACHER), own], profiled.classes)
+    add_profiles(tmp_path / "model", [replace(by_teacher, teacher=TEACHER, preprocessing=None), own], profiled.classes)
     move_main(hub, versions / "weights")
     assert acclimate.drift(tmp_path / "model", shapes.source).shift == before.shift
+
+
+def test_a_teacher_in_a_folder_is_fed_as_it_was_for_the_profile(versions, shapes, tmp_path):
+    folder = shutil.copytree(versions / "first", tmp_path / "teacher")
+    acclimate.profile(shapes.model, shapes.source, model := tmp_path / "model", teacher=folder)
+    before = acclimate.drift(model, shapes.source)
+    shutil.copy(versions / "processor/preprocessor_config.json", folder)
+    assert acclimate.drift(model, shapes.source).shift == before.shift
 
 
 @pytest.mark.usefixtures("brief_teaching")

@@ -32,6 +32,7 @@ def make_profiles(
     made = own
     if teacher:
         made = described(teacher.features(images, model), labels, classes, teacher.exact_name, teacher.space)
+        made = replace(made, preprocessing=teacher.preprocessing.model_dump_json())
     measured = made.measured | {f"accuracy of {model.fingerprint}": float((predicted == labels).float().mean())}
     if given is None:
         # Against the model's own predictions, no accuracy means anything.

@@ -41,6 +41,7 @@ class Teacher:
     Attributes:
         name: As the user gave it.
         exact_name: With its revision, if it is from the hub. This is what a model records.
+        preprocessing: How it is fed, before that is fitted to a student's images.
     """
 
     def __init__(self, name: str, runtime: Runtime, revision: str | None = None) -> None:
@@ -52,10 +53,18 @@ class Teacher:
             _Summary, lambda: stamp_of(source) if files_of(source) else None, self._summarised
         )
         self.space, self.exact_name = self._summary.space, exact_name(source)
+        self.preprocessing = self._summary.preprocessing
 
     @classmethod
     def known_to(cls, memory: Memory, name: str, runtime: Runtime) -> "Teacher":
-        """At the revision that a model was profiled or last adapted with, wherever the hub's `main` is by now."""
+        """As it was when a model was profiled or last adapted, wherever the hub's `main` is by now."""
+        teacher, profile = cls._at_recorded_revision(memory, name, runtime), memory.profile
+        if profile and profile.preprocessing and profile.space == teacher.space:
+            teacher.preprocessing = Preprocessing.model_validate_json(profile.preprocessing)
+        return teacher
+
+    @classmethod
+    def _at_recorded_revision(cls, memory: Memory, name: str, runtime: Runtime) -> "Teacher":
         place, profile = on_the_hub(name), memory.profile
         if place is None or "@" in name:
             return cls(name, runtime)
@@ -135,7 +144,7 @@ class Teacher:
         return cached_bytes(f"backbone {fingerprint}", "file", lambda: fingerprint, lambda: backbone_file(self._trunk))
 
     def _preprocessing_for(self, images: Images, classifier: Classifier) -> Preprocessing:
-        stated, patch, student = self._summary.preprocessing, self._summary.patch_size, classifier.preprocessing
+        stated, patch, student = self.preprocessing, self._summary.patch_size, classifier.preprocessing
         architecture = classifier.trunk.architecture
         if architecture.was_teacher and architecture.name == self._summary.trunk.architecture.name:
             return student

@@ -27,6 +27,7 @@ class Profile:
             the "sharpness" that calibrates `log_likelihoods` on them.
         covariance: Within a class, shared by all of them.
         counts: The images of each class.
+        preprocessing: The teacher's own, as JSON. An earlier release did not record it.
     """
 
     teacher: str
@@ -38,6 +39,7 @@ class Profile:
     class_means: Tensor
     covariance: Tensor
     counts: Tensor
+    preprocessing: str | None = None
 
     @classmethod
     def of(
