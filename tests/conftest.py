@@ -76,7 +76,7 @@ def gaussians():
 @pytest.fixture
 def brief_teaching(monkeypatch):
     """`auto` trains for a tenth of its steps, in a test that does not ask what the model learns."""
-    monkeypatch.setitem(plan._SHORT, "loop.min_steps", 1)
+    monkeypatch.setitem(plan._SHORT_RUN, "loop.min_steps", 1)
 
 
 @pytest.fixture

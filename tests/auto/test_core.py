@@ -66,7 +66,7 @@ def share_saying(scores, labels):
 
 
 @pytest.mark.parametrize(
-    ("pool", "outcome", "doubts", "rests_on"),
+    ("evidence", "outcome", "doubts", "rests_on"),
     [
         pytest.param(pool_of(leaning(), saying(TRUTH)), "adopt", [], None, id="better under both"),
         pytest.param(pool_of(saying(TRUTH), saying(TRUTH)), "keep", [], None, id="no gain"),

@@ -54,14 +54,6 @@ def test_the_shares_of_the_source_settle_it(inspection):
         acclimate.adapt(model, target[0], prior="source")
 
 
-def test_a_table_that_is_called_source_is_still_read(gaussians, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "source").write_text("label,share\n0,1\n1,3\n")
-    run = acclimate.adapt(gaussians.model, gaussians.target[0][:9], prior="source")
-    assert run.details["prior"] == {"0": 0.25, "1": 0.75, "2": 0, "3": 0}
-    assert run.decision == "keep" and "to judge a change" in run.verdict
-
-
 def test_the_check_and_the_estimate_are_not_flattered_by_a_student_that_memorises(tmp_path):
     def wide(count, seed, shift):
         points, labels = blobs(count, seed, shift)

@@ -107,8 +107,14 @@ def test_a_small_faultless_source_is_not_taken_for_a_model_that_knows_nothing():
 
 @pytest.fixture(scope="module")
 def nights(shapes, tmp_path_factory):
+    # The random teacher's features in int8 differ between versions of the libraries.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ACCLIMATE_PRECISION", "fp32")
+        return two_nights(shapes, tmp_path_factory.mktemp("nights"))
+
+
+def two_nights(shapes, root):
     """Two nightly runs with a teacher, the second with (unknown)."""
-    root = tmp_path_factory.mktemp("nights")
     tiny_transformer(root / "teacher", "dinov2")
     options = {"teacher": root / "teacher", "namer": None}
     model = acclimate.profile(shapes.model, shapes.source, teacher=root / "teacher")

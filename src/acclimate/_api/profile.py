@@ -12,7 +12,7 @@ from acclimate._data.restarting import restarting_without_lost_images
 from acclimate._data.unmatched import refuse_unmatched
 from acclimate._defaults import DEFAULT_TEACHER
 from acclimate._errors import UsageError, listing
-from acclimate._files import StrPath
+from acclimate._files import StrPath, file_identity
 from acclimate._fitting.workbench import Workbench
 from acclimate._frozen.profiling import make_profiles
 from acclimate._frozen.teacher import Teacher
@@ -105,5 +105,5 @@ def profile(
 def _own_folder(model: Model, output: StrPath | None) -> Path | None:
     """Where the model's files are, if the output names the folder that it was read from."""
     folder = None if output is None else model_folder(Path(output).expanduser())
-    is_own = folder and any(file.exists() and file.samefile(folder / "model.json") for file in files_of(model))
+    is_own = folder and file_identity(folder / "model.json") in map(file_identity, files_of(model))
     return folder if is_own else None

@@ -12,6 +12,7 @@ import numpy as np
 from acclimate._data.limits import MAX_SETTINGS_BYTES
 from acclimate._data.tables.class_files import read_classes
 from acclimate._errors import UsageError, listing
+from acclimate._files import file_identity
 from acclimate._models.importing.settings import Hints, Statement
 
 _CLASS_FILE = re.compile(r"(\w+_)?(class|label|idx?[_2]|synset)\w*\.(txt|json|names)", re.IGNORECASE)
@@ -29,7 +30,7 @@ def refuse_other_orders(origin: object, folder: Path | None, statements: Sequenc
             _refuse_if_reordered(origin, first, second, remedy)
         return
     is_stated = any(statement.classes == hints.classes for statement in stating)
-    if file and folder and file.parent.samefile(folder) and not is_stated:
+    if file and folder and file_identity(file.parent) == file_identity(folder) and not is_stated:
         remedy = f"If {file.name} is right, move it to another folder. If not, delete it and leave --classes out."
         for statement in stating:
             _refuse_if_reordered(origin, statement, Statement(file.name, classes=hints.classes), remedy)
