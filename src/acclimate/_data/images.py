@@ -42,7 +42,15 @@ _STREAMED_CHUNK = 32
 
 @dataclass(frozen=True, eq=False)
 class Images:
-    """Checked images in order of content hash, so that neither names nor folders reach training."""
+    """A set of images that have all been read once and hashed. It has no labels.
+
+    They are in the order of their content hashes, so that neither names nor folders reach training.
+
+    Attributes:
+        source: Where the pixels are read from.
+        rows: Each image's row in the source.
+        skipped: The names of the unreadable images that were left out, with the reasons.
+    """
 
     source: Source
     rows: np.ndarray
@@ -67,11 +75,12 @@ class Images:
 
     @property
     def hash_array(self) -> np.ndarray:
-        """A row of bytes for each image."""
+        """The hashes as an array, with a row of bytes for each image."""
         return np.frombuffer(b"".join(self.hashes), dtype=np.uint8).reshape(len(self), -1)
 
     @cached_property
     def fingerprint(self) -> str:
+        """A short text that identifies the set's content."""
         return f"{len(self)} images, {hashlib.sha256(b''.join(self.hashes)).hexdigest()[:16]}"
 
     @property
@@ -80,9 +89,11 @@ class Images:
         return self.source.is_picture(int(self.rows[0]))
 
     def picture(self, index: int, needed_side: int | None = None) -> Image.Image:
+        """An image in 8-bit RGB. With `needed_side`, a large JPEG may be decoded at a smaller size."""
         return self.source.picture(int(self.rows[index]), needed_side)
 
     def tensor(self, index: int, any_float: bool) -> torch.Tensor | None:
+        """An image as a ready model input, or None where it is a picture to preprocess."""
         return self.source.tensor(int(self.rows[index]), any_float)
 
     def positions_of(self, others: "Images") -> np.ndarray:
@@ -91,18 +102,20 @@ class Images:
         return np.array([position.get(key, -1) for key in others.hashes])
 
     def joined(self, others: "Images") -> "Images":
+        """The images of both sets as one set. Copies are kept."""
         picks = [(part.source, int(row)) for part in (self, others) for row in part.rows]
         hashes = self.hashes + others.hashes
         order = sorted(range(len(hashes)), key=hashes.__getitem__)
         return Images(MixedSource(picks), np.array(order), [hashes[row] for row in order])
 
     def subset(self, indices: Sequence[int] | np.ndarray) -> "Images":
+        """The images at these indices, still in the order of their hashes."""
         ordered = np.sort(np.asarray(indices, dtype=np.int64))
         return Images(self.source, self.rows[ordered], [self.hashes[index] for index in ordered])
 
 
 def absolute_name(name: str) -> str:
-    """For a table that must find its images from any folder. An image in memory has only a number."""
+    """An image's name as a path that holds from any folder. An image in memory has only a number, which it keeps."""
     return name if re.fullmatch(r"#\d+", name) else str(Path(name).absolute())
 
 
@@ -122,13 +135,16 @@ def open_images(given: Any, rules: ReadingRules = NO_RULES) -> Images:
         # Whatever they were to apply to has been read.
         rules.matched.update(OPTIONS)
         return given
-    return check_source(*_source_of(given, Scale(rules)))
+    source, origin = _source_of(given, Scale(rules))
+    return check_source(source, origin)
 
 
 def _source_of(given: Any, scale: Scale) -> tuple[Source, str]:
     """Where the images are, and what to call that in a message."""
-    if (path := as_path(given)) is None:
-        return memory_source([given] if is_one_image(given) else given, scale), "The given data"
+    path = as_path(given)
+    if path is None:
+        items = [given] if is_one_image(given) else given
+        return memory_source(items, scale), "The given data"
     source = _source_at(path, scale)
     # A server that is asked about one image at a time has no use for a count.
     if len(source.names) > 1:
@@ -137,11 +153,13 @@ def _source_of(given: Any, scale: Scale) -> tuple[Source, str]:
 
 
 def _source_at(path: Path, scale: Scale) -> Source:
+    """Choose the reader for a path: a folder, a file of many images, one image, or a table that names images."""
     reading = scale.rules.given
     note_if_one_split(path, scale.rules)
     if path.is_dir():
         contents = scan(path)
-        if not (files := contents.images) and (shards := shards_in(path, reading.split)):
+        files = contents.images
+        if not files and (shards := shards_in(path, reading.split)):
             return parquet_source(shards, reading.split, scale)
         refuse_box_folder(contents, wants_labels=False)
         contents.say_left_out()
@@ -161,7 +179,10 @@ class Chunk(MixedSource):
 
 
 def streamed_sources(given: Any, rules: ReadingRules) -> Iterator[tuple[Source, str]]:
-    """The same as one source, or a few images at a time from a generator. The first few settle the scale."""
+    """Yield the images to predict for, as unchecked sources, each with its name for messages.
+
+    A generator gives a few images at a time, and the first few settle the scale. Anything else is one source.
+    """
     scale = Scale(rules)
     is_indexed = hasattr(given, "__len__") and not isinstance(given, torch.utils.data.IterableDataset)
     if is_indexed or not isinstance(given, Iterable):
@@ -177,16 +198,22 @@ def streamed_sources(given: Any, rules: ReadingRules) -> Iterator[tuple[Source, 
     # With no images at all, the one empty source gets the usual message.
     chunk = list(islice(items, _STREAMED_CHUNK))
     while True:
-        yield Chunk([(memory_source([item], scale, number), 0) for number, item in chunk], scale), "The given data"
-        if not (chunk := list(islice(items, _STREAMED_CHUNK))):
+        picks = [(memory_source([item], scale, number), 0) for number, item in chunk]
+        yield Chunk(picks, scale), "The given data"
+        chunk = list(islice(items, _STREAMED_CHUNK))
+        if not chunk:
             return
 
 
 def check_source(source: Source, origin: str) -> Images:
-    found, bad = readable_rows(source, origin, hashed=True)
-    readings = ((source.reading(row).encode(), key, row) for row, key in found.items())
-    good = sorted((hashlib.sha256(key + reading).digest() if reading else key, row) for reading, key, row in readings)
-    return Images(source, np.array([row for _, row in good]), [digest for digest, _ in good], bad)
+    """Read and hash every image of a source, and return the readable ones as a set."""
+    hashes, skipped = readable_rows(source, origin, hashed=True)
+    for row, content_hash in hashes.items():
+        # The same bytes are another picture when they are read in another range, or from another page.
+        if reading := source.reading(row):
+            hashes[row] = hashlib.sha256(content_hash + reading.encode()).digest()
+    rows = sorted(hashes, key=hashes.__getitem__)
+    return Images(source, np.array(rows), [hashes[row] for row in rows], skipped)
 
 
 def readable_rows(source: Source, origin: str, hashed: bool) -> tuple[dict[int, bytes], dict[str, str]]:
@@ -198,21 +225,7 @@ def readable_rows(source: Source, origin: str, hashed: bool) -> tuple[dict[int, 
     if count == 0:
         raise UsageError(f"{origin} holds no images. JPEG, PNG, WebP, BMP, TIFF and GIF files are read, at any depth.")
 
-    def check(row: int) -> bytes | str:
-        try:
-            return source.check(row, hashed)
-        except UnreadableImageError as error:
-            return str(error)
-
-    results: list[bytes | str] = []
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool, progress("Checking images", count) as advance:
-        # A user's Dataset need not be safe across threads.
-        mapper: Any = pool.map if isinstance(source, FileSource) else map
-        for start in range(0, count, _CHECK_CHUNK):
-            rows = range(start, min(start + _CHECK_CHUNK, count))
-            results += mapper(check, rows)
-            advance(len(rows))
-
+    results = _check_rows(source, hashed)
     bad = {source.names[row]: result for row, result in enumerate(results) if isinstance(result, str)}
     can_go_on = len(bad) < count or isinstance(source, Chunk)
     if versions := shared_versions.get():
@@ -225,3 +238,24 @@ def readable_rows(source: Source, origin: str, hashed: bool) -> tuple[dict[int, 
         say(f"Skipping {counted(len(bad), 'unreadable image')}:{lines}")
     source.scale.announce()
     return {row: result for row, result in enumerate(results) if isinstance(result, bytes)}, bad
+
+
+def _check_rows(source: Source, hashed: bool) -> list[bytes | str]:
+    """For each row, its hash, or the reason why it cannot be read."""
+
+    def check(row: int) -> bytes | str:
+        try:
+            return source.check(row, hashed)
+        except UnreadableImageError as error:
+            return str(error)
+
+    count = len(source.names)
+    results: list[bytes | str] = []
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool, progress("Checking images", count) as advance:
+        # A user's Dataset need not be safe across threads.
+        mapper: Any = pool.map if isinstance(source, FileSource) else map
+        for start in range(0, count, _CHECK_CHUNK):
+            rows = range(start, min(start + _CHECK_CHUNK, count))
+            results += mapper(check, rows)
+            advance(len(rows))
+    return results

@@ -3,9 +3,11 @@
 from acclimate._errors import UsageError
 
 MAX_PIXELS = 250_000_000
-MAX_BANDS, MAX_PAGES = 512, 10_000
+MAX_BANDS = 512
+MAX_PAGES = 10_000
 MAX_IMAGE_BYTES = 2 * 2**30
-MAX_TABLE_BYTES, MAX_ROWS = 2**30, 5_000_000
+MAX_TABLE_BYTES = 2**30
+MAX_ROWS = 5_000_000
 # Parsed XML takes about ten times the memory of its text.
 MAX_XML_BYTES = 256 * 2**20
 MAX_SETTINGS_BYTES = 64 * 2**20
@@ -15,6 +17,7 @@ MAX_ARRAY_BYTES = 8 * 2**30
 
 
 def check_class_count(count: int, origin: str) -> None:
+    """Refuse more than `MAX_CLASSES` classes."""
     if count > MAX_CLASSES:
         raise UsageError(
             f"{origin} has {count:,} classes, and the limit is {MAX_CLASSES:,}. "

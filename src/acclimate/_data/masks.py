@@ -20,34 +20,47 @@ _MASK_WORD = re.compile(
     r"(?<![a-z])(?:mask|seg(?:m|mentation|map)?|gt|ground.?truth|label|annotation|trimap)s?(?![a-z])", re.IGNORECASE
 )
 _ENDING = re.compile(r"(?P<stem>.+)[-_. ](?P<ending>[^\W\d_]+)")
-_GROUPS_TRIED, _FILES_TRIED, _SIDE = 3, 6, 64
+_GROUPS_TRIED = 3
+_FILES_TRIED = 6
+_SIDE = 64
 # A mask has a few grey levels, though JPEG adds some at its edges. Sketches and dark pictures have few too, so masks
 # must also stand out from the other files.
-_FEW_LEVELS, _FLAT_SHARE, _MARGIN = 8, 0.85, 0.05
+_FEW_LEVELS = 8
+_FLAT_SHARE = 0.85
+_MARGIN = 0.05
 
 
 def warn_of_masks(folder: Path, files: Sequence[Path], rules: ReadingRules) -> None:
-    """The names point to candidates, and the pixels of a few decide, since "with_mask" may be a class of photos."""
+    """Warn if some of a folder's images look like segmentation masks. This is our own heuristic.
+
+    The names point to candidates, and the pixels of a few decide, since "with_mask" may be a class of photos.
+    """
     for group in _candidates(folder, files):
-        least = 1.0
-        for flatness in _flatness(group, rules):
-            if (least := min(least, flatness)) < _FLAT_SHARE:
-                break
-        else:
-            members = set(group)
-            others = list(_flatness([file for file in files if file not in members], rules))
-            if others and np.median(others) < least - _MARGIN:
-                say(
-                    f"Warning: {len(group)} of the {len(files)} images in {spoken(folder)} look like masks, and are "
-                    f"read as images all the same: {listing((file.relative_to(folder) for file in group), 3)}. Move "
-                    "them out of the folder, or give a table of the other files."
-                )
-                return
+        if _are_masks(group, files, rules):
+            say(
+                f"Warning: {len(group)} of the {len(files)} images in {spoken(folder)} look like masks, and are "
+                f"read as images all the same: {listing((file.relative_to(folder) for file in group), 3)}. Move "
+                "them out of the folder, or give a table of the other files."
+            )
+            return
+
+
+def _are_masks(group: Sequence[Path], files: Sequence[Path], rules: ReadingRules) -> bool:
+    """Whether the group's images are flat, and flatter than the other files."""
+    least = 1.0
+    for flatness in _flatness(group, rules):
+        if flatness < _FLAT_SHARE:
+            return False
+        least = min(least, flatness)
+    members = set(group)
+    others = list(_flatness([file for file in files if file not in members], rules))
+    return bool(others and np.median(others) < least - _MARGIN)
 
 
 def _candidates(folder: Path, files: Sequence[Path]) -> list[list[Path]]:
     """Files that are named as masks, or as another file is but for one ending or the extension."""
-    stems, depth = Counter((file.parent, file.stem) for file in files), len(folder.parts)
+    stems = Counter((file.parent, file.stem) for file in files)
+    depth = len(folder.parts)
     groups = defaultdict(list)
     for file in files:
         if word := _MASK_WORD.search(file.stem) or _MASK_WORD.search("/".join(file.parts[depth:-1])):

@@ -13,6 +13,7 @@ from acclimate._data.pixels.encoded import is_encoded
 from acclimate._data.pixels.in_memory import PICTURE_KEYS, MemorySource
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import FileSource, Source
+from acclimate._data.reading import ReadingRules
 from acclimate._data.tables.columns import ID_TITLES, PATH_TITLES
 from acclimate._data.tables.frames import FRAME_PATH, by_position, frame_columns, is_frame
 from acclimate._data.tables.listings import read_listing
@@ -22,19 +23,31 @@ from acclimate._errors import UsageError, listing
 
 
 def memory_source(given: Any, scale: Scale, first_number: int = 0) -> Source:
+    """The source for anything but a path. Images with no file are named by their numbers, from `first_number`."""
     if is_listing(given):
         return table_source(FRAME_PATH, read_listing(given, scale.rules.given), scale)
     items = as_items(given)
     may_vary = not isinstance(items, np.ndarray | torch.Tensor | list | tuple)
-    if len(items) and isinstance(first := items[0], dict) and not is_encoded(first):
-        items = _Field(items, picture_key(first, scale.rules.given.path_column))
-        if scale.rules.given.path_column in first:
-            scale.rules.matched.add("path_column")
-    elif len(items) and isinstance(first, tuple | list) and first and _is_path(first[0]):
-        items = _Field(items, 0)
+    items = _pictures_of(items, scale.rules)
     if len(items) and _is_path(items[0]):
         return FileSource(_paths(items), scale)
-    return MemorySource(items, [f"#{first_number + row}" for row in range(len(items))], scale, may_vary=may_vary)
+    names = [f"#{first_number + row}" for row in range(len(items))]
+    return MemorySource(items, names, scale, may_vary=may_vary)
+
+
+def _pictures_of(items: Any, rules: ReadingRules) -> Any:
+    """Where the items are records or `(path, label)` pairs, only their pictures or paths."""
+    if not len(items):
+        return items
+    first = items[0]
+    if isinstance(first, dict) and not is_encoded(first):
+        key = picture_key(first, rules.given.path_column)
+        if rules.given.path_column in first:
+            rules.matched.add("path_column")
+        return _Field(items, key)
+    if isinstance(first, tuple | list) and first and _is_path(first[0]):
+        return _Field(items, 0)
+    return items
 
 
 def as_items(given: Any) -> Any:
@@ -71,11 +84,12 @@ def is_listing(given: Any) -> bool:
 
 
 def picture_key(record: dict[Any, Any], asked: str | None) -> Any:
-    """The key of the picture itself, or failing that of its path."""
+    """The key under which a record holds its picture or, failing that, its path. `asked` is from --path-column."""
     pictures = [key for key, value in record.items() if _is_picture(value)]
     keys = list(record)
     paths = [keys[place] for place in columns_titled(list(map(str, keys)), PATH_TITLES)]
-    for key in (asked, *PICTURE_KEYS, *(pictures if len(pictures) == 1 else paths)):
+    guesses = pictures if len(pictures) == 1 else paths
+    for key in (asked, *PICTURE_KEYS, *guesses):
         if key in record:
             return key
     raise UsageError(
@@ -105,7 +119,8 @@ class _Field:
     """One part of each item, read only when it is asked for."""
 
     def __init__(self, items: Any, key: Any) -> None:
-        self._items, self._key = items, key
+        self._items = items
+        self._key = key
 
     def __len__(self) -> int:
         return len(self._items)

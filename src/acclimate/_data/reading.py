@@ -62,12 +62,16 @@ class Reading(BaseModel):
             super().__init__(**values)
         except ValidationError as error:
             problem = error.errors()[0]
-            flag, why = str(problem["loc"][0]).replace("_", "-"), problem["msg"].removeprefix("Value error, ")
-            raise UsageError(f"--{flag} cannot be {values[str(problem['loc'][0])]!r}: {why}.") from None
+            name = str(problem["loc"][0])
+            why = problem["msg"].removeprefix("Value error, ")
+            raise UsageError(f"--{name.replace('_', '-')} cannot be {values[name]!r}: {why}.") from None
 
 
 class Pixels(BaseModel):
-    """What a model stores. `pixel_range` holds for samples of `sample_type`, or with none for all but 8-bit ones."""
+    """How a model's images were read. The model stores it, so that later images are read alike.
+
+    `pixel_range` holds for samples of `sample_type` or, with none, for all but 8-bit ones.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -77,19 +81,24 @@ class Pixels(BaseModel):
     page: Page | None = None
 
     def overruled_by(self, given: Reading) -> "Pixels":
-        own = {"pixel_range": given.pixel_range, "sample_type": None} if given.pixel_range else {}
-        return self.model_copy(update=own | {"bands": given.bands or self.bands, "page": given.page or self.page})
+        """The same, with any range, bands or page that the user gave in place of its own."""
+        changes: dict[str, Any] = {"bands": given.bands or self.bands, "page": given.page or self.page}
+        if given.pixel_range:
+            changes |= {"pixel_range": given.pixel_range, "sample_type": None}
+        return self.model_copy(update=changes)
 
 
-# A model folder that records no pixels was written when 16-bit samples always ran to 65,535.
+# What it means for a model or a run to record no `Pixels`: 16-bit samples run to 65,535.
 UNRECORDED_PIXELS = Pixels(pixel_range=(0, 65535), sample_type="uint16")
 
 
 @dataclass(frozen=True)
 class ReadingRules:
-    """All that one command knows about reading.
+    """All that one command knows about how to read its inputs.
 
     Attributes:
+        given: The user's options.
+        stored: The model's.
         floats_are_inputs: The model states no preprocessing, so arrays of floats go to it as they are.
         predict: The model's classes for some images, to check numeric labels against.
         skip_bad: Unreadable images are left out, and do not stop the command.
@@ -105,10 +114,11 @@ class ReadingRules:
 
     @property
     def pixels(self) -> Pixels:
+        """The range, bands and page that are in force."""
         return self.stored.overruled_by(self.given)
 
     def following(self, pixels: Pixels) -> "ReadingRules":
-        """With whatever `pixels` settles put before the user's own choice."""
+        """The same rules, with whatever `pixels` settles put before the user's own choice."""
         settled = {name: None for name in ("pixel_range", "bands", "page") if getattr(pixels, name)}
         return replace(self, given=self.given.model_copy(update=settled), stored=pixels)
 
@@ -117,5 +127,5 @@ NO_RULES = ReadingRules()
 
 
 def as_reading(given: Any) -> Reading:
-    """A run's record keeps it as a mapping."""
+    """The `reading=` option as a `Reading`. It may be None, or the mapping that a run's record keeps."""
     return given if isinstance(given, Reading) else Reading(**given or {})

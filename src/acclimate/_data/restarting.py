@@ -16,17 +16,21 @@ Result = TypeVar("Result")
 
 
 def restarting_without_lost_images(job: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """With `skip_bad`, start again, since every step knows an image by its place in the set.
+    """Decorate a command so that, with `skip_bad`, it starts again when an image changes or goes.
+
+    It cannot just go on, since every step knows an image by its place in the set.
 
     The new check leaves out all the files that have changed by then, and the cache has what was computed for the rest.
     """
 
     @functools.wraps(job)
     def restarting(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
-        token = shared_versions.set(versions := FileVersions())
+        versions = FileVersions()
+        token = shared_versions.set(versions)
+        # Several processes could not agree on when to start again.
+        restarts = _MOST_RESTARTS if process_count() == 1 else 0
         try:
-            # Several processes could not agree on when to start again.
-            for restart in range(_MOST_RESTARTS if process_count() == 1 else 0):
+            for restart in range(restarts):
                 try:
                     return job(*arguments, **options)
                 except LostImageError as error:

@@ -9,6 +9,7 @@ from acclimate._errors import UsageError, listing
 
 
 def is_split(name: object, asked: str) -> bool:
+    """Whether `name` is a spelling of the split that was asked for."""
     return likeness_key(label_text(name)) == likeness_key(label_text(asked))
 
 
@@ -21,12 +22,13 @@ def chosen_splits(names: Iterable[str], asked: str, origin: object) -> list[str]
 
 
 def rows_of_split(cells: Sequence[str], asked: str, origin: object) -> list[int]:
-    """`cells` is a column that names each row's split."""
+    """The rows of the split that was asked for, where `cells` is a column that names each row's split."""
     spellings = chosen_splits(cells, asked, origin)
     return [row for row, cell in enumerate(cells) if cell in spellings]
 
 
 def note_if_one_split(path: Path, rules: ReadingRules) -> None:
-    """A folder or a file may be the whole split, as `train.csv` and `train-00000-of-00002.parquet` are."""
-    if rules.given.split and any(is_split(name, rules.given.split) for name in (path.stem, path.stem.split("-")[0])):
+    """Count --split as matched if the path is named after it, as `train.csv` and `train-00000-of-00002.parquet` are."""
+    asked = rules.given.split
+    if asked and (is_split(path.stem, asked) or is_split(path.stem.split("-")[0], asked)):
         rules.matched.add("split")

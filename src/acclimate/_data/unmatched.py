@@ -5,7 +5,8 @@ from collections.abc import Collection
 from acclimate._data.reading import ReadingRules
 from acclimate._errors import UsageError
 
-PIXEL_OPTIONS, LABEL_OPTIONS = ("pixel_range", "bands", "page"), ("label_column", "first_label")
+PIXEL_OPTIONS = ("pixel_range", "bands", "page")
+LABEL_OPTIONS = ("label_column", "first_label")
 _CAUSES = {
     "split": "no input has splits to choose from. A table needs a column `split`. Of folders, give the split's own",
     "path_column": "no input is a table with that column. If a folder holds the table, give the table itself",
@@ -27,7 +28,10 @@ _PLAIN_VALUES: dict[str, list[object]] = {
 
 
 def refuse_unmatched(rules: ReadingRules, has_labels: bool, options: Collection[str] = OPTIONS) -> None:
-    """For when all the inputs are open. One `Reading` may serve for training and then for images with no labels."""
+    """Refuse a reading option that applied to none of a command's inputs, since ignoring it would mislead.
+
+    Call it when all the inputs are open. One `Reading` may serve for training and then for images with no labels.
+    """
     for option in options:
         value = getattr(rules.given, option)
         is_idle = option in LABEL_OPTIONS and not has_labels

@@ -6,9 +6,15 @@ ONE_LABEL_ONLY = "acclimate takes one label for each image, and not multi-label 
 
 
 def spoken(place: object) -> object:
-    """For a sentence, in which the folder "." would be lost."""
-    return place.resolve() if isinstance(place, Path) and place.name in ("", "..") else place
+    """A place as a message names it. A path such as "." is spelt out, since it would be lost in a sentence."""
+    if isinstance(place, Path) and place.name in ("", ".."):
+        return place.resolve()
+    return place
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+    """A count with its noun, such as "1 image" or "1,200 classes"."""
+    if count == 1:
+        return f"1 {noun}"
+    ending = "es" if noun.endswith("s") else "s"
+    return f"{count:,} {noun}{ending}"

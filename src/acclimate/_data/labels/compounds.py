@@ -16,7 +16,9 @@ def compounds(names: Collection[str], known: Collection[str] = ()) -> dict[str, 
     classes = {*names, *known}
     found: dict[str, list[str]] = {}
     for name in names:
-        for separator in _SEPARATORS if name not in known else ():
+        if name in known:
+            continue
+        for separator in _SEPARATORS:
             parts = [part for part in dict.fromkeys(re.split(separator, name.strip("[]{}()"))) if part]
             # No ordinary name holds a bar or a semicolon, so with those, one part that is a class will do.
             is_enough = any if separator is _SEPARATORS[0] else all
@@ -26,6 +28,7 @@ def compounds(names: Collection[str], known: Collection[str] = ()) -> dict[str, 
 
 
 def refuse_compounds(names: Collection[str], known: Collection[str], origin: object) -> None:
+    """Refuse labels that are several labels in one, unless so few are that it may be chance."""
     found = compounds(names, known)
     if found and (known or len(found) >= _CHANCE_SHARE * len(names)):
         name, parts = next(iter(found.items()))

@@ -14,7 +14,10 @@ Names = Mapping[int, Any] | None
 
 
 def class_names(dataset: Any, labels: Mapping[int, int], first: int, key: str | None) -> dict[int, str] | None:
-    """Each row's class, or None if the dataset names none. Joined datasets may number their classes differently."""
+    """Each row's class name, or None if the dataset names none. Joined datasets may number their classes differently.
+
+    `labels` has each row's number, and `first` is the number of the first class. `key` is the column of labels.
+    """
     own: dict[int, Names] = {}
 
     def names_of(part: Any) -> Names:
@@ -45,32 +48,37 @@ def named_columns(dataset: Any) -> list[str]:
 
 
 def _names_at(dataset: Any, row: int, names_of: Callable[[Any], Names]) -> Names:
+    """The class names that hold for one row: those of the outermost dataset around it that has any."""
     for _ in range(_DEEPEST_WRAPPING):
         if names := names_of(dataset):
             return names
         if isinstance(dataset, Subset):
-            dataset, row = dataset.dataset, int(dataset.indices[row])
+            row = int(dataset.indices[row])
+            dataset = dataset.dataset
         elif isinstance(dataset, ConcatDataset):
-            part = bisect_right(dataset.cumulative_sizes, row % len(dataset))
-            dataset, row = dataset.datasets[part], row % len(dataset) - [0, *dataset.cumulative_sizes][part]
-        elif (
-            len(inner := [each for each in getattr(dataset, "__dict__", {}).values() if isinstance(each, Dataset)]) == 1
-        ):
-            dataset = inner[0]
+            row %= len(dataset)
+            part = bisect_right(dataset.cumulative_sizes, row)
+            row -= [0, *dataset.cumulative_sizes][part]
+            dataset = dataset.datasets[part]
         else:
-            break
+            inner = [value for value in getattr(dataset, "__dict__", {}).values() if isinstance(value, Dataset)]
+            if len(inner) != 1:
+                return None
+            dataset = inner[0]
     return None
 
 
 def _own_names(dataset: Any, first: int, key: str) -> Names:
-    """As torchvision, Hugging Face's datasets and MedMNIST give them."""
-    features, info = (getattr(dataset, name, None) for name in ("features", "info"))
+    """A dataset's own class names, by number, as torchvision, Hugging Face's datasets and MedMNIST give them."""
+    features = getattr(dataset, "features", None)
+    info = getattr(dataset, "info", None)
     names = getattr(dataset, "classes", None)
     if names is None and isinstance(features, Mapping):
         names = getattr(features.get(key), "names", None)
     if names is not None:
         return dict(enumerate(names, first))
-    if isinstance(numbers := getattr(dataset, "class_to_idx", None), Mapping):
+    numbers = getattr(dataset, "class_to_idx", None)
+    if isinstance(numbers, Mapping):
         return {number: name for name, number in numbers.items()}
     if isinstance(info, Mapping) and isinstance(info.get("label"), Mapping):
         return {int(number): name for number, name in info["label"].items()}

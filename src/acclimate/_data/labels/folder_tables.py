@@ -6,7 +6,7 @@ from pathlib import Path
 
 from acclimate._data.reading import Reading
 from acclimate._data.tables.listings import TABLE_SUFFIXES, Listing, read_listing
-from acclimate._data.tables.locating import matched
+from acclimate._data.tables.locating import match_files
 from acclimate._data.tables.text import columns_titled, label_text, likeness_key
 from acclimate._errors import UsageError, listing
 from acclimate._progress import say
@@ -15,16 +15,17 @@ from acclimate._progress import say
 _METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 _EXPORTS = (*_METADATA, "_classes.csv", "labels.csv", "labels.json", "samples.json", "annotations.xml")
 # Looking for a table that nobody asked for must not take long.
-_MOST_TABLES, _MOST_BYTES = 8, 16 * 2**20
+_MOST_TABLES = 8
+_MOST_BYTES = 16 * 2**20
 
 
 def export_in(folder: Path) -> Path | None:
-    """The table that has the name which a tool gives it."""
+    """A folder's table of labels, if it has one under the name that a labelling tool gives it."""
     return next((folder / name for name in _EXPORTS if (folder / name).is_file()), None)
 
 
 def tables_in(folders: Sequence[Path], reading: Reading) -> Iterator[tuple[Path, Listing]]:
-    """Those that name images and could hold their labels. A model's predictions do not."""
+    """The tables in these folders that name images and could hold their labels. A model's predictions do not."""
     files = [file for folder in folders for file in folder.glob("[!.]*") if file.suffix.lower() in TABLE_SUFFIXES]
     for file in sorted(files, key=lambda file: (file.name not in _EXPORTS, file))[:_MOST_TABLES]:
         with suppress(UsageError, OSError):
@@ -49,7 +50,8 @@ def table_over_folders(
             if not fits_folders:
                 _note_other_columns(file, table, images, classes)
             continue
-        if not (differences := _differences(images, own, classes)):
+        differences = _differences(images, own, classes)
+        if not differences:
             continue
         only_table_fits = not fits_folders and not labels.isdisjoint(known)
         is_titled = reading.label_column or columns_titled(list(table.columns), ["label", "labels"])
@@ -80,11 +82,12 @@ def _are_kinds(cells: list[str]) -> bool:
 
 def _images_named(file: Path, table: Listing, images: list[Path]) -> list[Path | None]:
     """Each row's image, where it is one of these."""
-    present, beside = set(images), [file.parent / row.path for row in table.rows]
+    present = set(images)
+    beside = [file.parent / row.path for row in table.rows]
     if any(path in present for path in beside):
         return [path if path in present else None for path in beside]
     with suppress(UsageError):
-        return matched([row.path for row in table.rows], images, file)
+        return match_files([row.path for row in table.rows], images, file)
     return [None] * len(beside)
 
 

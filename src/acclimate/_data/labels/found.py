@@ -10,7 +10,7 @@ from acclimate._data.pixels.sources import FileSource, MixedSource, Source
 
 @dataclass(frozen=True)
 class Found:
-    """Each image's class name.
+    """What a reader of labels returns: a source whose images are not yet checked, and each one's class name.
 
     Attributes:
         numbers: The number that the data gave each class, where it gave numbers.
@@ -25,6 +25,7 @@ class Found:
     contents: Sequence[str] = ()
 
     def picked(self, rows: Sequence[int]) -> "Found":
+        """The same, with only these rows."""
         if len(rows) == len(self.names):
             return self
         source: Source
@@ -32,12 +33,14 @@ class Found:
             source = FileSource([Path(self.source.names[row]) for row in rows], self.source.scale)
         else:
             source = MixedSource([(self.source, row) for row in rows], self.source.scale)
-        contents = [self.contents[row] for row in rows if self.contents]
+        contents = [self.contents[row] for row in rows] if self.contents else []
         return replace(self, source=source, names=[self.names[row] for row in rows], contents=contents)
 
     def labelled_part(self, known: Collection[str], origin: object, are_folders: bool = False) -> "Found":
+        """The same, without the images whose labels are empty or mean "no label"."""
         return self.picked(leaving_out(self.names, known, origin, are_folders))
 
 
 def numbers_of(names: Sequence[str]) -> dict[str, int] | None:
+    """Each name's number, if all the names are whole numbers."""
     return {name: int(name) for name in set(names)} if all(name.isdecimal() for name in names) else None

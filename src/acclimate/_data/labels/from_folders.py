@@ -22,10 +22,16 @@ from acclimate._progress import say
 
 
 def from_folder(root: Path, known: Collection[str], scale: Scale, wrappers: Sequence[Path] = ()) -> Found:
-    """`wrappers` are the folders above, which held no images but this one's."""
+    """Read a folder's labels: from its class folders, or from the table or the parquet files in it.
+
+    `known` are a model's classes. `wrappers` are the folders above, which held no images but this one's.
+    """
     folders, loose = entries(root, known)
-    contents = {folder: files for folder in folders if (files := find_images(folder))}
-    files, reading = [*loose, *(file for each in contents.values() for file in each)], scale.rules.given
+    images = {folder: find_images(folder) for folder in folders}
+    filled = [folder for folder in folders if images[folder]]
+    empty = [folder for folder in folders if not images[folder]]
+    files = [*loose, *(file for folder in filled for file in images[folder])]
+    reading = scale.rules.given
     if not files and (shards := shards_in(root, reading.split)):
         return from_parquet(shards, known, scale)
     if not wrappers:
@@ -36,25 +42,22 @@ def from_folder(root: Path, known: Collection[str], scale: Scale, wrappers: Sequ
     if not files:
         refuse_unread_files(root)
         return Found(FileSource([], scale), [])
-    empty = [folder for folder in folders if folder not in contents]
-    only = next(iter(contents)) if len(contents) == 1 and not loose else None
-    is_wrapper = only is not None and clean_name(only.name) not in known
-    if only and is_wrapper and (export_in(only) or not entries(only)[1]):
-        return from_folder(only, known, scale, [*wrappers, root])
+
+    # An unpacked archive often has one folder around the real data, which is no class.
+    is_wrapped = len(filled) == 1 and not loose and clean_name(filled[0].name) not in known
+    wrapper = filled[0] if is_wrapped else None
+    if wrapper and (export_in(wrapper) or not _has_loose_images(wrapper)):
+        return from_folder(wrapper, known, scale, [*wrappers, root])
+
     places = [root, *wrappers, *empty]
-    if (loose or is_wrapper) and (table := next(filter(None, map(export_in, places)), None)):
-        return _from_table(table, root, len(files), known, scale)
-    problem = _why_not_classes(root, loose, list(contents), known)
-    if (problem or is_wrapper) and (tables := [file for file, _ in tables_in(places, reading)]):
-        problem = problem or f"{spoken(root)} has no folder for each class. Its images are all in {only}."
-        raise UsageError(f"{problem} If {listing(tables, 3)} has the labels, give that in place of the folder.")
-    if problem:
-        raise UsageError(problem)
-    if only and is_wrapper and only.name.lower() in NOT_CLASSES:
-        raise UsageError(
-            f"{spoken(root)} has no folder for each class. Its images are all in {only}. Put each image in a folder "
-            "named after its class, or give a `path,label` table."
-        )
+    if loose or wrapper:
+        for place in places:
+            if table := export_in(place):
+                return _from_table(table, root, len(files), known, scale)
+    problem = _why_not_classes(root, loose, filled, known)
+    if problem or wrapper:
+        _refuse_without_classes(root, problem, wrapper, [file for file, _ in tables_in(places, reading)])
+
     names = folder_classes(root, files, known)
     if table := table_over_folders(places, dict(zip(files, names, strict=True)), known, reading):
         return _from_table(table, root, len(files), known, scale)
@@ -64,15 +67,37 @@ def from_folder(root: Path, known: Collection[str], scale: Scale, wrappers: Sequ
     return Found(FileSource(files, scale), names).labelled_part(known, spoken(root), are_folders=True)
 
 
+def _has_loose_images(folder: Path) -> bool:
+    _, images = entries(folder)
+    return bool(images)
+
+
+def _refuse_without_classes(root: Path, problem: str, wrapper: Path | None, tables: Sequence[Path]) -> None:
+    """Refuse a folder whose subfolders are no classes. A lone `wrapper` passes as one class, if nothing says no."""
+    all_in_one = f"{spoken(root)} has no folder for each class. Its images are all in {wrapper}."
+    if tables:
+        raise UsageError(
+            f"{problem or all_in_one} If {listing(tables, 3)} has the labels, give that in place of the folder."
+        )
+    if problem:
+        raise UsageError(problem)
+    if wrapper and wrapper.name.lower() in NOT_CLASSES:
+        raise UsageError(
+            f"{all_in_one} Put each image in a folder named after its class, or give a `path,label` table."
+        )
+
+
 def _from_table(table: Path, root: Path, images: int, known: Collection[str], scale: Scale) -> Found:
     say(f"Taking the labels from {table}.")
     found = from_listing(table, known, scale)
-    if (count := len(set(found.source.names))) < images:
+    count = len(set(found.source.names))
+    if count < images:
         say(f"That labels {count} of the {images} images in {spoken(root)}. The others are left out.")
     return found
 
 
 def _why_not_classes(root: Path, loose: list[Path], folders: list[Path], known: Collection[str]) -> str:
+    """A message if the folder has loose images or holds splits, or else ""."""
     if loose:
         return (
             f"{spoken(root)} has images outside any class folder: {listing((file.name for file in loose), 3)}. "
@@ -87,8 +112,11 @@ def _why_not_classes(root: Path, loose: list[Path], folders: list[Path], known: 
 
 
 def _training_folder(folders: list[Path], known: Collection[str]) -> Path | None:
+    """The folder of the training split, if these folders are splits."""
     if all(clean_name(folder.name) in known for folder in folders):
         return None
     by_name = {folder.name: folder for folder in folders}
-    are_nested = all(name.lower() in SPLIT_FOLDERS and not entries(folder)[1] for name, folder in by_name.items())
+    are_nested = all(
+        name.lower() in SPLIT_FOLDERS and not _has_loose_images(folder) for name, folder in by_name.items()
+    )
     return by_name.get(training_split(list(by_name), are_nested) or "")

@@ -12,6 +12,7 @@ from acclimate._data.labels.no_label import leaving_out
 from acclimate._data.labels.splits import SPLIT_FOLDERS, training_split
 from acclimate._data.limits import check_class_count
 from acclimate._data.pixels.scale import Scale
+from acclimate._data.pixels.sources import Source
 from acclimate._data.tables.columns import SPLIT_TITLES
 from acclimate._data.tables.consistency import refuse_look_alikes, refuse_two_labels
 from acclimate._data.tables.listings import Listing, Row, read_listing, table_path
@@ -23,16 +24,24 @@ from acclimate._progress import say
 
 
 def from_listing(given: Any, known: Collection[str], scale: Scale) -> Found:
-    """From a file or a DataFrame."""
-    path, table = table_path(given), read_listing(given, scale.rules.given)
+    """Read the labels of a table or a list, in a file or a DataFrame. `known` are a model's classes."""
+    path = table_path(given)
+    table = read_listing(given, scale.rules.given)
     rows = _labelled_rows(path, table, known)
     # Looking for so many files would take long, only to end in this refusal.
     check_class_count(len({row.label for row in rows}), str(path))
     source = table_source(path, table, scale, rows)
-    if not table.indexed:
-        names, are_names = [row.label for row in rows], table.is_own and scale.rules.given.first_label
-        return Found(source, names, None if are_names else numbers_of(names), contents=[row.content for row in rows])
-    # Where each index has a folder of its own, that folder names the class.
+    if table.indexed:
+        return _from_indices(source, rows)
+    names = [row.label for row in rows]
+    # acclimate's own tables hold class names, which --first-label must not shift.
+    are_names = table.is_own and scale.rules.given.first_label
+    numbers = None if are_names else numbers_of(names)
+    return Found(source, names, numbers, contents=[row.content for row in rows])
+
+
+def _from_indices(source: Source, rows: Sequence[Row]) -> Found:
+    """The labels of a `path index` list. Where each index has a folder of its own, that folder names the class."""
     folders = [clean_name(PureWindowsPath(row.path).parent.name) for row in rows]
     pairs = set(zip(folders, (row.label for row in rows), strict=True))
     named = len(pairs) == len(set(folders)) == len({row.label for row in rows}) and all(folders)
@@ -42,6 +51,7 @@ def from_listing(given: Any, known: Collection[str], scale: Scale) -> Found:
 
 
 def _labelled_rows(path: Path, table: Listing, known: Collection[str]) -> list[Row]:
+    """The rows that have a label. A table whose labels are unusable or contradict each other is refused."""
     if table.problem:
         raise UsageError(table.problem)
     if table.guess and ("split" in table.matched or training_split(list({row.label for row in table.rows}))):
@@ -65,19 +75,23 @@ def _labelled_rows(path: Path, table: Listing, known: Collection[str]) -> list[R
 
 
 def _warn_of_splits(path: Path, table: Listing) -> None:
+    columns = list(table.columns.values())
     for place in columns_titled(list(table.columns), SPLIT_TITLES):
-        splits = sorted(set(list(table.columns.values())[place]) - {row.label for row in table.rows} - {""})
+        splits = sorted(set(columns[place]) - {row.label for row in table.rows} - {""})
         if training_split(splits):
             say(f"Warning: all the splits of {path} are read together: {listing(splits)}. Choose one with --split.")
 
 
 def from_parquet(shards: Sequence[Path], known: Collection[str], scale: Scale) -> Found:
+    """Read the labels of parquet files that hold the pictures too."""
     source = parquet_source(shards, scale.rules.given.split, scale)
-    first, asked = shards[0], scale.rules.given.label_column
+    first = shards[0]
+    asked = scale.rules.given.label_column
     classes = stored_classes(first)
     title = label_title(plain_titles(first), asked, list(classes), first)
     labels = column_of(shards, title)
-    labels = [labels[row] for row in split_rows(shards, scale.rules.given.split) or range(len(labels))]
+    if rows := split_rows(shards, scale.rules.given.split):
+        labels = [labels[row] for row in rows]
     scale.rules.matched.add("label_column")
     origin = first if len(shards) == 1 else first.parent
     return from_values(source, labels, known, origin)

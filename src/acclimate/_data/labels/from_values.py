@@ -14,6 +14,7 @@ from acclimate._data.memory import as_items, memory_source, picture_key
 from acclimate._data.pixels.archives import open_archive
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import Source
+from acclimate._data.reading import ReadingRules
 from acclimate._data.tables.columns import TRUTH_TITLES, asked_columns
 from acclimate._data.tables.frames import by_position
 from acclimate._data.tables.text import clean_name, columns_titled, label_text
@@ -22,16 +23,19 @@ from acclimate._errors import UsageError, listing
 
 
 def from_archive(path: Path, known: Collection[str], scale: Scale) -> Found:
+    """Read the labels of an .npz file, with its class names if it has them."""
     archive = open_archive(path, scale.rules.given.split)
     if archive.key is None:
         raise UsageError(
             f"{path} holds one array, so it has no labels beside its images. Save both with "
             "np.savez(path, images=..., labels=...)."
         )
-    if (labels := archive.labels()) is None:
+    labels = archive.labels()
+    if labels is None:
         raise UsageError(f"{path} needs an array named `{archive.label_key}` beside `{archive.key}`.")
     source = archive.source(scale)
-    if (classes := archive.classes()) is None:
+    classes = archive.classes()
+    if classes is None:
         return from_values(source, labels, known, path)
     titles = [clean_name(name) for name in classes.ravel().astype(str)]
     found = from_values(source, labels, known or titles, path)
@@ -39,31 +43,52 @@ def from_archive(path: Path, known: Collection[str], scale: Scale) -> Found:
 
 
 def from_memory(given: Any, known: Collection[str], scale: Scale) -> Found:
+    """Read the labels of an `(images, labels)` pair, or of a Dataset of pairs or records."""
     if isinstance(given, tuple) and len(given) == 2:
-        return from_values(memory_source(given[0], scale), by_position(given[1]), known, "The labelled data")
-    items, reading = as_items(given), scale.rules.given
-    source, key, labels = memory_source(items, scale), None, []
-    for row in range(len(items)):
-        item = items[row]
-        if isinstance(item, dict) and key is None:
-            titles = [title for title in item if title != picture_key(item, reading.path_column)]
-            # A flag may be meant for another table of the same command.
-            asked = None if "label" in item and reading.label_column not in item else reading.label_column
-            key = label_title(titles, asked, named_columns(given), "The data")
-            if asked:
-                scale.rules.matched.add("label_column")
-        elif not isinstance(item, dict) and not (isinstance(item, tuple | list) and len(item) > 1):
-            raise UsageError("The data has no labels. Give `(images, labels)`, or a Dataset of `(image, label)`.")
-        labels.append(np.asarray(item.get(key) if isinstance(item, dict) else item[1]).tolist())
+        images, labels = given
+        return from_values(memory_source(images, scale), by_position(labels), known, "The labelled data")
+    items = as_items(given)
+    source = memory_source(items, scale)
+    labels, key = _item_labels(items, given, scale.rules)
     texts = _label_texts(source, labels, "The Dataset")
-    # Hugging Face gives -1 to an image with no label.
     numbers = {row: int(text) for row, text in enumerate(texts) if text.isdecimal()}
+    # Hugging Face gives -1 to an image with no label.
     are_numbers = len(numbers) == sum(text not in ("", "-1") for text in texts)
-    names = class_names(given, numbers, reading.first_label or 0, key) if are_numbers else None
+    names = class_names(given, numbers, scale.rules.given.first_label or 0, key) if are_numbers else None
     if names is None:
         return _from_texts(source, texts, known, "The Dataset")
-    found = Found(source, [names.get(row, "") for row in range(len(texts))], {names[r]: numbers[r] for r in names})
+    class_numbers = {name: numbers[row] for row, name in names.items()}
+    found = Found(source, [names.get(row, "") for row in range(len(texts))], class_numbers)
     return found.labelled_part(set(names.values()), "The Dataset")
+
+
+def _item_labels(items: Any, dataset: Any, rules: ReadingRules) -> tuple[list[Any], str | None]:
+    """Each item's label, and the key that holds it where the items are records."""
+    key = None
+    labels = []
+    for row in range(len(items)):
+        item = items[row]
+        if isinstance(item, dict):
+            if key is None:
+                key = _label_key(item, dataset, rules)
+            label = item.get(key)
+        elif isinstance(item, tuple | list) and len(item) > 1:
+            label = item[1]
+        else:
+            raise UsageError("The data has no labels. Give `(images, labels)`, or a Dataset of `(image, label)`.")
+        labels.append(np.asarray(label).tolist())
+    return labels, key
+
+
+def _label_key(record: dict[str, Any], dataset: Any, rules: ReadingRules) -> str:
+    reading = rules.given
+    titles = [title for title in record if title != picture_key(record, reading.path_column)]
+    # A flag may be meant for another table of the same command.
+    asked = None if "label" in record and reading.label_column not in record else reading.label_column
+    key = label_title(titles, asked, named_columns(dataset), "The data")
+    if asked:
+        rules.matched.add("label_column")
+    return key
 
 
 def label_title(titles: list[str], asked: str | None, named: Sequence[str], origin: object) -> str:
@@ -78,6 +103,7 @@ def label_title(titles: list[str], asked: str | None, named: Sequence[str], orig
 
 
 def from_values(source: Source, labels: Any, known: Collection[str], origin: object) -> Found:
+    """Give a source's images the labels in an array or a list: names, numbers or one-hot rows."""
     return _from_texts(source, _label_texts(source, labels, origin), known, origin)
 
 
@@ -97,16 +123,16 @@ def _label_texts(source: Source, given: Any, origin: object) -> list[str]:
     if labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind != "U" and np.isin(labels, (0, 1)).all():
         _refuse_several(labels.sum(1), origin)
         # A row that is one-hot counts from its first column, whatever the numbers elsewhere count from.
-        labels = np.where(labels.any(1), labels.argmax(1) + (source.scale.rules.given.first_label or 0), np.nan)
+        first = source.scale.rules.given.first_label or 0
+        labels = np.where(labels.any(1), labels.argmax(1) + first, np.nan)
     if labels.shape not in ((count,), (count, 1)):
         raise UsageError(f"{origin} has {count} images but labels of shape {labels.shape}. Give one label an image.")
-    is_missing = [
-        label is None or (isinstance(label, float) and not np.isfinite(label)) for label in labels.ravel().tolist()
-    ]
-    return [
-        "" if missing else label_text(text)
-        for text, missing in zip(labels.ravel().astype(str), is_missing, strict=True)
-    ]
+    labels = labels.ravel()
+    texts = []
+    for label, text in zip(labels.tolist(), labels.astype(str), strict=True):
+        is_missing = label is None or (isinstance(label, float) and not np.isfinite(label))
+        texts.append("" if is_missing else label_text(text))
+    return texts
 
 
 def _refuse_several(counts: Sequence[int], origin: object) -> None:

@@ -24,24 +24,30 @@ from acclimate._data.tables.text import clean_name, label_text
 
 
 def find_labels(given: Any, classes: Sequence[str], scale: Scale) -> Found:
-    path, known = as_path(given), set(map(clean_name, classes))
+    """Read the labels of whatever the user gave, with the reader for its kind. `classes` are a model's, if any."""
+    path = as_path(given)
+    known = set(map(clean_name, classes))
+    if is_listing(given):
+        return from_listing(given, known, scale)
     if path is None:
-        return from_listing(given, known, scale) if is_listing(given) else from_memory(given, known, scale)
+        return from_memory(given, known, scale)
     note_if_one_split(path, scale.rules)
     if path.is_dir():
         return from_folder(path, known, scale)
     if is_archive(path):
         return from_archive(path, known, scale)
-    return from_parquet([path], known, scale) if holds_pictures(path) else from_listing(path, known, scale)
+    if holds_pictures(path):
+        return from_parquet([path], known, scale)
+    return from_listing(path, known, scale)
 
 
 def has_labels(given: Any, classes: Sequence[str], reading: Reading) -> bool:
     """Whether images come with classes. Folders do only if one is named after a class of the model."""
     path = as_path(given)
+    if is_listing(given):
+        return _lists_labels(read_listing(given, reading), classes)
     if path is None:
-        return (
-            _lists_labels(read_listing(given, reading), classes) if is_listing(given) else _holds_labels(given, reading)
-        )
+        return _holds_labels(given, reading)
     if path.is_dir():
         return _folder_has_labels(path, classes, reading)
     if is_archive(path):
@@ -52,7 +58,9 @@ def has_labels(given: Any, classes: Sequence[str], reading: Reading) -> bool:
 
 
 def _lists_labels(table: Listing, classes: Sequence[str]) -> bool:
-    return any(clean_name(row.label) in classes if table.guess else row.label for row in table.rows)
+    if table.guess:
+        return any(clean_name(row.label) in classes for row in table.rows)
+    return any(row.label for row in table.rows)
 
 
 def _holds_labels(given: Any, reading: Reading) -> bool:
@@ -60,7 +68,9 @@ def _holds_labels(given: Any, reading: Reading) -> bool:
         return len(given) == 2 and np.ndim(given[1]) in (1, 2) and len(given[1]) == len(given[0])
     items = as_items(given)
     item = items[0] if len(items) else None
-    return (isinstance(item, tuple) and len(item) > 1) or (isinstance(item, dict) and _has_label_key(item, reading))
+    if isinstance(item, dict):
+        return _has_label_key(item, reading)
+    return isinstance(item, tuple) and len(item) > 1
 
 
 def _has_label_key(keys: Any, reading: Reading) -> bool:
@@ -68,10 +78,14 @@ def _has_label_key(keys: Any, reading: Reading) -> bool:
 
 
 def _folder_has_labels(folder: Path, classes: Sequence[str], reading: Reading) -> bool:
-    if not (files := find_images(folder)):
+    files = find_images(folder)
+    if not files:
         return any(has_labels(shard, classes, reading) for shard in shards_in(folder, reading.split)[:1])
     names = {clean_name(part) for file in files for part in file.relative_to(folder).parts[:-1]}
     if not names.isdisjoint(classes):
         return True
-    rows = (row for file, table in tables_in([folder], reading) if file == export_in(folder) for row in table.rows)
-    return any(label in classes or label.isdecimal() for label in (label_text(row.label) for row in rows))
+    export = export_in(folder)
+    labels = (
+        label_text(row.label) for file, table in tables_in([folder], reading) if file == export for row in table.rows
+    )
+    return any(label in classes or label.isdecimal() for label in labels)

@@ -42,6 +42,7 @@ class Labelled:
 
     @property
     def fingerprint(self) -> str:
+        """A short text that identifies the images, their labels and the classes."""
         labels = hashlib.sha256(self.labels.astype(np.int64).tobytes() + repr(self.classes).encode())
         return f"{self.images.fingerprint}, labels {labels.hexdigest()[:8]}"
 
@@ -51,24 +52,20 @@ class Labelled:
         return {self.classes[label]: int(count) for label, count in enumerate(np.bincount(self.labels)) if count}
 
     def subset(self, indices: Sequence[int] | np.ndarray) -> "Labelled":
+        """The images at these indices, with their labels."""
         ordered = np.sort(np.asarray(indices, dtype=np.int64))
         return replace(self, images=self.images.subset(ordered), labels=self.labels[ordered])
 
     def without(self, others: Images) -> "Labelled":
+        """The same set, without any image whose content is among `others`."""
         taken = set(others.hashes)
         return self.subset([index for index, key in enumerate(self.images.hashes) if key not in taken])
 
     def matched_to(self, classes: Sequence[str]) -> "Labelled":
-        """The same set, with labels that index `classes`."""
+        """The same set, with labels that index a model's `classes`. A class that the model lacks is refused."""
         position = {clean_name(name): index for index, name in enumerate(classes)}
         present = np.unique(self.labels)
-        names = self.classes
-        counts_from_one = self.images.scale.rules.given.first_label == 1 and "0" in position
-        if self.numbers is not None and (counts_from_one or not any(names[label] in position for label in present)):
-            if any(name.isdecimal() for name in position):
-                names = [str(number - counts_from_one) for number in self.numbers]
-            elif all(name.isdecimal() for name in names):
-                names = self.titled(known_classes(classes), may_ask_model=True).classes
+        names = self._names_for(classes, {self.classes[label] for label in present})
         unknown = [names[label] for label in present if names[label] not in position]
         if unknown:
             raise UsageError(
@@ -81,24 +78,43 @@ class Labelled:
         lookup = np.array([position.get(name, -1) for name in names])
         return Labelled(self.images, lookup[self.labels], list(classes), self.origin)
 
+    def _names_for(self, classes: Sequence[str], present: set[str]) -> list[str]:
+        """What each of this set's classes is called among a model's. Only numbers need translating."""
+        theirs = set(map(clean_name, classes))
+        counts_from_one = self.images.scale.rules.given.first_label == 1 and "0" in theirs
+        if self.numbers is None or not (counts_from_one or present.isdisjoint(theirs)):
+            return self.classes
+        if any(name.isdecimal() for name in theirs):
+            first = 1 if counts_from_one else 0
+            return [str(number - first) for number in self.numbers]
+        if all(name.isdecimal() for name in self.classes):
+            return self.titled(known_classes(classes), may_ask_model=True).classes
+        return self.classes
+
     def titled(self, titles: Sequence[str], may_ask_model: bool = False) -> "Labelled":
-        """With its numbers taken as places in a list of class names."""
+        """The same set, with its numbers taken as places in a list of class names."""
         assert self.numbers is not None
-        first, low, high = self.images.scale.rules.given.first_label, min(self.numbers), max(self.numbers)
-        if low < (first or 0) or high - (first or 0) >= len(titles):
+        stated = self.images.scale.rules.given.first_label
+        first = stated or 0
+        low = min(self.numbers)
+        high = max(self.numbers)
+        if low < first or high - first >= len(titles):
             remedy = "Check them against the class names"
-            remedy = "If they count from 1, pass --first-label 1" if low and high == len(titles) else remedy
+            if low and high == len(titles):
+                remedy = "If they count from 1, pass --first-label 1"
             raise UsageError(
                 f"{self.origin} has labels from {low} to {high}, but the {len(titles)} classes are numbered from "
-                f"{first or 0}: {listing(titles, 40)}. {remedy}."
+                f"{first}: {listing(titles, 40)}. {remedy}."
             )
-        if first is None and low > 0:
+        if stated is None and low > 0:
             self._doubt_first_label(titles, may_ask_model)
-        return replace(self, classes=[clean_name(titles[number - (first or 0)]) for number in self.numbers])
+        return replace(self, classes=[clean_name(titles[number - first]) for number in self.numbers])
 
     def _doubt_first_label(self, titles: Sequence[str], may_ask_model: bool) -> None:
+        """Warn that labels with no 0 may count from 1, or refuse them if the model's predictions suggest so."""
         assert self.numbers is not None
-        low, predict = min(self.numbers), self.images.scale.rules.predict
+        low = min(self.numbers)
+        predict = self.images.scale.rules.predict
         doubt = (
             f"{self.origin} has numbers for labels, and none is 0, so {low} could be {titles[low]!r} or "
             f"{titles[low - 1]!r}."
@@ -113,22 +129,27 @@ class Labelled:
         say(f"Warning: {doubt} Taking the first. If they count from 1, pass --first-label 1.")
 
     def split(self, share: float, seed: int) -> tuple["Labelled", "Labelled"]:
-        """Hold out about `share` of each class. Copies of an image stay together, and no class is emptied."""
+        """A stratified split: the rest, and about `share` of each class held out.
+
+        Copies of an image stay together, and no class is emptied.
+        """
         generator = np.random.default_rng(seed)
         _, first, group = np.unique(np.array(self.images.hashes), return_index=True, return_inverse=True)
         held = np.zeros(len(first), dtype=bool)
         for label in np.unique(self.labels):
             members = generator.permutation(np.flatnonzero(self.labels[first] == label))
-            held[members[: max(0, min(int(share * len(members) + 0.5), len(members) - 1))]] = True
+            count = min(int(share * len(members) + 0.5), len(members) - 1)
+            held[members[: max(0, count)]] = True
         return self.subset(np.flatnonzero(~held[group])), self.subset(np.flatnonzero(held[group]))
 
 
 def known_classes(classes: Sequence[str]) -> list[str]:
-    """A model that can reject an image has `(unknown)` as its last class."""
+    """The classes without `(unknown)`, which a model that can reject an image has as its last."""
     return list(classes[:-1] if len(classes) > 2 and classes[-1] == UNKNOWN else classes)
 
 
 def with_unknown(classes: Sequence[str]) -> list[str]:
+    """The classes with `(unknown)` added last, unless they have it."""
     return [*classes] if UNKNOWN in classes else [*classes, UNKNOWN]
 
 
@@ -140,7 +161,8 @@ def open_labelled(given: Any, classes: Sequence[str] | None = None, rules: Readi
     if isinstance(given, Labelled):
         rules.matched.update(OPTIONS)
         return _over(given, classes)
-    path, found = as_path(given), find_labels(given, classes or [], Scale(rules))
+    path = as_path(given)
+    found = find_labels(given, classes or [], Scale(rules))
     data = _over(_assemble(found, str(spoken(path) or "The labelled data")), classes)
     origin = spoken(path) if path else "the labelled data"
     say_counts(data.counts, origin)
@@ -155,6 +177,7 @@ def _over(data: Labelled, classes: Sequence[str] | None) -> Labelled:
 
 
 def _of_known_classes(data: Labelled, classes: Sequence[str]) -> Labelled:
+    """Leave out the images that are labelled `(unknown)`, unless the model has that class."""
     if UNKNOWN in classes or UNKNOWN not in data.classes:
         return data
     known = data.subset(np.flatnonzero(data.labels != data.classes.index(UNKNOWN)))
@@ -166,31 +189,39 @@ def _of_known_classes(data: Labelled, classes: Sequence[str]) -> Labelled:
 
 def open_some_classes(path: Path, wanted: Sequence[str], rules: ReadingRules = NO_RULES) -> Labelled:
     """Read only the wanted classes of a large set, without opening the other images."""
-    found, names = find_labels(path, wanted, Scale(rules)), set(map(clean_name, wanted))
+    found = find_labels(path, wanted, Scale(rules))
+    names = set(map(clean_name, wanted))
     given = found.names
     if found.titles and found.numbers:
         titles = dict(enumerate(found.titles, rules.given.first_label or 0))
         given = [titles.get(found.numbers[name], name) for name in given]
-    if absent := sorted(names - set(given)):
+    absent = sorted(names - set(given))
+    if absent:
         raise UsageError(f"{path} has no images of these classes: {listing(absent)}. Check their names.")
     rows = [row for row, name in enumerate(given) if name in names]
     return _assemble(Found(found.source, given, contents=found.contents).picked(rows), str(path))
 
 
 def _assemble(found: Found, origin: str) -> Labelled:
-    if (numbers := found.numbers) is not None:
+    """Check the images, and number the classes: in the data's own order where it gave numbers, or else by name."""
+    if found.numbers is None:
+        classes = sorted(set(found.names), key=natural_key)
+        numbers = None
+    else:
         found.source.scale.rules.matched.add("first_label")
-    classes = sorted(set(found.names), key=natural_key if numbers is None else lambda name: (numbers[name], name))
+        numbered = sorted((found.numbers[name], name) for name in set(found.names))
+        classes = [name for _, name in numbered]
+        numbers = [number for number, _ in numbered]
     check_class_count(len(classes), origin)
     images = _as_labelled(check_source(found.source, origin), found.contents, origin)
     position = {name: index for index, name in enumerate(classes)}
     labels = np.array([position[found.names[row]] for row in images.rows])
-    data = Labelled(images, labels, classes, origin, None if numbers is None else [numbers[name] for name in classes])
+    data = Labelled(images, labels, classes, origin, numbers)
     return data if found.titles is None else data.titled(found.titles)
 
 
 def _as_labelled(images: Images, contents: Sequence[str], origin: str) -> Images:
-    """A label belongs to a picture, and not to another that has since taken its file's name."""
+    """Keep the images that still have the hash they were labelled under. Another picture may take a file's name."""
     if not any(contents):
         return images
     same = [index for index, row in enumerate(images.rows) if contents[row] in ("", images.hashes[index].hex())]

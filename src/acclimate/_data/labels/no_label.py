@@ -50,13 +50,14 @@ def leaving_out(labels: Sequence[str], known: Collection[str], origin: object, a
 
 
 def doubtful_classes(names: Collection[str]) -> list[str]:
-    """Those that may mean no label, but are not sure to."""
+    """The classes that may mean no label, but are not sure to."""
     # Two classes are often "1" and "-1", or "defect" and "none".
     doubted = names if len(names) > 2 else [name for name in names if _is_mark(name, names, (), False)]
     return [name for name in doubted if _is_doubtful(name, names) and not _MINUS_ONE.fullmatch(name)]
 
 
 def _is_mark(name: str, names: Collection[str], known: Collection[str], are_folders: bool) -> bool:
+    """Whether `name`, among these `names`, means no label."""
     if _WORDS.fullmatch(name):
         return True
     # Among grades from -2, it is one of them.

@@ -18,7 +18,7 @@ from acclimate._data.tables.columns import TRUTH_TITLES
 from acclimate._data.tables.consistency import refuse_look_alikes
 from acclimate._data.tables.frames import is_frame
 from acclimate._data.tables.listings import Listing, read_listing, table_path
-from acclimate._data.tables.locating import matched
+from acclimate._data.tables.locating import match_files
 from acclimate._data.tables.text import class_named, clean_name, columns_titled, label_text, plain_title
 from acclimate._errors import UsageError, listing
 from acclimate._progress import say
@@ -46,7 +46,12 @@ _BARE_CONFIDENCE = 0.8
 
 @dataclass(frozen=True)
 class TableOpinion:
-    """`logits` is by content hash. `is_bare` says that the table gave less than each class's probability."""
+    """A model's predictions, as a table gave them.
+
+    Attributes:
+        logits: Each image's, by its content hash.
+        is_bare: The table gave less than each class's probability.
+    """
 
     classes: list[str]
     logits: dict[bytes, np.ndarray]
@@ -54,34 +59,50 @@ class TableOpinion:
 
 
 def read_opinion(given: Any, images: Images, classes: Sequence[str] | None, reading: Reading) -> TableOpinion:
-    """From a file or a DataFrame."""
-    path, table = table_path(given), read_listing(given, reading, (*_PREDICTION_TITLES, *TRUTH_TITLES))
+    """Read a table of predictions for these images, from a file or a DataFrame."""
+    path = table_path(given)
+    table = read_listing(given, reading, (*_PREDICTION_TITLES, *TRUTH_TITLES))
     images.scale.rules.matched.update(table.matched)
     scores = _score_columns(table, classes, path)
-    names, logits = _from_scores(table, scores, path) if scores else _from_labels(table, classes, path)
-    by_name = {Path(name): key for name, key in zip(images.names, images.hashes, strict=True)}
-    files = matched([row.path for row in table.rows], list(by_name), path)
+    if scores:
+        names, logits = _from_scores(table, scores, path)
+    else:
+        names, logits = _from_labels(table, classes, path)
+    found = _by_hash(table, logits, images, path)
+    missing = [name for name, key in zip(images.names, images.hashes, strict=True) if key not in found]
+    if missing:
+        lack = f"{path} has no prediction for {len(missing)} of the {len(images)} images, such as {missing[0]}."
+        if 2 * len(missing) > len(images):
+            raise UsageError(f"{lack} Its paths or file names must be those of the images.")
+        say(f"{lack} The student's own stand in for them.")
+    return TableOpinion(names, found, is_bare=not scores)
+
+
+def _by_hash(table: Listing, logits: np.ndarray, images: Images, path: Path) -> dict[bytes, np.ndarray]:
+    """The rows' logits, by the content hashes of the images that they name. Two rows of one file must agree."""
+    hashes = {Path(name): key for name, key in zip(images.names, images.hashes, strict=True)}
+    files = match_files([row.path for row in table.rows], list(hashes), path)
     found: dict[bytes, np.ndarray] = {}
     first_rows: dict[Path, int] = {}
     for place, (row, file) in enumerate(zip(table.rows, files, strict=True)):
         if file is None or np.isnan(logits[place]).any():
             continue
-        if not np.array_equal(logits[first := first_rows.setdefault(file, place)], logits[place]):
+        first = first_rows.setdefault(file, place)
+        if not np.array_equal(logits[first], logits[place]):
             raise UsageError(f"{path}: lines {table.rows[first].line} and {row.line} differ about {file}. Keep one.")
-        found[by_name[file]] = logits[place]
-    if missing := [name for name, key in zip(images.names, images.hashes, strict=True) if key not in found]:
-        lack = f"{path} has no prediction for {len(missing)} of the {len(images)} images, such as {missing[0]}."
-        if 2 * len(missing) > len(images):
-            raise UsageError(f"{lack} Its paths or file names must be those of the images.")
-        say(f"{lack} The student's own stand in for them.")
-    return TableOpinion(names, found, not scores)
+        found[hashes[file]] = logits[place]
+    return found
 
 
 def _number(cell: str) -> float | None:
+    """A cell's number or percentage. It is NaN if the cell is empty, and None if it holds something else."""
+    if not cell:
+        return np.nan
     try:
-        return float(cell.removesuffix("%").replace(",", ".")) / (100 if cell.endswith("%") else 1) if cell else np.nan
+        number = float(cell.removesuffix("%").replace(",", "."))
     except ValueError:
         return None
+    return number / 100 if cell.endswith("%") else number
 
 
 def _is_mostly_numbers(cells: list[str]) -> bool:
@@ -127,6 +148,7 @@ def _numbers(table: Listing, title: str, path: Path) -> np.ndarray:
 
 
 def _from_scores(table: Listing, columns: dict[str, str], path: Path) -> tuple[list[str], np.ndarray]:
+    """The classes and each row's logits, from a column of probabilities, percentages or logits for each class."""
     scores = np.stack([_numbers(table, title, path) for title in columns.values()], axis=1)
     whole = scores[~np.isnan(scores).any(1)]
     if len(whole) and whole.min() >= 0:
@@ -138,21 +160,19 @@ def _from_scores(table: Listing, columns: dict[str, str], path: Path) -> tuple[l
         if not np.isclose(np.median(whole.sum(1)), (1, 100), rtol=0.05).any():
             say(f"Warning: the scores of {path} do not add up to 1. Its classes are taken to be: {listing(columns)}.")
         # A probability that was rounded to 0 is somewhat under the least that was not.
-        scores = np.log(np.maximum(scores, max(1e-30, np.min(whole, where=whole > 0, initial=1) / 2)))
+        floor = max(1e-30, np.min(whole, where=whole > 0, initial=1) / 2)
+        scores = np.log(np.maximum(scores, floor))
         if np.isin(whole, (0, 1)).all():
+            # One-hot rows say no more than a bare label does, so they get its confidence.
             scores *= np.log(_BARE_CONFIDENCE / (1 - _BARE_CONFIDENCE) * (len(columns) - 1)) / np.log(2)
     return list(columns), scores.astype(np.float32)
 
 
 def _from_labels(table: Listing, classes: Sequence[str] | None, path: Path) -> tuple[list[str], np.ndarray]:
-    """From each row's label, with its confidence and its runners-up where the table has them."""
+    """The classes and each row's logits, from its label, with any confidence and runners-up that the table has."""
     if table.problem or not any(row.label for row in table.rows):
         raise UsageError(table.problem or f"{path} needs a `label` column, or a column of scores for each class.")
-    columns = {plain_title(title): title for title in table.columns}
-    confidence = next((title for title in _CONFIDENCE_TITLES if title in columns and not table.guess), None)
-    ranks = [([row.label for row in table.rows], columns.get(confidence or ""))]
-    while (title := columns.get(f"label{len(ranks) + 1}")) and f"{confidence}{len(ranks) + 1}" in columns:
-        ranks.append((table.columns[title], columns[f"{confidence}{len(ranks) + 1}"]))
+    ranks = _ranks(table)
     said = {label_text(label) for labels, _ in ranks for label in labels} - {"", UNKNOWN}
     refuse_look_alikes(path, table.rows)
     if (table.guess or columns_titled(list(table.columns), _PREDICTION_TITLES)) and _are_scores(said):
@@ -160,23 +180,57 @@ def _from_labels(table: Listing, classes: Sequence[str] | None, path: Path) -> t
     check_class_count(len(said), str(path))
     names = list(classes or sorted(said, key=natural_key))
     places = {name: place for place, name in enumerate(names)}
-    known = np.full((len(table.rows), len(names)), np.nan)
+    stated = np.full((len(table.rows), len(names)), np.nan)
     for labels, title in ranks:
-        sureness = _numbers(table, title, path) if title else np.full(len(labels), _BARE_CONFIDENCE)
-        sureness = np.nan_to_num(sureness / (100 if (sureness > 1.001).any() else 1), nan=_BARE_CONFIDENCE)
+        confidences = _confidences(table, title, path)
         for number, (row, label) in enumerate(zip(table.rows, labels, strict=True)):
-            if (name := class_named(label, places)) in places:
-                known[number, places[name]] = sureness[number]
+            name = class_named(label, places)
+            if name in places:
+                stated[number, places[name]] = confidences[number]
             elif name not in ("", UNKNOWN):
                 raise UsageError(f"{path}, line {row.line}: {name!r} is not among the classes: {listing(names, 40)}.")
-    is_open = np.isnan(known)
-    rest = (1 - np.nansum(known, 1, keepdims=True)) / np.maximum(1, is_open.sum(1, keepdims=True))
-    rest = np.minimum(rest, 0.9999 * np.min(known, 1, keepdims=True, where=~is_open, initial=1))
-    logits = np.log(np.where(is_open, rest, known).clip(1e-4 / len(names)))
-    return names, np.where(is_open.all(1, keepdims=True), np.nan, logits).astype(np.float32)
+    return names, _completed_logits(stated)
+
+
+def _ranks(table: Listing) -> list[tuple[list[str], str | None]]:
+    """For the first choice and each runner-up: the rows' labels, and the title of their confidences if any."""
+    columns = {plain_title(title): title for title in table.columns}
+    first = [row.label for row in table.rows]
+    confidence = next((title for title in _CONFIDENCE_TITLES if title in columns and not table.guess), None)
+    if confidence is None:
+        return [(first, None)]
+    ranks: list[tuple[list[str], str | None]] = [(first, columns[confidence])]
+    rank = 2
+    while f"label{rank}" in columns and f"{confidence}{rank}" in columns:
+        ranks.append((table.columns[columns[f"label{rank}"]], columns[f"{confidence}{rank}"]))
+        rank += 1
+    return ranks
+
+
+def _confidences(table: Listing, title: str | None, path: Path) -> np.ndarray:
+    """Each row's confidence in 0..1, from a column that may hold percentages or have gaps."""
+    if title is None:
+        return np.full(len(table.rows), _BARE_CONFIDENCE)
+    confidences = _numbers(table, title, path)
+    if (confidences > 1.001).any():
+        confidences = confidences / 100
+    return np.nan_to_num(confidences, nan=_BARE_CONFIDENCE)
+
+
+def _completed_logits(stated: np.ndarray) -> np.ndarray:
+    """Logits from probabilities with NaN for gaps. A row with none stated stays NaN.
+
+    The classes that are not stated share what is left evenly, but stay under every class that is.
+    """
+    is_open = np.isnan(stated)
+    rest = (1 - np.nansum(stated, 1, keepdims=True)) / np.maximum(1, is_open.sum(1, keepdims=True))
+    rest = np.minimum(rest, 0.9999 * np.min(stated, 1, keepdims=True, where=~is_open, initial=1))
+    logits = np.log(np.where(is_open, rest, stated).clip(1e-4 / stated.shape[1]))
+    return np.where(is_open.all(1, keepdims=True), np.nan, logits).astype(np.float32)
 
 
 def is_opinion_table(given: object) -> bool:
+    """Whether what was given as a model is a table of its predictions."""
     if is_frame(given):
         return True
     return isinstance(given, str | os.PathLike) and Path(given).suffix.lower() in _SUFFIXES and not Path(given).is_dir()

@@ -22,6 +22,7 @@ NOT_CLASSES = {*SPLIT_FOLDERS, "images", "imgs", "masks", "labels"}
 
 
 def are_sites(names: Iterable[str]) -> bool:
+    """Whether all these names are those of places, cameras or dates."""
     return all(map(_SITE_NAME.fullmatch, names))
 
 
@@ -35,8 +36,11 @@ def folder_classes(root: Path, files: Sequence[Path], known: Collection[str]) ->
     if not set(outer).isdisjoint(known):
         return outer
     shared = _shared_names(outer, inner)
-    has_splits = any(part.lower() in SPLIT_FOLDERS and part not in known for each in parts.values() for part in each)
-    is_clear = not set(inner).isdisjoint(known) if known else bool(shared) and are_sites(set(outer))
+    folder_names = {part for trail in parts.values() for part in trail}
+    has_splits = any(name.lower() in SPLIT_FOLDERS and name not in known for name in folder_names)
+    inner_are_known = not set(inner).isdisjoint(known)
+    outer_are_sites = bool(shared) and are_sites(set(outer))
+    is_clear = inner_are_known if known else outer_are_sites
     these = f"folders of {spoken(root)} ({listing(dict.fromkeys(outer), 5)})"
     if is_clear and not has_splits:
         say(f"The {these} are not classes, so the folders inside them are taken as the classes.")

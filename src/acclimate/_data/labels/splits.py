@@ -13,9 +13,13 @@ _FOLD_NAME = re.compile(r"(?:k|cv)?[ _-]?(?:fold|split)[ _-]?\d+", re.IGNORECASE
 
 
 def training_split(names: Sequence[str], are_splits: bool = False) -> str | None:
-    """The one to train on, if these name splits. "train" alone is a vehicle, but beside "test" it is a split."""
+    """The name to train on, if these are names of splits. `are_splits` says that other signs have shown so.
+
+    "train" alone is a vehicle, but beside "test" it is a split.
+    """
     kinds = {name: match.lastgroup for name in names if (match := _SPLIT_NAME.search(name))}
-    if kinds and (are_splits or (len(set(kinds.values())) > 1 and 2 * len(kinds) >= len(names))):
+    look_like_splits = len(set(kinds.values())) > 1 and 2 * len(kinds) >= len(names)
+    if kinds and (are_splits or look_like_splits):
         return min(kinds, key=lambda name: kinds[name] != "train")
     # "fold" alone is a defect of cloth.
     folds = [name for name in names if _FOLD_NAME.fullmatch(name)]

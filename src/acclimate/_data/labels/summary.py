@@ -15,12 +15,13 @@ from acclimate._errors import listing
 from acclimate._progress import say
 
 _MOST_LISTED = 40
-_FEWEST_LIKE_IDS, _LARGE_CLASS = 20, 5
+_FEWEST_LIKE_IDS = 20
+_LARGE_CLASS = 5
 _MARKUP = re.compile(r"[\x00-\x1f]|</\w+>|\*\*")
 
 
 def say_counts(counts: dict[str, int], origin: object) -> None:
-    """`counts` has the number of images of each class that has any."""
+    """Tell the user how many images each class has. `counts` has the classes that have any."""
     start = f"Read {counted(sum(counts.values()), 'image')} in {counted(len(counts), 'class')} from {origin}"
     if len(counts) <= _MOST_LISTED:
         say(f"{start}: {_with_counts(list(counts.items()))}.")
@@ -34,7 +35,7 @@ def _with_counts(classes: Sequence[tuple[str, int]]) -> str:
 
 
 def warn_of_odd_classes(counts: dict[str, int], origin: object) -> None:
-    """For classes that no model vouches for."""
+    """Warn of classes that look like mistakes. It is for data whose classes no model vouches for."""
     if doubtful := doubtful_classes(counts):
         say(
             f"Warning: {origin} has classes that may mean no label: {listing(map(repr, doubtful))}. They are kept as "
@@ -80,11 +81,14 @@ def _strays(counts: dict[str, int]) -> list[str]:
 
 
 def warn_of_contradictions(images: Images, labels: Sequence[str], origin: object) -> None:
-    """Copies of a picture lie side by side, since images are in the order of their hashes."""
+    """Warn if copies of one picture have different labels."""
     hashes = images.hashes
+    # Copies of a picture lie side by side, since images are in the order of their hashes.
     rows = [row for row in range(1, len(hashes)) if hashes[row] == hashes[row - 1] and labels[row] != labels[row - 1]]
     if rows:
-        names, row, count = images.names, rows[0], len({hashes[row] for row in rows})
+        count = len({hashes[row] for row in rows})
+        names = images.names
+        row = rows[0]
         say(
             f"Warning: {origin} gives two labels to {counted(count, 'picture')}. For example, {names[row - 1]} "
             f"is {labels[row - 1]!r}, and its copy {names[row]} is {labels[row]!r}. All are read, but "

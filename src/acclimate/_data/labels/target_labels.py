@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,12 +25,24 @@ from acclimate._data.tables.text import class_named, clean_name
 from acclimate._errors import UsageError, listing
 from acclimate._progress import say
 
-# For each content hash: a set that holds the image, its place there, and its class.
-_Labels = dict[bytes, tuple[Images, int, int]]
+
+class _Label(NamedTuple):
+    """One image's label: a set that holds the image, its place there, and its class."""
+
+    images: Images
+    place: int
+    label: int
+
+
+# By content hash.
+_Labels = dict[bytes, _Label]
 
 
 def as_several(given: Any) -> list[Any]:
-    """A list of paths, DataFrames or `(images, labels)` pairs is several sets. A list of `(image, label)` is one."""
+    """The `labels=` option as a list of labelled sets.
+
+    A list of paths, DataFrames or `(images, labels)` pairs is several sets. A list of `(image, label)` is one.
+    """
 
     def is_set(item: Any) -> bool:
         is_pair = isinstance(item, tuple) and len(item) == 2 and np.size(item[1]) > 1
@@ -42,7 +54,7 @@ def as_several(given: Any) -> list[Any]:
 
 
 def rules_like(target: Images) -> ReadingRules:
-    """A few of a set's images must be read as the whole set was."""
+    """The rules by which a few of a set's images are read as the whole set was."""
     return target.scale.rules.following(target.scale.pixels)
 
 
@@ -55,43 +67,60 @@ class Given:
 
 
 def open_target_labels(given: Any, target: Images, classes: Sequence[str]) -> Given:
+    """Read one set of labels for the target: a table of answers, or anything that `open_labelled` reads."""
     path = None if isinstance(given, Labelled) else as_path(given)
     if path and path.name == CHECK_FILE:
         raise UsageError(f"{path} is the sample that measures the model, so it is never trained on. Leave it out.")
     rules = rules_like(target)
-    table = (
-        read_listing(path, rules.given) if path and path.is_file() and path.suffix.lower() == ".csv" else Listing([])
-    )
-    rows, names = table.rows, {"", UNKNOWN, *map(clean_name, classes)}
-    # Numbers that stand for classes, and a table with no usable label, are the general reader's to sort out.
-    said = {class_named(row.label, names) for row in rows} - {""}
-    are_names = not all(label.isdecimal() and label not in names for label in said) and not table.problem
-    if path and any(row.content for row in rows) and (are_names or not said):
-        if wrong := next((row for row in rows if class_named(row.label, names) not in names), None):
-            raise UsageError(
-                f"{path}, line {wrong.line}: the model has no class {wrong.label!r}. Its classes are: "
-                f"{listing(classes, 40)}."
-            )
-        refuse_two_labels(path, [row for row in rows if row.label])
-        answers = from_answers(rows, path, target, classes)
-        if answers.pictured:
-            say_counts(answers.pictured.counts, path)
-        return answers
+    if path and path.is_file() and path.suffix.lower() == ".csv":
+        table = read_listing(path, rules.given)
+        names = {"", UNKNOWN, *map(clean_name, classes)}
+        if _holds_answers(table, names):
+            _check_answers(table.rows, path, names, classes)
+            answers = from_answers(table.rows, path, target, classes)
+            if answers.pictured:
+                say_counts(answers.pictured.counts, path)
+            return answers
     return Given(_matched_by_pixels(open_labelled(given, classes, rules), target))
 
 
+def _holds_answers(table: Listing, names: set[str]) -> bool:
+    """Whether a table has content hashes, and class names or nothing for labels. `names` are the labels allowed."""
+    if not any(row.content for row in table.rows):
+        return False
+    said = {class_named(row.label, names) for row in table.rows} - {""}
+    if not said:
+        return True
+    # Numbers that stand for classes, and a table with no usable label, are the general reader's to sort out.
+    are_numbers = all(label.isdecimal() and label not in names for label in said)
+    return not (are_numbers or table.problem)
+
+
+def _check_answers(rows: Sequence[Row], path: Path, names: set[str], classes: Sequence[str]) -> None:
+    for row in rows:
+        if class_named(row.label, names) not in names:
+            raise UsageError(
+                f"{path}, line {row.line}: the model has no class {row.label!r}. Its classes are: "
+                f"{listing(classes, 40)}."
+            )
+    refuse_two_labels(path, [row for row in rows if row.label])
+
+
 def from_answers(rows: Sequence[Row], table: Path, target: Images, classes: Sequence[str]) -> Given:
-    """Rows that carry a content hash, and so outlive their files. Those of no class are passed over."""
+    """The labels in rows that carry a content hash, and so outlive their files. Rows of no class are passed over."""
     places = {key.hex(): index for index, key in enumerate(target.hashes)}
     numbers = {clean_name(name): number for number, name in enumerate(classes)}
     labels: _Labels = {}
-    gone, scale = {}, Scale(replace(rules_like(target), skip_bad=False))
-    for row in (row for row in rows if class_named(row.label, numbers) in numbers):
-        label = numbers[class_named(row.label, numbers)]
+    gone = {}
+    scale = Scale(replace(rules_like(target), skip_bad=False))
+    for row in rows:
+        label = numbers.get(class_named(row.label, numbers))
+        if label is None:
+            continue
         if row.content in places:
-            labels[bytes.fromhex(row.content)] = target, places[row.content], label
+            labels[bytes.fromhex(row.content)] = _Label(target, places[row.content], label)
         elif picture := _still_there(row, table, scale):
-            labels[picture.hashes[0]] = picture, 0, label
+            labels[picture.hashes[0]] = _Label(picture, 0, label)
         elif row.content:
             gone[content_hash(row, table)] = classes[label]
         else:
@@ -100,9 +129,9 @@ def from_answers(rows: Sequence[Row], table: Path, target: Images, classes: Sequ
 
 
 def _still_there(row: Row, table: Path, scale: Scale) -> Images | None:
-    """A camera may have written another picture under the same name."""
+    """A row's image, if its file still holds the picture that was labelled. A camera may have overwritten it."""
     with suppress(UsageError):
-        picture = check_source(listed_source(table, [row.path], scale, False), row.path)
+        picture = check_source(listed_source(table, [row.path], scale, may_search=False), row.path)
         return picture if row.content in ("", picture.hashes[0].hex()) else None
     return None
 
@@ -110,15 +139,19 @@ def _still_there(row: Row, table: Path, scale: Scale) -> Images | None:
 def on_target(labels: Mapping[bytes, str], target: Images, classes: Sequence[str]) -> Labelled | None:
     """Those of the labels whose pictures are among the target's."""
     numbers = {name: number for number, name in enumerate(classes)}
-    found = {key: (target, row, numbers[labels[key]]) for row, key in enumerate(target.hashes) if key in labels}
+    found = {key: _Label(target, row, numbers[labels[key]]) for row, key in enumerate(target.hashes) if key in labels}
     return _assembled(found, classes, "the earlier labels")
 
 
 def by_hash(part: Labelled | None) -> dict[bytes, str]:
-    return dict(zip(part.images.hashes, (part.classes[label] for label in part.labels), strict=True)) if part else {}
+    """Each image's class name, by its content hash."""
+    if not part:
+        return {}
+    return {key: part.classes[label] for key, label in zip(part.images.hashes, part.labels, strict=True)}
 
 
 def refuse_contradictions(parts: Sequence[Labelled]) -> None:
+    """Refuse two sets that give one image different labels."""
     said: dict[bytes, tuple[Labelled, int]] = {}
     for part in parts:
         for key, name, label in zip(part.images.hashes, part.images.names, part.labels, strict=True):
@@ -131,7 +164,7 @@ def refuse_contradictions(parts: Sequence[Labelled]) -> None:
 
 
 def merged(parts: Sequence[Labelled]) -> Labelled | None:
-    """Where two parts label one image, the later one counts."""
+    """Several labelled sets as one. Where two parts label one image, the later one counts."""
     if len(parts) < 2:
         return next(iter(parts), None)
     labels = {key: value for part in parts for key, value in _by_content(part).items()}
@@ -140,31 +173,38 @@ def merged(parts: Sequence[Labelled]) -> Labelled | None:
 
 
 def _by_content(part: Labelled) -> _Labels:
-    return {key: (part.images, index, int(part.labels[index])) for index, key in enumerate(part.images.hashes)}
+    return {key: _Label(part.images, place, int(part.labels[place])) for place, key in enumerate(part.images.hashes)}
 
 
 def _assembled(
     labels: _Labels, classes: Sequence[str], origin: str, skipped: dict[str, str] | None = None
 ) -> Labelled | None:
+    """One labelled set from images of several, or None if there are none."""
     if not labels:
         return None
     hashes = sorted(labels)
     found = [labels[key] for key in hashes]
-    source = MixedSource([(images.source, int(images.rows[index])) for images, index, _ in found])
+    source = MixedSource([(entry.images.source, int(entry.images.rows[entry.place])) for entry in found])
     images = Images(source, np.arange(len(hashes)), hashes, skipped or {})
-    return Labelled(images, np.array([label for *_, label in found]), list(classes), origin)
+    return Labelled(images, np.array([entry.label for entry in found]), list(classes), origin)
 
 
 def _matched_by_pixels(part: Labelled, target: Images) -> Labelled | None:
-    """A file and a row of an array have different hashes, although they may hold one picture."""
+    """Move each label onto the target's image with the same pixels.
+
+    A file and a row of an array have different hashes, although they may hold one picture.
+    """
     strangers = np.flatnonzero(target.positions_of(part.images) < 0).tolist()
-    if not strangers or all(isinstance(each.source, FileSource) for each in (part.images, target)):
+    are_both_files = isinstance(part.images.source, FileSource) and isinstance(target.source, FileSource)
+    if not strangers or are_both_files:
         return part
     wanted = {_pixel_hash(part.images, index): index for index in strangers}
     labels = _by_content(part)
     for place in range(len(target)):
-        if (index := wanted.pop(_pixel_hash(target, place), None)) is not None:
-            labels[target.hashes[place]] = target, place, labels.pop(part.images.hashes[index])[2]
+        index = wanted.pop(_pixel_hash(target, place), None)
+        if index is not None:
+            label = labels.pop(part.images.hashes[index]).label
+            labels[target.hashes[place]] = _Label(target, place, label)
         if not wanted:
             break
     if labels.keys() == set(part.images.hashes):

@@ -27,7 +27,13 @@ _IMAGE_KEY = re.compile(r"(?:(?P<before>\w+)_)?images|[xX](?:_(?P<after>\w+))?")
 
 @dataclass(frozen=True)
 class Archive:
-    """One set of a file. `split` is its name, where the file holds several. `is_chosen` says that --split named it."""
+    """One set of images in a NumPy file, with the labels and class names beside it.
+
+    Attributes:
+        key: The name of the images' array. None for an .npy file, which has only one.
+        split: The set's name, where the file holds several.
+        is_chosen: --split named it.
+    """
 
     path: Path
     key: str | None
@@ -47,7 +53,9 @@ class Archive:
 
     @property
     def label_key(self) -> str:
-        return re.sub(r"^[xX](?=_|$)", "y", re.sub("images$", "labels", self.key or "images"))
+        """The name of the labels' array: `train_labels` beside `train_images`, and `y_test` beside `x_test`."""
+        key = re.sub("images$", "labels", self.key or "images")
+        return re.sub(r"^[xX](?=_|$)", "y", key)
 
     def labels(self) -> np.ndarray | None:
         return self._array(self.label_key)
@@ -64,7 +72,10 @@ class Archive:
 
 
 def _off_the_map(images: np.ndarray, path: Path) -> Any:
-    """Touching a mapped file that is being saved again ends the process, so its rows are read as any file's are."""
+    """The images, no longer read through a memory map.
+
+    Touching a mapped file that is being saved again ends the process, so its rows are read as any file's are.
+    """
     if not isinstance(images, np.memmap):
         return images
     if images.flags.c_contiguous:
@@ -76,7 +87,8 @@ class _FileRows:
     """The rows of an .npy file, each read when it is asked for. Of `mapped`, only the layout is used."""
 
     def __init__(self, mapped: np.memmap, path: Path) -> None:
-        self._mapped, self._path = mapped, path
+        self._mapped = mapped
+        self._path = path
         with path.open("rb") as file:
             self._stamp = stamp_of(file)
 
@@ -98,15 +110,21 @@ def is_archive(path: Path) -> bool:
 
 
 def open_archive(path: Path, split: str | None) -> Archive:
+    """Choose the file's one set of images, or that of `split`. No array is read yet."""
     if path.suffix.lower() == ".npy":
         return Archive(path, None)
     keys = _keys(path)
-    sets = {match["before"] or match["after"] or "": key for key in keys if (match := _IMAGE_KEY.fullmatch(key))}
+    sets = {}
+    for key in keys:
+        if match := _IMAGE_KEY.fullmatch(key):
+            sets[match["before"] or match["after"] or ""] = key
     if split and any(sets):
         name = chosen_splits(sets, split, path)[0]
         return Archive(path, sets[name], name if len(sets) > 1 else "", is_chosen=True)
-    if "images" in keys or len(sets) == 1:
-        return Archive(path, "images" if "images" in keys else next(iter(sets.values())))
+    if "images" in keys:
+        return Archive(path, "images")
+    if len(sets) == 1:
+        return Archive(path, next(iter(sets.values())))
     if not sets:
         raise UsageError(
             f"{path} needs an array named `images`, as np.savez(path, images=...) writes it. It has: {listing(keys)}."
@@ -115,12 +133,20 @@ def open_archive(path: Path, split: str | None) -> Archive:
 
 
 def is_one_image(given: Any) -> bool:
-    """H x W x C, or H x W in whole numbers. No set of grey images is so narrow, and no feature vector is whole."""
+    """Whether an array is one image and not a set: H x W x C, or H x W in whole numbers.
+
+    No set of grey images is so narrow, and no feature vector is whole.
+    """
     if not isinstance(given, np.ndarray | torch.Tensor):
         return False
     if given.ndim == 2:
-        return not (given.is_floating_point() if isinstance(given, torch.Tensor) else given.dtype.kind not in "bui")
-    return given.ndim == 3 and (given.shape[2] == 3 or (given.shape[2] in (1, 4) and given.shape[1] > 4))
+        if isinstance(given, torch.Tensor):
+            return not given.is_floating_point()
+        return given.dtype.kind in "bui"
+    if given.ndim != 3:
+        return False
+    _, width, bands = given.shape
+    return bands == 3 or (bands in (1, 4) and width > 4)
 
 
 def _keys(path: Path) -> list[str]:
@@ -129,9 +155,13 @@ def _keys(path: Path) -> list[str]:
 
 
 def _check_size(member: IO[bytes], holds_images: bool) -> None:
-    is_old = np.lib.format.read_magic(member) == (1, 0)
-    shape, _, dtype = (np.lib.format.read_array_header_1_0 if is_old else np.lib.format.read_array_header_2_0)(member)
-    if (size := math.prod(shape) * dtype.itemsize) > MAX_ARRAY_BYTES:
+    """Refuse an array that is past the limits, from its header alone."""
+    if np.lib.format.read_magic(member) == (1, 0):
+        shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+    else:
+        shape, _, dtype = np.lib.format.read_array_header_2_0(member)
+    size = math.prod(shape) * dtype.itemsize
+    if size > MAX_ARRAY_BYTES:
         raise ValueError(
             f"it takes {size / 2**30:.1f} GiB, and the limit is {MAX_ARRAY_BYTES // 2**30} GiB. "
             "Save the images as an .npy file, or as files in a folder"

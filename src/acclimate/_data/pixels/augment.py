@@ -17,7 +17,10 @@ DRAWS_PER_IMAGE = 6
 def augment(
     canvases: torch.Tensor, preprocessing: Preprocessing, kind: Augmentation, draws: torch.Tensor
 ) -> torch.Tensor:
-    """Model inputs from canvases. `draws` holds each image's uniform random numbers, so the caller owns the seed."""
+    """Turn a batch of canvases into augmented model inputs.
+
+    `draws` holds `DRAWS_PER_IMAGE` uniform random numbers for each image, so the caller owns the seed.
+    """
     if kind == "none" or canvases.ndim != 4:
         return centre(canvases, preprocessing)
     is_ready = canvases.is_floating_point()
@@ -32,13 +35,24 @@ def augment(
 
 
 def _matrices(kind: Augmentation, draws: torch.Tensor, crop_share: torch.Tensor, border: int) -> torch.Tensor:
+    """Each image's 2 x 3 affine matrix.
+
+    `crop_share` is the share of the canvas's width and height that the input has.
+    """
     signed = 2 * draws - 1
-    position, zoom, stretch, turn, flip = signed[:, :2], signed[:, 2:3], signed[:, 3:4], signed[:, 4], signed[:, 5]
+    position = signed[:, :2]
+    zoom = signed[:, 2:3]
+    stretch = signed[:, 3:4]
+    turn = signed[:, 4]
+    flip = signed[:, 5]
     stretch = torch.cat([stretch, -stretch], dim=1)
-    extent, shift, angle = crop_share.expand(len(draws), 2), torch.zeros_like(position), torch.zeros_like(turn)
+    extent = crop_share.expand(len(draws), 2)
+    shift = torch.zeros_like(position)
+    angle = torch.zeros_like(turn)
     if kind == "jitter":
         extent = extent * torch.exp(0.2 * zoom + 0.08 * stretch)
-        shift, angle = 0.12 * position, math.radians(10) * turn
+        shift = 0.12 * position
+        angle = math.radians(10) * turn
     elif kind == "crop-flip" and border:
         # Whole pixels, so that the crop is not blurred.
         shift = (position * border).round() / border * (1 - extent)
@@ -47,6 +61,8 @@ def _matrices(kind: Augmentation, draws: torch.Tensor, crop_share: torch.Tensor,
         extent = (area.sqrt() * torch.exp(math.log(4 / 3) / 2 * stretch)).clamp(max=1)
         shift = position * (1 - extent)
     across = extent[:, 0] if kind == "jitter" else torch.where(flip < 0, -extent[:, 0], extent[:, 0])
-    down, cos, sin = extent[:, 1], angle.cos(), angle.sin()
+    down = extent[:, 1]
+    cos = angle.cos()
+    sin = angle.sin()
     rows = [across * cos, -down * sin, shift[:, 0], across * sin, down * cos, shift[:, 1]]
     return torch.stack(rows, dim=1).view(-1, 2, 3)

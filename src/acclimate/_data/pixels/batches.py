@@ -14,7 +14,10 @@ Read = TypeVar("Read")
 def decoded(
     source: Source, read: Callable[[int], Read], batches: Sequence[Sequence[int]], device: torch.device
 ) -> Iterator[tuple[Sequence[int], list[Read]]]:
-    """Each batch with its pixels. Files are decoded on all cores, and a batch ahead where a GPU does the rest."""
+    """Yield each batch of indices with what `read` gives for them.
+
+    Files are decoded on all cores, and a batch ahead where a GPU does the rest.
+    """
     if not isinstance(source, FileSource):
         # A user's Dataset need not be safe across threads.
         yield from ((batch, [read(index) for index in batch]) for batch in batches)

@@ -7,13 +7,14 @@ from acclimate._data.pixels.preprocessing import Preprocessing, input_shape, res
 from acclimate._data.pixels.scale import Scale
 
 # The usual crop, of 224 from 256, keeps 43% of a 16:9 frame. That is the widest that ordinary cameras give.
-_LEAST_AREA, _WIDEST = 0.4, 2
+_LEAST_AREA = 0.4
+_WIDEST = 2
 # A few panoramas among photographs are no fault of the model's.
 _SHARE_OF_PICTURES = 1 / 3
 
 
 def warn_of_crop(scale: Scale, preprocessing: Preprocessing) -> None:
-    """Once for the set that `scale` has seen."""
+    """Warn, once for the set that `scale` has seen, if the centre crop leaves out much of its pictures."""
     if preprocessing.size is None or preprocessing.squash or preprocessing.pad:
         return
     aspects = scale.aspects
@@ -22,7 +23,8 @@ def warn_of_crop(scale: Scale, preprocessing: Preprocessing) -> None:
         return
     typical = sorted(cut.elements())[cut.total() // 2]
     side = math.sqrt(math.prod(input_shape(preprocessing)))
-    height, width = (max(32, round(side * stretch)) for stretch in (typical**-0.5, typical**0.5))
+    height = max(32, round(side * typical**-0.5))
+    width = max(32, round(side * typical**0.5))
     scale.notices.warn_once(
         "crop",
         f"The model's centre crop drops much of {cut.total()} of the {aspects.total()} pictures. It keeps about "
@@ -39,5 +41,6 @@ def _loses_much(aspect: float, preprocessing: Preprocessing) -> bool:
 
 
 def _kept_area(aspect: float, preprocessing: Preprocessing) -> float:
+    """The share of a picture that the crop keeps. `aspect` is its width over its height."""
     height, width = resized_shape(preprocessing)
     return math.prod(input_shape(preprocessing)) / max(height**2 * aspect, width**2 / aspect)

@@ -1,4 +1,12 @@
-"""Turning a file into an upright picture, or into samples where it holds more than an 8-bit picture does."""
+"""Decoding one image file: into an upright picture, or into `Samples` where it holds more than an 8-bit picture does.
+
+To add a format:
+
+1. Put its extensions in `IMAGE_SUFFIXES`, and take them out of `unread.py`. If Pillow reads it, that is all.
+2. Otherwise give it a module here, as `tiff.py` is, whose reader calls `check_size` before it decodes, and returns
+   `with_bands(Samples(...), asked.bands)`.
+3. Call that reader from `read_file`, by the file's first bytes.
+"""
 
 import importlib.util
 import threading
@@ -19,7 +27,8 @@ from acclimate._data.pixels.unread import RAW, unread_format
 from acclimate._data.reading import Pixels
 from acclimate._errors import first_line
 
-HEIC_SUFFIXES, DICOM_SUFFIXES = {".heic", ".heif"}, {".dcm", ".dicom"}
+HEIC_SUFFIXES = {".heic", ".heif"}
+DICOM_SUFFIXES = {".dcm", ".dicom"}
 _SUFFIXES = "avif bmp btf gif j2k jfif jp2 jpe jpeg jpg pbm pgm png pnm ppm tif tiff webp"
 IMAGE_SUFFIXES = {*HEIC_SUFFIXES, *DICOM_SUFFIXES, *(f".{suffix}" for suffix in _SUFFIXES.split())}
 # There may be one of these beside every image, and none is worth opening to see what it is.
@@ -27,18 +36,24 @@ TEXT_SUFFIXES = {".csv", ".json", ".jsonl", ".md", ".txt", ".xml", ".xmp", ".yam
 READS_DICOM = importlib.util.find_spec("pydicom") is not None
 DICOM_REMEDY = "DICOM needs the `dicom` extra (pip install pydicom)"
 _READS_HEIC = importlib.util.find_spec("pillow_heif") is not None
-_DICOM_MARK, _START_BYTES = b"DICM", 132
+_DICOM_MARK = b"DICM"
+_START_BYTES = 132
 # With no preamble, a file opens with the group of its meta information, or that of its identification.
 _BARE_DICOM_STARTS = (b"\2\0", b"\x08\0", b"\0\x08")
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # JPEG's reduced-size decoding changes pixels slightly, so it is kept for pictures many times too large.
 _DRAFT_HEADROOM = 4
 # A large picture is decoded at one size for every network that needs no more than the usual side.
-USUAL_SIDE, LARGE_SIDE = 256, 640
+USUAL_SIDE = 256
+LARGE_SIDE = 640
 
 
 def read_file(file: BinaryIO, asked: Pixels, needed_side: int | None = None) -> Image.Image | Samples:
-    """Decode a file to its last pixel, wherever it is kept. With `needed_side`, a large JPEG may come out smaller."""
+    """Decode a file to its last pixel, with the reader that its first bytes call for.
+
+    `asked` chooses the bands and the page. With `needed_side`, a large JPEG may come out smaller. Any failure is an
+    `UnreadableImageError`.
+    """
     path = Path(file.name)
     with _explained(path), _PIXEL_GUARD.at_our_limit():
         start = file.read(_START_BYTES)
@@ -55,14 +70,19 @@ def read_file(file: BinaryIO, asked: Pixels, needed_side: int | None = None) -> 
             return read_tiff(file, asked)
         if start.startswith(_BARE_DICOM_STARTS) and path.suffix.lower() in DICOM_SUFFIXES:
             return _read_dicom(file, asked)
-        with _open(file) as image:
-            check_size(*image.size)
-            if samples := read_deep(file, start, image, asked):
-                return with_bands(samples, asked.bands)
-            if needed_side:
-                is_shared = needed_side <= USUAL_SIDE and min(image.size) >= LARGE_SIDE
-                image.draft(None, (LARGE_SIDE if is_shared else _DRAFT_HEADROOM * needed_side,) * 2)
-            return of_picture(image)
+        return _read_with_pillow(file, start, asked, needed_side)
+
+
+def _read_with_pillow(file: BinaryIO, start: bytes, asked: Pixels, needed_side: int | None) -> Image.Image | Samples:
+    with _open(file) as image:
+        check_size(*image.size)
+        if samples := read_deep(file, start, image, asked):
+            return with_bands(samples, asked.bands)
+        if needed_side:
+            is_shared = needed_side <= USUAL_SIDE and min(image.size) >= LARGE_SIDE
+            side = LARGE_SIDE if is_shared else _DRAFT_HEADROOM * needed_side
+            image.draft(None, (side, side))
+        return of_picture(image)
 
 
 def _read_dicom(file: BinaryIO, asked: Pixels) -> Samples:
@@ -74,12 +94,14 @@ def _read_dicom(file: BinaryIO, asked: Pixels) -> Samples:
 
 
 def of_picture(image: Image.Image) -> Image.Image | Samples:
-    """Pillow's own conversion to 8 bits would clip deep samples to white."""
-    is_pnm, image = image.format == "PPM", ImageOps.exif_transpose(image)
+    """Turn a Pillow image upright. A deep one becomes `Samples`, since Pillow's conversion would clip it to white."""
+    is_pnm = image.format == "PPM"
+    image = ImageOps.exif_transpose(image)
     if not (image.mode.startswith("I") or image.mode == "F"):
         return image
     # Pillow has scaled a deep PNM file's samples to 16 bits.
-    return replace(of_array(np.asarray(image)), alpha=False, ceiling=65535 if is_pnm and image.mode == "I" else 0)
+    ceiling = 65535 if is_pnm and image.mode == "I" else 0
+    return replace(of_array(np.asarray(image)), alpha=False, ceiling=ceiling)
 
 
 def is_dicom(path: Path) -> bool:
@@ -88,7 +110,7 @@ def is_dicom(path: Path) -> bool:
 
 
 def is_dicom_image(path: Path) -> bool:
-    """By its content, since scanners give their files names such as IM000001."""
+    """Whether a file is a DICOM image, by its content, since scanners give their files names such as IM000001."""
     if not READS_DICOM or path.suffix.lower() in TEXT_SUFFIXES or not path.is_file():
         return False
     with suppress(OSError):
@@ -115,6 +137,7 @@ def _open(file: BinaryIO) -> Image.Image:
 
 @contextmanager
 def _explained(path: Path) -> Iterator[None]:
+    """Turn whatever a decoder raises into an `UnreadableImageError` that says why."""
     try:
         yield
     except (UnreadableImageError, MemoryError):
@@ -132,17 +155,23 @@ def _explained(path: Path) -> Iterator[None]:
 
 
 class _PixelGuard:
-    """Pillow's own guard stops below 200-megapixel phones. It is a global, so the last reader puts it back."""
+    """Raises Pillow's limit on pixels to ours while files are read, since its own stops below 200-megapixel phones.
+
+    The limit is a global, so the last reader puts it back.
+    """
 
     def __init__(self) -> None:
-        self._lock, self._readers, self._theirs = threading.Lock(), 0, Image.MAX_IMAGE_PIXELS
+        self._lock = threading.Lock()
+        self._readers = 0
+        self._theirs = Image.MAX_IMAGE_PIXELS
 
     @contextmanager
     def at_our_limit(self) -> Iterator[None]:
         with self._lock:
             if not self._readers:
                 self._theirs = Image.MAX_IMAGE_PIXELS
-                Image.MAX_IMAGE_PIXELS = self._theirs and max(self._theirs, MAX_PIXELS)
+                if self._theirs:
+                    Image.MAX_IMAGE_PIXELS = max(self._theirs, MAX_PIXELS)
             self._readers += 1
         try:
             yield

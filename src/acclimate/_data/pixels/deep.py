@@ -12,22 +12,29 @@ from acclimate._data.reading import Pixels
 _WHITE = 65535
 _ORIENTATION_TAG = 0x0112
 # The markers that open a JPEG 2000 codestream, and how far after them the first band's depth is.
-_CODESTREAM, _DEPTH_OFFSET = b"\xff\x4f\xff\x51", 42
+_CODESTREAM = b"\xff\x4f\xff\x51"
+_DEPTH_OFFSET = 42
 _GAP = rb"(?:\s|#[^\r\n]*[\r\n])+"
 _PNM_HEADER = re.compile(rb"P(?P<kind>[2356])%s\d+%s\d+%s(?P<top>\d+)\s" % (_GAP, _GAP, _GAP))
 
 
 def read_deep(file: BinaryIO, start: bytes, image: Image.Image, asked: Pixels) -> Samples | None:
-    """None for a file that Pillow reads in full. `start` is the file's first bytes, and `image` is the file, opened."""
-    if image.format == "PNG":
-        return _png(_whole(file), image) if is_deep_colour_png(start) else None
+    """Read a file of more than 8 bits in full, or return None for one that Pillow reads well.
+
+    `start` is the file's first bytes, and `image` is the file as Pillow has opened it.
+    """
+    if image.format == "PNG" and is_deep_colour_png(start):
+        return _png(_whole(file), image)
     if image.format == "JPEG2000" and image.mode != "CMYK":
         return _jpeg2000(_whole(file), asked)
-    return _pnm(_whole(file), image, asked) if image.format == "PPM" else None
+    if image.format == "PPM":
+        return _pnm(_whole(file), image, asked)
+    return None
 
 
 def is_deep_colour_png(start: bytes) -> bool:
-    bits, colour_type = start[24:25], start[25:26]
+    bits = start[24:25]
+    colour_type = start[25:26]
     return bits == b"\x10" and colour_type != b"\0"
 
 
@@ -47,18 +54,23 @@ def _jpeg2000(content: bytes, asked: Pixels) -> Samples | None:
     import imagecodecs
 
     is_signed, bits_less_one = divmod(content[content.index(_CODESTREAM) + _DEPTH_OFFSET], 128)
-    if (bits := bits_less_one + 1) <= 8:
+    bits = bits_less_one + 1
+    if bits <= 8:
         return None
     values = np.atleast_3d(imagecodecs.jpeg2k_decode(content))
     if bits > 16 or _is_in_own_units(asked, 2**bits - 1):
         return _as_stored(values, is_narrow=bits != 16 or bool(is_signed))
-    widened = ((values.astype(np.int32) + is_signed * 2 ** (bits - 1)) << (16 - bits)).astype(np.uint16)
+    offset = 2 ** (bits - 1) if is_signed else 0
+    widened = ((values.astype(np.int32) + offset) << (16 - bits)).astype(np.uint16)
     return Samples(widened, ceiling=_WHITE if bits < 16 and values.shape[-1] > 1 else 0)
 
 
 def _pnm(content: bytes, image: Image.Image, asked: Pixels) -> Samples | None:
     header = _PNM_HEADER.match(content)
-    if not header or (top := int(header["top"])) <= 255:
+    if not header:
+        return None
+    top = int(header["top"])
+    if top <= 255:
         return None
     shape = image.height, image.width, len(image.getbands())
     if header["kind"] in b"56":
@@ -73,7 +85,10 @@ def _pnm(content: bytes, image: Image.Image, asked: Pixels) -> Samples | None:
 
 
 def _is_in_own_units(asked: Pixels, top: int) -> bool:
-    """A user's range that fits the file's bits is meant for its values. Any other is for them widened to 16 bits."""
+    """Whether to leave the values as the file has them.
+
+    A user's range that fits the file's bits is meant for its values. Any other is for them widened to 16 bits.
+    """
     return asked.sample_type is None and asked.pixel_range is not None and asked.pixel_range[1] <= top + 1
 
 

@@ -4,6 +4,7 @@ The window between the last two is the set's range from black to white. Importin
 """
 
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -28,7 +29,10 @@ dicom_codecs.register()
 
 
 def holds_image(path: Path) -> bool:
-    """An export also has its index, reports and plans. A damaged file counts, so that reading names it."""
+    """Whether a DICOM file has pixels, as an export's index, reports and plans do not.
+
+    A damaged file counts, so that reading names it.
+    """
     try:
         with path.open("rb") as file:
             return "Rows" in _header(file, specific_tags=["Rows"])
@@ -37,6 +41,7 @@ def holds_image(path: Path) -> bool:
 
 
 def read_dicom(file: BinaryIO, asked: Pixels) -> Samples:
+    """Read the asked frame, in colour or in the modality's units."""
     header = _header(file)
     count = _checked_frame_count(header)
     # One frame of many is read alone, which pydicom can do only with meta information and no deflation.
@@ -46,11 +51,20 @@ def read_dicom(file: BinaryIO, asked: Pixels) -> Samples:
         return of_pages(lambda index: pixels.apply_color_lut(stored(index), header), count, asked.page)
     if header.SamplesPerPixel > 1:
         return replace(of_pages(stored, count, asked.page), ceiling=_ceiling(header))
+    return _grey_samples(header, stored, count, asked)
 
+
+def _grey_samples(header: Dataset, stored: Callable[[int], np.ndarray], count: int, asked: Pixels) -> Samples:
+    """Apply the padding, the modality's units and the polarity. `stored` reads one of the `count` frames."""
     is_rescaled = any(_changes_values(_transform(header, index)) for index in range(count))
     is_signed = bool(header.get("PixelRepresentation"))
     # Scanners store the same units in different ways, so all of those become floats and share one range.
-    is_float = is_rescaled or is_signed or (header.get("Modality") == "CT" and header.BitsAllocated > 8)
+    whole_type = None
+    if is_rescaled or is_signed:
+        whole_type = "int16"
+    elif header.get("Modality") == "CT" and header.BitsAllocated > 8:
+        whole_type = "uint16"
+    is_float = whole_type is not None
     padding = _padding(header)
 
     def frame(index: int) -> np.ndarray:
@@ -59,7 +73,8 @@ def read_dicom(file: BinaryIO, asked: Pixels) -> Samples:
         if not is_float:
             return np.where(is_padding, padding[0], values) if padding else values
         transform = _transform(header, index)
-        values = pixels.apply_modality_lut(values, transform) if _changes_values(transform) else values
+        if _changes_values(transform):
+            values = pixels.apply_modality_lut(values, transform)
         return np.where(is_padding, np.nan, values.astype(np.float32))
 
     # The two say the same, and most files state both. pydicom would invert about each image's own brightest value.
@@ -70,12 +85,12 @@ def read_dicom(file: BinaryIO, asked: Pixels) -> Samples:
         ceiling=0 if is_rescaled or is_signed else _ceiling(header),
         no_data=padding[0] if padding and not is_float else None,
         is_inverted=is_inverted,
-        whole_type=("int16" if is_rescaled or is_signed else "uint16") if is_float else None,
+        whole_type=whole_type,
         window=_window(header),
     )
     is_plain_rescale = _changes_values(header) and not header.get("ModalityLUTSequence")
-    was_misread = is_rescaled != is_plain_rescale or is_inverted != is_monochrome1
-    return corrected(samples) if was_misread else samples
+    needs_hash_tag = is_rescaled != is_plain_rescale or is_inverted != is_monochrome1
+    return corrected(samples) if needs_hash_tag else samples
 
 
 def _header(file: BinaryIO, specific_tags: list[str] | None = None) -> Dataset:
@@ -85,14 +100,16 @@ def _header(file: BinaryIO, specific_tags: list[str] | None = None) -> Dataset:
 
 
 def _check_inflated_size(file: BinaryIO) -> None:
-    """pydicom inflates a whole file to read any of it."""
+    """Refuse a deflated file that is past the limit. pydicom inflates a whole file to read any of it."""
     start = file.read(1024)
     if uid.DeflatedExplicitVRLittleEndian.encode() not in start:
         return
     file.seek(_META_START + int.from_bytes(start[_META_START - 4 : _META_START], "little"))
-    inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
+    inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+    size = 0
     while not inflater.eof and (chunk := file.read(2**14)):
-        if (size := size + len(inflater.decompress(chunk))) > MAX_IMAGE_BYTES:
+        size += len(inflater.decompress(chunk))
+        if size > MAX_IMAGE_BYTES:
             raise UnreadableImageError(f"it inflates past the limit of {MAX_IMAGE_BYTES // 2**30} GiB")
 
 
@@ -110,6 +127,7 @@ def _checked_frame_count(header: Dataset) -> int:
 
 
 def _whole(file: BinaryIO) -> Dataset:
+    """The file with its pixels. One with no meta information gets the transfer syntax that it was read in."""
     file.seek(0)
     dataset = pydicom.dcmread(file, force=True)
     if not dataset.file_meta.get("TransferSyntaxUID"):
@@ -129,6 +147,7 @@ def _stored_frame(source: BinaryIO | Dataset, index: int) -> np.ndarray:
 
 
 def _ceiling(header: Dataset) -> int:
+    """The value of white, where the file uses 9 to 15 bits, or else 0."""
     bits = header.get("BitsStored", header.BitsAllocated)
     return 2**bits - 1 if 8 < bits < 16 else 0
 
@@ -146,7 +165,8 @@ def _window(header: Dataset) -> tuple[float, float] | None:
     """The ends of the first linear window (PS3.3 C.11.2.1.2.1). A damaged one does not keep the pixels from use."""
     with suppress(ValueError, TypeError, IndexError):
         holder = _transform(header, 0, "FrameVOILUTSequence")
-        centre, width = (float(np.ravel(holder.get(name))[0]) for name in ("WindowCenter", "WindowWidth"))
+        centre = float(np.ravel(holder.get("WindowCenter"))[0])
+        width = float(np.ravel(holder.get("WindowWidth"))[0])
         return (centre - width / 2, centre + width / 2 - 1) if width > 1 else None
     return None
 
@@ -158,7 +178,8 @@ def _changes_values(transform: Dataset) -> bool:
 
 def _padding(header: Dataset) -> list[int]:
     """The least and the greatest stored value that lie outside the scanned area, if any do."""
-    if not isinstance(value := header.get("PixelPaddingValue"), int):
+    value = header.get("PixelPaddingValue")
+    if not isinstance(value, int):
         return []
     limit = header.get("PixelPaddingRangeLimit")
     # Many writers give a negative value as its unsigned twin.

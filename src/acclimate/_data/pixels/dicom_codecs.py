@@ -11,16 +11,18 @@ _WITHOUT_DECODER = (uid.JPEG2000MCLossless, uid.JPEG2000MC)
 
 
 def register() -> None:
+    """Add this module to pydicom's decoders."""
     for syntax in set(_SYNTAXES).difference(_WITHOUT_DECODER):
         pixels.get_decoder(syntax).add_plugin("acclimate", (__name__, decode_frame.__name__))
 
 
 def is_available(syntax: str) -> bool:
-    """pydicom asks this of every plug-in."""
+    """Whether this plug-in decodes a transfer syntax. pydicom asks this of every plug-in."""
     return syntax in _SYNTAXES
 
 
 def decode_frame(content: bytes, runner: Any) -> bytes:
+    """Decode one compressed frame, for pydicom's `runner`."""
     if runner.transfer_syntax in uid.JPEG2000TransferSyntaxes:
         values = imagecodecs.jpeg2k_decode(content)
     elif runner.transfer_syntax in uid.JPEGLSTransferSyntaxes:

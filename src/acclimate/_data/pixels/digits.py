@@ -22,7 +22,8 @@ def printed_digits(count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     images = np.zeros((count, _GRID, _GRID), dtype=np.uint8)
     for image, label in zip(images, labels, strict=True):
         sheet = Image.new("L", (64, 64))
-        font, stroke = fonts[generator.integers(len(fonts))], int(generator.integers(1, 3))
+        font = fonts[generator.integers(len(fonts))]
+        stroke = int(generator.integers(1, 3))
         ImageDraw.Draw(sheet).text((32, 32), str(label), 255, font, anchor="mm", stroke_width=stroke)
         sheet = sheet.rotate(generator.uniform(-12, 12), Image.Resampling.BILINEAR)
         glyph = sheet.crop(sheet.getbbox()).resize((int(generator.integers(18, 25)), 32), Image.Resampling.BILINEAR)

@@ -10,6 +10,7 @@ _GLANCE = 32
 
 
 def drawn(samples: Samples, black: float, white: float) -> Image.Image:
+    """Map the samples to an 8-bit RGB picture, with `black` at 0 and `white` at 255."""
     colours = _in_8_bits(samples.colours, black, white)
     if samples.is_inverted:
         colours = np.where(np.isnan(samples.colours), 0, 255 - colours)
@@ -43,6 +44,7 @@ def vanishes_on_white(image: Image.Image) -> bool:
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
+    """The picture in RGB, on white where it is transparent."""
     if image.has_transparency_data:
         return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
     return image.convert("RGB")

@@ -14,20 +14,21 @@ from acclimate._data.pixels.samples import Samples, UnreadableImageError, check_
 from acclimate._data.pixels.versions import as_file
 from acclimate._data.reading import Pixels
 
-_BITS_TAG, _ORIENTATION_TAG = 0x0102, 0x0112
-# Runs and models have stored the hashes of deep grey pictures in the types that Pillow gives them.
+_BITS_TAG = 0x0102
+_ORIENTATION_TAG = 0x0112
+# The hashes of deep grey pictures in memory cover the types that Pillow gives them.
 _PILLOW_TYPES = {"I": "int32", "I;16B": ">u2"}
 
 
 def is_encoded(value: Any) -> bool:
-    """Bytes, or Hugging Face's record of `bytes` and `path`."""
-    return isinstance(value, bytes | bytearray) or (
-        isinstance(value, dict) and "bytes" in value and value.keys() <= {"bytes", "path"}
-    )
+    """Whether a value is an image file's bytes, or Hugging Face's record of `bytes` and `path`."""
+    if isinstance(value, dict):
+        return "bytes" in value and value.keys() <= {"bytes", "path"}
+    return isinstance(value, bytes | bytearray)
 
 
 def read_encoded(value: Any, asked: Pixels, folder: Path) -> Image.Image | Samples:
-    """A record with no bytes names a file, from `folder`."""
+    """Decode a file's bytes. A record with no bytes names a file, from `folder`."""
     record = value if isinstance(value, dict) else {"bytes": value}
     name = record.get("path") or ""
     if not (record["bytes"] or name):
@@ -41,7 +42,10 @@ def read_encoded(value: Any, asked: Pixels, folder: Path) -> Image.Image | Sampl
 
 
 def read_opened(image: Image.Image, asked: Pixels) -> Image.Image | Samples:
-    """What Pillow would misread comes from the file instead, if that is still at hand."""
+    """Read an image that Pillow has opened.
+
+    What Pillow would misread comes from the file instead, if that is still at hand.
+    """
     check_size(*image.size)
     if isinstance(image, ImageFile.ImageFile) and _may_be_misread(image) and (content := _file_of(image)):
         found = decode.read_file(as_file(content, ""), asked)
@@ -64,7 +68,7 @@ def _may_be_misread(image: ImageFile.ImageFile) -> bool:
 
 
 def _file_of(image: ImageFile.ImageFile) -> bytes:
-    """Empty unless the file holds just this picture. One that is loaded may have been edited since."""
+    """The bytes of the image's file, or none unless it holds just this picture. One that is loaded may be edited."""
     content = _bytes_of(image)
     if image.tile:
         return content

@@ -17,7 +17,7 @@ _CLUTTER = {"Thumbs.db", "desktop.ini"}
 
 
 def _suffix(name: str) -> str:
-    """A downloaded file may keep its address's query, as in `cat.jpg?w=640`."""
+    """A name's extension, in lower case. A downloaded file may keep its address's query, as in `cat.jpg?w=640`."""
     own = Path(name).suffix.lower()
     return own if own in decode.IMAGE_SUFFIXES else Path(name.partition("?")[0]).suffix.lower()
 
@@ -31,7 +31,7 @@ def is_image_file(path: Path) -> bool:
 
 
 def natural_key(text: str) -> list[tuple[int, int, str]]:
-    """Sort "2" before "10"."""
+    """A key that sorts "2" before "10"."""
     return [(0, int(part), part) if part.isdecimal() else (1, 0, part) for part in re.split(r"(\d+)", text)]
 
 
@@ -45,7 +45,8 @@ def _contents(folder: Path, classes: Collection[str] = ()) -> tuple[list[Path], 
     """The user's subfolders, the files, and the subfolders that a system keeps."""
     with os.scandir(folder) as listed:
         found = sorted(listed, key=lambda entry: natural_key(entry.name))
-    folders, files = [], []
+    folders = []
+    files = []
     for entry in found:
         # Unlike DirEntry.is_dir, this is False for a link that points at itself.
         if os.path.isdir(entry):  # noqa: PTH112
@@ -72,25 +73,36 @@ class Contents:
     system_folders: list[Path] = field(default_factory=list)
 
     def say_left_out(self) -> None:
+        """Tell the user which folders and files are not read."""
         if names := dict.fromkeys(folder.name for folder in self.system_folders):
             say(f"Leaving out hidden and system folders in {spoken(self.folder)}: {listing(names)}.")
         say_left_out(self.folder, self.other_files, has_images=bool(self.images))
 
 
 def scan(folder: Path, depth: float = float("inf"), classes: Collection[str] = ()) -> Contents:
-    """Down to `depth` folders below. Links are followed, but no folder is read twice and none leads back up."""
+    """List a folder's images and other files, down to `depth` folders below.
+
+    Links are followed, but no folder is read twice and none leads back up. `classes` are a model's, whose folders a
+    mere mark in the name does not rule out.
+    """
     seen = {*folder.resolve().parents, *(parent.resolve() for parent in folder.absolute().parents)}
     seen.discard(folder.resolve())
-    contents, waiting = Contents(folder), [(folder, 0)]
+    contents = Contents(folder)
+    waiting = [(folder, 0)]
     while waiting:
         current, level = waiting.pop()
-        if current.resolve() not in seen:
-            seen.add(current.resolve())
-            folders, files, kept = _contents(current, classes)
-            for file in files:
-                (contents.images if _is_read(file) else contents.other_files).append(file)
-            contents.system_folders.extend(kept)
-            waiting += [(inner, level + 1) for inner in reversed(folders) if level < depth]
+        if current.resolve() in seen:
+            continue
+        seen.add(current.resolve())
+        folders, files, kept = _contents(current, classes)
+        for file in files:
+            if _is_read(file):
+                contents.images.append(file)
+            else:
+                contents.other_files.append(file)
+        contents.system_folders.extend(kept)
+        if level < depth:
+            waiting += [(inner, level + 1) for inner in reversed(folders)]
     return contents
 
 

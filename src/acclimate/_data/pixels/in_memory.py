@@ -37,13 +37,16 @@ Item = Image.Image | Samples | np.ndarray
 
 
 def _is_deep_colour(samples: Samples) -> bool:
-    """Where such a picture spans all 16 bits, its upper bytes are the picture, and stored hashes know it by those."""
+    """Whether these are plain 16-bit colour samples.
+
+    Where such a picture spans all 16 bits, its upper bytes are the picture, and stored hashes know it by those.
+    """
     is_plain = not (samples.choice or samples.is_inverted) and samples.no_data is None
     return is_plain and samples.sample_type == "uint16" and samples.values.shape[-1] > 1
 
 
 class MemorySource:
-    """Anything with a length and items. Of an `(image, label)` item, only the image is kept.
+    """A `Source` over anything with a length and items. Of an `(image, label)` item, only the image is kept.
 
     Args:
         folder: Where the files are that records name in place of their bytes.
@@ -53,20 +56,24 @@ class MemorySource:
     def __init__(
         self, items: Any, names: Sequence[str], scale: Scale, folder: Path = Path(), may_vary: bool = False
     ) -> None:
-        self.names, self.scale = names, scale
-        self._items, self._folder, self._may_vary = items, folder, may_vary
+        self.names = names
+        self.scale = scale
+        self._items = items
+        self._folder = folder
+        self._may_vary = may_vary
         self._hashes: dict[int, bytes] = {}
         # The type of each row that was decoded to more than 8 bits, and its number of bands.
         self._deep: dict[int, tuple[str, int]] = {}
         self._deep_colour: set[int] = set()
         self._vectors: set[int] = set()
-        self._lowest, self._highest = math.inf, -math.inf
+        self._lowest = math.inf
+        self._highest = -math.inf
         # The types of the samples, by the names that the hashes know them by.
         self._kinds: dict[str, str] = {}
         self._choices: set[str] = set()
 
     def _item(self, row: int) -> Item:
-        """A copy, which nothing else can change between hashing it and using it."""
+        """Read a row, as a copy that nothing else can change between hashing it and using it."""
         with explaining_file_errors():
             item = self._items[row]
             if isinstance(item, tuple | list):
@@ -78,14 +85,16 @@ class MemorySource:
             if isinstance(item, Image.Image):
                 return read_opened(item, self.scale.asked)
         if isinstance(item, torch.Tensor):
-            item = (item.float() if item.is_floating_point() else item).numpy(force=True)
+            if item.is_floating_point():
+                item = item.float()
+            item = item.numpy(force=True)
         if not isinstance(item, np.ndarray) or item.dtype.kind not in "buif" or item.ndim == 0 or item.size == 0:
             raise UsageError(f"{self.names[row]} is a {type(item).__name__}, not an image or an array of numbers.")
         check_array_size(item)
         return np.array(item)
 
     def _hash(self, item: Item) -> bytes:
-        """An 8-bit picture is known by its pixels, and anything else by its numbers."""
+        """Hash an 8-bit picture by its pixels, and anything else by its numbers."""
         marks = ""
         if isinstance(item, Image.Image):
             values = np.asarray(to_rgb(item))
@@ -95,20 +104,25 @@ class MemorySource:
             values = np.asarray(self.scale.picture(item))
         else:
             values = item.values.astype(item.hashed_type or item.values.dtype, copy=False)
-            marks = " inverted" * item.is_inverted + ("" if item.no_data is None else f" no data {item.no_data}")
+            if item.is_inverted:
+                marks += " inverted"
+            if item.no_data is not None:
+                marks += f" no data {item.no_data}"
         return hashlib.sha256(f"{values.shape}{values.dtype}{marks}".encode() + values.tobytes()).digest()
 
     @cached_property
     def _varies(self) -> bool:
         """Whether reading an item twice gives two images, as it does with random augmentation."""
-        rows = islice(cycle(self._hashes), _REPEAT_TRIALS if self._may_vary else 0)
-        for row in rows:
+        if not self._may_vary:
+            return False
+        for row in islice(cycle(self._hashes), _REPEAT_TRIALS):
             with naming_a_loss(self.names[row], self.scale.rules.skip_bad):
                 if self._hash(self._item(row)) != self._hash(self._item(row)):
                     return True
         return False
 
     def _checked_item(self, row: int) -> Item:
+        """Read a row, and raise `LostImageError` if it is no longer what was hashed."""
         must_match = row in self._hashes and not self._varies
         with naming_a_loss(self.names[row], self.scale.rules.skip_bad):
             item = self._item(row)
@@ -158,35 +172,46 @@ class MemorySource:
         if not is_picture:
             self._vectors.add(row)
             return
-        self.scale.note(samples := self._samples(item), is_file=False)
+        samples = self._samples(item)
+        self.scale.note(samples, is_file=False)
         self._kinds[samples.sample_type] = samples.sample_type
         self._choices.add(samples.choice)
 
     def _note_ends(self, values: np.ndarray, is_picture: bool) -> None:
-        lowest, highest = float(values.min()), float(values.max())
+        """Keep track of the least and the greatest value of all the rows."""
+        lowest = float(values.min())
+        highest = float(values.max())
         if math.isfinite(lowest + highest):
-            self._lowest, self._highest = min(self._lowest, lowest), max(self._highest, highest)
+            self._lowest = min(self._lowest, lowest)
+            self._highest = max(self._highest, highest)
         elif not (is_picture and np.isfinite(values).any()):
             raise UnreadableImageError("it holds NaN or infinite values")
 
     def reading(self, row: int) -> str:
         # What is cached for one random view of an image must never answer for a fixed image.
-        return self._range_reading(row) + " varies" * self._varies
+        ending = " varies" if self._varies else ""
+        return self._range_reading(row) + ending
 
     def _range_reading(self, row: int) -> str:
+        """The range, bands and page that a row is read in, as its hash covers them.
+
+        Stored hashes depend on every word.
+        """
         if row in self._deep:
             kind, bands = self._deep[row]
             ends = self.scale.range_of(kind)
             is_as_upper_bytes = row in self._deep_colour and ends == (0, 65535)
             if (bands > 1 and not is_as_upper_bytes) or self.scale.holds_inputs:
-                return "{} {:g} {:g}".format(self._hashes[row].hex(), *ends)
+                return f"{self._hashes[row].hex()} {ends[0]:g} {ends[1]:g}"
         choices = "".join(sorted(self._choices))
         ranges = {name: self.scale.range_of(kind) for name, kind in self._kinds.items()}
         if self.scale.holds_inputs or (self._vectors and (self._lowest < 0 or 1 < self._highest < 32)):
             return choices + str((self._lowest, self._highest))
         if any(found != plain_range(kind, self._highest) for kind, found in ranges.items()):
             return choices + " ".join(f"{kind} {black:g} {white:g}" for kind, (black, white) in sorted(ranges.items()))
-        return choices + (str(covering_white(self._highest)) if self._lowest <= self._highest else "")
+        if self._lowest > self._highest:
+            return choices
+        return choices + str(covering_white(self._highest))
 
     def is_picture(self, row: int) -> bool:
         return row not in self._vectors

@@ -11,7 +11,10 @@ from acclimate._data.pixels.samples import Samples, UnreadableImageError
 def of_pages(
     read: Callable[[int], np.ndarray], count: int, page: int | str | None, brighter: np.ufunc = np.fmax
 ) -> Samples:
-    """`read` gives a page as H x W x bands. `page` counts from 1, or is "max"."""
+    """Choose among the `count` pages of a stack.
+
+    `read` gives a page as H x W x bands. `page` counts from 1, or is "max" for a maximum intensity projection.
+    """
     if count == 1 or page == 1:
         return Samples(read(0))
     if page is None:

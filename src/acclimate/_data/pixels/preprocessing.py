@@ -1,4 +1,8 @@
-"""How a picture becomes a model's input."""
+"""How a picture becomes a model's input.
+
+It takes two steps. `canvas` resizes one picture, and crops it to the input's size plus a margin, still in 8 bits. Then
+`centre`, or `augment` in training, crops a batch of canvases to the input's size and normalises it.
+"""
 
 from collections.abc import Callable
 from typing import Annotated, Literal, Self
@@ -63,33 +67,42 @@ class Preprocessing(Stored):
         if self.size is None:
             return f"no resizing, {scaling}"
         height, width = input_shape(self)
-        sides = "both sides" if self.squash else "the shorter side"
-        resize = f"{sides} to {self.resize or min(height, width)}"
-        if isinstance(self.resize, tuple):
-            resize = "to {} {} x {}".format("fill" if self.squash else "cover", *self.resize)
+        return f"resize {self._resize_text()} ({self.interpolation}), crop the centre {height} x {width}, {scaling}"
+
+    def _resize_text(self) -> str:
         if self.pad:
-            resize = "to fit inside {} x {}, padded with {}".format(*resized_shape(self), list(self.pad))
-        return f"resize {resize} ({self.interpolation}), crop the centre {height} x {width}, {scaling}"
+            height, width = resized_shape(self)
+            return f"to fit inside {height} x {width}, padded with {list(self.pad)}"
+        if isinstance(self.resize, tuple):
+            height, width = self.resize
+            verb = "fill" if self.squash else "cover"
+            return f"to {verb} {height} x {width}"
+        sides = "both sides" if self.squash else "the shorter side"
+        return f"{sides} to {self.resize or min(input_shape(self))}"
 
 
 def input_shape(preprocessing: Preprocessing) -> tuple[int, int]:
+    """The height and the width of the model's input. The preprocessing must have a size."""
     size = preprocessing.size
     assert size is not None
     return (size, size) if isinstance(size, int) else size
 
 
 def is_unstated(preprocessing: Preprocessing) -> bool:
+    """Whether it is the default, which neither resizes nor normalises."""
     return preprocessing.size is None and set(preprocessing.mean) == {0} and set(preprocessing.std) == {1}
 
 
 def note_if_unstated(preprocessing: Preprocessing, canvases: torch.Tensor) -> None:
+    """Tell the user if pictures go into a model that states no preprocessing."""
     if is_unstated(preprocessing) and not canvases.is_floating_point():
         say("The model states no preprocessing, so pictures go in at their own size, scaled to 0..1.")
 
 
 def _borders(preprocessing: Preprocessing) -> tuple[int, int]:
     """How much taller and wider than the input a picture is made, at least."""
-    (height, width), resize = input_shape(preprocessing), preprocessing.resize
+    height, width = input_shape(preprocessing)
+    resize = preprocessing.resize
     if isinstance(resize, tuple):
         return resize[0] - height, resize[1] - width
     extra = resize - min(height, width) if resize else 0
@@ -98,7 +111,8 @@ def _borders(preprocessing: Preprocessing) -> tuple[int, int]:
 
 def resized_shape(preprocessing: Preprocessing) -> tuple[int, int]:
     """The height and the width that a picture is made to cover, or is padded to, before the crop."""
-    (height, width), (taller, wider) = input_shape(preprocessing), _borders(preprocessing)
+    height, width = input_shape(preprocessing)
+    taller, wider = _borders(preprocessing)
     return height + taller, width + wider
 
 
@@ -113,21 +127,29 @@ def at_size(preprocessing: Preprocessing, size: int | tuple[int, int]) -> Prepro
         return preprocessing.model_copy(update={"size": size})
     side = min(input_shape(preprocessing))
     resized = side + min(_borders(preprocessing))
-    resize = (
-        round(resized * size / side) if isinstance(size, int) else tuple(round(resized * each / side) for each in size)
-    )
+    resize: int | tuple[int, ...]
+    if isinstance(size, int):
+        resize = round(resized * size / side)
+    else:
+        resize = tuple(round(resized * length / side) for length in size)
     return preprocessing.model_copy(update={"size": size, "resize": resize})
 
 
 def of_whole_pictures(preprocessing: Preprocessing, squash: bool = True) -> Preprocessing:
-    """With no border cropped. Unless it squashes, a picture of another shape than the input still loses its ends."""
+    """The same preprocessing with no border cropped.
+
+    Unless it squashes, a picture of another shape than the input still loses its ends.
+    """
     return preprocessing.model_copy(update={"resize": None, "squash": squash, "whole": True})
 
 
 def canvas(
     images: Images | Source, index: int, preprocessing: Preprocessing, pictures_only: bool = False
 ) -> torch.Tensor:
-    """An image as uint8 C x H x W, with its margin. An input that came ready stays as it is, in float."""
+    """Read one image, resized and cropped to the input's size plus the margin, as uint8 C x H x W.
+
+    An input that came ready stays as it is, in float, unless `pictures_only`.
+    """
     ready = None if pictures_only else images.tensor(index, any_float=is_unstated(preprocessing))
     if ready is not None:
         return ready
@@ -145,20 +167,23 @@ def canvas(
 
 def _resize_and_crop(picture: Image.Image, preprocessing: Preprocessing) -> Image.Image:
     height, width = input_shape(preprocessing)
-    border, (new_height, new_width) = margin(preprocessing), resized_shape(preprocessing)
+    border = margin(preprocessing)
+    new_height, new_width = resized_shape(preprocessing)
     resample = Image.Resampling[preprocessing.interpolation.upper()]
     if preprocessing.pad:
         picture = _letterboxed(picture, new_width, new_height, preprocessing.pad, resample)
     elif not preprocessing.squash:
         # Rounded as torchvision rounds, or timm for a box, so that an imported model sees the pixels it was trained on.
-        whole: Callable[[float], int] = round if isinstance(preprocessing.resize, tuple) else int
+        to_pixels: Callable[[float], int] = round if isinstance(preprocessing.resize, tuple) else int
         if picture.width * new_height > picture.height * new_width:
-            new_width = whole(new_height * picture.width / picture.height)
+            new_width = to_pixels(new_height * picture.width / picture.height)
         else:
-            new_height = whole(new_width * picture.height / picture.width)
+            new_height = to_pixels(new_width * picture.height / picture.width)
     offset: Callable[[float], int] = int if preprocessing.floor_crop else round
-    left, top = offset((new_width - width) / 2) - border, offset((new_height - height) / 2) - border
-    right, bottom = left + width + 2 * border, top + height + 2 * border
+    left = offset((new_width - width) / 2) - border
+    top = offset((new_height - height) / 2) - border
+    right = left + width + 2 * border
+    bottom = top + height + 2 * border
     if max(new_width, new_height) > 64 * max(height, width):
         # Scaled up whole, a thin strip would take gigabytes.
         scale = picture.width / new_width
@@ -179,6 +204,7 @@ def _letterboxed(
 
 
 def stack(canvases: list[torch.Tensor]) -> torch.Tensor:
+    """Make a batch of canvases, and refuse them if they differ in size."""
     if len({item.shape for item in canvases}) > 1:
         raise UsageError(
             "The images differ in size, and the model does not say what size it takes. "
@@ -188,7 +214,7 @@ def stack(canvases: list[torch.Tensor]) -> torch.Tensor:
 
 
 def centre(canvases: torch.Tensor, preprocessing: Preprocessing) -> torch.Tensor:
-    """Canvases as model inputs, with no augmentation."""
+    """Turn a batch of canvases into model inputs, with no augmentation: crop off the margin, and normalise."""
     if canvases.is_floating_point():
         return canvases
     border = margin(preprocessing)
@@ -196,8 +222,7 @@ def centre(canvases: torch.Tensor, preprocessing: Preprocessing) -> torch.Tensor
 
 
 def normalise(pixels: torch.Tensor, preprocessing: Preprocessing) -> torch.Tensor:
-    mean, std = (
-        sent_to(torch.tensor(values).view(-1, 1, 1), pixels.device)
-        for values in (preprocessing.mean, preprocessing.std)
-    )
+    """Scale 0..255 to 0..1, subtract the mean and divide by the standard deviation."""
+    mean = sent_to(torch.tensor(preprocessing.mean).view(-1, 1, 1), pixels.device)
+    std = sent_to(torch.tensor(preprocessing.std).view(-1, 1, 1), pixels.device)
     return ((pixels / 255 - mean) / std).contiguous(memory_format=torch.channels_last)

@@ -10,8 +10,10 @@ from acclimate._data.limits import MAX_BANDS, MAX_IMAGE_BYTES, MAX_PAGES, MAX_PI
 PLAIN_RANGES = {"uint8": (0.0, 255.0), "bool": (0.0, 1.0)}
 # The share of a band that must be fully clear or fully opaque for it to be taken as alpha.
 _MASK_SHARE = 0.5
-# For each EXIF orientation: whether to swap the axes, and then whether to flip each.
-_ORIENTATIONS = {2: "001", 3: "011", 4: "010", 5: "100", 6: "101", 7: "111", 8: "110"}
+# The EXIF orientations that need the axes swapped, and those that then need the rows or the columns reversed.
+_SWAPPED = {5, 6, 7, 8}
+_FLIPPED_DOWN = {3, 4, 7, 8}
+_FLIPPED_ACROSS = {2, 3, 6, 7}
 
 
 class UnreadableImageError(Exception):
@@ -20,13 +22,14 @@ class UnreadableImageError(Exception):
 
 @dataclass(frozen=True)
 class Samples:
-    """`values` is H x W x bands.
+    """An image as the numbers that its file or array holds, before any range from black to white is applied.
 
     Attributes:
+        values: H x W x bands.
         alpha: What the file says of its last band: True that it is alpha, False that it is not, and None "perhaps".
         ceiling: The value of white, where the file states how many bits it uses.
         no_data: The value that the file marks as no measurement.
-        choice: Which page and bands these are, where that is not simply all of the first page.
+        choice: Which page and bands these are, where that is not simply all of the first page. The hash covers it.
         doubt: A notice, if the file could have been read in another way.
         is_inverted: The least value is shown as white, once the range is applied.
         whole_type: For floats that a file holds as whole numbers, the type of those, whose stored range serves too.
@@ -47,14 +50,17 @@ class Samples:
 
     @property
     def sample_type(self) -> str:
+        """The name of the values' type, with "float" for floats of any width."""
         return "float" if self.values.dtype.kind == "f" else self.values.dtype.name
 
     @property
     def colours(self) -> np.ndarray:
+        """The values without alpha."""
         return self.values[..., :-1] if self.alpha else self.values
 
 
 def check_size(width: int, height: int, bands: int = 1, sample_bytes: int = 1, pages: int = 1) -> None:
+    """Refuse an image that is past the limits. Call it before decoding."""
     if width * height > MAX_PIXELS:
         raise UnreadableImageError(f"{width} x {height} is past the limit of {MAX_PIXELS:,} pixels")
     for count, limit, what in ((bands, MAX_BANDS, "bands"), (pages, MAX_PAGES, "pages")):
@@ -65,39 +71,51 @@ def check_size(width: int, height: int, bands: int = 1, sample_bytes: int = 1, p
 
 
 def check_array_size(values: np.ndarray) -> None:
-    """By its shape alone, so that an array on disk is never loaded."""
+    """Refuse an array that is past the limits, by its shape alone, so that one on disk is never loaded."""
     if has_picture_shape(values.shape, any_bands=True):
         height, width, bands = of_array(values).values.shape
         check_size(width, height, bands, values.itemsize)
 
 
 def upright(values: np.ndarray, orientation: Any) -> np.ndarray:
-    swaps, flips_down, flips_across = map(int, _ORIENTATIONS.get(orientation, "000"))
-    return (values.swapaxes(0, 1) if swaps else values)[:: -1 if flips_down else 1, :: -1 if flips_across else 1]
+    """Turn an image as its EXIF orientation says."""
+    if orientation in _SWAPPED:
+        values = values.swapaxes(0, 1)
+    if orientation in _FLIPPED_DOWN:
+        values = values[::-1]
+    if orientation in _FLIPPED_ACROSS:
+        values = values[:, ::-1]
+    return values
 
 
 def corrected(samples: Samples) -> Samples:
-    """For a kind of file that an earlier release misread. It gets a new hash, since a cache may hold that reading."""
+    """Tag the image's hash, for the kinds of file that a cache may hold with other pixels under the plain hash.
+
+    Stored hashes depend on which files get the tag. A new format needs none.
+    """
     return replace(samples, choice=f"{samples.choice} corrected")
 
 
 def has_picture_shape(shape: tuple[int, ...], any_bands: bool = False) -> bool:
+    """Whether a shape is H x W, H x W x C or C x H x W. C is 1, 3 or 4, unless `any_bands`."""
     counts = range(1, MAX_BANDS + 1) if any_bands else (1, 3, 4)
     return len(shape) == 2 or (len(shape) == 3 and (shape[-1] in counts or shape[0] in counts))
 
 
 def of_array(values: np.ndarray) -> Samples:
-    """An H x W, H x W x C or C x H x W array."""
+    """The samples of an H x W, H x W x C or C x H x W array."""
     if values.ndim == 2:
         return Samples(values[..., None])
-    first, last = values.shape[0], values.shape[-1]
+    first = values.shape[0]
+    last = values.shape[-1]
     is_first = last not in (1, 3, 4) and (first in (1, 3, 4) or first < last)
     return Samples(values.transpose(1, 2, 0) if is_first else values)
 
 
 def with_bands(samples: Samples, bands: tuple[int, ...] | None) -> Samples:
-    """Grey or colour, and perhaps alpha. A grey image has no bands to choose from."""
-    values, count = samples.values, samples.values.shape[-1]
+    """Reduce the samples to grey or colour, and perhaps alpha, by the asked `bands` if there are several."""
+    values = samples.values
+    count = samples.values.shape[-1]
     if bands and count > 1:
         if max(bands) > count:
             raise UnreadableImageError(f"it has {count} bands, so no band {max(bands)}; pass other --bands")
@@ -107,19 +125,28 @@ def with_bands(samples: Samples, bands: tuple[int, ...] | None) -> Samples:
         return replace(samples, alpha=False)
     if count in (2, 4) and (samples.alpha or (samples.alpha is None and _is_mask(values[..., -1]))):
         return replace(samples, alpha=True)
-    kept, said = (1, "the first as grey") if count == 2 else (3, "the first three as red, green and blue")
+    if count == 2:
+        kept = 1
+        said = "the first as grey"
+    else:
+        kept = 3
+        said = "the first three as red, green and blue"
     doubt = f"have {count} bands. Reading {said}; to choose, pass --bands, such as --bands {count},2,1."
     return replace(samples, values=values[..., :kept], alpha=False, choice=f"{samples.choice} first bands", doubt=doubt)
 
 
 def opaque_value(band: np.ndarray) -> float:
+    """The value that means fully opaque in an alpha band."""
     if band.dtype.name in ("uint8", "uint16"):
         return np.iinfo(band.dtype).max
     return 255 if (band > 2).mean() > 0.01 else 1
 
 
 def _is_mask(band: np.ndarray) -> bool:
-    """Writers tag a fourth band as alpha by default, but a measured one is seldom at the ends of its range."""
+    """Whether a band looks like alpha.
+
+    Writers tag a fourth band as alpha by default, but a measured one is seldom at the ends of its range.
+    """
     at_an_end = (band == 0) | (band == opaque_value(band))
     is_even = (band == band.flat[0]).all()
     return bool(is_even or (at_an_end.mean() >= _MASK_SHARE and (band == opaque_value(band)).any()))

@@ -19,10 +19,16 @@ _VANISHING = (
 
 
 class Scale:
-    """Every image is noted before any is drawn. A range is settled on first use, and never changes afterwards."""
+    """The range from black to white for one set of images, so that a value is equally bright in all of them.
+
+    Every image is noted before any is drawn. Each sample type (`kind`) gets a range: the user's, else the model's, else
+    the one that the images imply. It is settled on first use, and never changes afterwards. Since every source has one,
+    it also carries the command's `rules`.
+    """
 
     def __init__(self, rules: ReadingRules) -> None:
-        self.rules, self.asked = rules, rules.pixels
+        self.rules = rules
+        self.asked = rules.pixels
         self.notices = ScaleNotices(is_range_given=bool(rules.given.pixel_range))
         self._extents: dict[str, Extent] = {}
         self._ranges: dict[str, tuple[float, float]] = {}
@@ -40,19 +46,25 @@ class Scale:
             self.aspects[float(f"{width / height:.3g}")] += 1
 
     def note(self, samples: Samples, is_file: bool) -> None:
+        """Take account of one image's samples. Threads may call this at once."""
         self._note_size(*samples.values.shape[1::-1])
         kind = samples.sample_type
         extent = None if kind in PLAIN_RANGES else extent_of(samples)
         with self._lock:
             self.rules.matched.update(self._options_for(samples))
-            self._doubts.update(filter(None, [samples.doubt]))
-            self._whole_types.update(filter(None, [samples.whole_type]))
+            if samples.doubt:
+                self._doubts[samples.doubt] += 1
+            if samples.whole_type:
+                self._whole_types.add(samples.whole_type)
             if extent:
                 self._extents[kind] = self._extents.get(kind, Extent()) | extent
-                self._of_files.update([kind] if is_file else [])
-                self._windows.update(filter(None, [samples.window]))
+                if is_file:
+                    self._of_files.add(kind)
+                if samples.window:
+                    self._windows[samples.window] += 1
 
     def _options_for(self, samples: Samples) -> Iterator[str]:
+        """The reading options that apply to this image."""
         if samples.sample_type not in PLAIN_RANGES:
             yield "pixel_range"
         if "bands" in samples.choice or self.asked.bands == (1,):
@@ -61,6 +73,7 @@ class Scale:
             yield "page"
 
     def note_picture(self, picture: Image.Image) -> None:
+        """Take account of an 8-bit picture, which needs no range."""
         self._note_size(*picture.size)
         if vanishes_on_white(picture):
             with self._lock:
@@ -89,7 +102,9 @@ class Scale:
         return self.holds_inputs or (is_unstated and not self._are_pixels)
 
     def _asked_range(self, kind: str) -> tuple[float, float] | None:
-        asked, extent = self.asked.pixel_range, self._extents[kind]
+        """The user's or the model's range, if it holds for this sample type."""
+        asked = self.asked.pixel_range
+        extent = self._extents[kind]
         if asked and self.asked.sample_type == kind == "float" and not (extent.is_whole and extent.high <= 1):
             # Floats in 0..1 and in 0..255 cannot be taken for each other.
             return None if {asked, extent.implied_range(kind)} == {(0, 1), (0, 255)} else asked
@@ -97,9 +112,11 @@ class Scale:
         return asked if self.asked.sample_type in (None, kind, *same_units) else None
 
     def _is_input(self, kind: str) -> bool:
+        """Whether samples of this type go to the model as they are."""
         return kind == "float" and kind not in self._of_files and self.passes_floats(self.rules.floats_are_inputs)
 
     def range_of(self, kind: str) -> tuple[float, float]:
+        """The black and the white of a sample type."""
         if kind in PLAIN_RANGES:
             return PLAIN_RANGES[kind]
         if kind not in self._ranges:
@@ -109,7 +126,7 @@ class Scale:
 
     @property
     def pixels(self) -> Pixels:
-        """What a model stores of this set."""
+        """How this set is read, for a model to store."""
         kinds = [kind for kind in self._extents if not self._is_input(kind)]
         if not kinds or (self.asked.pixel_range and self.asked.sample_type is None):
             return self.asked
@@ -117,6 +134,7 @@ class Scale:
         return self.asked.model_copy(update={"pixel_range": self.range_of(commonest), "sample_type": commonest})
 
     def announce(self) -> None:
+        """Tell the user how the images are read, and of any doubts."""
         self.notices.say_doubts(self._doubts)
         for kind, extent in self._extents.items():
             if not self._is_input(kind):
@@ -126,4 +144,5 @@ class Scale:
             self.notices.say_window(self._windows)
 
     def picture(self, samples: Samples) -> Image.Image:
+        """Draw samples as an 8-bit RGB picture."""
         return drawn(samples, *self.range_of(samples.sample_type))

@@ -7,6 +7,8 @@ from acclimate._progress import say
 
 
 class ScaleNotices:
+    """Tells the user how a set's samples are read, and each thing only once. `warnings` are kept for the report."""
+
     def __init__(self, is_range_given: bool) -> None:
         self.warnings: list[str] = []
         self._origin = "as given" if is_range_given else "as the model stores it"
@@ -31,9 +33,11 @@ class ScaleNotices:
             self._warn(warning)
 
     def say_range(self, kind: str, extent: Extent, black: float, white: float, is_asked: bool) -> None:
+        """Say which range a sample type is read in, as a warning if the images do not fit it."""
         misfit = extent.misfit(black, white) if extent.low <= extent.high else None
         # The later images of a stream may not fit the range that its first ones implied.
-        misfit = misfit if is_asked or misfit != "very dark" else None
+        if misfit == "very dark" and not is_asked:
+            misfit = None
         if f"{kind} {misfit}" in self._said:
             return
         self._said |= {f"{kind} {misfit}", f"{kind} None"}

@@ -14,6 +14,7 @@ from acclimate._data.pixels.samples import Samples
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.versions import FileVersions, naming_a_loss, shared_versions
 
+# The name of an image in a file of many, such as `data.npz#train/3`: the file, perhaps the split, and the row.
 ARCHIVE_ROW = re.compile(r"(.+\.(?:np[yz]|parquet))#(?:(\w+)/)?(\d+)", re.IGNORECASE)
 # About 500 MB.
 _MOST_KEPT_PIXELS = 125_000_000
@@ -21,11 +22,17 @@ _MOST_KEPT_PIXELS = 125_000_000
 
 def files_named(names: Iterable[str]) -> Iterator[Path]:
     """The files that these images were read from."""
-    return map(Path, {match[1] if (match := ARCHIVE_ROW.fullmatch(name)) else name for name in names})
+    files = set()
+    for name in names:
+        match = ARCHIVE_ROW.fullmatch(name)
+        files.add(match[1] if match else name)
+    return map(Path, files)
 
 
 @runtime_checkable
 class Source(Protocol):
+    """Numbered rows of images, which are read on demand. `check_source` makes `Images` of one."""
+
     names: Sequence[str]
     scale: Scale
 
@@ -33,10 +40,10 @@ class Source(Protocol):
         """Show the image to the scale. Return its content hash if that is wanted, or raise UnreadableImageError."""
 
     def reading(self, row: int) -> str:
-        """How it is read, once all are checked. The same bytes can be different pictures, so its hash covers this."""
+        """How an image is read, once all are checked. Its hash covers this, as the same bytes can be other pictures."""
 
     def is_picture(self, row: int) -> bool:
-        """False for a ready input of another shape, such as a feature vector."""
+        """Whether a row is a picture, and not a ready input of another shape, such as a feature vector."""
 
     def picture(self, row: int, needed_side: int | None = None) -> Image.Image:
         """The very image that was checked. If that has changed or gone, it raises LostImageError."""
@@ -46,11 +53,12 @@ class Source(Protocol):
 
 
 def covering_white(brightest: float) -> float:
+    """The least of the usual whites that is no darker than `brightest`."""
     return next((white for white in (1, 255, 65535) if brightest <= white), brightest)
 
 
 def plain_range(sample_type: str, brightest: float) -> tuple[float, float]:
-    """Stored runs and the cache know an image that is read in this range by a hash that does not name the range."""
+    """The one range that an image's hash does not name. Stored runs and the cache depend on it."""
     return 0, {"uint8": 255, "uint16": 65535}.get(sample_type) or covering_white(brightest)
 
 
@@ -65,6 +73,8 @@ class _Noted(NamedTuple):
 
 
 class FileSource:
+    """A `Source` whose rows are image files."""
+
     def __init__(self, paths: Sequence[Path], scale: Scale) -> None:
         self.names: Sequence[str] = [str(path) for path in paths]
         self.scale = scale
@@ -77,6 +87,7 @@ class FileSource:
         self._kept_pixels = 0
 
     def _read(self, row: int, needed_side: int | None) -> Image.Image | Samples:
+        """Decode a row, and show it to the scale if this is the first time."""
         if row in self._kept and needed_side and needed_side <= decode.USUAL_SIDE:
             return self._kept[row]
         with self._versions.opened(self.names[row]) as file:
@@ -99,7 +110,8 @@ class FileSource:
             return b""
         has_room = self._kept_pixels < _MOST_KEPT_PIXELS
         if has_room and isinstance(found, Image.Image) and min(found.size) >= decode.LARGE_SIDE:
-            self._kept[row] = picture = to_rgb(found)
+            picture = to_rgb(found)
+            self._kept[row] = picture
             self._kept_pixels += picture.width * picture.height
         return self._versions.content_hash(self.names[row])
 
@@ -107,10 +119,16 @@ class FileSource:
         if row not in self._noted:
             return ""
         noted = self._noted[row]
-        ends, plain = self.scale.range_of(noted.sample_type), plain_range(noted.sample_type, noted.brightest)
+        ends = self.scale.range_of(noted.sample_type)
+        plain = plain_range(noted.sample_type, noted.brightest)
+        reading = noted.choice
+        if ends != plain:
+            reading += f" {ends[0]:g} {ends[1]:g}"
         # Over all of its bits, an image is the same whether it is inverted before the range or after.
-        is_inverted = noted.is_inverted and ends != ((0, noted.ceiling) if noted.ceiling else plain)
-        return noted.choice + ("" if ends == plain else " {:g} {:g}".format(*ends)) + " inverted" * is_inverted
+        all_bits = (0, noted.ceiling) if noted.ceiling else plain
+        if noted.is_inverted and ends != all_bits:
+            reading += " inverted"
+        return reading
 
     def is_picture(self, row: int) -> bool:
         return True
@@ -125,7 +143,7 @@ class FileSource:
 
 
 class MixedSource:
-    """Rows picked from several sources, as a table may name both files and rows of an archive."""
+    """A `Source` of rows picked from several others, as a table may name both files and rows of an archive."""
 
     def __init__(self, picks: Sequence[tuple[Source, int]], scale: Scale | None = None) -> None:
         self.names: Sequence[str] = [source.names[row] for source, row in picks]

@@ -18,7 +18,10 @@ _MARKED = re.compile(r"(?P<mark>[@#$~])(?:[^\W\d]|\$).+|.+~|__[A-Z]+|RECYCLE[DR]
 
 
 def system_folders(folders: Sequence[Path], classes: Collection[str] = ()) -> set[Path]:
-    """Those among one folder's subfolders. `classes` are a model's, which a mere mark in the name does not rule out."""
+    """Those of one folder's subfolders that an operating system, a NAS or an editor keeps for itself.
+
+    `classes` are a model's, which a mere mark in the name does not rule out.
+    """
     sure = {folder for folder in folders if _SURE.fullmatch(folder.name) or _is_declared(folder)}
     rest = [folder for folder in folders if folder not in sure]
     marks = {folder: match["mark"] for folder in rest if (match := _MARKED.fullmatch(folder.name))}
@@ -29,7 +32,7 @@ def system_folders(folders: Sequence[Path], classes: Collection[str] = ()) -> se
 
 
 def _is_declared(folder: Path) -> bool:
-    """By the attributes of Windows and macOS, the tag of a cache, or the layout of a Linux desktop's trash."""
+    """Whether a folder is hidden on Windows or macOS, is tagged as a cache, or is a Linux desktop's trash."""
     status = folder.stat()
     is_hidden_on_windows = getattr(status, "st_file_attributes", 0) & stat.FILE_ATTRIBUTE_HIDDEN
     is_hidden_on_macos = getattr(status, "st_flags", 0) & stat.UF_HIDDEN

@@ -20,6 +20,7 @@ _THINNEST_STACK = 16
 
 
 def read_tiff(content: BinaryIO, asked: Pixels) -> Samples:
+    """Read the asked page and bands of a TIFF file, upright."""
     with tifffile.TiffFile(content) as file:
         pages = _pages(file)
         first = pages[0]
@@ -35,7 +36,7 @@ def read_tiff(content: BinaryIO, asked: Pixels) -> Samples:
 
 
 def _pages(file: tifffile.TiffFile) -> list[Any]:
-    """Those of the main picture's shape, which leaves out thumbnails, masks and the levels of a pyramid."""
+    """The pages of the main picture's shape, which leaves out thumbnails, masks and the levels of a pyramid."""
     check_size(1, 1, pages=len(file.pages))
     first = next((page for page in file.pages if not page.is_reduced), file.pages.first)
     if first.photometric in (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW):
@@ -50,6 +51,7 @@ def _pages(file: tifffile.TiffFile) -> list[Any]:
 
 
 def _measurements(file: tifffile.TiffFile, pages: Sequence[Any], asked: Pixels) -> Samples:
+    """The asked page of a file whose samples are brightness, with a band for each channel."""
     first = pages[0]
     if first.samplesperpixel == 1 and first.imagewidth <= _THINNEST_STACK < len(pages):
         # Given H x W x bands, tifffile writes each row as a page.
@@ -72,7 +74,10 @@ def _measurements(file: tifffile.TiffFile, pages: Sequence[Any], asked: Pixels) 
 
 
 def _unlisted_count(file: tifffile.TiffFile) -> int:
-    """ImageJ and MetaMorph list only the first plane of a stack as a page, and write the others after it."""
+    """The number of planes in a stack that has only one page, or else 0.
+
+    ImageJ and MetaMorph list only the first plane of a stack as a page, and write the others after it.
+    """
     # The series of an OME file may lie in other files.
     if len(file.pages) > 1 or file.is_ome or not file.series[0].is_truncated:
         return 0
@@ -91,17 +96,19 @@ def _unlisted_plane(file: tifffile.TiffFile, index: int) -> np.ndarray:
 
 
 def _planes_by_channel(file: tifffile.TiffFile, first: Any, count: int, asked: Pixels) -> np.ndarray:
-    """A row for each picture. ImageJ and OME files give each channel a plane of its own."""
+    """The planes' indices, with a row for each picture. ImageJ and OME files give each channel a plane of its own."""
     planes = np.arange(count)
     if count == 1 or first.samplesperpixel > 1:
         return planes[:, None]
-    axes, shape = file.series[0].axes[:-2], file.series[0].shape[:-2]
+    axes = file.series[0].axes[:-2]
+    shape = file.series[0].shape[:-2]
     if "C" in axes and math.prod(shape) == count:
         return np.moveaxis(planes.reshape(shape), axes.index("C"), -1).reshape(-1, shape[axes.index("C")])
     return planes[None] if asked.bands and not asked.page else planes[:, None]
 
 
 def _as_tagged(samples: Samples, page: Any) -> Samples:
+    """Apply what the page's tags say of depth, polarity and no-data values."""
     values, ceiling = measured(samples.values, page)
     no_data = None
     with suppress(TypeError, ValueError):
@@ -110,8 +117,11 @@ def _as_tagged(samples: Samples, page: Any) -> Samples:
 
 
 def _was_misread(pages: Sequence[Any], samples: Samples) -> bool:
+    """Whether the file is of a kind whose hash gets the tag of `corrected`."""
     first = pages[0]
+    if first.index > 0:
+        return True
     if len(pages) > 1 or samples.values.dtype != np.uint8 or first.photometric != PHOTOMETRIC.MINISBLACK:
-        return first.index > 0
+        return False
     is_turned = first.tags.valueof("Orientation", 1) > 4 and first.compression == tifffile.COMPRESSION.NONE
-    return first.index > 0 or (not samples.choice and (first.samplesperpixel == 3 or is_turned))
+    return not samples.choice and (first.samplesperpixel == 3 or is_turned)

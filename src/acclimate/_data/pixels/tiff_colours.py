@@ -26,7 +26,7 @@ def holds_measurements(page: Any) -> bool:
 
 
 def stored_samples(page: Any) -> np.ndarray:
-    """Depth x H x W x samples."""
+    """A page's samples as they are stored: depth x H x W x samples."""
     ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=False))
     # Some codecs make up what is missing.
     if page.compression != COMPRESSION.NONE and max(ends, default=0) > page.parent.filehandle.size:
@@ -36,15 +36,17 @@ def stored_samples(page: Any) -> np.ndarray:
 
 
 def measured(values: np.ndarray, page: Any) -> tuple[np.ndarray, int]:
-    """With bright as bright and in at least 8 bits, and the value of white where the type does not imply it."""
+    """The values with bright as bright and in at least 8 bits, and their white where the type does not imply it."""
     # tifffile has widened bands of unequal depths, as in RGB 565.
     bits = page.bitspersample if isinstance(page.bitspersample, int) else 8
     top = 2**bits - 1
     if bits < 8:
-        values, top = (values * (255 / top)).round().astype(np.uint8), 255
+        values = (values * (255 / top)).round().astype(np.uint8)
+        top = 255
     if page.photometric == PHOTOMETRIC.MINISWHITE and values.dtype.kind == "u":
         values = top - values
-    return values, top if 8 < bits < 16 else 0
+    ceiling = top if 8 < bits < 16 else 0
+    return values, ceiling
 
 
 def colours_of(page: Any) -> np.ndarray:
@@ -71,7 +73,7 @@ def _upper_bytes(values: np.ndarray) -> np.ndarray:
 
 
 def _through_libtiff(page: Any) -> np.ndarray:
-    """tifffile undoes the subsampling of colour only inside JPEG."""
+    """Decode a page with libtiff. tifffile undoes the subsampling of colour only inside JPEG."""
     import imagecodecs
 
     file = page.parent.filehandle

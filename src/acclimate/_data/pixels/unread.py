@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Format:
+    """A format that is not read: its extensions, separated by spaces, and how to convert it."""
+
     name: str
     suffixes: str
     remedy: str
@@ -66,8 +68,12 @@ _FORMATS = (
     ),
     Format("archive", "7z rar tar tgz zip", "Unpack each, and give its folder"),
 )
-_BY_SUFFIX = {f".{suffix}": each for each in _FORMATS for suffix in each.suffixes.split()}
+_BY_SUFFIX = {f".{suffix}": unread for unread in _FORMATS for suffix in unread.suffixes.split()}
 
 
 def unread_format(name: str) -> Format | None:
-    return _BY_SUFFIX.get("." + name.lower().removesuffix(".gz").rpartition(".")[2]) if "." in name else None
+    """The unread format of pictures that a file's extension names, if any. `scan.nii.gz` counts as `.nii`."""
+    if "." not in name:
+        return None
+    extension = name.lower().removesuffix(".gz").rpartition(".")[2]
+    return _BY_SUFFIX.get(f".{extension}")

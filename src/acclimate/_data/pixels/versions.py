@@ -12,7 +12,8 @@ from typing import BinaryIO
 from acclimate._data.pixels.samples import UnreadableImageError
 from acclimate._errors import UsageError, first_line
 
-CHANGED, GONE = "it has changed since it was first read", "no such file"
+CHANGED = "it has changed since it was first read"
+GONE = "no such file"
 # A larger file, such as a stack of which one page is wanted, is read in place and known by its stamp.
 _LARGEST_COPY = 64 * 2**20
 Stamp = tuple[int, int]
@@ -23,18 +24,19 @@ class LostImageError(UnreadableImageError, UsageError):
 
     def __init__(self, name: str, reason: str, may_skip: bool) -> None:
         super().__init__(name, reason, may_skip)
-        self.name, self.reason, self.may_skip = name, reason, may_skip
+        self.name = name
+        self.reason = reason
+        self.may_skip = may_skip
 
     def __str__(self) -> str:
-        remedy = "Give a copy of the images that nothing writes to" + (
-            "." if self.may_skip else ", or pass --skip-bad."
-        )
+        ending = "." if self.may_skip else ", or pass --skip-bad."
+        remedy = f"Give a copy of the images that nothing writes to{ending}"
         return f"{self.name} can no longer be read: {self.reason}. {remedy}"
 
 
 @contextmanager
 def naming_a_loss(name: str, may_skip: bool) -> Iterator[None]:
-    """For every reading of an image after its check."""
+    """Turn an `UnreadableImageError` into a `LostImageError`, around any reading of an image after its check."""
     try:
         yield
     except UnreadableImageError as error:
@@ -43,6 +45,7 @@ def naming_a_loss(name: str, may_skip: bool) -> Iterator[None]:
 
 @contextmanager
 def explaining_file_errors() -> Iterator[None]:
+    """Turn an `OSError` into an `UnreadableImageError`."""
     try:
         yield
     except FileNotFoundError:
@@ -52,12 +55,13 @@ def explaining_file_errors() -> Iterator[None]:
 
 
 def stamp_of(file: BinaryIO) -> Stamp:
+    """An open file's size and time of change."""
     status = os.fstat(file.fileno())
     return status.st_size, status.st_mtime_ns
 
 
 def as_file(content: bytes, name: str) -> BinaryIO:
-    """Decoders take the extension from a file's `name`."""
+    """Bytes as an open file. It has a `name`, from which decoders take the extension."""
     file = io.BytesIO(content)
     file.name = name
     return file
@@ -78,12 +82,13 @@ class FileVersions:
 
     @contextmanager
     def opened(self, name: str) -> Iterator[BinaryIO]:
-        """Raises UnreadableImageError if the file has changed or gone."""
+        """Open a file as it was when it was first read, or raise UnreadableImageError if it has changed or gone."""
         if name in self._held:
             yield as_file(self._held[name], name)
             return
         with explaining_file_errors(), Path(name).open("rb") as file:
-            size, _ = stamp = stamp_of(file)
+            stamp = stamp_of(file)
+            size, _ = stamp
             if size > _LARGEST_COPY:
                 self._require(name, stamp)
                 yield file
@@ -101,8 +106,9 @@ class FileVersions:
             raise UnreadableImageError(CHANGED)
 
     def content_hash(self, name: str) -> bytes:
-        """Of a file that has been opened."""
-        if isinstance(version := self._first[name], bytes):
+        """The SHA-256 of a file that has been opened."""
+        version = self._first[name]
+        if isinstance(version, bytes):
             return version
         with self.opened(name) as file:
             return hashlib.file_digest(file, "sha256").digest()  # type: ignore[call-overload]

@@ -12,18 +12,22 @@ from acclimate._data.tables.text import table_text
 from acclimate._errors import UsageError
 from acclimate._files import write_text
 
-ANSWERS_FILE, CHECK_FILE = "label-answers.csv", "label-check.csv"
-_HOW, _ASKED, _BULK = "how", "asked", "bulk"
+ANSWERS_FILE = "label-answers.csv"
+CHECK_FILE = "label-check.csv"
+_HOW = "how"
+_ASKED = "asked"
+_BULK = "bulk"
 
 
 @dataclass(frozen=True)
 class Answer(Row):
-    """A label that `is_bulk` is for an image that the user picked out, where any other was asked about."""
+    """One row of a table of answers. `is_bulk` says that the user picked the image out, and was not asked about it."""
 
     is_bulk: bool = False
 
 
 def content_hash(row: Row, table: Path) -> bytes:
+    """A row's content hash as bytes. A cell that is no such hash is refused."""
     if not re.fullmatch("[0-9a-f]{64}", row.content):
         raise UsageError(
             f"{table}, line {row.line}: {row.content[:80]!r} is not the content hash that acclimate wrote. Restore "
@@ -33,7 +37,10 @@ def content_hash(row: Row, table: Path) -> bytes:
 
 
 class AnswerTable:
-    """The file is the only state, so any number of pages and processes can share it."""
+    """Reads and edits a file of answers.
+
+    The file is the only state, so any number of pages and processes can share it.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -46,6 +53,7 @@ class AnswerTable:
         return [Answer(**vars(row), is_bulk=way == _BULK) for row, way in zip(table.rows, ways, strict=True)]
 
     def put(self, content: str, path: str, label: str) -> None:
+        """Record the label of the image with this content hash, in place of any earlier one."""
         self.edit(lambda rows: [*(row for row in rows if row.content != content), Answer(0, path, label, content)])
 
     def follow(self, paths: dict[str, str]) -> None:
@@ -59,7 +67,11 @@ class AnswerTable:
         self.edit(lambda rows: list(map(followed, rows)))
 
     def edit(self, change: Callable[[list[Answer]], list[Answer]]) -> None:
+        """Rewrite the file with what `change` makes of its rows, under a lock."""
         with FileLock(self.path.with_name(".labels.lock")):
-            if (rows := change(before := self.rows())) != before:
-                cells = ((row.path, row.label, row.content, _BULK if row.is_bulk else _ASKED) for row in rows)
-                write_text(self.path, table_text(("path", "label", "content_hash", _HOW), cells))
+            before = self.rows()
+            rows = change(before)
+            if rows == before:
+                return
+            cells = ((row.path, row.label, row.content, _BULK if row.is_bulk else _ASKED) for row in rows)
+            write_text(self.path, table_text(("path", "label", "content_hash", _HOW), cells))

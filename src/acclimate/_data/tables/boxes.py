@@ -26,10 +26,13 @@ _NUMBER = re.compile(r"-?\d*\.?\d+(?:e-?\d+)?")
 # Hugging Face's `objects`, and Label Studio's shapes.
 _NESTED_SHAPE = re.compile(r"""["'](?:bbox|rectanglelabels|polygonlabels)["']\s*:""")
 # An image that its box mostly fills is a crop with a margin, and its label is the whole image's.
-_LEAST_COVER, _ROWS_TRIED = 0.5, 16
+_LEAST_COVER = 0.5
+_ROWS_TRIED = 16
 
 
 class BoxesError(UsageError):
+    """The data labels boxes or shapes, and not whole images. `finding` says how that shows."""
+
     def __init__(self, finding: str) -> None:
         super().__init__(
             f"{finding}. Boxes are not read, and an answer for a whole frame is none for a box in it. Save each box as "
@@ -40,7 +43,10 @@ class BoxesError(UsageError):
 
 @dataclass(frozen=True)
 class Boxes:
-    """Each row's numbers, from the columns of these `titles`. `has_corners` is False for a place and a size."""
+    """The boxes of a table: each row's numbers, from the columns of these `titles`.
+
+    `has_corners` says that they are two corners, and not a place and a size.
+    """
 
     titles: list[str]
     numbers: list[tuple[float, ...]]
@@ -56,7 +62,8 @@ class Boxes:
             return None
         fits_only_as_corners = len(self.titles) == 1 and (left + across > width or top + down > height)
         if self.has_corners or (fits_only_as_corners and across > left and down > top):
-            across, down = across - left, down - top
+            across = across - left
+            down = down - top
         return across * down / (width * height)
 
 
@@ -72,25 +79,33 @@ def box_titles(titles: Sequence[str]) -> tuple[list[str], bool]:
 
 
 def boxes_in(columns: Mapping[str, Sequence[object]]) -> Boxes | None:
+    """The boxes that a table's columns hold, if any do."""
     titles, has_corners = box_titles(list(columns))
     if not titles:
         return None
     rows = zip(*(columns[title] for title in titles), strict=True)
     # A cell of its own may have a decimal comma.
-    texts = (" ".join(str(cell).replace(",", "." if len(titles) > 1 else " ") for cell in row) for row in rows)
-    return Boxes(titles, [tuple(map(float, _NUMBER.findall(text))) for text in texts], has_corners)
+    comma = "." if len(titles) > 1 else " "
+    texts = (" ".join(str(cell).replace(",", comma) for cell in row) for row in rows)
+    numbers = [tuple(map(float, _NUMBER.findall(text))) for text in texts]
+    return Boxes(titles, numbers, has_corners)
 
 
 def refuse_several_boxes(origin: object, boxes: Boxes, images: Sequence[Hashable]) -> None:
-    """`images` tells which rows are of one image."""
+    """Refuse a table that has several boxes for one image. `images` tells which rows are of one image."""
     first: dict[Hashable, tuple[float, ...]] = {}
     for image, numbers in zip(images, boxes.numbers, strict=True):
-        if len(numbers) >= 4 and (len(numbers) >= 8 or first.setdefault(image, numbers) != numbers):
+        if len(numbers) < 4:
+            continue
+        if len(numbers) >= 8 or first.setdefault(image, numbers) != numbers:
             raise BoxesError(f"{origin} is a table of boxes, with several for one image ({listing(boxes.titles)})")
 
 
 def refuse_small_boxes(origin: object, boxes: Boxes, read: Callable[[int], Image.Image | Samples]) -> None:
-    """With one box for each image, the pictures show whether they are frames, or crops that note where they were."""
+    """Refuse a table whose boxes cover little of their images.
+
+    With one box for each image, the pictures show whether they are frames, or crops that note where they were.
+    """
     rows = [row for row, numbers in enumerate(boxes.numbers) if len(numbers) >= 4]
     covers = []
     for row in rows[:: max(1, len(rows) // _ROWS_TRIED)]:
@@ -98,7 +113,8 @@ def refuse_small_boxes(origin: object, boxes: Boxes, read: Callable[[int], Image
             found = read(row)
         except (UnreadableImageError, OSError):
             continue
-        cover = boxes.cover(row, *(found.values.shape[1::-1] if isinstance(found, Samples) else found.size))
+        width, height = found.values.shape[1::-1] if isinstance(found, Samples) else found.size
+        cover = boxes.cover(row, width, height)
         if cover is None:
             return
         covers.append(cover)
@@ -107,6 +123,7 @@ def refuse_small_boxes(origin: object, boxes: Boxes, read: Callable[[int], Image
 
 
 def refuse_nested_shapes(origin: object, columns: Mapping[str, Sequence[object]]) -> None:
+    """Refuse a table that has boxes or shapes as JSON inside its cells."""
     for title, cells in columns.items():
         if any(_NESTED_SHAPE.search(str(cell)) for cell in cells[:_ROWS_TRIED]):
             raise BoxesError(f"{origin} has boxes or shapes under `{title}`")

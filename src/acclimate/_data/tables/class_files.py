@@ -11,32 +11,38 @@ from acclimate._data.tables.pairs import read_pairs
 from acclimate._data.tables.text import DELIMITERS, LABEL_TITLES, cells_of, columns_titled, read_text
 from acclimate._errors import UsageError
 
-_INDEXED_LINES = [
-    re.compile(r"(?P<index>\d+)\s*(?:[,;\t]|:(?!\d))(?P<name>.*)"),
-    re.compile(r"(?P<name>.*)[,;\t]\s*(?P<index>\d+)"),
-    re.compile(r"(?P<index>\d+) +(?P<name>.+)"),
-]
+_INDEX_FIRST = re.compile(r"(?P<index>\d+)\s*(?:[,;\t]|:(?!\d))(?P<name>.*)")
+_INDEX_LAST = re.compile(r"(?P<name>.*)[,;\t]\s*(?P<index>\d+)")
+_INDEX_AND_SPACE = re.compile(r"(?P<index>\d+) +(?P<name>.+)")
 _PRINTED = re.compile(r"[\[{]\s*['\"\d].*['\"\d],?\s*[\]}]", re.DOTALL)
 
 
 def read_classes(path: Path) -> list[str]:
     """Class names in output order: one on each line, with or without its index, or a list or map in JSON or Python."""
-    text, is_json = read_text(path).strip(), path.suffix.lower() == ".json"
-    if not (is_json or _PRINTED.fullmatch(text)):
-        lines = text.split("\n")
-        check_class_count(len(lines), str(path))
-        lines = [line.strip() for line in lines if line.strip()]
-        if indexed := _by_index(lines, path):
-            return indexed
-        _refuse_stray_numbers(lines, path)
-        return lines
+    text = read_text(path).strip()
+    is_json = path.suffix.lower() == ".json"
+    if is_json or _PRINTED.fullmatch(text):
+        return _from_literal(text, is_json, path)
+    lines = text.split("\n")
+    check_class_count(len(lines), str(path))
+    lines = [line.strip() for line in lines if line.strip()]
+    if indexed := _by_index(lines, path):
+        return indexed
+    _refuse_stray_numbers(lines, path)
+    return lines
+
+
+def _from_literal(text: str, is_json: bool, path: Path) -> list[str]:
+    """From a list of names, or a map either way between names and indices."""
     try:
         content = json.loads(text) if is_json else ast.literal_eval(text)
         if isinstance(content, list):
             return [_name_of(entry) for entry in content]
         content = {key: _name_of(entry) for key, entry in content.items()}
-        by_index = all(isinstance(name, str) for name in content.values())
-        names = {int(k): v for k, v in content.items()} if by_index else {v: k for k, v in content.items()}
+        if all(isinstance(name, str) for name in content.values()):
+            names = {int(index): name for index, name in content.items()}
+        else:
+            names = {index: name for name, index in content.items()}
         return [names[index] for index in range(len(content))]
     except (ValueError, KeyError, AttributeError, TypeError, SyntaxError, RecursionError):
         raise UsageError(
@@ -45,34 +51,42 @@ def read_classes(path: Path) -> list[str]:
 
 
 def _name_of(entry: Any) -> Any:
-    """Keras and torchvision give each of ImageNet's classes as a pair, of its id and its name."""
+    """An entry's class name.
+
+    Keras and torchvision give each of ImageNet's classes as a pair, of its id and its name.
+    """
     return entry[1] if isinstance(entry, list) and len(entry) == 2 and isinstance(entry[1], str) else entry
 
 
 def _by_index(lines: list[str], path: Path) -> list[str] | None:
-    """None unless every line, after any header, has a number and a name."""
-    for pattern in _INDEXED_LINES:
+    """The names in the order of their numbers, or None unless every line after any header has a number and a name."""
+    for pattern in (_INDEX_FIRST, _INDEX_LAST, _INDEX_AND_SPACE):
         matches = [pattern.fullmatch(line) for line in lines]
-        found = matches[1:] if len(lines) > 2 and not matches[0] and re.search("[,;\t]", lines[0]) else matches
-        names = {int(match["index"]): match["name"].strip().strip("\"'") for match in found if match}
+        has_header = len(lines) > 2 and not matches[0] and re.search("[,;\t]", lines[0])
+        found = matches[1:] if has_header else matches
         if not found or not all(found):
             continue
+        names = {int(match["index"]): match["name"].strip().strip("\"'") for match in found if match}
         # With only a space between, numbers that count nothing are part of the names, as in "30 km/h".
         is_counted = len(names) == len(found) and min(names) in (0, 1) and max(names) - min(names) == len(names) - 1
-        if is_counted and (pattern is not _INDEXED_LINES[-1] or min(names) == 0):
+        if is_counted and (pattern is not _INDEX_AND_SPACE or min(names) == 0):
             return [names[index] for index in sorted(names)]
-        if pattern is _INDEXED_LINES[0]:
+        if pattern is _INDEX_FIRST:
             raise UsageError(f"{path} numbers its classes, but not once each from 0 or 1 up. Correct the numbers.")
     return None
 
 
 def _refuse_stray_numbers(lines: list[str], path: Path) -> None:
-    """A column that counts the lines may be the outputs' order or only ids, as ImageNet's `n02119789 1 kit_fox` is."""
+    """Refuse lines with a column that counts them.
+
+    It may be the outputs' order or only ids, as in ImageNet's `n02119789 1 kit_fox`.
+    """
     for body in (lines, lines[1:]):
         rows = [re.split(r"[\s,;|]+", line) for line in body]
         width = min(map(len, rows)) if len(rows) > 1 else 0
         # Two names may well begin or end in 1 and 2.
-        for column in range(width) if len(rows) > 2 else range(1, width - 1):
+        columns = range(width) if len(rows) > 2 else range(1, width - 1)
+        for column in columns:
             numbers = [int(row[column]) for row in rows if row[column].isdecimal()]
             counts = sorted(numbers) in (list(range(len(rows))), list(range(1, len(rows) + 1)))
             # In "grade 2", the number is what tells the class from the others.

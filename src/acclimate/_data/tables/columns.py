@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from acclimate._data.pixels.finding import is_image_name
@@ -21,17 +22,22 @@ Columns = Mapping[str, list[str]]
 
 
 def names_image(text: str) -> bool:
+    """Whether a cell names an image: a file, Label Studio's address of one, or a row of a file of many."""
     return is_image_name(text) or is_image_name(text.partition("?d=")[2]) or ARCHIVE_ROW.fullmatch(text) is not None
 
 
 def asked_columns(origin: object, titles: list[str], title: str | None, flag: str) -> list[int]:
-    found = columns_titled(titles, [plain_title(title)]) if title else []
-    if title and not found:
+    """The columns under the `title` that the user gave with `flag`. A title that no column has is refused."""
+    if not title:
+        return []
+    found = columns_titled(titles, [plain_title(title)])
+    if not found:
         raise UsageError(f"{origin} has no column {title!r} for {flag}. It has: {listing(filter(None, titles), 30)}.")
     return found
 
 
 def path_columns(titles: list[str], body: Cells) -> list[int]:
+    """The columns that name the images: by their title, else the first that holds images' names, else those of ids."""
     rows = [cells for _, cells in body[:_ROWS_TRIED]]
     with_images = [column for column in range(len(titles)) if any(names_image(cells[column]) for cells in rows)]
     titled = columns_titled(titles, PATH_TITLES)
@@ -41,7 +47,7 @@ def path_columns(titles: list[str], body: Cells) -> list[int]:
 
 
 def with_folders(names: list[str], columns: Columns, base: Path) -> list[str]:
-    """Cameras reuse file names, so a table may give each name's folder in another column."""
+    """The images' names with their folders, where another column gives those, since cameras reuse file names."""
 
     def joined(folders: list[str]) -> list[str]:
         pairs = zip(folders, names, strict=True)
@@ -56,7 +62,9 @@ def with_folders(names: list[str], columns: Columns, base: Path) -> list[str]:
         if are_there([f"{folder}/{name}" for folder, name in zip(cells, names[:_ROWS_TRIED], strict=False)]):
             return joined(cells)
     titled = columns_titled(list(columns), _FOLDER_TITLES)
-    return joined(list(columns.values())[titled[0]]) if titled and len(set(names)) < len(names) else names
+    if titled and len(set(names)) < len(names):
+        return joined(list(columns.values())[titled[0]])
+    return names
 
 
 def is_one_hot_class(title: str, columns: Columns) -> bool:
@@ -68,21 +76,29 @@ def is_one_hot_class(title: str, columns: Columns) -> bool:
     return max(marks, default=0) == 1 and 2 * sum(elsewhere) > len(elsewhere)
 
 
-def untitled_labels(columns: Columns, lines: list[int]) -> tuple[list[list[str]], str, str]:
-    """With no column titled as labels: each row's labels, the title of a column that was guessed, and any problem."""
+@dataclass(frozen=True)
+class TableLabels:
+    """The labels of each row of a table, with the `guess` and the `problem` of its `Listing`."""
+
+    choices: list[list[str]]
+    guess: str = ""
+    problem: str = ""
+
+
+def untitled_labels(columns: Columns, lines: list[int]) -> TableLabels:
+    """The labels of a table with no column titled as labels: from its only other column, or from one-hot columns."""
     if len(columns) == 1:
         ((title, only),) = columns.items()
-        return list(map(choices_in, only)), title, ""
-    rows = range(len(lines))
-    cells_in_order = ((row, title) for row in rows for title in columns)
-    odd = next(((row, title) for row, title in cells_in_order if columns[title][row].lower() not in _FLAGS), None)
-    if odd is None:
-        # Roboflow adds a column for the images that have no class.
-        classes = {title: column for title, column in columns.items() if plain_title(title) != "unlabeled"}
-        return [[title for title, column in classes.items() if _FLAGS[column[row].lower()]] for row in rows], "", ""
-    row, title = odd
-    problem = (
-        f"has no column `label`. Choose one with --label-column: {listing(columns, 30)}. Nor is it one-hot, since line "
-        f"{lines[row]} has {columns[title][row][:40]!r} under `{title}`"
-    )
-    return [[] for _ in rows], "", problem
+        return TableLabels(list(map(choices_in, only)), guess=title)
+    for row, line in enumerate(lines):
+        for title, cells in columns.items():
+            if cells[row].lower() not in _FLAGS:
+                problem = (
+                    f"has no column `label`. Choose one with --label-column: {listing(columns, 30)}. Nor is it "
+                    f"one-hot, since line {line} has {cells[row][:40]!r} under `{title}`"
+                )
+                return TableLabels([[] for _ in lines], problem=problem)
+    # Roboflow adds a column for the images that have no class.
+    classes = [title for title in columns if plain_title(title) != "unlabeled"]
+    choices = [[title for title in classes if _FLAGS[columns[title][row].lower()]] for row in range(len(lines))]
+    return TableLabels(choices)

@@ -10,6 +10,7 @@ from acclimate._errors import UsageError
 
 
 def refuse_two_labels(path: Path, rows: Sequence[Row]) -> None:
+    """Refuse rows that give one image two labels."""
     by_picture: dict[str, Row] = {}
     for row in rows:
         first = by_picture.setdefault(row.content or row.path, row)
@@ -21,6 +22,7 @@ def refuse_two_labels(path: Path, rows: Sequence[Row]) -> None:
 
 
 def refuse_look_alikes(path: Path, rows: Sequence[Row]) -> None:
+    """Refuse rows that spell one class in two ways, such as "Cat" and "cat"."""
     by_spelling: dict[str, Row] = {}
     for row in rows:
         by_spelling.setdefault(clean_name(row.label), row)

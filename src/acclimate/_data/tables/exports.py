@@ -9,28 +9,34 @@ from xml.etree import ElementTree
 
 from acclimate._data.limits import MAX_XML_BYTES
 from acclimate._data.tables.boxes import BoxesError
-from acclimate._data.tables.records import Record
-from acclimate._data.tables.text import label_text, read_text
+from acclimate._data.tables.records import Record, record_cells
+from acclimate._data.tables.text import Cells, label_text, read_text
 from acclimate._errors import UsageError
 
 
 def of_label_studio(task: Record, path: Path) -> Record:
+    """One task as a record: its data, its choices under `label`, and any shape under `shape`."""
     with _expecting(path, "Label Studio exports an image's choices"):
-        kept = [each for each in task["annotations"] if not each.get("was_cancelled")]
-        values = [result["value"] for each in kept for result in each["result"]]
+        kept = [annotation for annotation in task["annotations"] if not annotation.get("was_cancelled")]
+        values = [result["value"] for annotation in kept for result in annotation["result"]]
         choices = [choice for value in values for choice in value.get("choices", ())]
+        record = task["data"] | {"label": list(dict.fromkeys(choices))}
         shape = next((value for value in values if "choices" not in value), None)
-        return task["data"] | {"label": list(dict.fromkeys(choices))} | ({"shape": shape} if shape else {})
+        if shape:
+            record["shape"] = shape
+        return record
 
 
 def exported_records(content: Record, path: Path) -> list[Record] | None:
-    """None unless the JSON is laid out as one of the tools does it."""
+    """The records of a JSON export, or None unless it is laid out as FiftyOne, Datumaro or COCO does it."""
     with _expecting(path, "FiftyOne, Datumaro or COCO writes them"):
         if isinstance(content.get("labels"), dict):
             classes = content.get("classes")
-            return [{"id": key, "label": _of_fiftyone(each, classes, path)} for key, each in content["labels"].items()]
-        if isinstance(content.get("samples"), list) and all("_media_type" in each for each in content["samples"]):
-            return [_of_fiftyone_sample(sample) for sample in content["samples"]]
+            targets = content["labels"].items()
+            return [{"id": key, "label": _of_fiftyone(target, classes, path)} for key, target in targets]
+        samples = content.get("samples")
+        if isinstance(samples, list) and all("_media_type" in sample for sample in samples):
+            return [_of_fiftyone_sample(sample) for sample in samples]
         if {"items", "categories"} <= content.keys():
             return _of_datumaro(content, path)
         if {"images", "annotations", "categories"} <= content.keys():
@@ -39,33 +45,35 @@ def exported_records(content: Record, path: Path) -> list[Record] | None:
 
 
 def _of_fiftyone(target: Any, classes: Sequence[str] | None, path: Path) -> list[Any]:
+    """One image's labels, from a name, an index into `classes`, a record, or a list of those."""
     if isinstance(target, list):
-        return [label for each in target for label in _of_fiftyone(each, classes, path)]
+        return [label for item in target for label in _of_fiftyone(item, classes, path)]
     if isinstance(target, dict):
         if "bounding_box" in target:
             raise _shapes_only(path, "FiftyOne's export of detections")
         target = target["label"]
-    if classes and target not in classes and (number := label_text(target)).isdecimal():
-        return [classes[int(number)]]
+    if classes and target not in classes and label_text(target).isdecimal():
+        return [classes[int(label_text(target))]]
     return [] if target is None else [target]
 
 
 def _of_fiftyone_sample(sample: Record) -> Record:
-    """Each field of classifications is a column."""
+    """One sample as a record, with a column for each field of classifications."""
     record = {"filepath": sample["filepath"]}
     for name, field in sample.items():
         kind = field.get("_cls") if isinstance(field, dict) else None
         if kind == "Classification":
             record[name] = field.get("label")
         elif kind == "Classifications":
-            record[name] = [each["label"] for each in field["classifications"]]
+            record[name] = [classification["label"] for classification in field["classifications"]]
     return record
 
 
 def _of_datumaro(content: Record, path: Path) -> list[Record]:
-    classes, records = [label["name"] for label in content["categories"]["label"]["labels"]], []
+    classes = [label["name"] for label in content["categories"]["label"]["labels"]]
+    records = []
     for item in content["items"]:
-        labels = [classes[each["label_id"]] for each in item["annotations"] if each["type"] == "label"]
+        labels = [classes[note["label_id"]] for note in item["annotations"] if note["type"] == "label"]
         name = item.get("image", {}).get("path") or item["id"]
         records.append({"path": f"images/{path.stem}/{name}", "label": list(dict.fromkeys(labels))})
     if not any(record["label"] for record in records) and any(item["annotations"] for item in content["items"]):
@@ -74,17 +82,21 @@ def _of_datumaro(content: Record, path: Path) -> list[Record]:
 
 
 def _of_coco(content: Record, path: Path) -> list[Record]:
-    """Camera traps' data sets use COCO's layout with a label for each whole image."""
-    if content["annotations"] and all(each.get("bbox") or each.get("segmentation") for each in content["annotations"]):
+    """From COCO's layout with a label for each whole image, as camera traps' data sets use it."""
+    annotations = content["annotations"]
+    if annotations and all(annotation.get("bbox") or annotation.get("segmentation") for annotation in annotations):
         raise _shapes_only(path, "a COCO file")
-    classes, labels = {each["id"]: each["name"] for each in content["categories"]}, defaultdict(list)
-    for each in content["annotations"]:
-        labels[each["image_id"]].append(classes[each["category_id"]])
-    return [{"path": each["file_name"], "label": list(dict.fromkeys(labels[each["id"]]))} for each in content["images"]]
+    classes = {category["id"]: category["name"] for category in content["categories"]}
+    labels = defaultdict(list)
+    for annotation in annotations:
+        labels[annotation["image_id"]].append(classes[annotation["category_id"]])
+    return [
+        {"path": image["file_name"], "label": list(dict.fromkeys(labels[image["id"]]))} for image in content["images"]
+    ]
 
 
-def cvat_records(path: Path) -> list[Record]:
-    """From "CVAT for images", where an image's label is its tag."""
+def cvat_cells(path: Path) -> Cells:
+    """The XML export "CVAT for images" as rows of cells. An image's label is its tag."""
     if path.stat().st_size > MAX_XML_BYTES:
         raise UsageError(
             f"{path} is past the limit of {MAX_XML_BYTES // 2**20} MiB for XML. Export fewer tasks at once."
@@ -95,13 +107,14 @@ def cvat_records(path: Path) -> list[Record]:
         raise UsageError(f"{path} is not well-formed XML: {error}. Export it again.") from None
     if root.tag == "annotation":
         raise _shapes_only(path, "a Pascal VOC file")
-    if root.tag != "annotations" or not (images := root.findall("image")):
+    images = root.findall("image")
+    if root.tag != "annotations" or not images:
         raise UsageError(
             f'{path} is XML, but not the export "CVAT for images". Export that, or give a `path,label` table.'
         )
     if root.find("image/tag") is None and root.find("image/*") is not None:
         raise _shapes_only(path, "a CVAT export")
-    return [
+    records = [
         {
             "path": _cvat_path(image.get("name", ""), image.get("subset", ""), path.parent),
             "label": list(dict.fromkeys(tag.get("label") for tag in image.findall("tag"))),
@@ -109,10 +122,11 @@ def cvat_records(path: Path) -> list[Record]:
         }
         for image in images
     ]
+    return record_cells(enumerate(records, 1))
 
 
 def _cvat_path(name: str, subset: str, folder: Path) -> str:
-    """A project's export has a folder for each subset, and a task's has none."""
+    """Where an image is in the export. A project's export has a folder for each subset, and a task's has none."""
     places = (f"images/{subset}/{name}", f"images/{name}")
     return next((place for place in places if (folder / place).is_file()), name)
 
@@ -123,6 +137,7 @@ def _shapes_only(path: Path, what: str) -> BoxesError:
 
 @contextmanager
 def _expecting(path: Path, how: str) -> Iterator[None]:
+    """Turn the errors of walking JSON of another layout into a message that says which was expected."""
     try:
         yield
     except (LookupError, TypeError, AttributeError):

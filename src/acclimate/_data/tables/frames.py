@@ -12,6 +12,7 @@ FRAME_PATH = Path("DataFrame")
 
 
 def is_frame(given: Any) -> bool:
+    """Whether it is a DataFrame. Whoever passes one has imported pandas, so it is never imported here."""
     return "pandas" in sys.modules and isinstance(given, sys.modules["pandas"].DataFrame)
 
 
@@ -23,11 +24,15 @@ def by_position(given: Any) -> Any:
 
 def as_mapping(given: Any) -> Any:
     """A column of values by class, such as `value_counts()` gives, as a dict."""
-    return given.to_dict() if "pandas" in sys.modules and isinstance(given, sys.modules["pandas"].Series) else given
+    pandas = sys.modules.get("pandas")
+    return given.to_dict() if pandas and isinstance(given, pandas.Series) else given
 
 
 def frame_columns(frame: Any) -> dict[str, list[Any]]:
-    """An index that does more than number the rows, such as one of paths, is a column too."""
+    """A DataFrame's columns as lists, with None for a missing value.
+
+    An index that does more than number the rows, such as one of paths, is a column too.
+    """
     if len(frame) > MAX_ROWS:
         raise UsageError(f"The DataFrame is past the limit of {MAX_ROWS:,} rows. Pass a part of it.")
     columns = {str(title): _values(column) for title, column in frame.items()}

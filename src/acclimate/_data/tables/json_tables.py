@@ -7,16 +7,16 @@ from typing import Any
 from acclimate._data.tables.columns import PATH_TITLES, names_image
 from acclimate._data.tables.exports import exported_records, of_label_studio
 from acclimate._data.tables.records import record_cells
-from acclimate._data.tables.text import Cells, columns_titled
+from acclimate._data.tables.text import Cells, columns_titled, read_text
 from acclimate._errors import UsageError, listing
 
-JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
-
-def json_cells(text: str, path: Path) -> Cells:
-    """The first row holds the keys. In a .json file, a record's number stands for its line."""
+def json_cells(path: Path) -> Cells:
+    """A JSON or JSON Lines file as rows of cells. In a .json file, a record's number stands for its line."""
+    text = read_text(path)
     if path.suffix.lower() == ".json" and text.strip():
-        records = list(enumerate(_records_in(_parsed(text, 1, path), path), 1))
+        content = _parsed(text, 1, path)
+        records = list(enumerate(_records_in(content, path), 1))
     else:
         lines = enumerate(text.split("\n"), 1)
         records = [(number, _parsed(line, number, path)) for number, line in lines if line.strip()]
@@ -40,13 +40,15 @@ def _parsed(text: str, first_line: int, path: Path) -> Any:
 
 
 def _records_in(content: Any, path: Path) -> list[Any]:
+    """The records of a .json file, in whichever layout it has. There are none if the layout is unknown."""
     if not isinstance(content, dict):
         return content if isinstance(content, list) else []
     # pandas writes a table column by column, unless it is told otherwise.
-    if columns_titled(list(content), PATH_TITLES) and all(isinstance(each, dict | list) for each in content.values()):
-        columns = {key: each if isinstance(each, dict) else dict(enumerate(each)) for key, each in content.items()}
-        return [{key: column.get(row) for key, column in columns.items()} for row in next(iter(columns.values()))]
-    if (exported := exported_records(content, path)) is not None:
+    are_columns = all(isinstance(value, dict | list) for value in content.values())
+    if are_columns and columns_titled(list(content), PATH_TITLES):
+        return _records_from_columns(content)
+    exported = exported_records(content, path)
+    if exported is not None:
         return exported
     lists = [key for key, value in content.items() if value and isinstance(value, list) and isinstance(value[0], dict)]
     if len(lists) > 1:
@@ -56,4 +58,13 @@ def _records_in(content: Any, path: Path) -> list[Any]:
     # What is left is a map from each image to its label, or to its record.
     if not (all(map(names_image, content)) or all(isinstance(label, str | int | None) for label in content.values())):
         return []
-    return [{"path": name} | (each if isinstance(each, dict) else {"label": each}) for name, each in content.items()]
+    return [
+        {"path": name} | (value if isinstance(value, dict) else {"label": value}) for name, value in content.items()
+    ]
+
+
+def _records_from_columns(content: dict[str, Any]) -> list[Any]:
+    """Each column is a list, or a map from row to value."""
+    columns = {key: cells if isinstance(cells, dict) else dict(enumerate(cells)) for key, cells in content.items()}
+    rows = next(iter(columns.values()))
+    return [{key: column.get(row) for key, column in columns.items()} for row in rows]

@@ -1,7 +1,16 @@
-"""Tables and lists that name images, as rows of a path and a label."""
+"""Tables and lists that name images, as rows of a path and a label.
+
+Every format is first turned into `Cells`, the rows of text that a CSV file would give, and one reader then finds the
+columns. To add a format:
+
+1. Write a function from its path to `Cells`. `record_cells` and `column_cells` make those from records or columns.
+2. Enter it in `_CELL_READERS`, and take its extension out of `formats/unread.py`.
+
+Another tool's layout of JSON needs only a case in `exported_records`.
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +23,7 @@ from acclimate._data.tables.columns import (
     PATH_TITLES,
     SPLIT_TITLES,
     TRUTH_TITLES,
+    TableLabels,
     asked_columns,
     is_one_hot_class,
     names_image,
@@ -21,16 +31,24 @@ from acclimate._data.tables.columns import (
     untitled_labels,
     with_folders,
 )
-from acclimate._data.tables.exports import cvat_records
+from acclimate._data.tables.exports import cvat_cells
 from acclimate._data.tables.frames import FRAME_PATH, frame_columns, is_frame
-from acclimate._data.tables.json_tables import JSON_SUFFIXES, json_cells
-from acclimate._data.tables.parquet import is_parquet, plain_titles, read_columns
-from acclimate._data.tables.records import choices_in, column_cells, record_cells
+from acclimate._data.tables.json_tables import json_cells
+from acclimate._data.tables.parquet import parquet_cells
+from acclimate._data.tables.records import choices_in, column_cells
 from acclimate._data.tables.text import DELIMITERS, Cells, cells_of, columns_titled, plain_title, read_text
 from acclimate._data.wording import ONE_LABEL_ONLY
 from acclimate._errors import UsageError, listing
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".lst", ".xml", ".parquet", *JSON_SUFFIXES)
+# By extension. A file with any other is read as plain text.
+_CELL_READERS: dict[str, Callable[[Path], Cells]] = {
+    ".json": json_cells,
+    ".jsonl": json_cells,
+    ".ndjson": json_cells,
+    ".parquet": parquet_cells,
+    ".xml": cvat_cells,
+}
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".lst", *_CELL_READERS)
 # The tables that acclimate writes need no flags, whatever another table of the same command needs.
 _OWN_TITLES = ("contenthash", "suggestion")
 # A header is among these. Under a wrong delimiter, the search for it would read every row.
@@ -43,6 +61,8 @@ _NAMED_LINE = re.compile(r"(.+?)\s+([\w-]+)")
 
 @dataclass(frozen=True)
 class Row:
+    """One image of a table: its line in the file, its path as written, and its label or ""."""
+
     line: int
     path: str
     label: str
@@ -52,7 +72,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Listing:
-    """The rows that name images.
+    """What a table or a list says: the rows that name images, and its other columns.
 
     Attributes:
         indexed: True for the field's `path index` lists, whose labels are positions and not names.
@@ -71,6 +91,7 @@ class Listing:
 
     @property
     def is_own(self) -> bool:
+        """Whether acclimate wrote the table."""
         return bool(columns_titled(list(self.columns), _OWN_TITLES))
 
 
@@ -80,7 +101,7 @@ def table_path(table: Any) -> Path:
 
 
 def read_listing(table: Any, given: Reading = NO_RULES.given, label_titles: Sequence[str] = TRUTH_TITLES) -> Listing:
-    """Read a file or a DataFrame. The labels are under the first of `label_titles` that it has."""
+    """Read a table or a list, from a file or a DataFrame. The labels are under the first of `label_titles` there."""
     path = table_path(table)
     if typed := _typed_cells(table):
         if _find_header(typed[:2], given) is None:
@@ -88,25 +109,31 @@ def read_listing(table: Any, given: Reading = NO_RULES.given, label_titles: Sequ
         return _read_headed(path, typed, given, label_titles)
     text = read_text(path)
     tables = [cells_of(text, delimiter, path) for delimiter in DELIMITERS]
-    headed = [(header, cells) for cells in tables if (header := _find_header(cells[:_TOP_ROWS], given)) is not None]
+    headed = []
+    for cells in tables:
+        header = _find_header(cells[:_TOP_ROWS], given)
+        if header is not None:
+            headed.append(cells[header:])
     if not headed:
         return _read_bare(path, text, tables)
-    header, cells = max(headed, key=lambda found: len(found[1][found[0]][1]))
-    return _read_headed(path, cells[header:], given, label_titles)
+    # The right delimiter is the one that splits the header into the most cells.
+    widest = max(headed, key=lambda cells: len(cells[0][1]))
+    return _read_headed(path, widest, given, label_titles)
 
 
 def _typed_cells(table: Any) -> Cells | None:
-    """For any format but plain text. The first row holds the titles."""
+    """The cells of any format but plain text, for which it is None. The first row holds the titles."""
     if is_frame(table):
         return column_cells(frame_columns(table))
-    if is_parquet(table):
-        return column_cells(read_columns(table, plain_titles(table)))
-    if table.suffix.lower() == ".xml":
-        return record_cells(enumerate(cvat_records(table), 1))
-    return json_cells(read_text(table), table) if table.suffix.lower() in JSON_SUFFIXES else None
+    reader = _CELL_READERS.get(table.suffix.lower())
+    return reader(table) if reader else None
 
 
 def _read_bare(path: Path, text: str, tables: list[Cells]) -> Listing:
+    """Read text with no header: a list of `row label path`, `path index`, `path,label`, `path label` or just paths.
+
+    `tables` is the text as each delimiter splits it.
+    """
     lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     if im2rec := _read_im2rec(path, lines):
         return im2rec
@@ -122,7 +149,8 @@ def _read_bare(path: Path, text: str, tables: list[Cells]) -> Listing:
     headless = next(filter(None, (_read_headless(path, table) for table in tables)), None)
     rows = []
     for (number, line), (_, match) in zip(lines, indexed, strict=True):
-        if not names_image(name := match[1] if match else line.strip('"')):
+        name = match[1] if match else line.strip('"')
+        if not names_image(name):
             if headless:
                 return headless
             raise UsageError(
@@ -150,7 +178,8 @@ def _read_headless(path: Path, table: Cells) -> Listing | None:
     """The paths of a table with no titles, if every row has several cells and one of them names an image."""
     if not table or not all(len(cells) > 1 and any(map(names_image, cells)) for _, cells in table):
         return None
-    rows, first = [Row(number, next(filter(names_image, cells)), "") for number, cells in table], table[0][1]
+    rows = [Row(number, next(filter(names_image, cells)), "") for number, cells in table]
+    first = table[0][1]
     # With no titles, only an image that recurs with other numbers shows them to be boxes.
     numbers = [tuple(map(float, filter(_COORDINATE.fullmatch, cells)))[-5:] for _, cells in table]
     refuse_several_boxes(path, Boxes(["with no header"], numbers, has_corners=True), [row.path for row in rows])
@@ -163,19 +192,25 @@ def _read_headless(path: Path, table: Cells) -> Listing | None:
 
 
 def _find_header(table: Cells, given: Reading) -> int | None:
-    """A row before the first image: one with a known title for the paths, or else the last with several cells."""
+    """Which row is the header: one before the first image with a known title for the paths, or else the last.
+
+    Without such a title, it needs several cells.
+    """
     first = next((place for place, (_, cells) in enumerate(table) if any(map(names_image, cells))), None)
     asked = [plain_title(given.path_column)] if given.path_column else []
     for titles in (asked, PATH_TITLES, ID_TITLES):
         for place, (_, cells) in enumerate(table[:first]):
             if columns_titled(cells, titles) and (titles is not ID_TITLES or len(cells) > 1):
                 return place
-    return first - 1 if first and sum(map(bool, table[first - 1][1])) > 1 else None
+    if first and sum(map(bool, table[first - 1][1])) > 1:
+        return first - 1
+    return None
 
 
 def _body(path: Path, table: Cells) -> Cells:
     """The rows under the header, at its width."""
-    titles, body = table[0][1], []
+    titles = table[0][1]
+    body = []
     for number, cells in table[1:]:
         if any(cells[len(titles) :]):
             raise UsageError(f"{path}, line {number}: more cells than the header has. Quote names that hold a comma.")
@@ -185,51 +220,71 @@ def _body(path: Path, table: Cells) -> Cells:
 
 
 def _read_headed(path: Path, table: Cells, given: Reading, label_titles: Sequence[str]) -> Listing:
+    """Read a table whose first row holds the titles."""
     header_line, titles = table[0]
-    given = NO_RULES.given if columns_titled(titles, _OWN_TITLES) else given
+    is_own = bool(columns_titled(titles, _OWN_TITLES))
+    if is_own:
+        given = NO_RULES.given
+    matched = set() if given is NO_RULES.given else {"path_column", "label_column"}
     body = _body(path, table)
-    matched = {"path_column", "label_column"}
     splits = [cells[column] for column in columns_titled(titles, SPLIT_TITLES)[:1] for _, cells in body]
     if given.split and any(splits):
         body = [body[row] for row in rows_of_split(splits, given.split, path)]
         matched.add("split")
+
     paths = asked_columns(path, titles, given.path_column, "--path-column") or path_columns(titles, body)
-    labels = asked_columns(path, titles, given.label_column, "--label-column") or columns_titled(titles, label_titles)
-    if len(paths) > 1 or len(labels) > 1:
+    titled = asked_columns(path, titles, given.label_column, "--label-column") or columns_titled(titles, label_titles)
+    if len(paths) > 1 or len(titled) > 1:
         raise UsageError(f"{path}, line {header_line}: the path or label column appears twice. Keep one of each.")
     others = [column for column, title in enumerate(titles) if title and column != paths[0]]
     columns = {titles[column]: [cells[column] for _, cells in body] for column in others}
-    if len(columns) < len(others) and not labels:
+    if len(columns) < len(others) and not titled:
         raise UsageError(f"{path}, line {header_line}: two columns have one title. Keep one of them.")
-    names, blank = [cells[paths[0]] for _, cells in body], [""] * len(body)
-    contents = next((columns[titles[column]] for column in columns_titled(titles, ["contenthash"])), blank)
+
+    lines = [line for line, _ in body]
+    names = [cells[paths[0]] for _, cells in body]
+    hash_columns = columns_titled(titles, ["contenthash"])
+    contents = columns[titles[hash_columns[0]]] if hash_columns else [""] * len(body)
+    _refuse_rows_without_images(path, lines, names, contents)
+
+    if titled and (given.label_column or titled == paths or not is_one_hot_class(titles[titled[0]], columns)):
+        labels = TableLabels([choices_in(cells[titled[0]]) for _, cells in body])
+    else:
+        labels = untitled_labels(columns, lines)
+    problem = _several_labels(lines, labels.choices) or labels.problem
+    if not is_own:
+        names = with_folders(names, columns, (given.image_folder or path.parent).expanduser())
+        _refuse_boxes(path, names, columns, [] if labels.guess else labels.choices)
+    first_labels = [choices[0] if choices else "" for choices in labels.choices]
+    return Listing(
+        [Row(*fields) for fields in zip(lines, names, first_labels, contents, strict=True)],
+        columns=columns,
+        guess=labels.guess,
+        problem=f"{path} {problem}." if problem else "",
+        matched=frozenset(matched),
+    )
+
+
+def _refuse_rows_without_images(path: Path, lines: list[int], names: list[str], contents: list[str]) -> None:
     # With no extension anywhere, the names are ids.
     are_files = any(map(names_image, names))
-    for (number, _), name, content in zip(body, names, contents, strict=True):
-        if not (content or (names_image(name) if are_files else name)):
+    for line, name, content in zip(lines, names, contents, strict=True):
+        is_named = names_image(name) if are_files else bool(name)
+        if not (content or is_named):
             raise UsageError(
-                f"{path}, line {number}: {name[:80]!r} is not the path of an image. Correct or remove that row."
+                f"{path}, line {line}: {name[:80]!r} is not the path of an image. Correct or remove that row."
             )
-    if labels and (given.label_column or labels == paths or not is_one_hot_class(titles[labels[0]], columns)):
-        choices, guess, problem = [choices_in(cells[labels[0]]) for _, cells in body], "", ""
-    else:
-        choices, guess, problem = untitled_labels(columns, [line for line, _ in body])
-    if several := next(((number, found) for (number, _), found in zip(body, choices, strict=True) if found[1:]), None):
-        problem = (
-            f"gives one image several labels on line {several[0]}: {listing(several[1])}. {ONE_LABEL_ONLY}, so keep "
-            "one of them"
-        )
-    if not columns_titled(titles, _OWN_TITLES):
-        names = with_folders(names, columns, (given.image_folder or path.parent).expanduser())
-        _refuse_boxes(path, names, columns, [] if guess else choices)
-    rows = zip(body, names, choices, contents, strict=True)
-    return Listing(
-        [Row(number, name, next(iter(found), ""), content) for (number, _), name, found, content in rows],
-        columns=columns,
-        guess=guess,
-        problem=problem and f"{path} {problem}.",
-        matched=frozenset() if given is NO_RULES.given else frozenset(matched),
-    )
+
+
+def _several_labels(lines: list[int], choices: list[list[str]]) -> str:
+    """The problem of the first row that has several labels, or "" if none has."""
+    for line, labels in zip(lines, choices, strict=True):
+        if len(labels) > 1:
+            return (
+                f"gives one image several labels on line {line}: {listing(labels)}. {ONE_LABEL_ONLY}, so keep "
+                "one of them"
+            )
+    return ""
 
 
 def _refuse_boxes(path: Path, names: list[str], columns: dict[str, list[str]], choices: list[list[str]]) -> None:

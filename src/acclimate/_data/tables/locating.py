@@ -16,6 +16,7 @@ from acclimate._data.pixels.finding import find_images
 from acclimate._data.pixels.samples import Samples, UnreadableImageError
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import ARCHIVE_ROW, FileSource, MixedSource, Source
+from acclimate._data.reading import ReadingRules
 from acclimate._data.tables.boxes import boxes_in, refuse_small_boxes
 from acclimate._data.tables.listings import Listing, Row
 from acclimate._data.tables.packed import packed_source
@@ -32,7 +33,7 @@ def table_source(path: Path, table: Listing, scale: Scale, rows: Sequence[Row] |
     """The images of a table's rows, or of some of them."""
     scale.rules.matched.update(table.matched)
     rows = table.rows if rows is None else rows
-    source = listed_source(path, [row.path for row in rows], scale, not table.is_own)
+    source = listed_source(path, [row.path for row in rows], scale, may_search=not table.is_own)
     if isinstance(source, FileSource) and (boxes := boxes_in(table.columns)):
         files = dict(zip((row.path for row in rows), source.names, strict=True))
 
@@ -45,51 +46,75 @@ def table_source(path: Path, table: Listing, scale: Scale, rows: Sequence[Row] |
 
 
 def listed_source(table: Path, names: Sequence[str], scale: Scale, may_search: bool = True) -> Source:
-    folder = scale.rules.given.image_folder if may_search else None
-    if folder is not None and not (folder := folder.expanduser()).is_dir():
-        raise UsageError(f"--image-folder {folder} is not a folder. Check the path.")
-    if folder:
-        scale.rules.matched.add("image_folder")
+    """The images that a table names, which may be files, or rows of files of many.
+
+    Paths start from --image-folder, or else from near the table. With `may_search`, paths that mostly fail are looked
+    for by their last parts.
+    """
+    folder = _image_folder(scale.rules) if may_search else None
     bases = [folder] if folder else [table.parent, table.parent / table.stem, table.absolute().parent.parent, Path()]
     matches = [ARCHIVE_ROW.fullmatch(name) for name in names]
     plain = [name for name, match in zip(names, matches, strict=True) if not match]
-    found = [_in_any(bases, name) for name in plain]
-    # One stray namesake must not stand in for a missing file, so a search is for a table whose paths fail as a whole.
-    if may_search and 2 * found.count(None) > len(found):
-        searched = matched(plain, find_images(folder or table.parent, _SEARCH_DEPTH), table)
-        found = searched if searched.count(None) < found.count(None) else found
-    paths = [path or bases[0] / PureWindowsPath(name).as_posix() for path, name in zip(found, plain, strict=True)]
-    if may_search and len(plain) > 1 and not any(found):
-        raise UsageError(
-            f"None of the images that {table} names is in {spoken(bases[0])}. The first is {plain[0]!r}. Say where "
-            "they are with --image-folder, or which column names them with --path-column."
-        )
-    files = FileSource(paths, scale)
+    files = FileSource(_file_paths(table, plain, bases, may_search), scale)
     if not any(matches):
         return files
-    rows, archives = iter(range(len(paths))), dict[tuple[str, str], Source]()
+    rows = iter(range(len(plain)))
+    archives: dict[tuple[str, str], Source] = {}
     picks = [_row_of(match, table, bases, scale, archives) if match else (files, next(rows)) for match in matches]
     return MixedSource(picks, scale)
+
+
+def _image_folder(rules: ReadingRules) -> Path | None:
+    if rules.given.image_folder is None:
+        return None
+    folder = rules.given.image_folder.expanduser()
+    if not folder.is_dir():
+        raise UsageError(f"--image-folder {folder} is not a folder. Check the path.")
+    rules.matched.add("image_folder")
+    return folder
+
+
+def _file_paths(table: Path, names: Sequence[str], bases: Sequence[Path], may_search: bool) -> list[Path]:
+    """Each name's file. One that is missing gets the path where it should be, so that the check names it."""
+    found = [_in_any(bases, name) for name in names]
+    # One stray namesake must not stand in for a missing file, so a search is for a table whose paths fail as a whole.
+    if may_search and 2 * found.count(None) > len(found):
+        searched = match_files(names, find_images(bases[0], _SEARCH_DEPTH), table)
+        if searched.count(None) < found.count(None):
+            found = searched
+    if may_search and len(names) > 1 and not any(found):
+        raise UsageError(
+            f"None of the images that {table} names is in {spoken(bases[0])}. The first is {names[0]!r}. Say where "
+            "they are with --image-folder, or which column names them with --path-column."
+        )
+    return [path or bases[0] / PureWindowsPath(name).as_posix() for path, name in zip(found, names, strict=True)]
 
 
 def _row_of(
     match: re.Match[str], table: Path, bases: list[Path], scale: Scale, opened: dict[tuple[str, str], Source]
 ) -> tuple[Source, int]:
-    key = name, split = match[1], match[2]
-    if key not in opened:
-        opened[key] = packed_source(_in_any(bases, name) or bases[0] / name, split, scale)
+    """The source and the row that a name such as `data.npz#train/3` means. `opened` keeps the sources for reuse."""
+    name = match[1]
+    split = match[2]
+    row = int(match[3])
+    if (name, split) not in opened:
+        source = packed_source(_in_any(bases, name) or bases[0] / name, split, scale)
         # How an archive's numbers are read depends on all of them.
-        for row in range(len(opened[key].names)):
+        for other in range(len(source.names)):
             with suppress(UnreadableImageError):
-                opened[key].check(row, hashed=False)
-    if int(match[3]) >= len(opened[key].names):
+                source.check(other, hashed=False)
+        opened[name, split] = source
+    source = opened[name, split]
+    if row >= len(source.names):
         raise UsageError(f"{table} names {match[0]}, but that file has fewer images. They are numbered from 0.")
-    return opened[key], int(match[3])
+    return source, row
 
 
 def _in_any(bases: Sequence[Path], name: str) -> Path | None:
+    """The file that a name means under one of the folders, with either kind of slash and either form of accents."""
     windows = PureWindowsPath(name)
-    spellings = [name, posix := windows.as_posix(), *(unicodedata.normalize(form, posix) for form in ("NFC", "NFD"))]
+    posix = windows.as_posix()
+    spellings = [name, posix, unicodedata.normalize("NFC", posix), unicodedata.normalize("NFD", posix)]
     if windows.anchor:
         # A path from another computer: its longest tail that exists here.
         spellings += ["/".join(windows.parts[start:]) for start in range(1, len(windows.parts))]
@@ -98,7 +123,7 @@ def _in_any(bases: Sequence[Path], name: str) -> Path | None:
     return next(filter(os.path.isfile, places), None)
 
 
-def matched(names: Sequence[str], files: Sequence[Path], table: Path) -> list[Path | None]:
+def match_files(names: Sequence[str], files: Sequence[Path], table: Path) -> list[Path | None]:
     """The file that each name means, by its last part, with or without the extension."""
     index: dict[str, list[Path]] = defaultdict(list)
     for file in files:
@@ -106,11 +131,7 @@ def matched(names: Sequence[str], files: Sequence[Path], table: Path) -> list[Pa
             index[clean_name(key)].append(file)
     candidates = [_namesakes(name, index) for name in names]
     if any(len(found) > 1 for found in candidates):
-        holds = Counter(folder for found in candidates for folder in {file.parent for file in found})
-        fullest = [folder for folder, count in holds.items() if count == sum(map(bool, candidates))]
-        named = [folder for folder in fullest if clean_name(folder.name).startswith(clean_name(table.stem))]
-        if len(chosen := named or fullest) == 1:
-            candidates = [[file for file in found if file.parent == chosen[0]] for found in candidates]
+        candidates = _in_one_folder(candidates, table)
     for name, found in zip(names, candidates, strict=True):
         if len(found) > 1:
             raise UsageError(
@@ -120,8 +141,23 @@ def matched(names: Sequence[str], files: Sequence[Path], table: Path) -> list[Pa
     return [next(iter(found), None) for found in candidates]
 
 
+def _in_one_folder(candidates: list[list[Path]], table: Path) -> list[list[Path]]:
+    """Keep to the folder that has a file for every name, if any does. Among several, the table's name decides."""
+    holds = Counter(folder for found in candidates for folder in {file.parent for file in found})
+    names_found = sum(map(bool, candidates))
+    fullest = [folder for folder, count in holds.items() if count == names_found]
+    named = [folder for folder in fullest if clean_name(folder.name).startswith(clean_name(table.stem))]
+    chosen = named or fullest
+    if len(chosen) != 1:
+        return candidates
+    return [[file for file in found if file.parent == chosen[0]] for found in candidates]
+
+
 def _unpadded(stem: str) -> str:
-    """Spreadsheets and pandas turn the id 007 into 7. The slash keeps that apart from a file that is called 7."""
+    """A key for a number without its leading zeros, since spreadsheets and pandas turn the id 007 into 7.
+
+    The slash keeps that apart from a file that is called 7.
+    """
     return f"/{stem.lstrip('0')}" if stem.isdecimal() else stem
 
 
@@ -130,8 +166,11 @@ def _namesakes(name: str, index: dict[str, list[Path]]) -> list[Path]:
     address = unquote(name.partition("?d=")[2] or name.partition("?")[0])
     for spelling in (name, address):
         *folders, last = PureWindowsPath(clean_name(spelling)).parts or [""]
-        if files := index.get(last) or index.get(_UPLOAD_PREFIX.sub("", last)) or index.get(_unpadded(last)):
-            for depth, folder in enumerate(reversed(folders), 2):
-                files = [file for file in files if [*map(clean_name, file.parts)][-depth:][:1] == [folder]] or files
-            return files
+        files = index.get(last) or index.get(_UPLOAD_PREFIX.sub("", last)) or index.get(_unpadded(last))
+        if not files:
+            continue
+        for depth, folder in enumerate(reversed(folders), 2):
+            inside = [file for file in files if clean_name(file.parts[-depth:][0]) == folder]
+            files = inside or files
+        return files
     return []

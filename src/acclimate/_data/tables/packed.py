@@ -9,8 +9,12 @@ from acclimate._data.tables.parquet import holds_pictures, is_parquet, parquet_s
 
 
 def is_packed(path: Path) -> bool:
+    """Whether a file holds many images, each of which is named by its row, as NumPy's and parquet files do."""
     return is_archive(path) or holds_pictures(path)
 
 
 def packed_source(path: Path, split: str | None, scale: Scale) -> Source:
-    return parquet_source([path], split, scale) if is_parquet(path) else open_archive(path, split).source(scale)
+    """The images of a NumPy or parquet file, or of one split of it."""
+    if is_parquet(path):
+        return parquet_source([path], split, scale)
+    return open_archive(path, split).source(scale)

@@ -13,19 +13,22 @@ def read_pairs(path: Path, titles: Sequence[str]) -> list[tuple[str, str]]:
     tables = [cells_of(text, delimiter, path) for delimiter in reversed(DELIMITERS)]
     for table in tables:
         for place, (_, header) in enumerate(table):
-            labels, values = columns_titled(header, LABEL_TITLES), columns_titled(header, titles)
+            labels = columns_titled(header, LABEL_TITLES)
+            values = columns_titled(header, titles)
             if len(labels) == len(values) == 1:
                 return _under_header(path, table[place:], labels[0], values[0])
     for table in tables:
         if table and all(len(cells) > 1 and not any(cells[2:]) for _, cells in table):
             first = table[0][1]
             has_header = columns_titled(first, LABEL_TITLES) == [0] and not first[1][:1].isdigit()
-            return [(cells[0], cells[1]) for _, cells in table[has_header:]]
+            body = table[1:] if has_header else table
+            return [(cells[0], cells[1]) for _, cells in body]
     raise UsageError(f"{path} must have two columns, `label` and `{titles[0]}`. Quote a cell that holds a comma.")
 
 
 def _under_header(path: Path, table: Cells, label: int, value: int) -> list[tuple[str, str]]:
-    header, pairs = table[0][1], []
+    header = table[0][1]
+    pairs = []
     width = max(column for column, title in enumerate(header) if title) + 1
     for line, cells in table[1:]:
         if any(cells[width:]):

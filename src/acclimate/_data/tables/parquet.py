@@ -24,7 +24,8 @@ from acclimate._data.tables.boxes import (
     refuse_small_boxes,
 )
 from acclimate._data.tables.columns import PATH_TITLES, SPLIT_TITLES, TRUTH_TITLES, asked_columns
-from acclimate._data.tables.text import columns_titled, plain_title
+from acclimate._data.tables.records import column_cells
+from acclimate._data.tables.text import Cells, columns_titled, plain_title
 from acclimate._errors import UsageError, first_line, listing
 
 _ROWS_AT_ONCE = 256
@@ -36,7 +37,13 @@ def is_parquet(path: Path) -> bool:
 
 
 def holds_pictures(path: Path) -> bool:
+    """Whether it is a parquet file that holds the pictures themselves, and not their paths."""
     return is_parquet(path) and bool(_picture_titles(path))
+
+
+def parquet_cells(path: Path) -> Cells:
+    """The columns that hold no pictures, as rows of cells."""
+    return column_cells(read_columns(path, plain_titles(path)))
 
 
 def shards_in(folder: Path, split: str | None) -> list[Path]:
@@ -51,12 +58,14 @@ def shards_in(folder: Path, split: str | None) -> list[Path]:
     # Files that are named after no split may have a column of them.
     names = chosen_splits(splits, split, folder) if split and list(splits) != ["default"] else splits
     shards = [file for name in names for file in splits[name]]
-    if len(parents := dict.fromkeys(file.parent for file in shards)) > 1:
+    parents = dict.fromkeys(file.parent for file in shards)
+    if len(parents) > 1:
         raise UsageError(f"{folder} holds parquet files in several folders: {listing(parents, 3)}. Give one of those.")
     return shards
 
 
 def _split_of(file: Path) -> str:
+    """The split that a file or its folder is named after, or ""."""
     named = _SPLIT.match(file.stem) or _SPLIT.fullmatch(file.parent.name)
     return named[0] if named else ""
 
@@ -64,7 +73,8 @@ def _split_of(file: Path) -> str:
 def split_rows(shards: Sequence[Path], split: str | None) -> list[int] | None:
     """The rows of a split, counted through all the shards. None where no column tells."""
     titles = plain_titles(shards[0])
-    if not split or not (found := columns_titled(titles, SPLIT_TITLES)):
+    found = columns_titled(titles, SPLIT_TITLES)
+    if not split or not found:
         return None
     cells = ["" if cell is None else str(cell) for cell in column_of(shards, titles[found[0]])]
     # A file that is named after the split may have a column of subsets of another kind.
@@ -73,13 +83,17 @@ def split_rows(shards: Sequence[Path], split: str | None) -> list[int] | None:
 
 
 def column_of(shards: Sequence[Path], title: str) -> list[Any]:
+    """One column, through all the shards."""
     if odd := [shard for shard in shards if title not in plain_titles(shard)]:
         raise UsageError(f"{odd[0]} has no column `{title}`, as {shards[0].name} has. Move it to another folder.")
     return [cell for shard in shards for cell in read_columns(shard, [title])[title]]
 
 
 def parquet_source(shards: Sequence[Path], split: str | None, scale: Scale) -> Source:
-    """The pictures are held in memory as they are encoded, since they are read in no useful order."""
+    """The pictures of some shards.
+
+    They are held in memory as they are encoded, since they are read in no useful order.
+    """
     picks: list[tuple[Source, int]] = []
     titles = {file: [_picture_title(file, scale.rules)] for file in shards}
     for file, columns in zip(shards, _read(titles, MAX_ARRAY_BYTES), strict=True):
@@ -98,20 +112,24 @@ def _refuse_boxes(path: Path, pictures: list[Any], scale: Scale) -> None:
     titles = plain_titles(path)
     if "objects" in titles and not columns_titled(titles, TRUTH_TITLES):
         refuse_nested_shapes(path, read_columns(path, ["objects"]))
-    if (found := box_titles(titles)[0]) and (boxes := boxes_in(read_columns(path, found))):
+    box_columns, _ = box_titles(titles)
+    if box_columns and (boxes := boxes_in(read_columns(path, box_columns))):
         contents = [tuple(picture.values()) if isinstance(picture, dict) else picture for picture in pictures]
         refuse_several_boxes(path, boxes, contents)
         refuse_small_boxes(path, boxes, lambda row: read_encoded(pictures[row], scale.asked, path.parent))
 
 
 def plain_titles(path: Path) -> list[str]:
-    """Those of the columns that hold no pictures, without the index that pandas adds."""
+    """The titles of the columns that hold no pictures, without the index that pandas adds."""
     pictures = _picture_titles(path)
     return [title for title in _schema(path).names if title not in pictures and not title.startswith("__index_level_")]
 
 
 def read_columns(path: Path, titles: list[str]) -> dict[str, list[Any]]:
-    """Numbers come as the classes' names, where Hugging Face has stored those. Its -1 is no label."""
+    """Read some columns.
+
+    Numbers come as the classes' names, where Hugging Face has stored those. Its -1 is no label.
+    """
     (columns,) = _read({path: titles}, MAX_TABLE_BYTES)
     for title, names in stored_classes(path).items():
         if title in columns:
@@ -125,7 +143,11 @@ def stored_classes(path: Path) -> dict[str, list[str]]:
     """The class names that Hugging Face has stored, for each column that has them."""
     stored = json.loads((_schema(path).metadata or {}).get(b"huggingface", "{}"))
     features = stored.get("info", {}).get("features") or {}
-    return {title: each["names"] for title, each in features.items() if isinstance(each, dict) and each.get("names")}
+    return {
+        title: feature["names"]
+        for title, feature in features.items()
+        if isinstance(feature, dict) and feature.get("names")
+    }
 
 
 def _picture_titles(path: Path) -> list[str]:
@@ -142,7 +164,9 @@ def _picture_titles(path: Path) -> list[str]:
 
 
 def _picture_title(path: Path, rules: ReadingRules) -> str:
-    titles, asked = _picture_titles(path), rules.given.path_column
+    """The title of the column of pictures to read."""
+    titles = _picture_titles(path)
+    asked = rules.given.path_column
     if asked and columns_titled(titles, [plain_title(asked)]):
         rules.matched.add("path_column")
     if len(titles) == 1:
@@ -159,26 +183,36 @@ def _schema(path: Path) -> Any:
 
 
 def _read(titles: dict[Path, list[str]], limit: int) -> list[dict[str, list[Any]]]:
-    """Some columns of each file. Repeated values are stored once, so the size is counted again as they are read."""
-    rows = stated = size = 0
+    """Some columns of each file, within `limit` bytes in all."""
+    rows = _checked_row_count(titles, limit)
+    # Repeated values are stored once, so the size is counted again as they are read.
+    size = 0
+    read = []
+    for path, wanted in titles.items():
+        columns: dict[str, list[Any]] = {title: [] for title in wanted}
+        with _opened(path) as file:
+            for batch in file.iter_batches(_ROWS_AT_ONCE, columns=wanted):
+                size += batch.nbytes
+                _check_size(path, rows, size, limit)
+                for title, values in batch.to_pydict().items():
+                    columns[title] += values
+        read.append(columns)
+    return read
+
+
+def _checked_row_count(titles: dict[Path, list[str]], limit: int) -> int:
+    """Count the files' rows, and refuse them if the sizes that they state are past the limits."""
+    rows = 0
+    size = 0
     for path, wanted in titles.items():
         with _opened(path) as file:
             groups = [file.metadata.row_group(number) for number in range(file.metadata.num_row_groups)]
             chunks = [group.column(number) for group in groups for number in range(group.num_columns)]
-            stated += sum(
-                each.total_uncompressed_size for each in chunks if each.path_in_schema.split(".")[0] in wanted
-            )
+            wanted_chunks = [chunk for chunk in chunks if chunk.path_in_schema.split(".")[0] in wanted]
+            size += sum(chunk.total_uncompressed_size for chunk in wanted_chunks)
             rows += file.metadata.num_rows
-        _check_size(path, rows, stated, limit)
-    read = []
-    for path, wanted in titles.items():
-        read.append(columns := {title: list[Any]() for title in wanted})
-        with _opened(path) as file:
-            for batch in file.iter_batches(_ROWS_AT_ONCE, columns=wanted):
-                _check_size(path, rows, size := size + batch.nbytes, limit)
-                for title, values in batch.to_pydict().items():
-                    columns[title] += values
-    return read
+        _check_size(path, rows, size, limit)
+    return rows
 
 
 def _check_size(path: Path, rows: int, size: int, limit: int) -> None:

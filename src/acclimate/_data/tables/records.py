@@ -15,14 +15,14 @@ _PRINTED_LIST = re.compile(rf"\[\s*(?:(?:(?:{_QUOTED})[\s,]*)*|\d+)\]")
 
 
 def record_cells(records: Iterable[tuple[int, Record]]) -> Cells:
-    """From records with their line numbers. The first row holds the keys."""
+    """Records, with their line numbers, as rows of cells. The first row holds the keys."""
     numbered = list(records)
     titles = list(dict.fromkeys(key for _, record in numbered for key in record))
     return [(0, titles), *((line, [_cell(record.get(title)) for title in titles]) for line, record in numbered)]
 
 
 def column_cells(columns: Mapping[str, Sequence[Any]]) -> Cells:
-    """A row's number, from 1, stands for its line."""
+    """Columns as rows of cells, under their titles. A row's number, from 1, stands for its line."""
     rows = zip(*columns.values(), strict=True)
     return [(0, list(columns)), *((line, list(map(_cell, row))) for line, row in enumerate(rows, 1))]
 

@@ -14,7 +14,7 @@ _EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
 def read_shares(pairs: Sequence[tuple[str, object]], origin: str) -> list[float]:
-    """Each class's number. It is for the caller to make them add up to 1."""
+    """Each class's share or count as a number, however a locale writes it. The caller makes them add up to 1."""
     values = [_number(unicodedata.normalize("NFKC", str(share)).strip()) for _, share in pairs]
     for (name, share), value in zip(pairs, values, strict=True):
         if not 0 <= value < math.inf:
@@ -43,9 +43,10 @@ def _are_counts(values: list[float], unclear: list[int]) -> bool:
 
 
 def _number(text: str) -> float:
-    """NaN if it is none. A lone point or comma is the decimal mark."""
+    """Parse a number or a percentage, or give NaN. A lone point or comma is the decimal mark."""
     digits = text.removesuffix("%").strip()
-    if (grouped := _GROUPED.fullmatch(digits)) and not _EITHER_WAY.fullmatch(digits):
+    grouped = _GROUPED.fullmatch(digits)
+    if grouped and not _EITHER_WAY.fullmatch(digits):
         digits = digits.replace(grouped["mark"], "")
     try:
         return float(digits.replace(",", ".")) / (100 if text.endswith("%") else 1)

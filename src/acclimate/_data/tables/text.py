@@ -5,6 +5,7 @@ import io
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from acclimate._data.limits import MAX_TABLE_BYTES
@@ -19,17 +20,20 @@ Cells = list[tuple[int, list[str]]]
 
 
 def clean_name(name: object) -> str:
-    """macOS and spreadsheets spell accents differently, and cells gather spaces."""
+    """A name in one spelling, since macOS and spreadsheets spell accents differently, and cells gather spaces."""
     return unicodedata.normalize("NFC", str(name)).strip()
 
 
 def likeness_key(name: str) -> str:
-    """The same for two spellings of one class. Single letters are classes in both cases, in character recognition."""
-    return unicodedata.normalize("NFKC", name).casefold().rstrip(".") if len(name) > 1 or name.isdecimal() else name
+    """A key that is the same for two spellings of one class, such as "Cat" and "cat."."""
+    if len(name) <= 1 and not name.isdecimal():
+        # Single letters are classes in both cases, in character recognition.
+        return name
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
 
 
 def label_text(label: object) -> str:
-    """A column with gaps turns 3 into 3.0, and np.savetxt into 3.000e+00."""
+    """A label as text, with a whole number as its digits: pandas may write 3 as 3.0, and np.savetxt as 3.000e+00."""
     text = clean_name(label)
     if re.fullmatch(r"\d(\.\d+)?[eE]\+0\d", text) and float(text).is_integer():
         return str(int(float(text)))
@@ -37,36 +41,43 @@ def label_text(label: object) -> str:
 
 
 def class_named(label: object, classes: Collection[str]) -> str:
-    """A class may itself begin with the apostrophe that reading takes off a cell."""
+    """The one of `classes` that a table's cell names, or else the cell as `label_text` gives it.
+
+    A class may itself begin with the apostrophe that reading takes off a cell.
+    """
     name = clean_name(label)
     spellings = [name, f"'{name}"] if name.lstrip("'").startswith(_FORMULA_STARTS) else [name]
     return next((spelling for spelling in spellings if spelling in classes), label_text(name))
 
 
 def read_text(path: Path) -> str:
+    """Read a text file in UTF-8. One that is too large, binary or of a format that is not read is refused."""
     refuse_unread_format(path)
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise UsageError(
             f"{path} is past the limit of {MAX_TABLE_BYTES // 2**30} GiB for a table. Split it into parts."
         )
-    try:
+    with suppress(UnicodeDecodeError):
         text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise UsageError(
-            f'{path} is not UTF-8 text, or holds NUL bytes. Save it as "CSV UTF-8", or as UTF-8 plain text.'
-        )
-    return text
+        if "\0" not in text:
+            return text
+    raise UsageError(f'{path} is not UTF-8 text, or holds NUL bytes. Save it as "CSV UTF-8", or as UTF-8 plain text.')
 
 
 def cells_of(text: str, delimiter: str, path: Path) -> Cells:
-    """No rows, if the delimiter leaves a whole long line as one cell."""
+    """Split text into rows of cells, leaving out blank rows.
+
+    There are no rows if the delimiter leaves a whole long line as one cell.
+    """
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    rows, first_line, last_line, cells = [], 1, 0, list[str]()
+    rows = []
+    cells: list[str] = []
+    first_line = 1
+    last_line = 0
     try:
         for cells in reader:
-            first_line, last_line = last_line + 1, reader.line_num
+            first_line = last_line + 1
+            last_line = reader.line_num
             rows.append((last_line, [_unguard(cell.strip()) for cell in cells]))
     except csv.Error:
         if reader.line_num == last_line + 1:
@@ -83,6 +94,7 @@ def _never_closed(path: Path, line: int) -> UsageError:
 
 
 def plain_title(title: str) -> str:
+    """A column's title as it is compared: in lower case, with no spaces or underscores."""
     return re.sub(r"[\s_]", "", clean_name(title)).lower()
 
 
@@ -94,17 +106,22 @@ def columns_titled(cells: list[str], titles: Sequence[str]) -> list[int]:
 
 
 def _unguard(cell: str) -> str:
+    """Take off the apostrophe that `_guard` adds."""
     return cell[1:] if cell.startswith("'") and cell.lstrip("'").startswith(_FORMULA_STARTS) else cell
 
 
 def _guard(cell: object) -> object:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula. Text that looks guarded gets one too."""
+    """Add a leading apostrophe where a spreadsheet would run text as a formula.
+
+    Text that looks guarded gets one too.
+    """
     if isinstance(cell, str) and cell.lstrip("'").startswith(_FORMULA_STARTS) and not re.fullmatch(r"-\d+", cell):
         return f"'{cell}"
     return cell
 
 
 def table_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Rows as CSV text that is safe to open in a spreadsheet."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     # Spreadsheets in many locales split on semicolons, which would start a new cell inside a name.
@@ -113,5 +130,6 @@ def table_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
         writer.writerow(header)
     for row in rows:
         splittable = any(isinstance(cell, str) and re.search(r"[;\t\r]", cell) for cell in row)
-        (quoting_writer if splittable else writer).writerow(map(_guard, row))
+        row_writer = quoting_writer if splittable else writer
+        row_writer.writerow(map(_guard, row))
     return text.getvalue()

@@ -6,6 +6,7 @@ from acclimate._data.pixels.unread import unread_format
 from acclimate._data.wording import spoken
 from acclimate._errors import UsageError
 
+# For a file that is given as a table or a data set, by its extensions: what it is, and the step that converts it.
 _ADVICE = {
     ".zip .tar .gz .tgz .bz2 .xz .7z .rar": "an archive. Unpack it, and give the folder or the table inside",
     ".xlsx .xlsm .xlsb .xls .ods .numbers": 'a workbook. Save the sheet as "CSV UTF-8"',
@@ -27,6 +28,7 @@ _ADVICE = {
 
 
 def refuse_unread_format(path: Path, preface: str = "") -> None:
+    """Refuse a file, given as a table or a data set, whose format is not read. `preface` opens the message."""
     for suffixes, advice in _ADVICE.items():
         if path.suffix.lower() in suffixes.split():
             raise UsageError(f"{preface}{path} is {advice}.")
