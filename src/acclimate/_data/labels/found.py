@@ -4,12 +4,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from acclimate._data.labels.no_label import leaving_out
+from acclimate._data.labels.not_classes import rows_with_labels
 from acclimate._data.pixels.sources import FileSource, MixedSource, Source
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundLabels:
     """What a reader of labels returns: a source whose images are not yet checked, and each one's class name.
 
     Attributes:
@@ -24,7 +24,7 @@ class Found:
     titles: Sequence[str] | None = None
     contents: Sequence[str] = ()
 
-    def picked(self, rows: Sequence[int]) -> "Found":
+    def picked(self, rows: Sequence[int]) -> "FoundLabels":
         """The same, with only these rows."""
         if len(rows) == len(self.names):
             return self
@@ -36,9 +36,9 @@ class Found:
         contents = [self.contents[row] for row in rows] if self.contents else []
         return replace(self, source=source, names=[self.names[row] for row in rows], contents=contents)
 
-    def labelled_part(self, known: Collection[str], origin: object, are_folders: bool = False) -> "Found":
+    def labelled_part(self, known: Collection[str], origin: object, are_folders: bool = False) -> "FoundLabels":
         """The same, without the images whose labels are empty or mean "no label"."""
-        return self.picked(leaving_out(self.names, known, origin, are_folders))
+        return self.picked(rows_with_labels(self.names, known, origin, are_folders))
 
 
 def numbers_of(names: Sequence[str]) -> dict[str, int] | None:

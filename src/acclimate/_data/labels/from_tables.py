@@ -5,14 +5,13 @@ from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from acclimate._data.labels.compounds import refuse_compounds
-from acclimate._data.labels.found import Found, numbers_of
+from acclimate._data.labels.found import FoundLabels, numbers_of
 from acclimate._data.labels.from_values import from_values, label_title
-from acclimate._data.labels.no_label import leaving_out
-from acclimate._data.labels.splits import SPLIT_FOLDERS, training_split
+from acclimate._data.labels.not_classes import refuse_compounds, rows_with_labels
 from acclimate._data.limits import check_class_count
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import Source
+from acclimate._data.splits import SPLIT_FOLDERS, training_split
 from acclimate._data.tables.columns import SPLIT_TITLES
 from acclimate._data.tables.consistency import refuse_look_alikes, refuse_two_labels
 from acclimate._data.tables.listings import Listing, Row, read_listing, table_path
@@ -23,7 +22,7 @@ from acclimate._errors import UsageError, listing
 from acclimate._progress import say
 
 
-def from_listing(given: Any, known: Collection[str], scale: Scale) -> Found:
+def from_listing(given: Any, known: Collection[str], scale: Scale) -> FoundLabels:
     """Read the labels of a table or a list, in a file or a DataFrame. `known` are a model's classes."""
     path = table_path(given)
     table = read_listing(given, scale.rules.given)
@@ -37,17 +36,17 @@ def from_listing(given: Any, known: Collection[str], scale: Scale) -> Found:
     # acclimate's own tables hold class names, which --first-label must not shift.
     are_names = table.is_own and scale.rules.given.first_label
     numbers = None if are_names else numbers_of(names)
-    return Found(source, names, numbers, contents=[row.content for row in rows])
+    return FoundLabels(source, names, numbers, contents=[row.content for row in rows])
 
 
-def _from_indices(source: Source, rows: Sequence[Row]) -> Found:
+def _from_indices(source: Source, rows: Sequence[Row]) -> FoundLabels:
     """The labels of a `path index` list. Where each index has a folder of its own, that folder names the class."""
     folders = [clean_name(PureWindowsPath(row.path).parent.name) for row in rows]
     pairs = set(zip(folders, (row.label for row in rows), strict=True))
     named = len(pairs) == len(set(folders)) == len({row.label for row in rows}) and all(folders)
     if named and (len(pairs) > 1 or folders[0].lower() not in {"images", *SPLIT_FOLDERS}):
-        return Found(source, folders, {folder: int(index) for folder, index in pairs})
-    return Found(source, [row.label for row in rows], {row.label: int(row.label) for row in rows})
+        return FoundLabels(source, folders, {folder: int(index) for folder, index in pairs})
+    return FoundLabels(source, [row.label for row in rows], {row.label: int(row.label) for row in rows})
 
 
 def _labelled_rows(path: Path, table: Listing, known: Collection[str]) -> list[Row]:
@@ -66,7 +65,7 @@ def _labelled_rows(path: Path, table: Listing, known: Collection[str]) -> list[R
         raise UsageError(f"{path} has no labels. Give a `path,label` table with the `label` column filled in.")
     if blank := [row.line for row in table.rows if not row.label]:
         say(f"Leaving out {len(blank)} rows of {path} that have no label (lines {listing(blank, 5)}).")
-    rows = [rows[place] for place in leaving_out([row.label for row in rows], known, path)]
+    rows = [rows[place] for place in rows_with_labels([row.label for row in rows], known, path)]
     refuse_two_labels(path, rows)
     refuse_look_alikes(path, rows)
     refuse_compounds(dict.fromkeys(row.label for row in rows), known, path)
@@ -82,7 +81,7 @@ def _warn_of_splits(path: Path, table: Listing) -> None:
             say(f"Warning: all the splits of {path} are read together: {listing(splits)}. Choose one with --split.")
 
 
-def from_parquet(shards: Sequence[Path], known: Collection[str], scale: Scale) -> Found:
+def from_parquet(shards: Sequence[Path], known: Collection[str], scale: Scale) -> FoundLabels:
     """Read the labels of parquet files that hold the pictures too."""
     source = parquet_source(shards, scale.rules.given.split, scale)
     first = shards[0]

@@ -7,23 +7,22 @@ from typing import Any
 import numpy as np
 
 from acclimate._data.images import as_path
-from acclimate._data.labels.folder_tables import export_in, tables_in
-from acclimate._data.labels.found import Found
-from acclimate._data.labels.from_folders import from_folder
+from acclimate._data.labels.found import FoundLabels
+from acclimate._data.labels.from_folders import export_in, from_folder, tables_in
 from acclimate._data.labels.from_tables import from_listing, from_parquet
 from acclimate._data.labels.from_values import from_archive, from_memory
-from acclimate._data.memory import as_items, is_listing
 from acclimate._data.pixels.archives import is_archive, open_archive
 from acclimate._data.pixels.finding import find_images, is_image_file
 from acclimate._data.pixels.scale import Scale
+from acclimate._data.python_inputs import as_items, is_listing
 from acclimate._data.reading import Reading
-from acclimate._data.split_choice import note_if_one_split
+from acclimate._data.splits import note_if_one_split
 from acclimate._data.tables.listings import Listing, read_listing
 from acclimate._data.tables.parquet import holds_pictures, plain_titles, shards_in, stored_classes
 from acclimate._data.tables.text import clean_name, label_text
 
 
-def find_labels(given: Any, classes: Sequence[str], scale: Scale) -> Found:
+def find_labels(given: Any, classes: Sequence[str], scale: Scale) -> FoundLabels:
     """Read the labels of whatever the user gave, with the reader for its kind. `classes` are a model's, if any."""
     path = as_path(given)
     known = set(map(clean_name, classes))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from acclimate._data.images import Images, as_path, check_source
-from acclimate._data.labels.found import Found
+from acclimate._data.labels.found import FoundLabels
 from acclimate._data.labels.label_sources import find_labels
 from acclimate._data.labels.summary import say_counts, warn_of_contradictions, warn_of_odd_classes
 from acclimate._data.limits import check_class_count
@@ -199,10 +199,10 @@ def open_some_classes(path: Path, wanted: Sequence[str], rules: ReadingRules = N
     if absent:
         raise UsageError(f"{path} has no images of these classes: {listing(absent)}. Check their names.")
     rows = [row for row, name in enumerate(given) if name in names]
-    return _assemble(Found(found.source, given, contents=found.contents).picked(rows), str(path))
+    return _assemble(FoundLabels(found.source, given, contents=found.contents).picked(rows), str(path))
 
 
-def _assemble(found: Found, origin: str) -> Labelled:
+def _assemble(found: FoundLabels, origin: str) -> Labelled:
     """Check the images, and number the classes: in the data's own order where it gave numbers, or else by name."""
     if found.numbers is None:
         classes = sorted(set(found.names), key=natural_key)

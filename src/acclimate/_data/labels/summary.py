@@ -6,9 +6,7 @@ from collections.abc import Sequence
 from statistics import median
 
 from acclimate._data.images import Images
-from acclimate._data.labels.compounds import compounds
-from acclimate._data.labels.no_label import doubtful_classes
-from acclimate._data.labels.sites import are_sites
+from acclimate._data.labels.not_classes import are_sites, compounds, doubtful_classes
 from acclimate._data.tables.text import likeness_key
 from acclimate._data.wording import ONE_LABEL_ONLY, counted
 from acclimate._errors import listing

@@ -18,7 +18,7 @@ from acclimate._data.pixels.in_memory import MemorySource
 from acclimate._data.pixels.samples import UnreadableImageError, check_array_size
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.versions import CHANGED, stamp_of
-from acclimate._data.split_choice import chosen_splits
+from acclimate._data.splits import chosen_splits
 from acclimate._errors import UsageError, first_line, listing
 
 # Plain, as MedMNIST names them, and as Keras does.
@@ -41,6 +41,7 @@ class Archive:
     is_chosen: bool = False
 
     def source(self, scale: Scale) -> MemorySource:
+        """The set's images, each named by the file and its row."""
         with _explained(self.path, "the array"):
             images = np.load(self.path, mmap_mode="r") if self.key is None else self._array(self.key)
         if not isinstance(images, np.ndarray) or images.ndim < 2:
@@ -106,6 +107,7 @@ class _FileRows:
 
 
 def is_archive(path: Path) -> bool:
+    """Whether it is a NumPy file. Zip and tar files are not read."""
     return path.suffix.lower() in (".npz", ".npy")
 
 

@@ -1,5 +1,7 @@
 """Decoding one image file: into an upright picture, or into `Samples` where it holds more than an 8-bit picture does.
 
+A file may also come as its bytes, or as Pillow has opened it, and is then read just as it would be from disk.
+
 To add a format:
 
 1. Put its extensions in `IMAGE_SUFFIXES`, and take them out of `unread.py`. If Pillow reads it, that is all.
@@ -9,18 +11,20 @@ To add a format:
 """
 
 import importlib.util
+import io
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
 
 from acclimate._data.limits import MAX_PIXELS
-from acclimate._data.pixels.deep import read_deep
+from acclimate._data.pixels.deep import is_deep_colour_png, read_deep
 from acclimate._data.pixels.samples import Samples, UnreadableImageError, check_size, of_array, with_bands
 from acclimate._data.pixels.tiff import read_tiff
 from acclimate._data.pixels.unread import RAW, unread_format
@@ -46,6 +50,10 @@ _DRAFT_HEADROOM = 4
 # A large picture is decoded at one size for every network that needs no more than the usual side.
 USUAL_SIDE = 256
 LARGE_SIDE = 640
+_BITS_TAG = 0x0102
+_ORIENTATION_TAG = 0x0112
+# The hashes of deep grey pictures in memory cover the types that Pillow gives them.
+_PILLOW_TYPES = {"I": "int32", "I;16B": ">u2"}
 
 
 def read_file(file: BinaryIO, asked: Pixels, needed_side: int | None = None) -> Image.Image | Samples:
@@ -183,3 +191,79 @@ class _PixelGuard:
 
 
 _PIXEL_GUARD = _PixelGuard()
+
+
+def as_file(content: bytes, name: str) -> BinaryIO:
+    """Bytes as an open file. It has a `name`, from which decoders take the extension."""
+    file = io.BytesIO(content)
+    file.name = name
+    return file
+
+
+def is_encoded(value: Any) -> bool:
+    """Whether a value is an image file's bytes, or Hugging Face's record of `bytes` and `path`."""
+    if isinstance(value, dict):
+        return "bytes" in value and value.keys() <= {"bytes", "path"}
+    return isinstance(value, bytes | bytearray)
+
+
+def read_encoded(value: Any, asked: Pixels, folder: Path) -> Image.Image | Samples:
+    """Decode a file's bytes. A record with no bytes names a file, from `folder`."""
+    record = value if isinstance(value, dict) else {"bytes": value}
+    name = record.get("path") or ""
+    if not (record["bytes"] or name):
+        raise UnreadableImageError("the row holds no image")
+    file = as_file(record["bytes"] or (folder / name).read_bytes(), name)
+    found = read_file(file, asked)
+    if isinstance(found, Samples) and found.sample_type in ("int16", "uint16") and found.values.shape[-1] == 1:
+        with suppress(OSError, ValueError, Image.DecompressionBombError), Image.open(file) as image:
+            return replace(found, hashed_type=_PILLOW_TYPES.get(image.mode))
+    return found
+
+
+def read_opened(image: Image.Image, asked: Pixels) -> Image.Image | Samples:
+    """Read an image that Pillow has opened.
+
+    What Pillow would misread comes from the file instead, if that is still at hand.
+    """
+    check_size(*image.size)
+    if isinstance(image, ImageFile.ImageFile) and _may_be_misread(image):
+        content = _file_of(image)
+        found = read_file(as_file(content, ""), asked) if content else None
+        if isinstance(found, Samples):
+            return found
+    return of_picture(image)
+
+
+def _may_be_misread(image: ImageFile.ImageFile) -> bool:
+    """Pillow keeps only the upper half of deep colour samples, and scrambles some TIFF files that lie on their side."""
+    is_colour = image.mode in ("RGB", "RGBA")
+    if image.tell():
+        return False
+    if isinstance(image, TiffImageFile):
+        is_deep = max(image.tag_v2.get(_BITS_TAG, (1,))) > 8
+        return (is_colour and is_deep) or image.tag_v2.get(_ORIENTATION_TAG, 1) > 4
+    if is_colour and image.format == "PNG":
+        return is_deep_colour_png(_bytes_of(image, 26))
+    return is_colour and image.format in ("JPEG2000", "PPM")
+
+
+def _file_of(image: ImageFile.ImageFile) -> bytes:
+    """The bytes of the image's file, if that holds just this picture. A loaded one may have been edited since."""
+    content = _bytes_of(image)
+    if image.tile:
+        return content
+    with suppress(OSError), Image.open(as_file(content, "")) as fresh:
+        if fresh.tobytes() == image.tobytes():
+            return content
+    return b""
+
+
+def _bytes_of(image: ImageFile.ImageFile, count: int = -1) -> bytes:
+    with suppress(OSError, ValueError):
+        if image.tile and image.fp:
+            image.fp.seek(0)
+            return image.fp.read(count)
+        with open(image.filename, "rb") as file:  # noqa: PTH123
+            return file.read(count)
+    return b""

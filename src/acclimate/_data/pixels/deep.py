@@ -6,7 +6,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image
 
-from acclimate._data.pixels.samples import Samples, corrected, upright
+from acclimate._data.pixels.samples import Samples, upright, with_hash_tag
 from acclimate._data.reading import Pixels
 
 _WHITE = 65535
@@ -33,6 +33,7 @@ def read_deep(file: BinaryIO, start: bytes, image: Image.Image, asked: Pixels) -
 
 
 def is_deep_colour_png(start: bytes) -> bool:
+    """Whether a PNG file's first bytes state 16 bits and more than one band."""
     bits = start[24:25]
     colour_type = start[25:26]
     return bits == b"\x10" and colour_type != b"\0"
@@ -93,4 +94,4 @@ def _is_in_own_units(asked: Pixels, top: int) -> bool:
 
 
 def _as_stored(values: np.ndarray, is_narrow: bool) -> Samples:
-    return corrected(Samples(values)) if is_narrow else Samples(values)
+    return with_hash_tag(Samples(values)) if is_narrow else Samples(values)

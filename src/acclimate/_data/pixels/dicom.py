@@ -17,8 +17,7 @@ from pydicom import Dataset, pixels, uid
 
 from acclimate._data.limits import MAX_IMAGE_BYTES
 from acclimate._data.pixels import dicom_codecs
-from acclimate._data.pixels.pages import of_pages
-from acclimate._data.pixels.samples import Samples, UnreadableImageError, check_size, corrected
+from acclimate._data.pixels.samples import Samples, UnreadableImageError, check_size, of_pages, with_hash_tag
 from acclimate._data.pixels.unread import SLIDES
 from acclimate._data.reading import Pixels
 
@@ -90,7 +89,7 @@ def _grey_samples(header: Dataset, stored: Callable[[int], np.ndarray], count: i
     )
     is_plain_rescale = _changes_values(header) and not header.get("ModalityLUTSequence")
     needs_hash_tag = is_rescaled != is_plain_rescale or is_inverted != is_monochrome1
-    return corrected(samples) if needs_hash_tag else samples
+    return with_hash_tag(samples) if needs_hash_tag else samples
 
 
 def _header(file: BinaryIO, specific_tags: list[str] | None = None) -> Dataset:

@@ -1,19 +1,39 @@
-"""Finding the image files in a folder as people really leave it."""
+"""Finding the image files in a folder as people really leave it, and saying what is left out."""
 
 import os
 import re
-from collections.abc import Collection
+import stat
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from PIL import Image
+
 from acclimate._data.pixels import decode
-from acclimate._data.pixels.left_out import say_left_out
-from acclimate._data.pixels.system_folders import system_folders
-from acclimate._data.wording import spoken
-from acclimate._errors import listing
+from acclimate._data.pixels.unread import UnreadFormat, unread_format
+from acclimate._data.wording import counted, spoken
+from acclimate._errors import UsageError, listing
 from acclimate._progress import say
 
 _CLUTTER = {"Thumbs.db", "desktop.ini"}
+_SYSTEM_NAME = re.compile(
+    r"\..*|_vti_\w+|found\.\d{3}|trash-\d+|.+\.(?:lrdata|lrcat-data|cosessiondb)"
+    r"|__macosx|__pycache__|\$recycle\.bin|@eadir|[@#]recycle|[@#~]snapshots?|@recently-snapshot|@tmp|lost\+found"
+    r"|system volume information|network (?:trash folder|recycle bin.*)|temporary items|thevolumesettingsfolder"
+    r"|captureone|picasa originals|trashbox",
+    re.IGNORECASE,
+)
+# Programs mark their folders so, to keep clear of the user's names. A lone "#", or "$5", is a class.
+_MARKED_NAME = re.compile(r"(?P<mark>[@#$~])(?:[^\W\d]|\$).+|.+~|__[A-Z]+|RECYCLE[DR]|Recycle Bin")
+# These are told by more than their extensions, or only when they lie in a folder.
+_DICOM = UnreadFormat("DICOM", "", decode.DICOM_REMEDY)
+_MISNAMED = UnreadFormat("misnamed image", "", "Give each its format's extension")
+_NUMPY = UnreadFormat(
+    "NumPy", "", "Give the file itself, or stack single images into one: `np.save('set.npy', np.stack(...))`"
+)
+_COMMON_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "GIF", "BMP")
 
 
 def _suffix(name: str) -> str:
@@ -23,10 +43,12 @@ def _suffix(name: str) -> str:
 
 
 def is_image_name(name: str) -> bool:
+    """Whether a name has the extension of an image format."""
     return _suffix(name) in decode.IMAGE_SUFFIXES
 
 
 def is_image_file(path: Path) -> bool:
+    """Whether a file is an image, by its name or, for DICOM, by its content."""
     return is_image_name(path.name) or decode.is_dicom_image(path)
 
 
@@ -53,7 +75,7 @@ def _contents(folder: Path, classes: Collection[str] = ()) -> tuple[list[Path], 
             folders.append(Path(entry))
         elif not entry.name.startswith(".") and entry.name not in _CLUTTER:
             files.append(Path(entry))
-    kept = system_folders(folders, classes)
+    kept = _system_folders(folders, classes)
     return [inner for inner in folders if inner not in kept], files, sorted(kept)
 
 
@@ -64,7 +86,7 @@ def entries(folder: Path, classes: Collection[str] = ()) -> tuple[list[Path], li
 
 
 @dataclass(frozen=True)
-class Contents:
+class FolderContents:
     """All that is in a folder, at any depth."""
 
     folder: Path
@@ -76,10 +98,10 @@ class Contents:
         """Tell the user which folders and files are not read."""
         if names := dict.fromkeys(folder.name for folder in self.system_folders):
             say(f"Leaving out hidden and system folders in {spoken(self.folder)}: {listing(names)}.")
-        say_left_out(self.folder, self.other_files, has_images=bool(self.images))
+        _say_files_left_out(self.folder, self.other_files, has_images=bool(self.images))
 
 
-def scan(folder: Path, depth: float = float("inf"), classes: Collection[str] = ()) -> Contents:
+def scan(folder: Path, depth: float = float("inf"), classes: Collection[str] = ()) -> FolderContents:
     """List a folder's images and other files, down to `depth` folders below.
 
     Links are followed, but no folder is read twice and none leads back up. `classes` are a model's, whose folders a
@@ -87,7 +109,7 @@ def scan(folder: Path, depth: float = float("inf"), classes: Collection[str] = (
     """
     seen = {*folder.resolve().parents, *(parent.resolve() for parent in folder.absolute().parents)}
     seen.discard(folder.resolve())
-    contents = Contents(folder)
+    contents = FolderContents(folder)
     waiting = [(folder, 0)]
     while waiting:
         current, level = waiting.pop()
@@ -107,4 +129,77 @@ def scan(folder: Path, depth: float = float("inf"), classes: Collection[str] = (
 
 
 def find_images(folder: Path, depth: float = float("inf")) -> list[Path]:
+    """The image files in a folder, down to `depth` folders below."""
     return scan(folder, depth).images
+
+
+def _system_folders(folders: Sequence[Path], classes: Collection[str] = ()) -> set[Path]:
+    """Those of one folder's subfolders that an operating system, a NAS or an editor keeps for itself.
+
+    `classes` are a model's, which a mere mark in the name does not rule out.
+    """
+    sure = {folder for folder in folders if _SYSTEM_NAME.fullmatch(folder.name) or _is_declared(folder)}
+    rest = [folder for folder in folders if folder not in sure]
+    marks = {folder: match["mark"] for folder in rest if (match := _MARKED_NAME.fullmatch(folder.name))}
+    # Where all are named in one way, as hashtags are, that is the user's own way.
+    if len(marks) == len(rest) > 1 and len(set(marks.values())) == 1:
+        return sure
+    return sure | {folder for folder in marks if folder.name not in classes}
+
+
+def _is_declared(folder: Path) -> bool:
+    """Whether a folder is hidden on Windows or macOS, is tagged as a cache, or is a Linux desktop's trash."""
+    status = folder.stat()
+    is_hidden_on_windows = getattr(status, "st_file_attributes", 0) & stat.FILE_ATTRIBUTE_HIDDEN
+    is_hidden_on_macos = getattr(status, "st_flags", 0) & stat.UF_HIDDEN
+    is_trash = "trash" in folder.name.lower() and any(folder.glob("info/*.trashinfo"))
+    # Unlike Path.exists, this is False where the folder may not be entered.
+    is_cache = os.path.exists(folder / "CACHEDIR.TAG")  # noqa: PTH110
+    return bool(is_hidden_on_windows or is_hidden_on_macos or is_trash or is_cache)
+
+
+def _say_files_left_out(folder: Path, files: Sequence[Path], has_images: bool) -> None:
+    """Count the files that are left out, by type, in one notice.
+
+    Where the folder's pictures are all in formats that are not read, that is an error.
+    """
+    groups: dict[UnreadFormat | str, list[Path]] = defaultdict(list)
+    for file in files:
+        groups[_format_of(file) or _plain_type(file)].append(file)
+    largest_first = sorted(groups.items(), key=lambda group: -len(group[1]))
+    counts = listing(counted(len(found), f"{_name_of(kind)} file") for kind, found in largest_first)
+    named = [(kind, found) for kind, found in largest_first if isinstance(kind, UnreadFormat)]
+    remedies = ""
+    for kind, found in named:
+        examples = listing((file.relative_to(folder) for file in found), 3)
+        remedies += f"\n  {examples}: {kind.remedy}."
+    if not has_images and 2 * sum(len(found) for _, found in named) > len(files):
+        raise UsageError(f"{spoken(folder)} holds no images that are read. It has {counts}.{remedies}")
+    if files:
+        say(f"Left out of the images in {spoken(folder)}: {counts}.{remedies}")
+
+
+def _name_of(kind: UnreadFormat | str) -> str:
+    return kind.name if isinstance(kind, UnreadFormat) else kind
+
+
+def _plain_type(file: Path) -> str:
+    suffix = file.suffix.lower()
+    return suffix if suffix[1:2].isalpha() else "other"
+
+
+def _format_of(file: Path) -> UnreadFormat | None:
+    """The format of a file that holds pictures and is not read, or None for any other file."""
+    suffix = file.suffix.lower()
+    if suffix in (".npy", ".npz"):
+        return _NUMPY
+    known = unread_format(file.name)
+    if known or suffix in decode.TEXT_SUFFIXES or not file.is_file():
+        return known
+    with suppress(OSError, ValueError, Image.DecompressionBombError):
+        if suffix in decode.DICOM_SUFFIXES or decode.is_dicom(file):
+            # With the extra, only an export's index, reports and plans are left out.
+            return None if decode.READS_DICOM else _DICOM
+        Image.open(file, formats=_COMMON_FORMATS).close()
+        return _MISNAMED
+    return None

@@ -13,8 +13,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from acclimate._data.pixels.drawing import to_rgb
-from acclimate._data.pixels.encoded import is_encoded, read_encoded, read_opened
+from acclimate._data.pixels.decode import is_encoded, read_encoded, read_opened
 from acclimate._data.pixels.samples import (
     PLAIN_RANGES,
     Samples,
@@ -22,6 +21,7 @@ from acclimate._data.pixels.samples import (
     check_array_size,
     has_picture_shape,
     of_array,
+    to_rgb,
     with_bands,
 )
 from acclimate._data.pixels.scale import Scale

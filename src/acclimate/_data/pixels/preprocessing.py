@@ -166,6 +166,7 @@ def canvas(
 
 
 def _resize_and_crop(picture: Image.Image, preprocessing: Preprocessing) -> Image.Image:
+    """The centre of the resized picture, at the input's size plus the margin."""
     height, width = input_shape(preprocessing)
     border = margin(preprocessing)
     new_height, new_width = resized_shape(preprocessing)

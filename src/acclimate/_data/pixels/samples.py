@@ -1,12 +1,16 @@
-"""An image as the numbers that its file or array holds, and the choice among its bands."""
+"""An image as the numbers that its file or array holds: choosing its page and bands, and drawing it in 8 bits."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from acclimate._data.limits import MAX_BANDS, MAX_IMAGE_BYTES, MAX_PAGES, MAX_PIXELS
 
+# The sample types whose black and white are never in doubt.
 PLAIN_RANGES = {"uint8": (0.0, 255.0), "bool": (0.0, 1.0)}
 # The share of a band that must be fully clear or fully opaque for it to be taken as alpha.
 _MASK_SHARE = 0.5
@@ -14,6 +18,8 @@ _MASK_SHARE = 0.5
 _SWAPPED = {5, 6, 7, 8}
 _FLIPPED_DOWN = {3, 4, 7, 8}
 _FLIPPED_ACROSS = {2, 3, 6, 7}
+_SENSOR_WHITES = (1023, 4095, 16383)
+_THUMBNAIL_SIDE = 32
 
 
 class UnreadableImageError(Exception):
@@ -88,7 +94,7 @@ def upright(values: np.ndarray, orientation: Any) -> np.ndarray:
     return values
 
 
-def corrected(samples: Samples) -> Samples:
+def with_hash_tag(samples: Samples) -> Samples:
     """Tag the image's hash, for the kinds of file that a cache may hold with other pixels under the plain hash.
 
     Stored hashes depend on which files get the tag. A new format needs none.
@@ -115,7 +121,7 @@ def of_array(values: np.ndarray) -> Samples:
 def with_bands(samples: Samples, bands: tuple[int, ...] | None) -> Samples:
     """Reduce the samples to grey or colour, and perhaps alpha, by the asked `bands` if there are several."""
     values = samples.values
-    count = samples.values.shape[-1]
+    count = values.shape[-1]
     if bands and count > 1:
         if max(bands) > count:
             raise UnreadableImageError(f"it has {count} bands, so no band {max(bands)}; pass other --bands")
@@ -135,7 +141,7 @@ def with_bands(samples: Samples, bands: tuple[int, ...] | None) -> Samples:
     return replace(samples, values=values[..., :kept], alpha=False, choice=f"{samples.choice} first bands", doubt=doubt)
 
 
-def opaque_value(band: np.ndarray) -> float:
+def _opaque_value(band: np.ndarray) -> float:
     """The value that means fully opaque in an alpha band."""
     if band.dtype.name in ("uint8", "uint16"):
         return np.iinfo(band.dtype).max
@@ -147,6 +153,68 @@ def _is_mask(band: np.ndarray) -> bool:
 
     Writers tag a fourth band as alpha by default, but a measured one is seldom at the ends of its range.
     """
-    at_an_end = (band == 0) | (band == opaque_value(band))
+    at_an_end = (band == 0) | (band == _opaque_value(band))
     is_even = (band == band.flat[0]).all()
-    return bool(is_even or (at_an_end.mean() >= _MASK_SHARE and (band == opaque_value(band)).any()))
+    return bool(is_even or (at_an_end.mean() >= _MASK_SHARE and (band == _opaque_value(band)).any()))
+
+
+def of_pages(
+    read: Callable[[int], np.ndarray], count: int, page: int | str | None, brighter: np.ufunc = np.fmax
+) -> Samples:
+    """Choose among the `count` pages of a stack.
+
+    `read` gives a page as H x W x bands. `page` counts from 1, or is "max" for a maximum intensity projection.
+    """
+    if count == 1 or page == 1:
+        return Samples(read(0))
+    if page is None:
+        doubt = "are stacks. Reading the first page; to choose, pass --page N, or --page max to project them."
+        return Samples(read(0), doubt=doubt)
+    if isinstance(page, str):
+        return Samples(reduce(brighter, map(read, range(count))), choice="every page")
+    if page > count:
+        raise UnreadableImageError(f"it has {count} pages, so no page {page}; pass another --page")
+    return Samples(read(page - 1), choice=f"page {page}")
+
+
+def drawn(samples: Samples, black: float, white: float) -> Image.Image:
+    """Map the samples to an 8-bit RGB picture, with `black` at 0 and `white` at 255."""
+    colours = _in_8_bits(samples.colours, black, white)
+    if samples.is_inverted:
+        colours = np.where(np.isnan(samples.colours), 0, 255 - colours)
+    if samples.no_data is not None and samples.sample_type not in PLAIN_RANGES:
+        colours[samples.colours == samples.no_data] = 0
+    if samples.alpha:
+        band = samples.values[..., -1:]
+        colours = np.concatenate([colours, _in_8_bits(band, 0, _opaque_value(band))], axis=2)
+    if colours.shape[-1] == 1:
+        colours = colours[..., 0]
+    return to_rgb(Image.fromarray(colours))
+
+
+def _in_8_bits(values: np.ndarray, black: float, white: float) -> np.ndarray:
+    if values.dtype == np.uint8 and (black, white) == (0, 255):
+        return values
+    with np.errstate(over="ignore"):
+        if black == 0 and white in _SENSOR_WHITES:
+            # The upper eight bits, as a camera's own 8-bit mode gives.
+            scaled = np.floor(values.astype(np.float32) * (256 / (white + 1)))
+        else:
+            scaled = (values.astype(np.float32) - black) * (255 / (white - black))
+    return np.nan_to_num(scaled, copy=False).round().clip(0, 255).astype(np.uint8)
+
+
+def vanishes_on_white(image: Image.Image) -> bool:
+    """Whether it is white ink on a clear ground, so that only its alpha band holds the picture."""
+    if image.mode not in ("RGBA", "LA"):
+        return False
+    # A thumbnail is enough, and a large picture costs no more than a small one.
+    small = image.resize((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE), Image.Resampling.NEAREST)
+    return bool(np.ptp(np.asarray(small)[..., -1]) > 0 and (np.asarray(to_rgb(small)) == 255).all())
+
+
+def to_rgb(image: Image.Image) -> Image.Image:
+    """The picture in RGB, on white where it is transparent."""
+    if image.has_transparency_data:
+        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+    return image.convert("RGB")

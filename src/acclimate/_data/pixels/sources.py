@@ -9,8 +9,7 @@ import torch
 from PIL import Image
 
 from acclimate._data.pixels import decode
-from acclimate._data.pixels.drawing import to_rgb
-from acclimate._data.pixels.samples import Samples
+from acclimate._data.pixels.samples import Samples, to_rgb
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.versions import FileVersions, naming_a_loss, shared_versions
 

@@ -1,4 +1,4 @@
-"""TIFF files, as tifffile reads them: which of their planes are pages and which are bands."""
+"""TIFF files, as tifffile reads them: which planes are pages and which are bands, and the colours they stand for."""
 
 import math
 from collections.abc import Sequence
@@ -8,15 +8,24 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import tifffile
-from tifffile import PHOTOMETRIC
+from PIL import Image
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
-from acclimate._data.pixels.pages import of_pages
-from acclimate._data.pixels.samples import Samples, UnreadableImageError, check_size, corrected, upright, with_bands
-from acclimate._data.pixels.tiff_colours import colours_of, has_alpha, holds_measurements, measured, stored_samples
+from acclimate._data.pixels.samples import (
+    Samples,
+    UnreadableImageError,
+    check_size,
+    of_pages,
+    upright,
+    with_bands,
+    with_hash_tag,
+)
 from acclimate._data.pixels.unread import RAW, SLIDES
 from acclimate._data.reading import Pixels
 
 _THINNEST_STACK = 16
+_MODES = {PHOTOMETRIC.SEPARATED: "CMYK", PHOTOMETRIC.YCBCR: "YCbCr", PHOTOMETRIC.CIELAB: "LAB"}
+_JPEGS = (COMPRESSION.JPEG, COMPRESSION.OJPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
 
 
 def read_tiff(content: BinaryIO, asked: Pixels) -> Samples:
@@ -25,14 +34,14 @@ def read_tiff(content: BinaryIO, asked: Pixels) -> Samples:
         pages = _pages(file)
         first = pages[0]
         # Four bands are often tagged as CMYK only because there are four.
-        if holds_measurements(first) or (asked.bands and first.photometric == PHOTOMETRIC.SEPARATED):
+        if _holds_measurements(first) or (asked.bands and first.photometric == PHOTOMETRIC.SEPARATED):
             samples = with_bands(_as_tagged(_measurements(file, pages, asked), first), asked.bands)
         else:
-            samples = of_pages(lambda page: colours_of(pages[page]), len(pages), asked.page)
+            samples = of_pages(lambda page: _colours_of(pages[page]), len(pages), asked.page)
             bands = None if first.photometric == PHOTOMETRIC.PALETTE else asked.bands
-            samples = with_bands(replace(samples, alpha=has_alpha(first)), bands)
+            samples = with_bands(replace(samples, alpha=_has_alpha(first)), bands)
         samples = replace(samples, values=upright(samples.values, first.tags.valueof("Orientation")))
-        return corrected(samples) if _was_misread(pages, samples) else samples
+        return with_hash_tag(samples) if _needs_hash_tag(pages, samples) else samples
 
 
 def _pages(file: tifffile.TiffFile) -> list[Any]:
@@ -58,19 +67,19 @@ def _measurements(file: tifffile.TiffFile, pages: Sequence[Any], asked: Pixels) 
         check_size(len(pages), first.imagelength, first.imagewidth, first.dtype.itemsize)
         return Samples(np.stack([page.asarray() for page in pages]), alpha=False)
     if first.imagedepth > 1:
-        return of_pages(stored_samples(first).__getitem__, first.imagedepth, asked.page)
+        return of_pages(_stored_samples(first).__getitem__, first.imagedepth, asked.page)
     unlisted = _unlisted_count(file)
 
     def plane(index: int) -> np.ndarray:
-        return _unlisted_plane(file, index) if unlisted else stored_samples(pages[index])[0]
+        return _unlisted_plane(file, index) if unlisted else _stored_samples(pages[index])[0]
 
     groups = _planes_by_channel(file, first, unlisted or len(pages), asked)
     check_size(
         first.imagewidth, first.imagelength, first.samplesperpixel * groups.shape[1], first.dtype.itemsize, len(groups)
     )
     samples = of_pages(lambda group: np.dstack([plane(index) for index in groups[group]]), len(groups), asked.page)
-    samples = replace(samples, alpha=None if groups.shape[1] == 1 and has_alpha(first) else False)
-    return corrected(samples) if unlisted and groups.shape[1] > 1 else samples
+    samples = replace(samples, alpha=None if groups.shape[1] == 1 and _has_alpha(first) else False)
+    return with_hash_tag(samples) if unlisted and groups.shape[1] > 1 else samples
 
 
 def _unlisted_count(file: tifffile.TiffFile) -> int:
@@ -109,15 +118,15 @@ def _planes_by_channel(file: tifffile.TiffFile, first: Any, count: int, asked: P
 
 def _as_tagged(samples: Samples, page: Any) -> Samples:
     """Apply what the page's tags say of depth, polarity and no-data values."""
-    values, ceiling = measured(samples.values, page)
+    values, ceiling = _measured(samples.values, page)
     no_data = None
     with suppress(TypeError, ValueError):
         no_data = float(page.tags.valueof("GDAL_NODATA"))
     return replace(samples, values=values, ceiling=ceiling, no_data=no_data)
 
 
-def _was_misread(pages: Sequence[Any], samples: Samples) -> bool:
-    """Whether the file is of a kind whose hash gets the tag of `corrected`."""
+def _needs_hash_tag(pages: Sequence[Any], samples: Samples) -> bool:
+    """Whether the file is of a kind whose hash gets the tag of `with_hash_tag`."""
     first = pages[0]
     if first.index > 0:
         return True
@@ -125,3 +134,71 @@ def _was_misread(pages: Sequence[Any], samples: Samples) -> bool:
         return False
     is_turned = first.tags.valueof("Orientation", 1) > 4 and first.compression == tifffile.COMPRESSION.NONE
     return not samples.choice and (first.samplesperpixel == 3 or is_turned)
+
+
+def _has_alpha(page: Any) -> bool:
+    return not {EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA}.isdisjoint(page.extrasamples)
+
+
+def _holds_measurements(page: Any) -> bool:
+    """Whether its samples come out of tifffile as brightness, in grey or in bands."""
+    if page.photometric == PHOTOMETRIC.YCBCR:
+        is_decoded_to_rgb = page.compression in _JPEGS and page.planarconfig == tifffile.PLANARCONFIG.CONTIG
+        return is_decoded_to_rgb or page.samplesperpixel == 1
+    return page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB)
+
+
+def _stored_samples(page: Any) -> np.ndarray:
+    """A page's samples as they are stored: depth x H x W x samples."""
+    ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=False))
+    # Some codecs make up what is missing.
+    if page.compression != COMPRESSION.NONE and max(ends, default=0) > page.parent.filehandle.size:
+        raise UnreadableImageError("the file is cut short")
+    values = np.moveaxis(page.asarray().reshape(page.shaped), 0, -1)
+    return values.reshape(*values.shape[:3], -1)
+
+
+def _measured(values: np.ndarray, page: Any) -> tuple[np.ndarray, int]:
+    """The values with bright as bright and in at least 8 bits, and their white where the type does not imply it."""
+    # tifffile has widened bands of unequal depths, as in RGB 565.
+    bits = page.bitspersample if isinstance(page.bitspersample, int) else 8
+    top = 2**bits - 1
+    if bits < 8:
+        values = (values * (255 / top)).round().astype(np.uint8)
+        top = 255
+    if page.photometric == PHOTOMETRIC.MINISWHITE and values.dtype.kind == "u":
+        values = top - values
+    ceiling = top if 8 < bits < 16 else 0
+    return values, ceiling
+
+
+def _colours_of(page: Any) -> np.ndarray:
+    """A page with a palette or in another colour space, as 8-bit RGB and perhaps alpha."""
+    if page.photometric not in (PHOTOMETRIC.PALETTE, *_MODES):
+        kind = getattr(page.photometric, "name", page.photometric)
+        raise UnreadableImageError(f"its colour space, {kind}, is not read. Save it as RGB or grey")
+    if page.photometric == PHOTOMETRIC.YCBCR and page.is_subsampled and page.compression not in _JPEGS:
+        return _through_libtiff(page)
+    values = _stored_samples(page)[0]
+    if page.photometric == PHOTOMETRIC.PALETTE:
+        # Some writers fill the 16-bit palette with 8-bit colours.
+        palette = page.colormap >> 8 if page.colormap.max() > 255 else page.colormap
+        colours = palette.T.astype(np.uint8).take(values[..., 0], axis=0)
+    else:
+        mode = _MODES[page.photometric]
+        content = _upper_bytes(values[..., : Image.getmodebands(mode)]).tobytes()
+        colours = np.asarray(Image.frombytes(mode, values.shape[1::-1], content).convert("RGB"))
+    return np.dstack([colours, _upper_bytes(values[..., -1])]) if _has_alpha(page) else colours
+
+
+def _upper_bytes(values: np.ndarray) -> np.ndarray:
+    return (values >> 8 * (values.itemsize - 1)).astype(np.uint8)
+
+
+def _through_libtiff(page: Any) -> np.ndarray:
+    """Decode a page with libtiff. tifffile undoes the subsampling of colour only inside JPEG."""
+    import imagecodecs
+
+    file = page.parent.filehandle
+    file.seek(0)
+    return imagecodecs.tiff_decode(file.read(), index=page.index, asrgb=True)[..., :3]

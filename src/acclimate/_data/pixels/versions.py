@@ -1,7 +1,6 @@
 """Reading a file as it was at first, although a camera may overwrite it while a command runs."""
 
 import hashlib
-import io
 import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO
 
+from acclimate._data.pixels.decode import as_file
 from acclimate._data.pixels.samples import UnreadableImageError
 from acclimate._errors import UsageError, first_line
 
@@ -58,13 +58,6 @@ def stamp_of(file: BinaryIO) -> Stamp:
     """An open file's size and time of change."""
     status = os.fstat(file.fileno())
     return status.st_size, status.st_mtime_ns
-
-
-def as_file(content: bytes, name: str) -> BinaryIO:
-    """Bytes as an open file. It has a `name`, from which decoders take the extension."""
-    file = io.BytesIO(content)
-    file.name = name
-    return file
 
 
 class FileVersions:

@@ -22,9 +22,11 @@ def json_cells(path: Path) -> Cells:
         records = [(number, _parsed(line, number, path)) for number, line in lines if line.strip()]
     if not records or not all(isinstance(record, dict) for _, record in records):
         raise UsageError(f'{path} must hold a record for each image, such as {{"file_name": "1.png", "label": "cat"}}.')
-    return record_cells(
-        (number, of_label_studio(record, path) if "annotations" in record else record) for number, record in records
-    )
+    flat = []
+    for number, record in records:
+        is_label_studio_task = "annotations" in record
+        flat.append((number, of_label_studio(record, path) if is_label_studio_task else record))
+    return record_cells(flat)
 
 
 def _parsed(text: str, first_line: int, path: Path) -> Any:
@@ -58,9 +60,11 @@ def _records_in(content: Any, path: Path) -> list[Any]:
     # What is left is a map from each image to its label, or to its record.
     if not (all(map(names_image, content)) or all(isinstance(label, str | int | None) for label in content.values())):
         return []
-    return [
-        {"path": name} | (value if isinstance(value, dict) else {"label": value}) for name, value in content.items()
-    ]
+    records = []
+    for name, value in content.items():
+        fields = value if isinstance(value, dict) else {"label": value}
+        records.append({"path": name} | fields)
+    return records
 
 
 def _records_from_columns(content: dict[str, Any]) -> list[Any]:

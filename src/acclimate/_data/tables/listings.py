@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from acclimate._data.reading import NO_RULES, Reading
-from acclimate._data.split_choice import rows_of_split
+from acclimate._data.splits import rows_of_split
 from acclimate._data.tables.boxes import Boxes, boxes_in, refuse_nested_shapes, refuse_several_boxes
 from acclimate._data.tables.columns import (
     ID_TITLES,

@@ -52,7 +52,8 @@ def listed_source(table: Path, names: Sequence[str], scale: Scale, may_search: b
     for by their last parts.
     """
     folder = _image_folder(scale.rules) if may_search else None
-    bases = [folder] if folder else [table.parent, table.parent / table.stem, table.absolute().parent.parent, Path()]
+    near_table = [table.parent, table.parent / table.stem, table.absolute().parent.parent, Path()]
+    bases = [folder] if folder else near_table
     matches = [ARCHIVE_ROW.fullmatch(name) for name in names]
     plain = [name for name, match in zip(names, matches, strict=True) if not match]
     files = FileSource(_file_paths(table, plain, bases, may_search), scale)
@@ -60,7 +61,12 @@ def listed_source(table: Path, names: Sequence[str], scale: Scale, may_search: b
         return files
     rows = iter(range(len(plain)))
     archives: dict[tuple[str, str], Source] = {}
-    picks = [_row_of(match, table, bases, scale, archives) if match else (files, next(rows)) for match in matches]
+    picks = []
+    for match in matches:
+        if match:
+            picks.append(_row_of(match, table, bases, scale, archives))
+        else:
+            picks.append((files, next(rows)))
     return MixedSource(picks, scale)
 
 

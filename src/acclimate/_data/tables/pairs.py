@@ -27,6 +27,7 @@ def read_pairs(path: Path, titles: Sequence[str]) -> list[tuple[str, str]]:
 
 
 def _under_header(path: Path, table: Cells, label: int, value: int) -> list[tuple[str, str]]:
+    """The pairs in the columns `label` and `value` of a table whose first row is its header."""
     header = table[0][1]
     pairs = []
     width = max(column for column, title in enumerate(header) if title) + 1

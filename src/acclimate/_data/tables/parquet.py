@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from acclimate._data.limits import MAX_ARRAY_BYTES, MAX_ROWS, MAX_TABLE_BYTES
-from acclimate._data.pixels.encoded import read_encoded
+from acclimate._data.pixels.decode import read_encoded
 from acclimate._data.pixels.finding import natural_key, scan
 from acclimate._data.pixels.in_memory import MemorySource
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import MixedSource, Source
 from acclimate._data.reading import ReadingRules
-from acclimate._data.split_choice import chosen_splits, is_split, rows_of_split
+from acclimate._data.splits import chosen_splits, is_split, rows_of_split
 from acclimate._data.tables.boxes import (
     box_titles,
     boxes_in,
@@ -133,10 +133,16 @@ def read_columns(path: Path, titles: list[str]) -> dict[str, list[Any]]:
     (columns,) = _read({path: titles}, MAX_TABLE_BYTES)
     for title, names in stored_classes(path).items():
         if title in columns:
-            if beyond := [number for number in columns[title] if number is not None and number >= len(names)]:
-                raise UsageError(f"{path} has the label {beyond[0]}, but only {len(names)} class names. Save it again.")
-            columns[title] = [None if number is None or number < 0 else names[number] for number in columns[title]]
+            columns[title] = [_class_name(number, names, path) for number in columns[title]]
     return columns
+
+
+def _class_name(number: int | None, names: list[str], path: Path) -> str | None:
+    if number is None or number < 0:
+        return None
+    if number >= len(names):
+        raise UsageError(f"{path} has the label {number}, but only {len(names)} class names. Save it again.")
+    return names[number]
 
 
 def stored_classes(path: Path) -> dict[str, list[str]]:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from acclimate._data.limits import MAX_TABLE_BYTES
-from acclimate._data.tables.unread import refuse_unread_format
+from acclimate._data.pixels.unread import refuse_unread_format
 from acclimate._errors import UsageError
 
 LABEL_TITLES = ("label", "class", "classname", "category")

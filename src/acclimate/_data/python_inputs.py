@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from acclimate._data.pixels.encoded import is_encoded
+from acclimate._data.pixels.decode import is_encoded
 from acclimate._data.pixels.in_memory import PICTURE_KEYS, MemorySource
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import FileSource, Source

@@ -1,14 +1,17 @@
-"""The words and numbers that stand for "no label"."""
+"""Labels that name no one class: those that mean "no label", several labels in one, and the names of sites.
+
+The rules are our own heuristics.
+"""
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
-from acclimate._data.wording import counted
+from acclimate._data.wording import ONE_LABEL_ONLY, counted
 from acclimate._errors import UsageError, listing
 from acclimate._progress import say
 
-_WORDS = re.compile(
+_NO_LABEL_WORDS = re.compile(
     r"[\W_]*(?:no[\W_]?labels?|(?:un|not[\W_]?)(?:labell?ed|annotated|tagged|sorted)|to[\W_]?(?:label|do|sort)|tbd)[\W_]*",
     re.IGNORECASE,
 )
@@ -20,9 +23,21 @@ _CELL_MARKS = re.compile(
 _DOUBTFUL = re.compile(r"none|unknown|un(?:assigned|certain|classified|defined|sure)|skip(?:ped)?|ignored?", re.I)
 _MINUS_ONE = re.compile(r"[-−]1(?:\.0+)?(?:[eE]\+00)?")
 _FAR_NUMBERS = re.compile(r"255|99+")
+_SEPARATORS = (r"\s*[|;\n]\s*", r"\s*[,/+&]\s*|\s+and\s+", r"\s+")
+# Among many names, one such as "house plant" may be made of two others by chance.
+_CHANCE_SHARE = 0.1
+# A word with a short code, a name that only a place has, a date, or a folder of a camera's card.
+_SITE_NAME = re.compile(
+    r"(?i:batch|cam|camera|cent(?:er|re)|day|device|domain|factory|lab|line|location|lot|patient|plant|run|scanner"
+    r"|session|site|station|subject|week)(?:[ _-]?\d+|[ _-]\w{1,2}|[A-Z])"
+    r"|(?i:(?:clinic|hospital|site)[ _-].+|.+[ _-](?:clinic|hospital))"
+    r"|(?:19|20)\d\d[-_.]?[01]\d(?:[-_.]?[0-3]\d)?|[1-9]\d\d[A-Z_]{5}"
+)
 
 
-def leaving_out(labels: Sequence[str], known: Collection[str], origin: object, are_folders: bool = False) -> list[int]:
+def rows_with_labels(
+    labels: Sequence[str], known: Collection[str], origin: object, are_folders: bool = False
+) -> list[int]:
     """The rows that have a label. A notice counts the others. `known` are a model's classes, which always count."""
     counts = Counter(labels)
     marks = [name for name in counts if name and name not in known and _is_mark(name, counts, known, are_folders)]
@@ -58,7 +73,7 @@ def doubtful_classes(names: Collection[str]) -> list[str]:
 
 def _is_mark(name: str, names: Collection[str], known: Collection[str], are_folders: bool) -> bool:
     """Whether `name`, among these `names`, means no label."""
-    if _WORDS.fullmatch(name):
+    if _NO_LABEL_WORDS.fullmatch(name):
         return True
     # Among grades from -2, it is one of them.
     if _MINUS_ONE.fullmatch(name):
@@ -75,4 +90,36 @@ def _is_mark(name: str, names: Collection[str], known: Collection[str], are_fold
 def _is_doubtful(name: str, names: Collection[str]) -> bool:
     if _FAR_NUMBERS.fullmatch(name):
         return all(other.isdecimal() and 2 * int(other) < int(name) for other in names if other != name)
-    return any(pattern.fullmatch(name) for pattern in (_WORDS, _CELL_MARKS, _DOUBTFUL))
+    return any(pattern.fullmatch(name) for pattern in (_NO_LABEL_WORDS, _CELL_MARKS, _DOUBTFUL))
+
+
+def compounds(names: Collection[str], known: Collection[str] = ()) -> dict[str, list[str]]:
+    """The names that are made of other classes' names, with their parts. A model's own classes are never taken so."""
+    classes = {*names, *known}
+    found: dict[str, list[str]] = {}
+    for name in names:
+        if name in known:
+            continue
+        for separator in _SEPARATORS:
+            parts = [part for part in dict.fromkeys(re.split(separator, name.strip("[]{}()"))) if part]
+            # No ordinary name holds a bar or a semicolon, so with those, one part that is a class will do.
+            is_enough = any if separator is _SEPARATORS[0] else all
+            if len(parts) > 1 and is_enough(part in classes for part in parts):
+                found.setdefault(name, parts)
+    return found
+
+
+def refuse_compounds(names: Collection[str], known: Collection[str], origin: object) -> None:
+    """Refuse labels that are several labels in one, unless so few are that it may be chance."""
+    found = compounds(names, known)
+    if found and (known or len(found) >= _CHANCE_SHARE * len(names)):
+        name, parts = next(iter(found.items()))
+        raise UsageError(
+            f"{origin} has several labels in one cell, such as {name!r}, which names {' and '.join(parts)}. "
+            f"{ONE_LABEL_ONLY}, so keep one of them. If it is a class of its own, spell it {'_'.join(parts)!r}."
+        )
+
+
+def are_sites(names: Iterable[str]) -> bool:
+    """Whether all these names are those of places, cameras or dates."""
+    return all(map(_SITE_NAME.fullmatch, names))
