@@ -37,7 +37,8 @@ def test_images(save, tmp_path):
     save(path := tmp_path / "set.npz", images=noise(2, 30, 30, 3))
     whole = open_images(path).fingerprint
     readings, refused = readings_of_damaged(path, lambda file: open_images(file).fingerprint)
-    assert set(readings) == {whole} and refused > 150
+    assert set(readings) == {whole}
+    assert refused > 150
 
 
 def test_a_runs_result(tmp_path):
@@ -47,4 +48,5 @@ def test_a_runs_result(tmp_path):
     whole = vars(read_result(path)[0])
     readings, refused = readings_of_damaged(path, lambda file: vars(read_result(file)[0]))
     np.testing.assert_equal(readings, [whole] * len(readings))
-    assert readings and refused > 150
+    assert readings
+    assert refused > 150

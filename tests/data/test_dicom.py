@@ -196,7 +196,8 @@ def test_the_extra_is_named_where_it_is_missing(file, monkeypatch, capsys):
     write(file, GREY, 8)
     Image.fromarray(GREY).save(file.with_name("a.png"))
     monkeypatch.setattr(decode, "READS_DICOM", False)
-    assert len(open_images(file.parent)) == 1 and "`dicom` extra" in capsys.readouterr().err
+    assert len(open_images(file.parent)) == 1
+    assert "`dicom` extra" in capsys.readouterr().err
     with pytest.raises(UsageError, match="`dicom` extra"):
         open_images(file)
 

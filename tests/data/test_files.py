@@ -152,7 +152,8 @@ def test_every_bad_image_is_named_and_skip_bad_records_them(tmp_path):
     with pytest.raises(acclimate.UsageError, match="(?s)5 of 7.*" + ".*".join(bad) + ".*--skip-bad"):
         open_images(tmp_path)
     images = open_images(tmp_path, ReadingRules(skip_bad=True))
-    assert len(images) == 2 and list(images.skipped) == [str(tmp_path / name) for name in bad]
+    assert len(images) == 2
+    assert list(images.skipped) == [str(tmp_path / name) for name in bad]
 
 
 def test_input_past_the_limits_is_refused_under_a_memory_cap(tmp_path):

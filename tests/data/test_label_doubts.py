@@ -54,7 +54,8 @@ def test_clean_data_gets_its_counts_and_nothing_else(tmp_path, capsys):
 )
 def test_sites_are_not_taken_for_classes_unnoticed(outer, inner, known, classes, warns, tmp_path, capsys):
     data = open_labelled(write(tmp_path, *(f"{a}/{b}/1.png" for a in outer for b in inner)), known)
-    assert list(data.counts) == classes and ("Warning" in capsys.readouterr().err) == warns
+    assert list(data.counts) == classes
+    assert ("Warning" in capsys.readouterr().err) == warns
     assert all(f"/{classes[label]}/" in name for name, label in zip(data.images.names, data.labels, strict=True))
 
 

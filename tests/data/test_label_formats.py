@@ -93,7 +93,8 @@ TABLES = {
 @pytest.mark.parametrize("name", TABLES)
 def test_the_tables_that_tools_write(name, root):
     (root / name).write_text(TABLES[name])
-    assert read(root / name) == TRUTH and len(open_images(root / name)) == 3
+    assert read(root / name) == TRUTH
+    assert len(open_images(root / name)) == 3
 
 
 def test_a_flat_folder_is_labelled_by_the_table_in_it(root):
@@ -152,7 +153,8 @@ def test_file_names_get_their_folders_from_another_column(tmp_path):
 
 def test_a_column_of_splits_is_noticed_and_can_choose_the_rows(root, capsys):
     (root / "a.csv").write_text("path,label,split\n007.png,cat,train\nd.png,dog,test\n")
-    assert len(read(root / "a.csv")) == 2 and "Choose one with --split" in capsys.readouterr().err
+    assert len(read(root / "a.csv")) == 2
+    assert "Choose one with --split" in capsys.readouterr().err
     assert read(root / "a.csv", split="test") == {"d": "dog"}
 
 
@@ -168,7 +170,8 @@ def test_predictions_for_very_many_classes_one_of_which_is_named_target(root):
     classes = ["target", *(f"species {number}" for number in range(14_999))]
     (root / "a.csv").write_text(f"path,{','.join(classes)}\nd.png,0.25,0.75{',0' * 14_998}\n")
     opinion = read_opinion(root / "a.csv", open_images(root / "images/d.png"), None, Reading())
-    assert opinion.classes == classes and [logits.argmax() for logits in opinion.logits.values()] == [1]
+    assert opinion.classes == classes
+    assert [logits.argmax() for logits in opinion.logits.values()] == [1]
 
 
 def test_a_json_map_to_pairs_of_id_and_name(tmp_path):
@@ -210,9 +213,8 @@ def test_numbers_never_shift_silently(shapes, tmp_path, capsys):
     assert "--first-label 1" in capsys.readouterr().err
 
     np.savez(tmp_path / "a.npz", images=images[:2], labels=[1, 2], classes=SHAPES)
-    assert (
-        sorted(open_labelled(tmp_path / "a.npz").classes) == SHAPES[1:] and "--first-label" in capsys.readouterr().err
-    )
+    assert sorted(open_labelled(tmp_path / "a.npz").classes) == SHAPES[1:]
+    assert "--first-label" in capsys.readouterr().err
     assert open_labelled(tmp_path / "a.npz", rules=ReadingRules(Reading(first_label=1))).classes == SHAPES[:2]
     digits = open_labelled((images[:2], [1, 2]), ["0", "1", "2"], rules=ReadingRules(Reading(first_label=1)))
     assert digits.labels[digits.images.given_order].tolist() == [0, 1]
@@ -250,7 +252,8 @@ def test_numpy_files(tmp_path):
     with pytest.raises(UsageError, match=r"several sets: train, test. Choose one with --split"):
         open_labelled(tmp_path / "two.npz")
     test = open_labelled(tmp_path / "two.npz", rules=ReadingRules(Reading(split="test")))
-    assert test.classes == ["1", "2"] and sorted(test.images.names)[1].endswith("two.npz#test/1")
+    assert test.classes == ["1", "2"]
+    assert sorted(test.images.names)[1].endswith("two.npz#test/1")
     (tmp_path / "a.csv").write_text("path,label\ntwo.npz#test/1,cat\n")
     np.testing.assert_array_equal(open_labelled(tmp_path / "a.csv").images.picture(0), images[5])
 

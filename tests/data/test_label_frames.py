@@ -59,7 +59,8 @@ def test_a_downloaded_data_set(tmp_path):
     write_shard(tmp_path / "data/train-00000-of-00002.parquet", [0, 1])
     write_shard(tmp_path / "data/train-00001-of-00002.parquet", [2, 3], labels=[0, 1, 2, -1])
     assert_reads(tmp_path, [0, 1, 2])
-    assert len(open_images(tmp_path)) == 4 and has_labels(tmp_path, SHAPES, Reading())
+    assert len(open_images(tmp_path)) == 4
+    assert has_labels(tmp_path, SHAPES, Reading())
     write_shard(tmp_path / "data/test-00000-of-00001.parquet", [4, 5])
     with pytest.raises(UsageError, match=r"splits: test, train. Choose one with --split"):
         open_labelled(tmp_path)

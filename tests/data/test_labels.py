@@ -98,7 +98,8 @@ def test_missing_empty_and_numeric_folders_never_shift_a_label(tmp_path):
     (tmp_path / "export" / "images" / "1").mkdir()
     assert open_labelled(tmp_path).classes == ["2", "007", "10"]
     labels = as_dict(open_labelled(tmp_path, ["007", "1", "10", "2", "3"]), tmp_path / "export" / "images")
-    assert len(labels) == 6 and all(name.split("/")[0] == label for name, label in labels.items())
+    assert len(labels) == 6
+    assert all(name.split("/")[0] == label for name, label in labels.items())
     with pytest.raises(UsageError, match="lacks: '007'"):
         open_labelled(tmp_path, ["2", "10", "7"])
 

@@ -91,7 +91,8 @@ def test_one_odd_pixel_changes_no_other(white, odd, row, image):
     clean = open_images(samples.copy())
     samples[image, row, 0] = odd
     spoiled = open_images(samples)
-    assert spoiled.scale.pixels.pixel_range == (0, white) and spoiled.tensor(0, any_float=False) is None
+    assert spoiled.scale.pixels.pixel_range == (0, white)
+    assert spoiled.tensor(0, any_float=False) is None
     for ours, theirs in zip(spoiled.given_order, clean.given_order, strict=True):
         np.testing.assert_array_equal(
             *(np.asarray(each)[:, 1:] for each in (spoiled.picture(ours), clean.picture(theirs)))
@@ -193,7 +194,8 @@ def test_temperatures_are_read_from_the_coldest_to_the_warmest(step, zero, dtype
         np.testing.assert_array_equal(images.picture(index), in_colour(frame))
     stored = open_images(tmp_path, ReadingRules(stored=Pixels(pixel_range=(0, 65535))))
     (warning,) = stored.scale.notices.warnings
-    assert "come out flat" in warning and f"--pixel-range={zero:g},{zero + 255 * step:g}" in warning
+    assert "come out flat" in warning
+    assert f"--pixel-range={zero:g},{zero + 255 * step:g}" in warning
 
 
 def test_plain_pictures_are_not_stretched(capsys):
@@ -283,7 +285,8 @@ def test_a_model_that_records_no_scale_reads_16_bits_in_full_and_warns(tmp_path,
 @pytest.mark.parametrize("flags", [["--pixel-range", "9,1"], ["--bands", "1,2"], ["--page", "0"], ["--first-label", 2]])
 def test_an_impossible_flag_is_named(flags, shapes, cli):
     result = cli("predict", shapes.model, shapes.target, *flags)
-    assert result.code == 2 and f"{flags[0]} cannot be" in result.err
+    assert result.code == 2
+    assert f"{flags[0]} cannot be" in result.err
 
 
 def test_a_stored_float_range_gives_way_only_to_the_other_usual_one():
