@@ -28,7 +28,8 @@ def write(root, *names):
 
 def table(root, labels):
     write(root, *(f"{number}.png" for number in range(len(labels))))
-    (root / "a.csv").write_text("path,label\n" + "".join(f'{n}.png,"{label}"\n' for n, label in enumerate(labels)))
+    rows = "".join(f'{number}.png,"{label}"\n' for number, label in enumerate(labels))
+    (root / "a.csv").write_text(f"path,label\n{rows}", encoding="utf-8")
     return root / "a.csv"
 
 
@@ -66,6 +67,9 @@ def test_sites_are_not_taken_for_classes_unnoticed(outer, inner, known, classes,
         (["0", "1", "-1"], PETS, PETS, "means no label"),
         *((["0", "1", "2", mark], None, ["0", "1", "2"], "means no label") for mark in ("-1", "-1.0e+00", "NA")),
         (["-2", "-1", "0", "1"], None, ["-2", "-1", "0", "1"], None),
+        ([*PETS, "－１"], None, PETS, "means no label"),
+        (["０", "１", "－１"], PETS, PETS, "means no label"),
+        (["－２", "－１", "０", "１"], None, ["－２", "－１", "０", "１"], None),
         (["0", "1", "255"], None, ["0", "1", "255"], "may mean no label: '255'"),
         ([*PETS, "none"], None, [*PETS, "none"], "may mean no label: 'none'"),
         ([*PETS, "NA"], [*PETS, "NA"], [*PETS, "NA"], None),
@@ -80,6 +84,24 @@ def test_labels_that_may_be_no_class(labels, known, classes, notice, tmp_path, c
     assert set(open_labelled(table(tmp_path, labels), known).counts) == set(classes)
     said = capsys.readouterr().err
     assert notice in said if notice else len(said.splitlines()) == 1
+
+
+@pytest.mark.parametrize("labels", [["-1", "0", "1"], ["－１", "０", "１"]])
+def test_minus_one_beside_zero_and_one_is_refused(labels, tmp_path):
+    with pytest.raises(UsageError, match="could be a class or mean no label"):
+        open_labelled(table(tmp_path, labels))
+
+
+def test_a_full_width_minus_one_is_no_label_in_a_list_and_in_a_dataset(tmp_path):
+    write(tmp_path, "0.png", "1.png", "2.png")
+    (tmp_path / "a.txt").write_text("0.png ０\n1.png １\n2.png －１\n", encoding="utf-8")
+    assert open_labelled(tmp_path / "a.txt", PETS).counts == {"cat": 1, "dog": 1}
+
+    class Pets(list):
+        classes = PETS
+
+    pets = Pets((tmp_path / f"{row}.png", label) for row, label in enumerate(["０", "１", "－１"]))
+    assert open_labelled(pets).counts == {"cat": 1, "dog": 1}
 
 
 def test_a_folder_of_images_with_no_label_is_left_out(tmp_path, capsys):

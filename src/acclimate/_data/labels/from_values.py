@@ -18,7 +18,7 @@ from acclimate._data.python_inputs import as_items, memory_source, picture_key
 from acclimate._data.reading import ReadingRules
 from acclimate._data.tables.columns import TRUTH_TITLES, asked_columns
 from acclimate._data.tables.frames import by_position
-from acclimate._data.tables.text import clean_name, columns_titled, label_text
+from acclimate._data.tables.text import clean_name, columns_titled, half_width, label_text
 from acclimate._data.wording import ONE_LABEL_ONLY
 from acclimate._errors import UsageError, listing
 
@@ -57,7 +57,7 @@ def from_memory(given: Any, known: Collection[str], scale: Scale) -> FoundLabels
     texts = _label_texts(source, labels, "The Dataset")
     numbers = {row: int(text) for row, text in enumerate(texts) if text.isdecimal()}
     # Hugging Face gives -1 to an image with no label.
-    are_numbers = len(numbers) == sum(text not in ("", "-1") for text in texts)
+    are_numbers = len(numbers) == sum(half_width(text) not in ("", "-1") for text in texts)
     names = _class_names(given, numbers, scale.rules.given.first_label or 0, key) if are_numbers else None
     if names is None:
         return _from_texts(source, texts, known, "The Dataset")

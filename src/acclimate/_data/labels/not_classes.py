@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
+from acclimate._data.tables.text import half_width
 from acclimate._data.wording import ONE_LABEL_ONLY, counted
 from acclimate._errors import UsageError, listing
 from acclimate._progress import say
@@ -45,7 +46,7 @@ def rows_with_labels(
     # Beside "label" alone, "no_label" is a class of bottles, and beside "+" or "1", so are "-" and "-1".
     if len(others) == 1 and others.isdisjoint(known):
         marks = []
-    if not known and others == {"0", "1"} and any(map(_MINUS_ONE.fullmatch, marks)):
+    if not known and set(map(half_width, others)) == {"0", "1"} and any(map(_is_minus_one, marks)):
         raise UsageError(
             f"{origin} has the labels -1, 0 and 1, so -1 could be a class or mean no label. Change it to `no_label` to "
             "leave those images out, or give the classes names."
@@ -68,7 +69,11 @@ def doubtful_classes(names: Collection[str]) -> list[str]:
     """The classes that may mean no label, but are not sure to."""
     # Two classes are often "1" and "-1", or "defect" and "none".
     doubted = names if len(names) > 2 else [name for name in names if _is_mark(name, names, (), False)]
-    return [name for name in doubted if _is_doubtful(name, names) and not _MINUS_ONE.fullmatch(name)]
+    return [name for name in doubted if _is_doubtful(name, names) and not _is_minus_one(name)]
+
+
+def _is_minus_one(name: str) -> bool:
+    return _MINUS_ONE.fullmatch(half_width(name)) is not None
 
 
 def _is_mark(name: str, names: Collection[str], known: Collection[str], are_folders: bool) -> bool:
@@ -76,8 +81,8 @@ def _is_mark(name: str, names: Collection[str], known: Collection[str], are_fold
     if _NO_LABEL_WORDS.fullmatch(name):
         return True
     # Among grades from -2, it is one of them.
-    if _MINUS_ONE.fullmatch(name):
-        return not any(re.match(r"[-−]2(?!\d)", other) for other in names)
+    if _is_minus_one(name):
+        return not any(re.match(r"[-−]2(?!\d)", half_width(other)) for other in names)
     if not _CELL_MARKS.fullmatch(name):
         return False
     if name.isalpha() and all(other.lstrip("-").isdecimal() for other in names if other and other != name):

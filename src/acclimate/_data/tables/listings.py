@@ -36,7 +36,7 @@ from acclimate._data.tables.frames import FRAME_PATH, frame_columns, is_frame
 from acclimate._data.tables.json_tables import json_cells
 from acclimate._data.tables.parquet import parquet_cells
 from acclimate._data.tables.records import choices_in, column_cells
-from acclimate._data.tables.text import DELIMITERS, Cells, cells_of, columns_titled, plain_title, read_text
+from acclimate._data.tables.text import DELIMITERS, Cells, cells_of, columns_titled, half_width, plain_title, read_text
 from acclimate._data.wording import ONE_LABEL_ONLY
 from acclimate._errors import UsageError, listing
 
@@ -53,7 +53,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".lst", *_CELL_READERS)
 _OWN_TITLES = ("contenthash", "suggestion")
 # A header is among these. Under a wrong delimiter, the search for it would read every row.
 _TOP_ROWS = 1000
-_INDEXED_LINE = re.compile(r"(.+?)\s+(\d+|-1)")
+_INDEXED_LINE = re.compile(r"(.+?)\s+(\d+|-1|－１)")
 _IM2REC_LINE = re.compile(r"\d+\s+(?P<label>-?\d+)(?P<decimals>[.,]0+)?\s+(?P<path>[^\t]+)")
 _COORDINATE = re.compile(r"-?\d+(?:\.\d+)?")
 _NAMED_LINE = re.compile(r"(.+?)\s+([\w-]+)")
@@ -139,7 +139,8 @@ def _read_bare(path: Path, text: str, tables: list[Cells]) -> Listing:
         return im2rec
     indexed = [(number, _INDEXED_LINE.fullmatch(line)) for number, line in lines]
     if all(match and names_image(match[1]) for _, match in indexed):
-        return Listing([Row(number, match[1], str(int(match[2]))) for number, match in indexed if match], indexed=True)
+        rows = [Row(number, match[1], str(int(half_width(match[2])))) for number, match in indexed if match]
+        return Listing(rows, indexed=True)
     for table in tables:
         if table and all(len(cells) == 2 and names_image(cells[0]) for _, cells in table):
             return Listing([Row(number, *cells) for number, cells in table])

@@ -2,9 +2,9 @@
 
 import math
 import re
-import unicodedata
 from collections.abc import Sequence
 
+from acclimate._data.tables.text import half_width
 from acclimate._errors import UsageError
 from acclimate._progress import say
 
@@ -15,7 +15,7 @@ _EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 def read_shares(pairs: Sequence[tuple[str, object]], origin: str) -> list[float]:
     """Each class's share or count as a number, however a locale writes it. The caller makes them add up to 1."""
-    values = [_number(unicodedata.normalize("NFKC", str(share)).strip()) for _, share in pairs]
+    values = [_number(half_width(str(share)).strip()) for _, share in pairs]
     for (name, share), value in zip(pairs, values, strict=True):
         if not 0 <= value < math.inf:
             raise UsageError(f"{origin} gives {name!r} the share {share!r}. Give a number like 0.25, 25% or 250.")

@@ -24,6 +24,11 @@ def clean_name(name: object) -> str:
     return unicodedata.normalize("NFC", str(name)).strip()
 
 
+def half_width(text: str) -> str:
+    """Text with any full-width digits and signs, as East Asian keyboards type them, in ASCII."""
+    return unicodedata.normalize("NFKC", text)
+
+
 def likeness_key(name: str) -> str:
     """A key that is the same for two spellings of one class, such as "Cat" and "cat."."""
     if len(name) <= 1 and not name.isdecimal():
