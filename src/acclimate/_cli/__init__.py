@@ -8,7 +8,6 @@ from acclimate._cli.commands import app
 from acclimate._cli.printing import show
 from acclimate._errors import DivergedError, UsageError, printable
 from acclimate._host import collect_garbage_seldom, keep_freed_memory, share_cores, stop_in_order_when_killed
-from acclimate._models.no_compiler import is_own_process
 
 _OUT_OF_MEMORY = (
     "Out of memory. Lower --batch-size, tune less of the network (--tune head or last), "
@@ -23,7 +22,6 @@ def main() -> None:
     keep_freed_memory()
     collect_garbage_seldom()
     stop_in_order_when_killed()
-    is_own_process.set(True)
     try:
         app(prog_name="acclimate")
     except SystemExit as stopped:

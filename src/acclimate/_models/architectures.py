@@ -9,7 +9,6 @@ from torch.nn import functional
 
 from acclimate._errors import UsageError, first_line
 from acclimate._models.heads import Layer, built
-from acclimate._models.no_compiler import compiler_left_out
 from acclimate._models.onnx_network import OnnxNetwork
 from acclimate._records import Stored
 
@@ -63,15 +62,13 @@ def _as_its_library_builds(architecture: Architecture) -> nn.Module:
         if architecture.library == "onnx":
             return OnnxNetwork(**config)
         if architecture.library == "timm":
-            with compiler_left_out():
-                import timm
+            import timm
 
             if not timm.is_model(name):
                 raise ValueError("there is no model of that name")
             return timm.create_model(name, pretrained=False, **config)
         if architecture.library == "torchvision":
-            with compiler_left_out():
-                import torchvision
+            import torchvision
 
             return torchvision.models.get_model(name, weights=None, **config)
         if architecture.library == "transformers":
