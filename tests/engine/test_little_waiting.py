@@ -26,7 +26,7 @@ for sys.argv[1:] in json.loads(sys.argv[1]):
     except SystemExit as stopped:
         if stopped.code:
             raise
-slow = {"torch._dynamo", "lightning_fabric", "transformers", "sklearn", "matplotlib"}
+slow = {"onnx", "lightning_fabric", "transformers", "sklearn", "matplotlib"}
 print("timm" in sys.modules, sorted(slow & set(sys.modules)))
 """
 

@@ -34,6 +34,16 @@ def snapshot(state: Any) -> Any:
     return copy.deepcopy(state)
 
 
+def restore_optimiser(optimiser: torch.optim.Optimizer, saved: State) -> None:
+    """Load an optimiser's momenta. It keeps its own settings, such as `fused`, since those come from the schedule."""
+    optimiser.load_state_dict(optimiser.state_dict() | {"state": saved["state"]})
+    # A fused step needs each momentum laid out in memory as its parameter is.
+    for parameter, buffers in optimiser.state.items():
+        for name, values in buffers.items():
+            if values.stride() != parameter.stride() and values.shape == parameter.shape:
+                buffers[name] = torch.empty_like(parameter).copy_(values)
+
+
 class Checkpoint:
     """One file of loop state. With no path, nothing is kept."""
 

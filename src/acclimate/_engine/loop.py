@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from acclimate._engine.activations import Encoder
-from acclimate._engine.checkpoint import Checkpoint, State, interrupts_held, snapshot
+from acclimate._engine.checkpoint import Checkpoint, State, interrupts_held, restore_optimiser, snapshot
 from acclimate._engine.component import Batch, Component, Epoch, Parts
 from acclimate._engine.forward import Forward, Streams
 from acclimate._engine.passes import batch_norms, forward_pass, statistics_averaged
@@ -233,7 +233,7 @@ class Loop:
         self._load_weights(state["weights"])
         self._modules.load_state_dict(state["components"])
         for optimiser, saved in zip(self._optimisers, state["optimisers"], strict=True):
-            optimiser.load_state_dict(saved)
+            restore_optimiser(optimiser, saved)
         self.record = Record(**state["record"])
         self.record.sums = {name: total.to(device) for name, total in self.record.sums.items()}
         torch.set_rng_state(state["random"])

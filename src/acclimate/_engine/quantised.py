@@ -9,13 +9,15 @@ import copy
 import math
 import re
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
-from acclimate._engine.onnx_graph import CONTRIB, Graph
 from acclimate._models.trunk import Trunk
+
+if TYPE_CHECKING:
+    from acclimate._engine.onnx_graph import Graph
 
 # transformers has given SigLIP's image network both names.
 _KNOWN_NETWORKS = ("Dinov2Model", "SiglipVisionModel", "SiglipVisionTransformer")
@@ -75,7 +77,11 @@ class _Pooling(nn.Module):
 
 
 def _session_for(blocks: nn.ModuleList, config: Any) -> Any:
-    graph, width = Graph(), config.hidden_size
+    # onnx is slow to import, and a warm run builds no graph.
+    from acclimate._engine.onnx_graph import Graph
+
+    graph = Graph()
+    width = config.hidden_size
     mixer = _hadamard(width, _FOLDED_CHANNELS)
     signs = 2.0 * torch.randint(2, (len(mixer),), generator=torch.Generator().manual_seed(0)) - 1
     # With its first sign positive, this rotation keeps each token's mean, so a LayerNorm does not notice it.
@@ -87,7 +93,7 @@ def _session_for(blocks: nn.ModuleList, config: Any) -> Any:
     return graph.session(graph.rotated(tokens, basis, width), width)
 
 
-def _through_block(graph: Graph, tokens: str, block: nn.Module, basis: Tensor, config: Any, is_pooled: bool) -> str:
+def _through_block(graph: "Graph", tokens: str, block: nn.Module, basis: Tensor, config: Any, is_pooled: bool) -> str:
     """`tokens` are rotated by `basis`. If the block `is_pooled`, only the class token is wanted of it."""
 
     def part(ending: str) -> Any:
@@ -113,13 +119,13 @@ def _through_block(graph: Graph, tokens: str, block: nn.Module, basis: Tensor, c
     read = normalised(tokens, part("norm1"))
     asking, tokens = (graph.first_token(read), graph.first_token(tokens)) if is_pooled else (read, tokens)
     projected = graph.linear(asking, *query), graph.linear(read, *key), graph.linear(read, *value)
-    attended = graph.node("MultiHeadAttention", *projected, num_heads=heads, domain=CONTRIB)
+    attended = graph.runtime_node("MultiHeadAttention", *projected, num_heads=heads)
     out = writer(part("o_proj|out_proj|dense"), within_head, part("layer_scale1"))
     tokens = graph.node("Add", tokens, graph.linear(attended, *out))
 
     mixer = _hadamard(inner_width, _APPLIED_CHANNELS)
     inner = graph.linear(normalised(tokens, part("norm2")), *reader(part("fc1"), part("norm2")))
-    inner = graph.rotated(graph.node(_GELUS[config.hidden_act], inner, domain=CONTRIB), mixer, inner_width)
+    inner = graph.rotated(graph.runtime_node(_GELUS[config.hidden_act], inner), mixer, inner_width)
     return graph.node("Add", tokens, graph.linear(inner, *writer(part("fc2"), mixer, part("layer_scale2"))))
 
 

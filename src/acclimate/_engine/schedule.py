@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import nn
+from torch.optim import SGD, AdamW, Optimizer
 
 from acclimate._data.pixels.augment import Augmentation
 from acclimate._engine.component import BaseOptions
-from acclimate._engine.sgd import SGD
 
 
 class Schedule(BaseOptions):
@@ -59,16 +59,21 @@ class Schedule(BaseOptions):
             return (1 + math.cos(math.pi * progress)) / 2
         return 0.1 if self.decay == "step" and progress >= 0.75 else 1.0
 
-    def optimisers(self, top: list[nn.Parameter], trunk: list[nn.Parameter]) -> list[SGD | torch.optim.AdamW]:
-        def sgd(parameters: list[nn.Parameter], rate: float) -> SGD:
-            return SGD(parameters, rate, self.momentum, self.weight_decay, self.nesterov and self.momentum > 0)
-
+    def optimisers(self, top: list[nn.Parameter], trunk: list[nn.Parameter]) -> list[Optimizer]:
+        """One optimiser for the neck, the head and the components, and another for the backbone if it is tuned."""
+        top_optimiser = self._sgd(top, self.lr)
         if not trunk:
-            return [sgd(top, self.lr)]
+            return [top_optimiser]
         rate = self.trunk_lr or self.lr / 10
         if self.trunk_optimiser == "sgd":
-            return [sgd(top, self.lr), sgd(trunk, rate)]
-        return [sgd(top, self.lr), torch.optim.AdamW(trunk, rate, weight_decay=self.weight_decay, fused=True)]
+            return [top_optimiser, self._sgd(trunk, rate)]
+        return [top_optimiser, AdamW(trunk, rate, weight_decay=self.weight_decay, fused=True)]
+
+    def _sgd(self, parameters: list[nn.Parameter], rate: float) -> SGD:
+        nesterov = self.nesterov and self.momentum > 0
+        # Unlike a plain list, a group may be empty.
+        groups = [{"params": parameters}]
+        return SGD(groups, rate, self.momentum, weight_decay=self.weight_decay, nesterov=nesterov, fused=True)
 
     def steps_per_epoch(self, images: int, batch_size: int) -> int:
         steps = max(batches_per_pass(images, batch_size), self.min_steps)
