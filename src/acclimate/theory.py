@@ -28,7 +28,7 @@ def _floats(*values: ArrayLike) -> list[np.ndarray]:
 
 
 def shift_magnitude(mu1: ArrayLike, mu2: ArrayLike, shift: ArrayLike) -> float:
-    """`α = Δ · (μ₂ − μ₁) / ‖μ₂ − μ₁‖²`: the shift along the line between the classes."""
+    """How far the classes move along the line between them: `α = Δ · (μ₂ − μ₁) / ‖μ₂ − μ₁‖²`."""
     first, second, delta = _floats(mu1, mu2, shift)
     return float(delta @ (second - first) / np.square(second - first).sum())
 
@@ -36,7 +36,8 @@ def shift_magnitude(mu1: ArrayLike, mu2: ArrayLike, shift: ArrayLike) -> float:
 def mislabelling_rate(mu1: ArrayLike, mu2: ArrayLike, shift: ArrayLike, sigma: float) -> float:
     """Eq. 1: the error of the source's Bayes classifier on the target."""
     first, second = _floats(mu1, mu2)
-    alpha, separation = shift_magnitude(mu1, mu2, shift), np.linalg.norm(second - first) / sigma
+    alpha = shift_magnitude(mu1, mu2, shift)
+    separation = np.linalg.norm(second - first) / sigma
     return float(ndtr(-separation * (0.5 - alpha)) + ndtr(-separation * (0.5 + alpha))) / 2
 
 
@@ -51,7 +52,8 @@ def in_unbounded_region(points: ArrayLike, mu1: ArrayLike, shift: ArrayLike, sig
     dimensions = len(first)
     radius = sigma * math.sqrt(dimensions) * (0.5 - unbounded_shift_threshold(dimensions, delta))
     near_first_class = np.linalg.norm(x - first - moved, axis=-1) <= radius
-    return near_first_class & ((x - first).sum(-1) > sigma * dimensions / 2)
+    predicted_as_second = (x - first).sum(-1) > sigma * dimensions / 2
+    return near_first_class & predicted_as_second
 
 
 def mislabelling_probability(
@@ -114,6 +116,9 @@ def gaussian_density_ratio(
 
 
 def density_ratio_bound(true_belief: ArrayLike, estimated_belief: ArrayLike, largest_ratio: float) -> float:
-    """UTEP's eq. 11: `2 (N + 1)⁴ E(D − D̂)²`, which bounds `E(ŵ − w)²` where both ratios are at most N."""
+    """UTEP's eq. 11: a bound on the density ratio's squared error `E(ŵ − w)²`, from the discriminator's.
+
+    It is `2 (N + 1)⁴ E(D − D̂)²`, where both ratios are at most N.
+    """
     truth, estimate = _floats(true_belief, estimated_belief)
     return float(2 * (largest_ratio + 1) ** 4 * np.square(truth - estimate).mean())

@@ -53,7 +53,8 @@ def test_the_proxy_a_distance_runs_from_zero_to_two():
 )
 def test_each_warning_appears_only_with_its_cause(after, misfits, expected):
     found = review.warnings_about(np.arange(len(after)) % 3, after, np.ones(3) / 3, misfits, ["a", "b", "c"])
-    assert len(found) == len(expected) and all(text in warning for text, warning in zip(expected, found, strict=True))
+    assert len(found) == len(expected)
+    assert all(text in warning for text, warning in zip(expected, found, strict=True))
 
 
 def test_misfits_are_the_unsure_ones():

@@ -44,4 +44,5 @@ def test_no_difference_is_ruled_out_as_a_beta_mixture_sign_test_rules_it_out(win
 def test_an_interval_holds_its_estimate_and_mirrors(images, share):
     right = round(share * images)
     (low, high), mirror = accuracy_interval(right, images), accuracy_interval(images - right, images)
-    assert 0 <= low <= right / images <= high <= 1 and mirror == pytest.approx((1 - high, 1 - low), abs=0.002)
+    assert 0 <= low <= right / images <= high <= 1
+    assert mirror == pytest.approx((1 - high, 1 - low), abs=0.002)

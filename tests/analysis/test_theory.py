@@ -37,7 +37,8 @@ def test_theorem_3_1(factor):
         return
     first, second = (multivariate_normal(mu + shift, sigma**2).pdf(inside) for mu in (mu1, mu2))
     wrong = theory.mislabelling_probability(inside, mu1, mu2, shift, sigma)
-    assert len(inside) > 500 and wrong.min() >= 1 - delta
+    assert len(inside) > 500
+    assert wrong.min() >= 1 - delta
     np.testing.assert_allclose(wrong, first / (first + second))
 
 

@@ -137,7 +137,8 @@ def test_the_command_shows_and_clears_only_the_cache(shapes, cli, empty_cache):
     (empty_cache / "mine.txt").touch()
     assert "0.2 MB" in cli("cache").out
     cli("cache", "--clear")
-    assert acclimate.cache_info().bytes == 0 and (empty_cache / "mine.txt").exists()
+    assert acclimate.cache_info().bytes == 0
+    assert (empty_cache / "mine.txt").exists()
 
 
 def test_the_entries_used_longest_ago_are_evicted(shapes, computed, monkeypatch):
@@ -146,7 +147,8 @@ def test_the_entries_used_longest_ago_are_evicted(shapes, computed, monkeypatch)
     monkeypatch.setenv("ACCLIMATE_CACHE_GB", str(2.5 * acclimate.cache_info().bytes / 1e9))
     for images in (second, first, third, first, third):
         cached(shapes.model, images)
-    assert len(computed) == 180 and acclimate.cache_info().bytes <= acclimate.cache_info().limit
+    assert len(computed) == 180
+    assert acclimate.cache_info().bytes <= acclimate.cache_info().limit
     cached(shapes.model, second)
     assert len(computed) == 240
 

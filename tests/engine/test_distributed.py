@@ -60,7 +60,8 @@ def statuses_of_two_ranks(processes, folder, *work):
 def test_two_processes_match_one_and_resume_after_a_rank_dies(shapes, tmp_path, processes):
     jobs = {name: SHORT | job | {"source": shapes.source if name == "dann" else None} for name, job in JOBS.items()}
     given, said = (processes, tmp_path, shapes, jobs, TRAINING), tmp_path / "stderr.txt"
-    assert statuses_of_two_ranks(*given)[1] != 0 and (tmp_path / "died").exists(), said.read_text()
+    assert statuses_of_two_ranks(*given)[1] != 0, said.read_text()
+    assert (tmp_path / "died").exists(), said.read_text()
     assert statuses_of_two_ranks(*given) == [0, 0], said.read_text()
     assert said.read_text().count("resuming at step") == 1
 

@@ -45,7 +45,8 @@ def test_predicting_and_a_warm_auto_import_only_what_they_need(shapes, tmp_path,
     commands = json.dumps([[*adapt, tmp_path / "warm"], ["predict", tmp_path / "model", image]], default=str)
     done = subprocess.run([sys.executable, "-c", COMMANDS, commands], capture_output=True, text=True, check=True)
     *_, row, imported = done.stdout.splitlines()
-    assert row.split(",")[1] == model.predict(image).labels[0] and imported == "True []"
+    assert row.split(",")[1] == model.predict(image).labels[0]
+    assert imported == "True []"
     assert (tmp_path / "warm/predictions.csv").read_text() == (tmp_path / "cold/predictions.csv").read_text()
 
 
@@ -64,7 +65,8 @@ def test_a_large_photo_is_decoded_once_and_is_the_same_where_it_cannot_be_kept(s
     kept = inputs()
     assert len(reads) == 1
     monkeypatch.setattr(sources, "_MOST_KEPT_PIXELS", 0)
-    assert all(map(torch.equal, kept, inputs())) and len(reads) == 6
+    assert all(map(torch.equal, kept, inputs()))
+    assert len(reads) == 6
     exact = np.asarray(Image.open(path).resize((224, 224), Image.Resampling.BILINEAR), dtype=float)
     assert np.abs(kept[1].permute(1, 2, 0).numpy() - exact).mean() < 1
 

@@ -17,7 +17,8 @@ def test_search_is_exact_and_never_returns_the_image_itself(count, k, seed):
     # Drawn from ten vectors, so that many rows are copies.
     features = torch.randn(10, 5, generator=generator)[torch.randint(10, (count,), generator=generator)]
     similarity, found = neighbours.all_nearest(features, k)
-    assert found.shape == (count, min(k, count - 1)) and not (found == torch.arange(count)[:, None]).any()
+    assert found.shape == (count, min(k, count - 1))
+    assert not (found == torch.arange(count)[:, None]).any()
     for row in range(count):
         others = [functional.cosine_similarity(features[row], features[j], 0).item() for j in range(count) if j != row]
         assert similarity[row].tolist() == pytest.approx(sorted(others, reverse=True)[:k], abs=1e-5)
@@ -43,7 +44,8 @@ def test_above_the_limit_the_index_finds_nearly_the_same_neighbours(monkeypatch)
     exact = neighbours.all_nearest(features, 3)[1]
     monkeypatch.setattr(neighbours, "EXACT_LIMIT", 100)
     found = neighbours.all_nearest(features, 3)[1]
-    assert (found == exact).float().mean() > 0.95 and not (found == torch.arange(3000)[:, None]).any()
+    assert (found == exact).float().mean() > 0.95
+    assert not (found == torch.arange(3000)[:, None]).any()
 
 
 def test_a_bank_method_still_learns_above_the_limit(monkeypatch, gaussians):

@@ -63,7 +63,8 @@ def test_the_second_card_is_the_one_that_is_seeded(monkeypatch):
     monkeypatch.setattr(torch.random, "fork_rng", lambda *_, **__: as_current(torch.device("cuda:0")))
     second = runtime.Runtime(torch.device("cuda:1"))
     with second.seeded(7):
-        assert seeded == [(1, 7)] and second.half_precision
+        assert seeded == [(1, 7)]
+        assert second.half_precision
 
 
 @pytest.mark.parametrize("size", [(1, 1), (2, 3), (4, 8), (7, 5)])

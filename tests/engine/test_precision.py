@@ -31,7 +31,8 @@ def test_fewer_bits_give_nearly_the_same_and_have_their_own_entries(kind, precis
     tiny_timm(tmp_path) if kind == "timm" else tiny_transformer(tmp_path, kind)
     given = tmp_path, shapes.target / "down", acclimate.load(shapes.model)
     fast, exact, again = (features(monkeypatch, each, *given) for each in (precision, "fp32", precision))
-    assert torch.equal(fast, again) and not torch.equal(fast, exact)
+    assert torch.equal(fast, again)
+    assert not torch.equal(fast, exact)
     assert torch.cosine_similarity(fast, exact).min() > 0.99
 
 

@@ -69,7 +69,8 @@ def test_ctrl_c_saves_first_and_the_run_ends_bit_for_bit(options, shapes, tmp_pa
     with pytest.raises(KeyboardInterrupt):
         adapt("b")
     assert steps.taken == steps.signal_at
-    assert adapt("b") == undisturbed and steps.taken == total
+    assert adapt("b") == undisturbed
+    assert steps.taken == total
     assert not (tmp_path / "b" / ".unfinished").exists()
 
 
@@ -133,10 +134,13 @@ def test_a_full_disk_leaves_the_earlier_run_and_the_users_files_whole(shapes, tm
 
     monkeypatch.setattr(_files.os, "fsync", full)
     failed = cli(*command, "--force")
-    assert failed.code == 2 and "No space left" in failed.err and results(tmp_path) == earlier
+    assert failed.code == 2
+    assert "No space left" in failed.err
+    assert results(tmp_path) == earlier
     monkeypatch.setattr(_files.os, "fsync", sync)
     assert cli(*command, "--force").code == 0
-    assert results(tmp_path) != earlier and (tmp_path / "notes.txt").read_text() == "mine"
+    assert results(tmp_path) != earlier
+    assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_model(shapes, tmp_path, monkeypatch, cli):
@@ -148,7 +152,8 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_model(shapes, t
 
     monkeypatch.setattr(SHOT, "losses", poisoned)
     result = cli("adapt", shapes.model, shapes.target, "-o", tmp_path, "--method", "shot", "--tune", "all")
-    assert result.code == 1 and "epoch 11, because the loss `entropy` is not finite" in result.err
+    assert result.code == 1
+    assert "epoch 11, because the loss `entropy` is not finite" in result.err
     assert accuracy(tmp_path / "last-good", shapes.target) > 0.9 > accuracy(shapes.model, shapes.target)
 
 

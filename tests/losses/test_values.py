@@ -92,7 +92,8 @@ def test_every_loss_stays_finite_on_saturated_logits(dtype):
     values += [losses.GJS()(logits, logits, LABELS), losses.MarginDisparity()(logits, -logits, logits, logits)]
     total = torch.stack(values).sum()
     total.backward()
-    assert total.isfinite() and logits.grad.isfinite().all()
+    assert total.isfinite()
+    assert logits.grad.isfinite().all()
     assert total.dtype == elr.bank.dtype == torch.float32
 
 

@@ -51,7 +51,8 @@ def test_a_valid_pair_differs_from_its_method_alone_and_the_rest_are_refused(met
             )
         return
     together = briefly(method, plugin)
-    assert np.isfinite(together).all() and not np.array_equal(briefly(method), together)
+    assert np.isfinite(together).all()
+    assert not np.array_equal(briefly(method), together)
 
 
 @pytest.mark.parametrize("method", ["shot", "nrc", "gsfda", "aad", "coral", "mcc", *ADVERSARIAL])
@@ -86,7 +87,8 @@ def test_learning_from_pictures_at_every_level(method, plugins, tune, shapes):
 def test_tiny_targets_and_a_last_batch_of_one(method, count, shapes):
     images = np.random.default_rng(0).integers(256, size=(count, 8, 8), dtype=np.uint8)
     run = acclimate.adapt(shapes.model, images, method=method, source=shapes.source, teacher=None, **BRIEF)
-    assert len(run.predictions) == count and np.isfinite(run.predictions.probabilities).all()
+    assert len(run.predictions) == count
+    assert np.isfinite(run.predictions.probabilities).all()
 
 
 @pytest.mark.parametrize(
@@ -100,7 +102,8 @@ def test_a_few_labels_that_lack_some_classes_are_learned(method, with_source, ga
     run = acclimate.adapt(
         gaussians.model, points, method=method, source=source, labelled=few, epochs=3, settings={"loop.min_steps": 20}
     )
-    assert accuracy(gaussians.model, few) == 0 and accuracy(run.model, few) == 1
+    assert accuracy(gaussians.model, few) == 0
+    assert accuracy(run.model, few) == 1
 
 
 def test_labelled_only_learns_nothing_from_the_unlabelled_images(shapes):
@@ -141,8 +144,11 @@ def test_gates_protect_the_sources_units_and_its_accuracy_is_reported(shapes, tm
     before, after = (each._classifier.top.cpu() for each in (model, acclimate.load(tmp_path / "run")))
     protected, free = before.gates[0] > 0.9999, (before.gates[0] < 0.01) & (before.gates[1] > 0.99)
     moved = (after.neck[0].weight - before.neck[0].weight).norm(dim=1)
-    assert protected.sum() > 20 and free.sum() > 20 and moved[protected].max() < moved[free].mean() / 100
-    assert after.gate == "target" and accuracy(run.model, shapes.target) > 0.9
+    assert protected.sum() > 20
+    assert free.sum() > 20
+    assert moved[protected].max() < moved[free].mean() / 100
+    assert after.gate == "target"
+    assert accuracy(run.model, shapes.target) > 0.9
     assert (
         run.details["source_accuracy"]["after"]
         == acclimate.evaluate(run.model, shapes.source, domain="source").accuracy

@@ -1,1 +1,1 @@
-"""Metrics and diagnostics on plain arrays."""
+"""Metrics, statistical tests and diagnostics. They work on arrays, and neither read images nor run a network."""

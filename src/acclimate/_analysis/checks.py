@@ -1,4 +1,4 @@
-"""What a person's answers have shown of a run's models, on images that none was taught the answers to."""
+"""What a person's answers have shown of a run's models, on images whose answers none of them was trained on."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ class Judgement:
     An image is known by its content hash, in hexadecimal.
 
     Attributes:
-        adapted: That of the adapted model or the best guess, or None if no image can be asked about for it.
+        adapted: The paired test of the adapted model or the best guess, or None if no image can be asked about for it.
         teacher: The same for the model on the teacher.
         prefers_teacher: Whether that is the one to recommend.
         confirmed: Whether the recommended model is better than the given one. None where that is not settled.
@@ -33,14 +33,17 @@ class Judgement:
 
     @property
     def needs_answers(self) -> bool:
+        """Whether nothing is settled yet, and there are images left to ask about."""
         return self.confirmed is None and bool(self.waiting)
 
 
 @dataclass(frozen=True)
 class Check:
-    """`after` is the adapted model's accuracy, whether or not the run adopted it.
+    """The models' accuracies, measured by a person's answers on a random sample.
 
     Attributes:
+        before: The given model's accuracy.
+        after: The adapted model's, whether or not the run adopted it.
         truth: The answer for each row of the `Result` that has one. It may be a class that the models lack.
         left: How many images of the sample have yet to be shown.
         skipped: How many were shown and not answered. Each interval allows for any answer to those.
@@ -57,12 +60,13 @@ class Check:
 
     @property
     def images(self) -> int:
+        """How many images have an answer."""
         return len(self.truth)
 
 
 @dataclass(frozen=True)
 class Alarms:
-    """Each is None until an image of that kind has been seen."""
+    """One model's recall and false-alarm rate. Each is None until an image of that kind has been seen."""
 
     recall: Figure | None
     false_alarms: Figure | None
@@ -77,9 +81,12 @@ class Alarms:
 
 @dataclass(frozen=True)
 class FindCheck:
-    """`images` were answered in the sample. `found` counts the finds among those and among the run's own labels.
+    """The alarms of the given model and of the new one, measured by a person's answers in a run with `--find`.
 
-    Each interval allows for any answer to the images that were `skipped`.
+    Attributes:
+        images: How many images of the sample were answered.
+        found: The positives among those, and among the run's own labels.
+        skipped: How many were shown and not answered. Each interval allows for any answer to those.
     """
 
     images: int

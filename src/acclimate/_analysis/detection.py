@@ -1,6 +1,6 @@
 """How well scores find a rare class, on images whose classes are all known."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -37,29 +37,47 @@ class Detection:
 
 
 def detection(classes: list[str], scores: np.ndarray, is_sought: np.ndarray, rate: float) -> Detection:
-    """A score over zero is an alarm."""
+    """Measure how well scores tell the positive images from the rest. A score over zero is an alarm."""
     from sklearn.metrics import average_precision_score, roc_auc_score
 
-    caught, stopped = scores[is_sought] > 0, scores[~is_sought] > 0
-    own = (classes, len(caught), len(stopped), *_share(caught), *_share(stopped), rate)
-    if not (len(caught) and len(stopped)):
-        return Detection(*own)
-    rates = sorted({rate, *(each for each in TRADE_RATES if each * len(stopped) >= 1)})
-    return Detection(
-        *own,
-        recall_at(scores, is_sought, rate),
-        float(roc_auc_score(is_sought, scores)),
-        float(average_precision_score(is_sought, scores)),
-        tuple((each, recall_at(scores, is_sought, each)) for each in rates),
+    on_positives = scores[is_sought] > 0
+    on_negatives = scores[~is_sought] > 0
+    recall, recall_interval = _alarm_share(on_positives)
+    false_alarms, false_alarms_interval = _alarm_share(on_negatives)
+    at_own_threshold = Detection(
+        classes=classes,
+        sought=len(on_positives),
+        others=len(on_negatives),
+        recall=recall,
+        recall_interval=recall_interval,
+        false_alarms=false_alarms,
+        false_alarms_interval=false_alarms_interval,
+        rate=rate,
+    )
+    if len(on_positives) == 0 or len(on_negatives) == 0:
+        return at_own_threshold
+
+    # A rate that allows less than one false alarm cannot be measured on these images.
+    measurable = [usual for usual in TRADE_RATES if usual * len(on_negatives) >= 1]
+    recalls = {point: recall_at(scores, is_sought, point) for point in sorted({rate, *measurable})}
+    return replace(
+        at_own_threshold,
+        recall_at_rate=recalls[rate],
+        roc_auc=float(roc_auc_score(is_sought, scores)),
+        average_precision=float(average_precision_score(is_sought, scores)),
+        trade=tuple(recalls.items()),
     )
 
 
 def recall_at(scores: np.ndarray, is_sought: np.ndarray, rate: float) -> float:
+    """The best recall on the ROC curve at a false-alarm rate of at most `rate`."""
     from sklearn.metrics import roc_curve
 
     false_alarms, recalls, _ = roc_curve(is_sought, scores, drop_intermediate=False)
     return float(recalls[false_alarms <= rate].max())
 
 
-def _share(is_alarm: np.ndarray) -> tuple[float | None, tuple[float, float] | None]:
-    return (float(is_alarm.mean()), wilson_interval(is_alarm)) if len(is_alarm) else (None, None)
+def _alarm_share(is_alarm: np.ndarray) -> tuple[float | None, tuple[float, float] | None]:
+    if len(is_alarm) == 0:
+        return None, None
+    return float(is_alarm.mean()), wilson_interval(is_alarm)

@@ -9,7 +9,7 @@ MAP_IMAGES = 600
 
 
 def evenly_spaced(count: int, most: int) -> np.ndarray:
-    """A fair sample of a set that is ordered by hash."""
+    """At most `most` evenly spaced rows, which are a fair sample of a set that is ordered by hash."""
     return np.linspace(0, count, min(count, most), endpoint=False).astype(np.int64)
 
 
@@ -23,13 +23,16 @@ def domain_probe_error(source: np.ndarray, target: np.ndarray) -> float:
         return 0.5
     pairs = np.stack([domain[evenly_spaced(len(domain), count)] for domain in (source, target)], axis=1)
     pairs = (pairs - pairs.mean((0, 1))) / (pairs.std((0, 1)) + 1e-6)
-    (train, train_domains), (test, test_domains) = (
-        (half.reshape(2 * len(half), -1), np.tile([1, 0], len(half))) for half in np.array_split(pairs, 2)
-    )
+    train, test = np.array_split(pairs, 2)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        probe = LogisticRegression(max_iter=200).fit(train, train_domains)
-    return min(0.5, 1 - float(probe.score(test, test_domains)))
+        probe = LogisticRegression(max_iter=200).fit(*_with_domains(train))
+    return min(0.5, 1 - float(probe.score(*_with_domains(test))))
+
+
+def _with_domains(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of a source and a target image as rows, and their labels: 1 for the source."""
+    return pairs.reshape(2 * len(pairs), -1), np.tile([1, 0], len(pairs))
 
 
 def proxy_a_distance(source: np.ndarray, target: np.ndarray) -> float:

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-_DOMINANT_SHARE, _TIMES_RARER = 0.4, 5
+_DOMINANT_SHARE = 0.4
+_TIMES_RARER = 5
 
 
 def per_class_accuracy(predicted: np.ndarray, labels: np.ndarray) -> dict[int, float]:
@@ -14,22 +15,25 @@ def per_class_accuracy(predicted: np.ndarray, labels: np.ndarray) -> dict[int, f
 
 
 def mean_by_class(values: np.ndarray, labels: np.ndarray) -> dict[int, float]:
+    """The mean of per-image values, for each class that occurs in `labels`."""
     return {int(label): float(values[labels == label].mean()) for label in np.unique(labels)}
 
 
 def rare_classes(counts: Mapping[str, float]) -> list[str]:
-    """Those that the accuracy hides, the rarest first."""
-    ordered = sorted(counts, key=counts.__getitem__)
-    total, most = sum(counts.values()), max(counts.values(), default=0)
-    is_dominated = most >= _DOMINANT_SHARE * total
-    return [name for name in ordered if is_dominated and 0 < counts[name] <= most / _TIMES_RARER]
+    """The classes that a plain accuracy hides behind one dominant class, the rarest first. Our own rule of thumb."""
+    most = max(counts.values(), default=0)
+    if most < _DOMINANT_SHARE * sum(counts.values()):
+        return []
+    return [name for name in sorted(counts, key=counts.__getitem__) if 0 < counts[name] <= most / _TIMES_RARER]
 
 
 def balanced_accuracy(predicted: np.ndarray, labels: np.ndarray) -> float:
+    """The mean of the per-class accuracies."""
     return float(np.mean(list(per_class_accuracy(predicted, labels).values())))
 
 
 def class_shares(predicted: np.ndarray, classes: int) -> np.ndarray:
+    """The share of the images that is predicted as each class."""
     return np.bincount(predicted, minlength=classes) / len(predicted)
 
 
@@ -38,10 +42,15 @@ def harmonic_mean(first: float, second: float) -> float:
 
 
 def h_score(predicted: np.ndarray, labels: np.ndarray, unknown: int) -> float | None:
-    """The harmonic mean of the unknowns' recall and the known classes' mean accuracy, where there are both."""
+    """The H-score: the harmonic mean of the unknowns' recall and the known classes' mean accuracy.
+
+    It is None unless there are images of both kinds.
+    """
     by_class = per_class_accuracy(predicted, labels)
     recall = by_class.pop(unknown, None)
-    return None if recall is None or not by_class else harmonic_mean(recall, float(np.mean(list(by_class.values()))))
+    if recall is None or not by_class:
+        return None
+    return harmonic_mean(recall, float(np.mean(list(by_class.values()))))
 
 
 def calibration_error(confidences: np.ndarray, right: np.ndarray, bins: int = 15) -> float:
@@ -59,9 +68,11 @@ def wilson_interval(right: np.ndarray) -> tuple[float, float]:
 
 
 def commonest_confusions(predicted: np.ndarray, labels: np.ndarray, count: int) -> list[tuple[int, int, int]]:
-    """The true class, the predicted one and the number of images."""
-    mistakes = Counter(zip(labels[predicted != labels].tolist(), predicted[predicted != labels].tolist(), strict=True))
-    return sorted(((*pair, images) for pair, images in mistakes.items()), key=lambda row: (-row[2], row))[:count]
+    """The `count` commonest mistakes, each as the true class, the predicted one and the number of images."""
+    is_wrong = predicted != labels
+    mistakes = Counter(zip(labels[is_wrong].tolist(), predicted[is_wrong].tolist(), strict=True))
+    confusions = [(true, guess, images) for (true, guess), images in mistakes.items()]
+    return sorted(confusions, key=lambda row: (-row[2], row))[:count]
 
 
 def paired_interval(wins: int, losses: int, images: int) -> tuple[float, float]:
@@ -69,13 +80,14 @@ def paired_interval(wins: int, losses: int, images: int) -> tuple[float, float]:
 
     Bonett and Price's adjusted Wald interval, which keeps its coverage on small samples.
     """
-    better, worse = (wins + 1) / (images + 2), (losses + 1) / (images + 2)
+    better = (wins + 1) / (images + 2)
+    worse = (losses + 1) / (images + 2)
     half_width = 1.959964 * ((better + worse - (better - worse) ** 2) / (images + 2)) ** 0.5
     return max(-1.0, better - worse - half_width), min(1.0, better - worse + half_width)
 
 
 def paired_p_value(wins: int, losses: int) -> float:
-    """McNemar's exact test."""
+    """The p-value of McNemar's exact test, from the images that only one of two models gets right."""
     from scipy.stats import binomtest
 
     return float(binomtest(wins, wins + losses).pvalue) if wins + losses else 1.0

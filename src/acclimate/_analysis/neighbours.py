@@ -1,4 +1,4 @@
-"""What an image's neighbours say about it."""
+"""How far an image's nearest neighbours agree with it, which shows what a neighbour method can learn from them."""
 
 import numpy as np
 
@@ -13,7 +13,11 @@ def neighbour_agreement(neighbours: np.ndarray, predicted: np.ndarray) -> float:
 def neighbour_noise(
     neighbours: np.ndarray, predicted: np.ndarray, confidence: np.ndarray, labels: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """For each image, the share of its neighbours that are false, misleading, and over-confident misleading."""
+    """For each image, the share of its neighbours that are false, misleading, and over-confident misleading.
+
+    A false neighbour is of another class than the image. A misleading one is predicted as another class than the
+    image's true one. `neighbours` has indices, images x k.
+    """
     misleading = predicted[neighbours] != labels[:, None]
     kinds = {
         "false": labels[neighbours] != labels[:, None],

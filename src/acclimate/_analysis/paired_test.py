@@ -10,18 +10,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-WIN, TIE, LOSS = 1, 0, -1
+WIN = 1
+TIE = 0
+LOSS = -1
 # The loss of accuracy that must not be confirmed.
 HARM = 0.05
 # How far the stake must grow against "it is no better", and against "it is worse by HARM".
-ODDS_AGAINST_NO_GAIN, ODDS_AGAINST_HARM = 8.0, 10.0
+ODDS_AGAINST_NO_GAIN = 8.0
+ODDS_AGAINST_HARM = 10.0
 # The stake is spread over these shares of it, each bet on every answer.
 _BETS = np.linspace(0.1, 0.9, 9)
 
 
 @dataclass(frozen=True)
 class Tally:
-    """`is_better` is None until the answers have settled it."""
+    """A challenger's wins, losses and ties against the given model. `is_better` is None until they settle it."""
 
     wins: int
     losses: int
@@ -38,7 +41,7 @@ class Tally:
 
 
 def paired_test(outcomes: Sequence[int], differing: float) -> Tally:
-    """A verdict stands until later answers have taken its whole lead away.
+    """Test whether the challenger is better. A verdict stands until later answers have taken its whole lead away.
 
     Args:
         outcomes: WIN, TIE or LOSS, for images in random order.
@@ -47,9 +50,9 @@ def paired_test(outcomes: Sequence[int], differing: float) -> Tally:
     """
     values = np.array(outcomes, dtype=float)
     is_better = None
-    for is_ahead, is_behind, lead in zip(
-        _is_shown(values, differing), _is_shown(-values, differing), values.cumsum(), strict=True
-    ):
+    ahead = _is_shown_better(values, differing)
+    behind = _is_shown_better(-values, differing)
+    for is_ahead, is_behind, lead in zip(ahead, behind, values.cumsum(), strict=True):
         if is_ahead or is_behind:
             is_better = bool(is_ahead)
         elif lead == 0:
@@ -58,18 +61,23 @@ def paired_test(outcomes: Sequence[int], differing: float) -> Tally:
 
 
 def rules_out_harm(outcomes: Sequence[int], differing: float) -> bool:
-    return bool(_harm_ruled_out_by_answer(np.array(outcomes, dtype=float), differing)[-1:].any())
+    """Whether these answers rule out that the challenger is worse by HARM."""
+    if len(outcomes) == 0:
+        return False
+    return bool(_harm_ruled_out_by_answer(np.array(outcomes, dtype=float), differing)[-1])
 
 
 def is_futile(outcomes: Sequence[int], differing: float, fewest: int) -> bool:
     """Whether the challenger is not ahead, and `fewest` or more answers rule out a gap of HARM either way."""
-    is_level = rules_out_harm(outcomes, differing) and rules_out_harm([-each for each in outcomes], differing)
+    mirrored = [-outcome for outcome in outcomes]
+    is_level = rules_out_harm(outcomes, differing) and rules_out_harm(mirrored, differing)
     return len(outcomes) >= fewest and sum(outcomes) <= 0 and is_level
 
 
-def _is_shown(values: np.ndarray, differing: float) -> np.ndarray:
-    """After each answer, whether both claims are ruled out."""
-    return (_log_growth(values, 0) >= np.log(ODDS_AGAINST_NO_GAIN)) & _harm_ruled_out_by_answer(values, differing)
+def _is_shown_better(values: np.ndarray, differing: float) -> np.ndarray:
+    """After each answer, whether both "it is no better" and "it is worse by HARM" are ruled out."""
+    has_gained = _log_growth(values, 0) >= np.log(ODDS_AGAINST_NO_GAIN)
+    return has_gained & _harm_ruled_out_by_answer(values, differing)
 
 
 def _harm_ruled_out_by_answer(values: np.ndarray, differing: float) -> np.ndarray:
@@ -79,6 +87,6 @@ def _harm_ruled_out_by_answer(values: np.ndarray, differing: float) -> np.ndarra
 
 
 def _log_growth(values: np.ndarray, mean: float) -> np.ndarray:
-    """Of the stake after each answer, when it is bet against the claim that the values' mean is at most `mean`."""
+    """The log of the stake after each answer, when it is bet against the values' mean being at most `mean`."""
     payouts = 1 + np.outer((values - mean) / (1 + mean), _BETS)
     return np.logaddexp.reduce(np.log(payouts).cumsum(0), axis=1) - np.log(len(_BETS))

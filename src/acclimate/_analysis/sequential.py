@@ -17,13 +17,21 @@ _MEANS = np.arange(_STEP, 1, _STEP)
 
 
 def accuracy_interval(right: int, images: int, skipped: int = 0) -> tuple[float, float]:
-    """The `skipped` images, which are not among the `images`, may all be wrong or all be right (Manski's bounds)."""
+    """The interval for an accuracy.
+
+    The `skipped` images, which are not among the `images`, may all be wrong or all be right (Manski's bounds).
+    """
     wrong = images - right
-    return _interval({1.0: right, 0.0: wrong + skipped})[0], _interval({1.0: right + skipped, 0.0: wrong})[1]
+    low = _interval({1.0: right, 0.0: wrong + skipped})[0]
+    high = _interval({1.0: right + skipped, 0.0: wrong})[1]
+    return low, high
 
 
 def difference_interval(wins: float, losses: float, images: int, skipped: int = 0) -> tuple[float, float]:
-    """For two accuracies on the same images. On each that was `skipped`, either model may be the right one."""
+    """The interval for the difference of two accuracies on the same images.
+
+    On each image that was `skipped`, either model may be the right one.
+    """
     ties = images - wins - losses
     low = _interval({1.0: wins, 0.0: losses + skipped, 0.5: ties})[0]
     high = _interval({1.0: wins + skipped, 0.0: losses, 0.5: ties})[1]
@@ -31,7 +39,7 @@ def difference_interval(wins: float, losses: float, images: int, skipped: int = 
 
 
 def _interval(counts: Mapping[float, float]) -> tuple[float, float]:
-    """For the mean of values from 0 to 1."""
+    """The interval for the mean of values from 0 to 1, given how often each value was seen."""
     log_wealth = np.sum([count * _log_payouts(value) for value, count in counts.items()], axis=0)
     against = np.logaddexp.reduce(log_wealth) - np.log(len(log_wealth))
     possible = _MEANS[(against < _LOG_ODDS) | (against == against.min())]
@@ -40,5 +48,7 @@ def _interval(counts: Mapping[float, float]) -> tuple[float, float]:
 
 @cache
 def _log_payouts(value: float) -> np.ndarray:
-    """A row for each bet, and a column for each mean."""
-    return np.concatenate([np.log1p(_BETS * (ratio - 1)) for ratio in (value / _MEANS, (1 - value) / (1 - _MEANS))])
+    """The log of what one value pays, with a row for each bet and a column for each mean."""
+    betting_on_higher = np.log1p(_BETS * (value / _MEANS - 1))
+    betting_on_lower = np.log1p(_BETS * ((1 - value) / (1 - _MEANS) - 1))
+    return np.concatenate([betting_on_higher, betting_on_lower])

@@ -9,14 +9,20 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-_ROUNDS, _RESAMPLES = 100, 200
+_ROUNDS = 100
+_RESAMPLES = 200
 # A class's mean is off by 1/√n spreads, and its log-likelihood by that times the gap between classes, about two.
 _GAP = 2.0
 
 
 @dataclass(frozen=True)
 class Shares:
-    """`low` and `high` bound a 95% interval for each class. `posteriors` are each image's, under the estimate."""
+    """Estimated class shares.
+
+    Attributes:
+        low: The lower end of each class's 95% interval, and `high` the upper.
+        posteriors: Each image's class probabilities under the estimate.
+    """
 
     estimate: Tensor
     low: Tensor
@@ -25,23 +31,32 @@ class Shares:
 
 
 def estimate_shares(log_likelihoods: Tensor, counts: Tensor) -> Shares:
-    """`counts` has the images of each class that the likelihoods were learned from.
+    """Estimate the class shares from log-likelihoods that are images x classes.
 
-    The interval is a Bayesian bootstrap of the images, in which each class's likelihood also errs by its own noise.
+    `counts` has the images of each class that the likelihoods were learned from. The interval is a Bayesian bootstrap
+    of the images, in which each class's likelihood also errs by its own noise.
     """
-    generator, (images, classes) = torch.Generator().manual_seed(0), log_likelihoods.shape
+    images, classes = log_likelihoods.shape
     likelihoods = log_likelihoods.softmax(1).clamp_min(1e-12)
+
+    # Each column is one resample, and the first is the estimate itself.
+    generator = torch.Generator().manual_seed(0)
     weights = torch.empty(images, 1 + _RESAMPLES).exponential_(generator=generator)
     errors = _GAP * torch.randn(classes, 1 + _RESAMPLES, generator=generator) / counts.clamp_min(1).sqrt()[:, None]
-    # The first column is the estimate itself.
-    weights[:, 0], errors[:, 0] = 1, 0
-    weights, factors = weights * images / weights.sum(0), errors.exp()
+    weights[:, 0] = 1
+    errors[:, 0] = 0
+    weights = weights * images / weights.sum(0)
+    factors = errors.exp()
+
     usual = ((counts + 0.5) / (counts + 0.5).sum())[:, None]
     shares = usual.expand(classes, 1 + _RESAMPLES)
     for _ in range(_ROUNDS):
-        expected = shares * factors * (likelihoods.T @ (weights / (likelihoods @ (shares * factors))))
+        priors = shares * factors
+        expected_counts = priors * (likelihoods.T @ (weights / (likelihoods @ priors)))
         # One more image, in the usual shares, keeps a class from dying out.
-        shares = (expected + usual) / (images + 1)
-    estimate, (low, high) = shares[:, 0], shares[:, 1:].quantile(torch.tensor([0.025, 0.975]), 1)
+        shares = (expected_counts + usual) / (images + 1)
+
+    estimate = shares[:, 0]
+    low, high = shares[:, 1:].quantile(torch.tensor([0.025, 0.975]), 1)
     posteriors = (likelihoods * estimate) / (likelihoods @ estimate)[:, None]
     return Shares(estimate, low.minimum(estimate), high.maximum(estimate), posteriors)

@@ -1,1 +1,4 @@
-"""The one loop, and what it stands on. Nothing here imports a method."""
+"""The training loop and what it stands on: the device, the activation cache and passes over images.
+
+Start at component.py, for what a method is, and then loop.py. Nothing here imports a method.
+"""

@@ -1,4 +1,8 @@
-"""What reaches the seam for each image: computed once, then read from the cache."""
+"""Running the frozen part of a backbone once for each image, and reading its output from the cache afterwards.
+
+An image's *activations* are what reaches the freeze boundary: a feature vector if the whole backbone is frozen, a
+feature map if its last stage is tuned, and otherwise the decoded pixels.
+"""
 
 import hashlib
 import time
@@ -29,13 +33,16 @@ _RESIDENT_BYTES = {"cpu": 2**28, "mps": 2**28, "cuda": 2**31}
 
 
 class Activations:
-    """One image set's rows at the seam, by index."""
+    """One image set's activations, by index. They may be in memory, or be read from the cache on demand."""
 
     def __init__(self, count: int, read: Callable[[torch.Tensor], torch.Tensor]) -> None:
-        self._count, self._read = count, read
+        self._count = count
+        self._read = read
 
     @classmethod
     def of(cls, rows: torch.Tensor) -> "Activations":
+        """Activations that are in memory already."""
+
         def read(index: torch.Tensor) -> torch.Tensor:
             return rows.index_select(0, sent_to(index, rows.device))
 
@@ -49,22 +56,23 @@ class Activations:
 
 
 def _identity(preprocessing: Preprocessing, fingerprint: str, precision: Precision, stage_name: str = "") -> str:
-    seam = f"stage {stage_name}" if stage_name else "features "
+    """All that a frozen part's output depends on, apart from the image. Stored caches are found by this text."""
+    boundary = f"stage {stage_name}" if stage_name else "features "
     rounding = "" if precision == "fp32" else f" in {precision}"
-    return f"{preprocessing.model_dump_json()} {seam} {fingerprint}{rounding}"
+    return f"{preprocessing.model_dump_json()} {boundary} {fingerprint}{rounding}"
 
 
-def _outputs(identity: str, is_ready: bool = False, view: str = "") -> CachedOutputs:
-    return CachedOutputs(f"{identity} {is_ready} {view}")
+def _cached_outputs(identity: str, is_preprocessed: bool = False, view: str = "") -> CachedOutputs:
+    return CachedOutputs(f"{identity} {is_preprocessed} {view}")
 
 
 def feature_cache(preprocessing: Preprocessing, fingerprint: str, precision: Precision) -> CachedOutputs:
-    """Where an encoder of the trunk with this fingerprint leaves its features."""
-    return _outputs(_identity(preprocessing, fingerprint, precision))
+    """The part of the cache in which an `Encoder` of the backbone with this fingerprint leaves its features."""
+    return _cached_outputs(_identity(preprocessing, fingerprint, precision))
 
 
 def cached_features(outputs: CachedOutputs, pictures: Images, runtime: Runtime) -> torch.Tensor | None:
-    """None unless the cache has all of them."""
+    """The pictures' features, read without loading the network. None unless the cache has all of them."""
     features = None
     if not outputs.missing(pictures.hashes):
         with suppress(EvictedError):
@@ -74,7 +82,14 @@ def cached_features(outputs: CachedOutputs, pictures: Images, runtime: Runtime) 
 
 
 class Encoder:
-    """A trunk with its seam set: it turns images into activations, and activations into features."""
+    """A backbone with its freeze boundary set: it turns images into activations, and activations into features.
+
+    Attributes:
+        width: The length of a feature vector.
+        seam: The backbone, cut at the freeze boundary.
+        pass_size: How many images run at once without gradients.
+        identity: All that the activations depend on, apart from the image.
+    """
 
     def __init__(
         self,
@@ -88,7 +103,9 @@ class Encoder:
         network: str = "the model",
     ) -> None:
         self._title = f"Running {network}"
-        self.preprocessing, self.runtime, self._pictures_only = preprocessing, runtime, pictures_only
+        self.preprocessing = preprocessing
+        self.runtime = runtime
+        self._pictures_only = pictures_only
         first = self._canvas(sample, 0)[None]
         note_if_unstated(preprocessing, first)
         example = centre(first, preprocessing).to(runtime.device)
@@ -109,33 +126,40 @@ class Encoder:
 
     @cached_property
     def _frozen_part(self) -> Callable[[torch.Tensor], torch.Tensor]:
-        """Converting takes a second or two, which a warm cache saves."""
+        """The layers before the boundary. Converting their precision takes a second or two, so it waits for a use."""
         return self.seam.before if self._precision == "fp32" else in_precision(self.seam.trunk, self._precision)
 
     def _canvas(self, images: Images, index: int) -> torch.Tensor:
         return canvas(images, index, self.preprocessing, self._pictures_only)
 
     def activations(self, images: Images, view: int = 0, augmentation: Augmentation = "jitter") -> Activations:
-        """View 0 is the centre crop. Later views are augmented, each image by its own hash."""
+        """The images' activations, computed where the cache lacks them.
+
+        View 0 is the centre crop. Later views are augmented, with each image's own hash as the seed.
+        """
         key = (images.fingerprint, view, augmentation)
-        self._recent[key] = (
-            self._recent.pop(key) if key in self._recent else self._activations(images, view, augmentation)
-        )
+        found = self._recent.pop(key, None)
+        if found is None:
+            found = self._activations(images, view, augmentation)
+        # The latest goes last, so the first is the least recently used.
+        self._recent[key] = found
         if len(self._recent) > _RECENT_SETS:
             del self._recent[next(iter(self._recent))]
-        return self._recent[key]
+        return found
 
     def _activations(self, images: Images, view: int, augmentation: Augmentation) -> Activations:
         def computed(rows: list[int]) -> torch.Tensor:
-            return self._compute(images, rows, stack([self._canvas(images, row) for row in rows]), view, augmentation)
+            canvases = stack([self._canvas(images, row) for row in rows])
+            return self._compute(images, rows, canvases, view, augmentation)
 
-        is_ready = self._canvas(images, 0).is_floating_point()
-        if not (is_ready or self._pictures_only):
+        is_preprocessed = self._canvas(images, 0).is_floating_point()
+        if not (is_preprocessed or self._pictures_only):
             warn_of_crop(images.scale, self.preprocessing)
-        if is_ready and (self.seam.position == "pixels" or not list(self.seam.trunk.parameters())):
+        if is_preprocessed and (self.seam.position == "pixels" or not list(self.seam.trunk.parameters())):
             # The cache would only hold a copy of what is in memory already.
             return self._resident_if_small(Activations(len(images), lambda index: computed(index.tolist())))
-        outputs = _outputs(self.identity, is_ready, f"{view} {augmentation}" if view else "")
+        view_name = f"{view} {augmentation}" if view else ""
+        outputs = _cached_outputs(self.identity, is_preprocessed, view_name)
         has_grown = self._fill(outputs, images, view, augmentation)
 
         def read(index: torch.Tensor) -> torch.Tensor:
@@ -149,12 +173,14 @@ class Encoder:
         stored = Activations(len(images), read)
         result = self._resident_if_small(stored)
         if result is not stored:
+            # All the rows are in memory now, so their shards may be evicted.
             outputs.shards.clear()
         if has_grown:
             trim()
         return result
 
     def _resident_if_small(self, stored: Activations) -> Activations:
+        """Read all the rows into memory, and onto the device if they fit, unless they are large pixels or maps."""
         first = stored[torch.arange(1)]
         if first.ndim > 2 and first.nbytes * len(stored) > _RESIDENT_BYTES[self.runtime.device.type]:
             return stored
@@ -165,38 +191,45 @@ class Encoder:
         return Activations.of(rows.to(self.runtime.device) if fits_device else rows)
 
     def _fill(self, outputs: CachedOutputs, images: Images, view: int, augmentation: Augmentation) -> bool:
-        """Compute what is missing, if any. Shards end on a batch's edge, so a resumed fill forms the same batches."""
+        """Compute and store what the cache lacks, and return whether there was any.
+
+        Shards end on a batch's edge, so a resumed fill forms the same batches.
+        """
         runtime = self.runtime
         missing = set().union(*runtime.gather_objects(outputs.missing(images.hashes)))
         if not missing:
             return False
-        todo = list({key: index for index, key in enumerate(images.hashes) if key in missing}.values())
-        held: list[tuple[Sequence[int], torch.Tensor]] = []
+        # Copies of an image share a hash, and are computed once.
+        row_of_hash = {key: row for row, key in enumerate(images.hashes) if key in missing}
+        todo = list(row_of_hash.values())
+        pending: list[tuple[Sequence[int], torch.Tensor]] = []
         last_write = time.monotonic()
 
         def compute(batch: Sequence[int], canvases: torch.Tensor) -> torch.Tensor:
             return self._compute(images, batch, canvases, view, augmentation)
 
-        def write() -> None:
-            nonlocal held, last_write
-            done, held, last_write = held, [], time.monotonic()
+        def write_shard() -> None:
+            nonlocal pending, last_write
+            done = pending
+            pending = []
+            last_write = time.monotonic()
             # One writer a machine, so that the cache folder may be shared or local.
             if done and runtime.local_rank == 0:
-                outputs.put(
-                    [images.hashes[i] for batch, _ in done for i in batch], torch.cat([rows for _, rows in done])
-                )
+                keys = [images.hashes[row] for batch, _ in done for row in batch]
+                outputs.put(keys, torch.cat([rows for _, rows in done]))
 
+        read = partial(self._canvas, images)
+        title = "Decoding the images" if self.seam.position == "pixels" else self._title
         try:
-            read = partial(self._canvas, images)
-            title = "Decoding the images" if self.seam.position == "pixels" else self._title
             for part in shared_pass(images, todo, read, compute, runtime, self.pass_size, title):
-                held.append(part)
-                is_full = sum(rows.nbytes for _, rows in held) > _SHARD_BYTES
+                pending.append(part)
+                is_full = sum(rows.nbytes for _, rows in pending) > _SHARD_BYTES
                 if is_full or time.monotonic() - last_write > _SHARD_SECONDS:
-                    write()
+                    write_shard()
         finally:
-            write()
+            write_shard()
         runtime.barrier()
+        # This takes in the shards that another process wrote.
         outputs.missing(images.hashes)
         return True
 
@@ -222,7 +255,12 @@ class Encoder:
         draws: torch.Tensor | None = None,
         through: Callable[[torch.Tensor], torch.Tensor] | None = None,
     ) -> torch.Tensor:
-        """Run the trunk's tuned part. `through` stands in for the seam once it is compiled or distributed."""
+        """Run the backbone's tuned part on a batch of activations.
+
+        Args:
+            draws: The random numbers by which pixels are augmented. Without them, the centre crop is taken.
+            through: Stands in for the tuned part once that is compiled or distributed.
+        """
         activations = sent_to(activations, self.runtime.device)
         if self.seam.position == "features":
             return activations
@@ -233,6 +271,7 @@ class Encoder:
                 activations = augment(activations, self.preprocessing, augmentation, draws)
         elif activations.ndim == 4 and self.seam.trunk.architecture.library != "custom":
             activations = activations.contiguous(memory_format=torch.channels_last)
+        tuned_part = self.seam if through is None else through
         # Only a training step has fewer bits. Thresholds and predictions come from fp32, in which a model is served.
         with self.runtime.autocast() if torch.is_grad_enabled() else nullcontext():
-            return (self.seam if through is None else through)(activations).float()
+            return tuned_part(activations).float()

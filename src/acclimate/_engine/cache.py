@@ -29,6 +29,8 @@ from acclimate._progress import say
 
 _KEY_BYTES = 32
 _MOST_UNSAVED_BYTES = 2**30
+# For more of a shard's rows than this, the whole file is read.
+_MOST_SLICED_ROWS = 8
 _open_outputs: "weakref.WeakSet[CachedOutputs]" = weakref.WeakSet()
 
 
@@ -84,28 +86,16 @@ class CachedOutputs:
         for shard in sorted(set(self._folder.glob("*.safetensors")) - self.shards):
             if not wanted:
                 break
-            try:
-                with safe_open(shard, "pt") as file:
-                    held = _keys(file.get_tensor("keys"))
-                if wanted.isdisjoint(held):
-                    continue
-                if not shard.stem.endswith(_checksum(shard.read_bytes())):
-                    raise SafetensorError("wrong checksum")
-            except (OSError, SafetensorError, ValueError, RuntimeError):
-                # Any other has been evicted, or is another user's.
-                if os.access(shard, os.R_OK):
-                    say(f"A cache entry is damaged, and will be computed again: {shard}")
-                    with suppress(OSError):
-                        shard.unlink()
-                continue
-            # Eviction goes by the last use. A cache that cannot be written to still serves.
-            with suppress(OSError):
-                os.utime(shard)
-            self._register(shard, held)
-            wanted.difference_update(held)
+            if held := _verified_keys(shard, wanted):
+                # Eviction goes by the last use. A cache that cannot be written to still serves.
+                with suppress(OSError):
+                    os.utime(shard)
+                self._register(shard, held)
+                wanted.difference_update(held)
         return wanted
 
     def put(self, keys: Sequence[bytes], values: torch.Tensor) -> None:
+        """Store one new shard, with a row of `values` for each key."""
         packed = torch.frombuffer(bytearray(b"".join(keys)), dtype=torch.uint8)
         content = save({"keys": packed, "values": values.contiguous()})
         shard = self._folder / f"{uuid.uuid4().hex}-{_checksum(content)}.safetensors"
@@ -122,20 +112,15 @@ class CachedOutputs:
         self._register(shard, keys)
 
     def get(self, keys: Sequence[bytes]) -> torch.Tensor:
+        """A row for each key that `missing` has found or `put` has stored. Raises EvictedError for any other."""
         if any(key not in self._places for key in keys):
             raise EvictedError
         places = sorted((*self._places[key], position) for position, key in enumerate(keys))
         result = torch.empty(0)
         for shard, group in groupby(places, key=lambda place: place[0]):
-            rows, positions = zip(*((row, position) for _, row, position in group), strict=True)
+            _, rows, positions = zip(*group, strict=True)
             try:
-                if unsaved := _unsaved.shards.get(shard):
-                    values = unsaved[1][list(rows)]
-                elif len(rows) > 8:
-                    values = load(shard.read_bytes())["values"][list(rows)]
-                else:
-                    with safe_open(shard, "pt") as file:
-                        values = torch.cat([file.get_slice("values")[row : row + 1] for row in rows])
+                values = _read_rows(shard, list(rows))
             except (OSError, RuntimeError):
                 # safetensors opens a file twice, and torch reports its loss in between as a RuntimeError.
                 if os.access(shard, os.R_OK):
@@ -153,7 +138,36 @@ class CachedOutputs:
             self._places.setdefault(key, (shard, row))
 
 
-def _keys(packed: torch.Tensor) -> list[bytes]:
+def _verified_keys(shard: Path, wanted: set[bytes]) -> list[bytes]:
+    """All of a shard's keys, if it has a wanted one and matches its checksum. A damaged shard is deleted."""
+    try:
+        with safe_open(shard, "pt") as file:
+            keys = _unpacked(file.get_tensor("keys"))
+        if wanted.isdisjoint(keys):
+            return []
+        if not shard.stem.endswith(_checksum(shard.read_bytes())):
+            raise SafetensorError("wrong checksum")
+    except (OSError, SafetensorError, ValueError, RuntimeError):
+        # One that cannot be read at all has been evicted, or is another user's.
+        if os.access(shard, os.R_OK):
+            say(f"A cache entry is damaged, and will be computed again: {shard}")
+            with suppress(OSError):
+                shard.unlink()
+        return []
+    return keys
+
+
+def _read_rows(shard: Path, rows: list[int]) -> torch.Tensor:
+    if unsaved := _unsaved.shards.get(shard):
+        _, values = unsaved
+        return values[rows]
+    if len(rows) > _MOST_SLICED_ROWS:
+        return load(shard.read_bytes())["values"][rows]
+    with safe_open(shard, "pt") as file:
+        return torch.cat([file.get_slice("values")[row : row + 1] for row in rows])
+
+
+def _unpacked(packed: torch.Tensor) -> list[bytes]:
     content = packed.view(torch.uint8).numpy().tobytes()
     return [content[start : start + _KEY_BYTES] for start in range(0, len(content), _KEY_BYTES)]
 

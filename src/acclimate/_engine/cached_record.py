@@ -18,20 +18,25 @@ Record = TypeVar("Record", bound=Stored)
 
 
 def cached_record(kind: type[Record], identity: Callable[[], str | None], make: Callable[[], Record]) -> Record:
-    """`identity` names what the record is about, if it can. It is asked again after `make`, which may download that."""
-    content = cached_bytes("records", str([*kind.model_fields]), identity, lambda: make().model_dump_json().encode())
+    """A record from the cache, or else from `make`, which is then cached.
+
+    `identity` names what the record is about, if it can. It is asked again after `make`, which may download that.
+    """
+    fields = str(list(kind.model_fields))
+    content = cached_bytes("records", fields, identity, lambda: make().model_dump_json().encode())
     return kind.model_validate_json(content)
 
 
 def cached_bytes(part: str, kind: str, identity: Callable[[], str | None], make: Callable[[], bytes]) -> bytes:
-    """The same for any content, which is kept in that `part` of the cache."""
+    """Like `cached_record` for any content, which is kept in that `part` of the cache."""
 
     def keys(named: str | None) -> list[bytes]:
         return [hashlib.sha256(f"{_versions()} {kind} {named}".encode()).digest()]
 
     stored = CachedOutputs(part)
     with suppress(EvictedError):
-        stored.missing(wanted := keys(identity()))
+        wanted = keys(identity())
+        stored.missing(wanted)
         return stored.get(wanted).numpy().tobytes()
     content = make()
     # A cache that is full still serves.
@@ -43,5 +48,5 @@ def cached_bytes(part: str, kind: str, identity: Callable[[], str | None], make:
 
 @cache
 def _versions() -> list[str]:
-    """Another release of a library may build the same network in another way."""
+    """The releases that a cached fact holds for. Another one may build the same network in another way."""
     return [__version__, *map(version, ("torch", "timm", "transformers"))]

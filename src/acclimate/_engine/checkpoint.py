@@ -30,7 +30,7 @@ def snapshot(state: Any) -> Any:
         copied.update({key: snapshot(value) for key, value in state.items()})
         return copied
     if isinstance(state, list):
-        return [snapshot(each) for each in state]
+        return [snapshot(item) for item in state]
     return copy.deepcopy(state)
 
 
@@ -48,12 +48,14 @@ class Checkpoint:
     """One file of loop state. With no path, nothing is kept."""
 
     def __init__(self, path: Path | None, runtime: Runtime) -> None:
-        self._path, self._runtime = path, runtime
+        self._path = path
+        self._runtime = runtime
         self._interval = float(os.environ.get("ACCLIMATE_CHECKPOINT_SECONDS", 30))
         self._saved_at = time.monotonic()
 
     @property
     def is_due(self) -> bool:
+        """Whether enough time has passed since the last save."""
         return self._path is not None and time.monotonic() - self._saved_at >= self._interval
 
     def save(self, state: State) -> None:
@@ -64,6 +66,7 @@ class Checkpoint:
         self._saved_at = time.monotonic()
 
     def load(self) -> State | None:
+        """The saved state, the same in every process. None if there is none, or it is damaged."""
         if self._path is None:
             return None
         return self._runtime.from_first(self._read(self._path) if self._runtime.rank == 0 else None)
@@ -80,7 +83,10 @@ class Checkpoint:
 
 
 def _repacked(file: BinaryIO) -> BinaryIO:
-    """Only what matches its checksum. torch.load checks none, and trusts parts of an archive that have none."""
+    """A copy of an archive with only what matches its checksum.
+
+    torch.load checks none, and trusts parts of an archive that have none.
+    """
     checked = io.BytesIO()
     with zipfile.ZipFile(file) as archive, zipfile.ZipFile(checked, "w") as copied:
         for name in archive.namelist():

@@ -32,6 +32,7 @@ class Paper:
     """What `--recipe paper` was asked for.
 
     Attributes:
+        dataset: One of PAPER_DATASETS.
         setting: "uda", "ssda" or "ssl".
         shared: The settings that all methods of this kind get, by their full names.
     """
@@ -42,9 +43,11 @@ class Paper:
 
     @property
     def is_office(self) -> bool:
+        """Whether the data set is Office-31 or Office-Home."""
         return self.dataset in ("office31", "office-home")
 
     def pick(self, office31: T, office_home: T, visda: T, domainnet: T) -> T:
+        """The value for this recipe's data set."""
         return (office31, office_home, visda, domainnet)[PAPER_DATASETS.index(self.dataset)]
 
 
@@ -58,20 +61,33 @@ class BaseOptions(BaseModel):
 
 @dataclass(frozen=True)
 class Setup:
-    """The sizes that a component needs in order to build its buffers."""
+    """The sizes that a component needs in order to build its buffers.
+
+    Attributes:
+        images: How many target images there are.
+        width: The length of the neck's output, which is a batch's `features`.
+        prior: The target's class shares, if they are not taken to be equal.
+        method: For a plug-in, the method that it is added to.
+    """
 
     images: int
     classes: int
     width: int
     source_images: int = 0
     prior: Tensor | None = None
-    # For a plug-in, the method that it is added to.
     method: Any = None
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Some images as the model now sees them. Only labelled streams have `labels`."""
+    """Some images as the model now sees them.
+
+    Attributes:
+        index: Each image's position in its set, which is its row in a per-image buffer.
+        features: The neck's output, images x width.
+        logits: Images x classes.
+        labels: The true classes, for labelled images only.
+    """
 
     index: Tensor
     features: Tensor
@@ -85,7 +101,15 @@ class Batch:
 
 @dataclass
 class Step:
-    """One training step. `prepare` hooks fill in the last four fields, for the `losses` hooks to read."""
+    """One training step. `prepare` hooks fill in the last four fields, for the `losses` hooks to read.
+
+    Attributes:
+        progress: The share of training that is done, from 0 to 1. Formulas call it t.
+        head: Turns features into logits.
+        source: Labelled source images, if a component needs SOURCE.
+        labelled: Labelled target images, if there are any.
+        view_logits: The logits of two augmented views of the target batch, if a component needs VIEWS.
+    """
 
     target: Batch
     progress: float
@@ -105,15 +129,17 @@ class Epoch:
 
     number: int
     progress: float
-    _survey: Callable[[str], Batch] = field(repr=False)
+    _forward_pass: Callable[[str], Batch] = field(repr=False)
 
     @cached_property
     def target(self) -> Batch:
-        return self._survey("target")
+        """All the target images."""
+        return self._forward_pass("target")
 
     @cached_property
     def source(self) -> Batch:
-        return self._survey("source")
+        """All the source images."""
+        return self._forward_pass("source")
 
 
 @dataclass(frozen=True)
@@ -128,15 +154,19 @@ class Component(nn.Module):
     """A method or a plug-in: it turns a step into named losses, which the loop adds up.
 
     A later component's loss replaces an earlier one of the same name. Keep per-image state in buffers, so that it is
-    moved, saved and resumed. Parameters are trained at the neck's rate.
+    moved, saved and resumed. Parameters are trained at the neck's rate. The first line of a subclass's docstring is its
+    summary in `acclimate methods` and in a run's report.
 
     Attributes:
-        averages_statistics: BatchNorm keeps the plain mean of the last epoch's batches, and not a moving average.
+        name: What `--method` or `--with` takes, and the group of its options in `--set`.
+        paper: The citation that `acclimate methods` shows.
         needs: What must be there: SOURCE or VIEWS from the loop, or a Capability that the method `provides`.
-        Options: A subclass of BaseOptions with this component's options.
         provides: What this offers to others. Two components cannot provide the same thing.
+        freezes_head: The head does not learn.
+        averages_statistics: BatchNorm keeps the plain mean of the last epoch's batches, and not a moving average.
         source_options: Arguments of `train` that make the source model which this method does best from.
         table: The name of a CSV file in the run, for what `measure` returns.
+        Options: A subclass of BaseOptions with this component's options.
     """
 
     name: ClassVar[str]
@@ -194,6 +224,7 @@ class Component(nn.Module):
         """Called for every component before any `losses`, to label or weight the step's images."""
 
     def losses(self, step: Step) -> dict[str, Tensor]:
+        """This step's losses, each a scalar with its weight applied. The run's history keeps them by name."""
         return {}
 
     def edit_gradients(self, parts: Parts) -> None:

@@ -1,4 +1,9 @@
-"""The one training loop."""
+"""The one training loop, which every method runs in.
+
+Before each epoch it calls the components' `refresh`. Each step draws a batch, calls `prepare` and `losses`, takes the
+gradient of the losses' sum, calls `edit_gradients` and updates the weights. A run resumes from its checkpoint bit for
+bit.
+"""
 
 import math
 from collections.abc import Callable, Collection, Sequence
@@ -11,7 +16,7 @@ from torch import Tensor, nn
 from acclimate._engine.activations import Encoder
 from acclimate._engine.checkpoint import Checkpoint, State, interrupts_held, restore_optimiser, snapshot
 from acclimate._engine.component import Batch, Component, Epoch, Parts
-from acclimate._engine.forward import Forward, Streams
+from acclimate._engine.forward import StepMaker, Streams
 from acclimate._engine.passes import batch_norms, forward_pass, statistics_averaged
 from acclimate._engine.schedule import Schedule
 from acclimate._engine.sharding import agree_on_gradients
@@ -21,12 +26,14 @@ from acclimate._progress import progress, say
 
 
 @dataclass
-class Record:
+class TrainingRecord:
     """What the loop has done so far.
 
     Attributes:
         history: Each epoch's mean losses, and its held-out accuracy in source training.
         trace: The predicted classes of all target images after chosen steps, for scoring afterwards.
+        sums: Each loss's total in the current epoch.
+        best_score: The highest held-out accuracy so far, and `best_weights` the weights that had it.
     """
 
     step: int = 0
@@ -38,7 +45,7 @@ class Record:
 
 
 class Loop:
-    """Trains `top`, and the trunk's tuned part, in place. Build and run it inside `runtime.seeded`."""
+    """Trains the neck, the head and the backbone's tuned part, in place. Build and run it inside `runtime.seeded`."""
 
     def __init__(
         self,
@@ -49,25 +56,32 @@ class Loop:
         schedule: Schedule,
         seed: int,
     ) -> None:
-        self._encoder, self._streams, self._schedule = encoder, streams, schedule
-        self._runtime = runtime = encoder.runtime
-        self._top = top.to(runtime.device).requires_grad_(True)
+        self._encoder = encoder
+        self._streams = streams
+        self._schedule = schedule
+        self._runtime = encoder.runtime
+        self._top = top.to(self._runtime.device).requires_grad_(True)
         self._components = list(components)
-        self._modules = nn.ModuleList(components).to(runtime.device).train()
+        self._component_modules = nn.ModuleList(components).to(self._runtime.device).train()
+
         if any(component.freezes_head for component in components):
             top.head.requires_grad_(False)
         encoder.seam.requires_grad_(False)
         self._parts = Parts(encoder.seam.trainable(), top)
         for parameter in self._parts.trunk:
             parameter.requires_grad_()
-        self._replicated = [p for p in (*top.parameters(), *self._modules.parameters()) if p.requires_grad]
+        # Every process runs these on the whole batch, while the backbone's work is shared out.
+        replicated = (*top.parameters(), *self._component_modules.parameters())
+        self._replicated = [parameter for parameter in replicated if parameter.requires_grad]
         self._optimisers = schedule.optimisers(self._replicated, list(self._parts.trunk))
-        is_averaging = any(component.averages_statistics for component in components)
-        self._averaged_norms = batch_norms(encoder.seam) + batch_norms(top) if is_averaging else []
-        self._forward = Forward(encoder, top, streams, schedule, seed)
-        self.steps_per_epoch = self._forward.steps_per_epoch
+
+        self._averaged_norms = []
+        if any(component.averages_statistics for component in components):
+            self._averaged_norms = batch_norms(encoder.seam) + batch_norms(top)
+        self._make_step = StepMaker(encoder, top, streams, schedule, seed)
+        self.steps_per_epoch = self._make_step.steps_per_epoch
         self.total_steps = schedule.epochs * self.steps_per_epoch
-        self.record = Record()
+        self.record = TrainingRecord()
 
     def run(
         self,
@@ -75,28 +89,23 @@ class Loop:
         checkpoint_path: Path | None = None,
         trace_steps: Collection[int] = (),
         held_out_score: Callable[[], float] | None = None,
-        first_survey: Batch | None = None,
-    ) -> Record:
+        first_pass: Batch | None = None,
+    ) -> TrainingRecord:
         """Train to the end. With `held_out_score`, the weights of the best epoch are the ones kept.
 
         Args:
-            first_survey: The target as the untrained model sees it, if the caller has made that pass already.
+            trace_steps: The steps after which the target's predicted classes are recorded.
+            first_pass: The target as the untrained model sees it, if the caller has made that pass already.
         """
         checkpoint = Checkpoint(checkpoint_path, self._runtime)
-        saved = checkpoint.load()
-        if saved and _weight_counts(saved) != _weight_counts(self._state()):
-            say(f"{title}: the checkpoint trained other layers than --tune now asks for, so this part starts again.")
-        elif saved and _shapes(saved) != _shapes(self._state()):
-            say(f"{title}: the checkpoint did not include the site's earlier images, so this part starts again.")
-        elif saved:
-            self._restore(saved)
-            say(f"{title}: resuming at step {self.record.step} of {self.total_steps}.")
+        if saved := checkpoint.load():
+            self._resume(saved, title)
         with progress(title, self.total_steps, self.record.step) as advance:
             while self.record.step < self.total_steps:
                 last_good = snapshot(self._state())
                 try:
                     if self.record.step % self.steps_per_epoch == 0:
-                        self._refresh(first_survey)
+                        self._refresh(first_pass)
                     stopped = self._finish_epoch(checkpoint, trace_steps, held_out_score, advance)
                 except DivergedError:
                     self._restore(last_good)
@@ -110,18 +119,30 @@ class Loop:
                     raise KeyboardInterrupt
         if self.record.best_weights is not None:
             self._load_weights(self.record.best_weights)
-        for module in (self._encoder.seam, self._top, self._modules):
+        for module in (self._encoder.seam, self._top, self._component_modules):
             module.eval().zero_grad()
         return self.record
 
     def forward_pass(self, stream_name: str) -> Batch:
+        """All the "target" or "source" images, as the model now sees them in evaluation mode."""
         return forward_pass(self._encoder, self._top, getattr(self._streams, stream_name).activations)
 
-    def _refresh(self, first_survey: Batch | None) -> None:
+    def _resume(self, saved: State, title: str) -> None:
+        """Go on from a checkpoint, unless it is of another shape than this run."""
+        fresh = self._state()
+        if _weight_counts(saved) != _weight_counts(fresh):
+            say(f"{title}: the checkpoint trained other layers than --tune now asks for, so this part starts again.")
+        elif _buffer_shapes(saved) != _buffer_shapes(fresh):
+            say(f"{title}: the checkpoint did not include the site's earlier images, so this part starts again.")
+        else:
+            self._restore(saved)
+            say(f"{title}: resuming at step {self.record.step} of {self.total_steps}.")
+
+    def _refresh(self, first_pass: Batch | None) -> None:
         step = self.record.step
         epoch = Epoch(step // self.steps_per_epoch, step / self.total_steps, self.forward_pass)
-        if step == 0 and first_survey is not None:
-            epoch.target = first_survey
+        if step == 0 and first_pass is not None:
+            epoch.target = first_pass
         with torch.no_grad():
             for component in self._components:
                 component.refresh(epoch)
@@ -135,7 +156,7 @@ class Loop:
     ) -> bool:
         """Step to the epoch's end. Returns True if a signal asked for a stop."""
         record = self.record
-        self._forward.enter_training_mode()
+        self._make_step.enter_training_mode()
         with interrupts_held() as signals:
             while True:
                 self._step()
@@ -143,7 +164,7 @@ class Loop:
                 at_end = record.step % self.steps_per_epoch == 0
                 if record.step in trace_steps:
                     record.trace[record.step] = self.forward_pass("target").logits.argmax(1).short().cpu()
-                    self._forward.enter_training_mode()
+                    self._make_step.enter_training_mode()
                 is_due = checkpoint.is_due
                 if at_end or is_due or signals:
                     self._check_finite(weights_too=True)
@@ -160,7 +181,7 @@ class Loop:
     def _step(self) -> None:
         record = self.record
         with statistics_averaged(self._averaged_norms, record.step % self.steps_per_epoch):
-            step = self._forward(record.step, record.step / self.total_steps)
+            step = self._make_step(record.step, record.step / self.total_steps)
         for component in self._components:
             component.prepare(step)
         losses: dict[str, Tensor] = {}
@@ -187,24 +208,31 @@ class Loop:
             optimiser.step()
 
     def _check_finite(self, weights_too: bool) -> None:
-        bad = [f"the loss `{name}`" for name, total in self.record.sums.items() if not math.isfinite(total)]
-        if weights_too and not bad:
+        for name, total in self.record.sums.items():
+            if not math.isfinite(total):
+                raise self._diverged(f"the loss `{name}`")
+        if weights_too:
             tensors = (*self._replicated, *self._parts.trunk, *self._top.buffers())
-            bad = [] if torch.stack([tensor.isfinite().all() for tensor in tensors]).all() else ["a weight"]
-        if bad:
-            epoch = (self.record.step - 1) // self.steps_per_epoch + 1
-            raise DivergedError(
-                f"Training stopped in epoch {epoch}, because {bad[0]} is not finite. Try a lower learning rate, such "
-                f"as --set loop.lr={self._schedule.lr / 10:g}."
-            )
+            if not torch.stack([tensor.isfinite().all() for tensor in tensors]).all():
+                raise self._diverged("a weight")
+
+    def _diverged(self, culprit: str) -> DivergedError:
+        epoch = (self.record.step - 1) // self.steps_per_epoch + 1
+        return DivergedError(
+            f"Training stopped in epoch {epoch}, because {culprit} is not finite. Try a lower learning rate, such "
+            f"as --set loop.lr={self._schedule.lr / 10:g}."
+        )
 
     def _close_epoch(self, held_out_score: Callable[[], float] | None) -> None:
+        """Add the epoch to the history, and keep its weights if it is the best so far."""
         record = self.record
         means = {name: float(total) / self.steps_per_epoch for name, total in record.sums.items()}
         if held_out_score is not None:
-            means["held_out_accuracy"] = score = held_out_score()
+            score = held_out_score()
+            means["held_out_accuracy"] = score
             if score >= record.best_score:
-                record.best_score, record.best_weights = score, snapshot(self._weights())
+                record.best_score = score
+                record.best_weights = snapshot(self._weights())
         record.history.append(means)
         record.sums = {}
 
@@ -218,10 +246,11 @@ class Loop:
             self._encoder.seam.load_state_dict(weights["trunk"])
 
     def _state(self) -> State:
+        """All that a checkpoint holds. The tensors are the live ones, and not copies."""
         device = self._runtime.device
         return {
             "weights": self._weights(),
-            "components": self._modules.state_dict(),
+            "components": self._component_modules.state_dict(),
             "optimisers": [optimiser.state_dict() for optimiser in self._optimisers],
             "record": vars(self.record),
             "random": torch.get_rng_state(),
@@ -231,20 +260,21 @@ class Loop:
     def _restore(self, state: State) -> None:
         device = self._runtime.device
         self._load_weights(state["weights"])
-        self._modules.load_state_dict(state["components"])
+        self._component_modules.load_state_dict(state["components"])
         for optimiser, saved in zip(self._optimisers, state["optimisers"], strict=True):
             restore_optimiser(optimiser, saved)
-        self.record = Record(**state["record"])
+        self.record = TrainingRecord(**state["record"])
         self.record.sums = {name: total.to(device) for name, total in self.record.sums.items()}
         torch.set_rng_state(state["random"])
         if state["device_random"] is not None and device.type != "cpu":
             torch.get_device_module(device).set_rng_state(state["device_random"], device)
 
 
-def _shapes(state: State) -> list[tuple[int, ...]]:
-    """Of the components' buffers, many of which have a row for each image."""
+def _buffer_shapes(state: State) -> list[tuple[int, ...]]:
+    """The shapes of the components' buffers, many of which have a row for each image."""
     return [tuple(value.shape) for value in state["components"].values() if isinstance(value, Tensor)]
 
 
 def _weight_counts(state: State) -> list[int]:
+    """How many tensors each optimiser trains."""
     return [len(optimiser["param_groups"][0]["params"]) for optimiser in state["optimisers"]]

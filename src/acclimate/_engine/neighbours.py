@@ -1,4 +1,4 @@
-"""Cosine neighbour search."""
+"""Nearest neighbours by cosine similarity: exact for small sets, and through an inverted-file index for large ones."""
 
 import math
 
@@ -10,11 +10,16 @@ EXACT_LIMIT = 10_000
 _QUERY_ROWS = 256
 _SHORTLIST = 24
 _INDEX_DIMENSIONS = 64
-_INDEX_PROBES, _INDEX_ROUNDS, _POINTS_PER_CELL = 6, 5, 40
+_PCA_ROWS = 20_000
+_INDEX_PROBES = 6
+_INDEX_ROUNDS = 5
+_POINTS_PER_CELL = 40
 
 
 def nearest(unit: Tensor, index: Tensor, k: int, shortlist: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """The similarities and indices of the `k` nearest other rows to each of `index`; fewer, if there are fewer.
+
+    `unit` has rows of length one. With a `shortlist`, only each row's candidates in it are ranked.
 
     A row is excluded by its index, so a copy of an image is still its neighbour. Queries go in blocks, so memory
     grows with the number of rows and not with its square.
@@ -39,7 +44,9 @@ def nearest(unit: Tensor, index: Tensor, k: int, shortlist: Tensor | None = None
 def all_nearest(features: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """Every row's neighbours: exact up to EXACT_LIMIT rows, and approximate above."""
     unit = functional.normalize(features)
-    shortlist = make_shortlist(unit, _shortlist_length(k, len(unit))) if len(unit) > EXACT_LIMIT else None
+    shortlist = None
+    if len(unit) > EXACT_LIMIT:
+        shortlist = make_shortlist(unit, _shortlist_length(k, len(unit)))
     return nearest(unit, torch.arange(len(unit), device=unit.device), k, shortlist)
 
 
@@ -48,38 +55,52 @@ def _shortlist_length(k: int, count: int) -> int:
 
 
 def empty_shortlist(k: int, count: int) -> Tensor | None:
-    """None where the rows are few enough to be searched exactly."""
-    return torch.zeros(count, _shortlist_length(k, count), dtype=torch.int32) if count > EXACT_LIMIT else None
+    """A buffer for `make_shortlist`'s result, or None where the rows are few enough to be searched exactly."""
+    if count <= EXACT_LIMIT:
+        return None
+    return torch.zeros(count, _shortlist_length(k, count), dtype=torch.int32)
 
 
 def make_shortlist(unit: Tensor, length: int) -> Tensor:
-    """Likely neighbours of every row, from an inverted index over the leading principal components.
+    """`length` likely neighbours of every row, from an inverted index over the leading principal components.
 
     It is plain torch, since a search library brings a second OpenMP runtime, which aborts the process on macOS.
     """
     count = len(unit)
-    sample = unit[:: max(1, count // 20_000)].cpu()
-    basis = torch.linalg.eigh(sample.T.cov().reshape(unit.shape[1], -1)).eigenvectors[:, -_INDEX_DIMENSIONS:]
-    points = (unit @ basis.to(unit.device)).cpu()
-    centres = _cell_centres(points, min(int(4 * math.sqrt(count)), max(1, count // _POINTS_PER_CELL)))
+    points = _principal_components(unit)
+    cells = min(int(4 * math.sqrt(count)), max(1, count // _POINTS_PER_CELL))
+    centres = _cell_centres(points, cells)
+    # A row is a member of its nearest cell, and searches in its nearest few.
     probed = _closest(points, centres, _INDEX_PROBES)[1]
+    members_by_cell = _by_cell(probed[:, :1], len(centres))
+    queries_by_cell = _by_cell(probed, len(centres))
+
     # Where the cells hold too few, other rows fill the gaps, and lose to any real neighbour when ranked.
-    found = (torch.arange(count)[:, None] + 1 + torch.arange(length)) % count
-    scores = torch.full(found.shape, -torch.inf)
-    for members, askers in zip(_by_cell(probed[:, :1], len(centres)), _by_cell(probed, len(centres)), strict=True):
-        if len(members) and len(askers):
-            closeness, places = _closest(points[askers], points[members], length + 1)
-            offered = members[places]
-            closeness = torch.cat([scores[askers], closeness.masked_fill_(offered == askers[:, None], -torch.inf)], 1)
-            scores[askers], kept = closeness.topk(length, sorted=False)
-            found[askers] = torch.cat([found[askers], offered], 1).gather(1, kept)
     own = torch.arange(count)[:, None]
+    found = (own + 1 + torch.arange(length)) % count
+    scores = torch.full(found.shape, -torch.inf)
+    for members, queries in zip(members_by_cell, queries_by_cell, strict=True):
+        if len(members) and len(queries):
+            new_scores, places = _closest(points[queries], points[members], length + 1)
+            candidates = members[places]
+            new_scores.masked_fill_(candidates == queries[:, None], -torch.inf)
+            scores[queries], kept = torch.cat([scores[queries], new_scores], 1).topk(length, sorted=False)
+            found[queries] = torch.cat([found[queries], candidates], 1).gather(1, kept)
+    # No row is its own neighbour.
     return torch.where(found == own, (own - 1) % count, found).int().to(unit.device)
+
+
+def _principal_components(unit: Tensor) -> Tensor:
+    sample = unit[:: max(1, len(unit) // _PCA_ROWS)].cpu()
+    covariance = sample.T.cov().reshape(unit.shape[1], -1)
+    basis = torch.linalg.eigh(covariance).eigenvectors[:, -_INDEX_DIMENSIONS:]
+    return (unit @ basis.to(unit.device)).cpu()
 
 
 def _closest(queries: Tensor, points: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """The `k` nearest points to each query, with a score that falls as the Euclidean distance rises."""
-    offsets, k = -points.square().sum(1) / 2, min(k, len(points))
+    offsets = -points.square().sum(1) / 2
+    k = min(k, len(points))
     blocks = [torch.addmm(offsets, block, points.T).topk(k) for block in queries.split(4 * _QUERY_ROWS)]
     return torch.cat([block.values for block in blocks]), torch.cat([block.indices for block in blocks])
 

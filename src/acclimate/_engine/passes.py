@@ -1,8 +1,8 @@
-"""Full passes over an image set, without gradients."""
+"""Full passes over an image set without gradients, and control of BatchNorm's statistics."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +18,7 @@ _STATISTICS_BATCH = 64
 
 
 def batch_norms(module: nn.Module) -> list[nn.Module]:
+    """The layers of a module that keep running statistics."""
     return [layer for layer in module.modules() if getattr(layer, "track_running_stats", False)]
 
 
@@ -48,6 +49,7 @@ def statistics_averaged(layers: list[nn.Module], batches_before: int) -> Iterato
 
 @torch.no_grad()
 def trunk_features(encoder: Encoder, activations: Activations, index: Tensor) -> Tensor:
+    """The backbone's output for the images at `index`, in evaluation mode."""
     if encoder.seam.position == "features":
         return encoder.features(activations[index])
     encoder.seam.eval()
@@ -60,14 +62,21 @@ def trunk_features(encoder: Encoder, activations: Activations, index: Tensor) ->
 @torch.no_grad()
 def forward_pass(encoder: Encoder, top: Top, activations: Activations, with_features: bool = True) -> Batch:
     """The neck's features and the logits of every image, in evaluation mode."""
-    device, count = encoder.runtime.device, len(activations)
+    device = encoder.runtime.device
+    count = len(activations)
     top.to(device).eval()
     features = torch.empty(count, top.width if with_features else 0, device=device)
     logits = torch.empty(count, top.class_count, device=device)
-    is_cached = encoder.seam.position == "features"
-    rows = _FEATURE_ROWS if is_cached else 4 * encoder.pass_size * encoder.runtime.world_size
-    with nullcontext(lambda _: None) if is_cached else progress("Running the tuned layers", count) as advance:
-        for index in torch.arange(count).split(rows):
+    reporting: AbstractContextManager[Callable[[int], None]]
+    if encoder.seam.position == "features":
+        # Only the neck and the head run, which is too quick for a progress bar.
+        batch_size = _FEATURE_ROWS
+        reporting = nullcontext(lambda _: None)
+    else:
+        batch_size = 4 * encoder.pass_size * encoder.runtime.world_size
+        reporting = progress("Running the tuned layers", count)
+    with reporting as advance:
+        for index in torch.arange(count).split(batch_size):
             part = slice(int(index[0]), int(index[-1]) + 1)
             neck_output, logits[part] = top(trunk_features(encoder, activations, index))
             if with_features:
@@ -78,16 +87,20 @@ def forward_pass(encoder: Encoder, top: Top, activations: Activations, with_feat
 
 @torch.no_grad()
 def reestimate_statistics(encoder: Encoder, activations: Activations) -> Tensor:
-    """Replace the trunk's BatchNorm statistics with those of these images.
+    """Replace the backbone's BatchNorm statistics with those of these images, as AdaBN does.
 
     Returns the images' features, in which each batch's own statistics stand in for the new ones.
     """
-    runtime, count = encoder.runtime, len(activations)
-    layers, features = batch_norms(encoder.seam), []
+    runtime = encoder.runtime
+    count = len(activations)
+    layers = batch_norms(encoder.seam)
+    features = []
     for layer in layers:
         layer.train()
-    for done, index in enumerate(torch.arange(count).tensor_split(math.ceil(count / _STATISTICS_BATCH))):
-        with statistics_averaged(layers, done), WholeBatchStatistics() if runtime.world_size > 1 else nullcontext():
+    batches = torch.arange(count).tensor_split(math.ceil(count / _STATISTICS_BATCH))
+    for done, index in enumerate(batches):
+        across_processes = WholeBatchStatistics() if runtime.world_size > 1 else nullcontext()
+        with statistics_averaged(layers, done), across_processes:
             own = encoder.features(activations[index[own_share(len(index), runtime)]])
         features.append(gather_rows(own, len(index), runtime))
     for layer in layers:

@@ -1,4 +1,4 @@
-"""Running a frozen helper network in fewer bits, where the processor makes that faster."""
+"""Running the teacher or the namer in fewer bits, where the processor makes that faster."""
 
 import copy
 import os
@@ -16,7 +16,7 @@ Precision = Literal["fp32", "bf16", "int8"]
 
 
 def fastest_precision(runtime: Runtime) -> Precision:
-    """The precision for a network whose answers the user never sees. An accelerator keeps its own."""
+    """The precision for a network whose outputs are never served. An accelerator keeps its own."""
     given = os.environ.get("ACCLIMATE_PRECISION") or _processors_precision()
     if given not in get_args(Precision):
         raise UsageError(f"ACCLIMATE_PRECISION cannot be {given!r}. Choose from: {listing(get_args(Precision))}.")
@@ -26,30 +26,34 @@ def fastest_precision(runtime: Runtime) -> Precision:
 
 
 def _processors_precision() -> Precision:
-    has = torch.cpu.get_capabilities()
-    if has_bf16() and has.get("amx_bf16"):
+    capabilities = torch.cpu.get_capabilities()
+    if has_bf16() and capabilities.get("amx_bf16"):
         return "bf16"
-    return "int8" if has.get("avx2") else "fp32"
+    return "int8" if capabilities.get("avx2") else "fp32"
 
 
 def has_bf16() -> bool:
-    # Where bf16 is emulated, it is several times slower than fp32.
+    """Whether the processor computes in bf16 itself. Where bf16 is emulated, it is several times slower than fp32."""
     return bool(torch.cpu.get_capabilities().get("avx512_bf16")) and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def possible_precision(wanted: Precision, is_quantisable: bool) -> Precision:
+    """`wanted`, or the next best for a network that cannot run in int8."""
     if wanted != "int8" or is_quantisable:
         return wanted
     return "bf16" if has_bf16() else "fp32"
 
 
 def pass_size_in(precision: Precision, runtime: Runtime, example: Tensor) -> int:
-    """In int8 each image runs alone, so a larger batch only means that the cores wait for each other less often."""
+    """How many such inputs to run at once in this precision.
+
+    In int8 each image runs alone, so a larger batch only means that the cores wait for each other less often.
+    """
     return runtime.pass_size(example) * (4 if precision == "int8" else 1)
 
 
 def in_precision(trunk: Trunk, precision: Precision) -> Trunk:
-    """A trunk that takes and gives fp32, and works in `precision`. The given one does not change."""
+    """A backbone that takes and gives fp32, and works in `precision`. The given one does not change."""
     if precision == "fp32":
         return trunk
     if precision == "int8":
@@ -67,6 +71,8 @@ def in_precision(trunk: Trunk, precision: Precision) -> Trunk:
 
 
 class _Bf16Trunk(Trunk):
+    """A backbone with bf16 weights, which runs under autocast and gives fp32."""
+
     def forward(self, inputs: Tensor) -> Tensor:
         with torch.autocast("cpu", torch.bfloat16):
             return super().forward(inputs).float()

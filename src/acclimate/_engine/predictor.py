@@ -1,7 +1,7 @@
-"""Predicting for its own sake: decode, run the network in fp32, and keep nothing."""
+"""Running a classifier for `predict`: decode the images, run the network in fp32, and cache nothing."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -33,30 +33,42 @@ class BatchOutput(NamedTuple):
 
 
 class Predictor:
+    """Runs one classifier over images, a batch at a time. Several threads may share it."""
+
     def __init__(self, classifier: Classifier) -> None:
         self._classifier = classifier
         self._is_prepared = False
 
     def answers(self, source: Source, origin: str, runtime: Runtime) -> Iterator[BatchOutput]:
-        """In the order given. All images are checked before the first answer, so a bad one costs no long wait."""
-        if isinstance(source, FileSource) and len(source.names) == 1:
-            only = None
-            with suppress(UnreadableImageError):
-                only = canvas(source, 0, self._classifier.preprocessing)
-            if only is not None:
-                source.scale.announce()
-                warn_of_crop(source.scale, self._classifier.preprocessing)
-                yield BatchOutput(list(source.names), *self._run(only[None], runtime.device), {})
-                return
+        """Each batch's features and logits, in the order given.
+
+        All images are checked before the first batch, so a bad one costs no long wait.
+        """
+        only = self._single_file(source)
+        if only is not None:
+            source.scale.announce()
+            warn_of_crop(source.scale, self._classifier.preprocessing)
+            features, logits = self._run(only[None], runtime.device)
+            yield BatchOutput(list(source.names), features, logits, {})
+            return
+
         found, skipped = readable_rows(source, origin, hashed=False)
-        top = self._classifier.top
         for names, canvases, lost in self._batches(source, list(found), runtime):
             skipped |= lost
             if canvases:
-                yield BatchOutput(names, *self._run(stack(canvases), runtime.device), skipped)
+                features, logits = self._run(stack(canvases), runtime.device)
+                yield BatchOutput(names, features, logits, skipped)
                 skipped = {}
         if skipped:
+            top = self._classifier.top
             yield BatchOutput([], torch.empty(0, top.width), torch.empty(0, top.class_count), skipped)
+
+    def _single_file(self, source: Source) -> Tensor | None:
+        """The pixels of a source that is one readable file, which needs no check beforehand."""
+        if isinstance(source, FileSource) and len(source.names) == 1:
+            with suppress(UnreadableImageError):
+                return canvas(source, 0, self._classifier.preprocessing)
+        return None
 
     def _batches(
         self, source: Source, rows: list[int], runtime: Runtime
@@ -77,9 +89,13 @@ class Predictor:
             warn_of_crop(source.scale, preprocessing)
         size = 1 if first is None else runtime.pass_size(first[None])
         batches: Sequence[Sequence[int]] = [rows[start : start + size] for start in range(0, len(rows), size)]
-        is_read = len(rows) == 1 and first is not None
+        decoded_batches: Iterable[tuple[Sequence[int], Sequence[Tensor | LostImageError]]]
+        if len(rows) == 1 and first is not None:
+            decoded_batches = [(rows, [first])]
+        else:
+            decoded_batches = decoded(source, read, batches, runtime.device)
         with progress("Predicting", len(rows)) as advance:
-            for batch, results in [(rows, [first])] if is_read else decoded(source, read, batches, runtime.device):
+            for batch, results in decoded_batches:
                 lost = {error.name: error.reason for error in results if isinstance(error, LostImageError)}
                 for name, reason in lost.items():
                     say(f"Skipping {name}: {reason}")

@@ -23,10 +23,12 @@ if TYPE_CHECKING:
 _KNOWN_NETWORKS = ("Dinov2Model", "SiglipVisionModel", "SiglipVisionTransformer")
 _GELUS = {"gelu": "Gelu", "gelu_pytorch_tanh": "FastGelu"}
 # The channels that a rotation mixes: where it folds into the weights, and where it is applied to every token.
-_FOLDED_CHANNELS, _APPLIED_CHANNELS = 128, 32
+_FOLDED_CHANNELS = 128
+_APPLIED_CHANNELS = 32
 
 
 def can_quantise(network: Any) -> bool:
+    """Whether a network is one of the transformers whose blocks this module can write."""
     return (
         type(network).__name__ in _KNOWN_NETWORKS
         and network.config.hidden_act in _GELUS
@@ -36,15 +38,22 @@ def can_quantise(network: Any) -> bool:
 
 @torch.no_grad()
 def quantised(trunk: Trunk) -> Trunk:
-    """A copy that gives the pooled output, and no other."""
+    """A copy of a backbone whose blocks run in int8. It gives the pooled output, and no other."""
     blocks = next(module for module in trunk.modules() if isinstance(module, nn.ModuleList))
-    stack = _Stack(_session_for(blocks, trunk.network.config))
-    poolings = {id(each): _Pooling(each) for each in trunk.modules() if isinstance(each, nn.MultiheadAttention)}
-    return copy.deepcopy(trunk, {id(blocks): nn.ModuleList([stack]), **poolings})
+    onnx_blocks = _OnnxBlocks(_session_for(blocks, trunk.network.config))
+    replacements: dict[int, nn.Module] = {id(blocks): nn.ModuleList([onnx_blocks])}
+    for module in trunk.modules():
+        if isinstance(module, nn.MultiheadAttention):
+            replacements[id(module)] = _AttentionPooling(module)
+    # deepcopy takes what its memo holds for a module, and so never copies the blocks' weights.
+    return copy.deepcopy(trunk, replacements)
 
 
-class _Stack(nn.Module):
-    """Each image runs alone on a thread. So no scale depends on its batch, and no core waits for another."""
+class _OnnxBlocks(nn.Module):
+    """Stands in for all of a transformer's blocks, and runs them in ONNX Runtime.
+
+    Each image runs alone on a thread. So no scale depends on its batch, and no core waits for another.
+    """
 
     def __init__(self, session: Any) -> None:
         super().__init__()
@@ -58,7 +67,7 @@ class _Stack(nn.Module):
         return torch.from_numpy(self._session.run(None, {"tokens": tokens.contiguous().numpy(force=True)})[0])
 
 
-class _Pooling(nn.Module):
+class _AttentionPooling(nn.Module):
     """SigLIP's last attention. It has one query, so that and the pooled token are projected, and not every token."""
 
     def __init__(self, attention: nn.MultiheadAttention) -> None:
@@ -66,7 +75,8 @@ class _Pooling(nn.Module):
         self._attention = attention
 
     def forward(self, query: Tensor, tokens: Tensor, *_: object, **__: object) -> tuple[Tensor, None]:
-        attention, heads = self._attention, self._attention.num_heads
+        attention = self._attention
+        heads = self._attention.num_heads
         to_query, to_key, to_value = attention.in_proj_weight.view(3, heads, attention.head_dim, -1)
         # The keys' bias adds the same to every score, which the softmax ignores.
         query_bias, _key_bias, value_bias = attention.in_proj_bias.view(3, heads, -1)
@@ -77,6 +87,7 @@ class _Pooling(nn.Module):
 
 
 def _session_for(blocks: nn.ModuleList, config: Any) -> Any:
+    """An ONNX Runtime session that rotates the tokens, runs the blocks, and rotates the tokens back."""
     # onnx is slow to import, and a warm run builds no graph.
     from acclimate._engine.onnx_graph import Graph
 
@@ -88,45 +99,74 @@ def _session_for(blocks: nn.ModuleList, config: Any) -> Any:
     basis = mixer * signs.index_fill(0, torch.tensor(0), 1) @ mixer
     tokens = graph.rotated("tokens", basis, width)
     for block in blocks:
-        is_pooled = block is blocks[-1] and config.model_type == "dinov2"
-        tokens = _through_block(graph, tokens, block, basis, config, is_pooled)
+        # DINOv2's pooled output is its class token, so the last block need compute no other.
+        class_token_only = block is blocks[-1] and config.model_type == "dinov2"
+        writer = _BlockWriter(graph, block, basis, config)
+        tokens = writer.mlp(writer.attention(tokens, class_token_only))
     return graph.session(graph.rotated(tokens, basis, width), width)
 
 
-def _through_block(graph: "Graph", tokens: str, block: nn.Module, basis: Tensor, config: Any, is_pooled: bool) -> str:
-    """`tokens` are rotated by `basis`. If the block `is_pooled`, only the class token is wanted of it."""
+class _BlockWriter:
+    """Adds one transformer block to a graph, whose tokens are rotated by `basis` throughout."""
 
-    def part(ending: str) -> Any:
-        return next((each for name, each in block.named_modules() if re.search(f"({ending})$", name)), None)
+    def __init__(self, graph: "Graph", block: nn.Module, basis: Tensor, config: Any) -> None:
+        self._graph = graph
+        self._block = block
+        self._basis = basis
+        self._config = config
 
-    def normalised(rows: str, norm: nn.LayerNorm) -> str:
-        return graph.node("LayerNormalization", rows, torch.ones(config.hidden_size), epsilon=norm.eps)
+    def attention(self, tokens: str, class_token_only: bool) -> str:
+        """The tokens after the attention and its residual connection."""
+        graph = self._graph
+        heads = self._config.num_attention_heads
+        norm = self._layer("norm1")
+        within_head = _hadamard(self._config.hidden_size // heads, _FOLDED_CHANNELS)
+        to_query = self._after_norm(self._layer("q_proj|query"), norm)
+        to_key = self._after_norm(self._layer("k_proj|key"), norm)
+        value_weight, value_bias = self._after_norm(self._layer("v_proj|value"), norm)
+        to_value = (_rotated(value_weight.T, within_head).T, _rotated(value_bias, within_head))
+        to_output = self._to_residual(self._layer("o_proj|out_proj|dense"), within_head, self._layer("layer_scale1"))
 
-    def reader(layer: nn.Linear, norm: nn.LayerNorm) -> tuple[Tensor, Tensor]:
-        """The layer after a LayerNorm takes over that one's scale and offset."""
-        return _rotated(layer.weight * norm.weight, basis), _bias_of(layer) + layer.weight @ norm.bias
+        normalised = self._normalised(tokens, norm)
+        querying = normalised
+        if class_token_only:
+            querying = graph.first_token(normalised)
+            tokens = graph.first_token(tokens)
+        queries = graph.linear(querying, *to_query)
+        keys = graph.linear(normalised, *to_key)
+        values = graph.linear(normalised, *to_value)
+        attended = graph.runtime_node("MultiHeadAttention", queries, keys, values, num_heads=heads)
+        return graph.node("Add", tokens, graph.linear(attended, *to_output))
 
-    def writer(layer: nn.Linear, mixer: Tensor, scale: Any) -> tuple[Tensor, Tensor]:
-        """A layer whose input is rotated by `mixer`, and whose output is added to the tokens."""
-        factors = 1 if scale is None else scale.lambda1
-        weight = _rotated(_rotated(layer.weight, mixer).T * factors, basis).T
-        return weight, _rotated(_bias_of(layer) * factors, basis)
+    def mlp(self, tokens: str) -> str:
+        """The tokens after the MLP and its residual connection."""
+        graph = self._graph
+        norm = self._layer("norm2")
+        first = self._layer("fc1")
+        mixer = _hadamard(first.out_features, _APPLIED_CHANNELS)
+        to_output = self._to_residual(self._layer("fc2"), mixer, self._layer("layer_scale2"))
 
-    heads, inner_width = config.num_attention_heads, part("fc1").out_features
-    within_head = _hadamard(config.hidden_size // heads, _FOLDED_CHANNELS)
-    query, key, value = (reader(part(name), part("norm1")) for name in ("q_proj|query", "k_proj|key", "v_proj|value"))
-    value = _rotated(value[0].T, within_head).T, _rotated(value[1], within_head)
-    read = normalised(tokens, part("norm1"))
-    asking, tokens = (graph.first_token(read), graph.first_token(tokens)) if is_pooled else (read, tokens)
-    projected = graph.linear(asking, *query), graph.linear(read, *key), graph.linear(read, *value)
-    attended = graph.runtime_node("MultiHeadAttention", *projected, num_heads=heads)
-    out = writer(part("o_proj|out_proj|dense"), within_head, part("layer_scale1"))
-    tokens = graph.node("Add", tokens, graph.linear(attended, *out))
+        hidden = graph.linear(self._normalised(tokens, norm), *self._after_norm(first, norm))
+        hidden = graph.runtime_node(_GELUS[self._config.hidden_act], hidden)
+        hidden = graph.rotated(hidden, mixer, first.out_features)
+        return graph.node("Add", tokens, graph.linear(hidden, *to_output))
 
-    mixer = _hadamard(inner_width, _APPLIED_CHANNELS)
-    inner = graph.linear(normalised(tokens, part("norm2")), *reader(part("fc1"), part("norm2")))
-    inner = graph.rotated(graph.runtime_node(_GELUS[config.hidden_act], inner), mixer, inner_width)
-    return graph.node("Add", tokens, graph.linear(inner, *writer(part("fc2"), mixer, part("layer_scale2"))))
+    def _layer(self, ending: str) -> Any:
+        """The first layer whose name ends in this pattern, or None. The networks name theirs differently."""
+        return next((layer for name, layer in self._block.named_modules() if re.search(f"({ending})$", name)), None)
+
+    def _normalised(self, rows: str, norm: nn.LayerNorm) -> str:
+        return self._graph.node("LayerNormalization", rows, torch.ones(self._config.hidden_size), epsilon=norm.eps)
+
+    def _after_norm(self, layer: nn.Linear, norm: nn.LayerNorm) -> tuple[Tensor, Tensor]:
+        """The weight and bias of the layer after a LayerNorm, which takes over that one's scale and offset."""
+        return _rotated(layer.weight * norm.weight, self._basis), _bias_of(layer) + layer.weight @ norm.bias
+
+    def _to_residual(self, layer: nn.Linear, mixer: Tensor, layer_scale: Any) -> tuple[Tensor, Tensor]:
+        """The weight and bias of a layer whose input is rotated by `mixer`, and whose output is added to the tokens."""
+        factors = 1 if layer_scale is None else layer_scale.lambda1
+        weight = _rotated(_rotated(layer.weight, mixer).T * factors, self._basis).T
+        return weight, _rotated(_bias_of(layer) * factors, self._basis)
 
 
 def _bias_of(layer: nn.Linear) -> Tensor:
@@ -134,6 +174,7 @@ def _bias_of(layer: nn.Linear) -> Tensor:
 
 
 def _hadamard(width: int, most_channels: int) -> Tensor:
+    """An orthogonal Hadamard matrix of at most `most_channels` rows, whose size divides `width`."""
     from scipy.linalg import hadamard
 
     channels = math.gcd(width, most_channels)
@@ -141,5 +182,5 @@ def _hadamard(width: int, most_channels: int) -> Tensor:
 
 
 def _rotated(rows: Tensor, rotation: Tensor) -> Tensor:
-    """Each group of neighbouring channels is rotated on its own."""
+    """The rows with each group of neighbouring channels rotated on its own."""
     return (rows.reshape(-1, len(rotation)) @ rotation).view(rows.shape)

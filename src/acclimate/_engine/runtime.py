@@ -1,4 +1,4 @@
-"""The device, the precision and any other processes."""
+"""Choosing the device, and working together with any other processes that torchrun started."""
 
 import functools
 import logging
@@ -20,10 +20,16 @@ _LARGEST_PASS = 512
 
 
 class Runtime:
-    """`fabric` is Lightning's, and is there only where several processes work together."""
+    """The device that this process computes on, and its place among the processes.
+
+    Attributes:
+        fabric: Lightning's, which is there only where several processes work together.
+        half_precision: Whether `autocast` computes in bf16.
+    """
 
     def __init__(self, device: torch.device, fabric: Any = None) -> None:
-        self.device, self.fabric = device, fabric
+        self.device = device
+        self.fabric = fabric
         self.rank: int = fabric.global_rank if fabric else 0
         self.local_rank: int = fabric.local_rank if fabric else 0
         self.world_size: int = fabric.world_size if fabric else 1
@@ -37,10 +43,14 @@ class Runtime:
     def pass_size(self, example: torch.Tensor) -> int:
         """How many such inputs to run at once. Small batches stay in a processor's cache; an accelerator wants more."""
         pixels = example[0, 0].numel() if example.ndim == 4 else 1
-        return max(2, min(_LARGEST_PASS, (8 if self.device.type == "cpu" else 128) * 224 * 224 // pixels))
+        images_of_224 = 8 if self.device.type == "cpu" else 128
+        return max(2, min(_LARGEST_PASS, images_of_224 * 224 * 224 // pixels))
 
     def autocast(self) -> torch.autocast:
-        """For the namer, and for the trunk in a training step. The neck, the losses and the banks stay in fp32."""
+        """Mixed precision, on a card that has bf16.
+
+        It is for the namer, and for the backbone in a training step. The neck, the losses and the banks stay in fp32.
+        """
         return torch.autocast("cuda" if self.half_precision else "cpu", torch.bfloat16, enabled=self.half_precision)
 
     def gather_objects(self, value: T) -> list[T]:
@@ -52,9 +62,11 @@ class Runtime:
         return gathered
 
     def from_first(self, value: T) -> T:
+        """The first process's value, in every process."""
         return self.fabric.broadcast(value) if self.fabric else value
 
     def barrier(self) -> None:
+        """Wait until every process is here."""
         if self.fabric:
             self.fabric.barrier()
 
@@ -62,7 +74,8 @@ class Runtime:
     def seeded(self, seed: int) -> Iterator[None]:
         """Seed torch for a block, and give the caller's random state back afterwards."""
         on_cpu = self.device.type == "cpu"
-        with torch.random.fork_rng([] if on_cpu else [self.device], device_type="cuda" if on_cpu else self.device.type):
+        devices = [] if on_cpu else [self.device]
+        with torch.random.fork_rng(devices, device_type="cuda" if on_cpu else self.device.type):
             torch.default_generator.manual_seed(seed)
             if not on_cpu:
                 with self._as_current():
@@ -72,18 +85,22 @@ class Runtime:
 
 @functools.cache
 def get_runtime(device: str = "auto") -> Runtime:
+    """The runtime for a value of `--device`. "auto" takes the first that works of CUDA, MPS and the CPU."""
     match = re.fullmatch(r"(auto|cpu|mps|cuda)(?:(?<=cuda):(\d+))?", device)
     if match is None:
         raise UsageError(f"Unknown device {device!r}. Choose auto, cpu, cuda, cuda:N or mps.")
-    kind, index = match[1], None if match[2] is None else int(match[2])
-    card = index or (int(os.environ["LOCAL_RANK"]) if process_count() > 1 else 0)
+    kind = match[1]
+    index = int(match[2] or 0)
+    card = index
+    if card == 0 and process_count() > 1:
+        card = int(os.environ["LOCAL_RANK"])
     if kind == "auto":
         kind = next(kind for kind in ("cuda", "mps", "cpu") if _has(kind, 0))
         if kind == "cuda" and (problem := _cuda_problem(card)):
             say(f"{problem} The CPU is used instead.")
             kind = "cpu"
         return get_runtime(kind)
-    if not _has(kind, index or 0):
+    if not _has(kind, index):
         raise UsageError(f"There is no {device} device here. Use --device cpu, or leave the choice to --device auto.")
     if kind == "cuda" and (problem := _cuda_problem(card)):
         raise UsageError(f"{problem} Install a build of torch that supports the GPU, or use --device cpu.")
@@ -97,7 +114,10 @@ def _has(kind: str, index: int) -> bool:
 
 
 def _cuda_problem(index: int) -> str | None:
-    """torch lists a card even where this build has no kernels for it, or the driver is too old."""
+    """Why a card cannot compute, or None if it can.
+
+    torch lists a card even where this build has no kernels for it, or the driver is too old.
+    """
     try:
         with warnings.catch_warnings(action="ignore"):
             torch.ones(1, device=f"cuda:{index}").add_(1).item()
@@ -107,6 +127,7 @@ def _cuda_problem(index: int) -> str | None:
 
 
 def _launched(kind: str) -> Runtime:
+    """Join the other processes that torchrun started."""
     from lightning_fabric import Fabric
     from lightning_fabric.plugins.environments import TorchElasticEnvironment
     from lightning_fabric.strategies import DDPStrategy
@@ -114,7 +135,8 @@ def _launched(kind: str) -> Runtime:
     local = int(os.environ["LOCAL_WORLD_SIZE"])
     # Statistics are synchronised as they are computed, and some tuned weights (a mask token) never get used.
     strategy = DDPStrategy(broadcast_buffers=False, find_unused_parameters=True)
-    nodes, plugins = process_count() // local, [TorchElasticEnvironment()]
+    nodes = process_count() // local
+    plugins = [TorchElasticEnvironment()]
     with logging_at(logging.WARNING, "lightning_fabric"):
         fabric = Fabric(accelerator=kind, strategy=strategy, devices=local, num_nodes=nodes, plugins=plugins)  # type: ignore[arg-type]
         fabric.launch()

@@ -15,6 +15,8 @@ from acclimate._engine.component import BaseOptions
 
 
 class Schedule(BaseOptions):
+    """The loop's settings, which `--set loop.NAME=VALUE` changes. In their formulas, t runs from 0 to 1."""
+
     epochs: PositiveInt = 15
     """Passes over the images."""
     batch_size: int = Field(64, ge=2)
@@ -53,6 +55,7 @@ class Schedule(BaseOptions):
     """Keep each epoch's predictions in the run's result."""
 
     def rate_factor(self, progress: float) -> float:
+        """The factor on every learning rate, once this share of training is done."""
         if self.decay == "inverse":
             return float((1 + self.decay_speed * progress) ** -0.75)
         if self.decay == "cosine":
@@ -76,12 +79,13 @@ class Schedule(BaseOptions):
         return SGD(groups, rate, self.momentum, weight_decay=self.weight_decay, nesterov=nesterov, fused=True)
 
     def steps_per_epoch(self, images: int, batch_size: int) -> int:
+        """One pass over the images, within `min_steps` and `max_steps`."""
         steps = max(batches_per_pass(images, batch_size), self.min_steps)
         return min(steps, self.max_steps or steps)
 
 
 def batches_per_pass(count: int, batch_size: int) -> int:
-    """A pass is cut into nearly equal batches, so none is left with a single image."""
+    """How many batches a pass has. They are nearly equal, so none is left with a single image."""
     return max(1, min(math.ceil(count / batch_size), count // 2))
 
 
@@ -89,7 +93,9 @@ def batch_index(count: int, batch_size: int, step: int, seed: int, stream: int) 
     """A step's images. They depend on nothing but the arguments, so a resumed run needs only the step's number."""
     batches = batches_per_pass(count, batch_size)
     lap, position = divmod(step, batches)
-    return _shuffled(count, seed, stream, lap)[position * count // batches : (position + 1) * count // batches]
+    start = position * count // batches
+    end = (position + 1) * count // batches
+    return _shuffled(count, seed, stream, lap)[start:end]
 
 
 @lru_cache(maxsize=4)

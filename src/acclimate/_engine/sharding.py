@@ -1,4 +1,4 @@
-"""Sharing the trunk's work between processes, so that the result is that of one process."""
+"""Sharing the backbone's work between processes, so that the result is that of one process."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +12,7 @@ from acclimate._engine.runtime import Runtime
 
 
 def own_share(count: int, runtime: Runtime) -> slice:
+    """The part of a batch of `count` images that this process computes."""
     return slice(runtime.rank * count // runtime.world_size, (runtime.rank + 1) * count // runtime.world_size)
 
 
@@ -29,7 +30,10 @@ def gather_rows(rows: Tensor, count: int, runtime: Runtime) -> Tensor:
 
 
 def agree_on_gradients(parameters: list[torch.nn.Parameter]) -> None:
-    """Every rank computes these alike, but a GPU's rounding may differ, and the copies must never drift apart."""
+    """Give every process the first one's gradients for these parameters.
+
+    Every rank computes them alike, but a GPU's rounding may differ, and the copies must never drift apart.
+    """
     gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
     flat = torch.cat([gradient.flatten() for gradient in gradients])
     distributed.broadcast(flat, 0)
@@ -38,6 +42,8 @@ def agree_on_gradients(parameters: list[torch.nn.Parameter]) -> None:
 
 
 class _SumOverRanks(torch.autograd.Function):
+    """An all-reduce that gradients flow back through."""
+
     @staticmethod
     def forward(context: Any, values: Tensor) -> Tensor:
         total = values.clone(memory_format=torch.contiguous_format)
@@ -69,16 +75,23 @@ def _batch_norm(
     momentum: float,
     eps: float,
 ) -> Tensor:
-    others, shape = [0, *range(2, values.ndim)], [-1] + [1] * (values.ndim - 2)
+    """`functional.batch_norm` in training mode, with the mean and the variance taken over all processes."""
+    all_but_channels = [0, *range(2, values.ndim)]
+    shape = [-1] + [1] * (values.ndim - 2)
     wide = values.float()
     own_count = wide.new_full((1,), wide.numel() / wide.shape[1])
-    totals = _SumOverRanks.apply(torch.cat([wide.sum(others), own_count]))
+    totals = _SumOverRanks.apply(torch.cat([wide.sum(all_but_channels), own_count]))
     count = totals[-1].detach()
     mean = totals[:-1] / count
     centred = wide - mean.view(shape)
-    variance = _SumOverRanks.apply(centred.square().sum(others)) / count
+    variance = _SumOverRanks.apply(centred.square().sum(all_but_channels)) / count
     if running_mean is not None and running_var is not None:
         running_mean.lerp_(mean.detach(), momentum)
         running_var.lerp_(variance.detach() * count / (count - 1), momentum)
-    result = centred * ((variance + eps).rsqrt() * (1 if weight is None else weight)).view(shape)
-    return (result if bias is None else result + bias.view(shape)).to(values.dtype)
+    scale = (variance + eps).rsqrt()
+    if weight is not None:
+        scale = scale * weight
+    result = centred * scale.view(shape)
+    if bias is not None:
+        result = result + bias.view(shape)
+    return result.to(values.dtype)

@@ -26,9 +26,11 @@ def shared_pass(
     own = decoded(images.source, read, batches[runtime.rank :: runtime.world_size], runtime.device)
     with progress(title, len(rows)) as advance:
         for _ in range(math.ceil(len(batches) / runtime.world_size)):
-            mine = next(own, None)
-            for batch, outputs in filter(
-                None, runtime.gather_objects(mine and (mine[0], compute(mine[0], stack(mine[1]))))
-            ):
+            # In the last round, some processes may have no batch left.
+            computed = None
+            if own_batch := next(own, None):
+                batch, canvases = own_batch
+                computed = (batch, compute(batch, stack(canvases)))
+            for batch, outputs in filter(None, runtime.gather_objects(computed)):
                 advance(len(batch))
                 yield batch, outputs

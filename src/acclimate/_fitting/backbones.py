@@ -23,12 +23,17 @@ _LARGEST_IMAGE_SIZE = 2048
 
 
 def backbone_name(given: object, request: Request, semi_supervised: bool = False) -> str:
+    """The backbone that the user gave, or else the recipe's, or else the default."""
     if not isinstance(given, str | os.PathLike | None):
         raise UsageError(
             f"The backbone must be a hub name or a folder, not a {type(given).__name__}. To use a network that is "
             "trained already, pass it to acclimate.wrap."
         )
-    return str(given or (paper_backbone(request.paper, semi_supervised) if request.paper else DEFAULT_BACKBONE))
+    if given:
+        return str(given)
+    if request.paper:
+        return paper_backbone(request.paper, semi_supervised)
+    return DEFAULT_BACKBONE
 
 
 def untrained(
@@ -56,6 +61,7 @@ def untrained(
 
 
 def _checked_size(given: int | Sequence[int] | None) -> int | tuple[int, int] | None:
+    """An image size as one side, or as a height and a width where those differ."""
     if given is None:
         return None
     sides = list(given) if isinstance(given, Sequence) else [given, given]

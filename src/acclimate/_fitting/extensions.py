@@ -28,12 +28,14 @@ def load_extension(name: str) -> None:
     # The file's own name might be that of a real module.
     spec = importlib.util.spec_from_file_location(f"_extension_{zlib.crc32(bytes(path.resolve())):08x}", path)
     assert spec and spec.loader
-    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[spec.name] = module
     spec.loader.exec_module(module)
 
 
 @functools.cache
 def load_installed() -> None:
+    """Import every installed package that has an entry point for methods."""
     for entry in entry_points(group=ENTRY_POINTS):
         try:
             entry.load()

@@ -50,6 +50,7 @@ class Request:
 
     @property
     def overrides(self) -> Settings:
+        """All the settings that the user gave, by their full names. `--set` wins over a flag."""
         flags = {"loop.epochs": self.epochs, "loop.batch_size": self.batch_size}
         return {key: value for key, value in flags.items() if value is not None} | dict(self.settings)
 
@@ -68,7 +69,12 @@ class ComponentSpec:
 
 @dataclass(frozen=True)
 class Plan:
-    """`choices` holds the method and then its plug-ins. `new_top` is the shape of a neck and head to start anew."""
+    """Everything that one fit needs to know, apart from the model and the data.
+
+    Attributes:
+        choices: The method, and then its plug-ins.
+        new_top: The shape of a neck and head to train from scratch, if the model's own are not used.
+    """
 
     choices: list[ComponentSpec]
     schedule: Schedule
@@ -78,6 +84,7 @@ class Plan:
 
     @property
     def name(self) -> str:
+        """Such as "shot+elr"."""
         return "+".join(choice.kind.name for choice in self.choices)
 
     def needs(self, what: str) -> bool:
@@ -87,21 +94,26 @@ class Plan:
         return any(what in choice.kind.provides for choice in self.choices)
 
     def describe(self) -> Settings:
+        """Every setting by its full name, as a run records them."""
         groups = {"loop": self.schedule} | {choice.kind.name: choice.options for choice in self.choices}
         options = {f"{group}.{key}": value for group, model in groups.items() for key, value in model}
         return {"method": self.name, "tune": self.tune, "seed": self.seed} | options
 
 
 def plan_source_training(request: Request, backbone: str, kind: type[SourceTraining] = SourceTraining) -> Plan:
-    paper = request.paper and replace(request.paper, shared=source_training_settings(request.paper))
+    """The plan for `train`."""
+    paper = request.paper
+    if paper:
+        paper = replace(paper, shared=source_training_settings(paper))
     # The small CNN has no pretrained weights, so a frozen one would be of no use.
-    tune = request.tune or ("all" if paper or backbone == SMALL_CNN else "head")
-    return resolve([kind], request, _SOURCE_LOOP, tune, paper)
+    default_tune = "all" if paper or backbone == SMALL_CNN else "head"
+    return resolve([kind], request, _SOURCE_LOOP, request.tune or default_tune, paper)
 
 
 def plan_adaptation(
     method: str, plugins: Sequence[str], request: Request, has_source: bool = False, has_labelled: bool = False
 ) -> Plan:
+    """The plan for a named method with its plug-ins. It is refused unless they fit each other and the data."""
     kinds = [find_method(method), *map(find_plugin, plugins)]
     _check_pairing(kinds)
     uses_source = any(Capability.SOURCE in kind.needs for kind in kinds)
@@ -110,15 +122,27 @@ def plan_adaptation(
             f"{method} needs labelled images. Give --source (the model's own training images) or --labelled "
             "(a few target images), or choose a source-free method such as shot."
         )
-    # Labelled target images that stand in for the source are of the target's own domain.
-    defaults: Settings = {} if has_source or not uses_source else {"loop.domain_statistics": False}
-    if paper := request.paper:
-        paper = replace(paper, setting="ssl" if uses_source and not has_source else "ssda" if has_labelled else "uda")
-        paper = replace(paper, shared=(with_source_settings if uses_source else source_free_settings)(paper))
-    return resolve(kinds, request, defaults, request.tune or kinds[0].preferred_tune(paper), paper)
+    defaults: Settings = {}
+    if uses_source and not has_source:
+        # Labelled target images stand in for the source, and are of the target's own domain.
+        setting = "ssl"
+        defaults["loop.domain_statistics"] = False
+    elif has_labelled:
+        setting = "ssda"
+    else:
+        setting = "uda"
+
+    paper = request.paper
+    if paper:
+        paper = replace(paper, setting=setting)
+        shared = with_source_settings(paper) if uses_source else source_free_settings(paper)
+        paper = replace(paper, shared=shared)
+    tune = request.tune or kinds[0].preferred_tune(paper)
+    return resolve(kinds, request, defaults, tune, paper)
 
 
 def _check_pairing(kinds: list[type[Component]]) -> None:
+    """Refuse a plug-in that needs what nothing before it provides, or provides what something does already."""
     provided: dict[str, str] = {}
     for kind in kinds:
         for need in kind.needs - _FROM_THE_LOOP - provided.keys():
@@ -138,26 +162,42 @@ def resolve(
     tune: str,
     paper: Paper | None = None,
 ) -> Plan:
-    groups = ["loop", *(kind.name for kind in kinds)]
-    check_groups(request.settings, groups)
+    """Settle every option of the loop, the method and its plug-ins.
 
-    def options(model: type[Parsed], group: str, preferred: Settings) -> Parsed:
-        aliases = {info.alias: name for name, info in model.model_fields.items() if info.alias}
-        keys = ((*key.split(".", 1), value) for key, value in (defaults | request.overrides).items())
-        given = {aliases.get(key, key): value for owner, key, value in keys if owner == group}
-        return parse_options(model, preferred | given, group)
-
+    Each of these overrides those before it: the options' own defaults, the components' `loop_settings`, `defaults`,
+    the recipe's shared settings, the components' `paper_settings`, and the user's settings.
+    """
+    check_groups(request.settings, ["loop", *(kind.name for kind in kinds)])
+    settings = defaults | request.overrides
     if paper:
+        recipe = dict(paper.shared)
         # A plug-in's settings come first, since the right ones depend on the method that it is added to.
-        own = [kind.paper_settings(options(kind.Options, kind.name, {}), paper) for kind in reversed(kinds)]
-        defaults = {key: value for settings in (defaults, paper.shared, *own) for key, value in settings.items()}
-    choices = [ComponentSpec(kind, options(kind.Options, kind.name, {})) for kind in kinds]
-    preferred = {key: value for choice in choices for key, value in choice.kind.loop_settings(choice.options).items()}
+        for kind in reversed(kinds):
+            recipe |= kind.paper_settings(_group_options(kind.Options, kind.name, settings), paper)
+        settings = defaults | recipe | request.overrides
+
+    choices = [ComponentSpec(kind, _group_options(kind.Options, kind.name, settings)) for kind in kinds]
+    preferred: Settings = {}
+    for choice in choices:
+        preferred |= {f"loop.{name}": value for name, value in choice.kind.loop_settings(choice.options).items()}
     new_top = kinds[0].new_top(choices[0].options, paper)
-    return Plan(choices, options(Schedule, "loop", preferred), cast(Tune, tune), request.seed, new_top)
+    schedule = _group_options(Schedule, "loop", preferred | settings)
+    return Plan(choices, schedule, cast(Tune, tune), request.seed, new_top)
+
+
+def _group_options(model: type[Parsed], group: str, settings: Settings) -> Parsed:
+    """Parse the settings whose full names start with `group`. An alias counts as its option's own name."""
+    aliases = {info.alias: name for name, info in model.model_fields.items() if info.alias}
+    given = {}
+    for key, value in settings.items():
+        owner, name = key.split(".", 1)
+        if owner == group:
+            given[aliases.get(name, name)] = value
+    return parse_options(model, given, group)
 
 
 def check_groups(settings: Mapping[str, Any], groups: Sequence[str]) -> None:
+    """Refuse a setting whose name does not start with one of these groups."""
     for key in settings:
         if "." not in key or key.partition(".")[0] not in groups:
             raise UsageError(
@@ -167,10 +207,12 @@ def check_groups(settings: Mapping[str, Any], groups: Sequence[str]) -> None:
 
 
 def only_groups(settings: Mapping[str, Any], groups: Sequence[str]) -> Settings:
+    """The settings that belong to these groups."""
     return {key: value for key, value in settings.items() if key.partition(".")[0] in groups}
 
 
 def parse_options(model: type[Parsed], values: Mapping[str, Any], group: str) -> Parsed:
+    """Validate one group's options, and word the first problem for the user."""
     try:
         return model.model_validate(values)
     except ValidationError as error:

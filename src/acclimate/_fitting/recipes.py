@@ -11,6 +11,7 @@ _SGD: Settings = {"loop.trunk_optimiser": "sgd", "loop.augmentation": "crop-flip
 
 
 def parse_recipe(recipe: str | None) -> Paper | None:
+    """The `Paper` that a value of `--recipe` names."""
     if recipe is None:
         return None
     choices = ["paper", *(f"paper:{dataset}" for dataset in PAPER_DATASETS)]
@@ -20,23 +21,29 @@ def parse_recipe(recipe: str | None) -> Paper | None:
 
 
 def paper_backbone(paper: Paper, semi_supervised: bool = False) -> str:
-    return f"timm/resnet{34 if semi_supervised else paper.pick(50, 50, 101, 50)}.tv_in1k"
+    """The hub name of the ResNet that the papers use."""
+    depth = 34 if semi_supervised else paper.pick(50, 50, 101, 50)
+    return f"timm/resnet{depth}.tv_in1k"
 
 
 def paper_preprocessing(native: Preprocessing, image_size: int | tuple[int, int] | None) -> Preprocessing:
+    """The papers' 224 crop of an image squashed to 256 x 256, with the backbone's own normalisation."""
     paper = native.model_copy(update={"size": 224, "resize": 256, "squash": True, "interpolation": "bilinear"})
     return at_size(paper, image_size) if image_size else paper
 
 
 def source_training_settings(paper: Paper) -> Settings:
+    """The loop's settings for training the source model."""
     return _SGD | {"loop.epochs": paper.pick(100, 50, 10, 50), "loop.lr": paper.pick(1e-2, 1e-2, 1e-3, 1e-2)}
 
 
 def source_free_settings(paper: Paper) -> Settings:
+    """The loop's settings for the source-free methods."""
     return _SGD | {"loop.lr": 1e-3, "loop.weight_decay": 1e-3}
 
 
 def with_source_settings(paper: Paper) -> Settings:
+    """The loop's settings for the methods that use labelled images."""
     epochs = paper.pick(20, 30, 30, 30)
     settings = _SGD | {
         "loop.epochs": epochs,

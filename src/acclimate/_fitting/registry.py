@@ -1,4 +1,4 @@
-"""The methods and plug-ins, by name."""
+"""The methods and plug-ins, by name. A new built-in one is imported here, and added to a table below."""
 
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -48,6 +48,7 @@ def register_plugin(kind: Kind) -> Kind:
 
 
 def _register(table: dict[str, type[Component]], kind: Kind) -> Kind:
+    """Add a class to a table. Only its own module may replace it, as a notebook's cell does when it is run again."""
     taken = table.get(kind.name)
     if kind.name in (AUTO, "loop") or (taken and taken.__module__ != kind.__module__):
         raise UsageError(f"The name {kind.name!r} is taken. Give the class another `name`.")
@@ -56,6 +57,7 @@ def _register(table: dict[str, type[Component]], kind: Kind) -> Kind:
 
 
 def find_method(name: str) -> type[Component]:
+    """The method with this name. Installed packages are loaded only if none is known by it yet."""
     if name not in METHODS:
         load_installed()
     if name not in METHODS:
@@ -64,6 +66,7 @@ def find_method(name: str) -> type[Component]:
 
 
 def find_plugin(name: str) -> type[Component]:
+    """The plug-in with this name, found as a method is."""
     if name not in PLUGINS:
         load_installed()
     if name not in PLUGINS:
@@ -86,35 +89,27 @@ class MethodInfo:
 def methods() -> list[MethodInfo]:
     """List every method and plug-in, and the other groups of options that `settings=` takes."""
     load_installed()
-
-    def options(model: type[BaseOptions]) -> dict[str, tuple[Any, str]]:
-        return {name: (field.default, field.description or "") for name, field in model.model_fields.items()}
-
-    def info(kind: type[Component], role: str) -> MethodInfo:
-        summary = (kind.__doc__ or "").strip().partition("\n")[0]
-        return MethodInfo(kind.name, role, summary, kind.paper, sorted(map(str, kind.needs)), options(kind.Options))
-
+    auto_summary = (
+        "The default. It labels the images with the help of pretrained networks, and keeps the result only if "
+        "it is probably better."
+    )
+    loop_summary = "The training loop. A method may have its own defaults for these."
+    source_summary = "Training on labelled images, in `train`."
     return [
+        MethodInfo(AUTO, "method", auto_summary, paper="", needs=[], options={}),
+        *(_info_of(kind, "method") for kind in METHODS.values()),
+        *(_info_of(kind, "plug-in") for kind in PLUGINS.values()),
+        MethodInfo("loop", "settings", loop_summary, paper="", needs=[], options=_options_of(Schedule)),
         MethodInfo(
-            AUTO,
-            "method",
-            "The default. It labels the images with the help of pretrained networks, and keeps the result only if "
-            "it is probably better.",
-            "",
-            [],
-            {},
-        ),
-        *(info(kind, "method") for kind in METHODS.values()),
-        *(info(kind, "plug-in") for kind in PLUGINS.values()),
-        MethodInfo(
-            "loop",
-            "settings",
-            "The training loop. A method may have its own defaults for these.",
-            "",
-            [],
-            options(Schedule),
-        ),
-        MethodInfo(
-            "source", "settings", "Training on labelled images, in `train`.", "", [], options(SourceTraining.Options)
+            "source", "settings", source_summary, paper="", needs=[], options=_options_of(SourceTraining.Options)
         ),
     ]
+
+
+def _info_of(kind: type[Component], role: str) -> MethodInfo:
+    summary = (kind.__doc__ or "").strip().partition("\n")[0]
+    return MethodInfo(kind.name, role, summary, kind.paper, sorted(map(str, kind.needs)), _options_of(kind.Options))
+
+
+def _options_of(model: type[BaseOptions]) -> dict[str, tuple[Any, str]]:
+    return {name: (field.default, field.description or "") for name, field in model.model_fields.items()}

@@ -19,16 +19,26 @@ _KEPT_ENCODERS = 3
 
 
 class Workbench:
+    """Runs classifiers over images through the cache, on one device.
+
+    Attributes:
+        checkpoints: The folder for the fits' checkpoints. With none, a fit cannot be resumed.
+    """
+
     def __init__(self, device: str = "auto") -> None:
         self.runtime = get_runtime(device)
         self.checkpoints: Path | None = None
         self._frozen: dict[tuple[int, object], Encoder] = {}
 
     def checkpoint(self, name: str) -> Path | None:
-        return self.checkpoints and self.checkpoints / f"{name}.pt"
+        """The checkpoint file of the fit with this name, if the job keeps any."""
+        return None if self.checkpoints is None else self.checkpoints / f"{name}.pt"
 
     def encoder(self, classifier: Classifier, tune: Tune, sample: Images) -> Encoder:
-        """A trunk that will be tuned is copied first, so the caller's classifier never changes."""
+        """The classifier's backbone, frozen as deep as `tune` says. The latest wholly frozen ones are reused.
+
+        A backbone that will be tuned is copied first, so the caller's classifier never changes.
+        """
         if tune != "head":
             return Encoder(copy.deepcopy(classifier.trunk), classifier.preprocessing, tune, self.runtime, sample)
         key = (id(classifier.trunk), classifier.preprocessing)
@@ -44,10 +54,11 @@ class Workbench:
         return forward_pass(encoder, classifier.top, encoder.activations(images), with_features)
 
     def features(self, classifier: Classifier, images: Images) -> torch.Tensor:
-        """The trunk's output for every image."""
+        """The backbone's output for every image."""
         return self.encoder(classifier, "head", images).activations(images)[torch.arange(len(images))].cpu()
 
     def predict(self, classifier: Classifier, images: Images) -> np.ndarray:
+        """The index of every image's predicted class."""
         return self.forward_pass(classifier, images, with_features=False).logits.argmax(1).numpy(force=True)
 
     def accuracy(self, classifier: Classifier, data: Labelled) -> float:

@@ -1,3 +1,5 @@
+"""AaD: attracting and dispersing."""
+
 from typing import Any
 
 from pydantic import NonNegativeFloat, PositiveInt

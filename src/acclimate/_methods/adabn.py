@@ -1,3 +1,5 @@
+"""AdaBN: adaptive batch normalisation."""
+
 from typing import Any
 
 from acclimate._engine.component import Component, Paper

@@ -16,6 +16,8 @@ _MEASURING_PASSES = 10
 
 
 class AdversaryOptions(BaseOptions):
+    """The options that every adversarial method has."""
+
     hidden: PositiveInt = 256
     """The adversary's width. The papers use 1024."""
     dropout: float = Field(0.5, ge=0, lt=1)
@@ -46,6 +48,7 @@ class Adversarial(WithSource):
 
     def reversed_features(self, step: Step) -> Tensor:
         """The source's rows and then the target's, behind the gradient reversal."""
+        # tanh(x / 2) is DANN's 2 / (1 + exp(-x)) - 1.
         strength = self.options.strength * math.tanh(self.options.ramp * step.progress / 2)
         return self.reversal(both_domains(step).features, strength)
 
@@ -63,16 +66,22 @@ class Adversarial(WithSource):
 
     def uncertainty(self, batch: Batch, passes: int) -> Tensor:
         """Each image's variance by Monte Carlo dropout."""
-        parts = zip(*(values.split(_PASS_ROWS) for values in (batch.index, batch.features, batch.logits)), strict=True)
+        parts = zip(
+            batch.index.split(_PASS_ROWS), batch.features.split(_PASS_ROWS), batch.logits.split(_PASS_ROWS), strict=True
+        )
         return torch.cat([dropout_variance(self.sample_beliefs(Batch(*part), passes)) for part in parts])
 
 
 def both_domains(step: Step) -> Batch:
+    """The step's source images and then its target images, as one batch."""
     assert step.source is not None
-    pair = step.source, step.target
-    return Batch(*(torch.cat([getattr(batch, name) for batch in pair]) for name in ("index", "features", "logits")))
+    index = torch.cat([step.source.index, step.target.index])
+    features = torch.cat([step.source.features, step.target.features])
+    logits = torch.cat([step.source.logits, step.target.logits])
+    return Batch(index, features, logits)
 
 
 def by_domain(values: Tensor, step: Step) -> tuple[Tensor, Tensor]:
+    """Split rows in the order of `both_domains` into the source's and the target's."""
     cut = len(values) - len(step.target.index)
     return values[:cut], values[cut:]

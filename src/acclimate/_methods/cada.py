@@ -1,3 +1,5 @@
+"""CADA: certainty attention for domain adaptation."""
+
 import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
@@ -30,24 +32,28 @@ class CADA(DANN):
     def losses(self, step: Step) -> dict[str, Tensor]:
         source = step.source
         assert source is not None
-        verdict, raw_variance = self.discriminator(self.reversed_features(step)).unbind(1)
+        domain_logits, raw_variance = self.discriminator(self.reversed_features(step)).unbind(1)
         attended = source.features * (1 + self.attention(source.features))
         logits = step.head(attended)
-        is_source = (torch.arange(len(verdict), device=verdict.device) < len(source.index)).long()
-        two_way = torch.stack([torch.zeros_like(verdict), verdict], dim=1)
-        aleatoric = self.aleatoric(logits, functional.softplus(self.class_variance(attended)), source.labels)
-        aleatoric = aleatoric + self.aleatoric(two_way, functional.softplus(raw_variance), is_source)
+        is_source = (torch.arange(len(domain_logits), device=domain_logits.device) < len(source.index)).long()
+        # The aleatoric loss takes a logit for each class, so the target gets one of zero.
+        two_way = torch.stack([torch.zeros_like(domain_logits), domain_logits], dim=1)
+        class_aleatoric = self.aleatoric(logits, functional.softplus(self.class_variance(attended)), source.labels)
+        domain_aleatoric = self.aleatoric(two_way, functional.softplus(raw_variance), is_source)
         return {
             "source": cross_entropy(source, logits, self.options.smoothing),
-            "domain": self.domain_loss(*by_domain(verdict, step), step.source_weights, step.target_weights),
-            "aleatoric": self.options.aleatoric * aleatoric,
+            "domain": self.domain_loss(*by_domain(domain_logits, step), step.source_weights, step.target_weights),
+            "aleatoric": self.options.aleatoric * (class_aleatoric + domain_aleatoric),
         }
 
     def attention(self, features: Tensor) -> Tensor:
+        """A weight from 0 to 1 for each feature, high where it lowers the discriminator's predicted variance."""
         features = features.detach().requires_grad_()
         variance = functional.softplus(self.discriminator(features)[:, 1:])
         (gradient,) = torch.autograd.grad(variance.sum(), features)
         certainty = (features * -gradient).detach()
-        masked = certainty <= 0
-        share = certainty.masked_fill(masked, torch.finfo(certainty.dtype).min).softmax(1) * ~masked
+        is_masked = certainty <= 0
+        share = certainty.masked_fill(is_masked, torch.finfo(certainty.dtype).min).softmax(1)
+        # Where all of an image's features are masked, the softmax alone would share the attention evenly.
+        share = share.masked_fill(is_masked, 0)
         return ((1 - variance.detach()) * share).clamp(0, 1)

@@ -1,3 +1,5 @@
+"""CDAN: the conditional domain-adversarial network."""
+
 from dataclasses import replace
 
 from torch import Tensor
@@ -26,12 +28,15 @@ class CDAN(DANN):
 
     def losses(self, step: Step) -> dict[str, Tensor]:
         assert step.source is not None
-        seen = self.conditioning(self.reversed_features(step), both_domains(step).logits)
-        weights = self._weights(step.source, step.source_weights), self._weights(step.target, step.target_weights)
-        domain = self.domain_loss(*by_domain(self.discriminator(seen), step), *weights)
+        conditioned = self.conditioning(self.reversed_features(step), both_domains(step).logits)
+        source_weights = self._weights(step.source, step.source_weights)
+        target_weights = self._weights(step.target, step.target_weights)
+        on_source, on_target = by_domain(self.discriminator(conditioned), step)
+        domain = self.domain_loss(on_source, on_target, source_weights, target_weights)
         return {"source": cross_entropy(step.source, smoothing=self.options.smoothing), "domain": domain}
 
     def _weights(self, batch: Batch, given: Tensor | None) -> Tensor | None:
+        """Each image's weight in the domain loss: its certainty, times any weight `given` by a plug-in."""
         if not self.options.entropy:
             return given
         return certainty_weights(batch.logits) * (1 if given is None else given)

@@ -1,3 +1,5 @@
+"""Deep CORAL: correlation alignment."""
+
 from pydantic import NonNegativeFloat
 from torch import Tensor
 

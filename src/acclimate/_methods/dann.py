@@ -1,3 +1,5 @@
+"""DANN: the domain-adversarial neural network, which CDAN and CADA build on."""
+
 from torch import Tensor
 
 from acclimate._engine.component import Batch, Setup, Step
@@ -26,8 +28,8 @@ class DANN(Adversarial):
         self.domain_loss = DomainLoss()
 
     def losses(self, step: Step) -> dict[str, Tensor]:
-        verdicts = by_domain(self.discriminator(self.reversed_features(step)), step)
-        domain = self.domain_loss(*verdicts, step.source_weights, step.target_weights)
+        on_source, on_target = by_domain(self.discriminator(self.reversed_features(step)), step)
+        domain = self.domain_loss(on_source, on_target, step.source_weights, step.target_weights)
         return {"source": cross_entropy(step.source, smoothing=self.options.smoothing), "domain": domain}
 
     def sample_beliefs(self, batch: Batch, passes: int) -> Tensor:

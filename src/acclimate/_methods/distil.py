@@ -1,3 +1,5 @@
+"""Distillation from soft targets, by which `auto` trains its student. It is not in the registry."""
+
 from typing import Any
 
 from torch import Tensor
@@ -20,5 +22,5 @@ class Distillation(Component):
 
     def losses(self, step: Step) -> dict[str, Tensor]:
         index = step.target.index
-        each = functional.cross_entropy(step.target.logits, self.targets[index], reduction="none")
-        return {"pseudo_label": (self.weights[index] * each).mean()}
+        per_image = functional.cross_entropy(step.target.logits, self.targets[index], reduction="none")
+        return {"pseudo_label": (self.weights[index] * per_image).mean()}

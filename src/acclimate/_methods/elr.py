@@ -1,3 +1,5 @@
+"""Early-learning regularisation (ELR) as a method of its own. `_plugins/elr.py` adds it to another."""
+
 from typing import Any
 
 from pydantic import Field

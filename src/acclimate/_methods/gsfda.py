@@ -1,3 +1,5 @@
+"""G-SFDA: generalised source-free adaptation, and the source training that gives a model its gates."""
+
 from types import MappingProxyType
 from typing import Any
 
@@ -31,7 +33,8 @@ class GSFDA(BankMethod):
 
     def __init__(self, options: Options, setup: Setup) -> None:
         super().__init__(options, setup)
-        self.agreement, self.diversity = NeighbourAgreement(log=True), Diversity(setup.prior)
+        self.agreement = NeighbourAgreement(log=True)
+        self.diversity = Diversity(setup.prior)
 
     @classmethod
     def preferred_tune(cls, paper: Paper | None) -> str:
@@ -54,8 +57,9 @@ class GSFDA(BankMethod):
                 "on the source. Train the model with --gates for that."
             )
             return False
-        was, top.gate = top.gate, "target"
-        return was != "target"
+        is_changed = top.gate != "target"
+        top.gate = "target"
+        return is_changed
 
     def losses(self, step: Step) -> dict[str, Tensor]:
         near = self.bank.neighbours(step.target.index, self.options.k)
@@ -65,6 +69,7 @@ class GSFDA(BankMethod):
         }
 
     def edit_gradients(self, parts: Parts) -> None:
+        """Hold back the weights of each unit as far as the source's gate uses it."""
         if parts.top.gates is None:
             return
         free = 1 - parts.top.gates[0]
@@ -100,9 +105,10 @@ class GatedSourceTraining(SourceTraining):
     def losses(self, step: Step) -> dict[str, Tensor]:
         # Gates are as sharp as they get by mid-run, so the later epochs train the model that is kept.
         self.sharpness = min(_SHARPEST, 1 + 2 * _SHARPEST * step.progress)
-        gates, batch = (self.sharpness * self.embedding).sigmoid(), step.target
-        through = [cross_entropy(batch, step.head(batch.features * gate), self.options.smoothing) for gate in gates]
-        return {"cross_entropy": through[0] + through[1], "sparsity": self.options.sparsity * gates.mean()}
+        gates = (self.sharpness * self.embedding).sigmoid()
+        batch = step.target
+        by_gate = [cross_entropy(batch, step.head(batch.features * gate), self.options.smoothing) for gate in gates]
+        return {"cross_entropy": by_gate[0] + by_gate[1], "sparsity": self.options.sparsity * gates.mean()}
 
     def edit_gradients(self, parts: Parts) -> None:
         assert self.embedding.grad is not None and parts.top.gates is not None

@@ -1,3 +1,5 @@
+"""The supervised baseline, which shows what the unlabelled images add."""
+
 from typing import Any
 
 from torch import Tensor

@@ -1,3 +1,5 @@
+"""MCC: minimum class confusion."""
+
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 

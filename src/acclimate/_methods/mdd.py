@@ -1,3 +1,5 @@
+"""MDD: margin disparity discrepancy."""
+
 from typing import Any
 
 import torch
@@ -30,7 +32,8 @@ class MDD(Adversarial):
 
     def __init__(self, options: Options, setup: Setup) -> None:
         super().__init__(options, setup)
-        self.hidden, self.last = nn.Linear(setup.width, options.hidden), nn.Linear(options.hidden, setup.classes)
+        self.hidden = nn.Linear(setup.width, options.hidden)
+        self.last = nn.Linear(options.hidden, setup.classes)
         self.disparity = MarginDisparity(options.margin)
 
     @classmethod
@@ -44,6 +47,7 @@ class MDD(Adversarial):
 
     @staticmethod
     def paper_rate(paper: Paper) -> dict[str, float]:
+        """The recipe's learning rate, which TransPar over MDD uses too."""
         return {} if paper.setting == "ssl" else {"loop.lr": 0.004}
 
     @classmethod
@@ -51,26 +55,31 @@ class MDD(Adversarial):
         return {"neck": 1024, "relu": True, "head": "two-layer"} if paper else None
 
     def _second_head(self, features: Tensor, passes: int, drop: bool) -> Tensor:
+        """The adversary's logits, passes x images x classes."""
         hidden = self.hidden(features).relu().expand(passes, -1, -1)
-        return self.last(dropout(hidden, self.options.dropout * drop))
+        if drop:
+            hidden = dropout(hidden, self.options.dropout)
+        return self.last(hidden)
 
     def losses(self, step: Step) -> dict[str, Tensor]:
         assert step.source is not None
-        on_source, on_target = by_domain(self._second_head(self.reversed_features(step), 1, True)[0], step)
+        second_logits = self._second_head(self.reversed_features(step), passes=1, drop=True)[0]
+        on_source, on_target = by_domain(second_logits, step)
         disparity = self.disparity(
             step.source.logits, on_source, step.target.logits, on_target, step.source_weights, step.target_weights
         )
         return {"source": cross_entropy(step.source, smoothing=self.options.smoothing), "disparity": disparity}
 
     def _agreement(self, batch: Batch, passes: int, drop: bool) -> Tensor:
+        """The second head's probability for the first head's prediction, passes x images."""
         predicted = batch.logits.argmax(1).expand(passes, -1)[..., None]
         return self._second_head(batch.features, passes, drop).softmax(2).gather(2, predicted)[..., 0]
 
     def sample_beliefs(self, batch: Batch, passes: int) -> Tensor:
         """MDD has no binary discriminator. The second head's agreement with the first plays that part."""
-        return self._agreement(batch, passes, True)
+        return self._agreement(batch, passes, drop=True)
 
     def density_ratio(self, batch: Batch) -> Tensor:
         # At its optimum the agreement is margin · p_s / (margin · p_s + p_t).
-        agreement = self._agreement(batch, 1, False)[0].clamp_min(torch.finfo(torch.float32).eps)
+        agreement = self._agreement(batch, passes=1, drop=False)[0].clamp_min(torch.finfo(torch.float32).eps)
         return self.options.margin * (1 - agreement) / agreement

@@ -1,3 +1,5 @@
+"""NRC: neighbourhood reciprocity clustering."""
+
 from typing import Any
 
 import torch
@@ -36,7 +38,8 @@ class NRC(BankMethod):
 
     def __init__(self, options: Options, setup: Setup) -> None:
         super().__init__(options, setup, max(options.k, options.m))
-        self.agreement, self.diversity = NeighbourAgreement(), Diversity(setup.prior)
+        self.agreement = NeighbourAgreement()
+        self.diversity = Diversity(setup.prior)
 
     @classmethod
     def paper_settings(cls, options: Any, paper: Paper) -> dict[str, Any]:
@@ -51,10 +54,13 @@ class NRC(BankMethod):
         }
 
     def losses(self, step: Step) -> dict[str, Tensor]:
-        logits, index, scores = step.target.logits, step.target.index, self.bank.scores
+        logits = step.target.logits
+        index = step.target.index
+        scores = self.bank.scores
         near = self.bank.neighbours(index, self.options.k)
         expanded = self.bank.neighbours(near, self.options.m)
-        affinity = torch.where((expanded == index[:, None, None]).any(2), 1.0, _WEAK_AFFINITY)
+        is_reciprocal = (expanded == index[:, None, None]).any(2)
+        affinity = torch.where(is_reciprocal, 1.0, _WEAK_AFFINITY)
         return {
             "neighbours": self.agreement(logits, scores[near], affinity),
             "expanded": _WEAK_AFFINITY * self.agreement(logits, scores[expanded.flatten(1)]),

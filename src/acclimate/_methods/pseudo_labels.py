@@ -20,7 +20,8 @@ class PseudoLabelMethod(Component):
         self.register_buffer("labels", torch.zeros(setup.images, dtype=torch.long))
 
     def prepare(self, step: Step) -> None:
-        step.pseudo_labels, step.pseudo_label_weight = self.labels[step.target.index], self.label_weight
+        step.pseudo_labels = self.labels[step.target.index]
+        step.pseudo_label_weight = self.label_weight
 
     def losses(self, step: Step) -> dict[str, Tensor]:
         assert step.pseudo_labels is not None

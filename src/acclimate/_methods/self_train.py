@@ -1,3 +1,5 @@
+"""Self-training on fixed pseudo-labels, the baseline for the noise-robust plug-ins."""
+
 from typing import Any
 
 from acclimate._engine.component import Capability, Epoch, Paper

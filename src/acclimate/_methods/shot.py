@@ -1,3 +1,5 @@
+"""SHOT: source hypothesis transfer."""
+
 from typing import Any
 
 import torch
@@ -31,7 +33,8 @@ class SHOT(PseudoLabelMethod):
     def __init__(self, options: Options, setup: Setup) -> None:
         super().__init__(options, setup)
         self.label_weight = options.label_weight
-        self.entropy, self.diversity = Entropy(), Diversity(setup.prior)
+        self.entropy = Entropy()
+        self.diversity = Diversity(setup.prior)
 
     @classmethod
     def paper_settings(cls, options: Any, paper: Paper) -> dict[str, Any]:
@@ -51,9 +54,13 @@ class SHOT(PseudoLabelMethod):
 
 
 def centroid_labels(features: Tensor, probabilities: Tensor) -> Tensor:
-    """Two rounds of k-means by cosine similarity, which start from the centroids that the probabilities weight."""
+    """SHOT's pseudo-labels: two rounds of k-means by cosine similarity.
+
+    They start from the centroids that the probabilities weight. A class that no image has stays empty.
+    """
     unit = functional.normalize(functional.pad(features, (0, 1), value=1.0))
-    membership, labels = probabilities, probabilities.argmax(1)
+    membership = probabilities
+    labels = probabilities.argmax(1)
     for _ in range(2):
         absent = torch.bincount(labels, minlength=probabilities.shape[1]) == 0
         similarity = unit @ functional.normalize(membership.T @ unit).T

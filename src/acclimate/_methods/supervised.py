@@ -10,8 +10,11 @@ from acclimate._engine.component import BaseOptions, Batch, Component, Paper, St
 
 
 def cross_entropy(batch: Batch | None, logits: Tensor | None = None, smoothing: float = 0.0) -> Tensor:
+    """The mean cross-entropy to a batch's true labels, of its own logits unless others are given."""
     assert batch is not None and batch.labels is not None
-    return functional.cross_entropy(batch.logits if logits is None else logits, batch.labels, label_smoothing=smoothing)
+    if logits is None:
+        logits = batch.logits
+    return functional.cross_entropy(logits, batch.labels, label_smoothing=smoothing)
 
 
 class SourceTraining(Component):

@@ -1,3 +1,5 @@
+"""Tent: test-time entropy minimisation."""
+
 from typing import Any
 
 from torch import Tensor, nn
@@ -26,9 +28,11 @@ class Tent(AdaBN):
         return {"entropy": Entropy()(step.target.logits)}
 
     def edit_gradients(self, parts: Parts) -> None:
+        """Drop every gradient but those of the normalisation layers' scales and shifts."""
         for layer in parts.top.neck.modules():
             if isinstance(layer, nn.Linear):
                 layer.zero_grad()
-        # A deeper --tune would let the trunk's other layers learn too.
+        # A deeper --tune would let the backbone's other layers learn too.
         for weight in parts.trunk:
-            weight.grad = weight.grad if weight.ndim == 1 else None
+            if weight.ndim != 1:
+                weight.grad = None

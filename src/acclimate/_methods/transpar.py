@@ -1,3 +1,5 @@
+"""TransPar: learning transferable parameters."""
+
 import math
 from collections.abc import Iterable
 from typing import Any, Literal
@@ -15,6 +17,9 @@ from acclimate.losses import Entropy
 
 # The threshold is read from a spaced sample of at most this many weights, since ranking millions is slow.
 _RANKED_SAMPLE = 20_000
+# By the option `over`.
+_BASES: dict[str, type[Adversarial]] = {"dann": DANN, "mdd": MDD}
+_ENTROPY_WEIGHTS = {"dann": 0.1, "mdd": 0.01}
 
 
 class TransPar(Adversarial):
@@ -37,33 +42,38 @@ class TransPar(Adversarial):
 
     def __init__(self, options: Options, setup: Setup) -> None:
         super().__init__(options, setup)
-        base: Any = DANN if options.over == "dann" else MDD
+        base = _BASES[options.over]
         shared = options.model_dump(include=set(AdversaryOptions.model_fields), exclude_none=True)
         self.base: Adversarial = base(base.Options(**shared), setup)
         self.entropy = Entropy()
-        self.entropy_weight = (0.1 if base is DANN else 0.01) if options.entropy is None else options.entropy
+        self.entropy_weight = _ENTROPY_WEIGHTS[options.over] if options.entropy is None else options.entropy
         self.share = options.share or 0.0
 
     @classmethod
     def loop_settings(cls, options: Any) -> dict[str, Any]:
-        return (DANN if options.over == "dann" else MDD).loop_settings(options)
+        return _BASES[options.over].loop_settings(options)
 
     @classmethod
     def paper_settings(cls, options: Any, paper: Paper) -> dict[str, Any]:
-        return super().paper_settings(options, paper) | (MDD.paper_rate(paper) if options.over == "mdd" else {})
+        settings = super().paper_settings(options, paper)
+        if options.over == "mdd":
+            settings |= MDD.paper_rate(paper)
+        return settings
 
     @classmethod
     def new_top(cls, options: Any, paper: Paper | None) -> dict[str, Any] | None:
-        shape = (DANN if options.over == "dann" else MDD).new_top(options, paper)
-        return shape and shape | {"neck": 1024}
+        shape = _BASES[options.over].new_top(options, paper)
+        return None if shape is None else shape | {"neck": 1024}
 
     def get_extra_state(self) -> float:
+        """Keep the share in checkpoints, since it is measured only before the first epoch."""
         return self.share
 
     def set_extra_state(self, state: float) -> None:
         self.share = state
 
     def refresh(self, epoch: Epoch) -> None:
+        """Choose the share at the start: the harder the domains are to tell apart, the more weights transfer."""
         if epoch.number == 0 and self.options.share is None:
             error = domain_probe_error(epoch.source.features.numpy(force=True), epoch.target.features.numpy(force=True))
             self.share = 1 - (1 + math.exp(2 * error - 1)) ** -2
@@ -94,6 +104,8 @@ def keep_top_share(parameters: Iterable[nn.Parameter], share: float) -> None:
     while any(math.gcd(stride, score[0].numel()) > 1 for score in scores):
         stride += 1
     sample = torch.cat([score.flatten()[::stride] for score in scores])
-    threshold = sample.kthvalue(min(len(sample), round((1 - share) * len(sample)) + 1)).values
+    rank = min(len(sample), round((1 - share) * len(sample)) + 1)
+    threshold = sample.kthvalue(rank).values
     for (_, gradient), score in zip(pairs, scores, strict=True):
-        gradient *= score.ge_(threshold)
+        mask = score.ge_(threshold)
+        gradient *= mask

@@ -6,6 +6,8 @@ from acclimate._engine.component import Capability, Component, Paper
 
 
 class WithSource(Component):
+    """A method that adds a term of its own to the cross-entropy on labelled source images."""
+
     needs = frozenset({Capability.SOURCE})
 
     @classmethod

@@ -1,3 +1,5 @@
+"""Early-learning regularisation (ELR), added to any method."""
+
 from pydantic import Field
 from torch import Tensor
 

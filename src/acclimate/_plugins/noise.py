@@ -1,4 +1,4 @@
-"""The noise losses, which differ only in the loss that they build."""
+"""The plug-ins with a noise-robust loss, which differ only in the loss that they build."""
 
 from typing import Any
 
@@ -10,6 +10,8 @@ from acclimate._engine.component import BaseOptions, Capability, Component, Setu
 
 
 class NoiseOptions(BaseOptions):
+    """The options that every noise loss has. Any other is passed to the loss itself."""
+
     weight: NonNegativeFloat = 1.0
     """A factor on the loss."""
 

@@ -1,3 +1,5 @@
+"""PLC: progressive label correction."""
+
 import torch
 from pydantic import Field, PositiveInt
 

@@ -1,9 +1,11 @@
+"""UTEP: unbiased transferability, by modelling the discriminator's uncertainty."""
+
 import torch
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 from torch.nn import functional
 
-from acclimate._engine.component import BaseOptions, Capability, Component, Epoch, Setup, Step
+from acclimate._engine.component import BaseOptions, Batch, Capability, Component, Epoch, Setup, Step
 from acclimate._methods.adversarial import both_domains
 from acclimate.losses import BiasLoss, PseudoLabelLoss, normalise_uncertainty
 
@@ -39,13 +41,18 @@ class UTEP(Component):
         super().__init__(options, setup)
         self.register_buffer("source_uncertainty", torch.zeros(setup.source_images))
         self.register_buffer("target_uncertainty", torch.zeros(setup.images))
-        self.bias_loss, self.pseudo_label_loss = BiasLoss(), PseudoLabelLoss(options.positive, options.negative)
+        self.bias_loss = BiasLoss()
+        self.pseudo_label_loss = PseudoLabelLoss(options.positive, options.negative)
         self._method = lambda: setup.method  # Not a submodule: the loop holds it already.
 
     def refresh(self, epoch: Epoch) -> None:
         if epoch.number > 0 and (self.options.weighting or self.options.discount):
-            for stored, domain in ((self.source_uncertainty, epoch.source), (self.target_uncertainty, epoch.target)):
-                stored.copy_(normalise_uncertainty(self._method().uncertainty(domain, self.options.passes)))
+            self.source_uncertainty.copy_(self._uncertainty(epoch.source))
+            self.target_uncertainty.copy_(self._uncertainty(epoch.target))
+
+    def _uncertainty(self, domain: Batch) -> Tensor:
+        """The paper's μ for all the images of one domain."""
+        return normalise_uncertainty(self._method().uncertainty(domain, self.options.passes))
 
     def prepare(self, step: Step) -> None:
         assert step.source is not None
@@ -55,7 +62,9 @@ class UTEP(Component):
 
     def losses(self, step: Step) -> dict[str, Tensor]:
         assert step.source is not None
-        options, both, losses = self.options, both_domains(step), {}
+        options = self.options
+        both = both_domains(step)
+        losses = {}
         if options.bias:
             losses["bias"] = options.bias * self.bias_loss(self._method().sample_beliefs(both, options.bias_passes))
         if options.pseudo_label:

@@ -21,14 +21,24 @@ class _Reverse(torch.autograd.Function):
 
 
 class GradientReversal(nn.Module):
-    """The identity going forwards; going backwards, it multiplies the gradient by `−strength`. Ganin et al., 2016."""
+    """Makes the layers before it raise the loss that the layers after it lower. Ganin et al., 2016.
+
+    It is the identity going forwards. Going backwards, it multiplies the gradient by `−strength`.
+
+    Shapes:
+        features: Any. The output has the same.
+    """
 
     def forward(self, features: Tensor, strength: float = 1.0) -> Tensor:
         return _Reverse.apply(features, strength)
 
 
 class Discriminator(nn.Module):
-    """Two hidden layers with ReLU and dropout. It returns images x `outputs` logits; positive means source.
+    """Tells source features from target features, by two hidden layers with ReLU and dropout.
+
+    Shapes:
+        features: Images x `in_features`.
+        output: Images x `outputs` logits. Positive means source.
 
     Example:
         reverse, discriminator = GradientReversal(), Discriminator(256)
@@ -39,23 +49,30 @@ class Discriminator(nn.Module):
         super().__init__()
         require(0 <= dropout < 1, f"dropout must be in [0, 1), not {dropout}")
         self.dropout = dropout
-        self.first, self.second = nn.Linear(in_features, hidden), nn.Linear(hidden, hidden)
+        self.first = nn.Linear(in_features, hidden)
+        self.second = nn.Linear(hidden, hidden)
         self.last = nn.Linear(hidden, outputs)
 
     def forward(self, features: Tensor) -> Tensor:
         return self._from_hidden(self.first(features).relu(), self.training)
 
     def sample(self, features: Tensor, passes: int) -> Tensor:
-        """Logits of shape passes x images x outputs, from one batch, with dropout on in either mode."""
-        return self._from_hidden(self.first(features).relu().expand(passes, -1, -1), True)
+        """Monte Carlo dropout on one batch, in either mode. The logits are passes x images x outputs."""
+        return self._from_hidden(self.first(features).relu().expand(passes, -1, -1), drop=True)
 
     def _from_hidden(self, hidden: Tensor, drop: bool) -> Tensor:
-        hidden = self.second(dropout(hidden, self.dropout * drop)).relu()
-        return self.last(dropout(hidden, self.dropout * drop))
+        rate = self.dropout if drop else 0
+        hidden = self.second(dropout(hidden, rate)).relu()
+        return self.last(dropout(hidden, rate))
 
 
 class DomainLoss(nn.Module):
-    """The mean of the two domains' binary cross-entropy, where 1 means source."""
+    """Trains a discriminator: the mean of the two domains' binary cross-entropy, where 1 means source.
+
+    Shapes:
+        source_logits, target_logits: One for each image, with or without a last dimension of 1.
+        source_weights, target_weights: One for each image.
+    """
 
     def forward(
         self,
@@ -65,14 +82,21 @@ class DomainLoss(nn.Module):
         target_weights: Tensor | None = None,
     ) -> Tensor:
         source = weighted_mean(functional.softplus(-widened(source_logits).flatten()), source_weights)
-        return (source + weighted_mean(functional.softplus(widened(target_logits).flatten()), target_weights)) / 2
+        target = weighted_mean(functional.softplus(widened(target_logits).flatten()), target_weights)
+        return (source + target) / 2
 
 
 class MarginDisparity(nn.Module):
-    """MDD's loss for a second head `z'`: `margin · CE(z'_s, ŷ_s) − log(1 − softmax(z'_t)_ŷt)`.
+    """Trains MDD's second head to agree with the main head on the source, and to differ on the target.
 
-    `ŷ` is the main head's prediction. The last term is a difference of log-sum-exps, so it is finite for saturated
-    logits. Zhang et al., ICML 2019.
+    It is `margin · CE(z'_s, ŷ_s) − log(1 − softmax(z'_t)_ŷt)`, for the second head's logits `z'` and the main head's
+    prediction `ŷ`. The last term is a difference of log-sum-exps, so it is finite for saturated logits. Zhang et al.,
+    ICML 2019.
+
+    Shapes:
+        source_logits, target_logits: The main head's, images x classes.
+        source_second, target_second: The second head's, images x classes.
+        source_weights, target_weights: One for each image.
     """
 
     def __init__(self, margin: float = 4.0) -> None:

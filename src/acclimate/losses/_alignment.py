@@ -7,13 +7,17 @@ from torch import Tensor, nn
 
 from acclimate.losses._common import log_probabilities, require, widened
 
-_WIDEST_PRODUCT, _PROJECTED_WIDTH = 4096, 1024
+_WIDEST_PRODUCT = 4096
+_PROJECTED_WIDTH = 1024
 
 
 class CORAL(nn.Module):
-    """`‖C_s − C_t‖²_F / 4d²`, for the covariances of two batches of features, each images x d.
+    """Aligns two domains by the distance between their feature covariances: `‖C_s − C_t‖²_F / 4d²`.
 
     Sun and Saenko, ECCV Workshops 2016. A batch of one image has no covariance, and gives 0.
+
+    Shapes:
+        source, target: Features, images x d. The numbers of images may differ.
 
     Example:
         loss = cross_entropy + 10 * CORAL()(source_features, target_features)
@@ -28,16 +32,24 @@ class CORAL(nn.Module):
 
 
 def certainty_weights(logits: Tensor) -> Tensor:
-    """`1 + exp(−H(p))` for each image, scaled to a mean of 1. No gradient passes through them."""
+    """Weights that favour confident predictions: `1 + exp(−H(p))`, scaled to a mean of 1.
+
+    Logits of images x classes give one weight for each image. No gradient passes through them.
+    """
     log_p = log_probabilities(logits.detach())
-    weights = 1 + (log_p.exp() * log_p).sum(1).exp()
+    negative_entropy = (log_p.exp() * log_p).sum(1)
+    weights = 1 + negative_entropy.exp()
     return weights / weights.mean()
 
 
 class MCC(nn.Module):
-    """The mean off-diagonal mass of `Pᵀ W P` once each row sums to 1, for `P = softmax(z / T)` and certainty weights.
+    """Minimum class confusion: penalises predictions that are split between classes. Jin et al., ECCV 2020.
 
-    Jin et al., ECCV 2020. It takes the target's logits, images x classes.
+    It is the mean off-diagonal mass of `Pᵀ W P` once each row sums to 1, for `P = softmax(z / T)` and the
+    `certainty_weights` W.
+
+    Shapes:
+        logits: The target's, images x classes.
 
     Example:
         loss = cross_entropy + MCC(temperature=2.5)(target_logits)
@@ -56,14 +68,19 @@ class MCC(nn.Module):
 
 
 class Conditioning(nn.Module):
-    """CDAN's input to a discriminator: the outer product `f ⊗ p`, which is `width` wide.
+    """Shows a discriminator the features together with the predictions, as in CDAN. Long et al., NeurIPS 2018.
 
-    Past 4,096 values it is `(R_f f) ⊙ (R_p p) / √1024` for fixed Gaussian `R`. No gradient passes through `p`.
-    Long et al., NeurIPS 2018.
+    It is the outer product `f ⊗ p`. Past 4,096 values it is `(R_f f) ⊙ (R_p p) / √1024` for fixed Gaussian `R`. No
+    gradient passes through `p`.
+
+    Shapes:
+        features: Images x `features`.
+        logits: Images x `classes`.
+        output: Images x `width`.
 
     Example:
         conditioning = Conditioning(256, 31)
-        verdicts = Discriminator(conditioning.width)(conditioning(reverse(features), logits))
+        domain_logits = Discriminator(conditioning.width)(conditioning(reverse(features), logits))
     """
 
     projection: Tensor | None
@@ -75,7 +92,8 @@ class Conditioning(nn.Module):
         self.register_buffer("projection", None if is_exact else torch.randn(features + classes, self.width))
 
     def forward(self, features: Tensor, logits: Tensor) -> Tensor:
-        features, p = widened(features), log_probabilities(logits.detach()).exp()
+        features = widened(features)
+        p = log_probabilities(logits.detach()).exp()
         if self.projection is None:
             return (p[:, :, None] * features[:, None]).flatten(1)
         for_features, for_classes = self.projection.split([features.shape[1], p.shape[1]])

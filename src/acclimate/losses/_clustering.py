@@ -9,7 +9,12 @@ from acclimate.losses._common import log_probabilities, require, weighted_mean
 
 
 class Entropy(nn.Module):
-    """The mean entropy of the predictions."""
+    """Makes predictions confident: their mean entropy.
+
+    Shapes:
+        logits: Images x classes.
+        weights: One for each image.
+    """
 
     def forward(self, logits: Tensor, weights: Tensor | None = None) -> Tensor:
         log_p = log_probabilities(logits)
@@ -17,7 +22,14 @@ class Entropy(nn.Module):
 
 
 class Diversity(nn.Module):
-    """`Σ_c p̄_c log(p̄_c / q_c)`: how far the batch's mean prediction is from the prior `q`, uniform by default."""
+    """Keeps predictions from collapsing onto a few classes.
+
+    It is `Σ_c p̄_c log(p̄_c / q_c)`: how far the batch's mean prediction is from the prior `q`, uniform by default.
+
+    Shapes:
+        prior: One share for each class.
+        logits: Images x classes.
+    """
 
     log_prior: Tensor | None
 
@@ -36,9 +48,14 @@ class Diversity(nn.Module):
 
 
 class NeighbourAgreement(nn.Module):
-    """`−mean_i Σ_k A_ik p_i · S_k`, for neighbours' predictions `S` of shape images x neighbours x classes.
+    """Pulls each prediction towards its neighbours' predictions `S`: `−mean_i Σ_k A_ik p_i · S_k`.
 
     NRC uses this form, with affinities `A`. G-SFDA takes the logarithm of each product: `log=True`.
+
+    Shapes:
+        logits: Images x classes.
+        neighbours: Probabilities, images x neighbours x classes. No gradient passes through them.
+        affinity: Images x neighbours.
     """
 
     def __init__(self, log: bool = False) -> None:
@@ -50,13 +67,19 @@ class NeighbourAgreement(nn.Module):
         agreement = (log_probabilities(logits).exp()[:, None] * neighbours.detach()).sum(2)
         if self.log:
             agreement = agreement.clamp_min(1e-12).log()
-        return -(agreement if affinity is None else agreement * affinity).sum(1).mean()
+        if affinity is not None:
+            agreement = agreement * affinity
+        return -agreement.sum(1).mean()
 
 
 class AaD(nn.Module):
-    """Attract to neighbours and disperse from the batch: `mean_i [−Σ_k p_i · S_k + λ Σ_{j≠i} p_i · p_j]`.
+    """Attracts each prediction to its neighbours', and disperses it from the batch's. Yang et al., NeurIPS 2022.
 
-    Yang et al., NeurIPS 2022.
+    It is `mean_i [−Σ_k p_i · S_k + λ Σ_{j≠i} p_i · p_j]`, where λ is `dispersal`.
+
+    Shapes:
+        logits: Images x classes.
+        neighbours: The probabilities `S`, images x neighbours x classes.
     """
 
     def __init__(self) -> None:
@@ -65,4 +88,6 @@ class AaD(nn.Module):
 
     def forward(self, logits: Tensor, neighbours: Tensor, dispersal: float = 1.0) -> Tensor:
         p = log_probabilities(logits).exp()
-        return self._attraction(logits, neighbours) + dispersal * torch.sum(p * (p.sum(0) - p), dim=1).mean()
+        attraction = self._attraction(logits, neighbours)
+        similarity_to_others = torch.sum(p * (p.sum(0) - p), dim=1)
+        return attraction + dispersal * similarity_to_others.mean()

@@ -15,6 +15,10 @@ class ELR(nn.Module):
     Each call in training mode sets `ȳ_i ← β ȳ_i + (1 − β) p_i`, and returns `mean_i log(1 − ȳ_i · p_i)`. The
     averages are the buffer `bank`, so `state_dict()` saves them. Liu et al., NeurIPS 2020.
 
+    Shapes:
+        logits: Images x `num_classes`.
+        index, weights: One for each image.
+
     Example:
         elr = ELR(num_samples=len(data), num_classes=31)
         loss = my_loss + 3.0 * elr(logits, index)  # index: each image's position in `data`
@@ -44,4 +48,5 @@ class ELR(nn.Module):
         if self.training:
             average = self.beta * average + (1 - self.beta) * probabilities.detach()
             self.bank[index] = average.to(self.bank.dtype)
-        return weighted_mean((1 - (average * probabilities).sum(1)).clamp_min(_FLOOR).log(), weights)
+        agreement = (average * probabilities).sum(1)
+        return weighted_mean((1 - agreement).clamp_min(_FLOOR).log(), weights)

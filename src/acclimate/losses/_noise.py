@@ -1,4 +1,4 @@
-"""Losses for noisy labels. Each takes logits, labels and optional per-image weights."""
+"""Losses that suffer less from wrong labels than cross-entropy does."""
 
 import math
 
@@ -10,7 +10,12 @@ from acclimate.losses._common import at_labels, log_probabilities, require, weig
 
 
 class GCE(nn.Module):
-    """Generalised cross-entropy, `(1 − p_y^q) / q`. Zhang and Sabuncu, NeurIPS 2018."""
+    """Generalised cross-entropy, for noisy labels: `(1 − p_y^q) / q`. Zhang and Sabuncu, NeurIPS 2018.
+
+    Shapes:
+        logits: Images x classes.
+        labels, weights: One for each image.
+    """
 
     def __init__(self, q: float = 0.7) -> None:
         super().__init__()
@@ -18,16 +23,23 @@ class GCE(nn.Module):
         self.q = q
 
     def forward(self, logits: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
-        return weighted_mean((1 - (self.q * at_labels(log_probabilities(logits), labels)).exp()) / self.q, weights)
+        log_p = at_labels(log_probabilities(logits), labels)
+        return weighted_mean((1 - (self.q * log_p).exp()) / self.q, weights)
 
 
 class SL(nn.Module):
-    """Symmetric cross-entropy, `a · CE − b · log(1e-4) · (1 − p_y)`. Wang et al., ICCV 2019."""
+    """Symmetric cross-entropy, for noisy labels: `a · CE − b · log(1e-4) · (1 − p_y)`. Wang et al., ICCV 2019.
+
+    Shapes:
+        logits: Images x classes.
+        labels, weights: One for each image.
+    """
 
     def __init__(self, a: float = 0.1, b: float = 1.0) -> None:
         super().__init__()
         require(a >= 0 and b >= 0, f"a and b must not be negative, but are {a} and {b}")
-        self.a, self.b = a, b
+        self.a = a
+        self.b = b
 
     def forward(self, logits: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
         log_p = at_labels(log_probabilities(logits), labels)
@@ -35,14 +47,24 @@ class SL(nn.Module):
 
 
 class MAE(nn.Module):
-    """The absolute error against the one-hot label, `2 (1 − p_y)`. Ghosh et al., AAAI 2017."""
+    """The absolute error against the one-hot label, for noisy labels: `2 (1 − p_y)`. Ghosh et al., AAAI 2017.
+
+    Shapes:
+        logits: Images x classes.
+        labels, weights: One for each image.
+    """
 
     def forward(self, logits: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
         return weighted_mean(2 * (1 - at_labels(log_probabilities(logits), labels).exp()), weights)
 
 
 class NCE(nn.Module):
-    """Normalised cross-entropy, `CE(y) / Σ_c CE(c)`. Ma et al., ICML 2020."""
+    """Normalised cross-entropy, for noisy labels: `CE(y) / Σ_c CE(c)`. Ma et al., ICML 2020.
+
+    Shapes:
+        logits: Images x classes.
+        labels, weights: One for each image.
+    """
 
     def forward(self, logits: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
         log_p = log_probabilities(logits)
@@ -54,6 +76,10 @@ class GJS(nn.Module):
 
     It is `Σ_j π_j KL(d_j ‖ Σ π d) / (−(1 − π_1) log(1 − π_1))`, where the label has weight `π_1` and the views
     share the rest. Englesson and Azizpour, NeurIPS 2021.
+
+    Shapes:
+        first, second: The two views' logits, images x classes.
+        labels, weights: One for each image.
     """
 
     def __init__(self, pi: float = 0.5) -> None:
@@ -66,14 +92,19 @@ class GJS(nn.Module):
         share = (1 - self.pi) / 2
         log_label = torch.full_like(views[0], -math.inf).scatter(1, labels[:, None], math.log(self.pi))
         log_mixture = torch.cat([views + math.log(share), log_label[None]]).logsumexp(0)
-        divergence = share * (views.exp() * (views - log_mixture)).sum((0, 2)) - self.pi * at_labels(
-            log_mixture, labels
-        )
-        return weighted_mean(divergence / (-(1 - self.pi) * math.log(1 - self.pi)), weights)
+        of_views = share * (views.exp() * (views - log_mixture)).sum((0, 2))
+        divergence = of_views - self.pi * at_labels(log_mixture, labels)
+        scale = -(1 - self.pi) * math.log(1 - self.pi)
+        return weighted_mean(divergence / scale, weights)
 
 
 class PLC(nn.Module):
     """Progressive label correction: cross-entropy to labels that `correct` revises. Zhang et al., ICLR 2021.
+
+    Shapes:
+        labels: One for each image of the whole set.
+        logits: Images x classes, for a batch or, in `correct`, for the whole set.
+        index, weights: One for each image of the batch.
 
     Example:
         plc = PLC(noisy_labels)
