@@ -8,13 +8,15 @@ import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import nn
+from torch.optim import SGD, AdamW, Optimizer
 
 from acclimate._data.pixels.augment import Augmentation
 from acclimate._engine.component import BaseOptions
-from acclimate._engine.sgd import SGD
 
 
 class Schedule(BaseOptions):
+    """The loop's settings, which `--set loop.NAME=VALUE` changes. In their formulas, t runs from 0 to 1."""
+
     epochs: PositiveInt = 15
     """Passes over the images."""
     batch_size: int = Field(64, ge=2)
@@ -53,30 +55,37 @@ class Schedule(BaseOptions):
     """Keep each epoch's predictions in the run's result."""
 
     def rate_factor(self, progress: float) -> float:
+        """The factor on every learning rate, once this share of training is done."""
         if self.decay == "inverse":
             return float((1 + self.decay_speed * progress) ** -0.75)
         if self.decay == "cosine":
             return (1 + math.cos(math.pi * progress)) / 2
         return 0.1 if self.decay == "step" and progress >= 0.75 else 1.0
 
-    def optimisers(self, top: list[nn.Parameter], trunk: list[nn.Parameter]) -> list[SGD | torch.optim.AdamW]:
-        def sgd(parameters: list[nn.Parameter], rate: float) -> SGD:
-            return SGD(parameters, rate, self.momentum, self.weight_decay, self.nesterov and self.momentum > 0)
-
+    def optimisers(self, top: list[nn.Parameter], trunk: list[nn.Parameter]) -> list[Optimizer]:
+        """One optimiser for the neck, the head and the components, and another for the backbone if it is tuned."""
+        top_optimiser = self._sgd(top, self.lr)
         if not trunk:
-            return [sgd(top, self.lr)]
+            return [top_optimiser]
         rate = self.trunk_lr or self.lr / 10
         if self.trunk_optimiser == "sgd":
-            return [sgd(top, self.lr), sgd(trunk, rate)]
-        return [sgd(top, self.lr), torch.optim.AdamW(trunk, rate, weight_decay=self.weight_decay, fused=True)]
+            return [top_optimiser, self._sgd(trunk, rate)]
+        return [top_optimiser, AdamW(trunk, rate, weight_decay=self.weight_decay, fused=True)]
+
+    def _sgd(self, parameters: list[nn.Parameter], rate: float) -> SGD:
+        nesterov = self.nesterov and self.momentum > 0
+        # Unlike a plain list, a group may be empty.
+        groups = [{"params": parameters}]
+        return SGD(groups, rate, self.momentum, weight_decay=self.weight_decay, nesterov=nesterov, fused=True)
 
     def steps_per_epoch(self, images: int, batch_size: int) -> int:
+        """One pass over the images, within `min_steps` and `max_steps`."""
         steps = max(batches_per_pass(images, batch_size), self.min_steps)
         return min(steps, self.max_steps or steps)
 
 
 def batches_per_pass(count: int, batch_size: int) -> int:
-    """A pass is cut into nearly equal batches, so none is left with a single image."""
+    """How many batches a pass has. They are nearly equal, so none is left with a single image."""
     return max(1, min(math.ceil(count / batch_size), count // 2))
 
 
@@ -84,7 +93,9 @@ def batch_index(count: int, batch_size: int, step: int, seed: int, stream: int) 
     """A step's images. They depend on nothing but the arguments, so a resumed run needs only the step's number."""
     batches = batches_per_pass(count, batch_size)
     lap, position = divmod(step, batches)
-    return _shuffled(count, seed, stream, lap)[position * count // batches : (position + 1) * count // batches]
+    start = position * count // batches
+    end = (position + 1) * count // batches
+    return _shuffled(count, seed, stream, lap)[start:end]
 
 
 @lru_cache(maxsize=4)
