@@ -24,6 +24,8 @@ _NECK = {"neck": 256, "head": "weight-norm"}
 
 @dataclass(frozen=True)
 class BlackBox:
+    """A model that cannot be trained, or a table of its predictions."""
+
     model: Classifier | TableOpinion
 
     @property
@@ -42,20 +44,21 @@ class BlackBox:
         return hashlib.sha256(b"".join([repr(self.classes).encode(), *rows])).hexdigest()[:16]
 
     def answers(self, workbench: Workbench, images: Images) -> Tensor:
-        """Its logits, or NaN for an image that a table lacks."""
+        """Its logits for these images, or NaN for an image that a table lacks."""
         if isinstance(self.model, Classifier):
             return workbench.forward_pass(self.model, images, with_features=False).logits.cpu()
         blank = np.full(len(self.classes), np.nan, dtype=np.float32)
         return torch.from_numpy(np.stack([self.model.logits.get(key, blank) for key in images.hashes]))
 
-    def opinion(self, workbench: Workbench, images: Images, students: Tensor) -> Tensor:
-        """The student's logits stand in where it has no answer, as for any rows past the images."""
-        own, missing = students.log_softmax(1), (0, 0, 0, len(students) - len(images))
-        answers = functional.pad(self.answers(workbench, images).log_softmax(1), missing, value=torch.nan)
+    def opinion(self, workbench: Workbench, images: Images, student_logits: Tensor) -> Tensor:
+        """Its log-probabilities. The student's stand in where it has no answer, as for any rows past the images."""
+        of_student = student_logits.log_softmax(1)
+        answers = self.answers(workbench, images).log_softmax(1)
+        answers = functional.pad(answers, (0, 0, 0, len(of_student) - len(images)), value=torch.nan)
         if isinstance(self.model, TableOpinion) and self.model.is_bare:
             # A label says nothing of the runners-up, which the student has learned from similar images.
-            answers = (answers + own) / 2
-        return torch.where(answers.isnan(), own, answers)
+            answers = (answers + of_student) / 2
+        return torch.where(answers.isnan(), of_student, answers)
 
     def imitated(self, workbench: Workbench, untrained: Classifier, images: Images, seed: int) -> Classifier:
         """A student that has learned its answers on these images."""
@@ -63,6 +66,6 @@ class BlackBox:
         rows = (~answers[:, 0].isnan()).nonzero()[:, 0]
         tune = "all" if untrained.trunk.architecture.name == SMALL_CNN else "head"
         plan = resolve([Distillation], Request(seed=seed), _IMITATING, tune)
-        weighted_targets = {"targets": answers[rows].softmax(1), "weights": torch.ones(len(rows))}
-        plan = replace(plan, choices=[replace(plan.choices[0], arguments=weighted_targets)], new_top=_NECK)
+        arguments = {"targets": answers[rows].softmax(1), "weights": torch.ones(len(rows))}
+        plan = replace(plan, choices=[replace(plan.choices[0], arguments=arguments)], new_top=_NECK)
         return fit_target(workbench, untrained, Data(images.subset(rows.numpy())), plan, "imitate").classifier

@@ -136,6 +136,10 @@ class Context:
         """The content hash of each row."""
         return [*self.data.target.hashes, *(self.stored.sample.hashes if self.stored else ())]
 
+    @property
+    def stored_rows(self) -> Tensor:
+        return torch.arange(len(self.data.target), len(self))
+
     def __len__(self) -> int:
         return len(self.data.target) + len(self.stored or ())
 
@@ -145,7 +149,7 @@ class Context:
     def subset(self, rows: Tensor) -> "Context":
         count = len(self.data.target)
         images = self.data.target.subset(rows[rows < count].numpy())
-        stored = self.stored and self.stored.subset(rows[rows >= count] - count)
+        stored = self.stored.subset(rows[rows >= count] - count) if self.stored else None
         return replace(self.with_target(images), stored=stored)
 
     def features(self) -> Tensor:
@@ -162,7 +166,7 @@ class Context:
         features = self.workbench.features(model, self.data.target)
         if not self.stored:
             return features
-        return torch.cat([features, self.stored.in_trunk(self.workbench, model)])
+        return torch.cat([features, self.stored.in_backbone(self.workbench, model)])
 
     def logits(self, model: Classifier) -> Tensor:
         """This model's logits for each row."""
@@ -172,7 +176,7 @@ class Context:
     def _with_stored_rows(self, logits: Tensor, model: Classifier) -> Tensor:
         if not self.stored:
             return logits.cpu()
-        return torch.cat([logits.cpu(), model.logits_from(self.stored.in_trunk(self.workbench, model))])
+        return torch.cat([logits.cpu(), model.logits_from(self.stored.in_backbone(self.workbench, model))])
 
     def stored_opinion(self, name: str, classes: int) -> Tensor:
         """The logits that the site remembers of an opinion, for each row. They are NaN where it has none."""
@@ -190,7 +194,7 @@ class Context:
         """
         extra = None
         if self.stored and plan.tune == "head":
-            extra = self.stored.in_trunk(self.workbench, start)
+            extra = self.stored.in_backbone(self.workbench, start)
         data = replace(self.data, labelled=None, extra=extra)
         try:
             fitted = fit_target(self.workbench, start, data, plan, name + self.checkpoint_ending)

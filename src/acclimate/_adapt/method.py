@@ -14,7 +14,8 @@ from acclimate._result import Tried
 
 def run_method(context: Context) -> Adaptation:
     """Train the student with the method and the plug-ins that the user named."""
-    plan, data = context.plan, context.data
+    plan = context.plan
+    data = context.data
     assert plan
     if context.spec.prior == "estimate":
         data = with_estimated_prior(context.workbench, context.student, data)

@@ -46,9 +46,11 @@ def _saved(
     visit: Visit, classifier: Classifier, accuracy: float | None, changes: list[SiteChange]
 ) -> tuple[Model, list[Reason]]:
     """A model in the owner's architecture, and what it forgets."""
-    context, adaptation = visit.context, visit.adaptation
+    context = visit.context
+    adaptation = visit.adaptation
     is_adapted = classifier is adaptation.best_guess or adaptation.is_model_changed
-    memory, reasons = remembered(visit, classifier, accuracy, is_adapted), list[Reason]()
+    memory = remembered(visit, classifier, accuracy, is_adapted)
+    reasons: list[Reason] = []
     if is_adapted:
         memory = after_adapting(memory, changes, adaptation.kept_sites)
     else:
@@ -70,8 +72,10 @@ def _is_given_a_stand_in(context: Context) -> bool:
 
 
 def _saved_on_the_teacher(visit: Visit, model: TeacherModel) -> Model:
-    """Its memory takes the features that are at hand, and runs no network again."""
-    context, classifier, original = visit.context, model.classifier, visit.context.original
+    """The model on the teacher. Its memory takes the features that are at hand, and runs no network again."""
+    context = visit.context
+    classifier = model.classifier
+    original = context.original
     assert context.teacher
     accuracy = model.result.accuracy if visit.adaptation.estimates.accuracies else None
     memory = remembered(visit, context.trainable, accuracy, is_adapted=True)
@@ -89,7 +93,8 @@ def _saved_on_the_teacher(visit: Visit, model: TeacherModel) -> Model:
 
 def _training_record(visit: Visit) -> dict[str, Any]:
     """The given model's, with the images that this run learned from, so that `evaluate` can tell them."""
-    context, data = visit.context, visit.adaptation.data
+    context = visit.context
+    data = visit.adaptation.data
     labelled = [key for images in (data.source, data.labelled) if images for key in images.images.hashes]
     if context.stored:
         labelled += context.stored.sample.only(context.site.labels).hashes
@@ -121,7 +126,8 @@ def _changes_in_accuracy(
     context: Context, adaptation: Adaptation, adapted: Classifier
 ) -> tuple[list[SiteChange], list[Reason]]:
     """At the source, and at each other site that the given model was ever adapted to."""
-    given, source_images = context.given._classifier, context.data.source
+    given = context.given._classifier
+    source_images = context.data.source
     # A source-free method is given the source for this alone. For the others, a sample will do.
     if source_images and adaptation.data.source:
         source_images = source_images.subset(range(min(len(source_images), _MEASURED_SOURCE_IMAGES)))
@@ -147,7 +153,9 @@ def _changes_in_accuracy(
 
 def _with_step(memory: Memory, visit: Visit, model: Classifier, decision: str, accuracy: float | None) -> Memory:
     """The memory with this run as the last step of its history."""
-    context, adaptation, run_folder = visit.context, visit.adaptation, visit.context.provenance.run_folder
+    context = visit.context
+    adaptation = visit.adaptation
+    run_folder = context.provenance.run_folder
     measurements: dict[str, Any] = {}
     if context.spec.is_auto:
         measurements["unreliable"] = adaptation.unreliable
@@ -160,7 +168,7 @@ def _with_step(memory: Memory, visit: Visit, model: Classifier, decision: str, a
         [model.fingerprint, context.site.name, context.data.target.fingerprint, memory.fingerprint],
         memory.steps[-1],
         parent_folder=context.provenance.model_folder,
-        run_folder=run_folder and str(run_folder.absolute()),
+        run_folder=str(run_folder.absolute()) if run_folder else None,
         site=context.site.name,
         images=len(context.data.target),
         decision=decision,

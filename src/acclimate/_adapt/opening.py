@@ -64,7 +64,8 @@ class Opened:
 
     def models(self, workbench: Workbench, seed: int) -> tuple[Model, Classifier, Original]:
         """A context's `given`, `trainable` and `original`. For a black box, this trains a network to imitate it."""
-        model, black_box = self.model, self.black_box
+        model = self.model
+        black_box = self.black_box
         if black_box is None:
             assert model
             given = Model(self.network, model._training, model._place, self.memory)
@@ -72,10 +73,12 @@ class Opened:
 
         imitation = black_box.imitated(workbench, self.network, self.target, seed)
         if model is None:
-            given, record = Model(imitation, memory=self.memory), OriginalRecord()
+            given = Model(imitation, memory=self.memory)
+            record = OriginalRecord()
         else:
             classifier = model._classifier.changed(pixels=imitation.pixels)
-            given, record = Model(classifier, model._training, model._place, self.memory), original_of(model).record
+            given = Model(classifier, model._training, model._place, self.memory)
+            record = original_of(model).record
         record = record.model_copy(update={"imitates": black_box.fingerprint})
         return given, imitation, Original.of(imitation, record)
 
@@ -88,7 +91,8 @@ def open_model_and_target(
         rules = ReadingRules(spec.reading, skip_bad=spec.skip_bad)
         target = open_images(images, rules)
         names = None if classes is None else given_classes(classes)
-        given, black_box = None, BlackBox(read_opinion(as_path(model) or model, target, names, rules.given))
+        given = None
+        black_box = BlackBox(read_opinion(as_path(model) or model, target, names, rules.given))
     else:
         if classes is not None:
             raise UsageError(

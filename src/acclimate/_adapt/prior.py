@@ -30,7 +30,7 @@ _TOTALS = ("total", "grand total", "sum")
 
 
 def estimated_shares(space: Space, logits: Tensor) -> Tensor:
-    """The class shares once neighbours have pooled their predictions, which outvotes scattered errors."""
+    """The class shares once neighbours have shared their predictions, which outvotes scattered errors."""
     return shares_of(space.wide_graph.spread(_tempered(logits.cpu())))
 
 
@@ -45,6 +45,7 @@ def _tempered(logits: Tensor) -> Tensor:
 
 
 def source_prior(profile: Profile | None, source: Labelled | None) -> Tensor:
+    """The class shares of the source: from its images, or else from its profile."""
     if source:
         return torch.bincount(torch.from_numpy(source.labels), minlength=len(source.classes)) / len(source)
     if profile is None:
@@ -56,11 +57,11 @@ def source_prior(profile: Profile | None, source: Labelled | None) -> Tensor:
 
 
 def with_estimated_prior(workbench: Workbench, start: Classifier, data: Data) -> Data:
+    """The data with the prior that `--prior estimate` asks for."""
     sample = torch.arange(min(len(data.target), _ESTIMATED_FROM))
     features = workbench.encoder(start, "head", data.target).activations(data.target)[sample]
-    return replace(
-        data, prior=estimated_shares(Space(features), workbench.forward_pass(start, data.target).logits[sample])
-    )
+    logits = workbench.forward_pass(start, data.target).logits[sample]
+    return replace(data, prior=estimated_shares(Space(features), logits))
 
 
 def with_prior(plan: Plan, request: Request) -> Plan:
@@ -81,14 +82,17 @@ def given_prior(prior: Any, classes: Sequence[str]) -> Tensor:
     if prior == "uniform":
         return torch.ones(len(classes)) / len(classes)
     if isinstance(prior, Mapping):
-        origin, pairs = "The prior", list(prior.items())
+        origin = "The prior"
+        pairs = list(prior.items())
     elif path := as_path(prior):
-        origin, rows = str(path), read_pairs(path, SHARE_TITLES)
+        origin = str(path)
+        rows = read_pairs(path, SHARE_TITLES)
         pairs = [(name, share) for name, share in rows if name in classes or name.lower() not in _TOTALS]
     else:
         raise UsageError(
             'The prior must be "source", "uniform", "estimate", a file, or a mapping from class names to shares.'
         )
+
     names = [class_named(name, classes) for name, _ in pairs]
     if unknown := set(names) - set(classes):
         raise UsageError(
@@ -98,7 +102,8 @@ def given_prior(prior: Any, classes: Sequence[str]) -> Tensor:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise UsageError(f"{origin} gives {repeated[0]!r} more than one share. Give each class once.")
     given = dict(zip(names, read_shares(pairs, origin), strict=True))
-    if not (total := sum(given.values())):
+    total = sum(given.values())
+    if not total:
         raise UsageError(f"{origin} gives no class a share. Give a row for each class, such as `{classes[0]},0.25`.")
     shares = (f"{name} {100 * given.get(name, 0) / total:.3g}%" for name in classes)
     say(f"{origin} gives these class shares: {listing(shares, 40)}.")

@@ -43,64 +43,77 @@ class Visit:
 
     @classmethod
     def of(cls, context: Context, adaptation: Adaptation) -> "Visit":
-        workbench, teacher, network = context.workbench, context.teacher, context.trainable.known_part()
+        workbench = context.workbench
+        teacher = context.teacher
+        network = context.trainable.known_part()
         labels = context.labels.at(context.site, context.data.target)
         images = first_images(context.data.target)
         features = teacher.features(images, network) if teacher else workbench.features(network, images)
         images = images.subset(scenes(images, features).unique().numpy())
-        if labels and len(rest := labels.without(images)):
+        rest = labels.without(images) if labels else None
+        if rest:
             images = images.joined(rest.subset(np.arange(min(len(rest), MOST_LABELLED_ROWS + 1))).images)
         return cls(context, adaptation, labels, images, seen_by(workbench, network, teacher, images))
 
 
 def remembered(visit: Visit, model: Classifier, accuracy: float | None, is_adapted: bool) -> Memory:
     """The memory with today's images and labels, as this model sees them."""
-    context, teacher, model, as_before = visit.context, visit.context.teacher, model.known_part(), visit.seen
-    today = seen_by(context.workbench, model, teacher, visit.images)
+    context = visit.context
+    model = model.known_part()
     site = context.memory.site(context.site.key) or context.site
-    # With no teacher today, an earlier teacher's features are the ones that will outlast the trunk.
-    spaces = {*today.features, *(() if teacher else site.sample.features.keys() - as_before.features.keys())}
-    both = replace(today, features={**as_before.features, **today.features})
-    # Or runs that change nothing would, batch by batch, move the images that `drift` compares with.
-    unadapted = site.unadapted.union(today.rows.keys() - site.sample.rows.keys())
-    site = replace(site, unadapted=unadapted if site.is_served and not is_adapted else frozenset())
-    site = _with_batch(site, both, spaces, model if is_adapted else None)
+    site = _with_todays_images(site, visit, model, is_adapted)
     site = _with_labels(site, by_hash(visit.labels), model.classes)
-    site = replace(site, sample=_with_targets(site, visit.adaptation, is_adapted))
-    is_estimate_of_sample = is_adapted or site.status is not Status.LEFT
     site = replace(
         site,
         name=context.site.name,
+        sample=_with_targets(site, visit.adaptation, is_adapted),
         bulk=context.labels.bulk.intersection(site.labels),
-        status=Status.SERVED if is_adapted else site.status,
-        measured=None if is_adapted else site.measured,
-        accuracy=accuracy if is_estimate_of_sample and (accuracy or is_adapted) else site.accuracy,
     )
+    if is_adapted:
+        site = replace(site, status=Status.SERVED, measured=None, accuracy=accuracy)
+    elif accuracy and site.status is not Status.LEFT:
+        # At a site that was left, the stored classes are another model's, so its estimate stays with them.
+        site = replace(site, accuracy=accuracy)
     return _with_visit(context.memory, site)
 
 
-def _with_batch(site: Site, today: Sample, spaces: Collection[str], adapted: Classifier | None) -> Site:
-    """The site with today's images. Only a model that was `adapted` to it may change its earlier images' classes."""
-    sample = completed(site.sample, today).merged(today).in_spaces(spaces)
-    if adapted:
-        seen = sample.seen_in(space := own_space(adapted))
-        sample = sample.merged(replace(seen, classes=adapted.logits_from(seen.features[space]).argmax(1)))
+def _with_todays_images(site: Site, visit: Visit, model: Classifier, is_adapted: bool) -> Site:
+    """Add the visit's images. Only a model that was adapted to the site may change its earlier images' classes."""
+    context = visit.context
+    today = seen_by(context.workbench, model, context.teacher, visit.images)
+    spaces = set(today.features)
+    if not context.teacher:
+        # An earlier teacher's features are then the ones that will outlast the backbone.
+        spaces |= site.sample.features.keys() - visit.seen.features.keys()
+    unadapted: frozenset[bytes] = frozenset()
+    if site.is_served and not is_adapted:
+        # Or runs that change nothing would, batch by batch, move the images that `drift` compares with.
+        unadapted = site.unadapted.union(today.rows.keys() - site.sample.rows.keys())
+
+    # The given model's features show how the stored ones map to this model's.
+    in_both = replace(today, features={**visit.seen.features, **today.features})
+    sample = completed(site.sample, in_both).merged(in_both).in_spaces(spaces)
+    if is_adapted:
+        space = own_space(model)
+        seen = sample.seen_in(space)
+        sample = sample.merged(replace(seen, classes=model.logits_from(seen.features[space]).argmax(1)))
     has_features = torch.stack([sample.has(space) for space in spaces]).any(0)
-    return replace(site, sample=sample.subset(has_features.nonzero()[:, 0]))
+    return replace(site, sample=sample.where(has_features), unadapted=unadapted)
 
 
 def _with_targets(site: Site, adaptation: Adaptation, is_adapted: bool) -> Sample:
-    """What later fits are to be taught here.
+    """The site's sample, with the targets that later fits are to be trained on.
 
     Targets that were not adopted never replace those that were, and doubtful ones are not stored at all. The model's
     own classes then stand in, so that later fits leave the site as it is.
     """
-    sample, to_store = site.sample, adaptation.to_store
+    sample = site.sample
+    to_store = adaptation.to_store
     known = to_store.only(sample.rows) if to_store else Sample.empty()
     if not (is_adapted or (adaptation.is_trusted and site.status is Status.SEEN)):
         known = known.without_targets()
     if is_adapted and not to_store:
-        # A named method has no lesson but its own predictions.
+        # A named method has no targets but its own predictions.
         sample = sample.without_targets()
     sample = replace(sample.merged(known), classes=sample.classes)
     is_open = sample.targets == NO_TARGET
@@ -116,16 +129,19 @@ def _with_targets(site: Site, adaptation: Adaptation, is_adapted: bool) -> Sampl
 
 
 def _with_labels(site: Site, labels: Mapping[bytes, str], classes: Sequence[str]) -> Site:
-    labels, numbers, sample = {**site.labels, **labels}, {name: n for n, name in enumerate(classes)}, site.sample
-    said = zip(sample.hashes, sample.classes.tolist(), strict=True)
-    corrected = torch.tensor([numbers.get(labels.get(key, ""), label) for key, label in said], dtype=torch.long)
-    return replace(site, labels=labels, sample=replace(sample, classes=corrected))
+    """Add these labels to the site's, and give each labelled image in its sample the class of its label."""
+    labels = {**site.labels, **labels}
+    numbers = {name: number for number, name in enumerate(classes)}
+    rows = zip(site.sample.hashes, site.sample.classes.tolist(), strict=True)
+    corrected = torch.tensor([numbers.get(labels.get(key, ""), predicted) for key, predicted in rows], dtype=torch.long)
+    return replace(site, labels=labels, sample=replace(site.sample, classes=corrected))
 
 
 def after_adapting(memory: Memory, changes: Sequence[SiteChange], kept: Collection[str]) -> Memory:
-    """An earlier site is still served if it was kept, or if its own images show that little was lost there.
+    """The memory with each earlier site's new status.
 
-    The source has only draws from its profile to go by, which are easier than real images, so it must have been kept.
+    A site is still served if it was kept, or if its own images show that little was lost there. The source has only
+    draws from its profile to go by, which are easier than real images, so it must have been kept.
     """
     for change in changes:
         # What was measured there was another model.
@@ -139,7 +155,7 @@ def after_adapting(memory: Memory, changes: Sequence[SiteChange], kept: Collecti
 
 
 def on_the_teacher(memory: Memory, teacher: str, model: Classifier) -> Memory:
-    """For a `model` whose trunk is the teacher's, so that the features in the space `teacher` are its own too."""
+    """The memory for a `model` whose backbone is the teacher, so that the features in that space are its own too."""
     own = own_space(model)
     for site in memory.sites:
         sample = site.sample.in_spaces([teacher])
@@ -154,7 +170,10 @@ def on_the_teacher(memory: Memory, teacher: str, model: Classifier) -> Memory:
 
 
 def after_keeping(memory: Memory, context: Context, adaptation: Adaptation) -> tuple[Memory, list[Reason]]:
-    """A site that the model had left is served again, if the user wants it kept and the run finds nothing to mend."""
+    """The memory of a run that kept the given model, with a reason if that model does not serve this site.
+
+    A site that the model had left is served again, if the user wants it kept and the run finds nothing to mend.
+    """
     site = memory.site(context.site.key)
     if site is None or site.is_served:
         return memory, []
@@ -165,9 +184,10 @@ def after_keeping(memory: Memory, context: Context, adaptation: Adaptation) -> t
 
 
 def _with_visit(memory: Memory, site: Site) -> Memory:
-    """A few nameless images with no label could never be recognised again, so they make no site."""
+    """The memory with this site, under its new name in the history too."""
     earlier = memory.site(site.key)
     if not (earlier or site.labels or site.has_own_name or len(site.sample) >= FEWEST_FOR_STATISTICS):
+        # A few nameless images with no label could never be recognised again, so they make no site.
         return memory
     was = earlier.name if earlier else site.name
     steps = tuple(step.model_copy(update={"site": site.name}) if step.site == was else step for step in memory.steps)

@@ -11,6 +11,7 @@ _LEAST_ABOVE_CHANCE = 0.05
 
 
 def inverse_temperature(logits: Tensor, accuracy: float) -> float:
+    """Temperature scaling: the factor for the logits that makes their mean confidence equal to this accuracy."""
     chance = 1 / logits.shape[1]
     wanted = max(accuracy, chance + _LEAST_ABOVE_CHANCE * (1 - chance))
 

@@ -1,4 +1,4 @@
-"""Every constant of explaining a target and deciding, in one place so that a replay can try others."""
+"""The tuned constants of `decide`, in one place so that a benchmark can try others on saved evidence."""
 
 from dataclasses import dataclass
 
@@ -12,11 +12,11 @@ class Config:
     model_trust: float = 0.3
     # How much of the target's own covariance joins the source's, in the profile's opinion.
     target_spread: float = 0.1
-    # An opinion's weight is the spread of its logits over its error at home, to this power.
+    # An opinion's weight is the spread of its logits over its error on the source, to this power.
     record_power: float = 0.5
     # An opinion that correlates with no other still counts as if it did this much.
     least_correlation: float = 0.05
-    # The shift at which half of an opinion's lean towards a class is believed. 1 is the spread of a class.
+    # The shift at which half of an opinion's bias towards a class is believed. 1 is the spread of a class.
     small_shift: float = 0.15
     # How much of the class shares that the vote's skew implies is believed.
     skew_weight: float = 0.3
@@ -25,16 +25,17 @@ class Config:
 
     # Label spreading
     neighbours: int = 10
+    # Each principal direction of the features is divided by its variance to this power. 0.5 would whiten fully.
     whitening_power: float = 0.35
     # The share of an image's vote that its neighbours cast.
     neighbour_share: float = 0.6
     # Logits with a spread of 1 are multiplied by this to give probabilities.
     sharpness: float = 5.0
-    # The weight of what a classifier of the other images' votes says about an image.
+    # The weight of the leave-one-out ridge regression, beside the vote's 1.
     relearned_weight: float = 0.7
 
     # Deciding
-    # How likely the usual shares are, where nothing rules either explanation out.
+    # How likely the usual shares are, where nothing rules either hypothesis out.
     usual_chance: float = 0.8
     # The silhouette above which a labelling's classes are plainly the images' own groups.
     clear_groups: float = 0.3

@@ -1,4 +1,4 @@
-"""How accurate a set of predictions is, and how far the opinions bear each other out."""
+"""Estimating accuracy without true labels, and measuring how far the opinions bear each other out."""
 
 import math
 from dataclasses import dataclass
@@ -14,39 +14,52 @@ from acclimate._core.logits import debiased, in_unit_scale
 from acclimate._core.scorers import kappa
 from acclimate._core.voting import label_spreading
 
+Kappas = dict[tuple[Opinion, Opinion], float]
 _SUREST = 0.99
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """An estimated accuracy, with its range."""
+
     value: float
     low: float
     high: float
 
 
 def accuracy_from_agreement(same: float, right: float, classes: int) -> float:
-    """Right with a reference where they agree, and on some of the reference's mistakes where they do not."""
+    """The accuracy of predictions that are the `same` this often as a reference, which is `right` this often.
+
+    They are right with the reference where they agree, and on some of its mistakes where they do not.
+    """
     return same * right + (1 - same) * (1 - right) / min(3, classes - 1)
 
 
-def kappas_of(evidence: Evidence, config: Config) -> dict[tuple[Opinion, Opinion], float]:
-    """The agreement of each two opinions, once neither leans towards any class."""
-    heard = {
+def kappas_of(evidence: Evidence, config: Config) -> Kappas:
+    """Cohen's kappa of each two raw opinions, once each is debiased and spread over similar images."""
+    labellings = {
         opinion: label_spreading(evidence.space, debiased(in_unit_scale(opinion.logits)), config)
-        for opinion in evidence.as_they_are
+        for opinion in evidence.raw_opinions
     }
-    return {pair: max(0.0, kappa(*map(heard.__getitem__, pair))) for pair in combinations(heard, 2)}
+    return {
+        (first, second): max(0.0, kappa(labellings[first], labellings[second]))
+        for first, second in combinations(labellings, 2)
+    }
 
 
-def best_agreement(evidence: Evidence, kappas: dict[tuple[Opinion, Opinion], float], labelling: Tensor) -> float:
-    """The agreement of the two opinions that agree best. A third that knows nothing takes nothing from it."""
-    if apart := [value for (first, second), value in kappas.items() if first.is_apart_from(second)]:
-        return max(apart)
+def best_agreement(evidence: Evidence, kappas: Kappas, labelling: Tensor) -> float:
+    """The kappa of the two opinions that agree best. A third that knows nothing takes nothing from it."""
+    independent = [value for (first, second), value in kappas.items() if first.is_apart_from(second)]
+    if independent:
+        return max(independent)
     # Two classifiers of the same features share their mistakes, and so do a model and a labelling made from it.
-    return max(kappas.values(), default=max(0.0, kappa(debiased(evidence.model.logits), labelling))) ** 2
+    if kappas:
+        return max(kappas.values()) ** 2
+    return max(0.0, kappa(debiased(evidence.model.logits), labelling)) ** 2
 
 
 def weight_of_labels(evidence: Evidence, config: Config) -> float:
+    """How much the labels count beside the opinions: 0 with none, a half with `enough_labels`, and then towards 1."""
     return len(evidence.labels) / (len(evidence.labels) + config.enough_labels)
 
 
@@ -56,7 +69,7 @@ def class_recalls(predicted: Tensor, beliefs: Tensor) -> Tensor:
 
 
 def accuracy_from_belief(belief: float, hypothesis: Hypothesis, config: Config) -> float:
-    """From the mean probability that an explanation gives to the predictions.
+    """Turn the `belief`, the mean probability that a hypothesis gives to some predictions, into their accuracy.
 
     Probabilities from labels are too timid, so all are raised by the factor that their own labelling needs. Without
     labels, the fewer the classes, the more easily a labelling is sure and wrong, since no third class competes.
@@ -64,20 +77,24 @@ def accuracy_from_belief(belief: float, hypothesis: Hypothesis, config: Config) 
     if hypothesis.assumes is Assumption.LABELLED:
         confidence = float(hypothesis.probabilities.amax(1).mean())
         return min(belief / confidence * confidence**config.labelled_belief_power, _SUREST)
-    return min(belief ** (config.belief_power + config.few_classes_power / hypothesis.probabilities.shape[1]), _SUREST)
+    power = config.belief_power + config.few_classes_power / hypothesis.probabilities.shape[1]
+    return min(belief**power, _SUREST)
 
 
 def estimate(
     predicted: Tensor, rows: Tensor, hypotheses: list[Hypothesis], uncertainty: float, config: Config
 ) -> Estimate:
-    """For the classes that are `predicted` for these `rows`.
+    """The accuracy of the classes that are `predicted` for these `rows`, as its mean over the hypotheses.
 
-    The range runs halfway to the least and the most favourable explanation. It is widened by two standard errors of a
+    The range runs halfway to the least and the most favourable hypothesis. It is widened by two standard errors of a
     sample of this size, and by `uncertainty`, which runs from 0 for the strongest evidence to 1 for none.
     """
-    beliefs = [float(each.probabilities[rows, predicted].mean()) for each in hypotheses]
-    accuracies = [accuracy_from_belief(*pair, config) for pair in zip(beliefs, hypotheses, strict=True)]
-    value = sum(each.chance * accuracy for each, accuracy in zip(hypotheses, accuracies, strict=True))
-    low, high = (value + min(accuracies)) / 2, (value + max(accuracies)) / 2
+    accuracies = []
+    for hypothesis in hypotheses:
+        belief = float(hypothesis.probabilities[rows, predicted].mean())
+        accuracies.append(accuracy_from_belief(belief, hypothesis, config))
+    value = sum(hypothesis.chance * accuracy for hypothesis, accuracy in zip(hypotheses, accuracies, strict=True))
+    low = (value + min(accuracies)) / 2
+    high = (value + max(accuracies)) / 2
     margin = config.range_width * uncertainty**2 + 1 / math.sqrt(len(rows))
     return Estimate(value, max(0.0, low - margin), min(1.0, high + margin))

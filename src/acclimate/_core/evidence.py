@@ -1,4 +1,4 @@
-"""The pool: all the evidence about one target, as plain arrays that can be saved and judged again."""
+"""The `Evidence`: all that is known of one target, as plain arrays that can be saved and judged again."""
 
 import json
 import math
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from acclimate._core.space import Space
 
-# The space of a model whose original is lost and that was adapted to this site, so that it was taught the
+# The space of a model whose original is lost and that was adapted to this site, so that it has learned the
 # other opinions' mistakes.
 EVERY_SPACE = "every"
 # The opinions in a pool of the first releases that say anything new, with their names and spaces now.
@@ -28,14 +28,14 @@ class StoredLogits(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Opinion:
-    """One classifier's logits for the target.
+    """A member of the ensemble: one classifier's logits for the rows.
 
     Attributes:
         space: The network whose features it reads. Opinions from one space share their mistakes.
         shift: How far the images are from those that it learned from, in ways that no class explains.
         error: Its error on such images, if that is known.
         assumes_shares: Whether it was made by taking the class shares to be the usual ones.
-        heard: What it was made from, if that cannot be had again once the pictures are gone.
+        to_store: What it was made from, if that cannot be had again once the pictures are gone.
     """
 
     name: str
@@ -44,19 +44,20 @@ class Opinion:
     shift: float = math.inf
     error: float | None = None
     assumes_shares: bool = False
-    heard: StoredLogits | None = None
+    to_store: StoredLogits | None = None
 
     def subset(self, rows: Tensor) -> "Opinion":
-        heard = self.heard and StoredLogits(self.heard.name, self.heard.logits[rows])
-        return replace(self, logits=self.logits[rows], heard=heard)
+        to_store = StoredLogits(self.to_store.name, self.to_store.logits[rows]) if self.to_store else None
+        return replace(self, logits=self.logits[rows], to_store=to_store)
 
     def is_apart_from(self, other: "Opinion") -> bool:
+        """Whether the two read different features, so that their mistakes are their own."""
         return self.space != other.space and EVERY_SPACE not in (self.space, other.space)
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """A row is one image, which stands for any that are nearly identical to it.
+    """The input of `decide`: the opinions of a target, its features and its labels. A row is one scene.
 
     Attributes:
         opinions: The first is that of the user's original model.
@@ -101,13 +102,13 @@ class Evidence:
         return self.model.logits.shape[1]
 
     @property
-    def as_they_are(self) -> tuple[Opinion, ...]:
+    def raw_opinions(self) -> tuple[Opinion, ...]:
         """The opinions that assume nothing about the class shares."""
         return tuple(opinion for opinion in self.opinions if not opinion.assumes_shares)
 
     @property
     def has_second_opinion(self) -> bool:
-        return len(self.as_they_are) > 1
+        return len(self.raw_opinions) > 1
 
     def with_opinions(self, *more: Opinion) -> Self:
         return replace(self, opinions=(*self.opinions, *more))
@@ -116,16 +117,18 @@ class Evidence:
         return replace(self, label_rows=self.label_rows[:0], labels=self.labels[:0])
 
     def split_by_bulk(self) -> tuple[Self, Self]:
-        """With only the labels that were asked for, and with only the others."""
+        """Two copies: one with only the labels that were asked for, and one with only those given in bulk."""
         is_bulk = torch.isin(self.label_rows, self.bulk_rows)
-        asked, bulk = (
-            replace(self, label_rows=self.label_rows[kind], labels=self.labels[kind]) for kind in (~is_bulk, is_bulk)
-        )
-        return asked, bulk
+        asked_for = replace(self, label_rows=self.label_rows[~is_bulk], labels=self.labels[~is_bulk])
+        bulk = replace(self, label_rows=self.label_rows[is_bulk], labels=self.labels[is_bulk])
+        return asked_for, bulk
 
     def subset(self, rows: Tensor) -> Self:
+        """The evidence of these rows alone, which are numbered afresh."""
         places = torch.full((len(self),), -1).index_copy(0, rows, torch.arange(len(rows)))
-        is_kept, unknown, bulk = places[self.label_rows] >= 0, places[self.unknown_rows], places[self.bulk_rows]
+        is_kept = places[self.label_rows] >= 0
+        unknown = places[self.unknown_rows]
+        bulk = places[self.bulk_rows]
         return replace(
             self,
             opinions=tuple(opinion.subset(rows) for opinion in self.opinions),
@@ -139,11 +142,13 @@ class Evidence:
         )
 
     def arrays(self) -> dict[str, np.ndarray]:
+        """The evidence as a run stores it. The names of the fields are the stored keys."""
         tensors = {name: values for name, values in vars(self).items() if isinstance(values, Tensor)}
-        tensors |= {"features": self.space.features} | {f"opinions/{each.name}": each.logits for each in self.opinions}
+        tensors["features"] = self.space.features
+        tensors |= {f"opinions/{opinion.name}": opinion.logits for opinion in self.opinions}
         records = [
-            {name: value for name, value in vars(each).items() if name not in ("logits", "heard")}
-            for each in self.opinions
+            {name: value for name, value in vars(opinion).items() if name not in ("logits", "to_store")}
+            for opinion in self.opinions
         ]
         return {name: values.numpy() for name, values in tensors.items()} | {"records": np.array(json.dumps(records))}
 

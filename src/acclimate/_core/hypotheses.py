@@ -1,4 +1,4 @@
-"""The explanations of a target: each takes the class shares to be one thing, and gives the labelling that follows."""
+"""Hypotheses about a target's class shares. Unlabelled images often cannot tell a shift from a change in those."""
 
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -8,13 +8,13 @@ from torch import Tensor
 from acclimate._core.config import Config
 from acclimate._core.evidence import Evidence
 from acclimate._core.logits import shares_of, with_shares
-from acclimate._core.voting import debiased_vote, relearned, vote_as_it_is
+from acclimate._core.voting import debiased_vote, raw_vote, refined_labelling
 
 _FEWEST_IN_A_GROUP = 3
 
 
 class Assumption(StrEnum):
-    """What an explanation takes the class shares to be."""
+    """What a hypothesis takes the class shares to be. The values are stored, and shown as the names of candidates."""
 
     USUAL = "usual shares"
     MOVED = "moved shares"
@@ -24,11 +24,15 @@ class Assumption(StrEnum):
 
 @dataclass(frozen=True, eq=False)
 class Hypothesis:
-    """`chance` is how likely it is, beside the target's other explanations."""
+    """An assumption about the class shares, the labelling that follows, and its `chance` beside the others."""
 
     assumes: Assumption
     probabilities: Tensor
     chance: float = 1.0
+
+    @property
+    def predicted(self) -> Tensor:
+        return self.probabilities.argmax(1)
 
     @property
     def shares(self) -> Tensor:
@@ -36,29 +40,28 @@ class Hypothesis:
 
 
 def explain(evidence: Evidence, config: Config) -> list[Hypothesis]:
-    """Those that the images do not rule out."""
-    usual = relearned(evidence.space, debiased_vote(evidence, config), config)
+    """The hypotheses that the images do not rule out: the usual shares, moved shares, or else the user's prior."""
+    space = evidence.space
+    if_usual = refined_labelling(space, debiased_vote(evidence, config), config)
     if evidence.prior is not None:
-        return [Hypothesis(Assumption.STATED, with_shares(usual, evidence.prior))]
+        return [Hypothesis(Assumption.STATED, with_shares(if_usual, evidence.prior))]
+    if_moved = refined_labelling(space, raw_vote(evidence, config), config)
     both = [
-        Hypothesis(Assumption.USUAL, usual, config.usual_chance),
-        Hypothesis(
-            Assumption.MOVED,
-            relearned(evidence.space, vote_as_it_is(evidence, config), config),
-            1 - config.usual_chance,
-        ),
+        Hypothesis(Assumption.USUAL, if_usual, config.usual_chance),
+        Hypothesis(Assumption.MOVED, if_moved, 1 - config.usual_chance),
     ]
+
     # Where one labelling's classes are plainly the images' own groups, the other cuts a group in half or merges two.
-    silhouette = {each: evidence.space.silhouette(each.probabilities.argmax(1)) for each in both}
-    tightest = max(both, key=silhouette.__getitem__)
+    silhouettes = {hypothesis: space.silhouette(hypothesis.predicted) for hypothesis in both}
+    tightest = max(both, key=silhouettes.__getitem__)
     # With hardly more images than classes, a few views of one object would pass for a class.
-    is_clear = (
-        silhouette[tightest] >= config.clear_groups and len(evidence) >= _FEWEST_IN_A_GROUP * evidence.class_count
-    )
-    return [replace(tightest, chance=1.0)] if is_clear else both
+    has_enough_images = len(evidence) >= _FEWEST_IN_A_GROUP * evidence.class_count
+    if has_enough_images and silhouettes[tightest] >= config.clear_groups:
+        return [replace(tightest, chance=1.0)]
+    return both
 
 
 def mixture(hypotheses: list[Hypothesis]) -> Tensor:
-    """The class probabilities, with each explanation counting as far as it is likely."""
-    first, *others = (each.chance * each.probabilities for each in hypotheses)
-    return sum(others, first)
+    """The mean of the hypotheses' labellings, weighted by their chances."""
+    weighted = [hypothesis.chance * hypothesis.probabilities for hypothesis in hypotheses]
+    return sum(weighted[1:], weighted[0])

@@ -14,7 +14,7 @@ _BIAS_INPUT = 10.0
 _MOST_ITERATIONS = 200
 # So many logits are held at a time.
 _MOST_LOGITS = 2**24
-# Beside an image that is sure but has no label.
+# The sample weight of a labelled image, beside the 1 of one that is sure but has no label.
 LABEL_WEIGHT = 4.0
 
 
@@ -62,19 +62,22 @@ def logistic_regression(
     total = float(examples.weights.sum())
     penalty = strength * examples.features.shape[1] / total
     shares = (examples.weights / total)[:, None]
-    mean = (shares * examples.features).sum(0) * has_bias
+    mean = (shares * examples.features).sum(0) if has_bias else torch.zeros(examples.features.shape[1])
     # One scale for all the features, since scaling each would amplify those that hardly vary.
     scale = float((shares * (examples.features - mean).square()).sum(0).mean().sqrt()) or 1.0
-    inputs = functional.pad((examples.features - mean) / scale, (0, 1), value=_BIAS_INPUT * has_bias)
+    inputs = functional.pad((examples.features - mean) / scale, (0, 1), value=_BIAS_INPUT if has_bias else 0.0)
     start = torch.zeros(classes, inputs.shape[1])
     if anchor:
         start = torch.column_stack([anchor.weight * scale, anchor(mean) / _BIAS_INPUT])
+
     step = max(1, _MOST_LOGITS // classes)
     batches = list(zip(inputs.split(step), examples.targets[:, None].split(step), shares.split(step), strict=True))
 
     def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
         change = torch.from_numpy(flat).float().view_as(start)
-        weight, loss, gradient = start + change, penalty / 2 * float(change.square().sum()), penalty * change
+        weight = start + change
+        loss = penalty / 2 * float(change.square().sum())
+        gradient = penalty * change
         for rows, targets, row_shares in batches:
             log_probabilities = (rows @ weight.T).log_softmax(1)
             loss -= float((row_shares * log_probabilities.gather(1, targets)).sum())

@@ -9,11 +9,12 @@ _FITTING_ROUNDS = 100
 
 
 def centred(logits: Tensor) -> Tensor:
+    """The logits less each row's mean, which changes no probability."""
     return logits - logits.mean(1, keepdim=True)
 
 
 def debiased(logits: Tensor) -> Tensor:
-    """Less each class's mean. A shift mostly moves all images one way, which favours some classes throughout."""
+    """The logits less each class's mean. A shift mostly moves all images one way, which favours some classes."""
     return centred(logits - logits.mean(0))
 
 
@@ -23,6 +24,7 @@ def spread(logits: Tensor) -> float:
 
 
 def in_unit_scale(logits: Tensor) -> Tensor:
+    """The logits, centred and with a spread of 1."""
     return centred(logits) / spread(logits)
 
 
@@ -31,7 +33,7 @@ def log_of(probabilities: Tensor) -> Tensor:
 
 
 def skew(logits: Tensor) -> Tensor:
-    """High for a class whose logit is high on few images. No shift of all the images can change it."""
+    """Each class's third moment over its variance. It is high for a rare class, and no shift of all images moves it."""
     deviations = debiased(logits)
     return deviations.pow(3).mean(0) / deviations.square().mean(0).clamp_min(_TINY)
 
@@ -39,7 +41,8 @@ def skew(logits: Tensor) -> Tensor:
 def with_shares(probabilities: Tensor, shares: Tensor) -> Tensor:
     """Each class reweighted until it is the likeliest for about its share of the images, by Sinkhorn's iteration."""
     # Sharp rows make the shares hold for the predicted classes, and not only for the mean probabilities.
-    sharp, offset = 4 * log_of(probabilities).double(), shares.log().double()
+    sharp = 4 * log_of(probabilities).double()
+    offset = shares.log().double()
     for _ in range(_FITTING_ROUNDS):
         found = (sharp + offset).log_softmax(1).logsumexp(0)
         offset = torch.where(shares > 0, offset + (shares * len(sharp)).log() - found, offset)
@@ -51,4 +54,5 @@ def one_hot(scores: Tensor) -> Tensor:
 
 
 def shares_of(scores: Tensor) -> Tensor:
+    """The share of the rows that each class wins."""
     return one_hot(scores).mean(0)

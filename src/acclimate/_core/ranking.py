@@ -5,6 +5,7 @@ from the other classes to the sought one. It moves towards the images that a fir
 those that labels confirm. No step assumes how common the class is.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -14,7 +15,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-UNLABELLED, OTHER = -2, -1
+# In the place of a sought class: a row with no label, and one that is labelled as of some other class.
+UNLABELLED = -2
+OTHER = -1
 _FOLDS = 5
 # The spread gains little from more images, nor the ranking from more false alarms.
 _MOST_ROWS = 1000
@@ -65,12 +68,12 @@ class RankingData:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], prefix: str) -> Self:
-        return cls(*(torch.tensor(arrays[f"{prefix}/{each.name}"]) for each in fields(cls)))
+        return cls(*(torch.tensor(arrays[f"{prefix}/{field.name}"]) for field in fields(cls)))
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """A row of weights and a bias for each sought class. The site's images score 0 on average, with a spread of 1."""
+    """A linear score for each sought class. The site's images score 0 on average, with a spread of 1."""
 
     weight: Tensor
     bias: Tensor
@@ -80,66 +83,89 @@ class Ranking:
 
     @classmethod
     def mean(cls, rankings: Sequence["Ranking"]) -> "Ranking":
-        weights, biases = [each.weight for each in rankings], [each.bias for each in rankings]
+        weights = [ranking.weight for ranking in rankings]
+        biases = [ranking.bias for ranking in rankings]
         return cls(torch.stack(weights).mean(0), torch.stack(biases).mean(0))
 
 
 class Ranker:
-    """Fits rankings to some `rows` of a view. What does not depend on the labels is worked out once."""
+    """Fits rankings to some `rows` of the data. What does not depend on the labels is worked out once."""
 
-    def __init__(self, view: RankingData, rows: Tensor, config: RankingConfig = RANKING) -> None:
-        self._view, self._rows, self._config = view, rows, config
-        features, sites = view.features[rows], view.sites[rows]
+    def __init__(self, data: RankingData, rows: Tensor, config: RankingConfig = RANKING) -> None:
+        self._data = data
+        self._rows = rows
+        self._config = config
+
+        # Each site is centred on its own mean.
+        features = data.features[rows]
+        sites = data.sites[rows]
         present, places = sites.unique(return_inverse=True)
         means = torch.stack([features[sites == site].mean(0) for site in present])
-        self._centred, self._mean, self._is_here = features - means[places], means[0], places == 0
+        self._centred = features - means[places]
+        self._mean = means[0]
+        self._is_here = places == 0
         self._site_moves = _SITE_MOVE * (means[1:] - means[0])
-        sample = self._centred[:: -(-len(rows) // _MOST_ROWS)]
-        self._spread = torch.cat([view.source_spread, sample / len(sample) ** 0.5])
+
+        # M is spreadᵀ · spread + ridge · I, and is never formed.
+        sample = _at_most(_MOST_ROWS, self._centred)
+        self._spread = torch.cat([data.source_spread, sample / len(sample) ** 0.5])
         self._ridge = (config.shrinkage * self._spread.square().sum() / features.shape[1]).clamp_min(_TINY)
         gram = (self._spread @ self._spread.T).double() + self._ridge * torch.eye(len(self._spread))
-        self._factor = torch.linalg.cholesky(gram)
-
-    def _solved(self, vectors: Tensor) -> Tensor:
-        """Each row times M⁻¹, by Woodbury's identity, so that wide features cost little."""
-        parts = torch.cholesky_solve((self._spread @ vectors.T).double(), self._factor).float()
-        return (vectors - parts.T @ self._spread) / self._ridge
-
-    def _unit(self, vectors: Tensor) -> Tensor:
-        return vectors / (vectors * self._solved(vectors)).sum(1, keepdim=True).clamp_min(_TINY).sqrt()
-
-    @cached_property
-    def _unaided(self) -> Tensor:
-        """The direction without labels."""
-        here, guide = self._centred[self._is_here], self._view.guide[self._rows][self._is_here]
-        start, rising = self._unit(starting_directions(self._view.source_directions, here, guide)), _rising(here, guide)
-        # Were the images Gaussian, the top-ranked ones would lie exactly at `rising`. So the rest is what sets a rare
-        # group apart, and a nuisance that merely varies widely is not amplified.
-        tail = self._unit(guide.softmax(0).T @ here - rising)
-        return self._unit(torch.lerp(start, tail, self._config.feedback))
+        self._cholesky = torch.linalg.cholesky(gram)
 
     def fitted(self, labels: Tensor) -> Ranking:
-        """`labels` are for all of the view's rows, but only those of its own rows are read."""
-        config, labels, unaided = self._config, labels[self._rows], self._unaided
-        is_found = (labels == torch.arange(len(unaided))[:, None]).float()
+        """The ranking, given these labels. They are for all of the data's rows, but only its own rows are read."""
+        labels = labels[self._rows]
+        start = self._direction_without_labels
+        is_found = (labels == torch.arange(len(start))[:, None]).float()
         found = is_found.sum(1, keepdim=True)
-        direction = torch.lerp(unaided, self._unit(is_found @ self._centred), found / (found + config.prior_finds))
-        weight = self._avoiding(self._solved(direction), self._centred[labels == OTHER][:_MOST_ROWS])
-        weight = weight / (self._centred[self._is_here] @ weight.T).square().mean(0).sqrt().clamp_min(_TINY)[:, None]
+        towards_finds = self._unit(is_found @ self._centred)
+        direction = torch.lerp(start, towards_finds, found / (found + self._config.prior_finds))
+
+        false_alarms = self._centred[labels == OTHER][:_MOST_ROWS]
+        weight = self._avoiding(self._solved(direction), false_alarms)
+        spread = (self._centred[self._is_here] @ weight.T).square().mean(0).sqrt().clamp_min(_TINY)
+        weight = weight / spread[:, None]
         return Ranking(weight, -weight @ self._mean)
 
+    @cached_property
+    def _direction_without_labels(self) -> Tensor:
+        """δ for each sought class: the source's direction, moved towards the images that the guide ranks highest."""
+        here = self._centred[self._is_here]
+        guide = self._data.guide[self._rows][self._is_here]
+        start = self._unit(starting_directions(self._data.source_directions, here, guide))
+        # Were the images Gaussian, the top-ranked ones would lie exactly at `_rising`. So the rest is what sets a rare
+        # group apart, and a nuisance that merely varies widely is not amplified.
+        tail = self._unit(guide.softmax(0).T @ here - _rising(here, guide))
+        return self._unit(torch.lerp(start, tail, self._config.feedback))
+
     def _avoiding(self, weight: Tensor, false_alarms: Tensor) -> Tensor:
-        """As if these rows had joined M, and the moves between the sites, which one threshold must serve."""
-        if not len(rows := torch.cat([false_alarms, self._site_moves])):
+        """The weights as if M also held these rows, and the moves between the sites, which one threshold must serve."""
+        rows = torch.cat([false_alarms, self._site_moves])
+        if not len(rows):
             return weight
-        typical = self._centred[:: -(-len(self._centred) // 32)]
+        typical = _at_most(32, self._centred)
         length = (typical * self._solved(typical)).sum(1).mean().clamp_min(_TINY)
         solved = self._solved(rows)
         return weight - torch.linalg.solve(solved @ rows.T + length * torch.eye(len(rows)), rows @ weight.T).T @ solved
 
+    def _solved(self, vectors: Tensor) -> Tensor:
+        """Each row times M⁻¹, by Woodbury's identity, so that wide features cost little."""
+        parts = torch.cholesky_solve((self._spread @ vectors.T).double(), self._cholesky).float()
+        return (vectors - parts.T @ self._spread) / self._ridge
+
+    def _unit(self, vectors: Tensor) -> Tensor:
+        """Each row scaled to a length of 1 under M⁻¹."""
+        return vectors / (vectors * self._solved(vectors)).sum(1, keepdim=True).clamp_min(_TINY).sqrt()
+
+
+def _at_most(count: int, rows: Tensor) -> Tensor:
+    """So many of the rows or fewer, evenly spaced."""
+    return rows[:: math.ceil(len(rows) / count)]
+
 
 def starting_directions(source: Tensor, centred: Tensor, guide: Tensor) -> Tensor:
-    """For a class with no source direction, the one in which its guide rises."""
+    """Each sought class's direction in the source or, where that is not known, the one in which its guide rises."""
     return torch.where(source.any(1, keepdim=True), source, _rising(centred, guide))
 
 
@@ -147,25 +173,29 @@ def _rising(centred: Tensor, guide: Tensor) -> Tensor:
     return guide.T @ centred / len(centred)
 
 
-def cross_fitted(view: RankingData, config: RankingConfig = RANKING) -> tuple[Ranking, Tensor]:
+def cross_fitted(data: RankingData, config: RankingConfig = RANKING) -> tuple[Ranking, Tensor]:
     """The mean of five rankings, and each row's scores from the one that never saw it, its label or its features."""
     # Each fold gets its share of the finds.
-    order = torch.argsort(view.labels, stable=True)
-    folds = torch.empty_like(order).index_copy(0, order, torch.arange(len(view)) % _FOLDS)
-    rankings, scores = [], torch.empty_like(view.guide)
+    order = torch.argsort(data.labels, stable=True)
+    folds = torch.empty_like(order).index_copy(0, order, torch.arange(len(data)) % _FOLDS)
+    rankings = []
+    scores = torch.empty_like(data.guide)
     for fold in range(_FOLDS):
-        rankings.append(Ranker(view, (folds != fold).nonzero()[:, 0], config).fitted(view.labels))
-        scores[folds == fold] = rankings[-1](view.features[folds == fold])
+        rankings.append(Ranker(data, (folds != fold).nonzero()[:, 0], config).fitted(data.labels))
+        scores[folds == fold] = rankings[-1](data.features[folds == fold])
     return Ranking.mean(rankings), scores
 
 
-def caught_share(is_alarm: Tensor, view: RankingData, trust: float = 1.0) -> float:
+def caught_share(is_alarm: Tensor, data: RankingData, trust: float = 1.0) -> float:
     """The share of the labelled finds, and of the images that the guide suspects, which raise an alarm.
 
     It compares two rankings, and is too high to be the recall, since those images are the easy ones. Agreeing with the
     guide counts only as far as the `trust`.
     """
-    is_here = view.sites == 0
-    labels, guide = view.labels[is_here], view.guide[is_here].amax(1)
-    found, suspected = labels >= 0, RANKING.prior_finds * guide.softmax(0) * (labels == UNLABELLED)
-    return float((found + trust * suspected)[is_alarm[is_here]].sum() / (found + suspected).sum().clamp_min(_TINY))
+    is_here = data.sites == 0
+    labels = data.labels[is_here]
+    guide = data.guide[is_here].amax(1)
+    found = labels >= 0
+    suspected = RANKING.prior_finds * guide.softmax(0) * (labels == UNLABELLED)
+    caught = (found + trust * suspected)[is_alarm[is_here]].sum()
+    return float(caught / (found + suspected).sum().clamp_min(_TINY))

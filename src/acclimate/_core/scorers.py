@@ -14,7 +14,7 @@ def agreement(first: Tensor, second: Tensor) -> float:
 
 def kappa(first: Tensor, second: Tensor) -> float:
     """Cohen's kappa: agreement on a scale from chance at 0 to perfect at 1."""
-    shares = [torch.bincount(each.argmax(1), minlength=each.shape[1]) / len(each) for each in (first, second)]
+    shares = [torch.bincount(scores.argmax(1), minlength=scores.shape[1]) / len(scores) for scores in (first, second)]
     chance = float(shares[0] @ shares[1])
     return (agreement(first, second) - chance) / max(1 - chance, 1e-6)
 
@@ -34,4 +34,4 @@ def silhouette(unit: Tensor, labels: Tensor) -> float:
     within = 1 - own_total / (sizes[labels] - 1).clamp_min(1)
     between = (1 - totals / sizes).scatter_(1, labels[:, None], torch.inf).min(1).values
     widths = (between - within) / torch.maximum(within, between).clamp_min(1e-6)
-    return float((widths * (sizes[labels] > 1)).mean())
+    return float(widths.masked_fill(sizes[labels] == 1, 0).mean())

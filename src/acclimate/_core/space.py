@@ -39,7 +39,10 @@ class NeighbourGraph:
 
 
 class Space:
-    """Three views of one set of features, each of unit length."""
+    """The rows' features, in the forms that say which images look alike.
+
+    `plain`, `centred`, `whitened` and `smoothed` each have rows of unit length.
+    """
 
     def __init__(self, features: Tensor, config: Config = CONFIG) -> None:
         self.config = config
@@ -49,7 +52,7 @@ class Space:
 
     @cached_property
     def whitened(self) -> Tensor:
-        """With the largest directions damped, since they hold style and background as much as class."""
+        """The features with the largest directions damped, since those hold style and background as much as class."""
         centred = self.centred - self.centred.mean(0)
         if len(centred) < centred.shape[1]:
             variances, directions = torch.linalg.eigh(centred @ centred.T)
@@ -65,10 +68,12 @@ class Space:
 
     @cached_property
     def wide_graph(self) -> NeighbourGraph:
+        """The ten nearest neighbours in the centred features, which no tuned constant shapes."""
         return NeighbourGraph(self.centred, 10)
 
     @cached_property
     def graph(self) -> NeighbourGraph:
+        """The nearest neighbours in the whitened features, over which labels are spread."""
         return NeighbourGraph(self.whitened, self.config.neighbours)
 
     @cached_property
@@ -78,6 +83,7 @@ class Space:
 
     @cached_property
     def _ridge(self) -> tuple[Tensor, Tensor]:
+        """What ridge regression needs that no target changes: X (XᵀX + I)⁻¹, and each row's leverage."""
         unit = self.centred
         if len(unit) < unit.shape[1]:
             solved = torch.linalg.solve(unit @ unit.T + torch.eye(len(unit)), unit)
@@ -85,10 +91,12 @@ class Space:
             solved = torch.linalg.solve(unit.T @ unit + torch.eye(unit.shape[1]), unit.T).T
         return solved, (solved * unit).sum(1, keepdim=True)
 
-    def left_out(self, targets: Tensor) -> Tensor:
-        """Leave-one-out ridge regression: what all the other rows predict for each row."""
-        (solved, own_part), deviations = self._ridge, targets - targets.mean(0)
-        return (solved @ (self.centred.T @ deviations) - own_part * deviations) / (1 - own_part) + targets.mean(0)
+    def leave_one_out_ridge(self, targets: Tensor) -> Tensor:
+        """What a ridge regression on all the other rows predicts for each row, in closed form."""
+        solved, leverage = self._ridge
+        deviations = targets - targets.mean(0)
+        fitted = solved @ (self.centred.T @ deviations)
+        return (fitted - leverage * deviations) / (1 - leverage) + targets.mean(0)
 
     def averaged(self, values: Tensor) -> Tensor:
         """The mean over each image and its ten neighbours."""

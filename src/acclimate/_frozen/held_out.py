@@ -27,28 +27,37 @@ class HeldOut:
     leaking: tuple[str, ...] = ()
 
     def figures(self, accuracy: float) -> dict[str, Any]:
-        """For the record of training. The interval counts a scene once, as its frames are right or wrong together."""
+        """The held-out figures for the record of training.
+
+        The interval counts a scene once, as its frames are right or wrong together.
+        """
         count = len(np.unique(self.scenes[self.is_held]))
+        is_right = np.arange(count) < round(accuracy * count)
         return {
             "held_out_images": int(self.is_held.sum()),
             "held_out_scenes": count,
             "held_out_accuracy": accuracy if count else None,
-            "held_out_interval": list(wilson_interval(np.arange(count) < round(accuracy * count))) if count else None,
+            "held_out_interval": list(wilson_interval(is_right)) if count else None,
         }
 
 
 def by_image(data: Labelled, share: float, seed: int) -> HeldOut:
-    """Only exact copies stay together."""
-    copies = np.unique(data.images.hash_array, axis=0, return_inverse=True)[1]
-    return HeldOut(data.split(share, seed)[1].images.positions_of(data.images) >= 0, copies)
+    """Hold out a random share of the images. Only exact copies stay together."""
+    _, copies = np.unique(data.images.hash_array, axis=0, return_inverse=True)
+    _, held = data.split(share, seed)
+    return HeldOut(held.images.positions_of(data.images) >= 0, copies)
 
 
 def by_scene(data: Labelled, features: Tensor, share: float, seed: int) -> HeldOut:
-    """Whole scenes take the place of the images that `by_image` holds out, in each class that has near-copies."""
-    plain, scene, generator = by_image(data, share, seed), _whole_scenes(data, features), np.random.default_rng(seed)
+    """Hold out whole scenes. In each class that has near-duplicates, they replace the images of `by_image`."""
+    plain = by_image(data, share, seed)
+    scene = _whole_scenes(data, features)
+    generator = np.random.default_rng(seed)
     # Exact copies go with the first of them, even one that has another label.
-    labels = data.labels[np.unique(plain.scenes, return_index=True)[1]][plain.scenes]
-    is_held, leaking = plain.is_held.copy(), []
+    _, first_copies = np.unique(plain.scenes, return_index=True)
+    labels = data.labels[first_copies][plain.scenes]
+    is_held = plain.is_held.copy()
+    leaking = []
     for label in np.unique(labels):
         rows = np.flatnonzero(labels == label)
         wanted = int(plain.is_held[rows].sum())
@@ -62,23 +71,31 @@ def by_scene(data: Labelled, features: Tensor, share: float, seed: int) -> HeldO
 
 
 def _whole_scenes(data: Labelled, features: Tensor) -> np.ndarray:
-    """A frame is compared only with its nearest few, so a long scene comes in parts, which are then joined."""
+    """For each image, the first of its scene.
+
+    A frame is compared only with its nearest few, so a long scene comes in parts, which are then joined.
+    """
     first = np.arange(len(data))
-    while len(rows := np.unique(first)) > 1:
+    rows = first
+    while len(rows) > 1:
         found = scenes(data.images.subset(rows), features[rows]).numpy()
         first = rows[found][np.searchsorted(rows, first)]
         if len(np.unique(found)) == len(rows):
             break
+        rows = np.unique(first)
     return first
 
 
 def _scenes_that_fit(scene: np.ndarray, wanted: int, generator: np.random.Generator) -> list[int]:
-    """Random ones, of up to `wanted` images in all. If each is larger than that, the smallest."""
+    """Random scenes of up to `wanted` images in all. If each is larger than that, the smallest, if it can be spared."""
     numbers, sizes = np.unique(scene, return_counts=True)
-    order, chosen = generator.permutation(len(numbers)), []
+    order = generator.permutation(len(numbers))
+    chosen = []
     for index in order:
         if sizes[index] <= wanted:
             chosen.append(numbers[index])
             wanted -= sizes[index]
     smallest = min(order, key=sizes.__getitem__)
-    return chosen or ([numbers[smallest]] if sizes[smallest] <= _LARGEST_SHARE * len(scene) else [])
+    if not chosen and sizes[smallest] <= _LARGEST_SHARE * len(scene):
+        return [numbers[smallest]]
+    return chosen

@@ -30,16 +30,18 @@ class NamerUnavailableError(UsageError):
 
 
 class Namer:
-    """It is loaded only if the cache lacks an answer."""
+    """A SigLIP or CLIP model, for zero-shot classification. It is loaded only if the cache lacks an answer."""
 
     def __init__(self, name: str, runtime: Runtime) -> None:
-        self.name, self._runtime, self._precision = name, runtime, fastest_precision(runtime)
+        self.name = name
+        self._runtime = runtime
+        self._precision = fastest_precision(runtime)
 
     def __str__(self) -> str:
         return self.name
 
     @cached_property
-    def _found(self) -> ImageText:
+    def _loaded(self) -> ImageText:
         problem = None
         try:
             with self._runtime.seeded(0):
@@ -47,42 +49,49 @@ class Namer:
         except UsageError as error:
             problem = first_line(error)
         # All the processes must run the namer, or none.
-        if problem := next(filter(None, self._runtime.gather_objects(problem)), None):
-            raise NamerUnavailableError(problem)
+        problems = [text for text in self._runtime.gather_objects(problem) if text]
+        if problems:
+            raise NamerUnavailableError(problems[0])
         return found
 
     @torch.no_grad()
     def logits(self, images: Images, texts: Sequence[str], uncropped: bool = False) -> Tensor:
         """How well each image matches each text, on the scale that the network learned."""
         purpose = f"images {uncropped} {self._precision} {self._runtime.half_precision}"
-        seen = self._cached(purpose, images.hashes, lambda rows: self._seen(images, rows, uncropped))
+        of_images = self._cached(purpose, images.hashes, lambda rows: self._embed_images(images, rows, uncropped))
         keys = [hashlib.sha256(text.encode(errors="replace")).digest() for text in texts]
-        return seen @ self._cached("texts", keys, lambda rows: self._read([texts[row] for row in rows])).T
+        of_texts = self._cached("texts", keys, lambda rows: self._embed_texts([texts[row] for row in rows]))
+        return of_images @ of_texts.T
 
     def _cached(self, purpose: str, keys: Sequence[bytes], compute: Callable[[Sequence[int]], Tensor]) -> Tensor:
-        """The cache knows the network by its files, since its weights could only be hashed once it was loaded."""
+        """An embedding for each key, from the cache. `compute` makes those that it lacks, given their places."""
 
-        def outputs() -> CachedOutputs:
+        def open_cache() -> CachedOutputs:
+            # It knows the network by its files, since the weights could only be hashed once they were loaded.
             return CachedOutputs(f"namer {stamp_of(self.name)} {purpose}")
 
-        missing = set().union(*self._runtime.gather_objects((stored := outputs()).missing(keys)))
-        if rows := [row for row, key in enumerate(keys) if key in missing]:
+        cache = open_cache()
+        missing = set().union(*self._runtime.gather_objects(cache.missing(keys)))
+        rows = [row for row, key in enumerate(keys) if key in missing]
+        if rows:
             made = compute(rows)
-            # The first use downloads the files.
-            (stored := outputs()).put([keys[row] for row in rows], made)
-            stored.missing(keys)
+            # The first use downloads the files, which changes the cache's name.
+            cache = open_cache()
+            cache.put([keys[row] for row in rows], made)
+            cache.missing(keys)
         with suppress(EvictedError):
-            return stored.get(keys)
+            return cache.get(keys)
         return compute(range(len(keys)))
 
     @cached_property
     def _vision(self) -> Trunk:
-        vision = self._found.vision
+        vision = self._loaded.vision
         trunk = Trunk(vision.network, vision.architecture).placed(self._runtime.device)
         return in_precision(trunk, possible_precision(self._precision, can_quantise(trunk.network)))
 
-    def _seen(self, images: Images, rows: Sequence[int], uncropped: bool) -> Tensor:
-        runtime, stated = self._runtime, self._found.vision.preprocessing
+    def _embed_images(self, images: Images, rows: Sequence[int], uncropped: bool) -> Tensor:
+        runtime = self._runtime
+        stated = self._loaded.vision.preprocessing
         preprocessing = of_whole_pictures(stated) if uncropped else stated
 
         def read(row: int) -> Tensor:
@@ -95,16 +104,17 @@ class Namer:
 
         batch_size = pass_size_in(self._precision, runtime, read(0)[None])
         batches = shared_pass(images, rows, read, features, runtime, batch_size, "Running the namer")
-        return functional.normalize(self._found.projection(torch.cat([found for _, found in batches])))
+        return functional.normalize(self._loaded.projection(torch.cat([found for _, found in batches])))
 
-    def _read(self, texts: Sequence[str]) -> Tensor:
-        whole, parts = self._found.whole, []
+    def _embed_texts(self, texts: Sequence[str]) -> Tensor:
+        whole = self._loaded.whole
+        parts = []
         # SigLIP reads the last position, so every text is padded to the length that it was trained at.
         padding = {"padding": "max_length", "max_length": whole.config.text_config.max_position_embeddings}
         with progress("Reading class names", len(texts)) as advance:
             for start in range(0, len(texts), _TEXTS_AT_ONCE):
                 batch = list(texts[start : start + _TEXTS_AT_ONCE])
-                tokens = self._found.tokenizer(batch, **padding, truncation=True, return_tensors="pt")
+                tokens = self._loaded.tokenizer(batch, **padding, truncation=True, return_tensors="pt")
                 parts.append(whole.get_text_features(**tokens).pooler_output)
                 advance(len(batch))
         return whole.logit_scale.exp() * functional.normalize(torch.cat(parts))

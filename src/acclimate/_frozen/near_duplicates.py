@@ -1,4 +1,4 @@
-"""Near-identical frames, such as a camera on a timer takes, so that each scene counts once."""
+"""Grouping near-duplicate frames, such as a camera on a timer takes, into scenes. This is our own heuristic."""
 
 from functools import cache
 
@@ -11,9 +11,15 @@ from torch.nn import functional
 from acclimate._data.images import Images
 from acclimate._engine.neighbours import all_nearest
 
-_COMPARED, _SIDE, _TYPICAL_OF = 32, 16, 64
+# A frame is compared with so many of its nearest neighbours.
+_COMPARED = 32
+# Of a thumbnail, in pixels.
+_SIDE = 16
+# The mean distance between thumbnails is that of the first so many.
+_TYPICAL_OF = 64
 # Each is a share of the mean squared distance between two of the images, since some sets are alike throughout.
-_FEATURE_DISTANCE, _PIXEL_DISTANCE = 0.06, 0.1
+_FEATURE_DISTANCE = 0.06
+_PIXEL_DISTANCE = 0.1
 
 
 def scenes(images: Images, features: Tensor) -> Tensor:
@@ -31,12 +37,14 @@ def scenes(images: Images, features: Tensor) -> Tensor:
 
     @cache
     def pixel_limit() -> float:
-        return _PIXEL_DISTANCE * mean_distance(torch.stack(list(map(thumbnail, range(len(images))[:_TYPICAL_OF]))))
+        thumbnails = [thumbnail(row) for row in range(min(len(images), _TYPICAL_OF))]
+        return _PIXEL_DISTANCE * mean_distance(torch.stack(thumbnails))
 
     def is_repeat(row: int, earlier: int) -> bool:
         return 1 - float(thumbnail(row) @ thumbnail(earlier)) < pixel_limit()
 
-    unit, are_pictures = functional.normalize(features.float()), images.are_pictures
+    unit = functional.normalize(features.float())
+    are_pictures = images.are_pictures
     similarity, neighbours = all_nearest(unit, _COMPARED)
     is_close = (1 - similarity) < _FEATURE_DISTANCE * mean_distance(unit)
     first = list(range(len(images)))
@@ -46,7 +54,7 @@ def scenes(images: Images, features: Tensor) -> Tensor:
         elif are_pictures:
             # Only the first frame of a scene is compared with, so that slow drift never chains two scenes together.
             earlier = dict.fromkeys(first[other] for other in neighbours[row][is_close[row]].tolist() if other < row)
-            first[row] = next((each for each in earlier if is_repeat(row, each)), row)
+            first[row] = next((other for other in earlier if is_repeat(row, other)), row)
     return torch.tensor(first)
 
 

@@ -14,33 +14,42 @@ from acclimate._models.classifier import Classifier
 from acclimate._models.profile import OWN, Profile, described
 
 # Means and a shared covariance gain little from more.
-_SAMPLE, _LEAST_PER_CLASS = 3000, 10
+_SAMPLE = 3000
+_LEAST_PER_CLASS = 10
 
 
 def own_space(model: Classifier) -> str:
+    """The name under which features of this model's backbone are stored."""
     return f"{model.trunk.identity()} {model.preprocessing}"
 
 
 def make_profiles(
     workbench: Workbench, model: Classifier, source: Labelled | Images, teacher: Teacher | None
 ) -> list[Profile]:
-    """In the teacher's space, if there is one, and in the model's own. Plain images take the model's predictions."""
+    """Profile the source in the teacher's space, if there is one, and in the model's own.
+
+    Images with no labels take the model's predictions. The first profile records the model's accuracy.
+    """
     images, given = _sample(source)
-    predicted, classes = torch.from_numpy(workbench.predict(model, images)), len(model.classes)
+    predicted = torch.from_numpy(workbench.predict(model, images))
     labels = predicted if given is None else given
-    own = described(workbench.features(model, images), labels, classes, OWN, own_space(model))
-    made = own
+    classes = len(model.classes)
+    profiles = [described(workbench.features(model, images), labels, classes, OWN, own_space(model))]
     if teacher:
-        made = described(teacher.features(images, model), labels, classes, teacher.exact_name, teacher.space)
-        made = replace(made, preprocessing=teacher.preprocessing.model_dump_json())
-    measured = made.measured | {f"accuracy of {model.fingerprint}": float((predicted == labels).float().mean())}
+        on_teacher = described(teacher.features(images, model), labels, classes, teacher.exact_name, teacher.space)
+        profiles.insert(0, replace(on_teacher, preprocessing=teacher.preprocessing.model_dump_json()))
+
+    measured = dict(profiles[0].measured)
     if given is None:
         # Against the model's own predictions, no accuracy means anything.
-        measured = {name: value for name, value in made.measured.items() if name != "error"}
-    return [replace(made, measured=measured), *([own] if teacher else [])]
+        measured.pop("error", None)
+    else:
+        measured[f"accuracy of {model.fingerprint}"] = float((predicted == labels).float().mean())
+    return [replace(profiles[0], measured=measured), *profiles[1:]]
 
 
 def _sample(source: Labelled | Images) -> tuple[Images, Tensor | None]:
+    """A sample of the source with some images of every class, and its labels if it has any."""
     # Hashing has shuffled the images, so the first are a fair sample.
     rows = np.arange(min(len(source), _SAMPLE))
     if isinstance(source, Images):

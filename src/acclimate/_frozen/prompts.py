@@ -15,17 +15,21 @@ _FILLERS = frozenset({"class", "cls", "label", "category", "type", "group", "clu
 
 
 def given_descriptions(describe: Any, classes: Sequence[str]) -> dict[str, str]:
-    """From a mapping, or a `label,description` table. It need not cover every class."""
+    """Read `--describe`: a mapping, or a `label,description` table. It need not cover every class."""
     if describe is None or (isinstance(describe, Mapping) and not describe):
         return {}
     if isinstance(describe, Mapping):
-        origin, pairs = "`describe`", list(describe.items())
+        origin = "`describe`"
+        pairs = list(describe.items())
     elif path := as_path(describe):
-        origin, pairs = str(path), read_pairs(path, _DESCRIPTION_TITLES)
+        origin = str(path)
+        pairs = read_pairs(path, _DESCRIPTION_TITLES)
     else:
         raise UsageError("The descriptions must be a file, or a mapping from class names to text.")
     found: dict[str, str] = {}
-    for name, text in ((class_named(name, classes), " ".join(clean_name(text or "").split())) for name, text in pairs):
+    for label, description in pairs:
+        name = class_named(label, classes)
+        text = " ".join(clean_name(description or "").split())
         if text and found.setdefault(name, text) != text:
             raise UsageError(f"{name!r} has two descriptions. Keep one of them.")
     if unknown := found.keys() - set(classes):
@@ -41,7 +45,7 @@ def given_descriptions(describe: Any, classes: Sequence[str]) -> dict[str, str]:
 
 
 def prompts(classes: Sequence[str], descriptions: Mapping[str, str]) -> list[str | None] | None:
-    """None for a class whose name is a code, and None for all if most names are."""
+    """The sentence for each class, or None for one whose name is a code. It is None itself if most names are."""
     words = {name: _words(name) for name in classes}
     # In "defect_1" and "defect_2", the word tells nothing apart.
     shared = _FILLERS | set.intersection(*map(set, words.values()))
@@ -49,18 +53,18 @@ def prompts(classes: Sequence[str], descriptions: Mapping[str, str]) -> list[str
     # But beside "no defect", a bare "defect" does.
     if sum(not plain for plain in is_plain.values()) == 1:
         is_plain = {name: bool(set(own) - _FILLERS) for name, own in words.items()}
-    texts = [
-        descriptions.get(name) or (f"a photo of a {_spaced(name)}." if is_plain[name] else None) for name in classes
-    ]
+    from_names = {name: f"a photo of a {_spaced(name)}." for name in classes if is_plain[name]}
+    texts = [descriptions.get(name) or from_names.get(name) for name in classes]
     return texts if sum(text is not None for text in texts) > len(classes) / 2 else None
 
 
 def _spaced(name: str) -> str:
-    """As in "002.Laysan_Albatross", "n01440764-tench" and "AnnualCrop"."""
+    """A name as plain lower-case words, from such as "002.Laysan_Albatross", "n01440764-tench" and "AnnualCrop"."""
     name = re.sub(r"^[a-z]?\d+[._\- ]+(?=[^\W\d_]{3})", "", name)
     return " ".join(re.sub(r"(?<=[a-z])(?=[A-Z])|[_\-]", " ", name).lower().split())
 
 
 def _words(name: str) -> list[str]:
+    """The parts of a name that may be words, and not codes."""
     runs = re.findall(r"[^\W\d_]+", _spaced(name))
     return [run for run in runs if not run.isascii() or run == "no" or (len(run) > 2 and re.search("[aeiouy]", run))]

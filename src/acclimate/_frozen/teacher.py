@@ -36,7 +36,7 @@ class _Summary(Stored):
 
 
 class Teacher:
-    """It is loaded only if the cache lacks an answer.
+    """A pretrained backbone that gives features of images. It is loaded only if the cache lacks an answer.
 
     Attributes:
         name: As the user gave it.
@@ -45,33 +45,40 @@ class Teacher:
     """
 
     def __init__(self, name: str, runtime: Runtime, revision: str | None = None) -> None:
-        self.name, self._runtime, self._precision = name, runtime, fastest_precision(runtime)
+        self.name = name
+        self._runtime = runtime
+        self._precision = fastest_precision(runtime)
         self._source = source = f"{name}@{revision}" if revision else name
         self._encoders: dict[tuple[Preprocessing, str], Encoder] = {}
         self._caches: dict[tuple[Preprocessing, str], CachedOutputs] = {}
         self._summary = cached_record(
             _Summary, lambda: stamp_of(source) if files_of(source) else None, self._summarised
         )
-        self.space, self.exact_name = self._summary.space, exact_name(source)
+        self.space = self._summary.space
+        self.exact_name = exact_name(source)
         self.preprocessing = self._summary.preprocessing
 
     @classmethod
     def known_to(cls, memory: Memory, name: str, runtime: Runtime) -> "Teacher":
-        """As it was when a model was profiled or last adapted, wherever the hub's `main` is by now."""
-        teacher, profile = cls._at_recorded_revision(memory, name, runtime), memory.profile
+        """The teacher as it was when a model was profiled or last adapted, wherever the hub's `main` is by now."""
+        teacher = cls._at_recorded_revision(memory, name, runtime)
+        profile = memory.profile
         if profile and profile.preprocessing and profile.space == teacher.space:
             teacher.preprocessing = Preprocessing.model_validate_json(profile.preprocessing)
         return teacher
 
     @classmethod
     def _at_recorded_revision(cls, memory: Memory, name: str, runtime: Runtime) -> "Teacher":
-        place, profile = on_the_hub(name), memory.profile
+        """The revision that the name gives, or else the profile, or else the model's latest run, or else `main`."""
+        place = on_the_hub(name)
         if place is None or "@" in name:
             return cls(name, runtime)
+        profile = memory.profile
         if profile and profile.teacher in (name, place.name):
-            # An earlier release recorded no revision, but its profile tells the weights.
+            # A profile that names no revision still tells the weights, by its space.
             for revision in cached_revisions(place):
-                if (teacher := cls(name, runtime, revision)).space == profile.space:
+                teacher = cls(name, runtime, revision)
+                if teacher.space == profile.space:
                     return teacher
         recorded = [profile.teacher] if profile else []
         recorded += [str(step.spec.get("teacher")) for step in reversed(memory.steps) if step.spec]
@@ -79,7 +86,7 @@ class Teacher:
         return cls(name, runtime, next(revisions, None))
 
     def in_fp32(self) -> "Teacher":
-        """For a threshold on its features. Fewer bits would shift the scores, and a model is served in fp32."""
+        """A copy that runs in fp32, as a served model does. Fewer bits would shift the scores against a threshold."""
         exact = copy.copy(self)
         exact._precision = "fp32"
         return exact
@@ -88,26 +95,29 @@ class Teacher:
         return self.name
 
     @cached_property
-    def _found(self) -> Pretrained:
+    def _loaded(self) -> Pretrained:
         with self._runtime.seeded(0):
             return fetch(self._source)
 
     @cached_property
     def _trunk(self) -> Trunk:
-        return Trunk(self._found.network, self._found.architecture)
+        return Trunk(self._loaded.network, self._loaded.architecture)
 
     def _summarised(self) -> _Summary:
-        trunk, architecture = self._trunk, self._trunk.architecture
+        trunk = self._trunk
+        architecture = self._trunk.architecture
         return _Summary(
             space=identity_of(trunk.parameters()),
             trunk=TrunkFacts.of(trunk),
             patch_size=architecture.config["patch_size"] if architecture.name == "dinov2" else None,
-            preprocessing=self._found.preprocessing,
+            preprocessing=self._loaded.preprocessing,
             is_quantisable=can_quantise(trunk.network),
         )
 
     def is_trunk_of(self, student: Classifier) -> bool:
-        own, other = self._summary.trunk, student.trunk
+        """Whether the student's backbone has the teacher's weights. It may still be fed in another way."""
+        own = self._summary.trunk
+        other = student.trunk
         return own.architecture.name == other.architecture.name and own.fingerprint == other.fingerprint()
 
     def is_shared_with(self, student: Classifier, images: Images) -> bool:
@@ -115,20 +125,21 @@ class Teacher:
         return self.is_trunk_of(student) and self._preprocessing_for(images, student) == student.preprocessing
 
     def features(self, images: Images, student: Classifier) -> Tensor:
-        preprocessing, summary = self._preprocessing_for(images, student), self._summary
-        # The model's own trunk has to run in fp32 anyway, and one pass is faster than two.
+        """The teacher's features of these images, at a size that suits the student's."""
+        preprocessing = self._preprocessing_for(images, student)
+        # The model's own backbone has to run in fp32 anyway, and one pass is faster than two.
         is_shared = self.is_shared_with(student, images)
-        precision = "fp32" if is_shared else possible_precision(self._precision, summary.is_quantisable)
-        if (preprocessing, precision) not in self._encoders:
-            outputs = feature_cache(preprocessing, summary.trunk.fingerprint, precision)
-            cached = cached_features(
-                self._caches.setdefault((preprocessing, precision), outputs), images, self._runtime
-            )
+        precision = "fp32" if is_shared else possible_precision(self._precision, self._summary.is_quantisable)
+        key = preprocessing, precision
+        if key not in self._encoders:
+            cache = feature_cache(preprocessing, self._summary.trunk.fingerprint, precision)
+            cached = cached_features(self._caches.setdefault(key, cache), images, self._runtime)
             if cached is not None:
                 return cached
-            encoder = Encoder(self._trunk, preprocessing, "head", self._runtime, images, True, precision, "the teacher")
-            self._encoders[preprocessing, precision] = encoder
-        return self._encoders[preprocessing, precision].activations(images)[torch.arange(len(images))].cpu()
+            self._encoders[key] = Encoder(
+                self._trunk, preprocessing, "head", self._runtime, images, True, precision, "the teacher"
+            )
+        return self._encoders[key].activations(images)[torch.arange(len(images))].cpu()
 
     def with_top(self, top: Top, images: Images, student: Classifier) -> Classifier:
         """A model in the student's place, whose top reads what `features` gives."""
@@ -143,19 +154,23 @@ class Teacher:
         fingerprint = self._summary.trunk.fingerprint
         return cached_bytes(f"backbone {fingerprint}", "file", lambda: fingerprint, lambda: backbone_file(self._trunk))
 
-    def _preprocessing_for(self, images: Images, classifier: Classifier) -> Preprocessing:
-        stated, patch, student = self.preprocessing, self._summary.patch_size, classifier.preprocessing
-        architecture = classifier.trunk.architecture
+    def _preprocessing_for(self, images: Images, student: Classifier) -> Preprocessing:
+        """How to feed the teacher, so that it sees as much of each picture as the student does."""
+        theirs = student.preprocessing
+        architecture = student.trunk.architecture
         if architecture.was_teacher and architecture.name == self._summary.trunk.architecture.name:
-            return student
-        own = of_whole_pictures(stated) if student.whole else stated
+            return theirs
+        own = of_whole_pictures(self.preprocessing) if theirs.whole else self.preprocessing
+        patch = self._summary.patch_size
         if patch is None:
             return own
+
         # DINOv2 takes any number of patches, and tiny images gain nothing from many.
-        sides = input_shape(student) if student.size else images.picture(0).size
+        sides = input_shape(theirs) if theirs.size else images.picture(0).size
         largest = min(input_shape(own))
-        if student.whole and sides[0] != sides[1]:
+        if theirs.whole and sides[0] != sides[1]:
             zoom = min(2, largest / math.sqrt(sides[0] * sides[1]))
-            height, width = (patch * max(4, round(zoom * side / patch)) for side in sides)
+            height = patch * max(4, round(zoom * sides[0] / patch))
+            width = patch * max(4, round(zoom * sides[1] / patch))
             return at_size(own, (height, width))
         return at_size(own, min(patch * max(4, math.ceil(2 * max(sides) / patch)), largest))

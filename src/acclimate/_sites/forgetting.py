@@ -15,7 +15,7 @@ from acclimate._models.sites import Site
 from acclimate._result import MUCH_LOST, Reason
 from acclimate._sites.replay import REPLAYED
 
-# With fewer held-out images, a site is judged on those that were taught too.
+# With fewer held-out images, a site is judged on those that were trained on too.
 _FEWEST_HELD_OUT = 20
 
 
@@ -37,31 +37,37 @@ class SiteChange:
 def source_cost(
     workbench: Workbench, start: Classifier, adapted: Classifier, source: Site, images: Labelled | None
 ) -> Reason:
-    """The accuracy on the source before and after: measured, estimated or not known."""
-    models = [each.for_domain("source") for each in (start, adapted)]
+    """The accuracy on the source before and after: measured on its images, estimated from its profile, or not known."""
+    start = start.for_domain("source")
+    adapted = adapted.for_domain("source")
     if images:
-        before, after = (workbench.accuracy(each, images) for each in models)
+        before = workbench.accuracy(start, images)
+        after = workbench.accuracy(adapted, images)
         return Reason("source-accuracy", {"before": before, "after": after})
-    profile, again = (source.profile_in(own_space(each)) for each in models)
-    if profile is None or again is None:
+
+    profile = source.profile_in(own_space(start))
+    if profile is None or source.profile_in(own_space(adapted)) is None:
         return Reason("source-unknown")
     features, labels = profile.drawn(REPLAYED, seed=-1)
     # Real images are harder than the draws, by about as much as the profile itself errs on them.
-    right, classes = 1 - profile.measured.get("error", 0), len(profile.counts)
-    before, after = (
-        accuracy_from_agreement(float((each.logits_from(features).argmax(1) == labels).float().mean()), right, classes)
-        for each in models
-    )
-    return Reason("source-estimate", {"before": before, "after": after})
+    profile_accuracy = 1 - profile.measured.get("error", 0)
+
+    def estimated(model: Classifier) -> float:
+        on_draws = float((model.logits_from(features).argmax(1) == labels).float().mean())
+        return accuracy_from_agreement(on_draws, profile_accuracy, len(profile.counts))
+
+    return Reason("source-estimate", {"before": estimated(start), "after": estimated(adapted)})
 
 
 def site_change(site: Site, start: Classifier, adapted: Classifier) -> SiteChange:
-    """From how often each model gives the site's stored images the classes that they were taught as."""
+    """What adapting did to a site, by how often each model gives its stored images their training targets."""
     sample = _to_judge_on(site).seen_in(own_space(start)).seen_in(own_space(adapted))
     if not sample:
         return SiteChange(site)
-    was_right, is_right = _agrees(sample, start), _agrees(sample, adapted)
-    lost, won = int((was_right & ~is_right).sum()), int((is_right & ~was_right).sum())
+    was_right = _agrees(sample, start)
+    is_right = _agrees(sample, adapted)
+    lost = int((was_right & ~is_right).sum())
+    won = int((is_right & ~was_right).sum())
     # By more than a standard error, or a small sample would often seem to have lost.
     is_lost = lost - won > MUCH_LOST * len(sample) + math.sqrt(lost + won)
     return SiteChange(site, expected_accuracy(site, start), expected_accuracy(site, adapted), is_lost)
@@ -77,6 +83,7 @@ def expected_accuracy(site: Site, model: Classifier) -> float | None:
 
 
 def _to_judge_on(site: Site) -> Sample:
+    """The site's held-out images that have a class as their target or, if those are few, all that have."""
     sample = site.of_known_classes
     sample = sample.where(sample.targets >= 0)
     held_out = sample.where(sample.weights == 0)
@@ -84,4 +91,5 @@ def _to_judge_on(site: Site) -> Sample:
 
 
 def _agrees(sample: Sample, model: Classifier) -> Tensor:
+    """Whether the model gives each image its training target."""
     return model.known_part().logits_from(sample.features[own_space(model)]).argmax(1) == sample.targets

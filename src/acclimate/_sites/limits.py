@@ -7,13 +7,20 @@ from acclimate._models.sample import Sample
 from acclimate._models.sites import Memory, Site
 from acclimate._result import Reason
 
-MOST_SITES, MOST_LABELS = 100, 20_000
-# For a site, the images whose features are kept: unlabelled and labelled. For all sites, the room that those take.
-MOST_UNLABELLED_ROWS, MOST_LABELLED_ROWS, MOST_BYTES = 1000, 2000, 64 * 2**20
+MOST_SITES = 100
+MOST_LABELS = 20_000
+# For a site, the images whose features are kept.
+MOST_UNLABELLED_ROWS = 1000
+MOST_LABELLED_ROWS = 2000
+# The room for the features of all the sites.
+MOST_BYTES = 64 * 2**20
 
 
 def bounded(memory: Memory, current: str) -> tuple[Memory, list[Reason]]:
-    """`current` is the key of the run's site. The reasons name all that is forgotten of the user's work."""
+    """Cut a memory down to the limits. The reasons name all that is forgotten of the user's work.
+
+    The sites with the fewest labels go first, but never the source, nor the one whose key is `current`.
+    """
     spare = sorted((site for site in memory.sites[1:] if site.key != current), key=lambda site: len(site.labels))
     dropped = spare[: max(0, len(memory.sites) - MOST_SITES)]
     reasons = [
@@ -22,7 +29,8 @@ def bounded(memory: Memory, current: str) -> tuple[Memory, list[Reason]]:
     ]
     sites = [site for site in memory.sites if site not in dropped]
     trimmed = [_trimmed(site, MOST_BYTES // len(sites)) for site in sites]
-    reasons += [reason for pair in zip(sites, trimmed, strict=True) for reason in _losses(*pair)]
+    for before, after in zip(sites, trimmed, strict=True):
+        reasons += _losses(before, after)
     return replace(memory, sites=tuple(trimmed)), reasons
 
 
@@ -36,7 +44,10 @@ def lasting(site: Site, arriving: Collection[bytes]) -> Sample:
 
 
 def _trimmed(site: Site, room: int) -> Site:
-    """The lowest hashes stay, which are a fair sample. Labelled images come first, and unadapted ones last."""
+    """The site with its latest labels, and as many features as fit in `room` bytes.
+
+    The lowest hashes stay, which are a fair sample. Labelled images come first, and unadapted ones last.
+    """
     labels = dict(list(site.labels.items())[-MOST_LABELS:])
     hashes = sorted(site.sample.hashes, key=lambda key: (key in site.unadapted, key))
     labelled = [key for key in hashes if key in labels][:MOST_LABELLED_ROWS]
@@ -49,5 +60,6 @@ def _losses(site: Site, trimmed: Site) -> Iterator[Reason]:
     facts = {"site": site.name, "labels": len(site.labels)}
     if len(trimmed.labels) < len(site.labels):
         yield Reason("labels-forgotten", facts | {"kept": len(trimmed.labels)})
-    if (kept := len(trimmed.sample.only(site.labels))) < len(site.sample.only(site.labels)):
+    kept = len(trimmed.sample.only(site.labels))
+    if kept < len(site.sample.only(site.labels)):
         yield Reason("features-forgotten", facts | {"kept": kept})

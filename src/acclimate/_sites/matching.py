@@ -13,6 +13,7 @@ from acclimate._models.sample import Sample
 from acclimate._models.sites import Memory, Site
 from acclimate._result import Reason
 
+# Sites are compared on no more than so many images.
 COMPARED = 2000
 # The user's word that these are a site's images stands against any move but one this many times the least that counts.
 _CHANGED = 2.0
@@ -31,7 +32,7 @@ class SiteMatch:
 
 
 def nearest_first(sites: Iterable[Site], images: Sample, classes: int) -> list[SiteMatch]:
-    """Those that the images resemble come before the rest. A site that cannot be compared is left out."""
+    """Compare the images with each site. Those that they resemble come first, and one with no shared space never."""
     found = []
     for site in sites:
         for space, features in images.features.items():
@@ -39,41 +40,52 @@ def nearest_first(sites: Iterable[Site], images: Sample, classes: int) -> list[S
                 rows = features[:COMPARED]
                 found.append(SiteMatch(site, statistics, rows, movement(statistics, rows)))
                 break
-    return sorted(found, key=lambda each: (not each.movement.is_alike, each.movement.excess))
+    return sorted(found, key=lambda match: (not match.movement.is_alike, match.movement.excess))
 
 
 def recognise(memory: Memory, images: Sample, classes: int, name: str | None) -> tuple[Site, Reason]:
-    """A site that is new is not in the memory yet."""
-    name = name and memory.spelling_of(name)
+    """The site that these images count towards, and why. `name` is the user's. A new site is not in the memory yet."""
+    if name:
+        name = memory.spelling_of(name)
     alike = [site for site in memory.sites if _has_most_of(site, images)]
     # Comparing is slow, and needless for images that a site already holds.
-    is_known = alike and name in (None, alike[0].name)
+    is_known = bool(alike) and name in (None, alike[0].name)
     compared = [] if is_known else nearest_first(memory.sites, images, classes)
-    alike += [each.site for each in compared if each.movement.is_alike]
+    alike += [match.site for match in compared if match.movement.is_alike]
     new = Site(_unused_key(memory, images), name or memory.unused_name)
+
     if name is None:
-        site, code = (alike[0], "site-resembled") if alike else (new, "site-new" if compared else "site-first")
-        return site, Reason(code, {"site": site.name})
-    if namesakes := [site for site in memory.sites if site.name == name]:
-        changed = [each.site for each in compared if each.movement.shift > _CHANGED * each.movement.threshold]
-        order = dict.fromkeys([*alike, *(each.site for each in compared), *namesakes])
-        same = next((site for site in order if site in namesakes and (site in alike or site not in changed)), None)
-        return same or new, Reason("site-named" if same else "site-changed", {"site": name})
-    if alike and not alike[0].has_own_name:
-        return replace(alike[0], name=name), Reason("site-renamed", {"site": name, "like": alike[0].name})
-    if alike:
+        if alike:
+            return alike[0], Reason("site-resembled", {"site": alike[0].name})
+        return new, Reason("site-new" if compared else "site-first", {"site": new.name})
+    if looks := [site for site in memory.sites if site.name == name]:
+        if same := _same_look(looks, alike, compared):
+            return same, Reason("site-named", {"site": name})
+        return new, Reason("site-changed", {"site": name})
+    if not alike:
+        return new, Reason("site-named-new", {"site": name})
+    if alike[0].has_own_name:
         return new, Reason("site-like", {"site": name, "like": alike[0].name})
-    return new, Reason("site-named-new", {"site": name})
+    return replace(alike[0], name=name), Reason("site-renamed", {"site": name, "like": alike[0].name})
+
+
+def _same_look(looks: list[Site], alike: list[Site], compared: list[SiteMatch]) -> Site | None:
+    """Of the sites that have the user's name, the nearest from which the images have not clearly moved."""
+    changed = [match.site for match in compared if match.movement.shift > _CHANGED * match.movement.threshold]
+    for site in [*alike, *(match.site for match in compared), *looks]:
+        if site in looks and (site in alike or site not in changed):
+            return site
+    return None
 
 
 def _has_most_of(site: Site, images: Sample) -> bool:
-    """A site stores only a sample of a large batch, so the smaller of the two sets counts."""
+    """Whether the site holds most of these very images. It stores only a sample, so the smaller set counts."""
     shared = len(images.rows.keys() & site.sample.rows.keys())
     return 2 * shared > min(len(images), max(len(site.sample), _FEWEST_SHARED))
 
 
 def _unused_key(memory: Memory, images: Sample) -> str:
-    """The same for the same images and model, so that a run and its update mean one site."""
+    """A key for a new site. It is the same for the same images and model, so a run and its update mean one site."""
     return hashlib.sha256(b"".join([*images.hashes, *(site.key.encode() for site in memory.sites)])).hexdigest()[:12]
 
 

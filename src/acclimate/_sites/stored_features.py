@@ -26,14 +26,15 @@ def seen_by(workbench: Workbench, model: Classifier, teacher: Teacher | None, im
 
 
 def completed(sample: Sample, today: Sample) -> Sample:
-    """With features in each of today's spaces, for every row that has them in any.
+    """The sample with features in each of today's spaces, for every row that has them in any.
 
-    A new trunk or teacher never saw the earlier images, but today's are of the same site and show how the spaces map.
+    A new network never saw the earlier images, but today's are of the same site and show how the spaces map.
     """
     pairs = today.subset(range(min(len(today), _MOST_PAIRS)))
     for space, there in pairs.features.items():
         for other, here in pairs.features.items():
-            if lacking := sample.subset((~sample.has(space) & sample.has(other)).nonzero()[:, 0]):
+            lacking = sample.where(~sample.has(space) & sample.has(other))
+            if lacking:
                 made = translated(lacking.features[other], here, there)
                 sample = sample.merged(replace(lacking, features={space: made}))
     return sample
@@ -41,10 +42,12 @@ def completed(sample: Sample, today: Sample) -> Sample:
 
 @dataclass(frozen=True)
 class StoredFeatures:
-    """`sample` has features in every space in which `today` shows `images`.
+    """A site's earlier images, as rows that join today's.
 
     Attributes:
+        sample: The earlier images, with features in each of today's spaces.
         labels: The user's class for each row: -1 for none, and one past the last for `(unknown)`.
+        images: Some of today's, which `today` has as features. They show how one space maps to another.
     """
 
     sample: Sample
@@ -56,7 +59,8 @@ class StoredFeatures:
     def of(
         cls, sample: Sample, labels: Mapping[bytes, str], classes: Sequence[str], images: Images, today: Sample
     ) -> "StoredFeatures":
-        usable = completed(sample, today).seen_in(next(iter(today.features))).in_spaces(today.features)
+        first_space = next(iter(today.features))
+        usable = completed(sample, today).seen_in(first_space).in_spaces(today.features)
         numbers = {name: number for number, name in enumerate(with_unknown(classes))}
         given = torch.tensor([numbers.get(labels.get(key, ""), -1) for key in usable.hashes], dtype=torch.long)
         return cls(usable, given, images, today)
@@ -74,10 +78,11 @@ class StoredFeatures:
     def in_space(self, space: str) -> Tensor:
         return self.sample.features[space].float()
 
-    def in_trunk(self, workbench: Workbench, model: Classifier) -> Tensor:
-        if (space := own_space(model)) in self.sample.features:
+    def in_backbone(self, workbench: Workbench, model: Classifier) -> Tensor:
+        """The rows' features in this model's backbone: as stored, or else mapped from another space."""
+        space = own_space(model)
+        if space in self.sample.features:
             return self.in_space(space)
         other, here = next(iter(self.today.features.items()))
-        return translated(
-            self.in_space(other), here[:_MOST_PAIRS], workbench.features(model, self.images)[:_MOST_PAIRS]
-        )
+        there = workbench.features(model, self.images)
+        return translated(self.in_space(other), here[:_MOST_PAIRS], there[:_MOST_PAIRS])

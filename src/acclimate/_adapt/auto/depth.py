@@ -6,12 +6,11 @@ same command always makes the same choice.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
-from acclimate._adapt.auto.batch_norm import STATISTICS_IMAGES
 from acclimate._adapt.context import Context
 from acclimate._adapt.plans import stated_epochs
 from acclimate._data.images import Images
@@ -25,6 +24,8 @@ from acclimate._records import Stored
 from acclimate._result import Reason
 
 _FEWEST_IMAGES = 200
+# New BatchNorm statistics are made from so many images.
+STATISTICS_IMAGES = 256
 _OPERATIONS_PER_SECOND = {"cpu": 1.2e11, "mps": 1e12, "cuda": 1e13}
 # Per image and pass, for all that is not counted. It matters for tiny networks.
 _OVERHEAD = 2e7
@@ -35,12 +36,14 @@ EPOCHS = {"all": 5, "norm": 5, "last": 2}
 
 @dataclass(frozen=True)
 class Depth:
+    """Which layers to tune, and for how long. "head" stands for new BatchNorm statistics alone."""
+
     tune: Tune
     epochs: int
 
 
 class _Operations(Stored):
-    """For one image: in the whole trunk, and in the part that --tune last leaves frozen."""
+    """The operations for one image: in the whole backbone, and in the part that --tune last leaves frozen."""
 
     whole: float
     before_last_stage: float
@@ -52,20 +55,27 @@ class _Count(Stored):
 
 
 def depth_for(context: Context) -> tuple[Depth | None, list[Reason]]:
-    tune, images = context.spec.request.tune, context.data.target
+    """The user's own --tune, or else the deepest that is allowed. None leaves the backbone as it is, maybe with why."""
+    spec = context.spec
+    images = context.data.target
+    tune = cast(Tune | None, spec.request.tune)
+    if tune == "head":
+        return None, []
     if tune is not None:
-        return None if tune == "head" else Depth(tune, stated_epochs(context.spec) or EPOCHS[tune]), []  # type: ignore[arg-type]
+        return Depth(tune, stated_epochs(spec) or EPOCHS[tune]), []
     if len(images) < _FEWEST_IMAGES:
         return None, []
     if not context.may_change_backbone:
         return None, [Reason("trunk-kept")]
     encoder = context.workbench.encoder(context.student, "head", images)
-    depth = affordable_depth(encoder, len(images), context.spec.budget, stated_epochs(context.spec))
-    return depth, [] if depth else [Reason("small-budget")]
+    depth = affordable_depth(encoder, len(images), spec.budget, stated_epochs(spec))
+    if depth is None:
+        return None, [Reason("small-budget")]
+    return depth, []
 
 
 def affordable_depth(encoder: Encoder, images: int, minutes: float, epochs: int | None = None) -> Depth | None:
-    """The deepest tuning that fits. "head" stands for new BatchNorm statistics alone."""
+    """The deepest tuning that takes no more than these minutes."""
     for tune, needed in _minutes_needed(encoder, images, epochs).items():
         if needed <= minutes:
             return Depth(tune, 0 if tune == "head" else epochs or EPOCHS[tune])
@@ -74,12 +84,12 @@ def affordable_depth(encoder: Encoder, images: int, minutes: float, epochs: int 
 
 def over_budget(context: Context) -> list[Reason]:
     """Say so beforehand, where the user's own --tune will take longer than the budget."""
-    spec, images = context.spec, context.data.target
+    spec = context.spec
+    images = context.data.target
     if not spec.tunes_backbone:
         return []
-    needed = _minutes_needed(
-        context.workbench.encoder(context.student, "head", images), len(images), stated_epochs(spec)
-    )
+    encoder = context.workbench.encoder(context.student, "head", images)
+    needed = _minutes_needed(encoder, len(images), stated_epochs(spec))
     minutes = needed.get("last" if spec.tune == "last" else "all", 0.0)
     if minutes <= spec.budget:
         return []
@@ -91,6 +101,7 @@ def over_budget(context: Context) -> list[Reason]:
 
 
 def operations_of(network: Callable[[Tensor], Any], example: Tensor) -> float:
+    """The floating-point operations of one forward pass, with an allowance for all that is not counted."""
     from torch.utils.flop_counter import FlopCounterMode
 
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
@@ -99,7 +110,7 @@ def operations_of(network: Callable[[Tensor], Any], example: Tensor) -> float:
 
 
 def operations_for_an_image(model: Classifier, images: Images) -> float:
-    """In the model's trunk, for an image of the size that these come to."""
+    """The operations in the model's backbone, for an image of the size that these come to."""
     example = centre(canvas(images, 0, model.preprocessing)[None], model.preprocessing)
 
     def counted() -> _Count:
@@ -110,21 +121,21 @@ def operations_for_an_image(model: Classifier, images: Images) -> float:
     return cached_record(_Count, lambda: f"{model.trunk.fingerprint()} {example.shape}", counted).operations
 
 
-def _counted(seam: FreezeBoundary) -> _Operations:
-    last = FreezeBoundary(seam.trunk, "last", seam.example)
+def _counted(boundary: FreezeBoundary) -> _Operations:
+    last = FreezeBoundary(boundary.trunk, "last", boundary.example)
     return _Operations(
-        whole=operations_of(seam.trunk, seam.example) if last.tuned else 0,
-        before_last_stage=operations_of(last.before, seam.example) if last.position == "stage" else 0,
+        whole=operations_of(boundary.trunk, boundary.example) if last.tuned else 0,
+        before_last_stage=operations_of(last.before, boundary.example) if last.position == "stage" else 0,
         is_tunable=bool(last.tuned),
     )
 
 
 def _minutes_needed(encoder: Encoder, images: int, epochs: int | None) -> dict[Tune, float]:
-    """For each depth, the deepest first. There is none for a trunk with nothing to tune."""
-    seam = encoder.seam
+    """The minutes that each depth takes, the deepest first. A backbone with nothing to tune has no depth."""
+    boundary = encoder.seam
     # Counting imports torch's compiler, which a warm run has no other use for.
-    identity = f"{encoder.identity} {seam.example.shape} {seam.example.device.type}"
-    operations = cached_record(_Operations, lambda: identity, lambda: _counted(seam))
+    identity = f"{encoder.identity} {boundary.example.shape} {boundary.example.device.type}"
+    operations = cached_record(_Operations, lambda: identity, lambda: _counted(boundary))
     if not operations.is_tunable:
         return {}
 
@@ -134,7 +145,8 @@ def _minutes_needed(encoder: Encoder, images: int, epochs: int | None) -> dict[T
 
     def tuning(tune: Tune, frozen: float) -> float:
         # The frozen part runs once. The tuned part runs before and after training, and in it.
-        return images * (frozen + (2 + _TRAINING_PASSES * (epochs or EPOCHS[tune])) * max(whole - frozen, _OVERHEAD))
+        passes = 2 + _TRAINING_PASSES * (epochs or EPOCHS[tune])
+        return images * (frozen + passes * max(whole - frozen, _OVERHEAD))
 
     needed: dict[Tune, float] = {
         "all": tuning("all", 0),

@@ -1,4 +1,4 @@
-"""Asking every opinion about the target, and putting the answers in a pool."""
+"""From a run's images to the `Evidence`: one row for each scene, with every opinion of it and the user's labels."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -7,130 +7,146 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from acclimate._adapt.auto.batch_norm import logits_on_own_statistics, with_target_statistics
-from acclimate._adapt.auto.depth import depth_for
-from acclimate._adapt.auto.opinions import OPINIONS, Asker, after_shot, ask
+from acclimate._adapt.auto.opinions import OPINIONS, Asker, ask, shot_opinion
 from acclimate._adapt.auto.targets import WeightedTargets
 from acclimate._adapt.context import Context
 from acclimate._core.config import CONFIG
-from acclimate._core.evidence import Evidence, Opinion
+from acclimate._core.evidence import Evidence
 from acclimate._core.logits import debiased, in_unit_scale
-from acclimate._core.scorers import correlation
 from acclimate._core.space import Space
-from acclimate._core.voting import relearned
+from acclimate._core.voting import refined_labelling
 from acclimate._data.images import Images
 from acclimate._frozen.near_duplicates import scenes
 from acclimate._frozen.profiling import own_space
 from acclimate._models.classifier import Classifier
-from acclimate._models.original import Original
 from acclimate._models.sample import Sample
 from acclimate._result import Reason
 
 FEWEST_IMAGES = 10
-_SAMPLE, _SAMPLE_PER_CLASS = 10_000, 10
+# A larger target is sampled: so many images, or so many for each class if that is more.
+_SAMPLE = 10_000
+_SAMPLE_PER_CLASS = 10
 # How many times worse, or better, than the model's own features a teacher's must be for it to count.
 _UNSUITED = 1.5
 
 
 @dataclass(frozen=True)
-class Gathered:
-    """`context` is about the pool's images, and `rows` gives the pool's row for each of the images that were given.
+class SiteEvidence:
+    """The evidence of a site, tied to the images that it stands for.
 
     Attributes:
-        student: The model to teach: the context's, or that with new BatchNorm statistics.
+        context: Has the same rows as the evidence, so its target is one image of each scene.
+        images: All those that were gathered from. `rows` has the row of each.
+        student: The model to train: the context's, or that with new BatchNorm statistics.
+        uses_teacher: Whether the evidence's features are the teacher's.
     """
 
     context: Context
     evidence: Evidence
+    images: Images
     rows: Tensor
-    has_teacher: bool
-    reasons: list[Reason]
     student: Classifier
+    uses_teacher: bool
+    reasons: list[Reason]
 
-    def rows_without(self, is_left_out: Tensor) -> Tensor:
-        """The other rows, or all of them if too few would be left."""
-        kept = (~is_left_out).nonzero()[:, 0]
-        is_enough = len(kept) >= FEWEST_IMAGES and kept[0] < len(self.context.data.target)
-        return kept if is_enough else torch.arange(len(self.evidence))
+    @property
+    def all_hashes(self) -> np.ndarray:
+        """The hashes of the `images`, and then of the site's stored ones. `all_rows` has the row of each."""
+        todays = self.images.hash_array
+        stored = b"".join(self.context.stored.sample.hashes if self.context.stored else ())
+        return np.concatenate([todays, np.frombuffer(stored, dtype=np.uint8).reshape(-1, todays.shape[1])])
 
-    def subset(self, kept: Tensor) -> "Gathered":
-        """An image that is left out gets the row -1."""
+    @property
+    def all_rows(self) -> Tensor:
+        return torch.cat([self.rows, self.context.stored_rows])
+
+    def subset(self, kept: Tensor) -> "SiteEvidence":
+        """The same for these rows alone. An image that is left out gets the row -1."""
         if len(kept) == len(self.evidence):
             return self
         rows = torch.full((len(self.evidence),), -1).index_copy(0, kept, torch.arange(len(kept)))[self.rows]
         return replace(self, context=self.context.subset(kept), evidence=self.evidence.subset(kept), rows=rows)
 
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The evidence as a `Result` keeps it, with its images and the network that its features are from."""
+        teacher = self.context.teacher
+        space = teacher.space if teacher and self.uses_teacher else own_space(self.context.original.classifier)
+        index = {"hashes": self.all_hashes, "rows": self.all_rows.numpy(), "feature_space": np.array(space)}
+        return self.evidence.arrays() | index
 
-def gather(given: Context, askers: Iterable[Asker] = OPINIONS, serving: Classifier | None = None) -> Gathered:
-    """Ask each opinion about one image of each scene. `serving` is the model to beat, if that is not the original."""
-    context, rows = _each_scene_once(given)
-    (opinions, reasons), features, has_teacher = ask(context, askers), context.features(), context.teacher is not None
-    evidence = _with_profile(Evidence(tuple(opinions), Space(features), prior=context.data.prior), context)
+    def sample_to_store(self, targets: WeightedTargets) -> Sample:
+        """What the site is to remember of each image, beside its features."""
+        rows = self.all_rows
+        to_store = [opinion.to_store for opinion in self.evidence.opinions if opinion.to_store]
+        return Sample(
+            hashes=[bytes(key) for key in self.all_hashes],
+            classes=self.evidence.to_beat[rows],
+            features={},
+            targets=targets.classes[rows],
+            weights=targets.weights[rows],
+            opinions={name: logits[rows] for name, logits in to_store},
+        )
+
+
+def gather(context: Context, askers: Iterable[Asker] = OPINIONS, serving: Classifier | None = None) -> SiteEvidence:
+    """Collect all the evidence about a context's images: ask each opinion about each scene, and add the labels.
+
+    `serving` is the model to beat, if that is not the original.
+    """
+    images = context.data.target
+    context, rows = _each_scene_once(context)
+    opinions, reasons = ask(context, askers)
+    evidence = Evidence(tuple(opinions), Space(context.features()), prior=context.data.prior)
+    evidence = _with_profile(evidence, context)
     if serving:
         evidence = replace(evidence, serving=context.logits(serving).argmax(1))
-    if len(context.data.target) < len(rows):
-        reasons.append(Reason("repeats", {"repeats": len(rows) - len(context.data.target)}))
+    if len(context.data.target) < len(images):
+        reasons.append(Reason("repeats", {"repeats": len(images) - len(context.data.target)}))
+
+    gathered = SiteEvidence(context, evidence, images, rows, context.student, context.teacher is not None, reasons)
     if not evidence.has_second_opinion:
-        fallback, problems = ask(context, [after_shot])
-        evidence, reasons = evidence.with_opinions(*fallback), reasons + problems
-        if context.teacher and not _suits(
-            evidence.space, own := Space(context.backbone_features(context.original.classifier)), evidence.model.logits
-        ):
-            evidence, has_teacher = replace(evidence, space=own), False
-            reasons.append(Reason("teacher-unsuited", {"teacher": context.teacher.name}))
-    if labelled := context.data.labelled:
-        label_rows = rows[given.data.target.positions_of(labelled.images)]
-        evidence = replace(evidence, label_rows=label_rows, labels=torch.from_numpy(labelled.labels).long())
-    if context.data.unknown:
-        evidence = replace(evidence, unknown_rows=rows[given.data.target.positions_of(context.data.unknown)])
-    gathered = Gathered(context, _with_recalled_labels(evidence, context), rows, has_teacher, reasons, context.student)
-    index = index_of(gathered, given.data.target)
-    bulk_rows = torch.from_numpy(index["rows"][[bytes(key) in context.labels.bulk for key in index["hashes"]]])
-    return replace(gathered, evidence=replace(gathered.evidence, bulk_rows=bulk_rows))
-
-
-def index_of(gathered: Gathered, searched: Images) -> dict[str, np.ndarray]:
-    """The hash of each image that the pool stands for, with its row."""
-    context, hashes = gathered.context, searched.hash_array
-    recalled = np.frombuffer(b"".join(context.stored.sample.hashes if context.stored else ()), dtype=np.uint8)
-    return {
-        "hashes": np.concatenate([hashes, recalled.reshape(-1, hashes.shape[1])]),
-        "rows": torch.cat([gathered.rows, torch.arange(len(context.data.target), len(context))]).numpy(),
-    }
-
-
-def arrays_of(gathered: Gathered, searched: Images) -> dict[str, np.ndarray]:
-    """The pool as a `Result` keeps it, with its images and the network that its features are from."""
-    context = gathered.context
-    space = (
-        context.teacher.space if context.teacher and gathered.has_teacher else own_space(context.original.classifier)
-    )
-    return gathered.evidence.arrays() | index_of(gathered, searched) | {"feature_space": np.array(space)}
-
-
-def sample_to_store(gathered: Gathered, searched: Images, weighted_targets: WeightedTargets) -> Sample:
-    """What the site is to remember of each image that the pool stands for, beside its features."""
-    index = index_of(gathered, searched)
-    rows, evidence = torch.from_numpy(index["rows"]), gathered.evidence
-    opinions = {opinion.heard.name: opinion.heard.logits[rows] for opinion in evidence.opinions if opinion.heard}
-    sample = replace(Sample.of(list(map(bytes, index["hashes"])), evidence.to_beat[rows], {}), opinions=opinions)
-    return replace(sample, targets=weighted_targets.targets[rows], weights=weighted_targets.weights[rows])
+        gathered = _without_unsuited_teacher(_with_shot(gathered))
+    return _with_labels(gathered)
 
 
 def on_a_sample(context: Context) -> Context:
-    target, labelled = context.data.target, context.data.labelled
+    """The context with a target of a bounded size, which has every labelled image too."""
+    data = context.data
+    size = max(_SAMPLE, _SAMPLE_PER_CLASS * len(context.student.classes))
     # Hashing has shuffled the images, so the first are a fair sample.
-    searched = target.subset(
-        np.arange(min(len(target), max(_SAMPLE, _SAMPLE_PER_CLASS * len(context.student.classes))))
-    )
-    for answered in filter(None, [labelled.images if labelled else None, context.data.unknown]):
-        if len(extra := np.flatnonzero(searched.positions_of(answered) < 0)):
-            searched = searched.joined(answered.subset(extra))
-    return context.with_target(searched)
+    sample = data.target.subset(np.arange(min(len(data.target), size)))
+    for labelled in filter(None, [data.labelled.images if data.labelled else None, data.unknown]):
+        missing = np.flatnonzero(sample.positions_of(labelled) < 0)
+        if len(missing):
+            sample = sample.joined(labelled.subset(missing))
+    return context.with_target(sample)
+
+
+def sampling_notes(gathered: SiteEvidence, target: Images) -> list[Reason]:
+    """Say so, if the evidence is of only a sample of the target."""
+    if len(gathered.images) < len(target):
+        return [Reason("sampled", {"searched": len(gathered.images), "images": len(target)})]
+    return []
+
+
+def _each_scene_once(context: Context) -> tuple[Context, Tensor]:
+    """The context with one image of each scene, and each image's row in it. Too few scenes leave every image a row."""
+    images = context.data.target
+    distinct, rows = scenes(images, context.features()[: len(images)]).unique(return_inverse=True)
+    is_too_few = len(distinct) + len(context.stored or ()) < FEWEST_IMAGES
+    # A run resumes on the rows of its checkpoint. One whose name lacks "-distinct" has a row for every image.
+    checkpoint = context.workbench.checkpoint("shot")
+    resumes_on_every_image = context.workbench.runtime.from_first(bool(checkpoint and checkpoint.exists()))
+    if resumes_on_every_image or is_too_few or len(distinct) == len(images):
+        return context, torch.arange(len(images))
+    context = context.with_target(images.subset(distinct.numpy()))
+    return replace(context, checkpoint_ending=f"-distinct{context.checkpoint_ending}"), rows
 
 
 def _with_profile(evidence: Evidence, context: Context) -> Evidence:
-    if (profile := context.profile) is None:
+    """Add what the profile knows of the source."""
+    profile = context.profile
+    if profile is None:
         return evidence
     accuracy = profile.measured.get(f"accuracy of {context.original.fingerprint}")
     return replace(
@@ -141,34 +157,27 @@ def _with_profile(evidence: Evidence, context: Context) -> Evidence:
     )
 
 
-def _with_recalled_labels(evidence: Evidence, context: Context) -> Evidence:
-    if not context.stored:
-        return evidence
-    labels, rows = context.stored.labels, torch.arange(len(context.data.target), len(context))
-    is_known = (labels >= 0) & (labels < evidence.class_count)
-    return replace(
-        evidence,
-        label_rows=torch.cat([evidence.label_rows, rows[is_known]]),
-        labels=torch.cat([evidence.labels, labels[is_known]]),
-        unknown_rows=torch.cat([evidence.unknown_rows, rows[labels == evidence.class_count]]),
-    )
+def _with_shot(gathered: SiteEvidence) -> SiteEvidence:
+    """Add the opinion of a short run of SHOT, which stands in for a second one."""
+    opinions, reasons = ask(gathered.context, [shot_opinion])
+    return replace(gathered, evidence=gathered.evidence.with_opinions(*opinions), reasons=gathered.reasons + reasons)
 
 
-def _each_scene_once(context: Context) -> tuple[Context, Tensor]:
-    images = context.data.target
-    distinct, rows = scenes(images, context.features()[: len(images)]).unique(return_inverse=True)
-    # An earlier release counted every frame, so a checkpoint of its short run has a row for each.
-    started = context.workbench.checkpoint("shot")
-    is_started = context.workbench.runtime.from_first(bool(started and started.exists()))
-    if is_started or not FEWEST_IMAGES - len(context.stored or ()) <= len(distinct) < len(images):
-        return context, torch.arange(len(images))
-    return replace(
-        context.with_target(images.subset(distinct.numpy())), checkpoint_ending=f"-distinct{context.checkpoint_ending}"
-    ), rows
+def _without_unsuited_teacher(gathered: SiteEvidence) -> SiteEvidence:
+    """Judge in the model's own features, if the teacher's do not suit these images."""
+    context = gathered.context
+    evidence = gathered.evidence
+    if context.teacher is None:
+        return gathered
+    own = Space(context.backbone_features(context.original.classifier))
+    if _suits(evidence.space, own, evidence.model.logits):
+        return gathered
+    reasons = [*gathered.reasons, Reason("teacher-unsuited", {"teacher": context.teacher.name})]
+    return replace(gathered, evidence=replace(evidence, space=own), uses_teacher=False, reasons=reasons)
 
 
 def _suits(teacher: Space, own: Space, logits: Tensor) -> bool:
-    """A teacher is kept if its neighbours mostly bear the model out, or if it forms the clearer groups."""
+    """Whether the teacher's neighbours mostly bear the model out, or its features form the clearer groups."""
     predicted = logits.argmax(1)
     if teacher.disagreement(predicted) <= _UNSUITED * own.disagreement(predicted):
         return True
@@ -176,42 +185,27 @@ def _suits(teacher: Space, own: Space, logits: Tensor) -> bool:
 
 
 def _clarity(space: Space, logits: Tensor) -> float:
-    return space.silhouette(relearned(space, debiased(in_unit_scale(logits)), CONFIG).argmax(1))
+    """The silhouette of the labelling that these logits lead to in this space."""
+    return space.silhouette(refined_labelling(space, debiased(in_unit_scale(logits)), CONFIG).argmax(1))
 
 
-def with_new_statistics(gathered: Gathered) -> Gathered:
-    """On a large shift, new BatchNorm statistics can make the model's own opinion far sounder, or wreck it."""
-    context, evidence = gathered.context, gathered.evidence
-    depth, reasons = depth_for(context)
-    if depth is None or context.student is not context.original.classifier:
-        return replace(gathered, reasons=gathered.reasons + reasons)
-    unchanged = replace(gathered, reasons=[*gathered.reasons, Reason("statistics-no-gain")])
-    # One batch is enough to see the usual failure, which saves two long passes. Groups cannot be judged on so few.
-    if evidence.has_second_opinion:
-        preview = logits_on_own_statistics(context.workbench, context.student, context.data.target)
-        if not _is_sounder(preview, evidence.subset(torch.arange(len(preview)))):
-            return unchanged
-    student = with_target_statistics(context.workbench, context.student, context.data.target)
-    again = replace(
-        context,
-        student=student,
-        original=Original.of(student, context.original.record),
-        checkpoint_ending=f"-again{context.checkpoint_ending}",
-    )
-    if not _is_sounder(logits := again.logits(student), evidence):
-        return unchanged
-    # Centring every layer on the target takes any lean for the shift's doing.
-    renewed = Opinion("new statistics", logits, evidence.model.space, error=evidence.model.error, assumes_shares=True)
-    runs, reasons = ask(again, [] if evidence.has_second_opinion else [after_shot])
-    evidence = replace(evidence, opinions=(*evidence.as_they_are, renewed, *runs))
-    return replace(
-        gathered, evidence=evidence, student=student, reasons=[*gathered.reasons, *reasons, Reason("restated")]
-    )
-
-
-def _is_sounder(renewed: Tensor, evidence: Evidence) -> bool:
-    before, space = evidence.model.logits, evidence.space
-    if not evidence.has_second_opinion:
-        return space.silhouette(renewed.argmax(1)) > space.silhouette(debiased(before).argmax(1))
-    others = torch.stack([in_unit_scale(opinion.logits) for opinion in evidence.as_they_are[1:]]).sum(0)
-    return correlation(renewed, others) > correlation(before, others)
+def _with_labels(gathered: SiteEvidence) -> SiteEvidence:
+    """Add the user's labels: of today's images, and then of the site's stored ones."""
+    context = gathered.context
+    evidence = gathered.evidence
+    if labelled := context.data.labelled:
+        rows = gathered.rows[gathered.images.positions_of(labelled.images)]
+        evidence = replace(evidence, label_rows=rows, labels=torch.from_numpy(labelled.labels).long())
+    if unknown := context.data.unknown:
+        evidence = replace(evidence, unknown_rows=gathered.rows[gathered.images.positions_of(unknown)])
+    if context.stored:
+        labels = context.stored.labels
+        is_known = (labels >= 0) & (labels < evidence.class_count)
+        evidence = replace(
+            evidence,
+            label_rows=torch.cat([evidence.label_rows, context.stored_rows[is_known]]),
+            labels=torch.cat([evidence.labels, labels[is_known]]),
+            unknown_rows=torch.cat([evidence.unknown_rows, context.stored_rows[labels == evidence.class_count]]),
+        )
+    is_bulk = torch.tensor([bytes(key) in context.labels.bulk for key in gathered.all_hashes])
+    return replace(gathered, evidence=replace(evidence, bulk_rows=gathered.all_rows[is_bulk]))

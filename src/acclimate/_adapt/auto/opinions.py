@@ -25,41 +25,66 @@ from acclimate._models.sample import as_stored
 from acclimate._result import Reason
 
 # On a quarter of the images, the namer costs about two thirds of what the teacher does on all of them.
-_SHARE, _FEWEST, _MOST = 1 / 4, 150, 1000
+_NAMER_SHARE = 1 / 4
+_FEWEST_NAMED = 150
+_MOST_NAMED = 1000
 Asker = Callable[[Context], Opinion | Reason | None]
 
 
 def as_it_is(context: Context) -> Opinion:
-    """An adapted model has learned the other opinions, so it would only bear them out. Its original votes instead."""
-    record, logits = context.original.record, context.logits(context.original.classifier)
+    """The opinion of the user's original model.
+
+    An adapted model has learned the other opinions, so it would only bear them out, and has no vote.
+    """
+    record = context.original.record
+    logits = _logits_of_original(context)
+    shift = math.inf
+    if context.profile and record.serves_source:
+        shift = context.profile.shift(context.features())
+    to_store = StoredLogits(context.original.fingerprint, logits)
+    return Opinion("model", logits, _space_of_original(context), shift, record.held_out_error, to_store=to_store)
+
+
+def _logits_of_original(context: Context) -> Tensor:
+    """Stored logits stand in where the pictures are gone, or the weights only imitate the model."""
+    original = context.original
+    logits = context.logits(original.classifier)
     if context.black_box:
         logits = as_stored(context.black_box.opinion(context.workbench, context.data.target, logits))
-    # Stored answers stand in where the weights only imitate the model, or the pictures are gone.
-    first = 0 if record.imitates and not context.black_box else len(context.data.target)
-    stored = context.stored_opinion(context.original.fingerprint, logits.shape[1])[first:]
-    logits = torch.cat([logits[:first], torch.where(stored.isnan(), logits[first:], stored)])
+    is_only_imitated = original.record.imitates and not context.black_box
+    first = 0 if is_only_imitated else len(context.data.target)
+    stored = context.stored_opinion(original.fingerprint, logits.shape[1])[first:]
+    return torch.cat([logits[:first], torch.where(stored.isnan(), logits[first:], stored)])
 
-    is_the_teacher = not record.imitates and (
-        context.teacher is None or context.teacher.is_trunk_of(context.original.classifier)
-    )
-    space = EVERY_SPACE if context.site.key in record.adapted_to else "teacher" if is_the_teacher else "model"
-    shift = context.profile.shift(context.features()) if context.profile and record.serves_source else math.inf
-    return Opinion(
-        "model", logits, space, shift, record.held_out_error, heard=StoredLogits(context.original.fingerprint, logits)
-    )
+
+def _space_of_original(context: Context) -> str:
+    """Whose mistakes the original model shares."""
+    record = context.original.record
+    if context.site.key in record.adapted_to:
+        return EVERY_SPACE
+    if record.imitates:
+        return "model"
+    if context.teacher is None or context.teacher.is_trunk_of(context.original.classifier):
+        return "teacher"
+    return "model"
 
 
 def by_likelihood(context: Context) -> Opinion | None:
+    """The opinion of the source's profile, if the model has one in the teacher's features."""
     return profiles_opinion(context.profile, context.features()) if context.profile else None
 
 
 def profiles_opinion(profile: Profile, features: Tensor, config: Config = CONFIG) -> Opinion:
-    """Where one class dominates, the images differ most in light or pose, which must not pass for a second class."""
+    """Linear discriminant analysis with a profile's class means, and some of the target's covariance beside its own.
+
+    Where one class dominates, the images differ most in light or pose, which must not pass for a second class.
+    """
     logits = profile.calibrated(profile.log_likelihoods(features, config.target_spread)) + profile.shares.log()
     return Opinion("profile", logits, "teacher", profile.shift(features), profile.smoothed_error)
 
 
-def by_name(context: Context) -> Opinion | Reason | None:
+def namer_opinion(context: Context) -> Opinion | Reason | None:
+    """Zero-shot classification of a sample by the class names. Kernel ridge regression carries it to the other rows."""
     images = context.data.target
     if not images.are_pictures:
         return None
@@ -69,34 +94,41 @@ def by_name(context: Context) -> Opinion | Reason | None:
     texts = prompts(context.student.classes, descriptions)
     if texts is None:
         return Reason("names-are-codes")
-    seen = min(len(images), max(_FEWEST, min(_MOST, round(_SHARE * len(images)))))
-    has_text = torch.tensor([text is not None for text in texts])
-    sample, uncropped = images.subset(np.arange(seen)), context.original.classifier.preprocessing.whole
-    # The namer never sees the site's earlier images again, so what it said of them is stored.
-    name = f"namer {zlib.crc32(repr((context.namer.name, texts)).encode()):08x}"
-    logits = context.stored_opinion(name, len(texts))
+
+    wanted = max(_FEWEST_NAMED, min(_MOST_NAMED, round(_NAMER_SHARE * len(images))))
+    sample = images.subset(np.arange(min(len(images), wanted)))
+    uncropped = context.original.classifier.preprocessing.whole
     try:
         answers = centred(context.namer.logits(sample, list(filter(None, texts)), uncropped))
     except NamerUnavailableError as error:
         return Reason("namer-unavailable", {"problem": str(error).rstrip(".")})
-    logits[:seen] = 0
-    logits[:seen, has_text] = answers
-    unit, rows = Space(context.features()).centred, (~logits[:, 0].isnan()).nonzero()[:, 0]
-    return Opinion("namer", kernel_ridge(unit[rows], logits[rows], unit), "namer", heard=StoredLogits(name, logits))
+
+    # The namer never sees the site's earlier images again, so what it said of them is stored.
+    name = f"namer {zlib.crc32(repr((context.namer.name, texts)).encode()):08x}"
+    logits = context.stored_opinion(name, len(texts))
+    has_text = torch.tensor([text is not None for text in texts])
+    logits[: len(sample)] = 0
+    logits[: len(sample), has_text] = answers
+    seen = (~logits[:, 0].isnan()).nonzero()[:, 0]
+    unit = Space(context.features()).centred
+    return Opinion("namer", kernel_ridge(unit[seen], logits[seen], unit), "namer", to_store=StoredLogits(name, logits))
 
 
-def after_shot(context: Context) -> Opinion | Reason:
+def shot_opinion(context: Context) -> Opinion | Reason:
+    """The opinion of the original model after a short run of SHOT with ELR. It is asked only if no other is at hand."""
     plan = short_run(context.spec)
-    if (fitted := context.fit("shot", plan, context.original.classifier)) is None:
+    fitted = context.fit("shot", plan, context.original.classifier)
+    if fitted is None:
         return Reason("diverged", {"run": plan.name})
     return Opinion(plan.name, fitted.after.logits, "model", assumes_shares=True)
 
 
 # The model's comes first.
-OPINIONS: tuple[Asker, ...] = (as_it_is, by_likelihood, by_name)
+OPINIONS: tuple[Asker, ...] = (as_it_is, by_likelihood, namer_opinion)
 
 
 def ask(context: Context, askers: Iterable[Asker]) -> tuple[list[Opinion], list[Reason]]:
+    """The opinions of those members that have one, and the reasons that the others give."""
     answers = [asker(context) for asker in askers]
     opinions = [answer for answer in answers if isinstance(answer, Opinion)]
     return opinions, [answer for answer in answers if isinstance(answer, Reason)]

@@ -1,241 +1,224 @@
-"""`auto`: gather opinions, decide, teach, and say how the result will do on later images."""
+"""`auto`: gather the evidence, decide, fit a student, and estimate how it will do on later images."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.nn import functional
 
-from acclimate._adapt.adaptation import Adaptation, Estimates, TeacherModel
+from acclimate._adapt.adaptation import Adaptation, Estimates
+from acclimate._adapt.auto.batch_norm import with_adabn
 from acclimate._adapt.auto.depth import over_budget
-from acclimate._adapt.auto.findings import AccuracyEstimate, candidates_of, findings_of, recalls_of, unchanged
-from acclimate._adapt.auto.gathering import (
-    FEWEST_IMAGES,
-    Gathered,
-    arrays_of,
-    gather,
-    on_a_sample,
-    sample_to_store,
-    with_new_statistics,
-)
-from acclimate._adapt.auto.head import Backbone
-from acclimate._adapt.auto.hold_out import HoldOut
-from acclimate._adapt.auto.rejecting import with_unknown_output
-from acclimate._adapt.auto.student import teach
+from acclimate._adapt.auto.findings import Assessment, candidates_of, findings_of, unchanged
+from acclimate._adapt.auto.gathering import FEWEST_IMAGES, SiteEvidence, gather, on_a_sample, sampling_notes
+from acclimate._adapt.auto.head import FrozenBackbone
+from acclimate._adapt.auto.split import RowSplit
+from acclimate._adapt.auto.student import Student, fit_student
 from acclimate._adapt.auto.targets import WeightedTargets
-from acclimate._adapt.auto.teacher_model import can_replace, classes_on_teacher, source_gain, teacher_result
+from acclimate._adapt.auto.teacher_model import fit_teacher_model
 from acclimate._adapt.context import Context
 from acclimate._core.deciding import Decision, decide
-from acclimate._core.unknown import find_unknowns
 from acclimate._data.images import Images
+from acclimate._engine.component import Batch
 from acclimate._engine.passes import batch_norms
 from acclimate._models.classifier import Classifier
-from acclimate._models.sample import NO_CLASS
-from acclimate._result import ADOPT, KEEP, UNCHANGED, UNSURE, Reason
+from acclimate._result import ADOPT, KEEP, UNCHANGED, Reason
 
+# From this share of images that are clearly of no known class, the run suggests --unknown.
 _NOTABLE_UNKNOWNS = 0.03
 
 
-@dataclass(frozen=True)
-class _Rows:
-    """Which of a site's scenes are taught as of no class, and which are held out.
-
-    Attributes:
-        kept: The rows that are of a known class, of which the decision is made.
-        is_held: For each row, whether it is held out. `held_out` has the places of those in `kept`.
-    """
-
-    is_unknown: Tensor
-    kept: Tensor
-    is_held: Tensor
-
-    @property
-    def held_out(self) -> Tensor:
-        rows = self.is_held[self.kept].nonzero()[:, 0]
-        # Where the user has labelled every image, those must serve for the estimates too.
-        return rows if len(rows) else torch.arange(len(self.kept))
-
-    def whole(self, weighted_targets: WeightedTargets) -> WeightedTargets:
-        """The lesson for all the rows, from that for the `kept` ones."""
-        targets = torch.full_like(self.is_unknown, NO_CLASS, dtype=torch.long).index_copy(
-            0, self.kept, weighted_targets.targets
-        )
-        return WeightedTargets(targets, (~self.is_held).float().index_copy(0, self.kept, weighted_targets.weights))
-
-    def rejecting(self, backbone: Backbone, classifier: Classifier) -> Classifier:
-        """With an output for `(unknown)`, if the run is to have one. The backbone has all the rows."""
-        if not backbone.context.spec.unknown:
-            return classifier
-        return with_unknown_output(backbone, classifier, self.is_unknown, ~self.is_held)
-
-
-def run_auto(whole: Context) -> Adaptation:
+def run_auto(context: Context) -> Adaptation:
     """Label the site's images from all the evidence, and fit one model to them and to every other site."""
-    workbench, target, given = whole.workbench, whole.data.target, whole.given._classifier
-    context, before = on_a_sample(whole), workbench.forward_pass(given, target)
-    searched = context.data.target
-    if len(context) < FEWEST_IMAGES:
-        tried, reason = [replace(unchanged(), outcome="chosen")], Reason("too-few", {"fewest": FEWEST_IMAGES})
-        return Adaptation(given, before, before, whole.data, UNCHANGED, tried, decision=KEEP, reasons=[reason])
+    target = context.data.target
+    before = context.workbench.forward_pass(context.given._classifier, target)
+    sampled = on_a_sample(context)
+    if len(sampled) < FEWEST_IMAGES:
+        return _left_alone(context, before)
+    reasons = over_budget(sampled)
 
-    reasons = over_budget(context)
-    # New labels must not go untaught for adding only a little, so then the original is the one to beat.
-    must_beat_given = context.is_given_adapted and not (context.was_adapted_here and context.has_new_labels)
-    everything = gather(context, serving=given.known_part() if must_beat_given else None)
-    is_unknown, is_clear = _unknowns(everything)
-    kept = everything.rows_without(is_unknown)
-    gathered, decision = _decided(everything.subset(kept))
-    held = HoldOut.of(everything, searched)
-    rows = _Rows(is_unknown, kept, held.is_held)
-    held_out = rows.held_out
-    weighted_targets = WeightedTargets.of(
-        _to_teach(gathered, decision), gathered.evidence.label_rows, gathered.evidence.prior is not None
-    )
-    weighted_targets = weighted_targets.without(held.is_held[kept])
+    # Gather the evidence, and set aside the rows of no known class and those to hold out.
+    gathered = gather(sampled, serving=_model_to_beat(sampled))
+    split = RowSplit.of(gathered)
 
-    student = teach(gathered, decision, weighted_targets, held_out) if decision.outcome != KEEP else None
-    if student and not _is_worth_offering(student.logits, decision, held_out, gathered.evidence.label_rows):
-        student = None
-    outcome = decision.outcome if student else KEEP
-    is_adopted = outcome == ADOPT
+    # Decide on a labelling of the known rows.
+    known, decision = _decide(gathered.subset(split.known))
 
-    served = gathered.context.logits(given.known_part()) if context.is_given_adapted else gathered.evidence.model.logits
-    old = AccuracyEstimate.of(served[held_out], held_out, decision)
-    new = AccuracyEstimate.of(student.logits[held_out], held_out, decision) if student else old
-    own = new if is_adopted else old
-    forecasts = {"before": old, "after": own} | ({"best_guess": new} if outcome == UNSURE else {})
-    # Without a profile, an estimate is too rough to show.
-    shown = {when: forecast.accuracy for when, forecast in forecasts.items() if context.profile}
-    recalls = recalls_of(decision, old, own, context.student.classes) if shown or len(decision.evidence.labels) else {}
-    candidates = candidates_of(decision, student, is_adopted)
-    reasons += [*gathered.reasons, *findings_of(decision, student, outcome, recalls, context.student.classes)]
-    if len(searched) < len(target):
-        reasons.append(Reason("sampled", {"searched": len(searched), "images": len(target)}))
+    # Fit a student to it.
+    targets = _training_targets(known, decision).without(split.is_held[split.known])
+    student = _student_to_offer(known, decision, targets, split.held_out)
 
-    if student and student.backbone.context is everything.context:
-        backbone = student.backbone
-    else:
-        backbone = Backbone.of(everything.context, student.backbone.model if student else context.student)
-    adapted = rows.rejecting(backbone, student.classifier.scaled(new.factor)) if student else None
-    kept_sites = backbone.kept_sites
-    if context.spec.unknown and not (adapted or given.rejects):
-        adapted, outcome = rows.rejecting(Backbone.of(everything.context, given), given), ADOPT
-    elif not context.spec.unknown and (share := is_clear[everything.rows.unique()].float().mean()) > _NOTABLE_UNKNOWNS:
-        reasons.append(Reason("seem-unknown", {"share": float(share)}))
-    if student and backbone.lacks_source:
-        reasons.append(Reason("source-not-kept"))
-    chosen, best_guess = (adapted, None) if adapted and outcome == ADOPT else (given, adapted)
+    # Estimate, on the held-out rows, how it and the given model will do.
+    assessment = Assessment.of(known, decision, student, split.held_out)
+    candidates = candidates_of(assessment)
 
-    taught = rows.whole(weighted_targets)
+    # Finish the models, and fit the same targets on the teacher.
+    backbone = _backbone_on_all_rows(gathered, student)
+    handover = _handover(backbone, split, assessment)
+    all_targets = split.for_all_rows(targets)
     teacher_model = None
     if context.teacher:
-        teacher_model = _teacher_model(backbone, rows, decision, taught, own, searched, target)
+        teacher_model = fit_teacher_model(gathered, backbone, split, all_targets, assessment, target)
 
-    after = workbench.forward_pass(chosen, target)
-    clearly_unknown = np.array(searched.hashes)[is_clear[everything.rows].numpy()]
-    estimates = Estimates(
-        accuracies={when: round(estimate.value, 3) for when, estimate in shown.items()},
-        ranges={when: [round(estimate.low, 3), round(estimate.high, 3)] for when, estimate in shown.items()},
-        recalls=recalls,
-        expected=(after.logits * (1 if is_adopted else old.factor)).softmax(1).amax(1).numpy(force=True),
-        unknown=np.isin(np.array(target.hashes), clearly_unknown),
-        held_out_rows=np.flatnonzero([key in held.checked for key in target.hashes]),
-    )
+    after = context.workbench.forward_pass(handover.model, target)
+    reasons += known.reasons
+    reasons += findings_of(assessment, context.student.classes)
+    reasons += sampling_notes(gathered, target)
+    reasons += _unknown_notes(gathered, split)
+    if student and backbone.lacks_source:
+        reasons.append(Reason("source-not-kept"))
+    is_adapted = assessment.is_adopted or context.was_adapted_here
     return Adaptation(
-        model=chosen,
+        model=handover.model,
         before=before,
         after=after,
-        data=whole.data,
+        data=context.data,
         chosen=next(row.name for row in candidates if row.outcome == "chosen"),
         candidates=candidates,
-        decision=outcome,
-        unreliable=decision.is_unreliable(own.accuracy.value, is_adopted or context.was_adapted_here),
+        decision=handover.decision,
+        unreliable=decision.is_unreliable(assessment.after.accuracy.value, is_adapted),
         reasons=[reason for place, reason in enumerate(reasons) if reason not in reasons[:place]],
-        best_guess=best_guess,
+        best_guess=handover.best_guess,
         teacher_model=teacher_model,
-        kept_sites=kept_sites,
-        to_store=sample_to_store(everything, searched, taught),
-        is_trusted=not (decision.doubts or decision.is_vetoed),
-        estimates=estimates,
-        evidence=arrays_of(everything if is_unknown.any() else gathered, searched),
+        kept_sites=backbone.kept_sites,
+        to_store=gathered.sample_to_store(all_targets),
+        is_trusted=decision.is_trusted,
+        estimates=_estimates(gathered, split, assessment, target, after.logits),
+        evidence=(gathered if split.is_unknown.any() else known).arrays(),
         history=student.history if student else [],
     )
 
 
-def _decided(gathered: Gathered) -> tuple[Gathered, Decision]:
+def _left_alone(context: Context, before: Batch) -> Adaptation:
+    """The result for a target that is too small to judge."""
+    return Adaptation(
+        model=context.given._classifier,
+        before=before,
+        after=before,
+        data=context.data,
+        chosen=UNCHANGED,
+        candidates=[replace(unchanged(), outcome="chosen")],
+        decision=KEEP,
+        reasons=[Reason("too-few", {"fewest": FEWEST_IMAGES})],
+    )
+
+
+def _model_to_beat(context: Context) -> Classifier | None:
+    """The given model, if that was adapted. None stands for the original."""
+    if not context.is_given_adapted:
+        return None
+    if context.was_adapted_here and context.has_new_labels:
+        # New labels must not go unlearned for adding only a little.
+        return None
+    return context.given._classifier.known_part()
+
+
+def _decide(gathered: SiteEvidence) -> tuple[SiteEvidence, Decision]:
+    """Decide and, if the shift is large and AdaBN adds an opinion, decide again. The evidence used comes back too."""
+    context = gathered.context
     decision = decide(gathered.evidence)
-    if (
-        not decision.is_large_shift
-        or not batch_norms(gathered.context.student.trunk)
-        or gathered.context.original.record.imitates
-    ):
+    if not decision.is_large_shift or not batch_norms(context.student.trunk) or context.original.record.imitates:
         return gathered, decision
-    renewed = with_new_statistics(gathered)
-    return renewed, decision if renewed.evidence is gathered.evidence else decide(renewed.evidence)
+    renewed = with_adabn(gathered)
+    if renewed.evidence is not gathered.evidence:
+        decision = decide(renewed.evidence)
+    return renewed, decision
 
 
-def _to_teach(gathered: Gathered, decision: Decision) -> Tensor:
-    """Each row's class probabilities.
+def _training_targets(gathered: SiteEvidence, decision: Decision) -> WeightedTargets:
+    """Each row's class and weight, from the decision's labelling.
 
     Without the user's word, one day's labelling can be far worse than the last. So a served site's earlier images keep
-    the targets that they were taught, and the model learns the average of the days.
+    the classes that they had, and the model learns the average of the days.
     """
-    context, evidence, probabilities = gathered.context, gathered.evidence, decision.probabilities
-    if not (context.stored and context.was_adapted_here) or len(evidence.labels) or evidence.prior is not None:
-        return probabilities
-    earlier = context.stored.sample.targets
-    rows = torch.arange(len(context.data.target), len(context))[earlier >= 0]
-    sure = probabilities[rows].amax(1, keepdim=True)
-    return probabilities.index_copy(0, rows, sure * functional.one_hot(earlier[earlier >= 0], evidence.class_count))
+    context = gathered.context
+    evidence = gathered.evidence
+    probabilities = decision.probabilities
+    has_prior = evidence.prior is not None
+    if context.stored and context.was_adapted_here and not len(evidence.labels) and not has_prior:
+        earlier = context.stored.sample.targets
+        rows = context.stored_rows[earlier >= 0]
+        confidence = probabilities[rows].amax(1, keepdim=True)
+        as_before = confidence * functional.one_hot(earlier[earlier >= 0], evidence.class_count)
+        probabilities = probabilities.index_copy(0, rows, as_before)
+    return WeightedTargets.of(probabilities, evidence.label_rows, has_prior)
 
 
-def _is_worth_offering(logits: Tensor, decision: Decision, held_out: Tensor, labelled: Tensor) -> bool:
-    """To be adopted, a student must itself beat the given model, and do no worse on images that it was not taught."""
+def _student_to_offer(
+    gathered: SiteEvidence, decision: Decision, targets: WeightedTargets, held_out: Tensor
+) -> Student | None:
+    """A student of the targets, unless the labelling or the student itself is no better than the given model."""
+    if decision.outcome == KEEP:
+        return None
+    student = fit_student(gathered, decision, targets, held_out)
+    predicted = student.logits.argmax(1)
     if decision.doubts:
-        return bool((logits.argmax(1) != decision.evidence.to_beat).any())
-    predicted = logits.argmax(1)
-    if decision.is_better(predicted[held_out], held_out):
-        return True
-    # The user may have labelled every image that needed mending, which leaves none of those to hold out.
-    return bool(len(labelled)) and decision.gain(predicted[held_out], held_out) >= 0 and decision.is_better(predicted)
+        # It will only be a best guess, so it need only differ.
+        is_offered = bool((predicted != decision.evidence.to_beat).any())
+    elif decision.is_better(predicted[held_out], held_out):
+        is_offered = True
+    else:
+        # The user may have labelled every image that needed mending, which leaves none of those to hold out.
+        is_no_worse = decision.gain(predicted[held_out], held_out) >= 0
+        is_offered = len(gathered.evidence.labels) > 0 and is_no_worse and decision.is_better(predicted)
+    return student if is_offered else None
 
 
-def _teacher_model(
-    own: Backbone,
-    rows: _Rows,
-    decision: Decision,
-    weighted_targets: WeightedTargets,
-    to_beat: AccuracyEstimate,
-    searched: Images,
-    target: Images,
-) -> TeacherModel:
-    """The same fit on the teacher's features, and whether that is expected to be better than RUN/model."""
-    context, held_out = own.context, rows.held_out
-    assert context.teacher
-    backbone = Backbone.of_teacher(context)
-    classifier = backbone.taught(weighted_targets)
-    forecast = AccuracyEstimate.of(backbone.logits(classifier)[rows.kept[held_out]], held_out, decision)
-    gain = forecast.accuracy.value - to_beat.accuracy.value
-    # Where a new model is called for anyway, what it does at the source counts too.
-    overall = gain + (source_gain(backbone, own) if decision.outcome == ADOPT else 0)
-    is_better = overall > 0 and not (decision.doubts or decision.is_vetoed)
-    finished = rows.rejecting(backbone, classifier.scaled(forecast.factor))
-    result = teacher_result(
-        context,
-        classifier,
-        accuracy=round(forecast.accuracy.value, 3),
-        gain=round(gain, 3),
-        assumes_shares=decision.rests_on is not None,
-        is_expected_better=is_better,
-        can_replace=can_replace(backbone, own),
-        predicted=classes_on_teacher(context.teacher, context.original.classifier, finished, searched, target),
+def _backbone_on_all_rows(gathered: SiteEvidence, student: Student | None) -> FrozenBackbone:
+    """The student's backbone, with the features of the rows of no known class too."""
+    context = gathered.context
+    if student is None:
+        return FrozenBackbone.of(context, context.student)
+    if student.backbone.context is context:
+        return student.backbone
+    return FrozenBackbone.of(context, student.backbone.model)
+
+
+@dataclass(frozen=True)
+class _Handover:
+    """What the user gets. These are fields of an `Adaptation`."""
+
+    model: Classifier
+    decision: str
+    best_guess: Classifier | None = None
+
+
+def _handover(backbone: FrozenBackbone, split: RowSplit, assessment: Assessment) -> _Handover:
+    """Calibrate the student, and give it or else the given model an output for `(unknown)`, if that was asked for."""
+    context = backbone.context
+    given = context.given._classifier
+    if assessment.student:
+        calibrated = assessment.student.classifier.scaled(assessment.of_student.factor)
+        adapted = split.with_unknown_if_asked(backbone, calibrated)
+        if assessment.is_adopted:
+            return _Handover(adapted, ADOPT)
+        return _Handover(given, assessment.outcome, best_guess=adapted)
+    if context.spec.unknown and not given.rejects:
+        return _Handover(split.with_unknown_if_asked(FrozenBackbone.of(context, given), given), ADOPT)
+    return _Handover(given, KEEP)
+
+
+def _unknown_notes(gathered: SiteEvidence, split: RowSplit) -> list[Reason]:
+    share = split.is_clearly_unknown[gathered.rows.unique()].float().mean()
+    if not gathered.context.spec.unknown and share > _NOTABLE_UNKNOWNS:
+        return [Reason("seem-unknown", {"share": float(share)})]
+    return []
+
+
+def _estimates(
+    gathered: SiteEvidence, split: RowSplit, assessment: Assessment, target: Images, logits: Tensor
+) -> Estimates:
+    """The estimates as a run records them. `logits` are for the whole `target`, of the model that is handed over."""
+    if not assessment.is_adopted:
+        # Only a student is calibrated in its weights.
+        logits = logits * assessment.before.factor
+    clearly_unknown = np.array(gathered.images.hashes)[split.is_clearly_unknown[gathered.rows].numpy()]
+    shown = assessment.shown
+    return Estimates(
+        accuracies={when: round(estimate.value, 3) for when, estimate in shown.items()},
+        ranges={when: [round(estimate.low, 3), round(estimate.high, 3)] for when, estimate in shown.items()},
+        recalls=assessment.recalls,
+        expected=logits.softmax(1).amax(1).numpy(force=True),
+        unknown=np.isin(np.array(target.hashes), clearly_unknown),
+        held_out_rows=np.flatnonzero([key in split.checked for key in target.hashes]),
     )
-    return TeacherModel(finished, backbone.kept_sites, result)
-
-
-def _unknowns(gathered: Gathered) -> tuple[Tensor, Tensor]:
-    """The rows to keep out of teaching, and those that are clearly of no known class."""
-    evidence, found = gathered.evidence, find_unknowns(gathered.evidence)
-    told = torch.zeros(len(evidence), dtype=torch.bool).index_fill(0, evidence.unknown_rows, True)
-    return found.rejected if gathered.context.spec.unknown else told, found.clear

@@ -1,4 +1,4 @@
-"""What a student is taught of a site: a class and a weight for each image."""
+"""What a student is trained on at a site: a pseudo-label and a sample weight for each row."""
 
 from dataclasses import dataclass, replace
 
@@ -7,31 +7,40 @@ from torch import Tensor
 
 from acclimate._core.logistic import LABEL_WEIGHT, Examples
 
-# A class's images are weighted by its size to a power, once it is taken to have so many more. Without labels a class
-# may be rare only because the labelling is wrong, so the classes are only half evened out.
-_POWER_WITH_LABELS, _POWER_WITHOUT, _EXTRA_IMAGES = -1.0, -0.5, 4
+# A class's images are weighted by its size to a power. Without labels a class may be rare only because the labelling
+# is wrong, so the classes are only half evened out.
+_POWER_WITH_LABELS = -1.0
+_POWER_WITHOUT = -0.5
+# Added to the size of each class.
+_EXTRA_IMAGES = 4
 
 
 @dataclass(frozen=True)
 class WeightedTargets:
-    """An image that is held out has the weight zero."""
+    """Each row's class and sample weight. A row that is held out has the weight zero."""
 
-    targets: Tensor
+    classes: Tensor
     weights: Tensor
 
     @classmethod
     def of(cls, probabilities: Tensor, label_rows: Tensor, has_stated_shares: bool = False) -> "WeightedTargets":
-        """Each image weighs as much as its class is sure, and more if that is rare, unless the user has said so."""
-        confidence, targets = probabilities.max(1)
+        """From a labelling. A row weighs as much as its class is likely, and more if that class is rare."""
+        confidence, classes = probabilities.max(1)
         weights = confidence.index_fill(0, label_rows, LABEL_WEIGHT)
+        if len(label_rows):
+            power = _POWER_WITH_LABELS
+        elif has_stated_shares:
+            power = 0.0
+        else:
+            power = _POWER_WITHOUT
         # One class may be nearly all of a site. The student must still learn the others.
-        sizes = torch.bincount(targets, minlength=probabilities.shape[1])
-        power = _POWER_WITH_LABELS if len(label_rows) else 0.0 if has_stated_shares else _POWER_WITHOUT
-        balanced = weights * (sizes[targets] + _EXTRA_IMAGES) ** power
-        return cls(targets, balanced * weights.sum() / balanced.sum())
+        sizes = torch.bincount(classes, minlength=probabilities.shape[1])
+        balanced = weights * (sizes[classes] + _EXTRA_IMAGES) ** power
+        return cls(classes, balanced * weights.sum() / balanced.sum())
 
     def without(self, is_held_out: Tensor) -> "WeightedTargets":
         return replace(self, weights=self.weights.masked_fill(is_held_out, 0))
 
     def on(self, features: Tensor) -> Examples:
-        return Examples(features, self.targets, self.weights).where(self.weights > 0)
+        """The examples to train on, given each row's features."""
+        return Examples(features, self.classes, self.weights).where(self.weights > 0)

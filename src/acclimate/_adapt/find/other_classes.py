@@ -1,4 +1,4 @@
-"""Which class an image gets if it raises no alarm, and the one layer that says both."""
+"""Which class an image gets if it raises no alarm, and the one head that says both."""
 
 from dataclasses import dataclass, replace
 
@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from acclimate._adapt.auto.gathering import FEWEST_IMAGES
-from acclimate._adapt.auto.head import Backbone
+from acclimate._adapt.auto.head import FrozenBackbone
 from acclimate._adapt.auto.targets import WeightedTargets
 from acclimate._core.deciding import decide
 from acclimate._core.evidence import Evidence
@@ -21,37 +21,46 @@ SCALE = 8.0
 
 @dataclass(frozen=True)
 class OtherClasses:
-    """`weighted_targets` are over all the classes. `is_new` says whether they depart from the model."""
+    """Training targets for the classes that are not sought. `is_new` says whether they depart from the model."""
 
-    weighted_targets: WeightedTargets
+    targets: WeightedTargets
     is_new: bool = False
     reasons: tuple[Reason, ...] = ()
 
 
-def labelling(evidence: Evidence, is_sought: Tensor, is_suspect: Tensor) -> OtherClasses:
-    """`auto`'s own decision, on the other classes alone, and without the images that are `is_suspect`."""
+def label_other_classes(evidence: Evidence, is_sought: Tensor, is_suspect: Tensor) -> OtherClasses:
+    """Make `auto`'s decision on the other classes alone, without the rows that may be finds.
+
+    Unless that is to adopt, the targets are the model's own predictions.
+    """
     probabilities = evidence.model.logits.masked_fill(is_sought, -torch.inf).softmax(1)
-    rows, others = (~is_suspect).nonzero()[:, 0], (~is_sought).nonzero()[:, 0]
-    decision = decide(_over(evidence.subset(rows), others)) if len(others) > 1 and len(rows) >= FEWEST_IMAGES else None
+    rows = (~is_suspect).nonzero()[:, 0]
+    classes = (~is_sought).nonzero()[:, 0]
+    decision = None
+    if len(classes) > 1 and len(rows) >= FEWEST_IMAGES:
+        decision = decide(_only_classes(evidence.subset(rows), classes))
     if decision is None or decision.outcome != ADOPT:
-        return OtherClasses(_lesson(probabilities, evidence.label_rows[:0], is_suspect))
-    probabilities[rows[:, None], others] = decision.probabilities
+        no_labels = evidence.label_rows[:0]
+        return OtherClasses(WeightedTargets.of(probabilities, no_labels).without(is_suspect))
+
+    probabilities[rows[:, None], classes] = decision.probabilities
+    targets = WeightedTargets.of(probabilities, rows[decision.evidence.label_rows]).without(is_suspect)
     reasons = (Reason("others-assume-shares"),) if decision.rests_on else ()
-    return OtherClasses(_lesson(probabilities, rows[decision.evidence.label_rows], is_suspect), True, reasons)
+    return OtherClasses(targets, is_new=True, reasons=reasons)
 
 
-def _lesson(probabilities: Tensor, label_rows: Tensor, is_suspect: Tensor) -> WeightedTargets:
-    return WeightedTargets.of(probabilities, label_rows).without(is_suspect)
+def _only_classes(evidence: Evidence, classes: Tensor) -> Evidence:
+    """The evidence as if there were only these classes, which are numbered afresh."""
 
-
-def _over(evidence: Evidence, classes: Tensor) -> Evidence:
     def among(shares: Tensor | None) -> Tensor | None:
-        return None if shares is None or not shares[classes].any() else functional.normalize(shares[classes], 1, 0)
+        if shares is None or not shares[classes].any():
+            return None
+        return functional.normalize(shares[classes], p=1, dim=0)
 
     is_kept = torch.isin(evidence.labels, classes)
     return replace(
         evidence,
-        opinions=tuple(replace(each, logits=each.logits[:, classes]) for each in evidence.opinions),
+        opinions=tuple(replace(opinion, logits=opinion.logits[:, classes]) for opinion in evidence.opinions),
         serving=None,
         label_rows=evidence.label_rows[is_kept],
         labels=torch.searchsorted(classes, evidence.labels[is_kept]),
@@ -60,25 +69,33 @@ def _over(evidence: Evidence, classes: Tensor) -> Evidence:
     )
 
 
-def layer_of(backbone: Backbone, others: OtherClasses) -> LinearLayer:
-    """Over the trunk's features. It is the original's head, unless this site or another has something to add."""
-    model, top = backbone.model, backbone.model.top
+def layer_for_others(backbone: FrozenBackbone, others: OtherClasses) -> LinearLayer:
+    """A linear layer on the backbone's features: the original's head, unless some site has something to add."""
+    model = backbone.model
+    top = model.top
     if not top.is_linear or top.shape.groups or top.gates is not None:
         blank = Top.from_linear(torch.zeros(len(model.classes), top.shape.inputs), None)
-        top = replace(backbone, model=model.with_top(blank)).taught(others.weighted_targets).top
-    elif others.is_new or backbone.earlier or model is not backbone.context.original.classifier:
-        top = backbone.taught(others.weighted_targets).top
-    return LinearLayer(*(each.detach() for each in top.folded().head.parameters()))
+        top = replace(backbone, model=model.with_top(blank)).fit_head(others.targets).top
+    elif others.is_new or backbone.other_sites or model is not backbone.context.original.classifier:
+        top = backbone.fit_head(others.targets).top
+    weight, bias = top.folded().head.parameters()
+    return LinearLayer(weight.detach(), bias.detach())
 
 
-def joined(
-    ranking: tuple[Tensor, Tensor], others: LinearLayer, is_sought: Tensor, features: Tensor
-) -> tuple[Top, Tensor]:
-    """A top whose sought logits are the ranking's. Also each row's best other logit, which they must beat."""
-    weight, bias = (each[~is_sought] - each[~is_sought].mean(0) for each in others)
+def joined_head(sought: LinearLayer, others: LinearLayer, is_sought: Tensor, features: Tensor) -> tuple[Top, Tensor]:
+    """One head from the two layers. Also each row's best other logit, which a sought one must beat.
+
+    `sought` has a row for each sought class, and `others` one for every class.
+    """
+    weight = others.weight[~is_sought] - others.weight[~is_sought].mean(0)
+    bias = others.bias[~is_sought] - others.bias[~is_sought].mean(0)
     best = (features @ weight.T + bias).amax(1)
     factor = 1 / best.mean().clamp_min(1)
-    weights, biases = torch.zeros(len(is_sought), features.shape[1]), torch.zeros(len(is_sought))
-    weights[~is_sought], biases[~is_sought] = factor * weight, factor * bias
-    weights[is_sought], biases[is_sought] = SCALE * ranking[0], SCALE * ranking[1]
+
+    weights = torch.zeros(len(is_sought), features.shape[1])
+    weights[~is_sought] = factor * weight
+    weights[is_sought] = SCALE * sought.weight
+    biases = torch.zeros(len(is_sought))
+    biases[~is_sought] = factor * bias
+    biases[is_sought] = SCALE * sought.bias
     return Top.from_linear(weights, biases), factor * best

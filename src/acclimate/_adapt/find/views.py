@@ -1,15 +1,16 @@
-"""A context's images, labels and opinions, as the ranking needs them."""
+"""From a context's images, labels and opinions to the `RankingData` that a ranking is fitted to."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from acclimate._adapt.auto.head import Backbone
+from acclimate._adapt.auto.head import FrozenBackbone
 from acclimate._core.config import CONFIG
 from acclimate._core.evidence import Evidence
+from acclimate._core.logistic import LinearLayer
 from acclimate._core.ranking import (
     OTHER,
     RANKING,
@@ -29,102 +30,130 @@ _SOURCE_DRAWS = 1000
 
 
 @dataclass(frozen=True)
-class Rows:
-    """One site's images, as a network's own features, with the labels that a `RankingData` takes."""
+class SiteRows:
+    """One site's images, as a backbone's own features, with the labels that a `RankingData` takes."""
 
-    site: str
+    key: str
     features: Tensor
     labels: Tensor
 
 
 @dataclass(frozen=True)
 class Standardised:
-    """A view, with the way back to the network's own features."""
+    """A ranking's data, with the mean and the spread that lead back to the backbone's own features."""
 
-    view: RankingData
+    data: RankingData
     mean: Tensor
     spread: Tensor
 
     def guided(self, guide: Tensor) -> "Standardised":
-        """`guide` is for the first site's rows."""
-        return replace(
-            self, view=replace(self.view, guide=functional.pad(guide, (0, 0, 0, len(self.view) - len(guide))))
-        )
+        """The same with this guide, which is for the first site's rows."""
+        padded = functional.pad(guide, (0, 0, 0, len(self.data) - len(guide)))
+        return replace(self, data=replace(self.data, guide=padded))
 
     @property
     def directions(self) -> tuple[tuple[float, ...], ...]:
-        """Those that its ranking starts from, in the network's own features."""
-        view = self.view
-        here = view.features[view.sites == 0]
-        start = starting_directions(view.source_directions, here - here.mean(0), view.guide[view.sites == 0])
+        """The directions that its ranking starts from, in the backbone's own features and rounded for storing."""
+        is_here = self.data.sites == 0
+        here = self.data.features[is_here]
+        start = starting_directions(self.data.source_directions, here - here.mean(0), self.data.guide[is_here])
         return tuple(tuple(float(f"{value:.4g}") for value in row) for row in (start * self.spread).tolist())
 
-    def as_layer(self, ranking: Ranking) -> tuple[Tensor, Tensor]:
+    def as_layer(self, ranking: Ranking) -> LinearLayer:
+        """A ranking of this data, as a layer on the backbone's own features."""
         weight = ranking.weight / self.spread
-        return weight, ranking.bias - weight @ self.mean
+        return LinearLayer(weight, ranking.bias - weight @ self.mean)
 
 
 def labels_of(evidence: Evidence, is_sought: Tensor) -> Tensor:
+    """Each row's label as a ranking takes it: a place among the sought classes, or OTHER, or UNLABELLED."""
     labels = torch.full((len(evidence),), UNLABELLED).index_fill(0, evidence.unknown_rows, OTHER)
     # A scene is a find if any of its frames is.
     return labels.scatter_reduce(0, evidence.label_rows, _places(is_sought)[evidence.labels], "amax")
 
 
 def _places(is_sought: Tensor) -> Tensor:
+    """Each class's place among the sought ones, or OTHER."""
     return torch.where(is_sought, is_sought.cumsum(0) - 1, OTHER)
 
 
-def guide_of(evidence: Evidence, view: RankingData, is_sought: Tensor, config: RankingConfig = RANKING) -> Tensor:
-    """A first guess at the finds, from the source's direction in this view, and the model as far as it is trusted."""
-    ranker = Ranker(view, torch.arange(len(view)), replace(config, feedback=0))
-    by_source = ranker.fitted(torch.full_like(view.labels, UNLABELLED))(view.features[: len(evidence)])
-    logits, trust = evidence.model.logits, model_trust(evidence, CONFIG)
-    return _standard(by_source + trust * _standard(logits[:, is_sought] - logits[:, ~is_sought].amax(1, keepdim=True)))
+def guide_of(evidence: Evidence, data: RankingData, is_sought: Tensor, config: RankingConfig = RANKING) -> Tensor:
+    """A first guess at the finds, from the source's direction in this data, and the model as far as it is trusted."""
+    ranker = Ranker(data, torch.arange(len(data)), replace(config, feedback=0))
+    without_labels = ranker.fitted(torch.full_like(data.labels, UNLABELLED))
+    by_source = without_labels(data.features[: len(evidence)])
+    logits = evidence.model.logits
+    by_model = _z_scores(logits[:, is_sought] - logits[:, ~is_sought].amax(1, keepdim=True))
+    return _z_scores(by_source + model_trust(evidence, CONFIG) * by_model)
 
 
-def _standard(scores: Tensor) -> Tensor:
+def _z_scores(scores: Tensor) -> Tensor:
     return (scores - scores.mean(0)) / scores.std(0).clamp_min(1e-9)
 
 
-def standardised(
-    sites: Sequence[Rows], profile: Profile | None, is_sought: Tensor, earlier: Sequence[Sequence[float]] = ()
+def standardise(
+    sites: Sequence[SiteRows], profile: Profile | None, is_sought: Tensor, earlier: Sequence[Sequence[float]] = ()
 ) -> Standardised:
-    """With no guide yet. The directions of an `earlier` run stand in for a profile's."""
-    features, labels = torch.cat([each.features for each in sites]).float(), torch.cat([each.labels for each in sites])
-    numbers = torch.cat([torch.full_like(each.labels, number) for number, each in enumerate(sites)])
-    mean, spread = (profile.mean, profile.spread) if profile else (features.mean(0), spread_of(features))
-    guide = torch.zeros(len(features), int(is_sought.sum()))
-    directions, source_spread = torch.zeros(guide.shape[1], len(mean)), torch.zeros(0, len(mean))
+    """Join the sites' rows into a ranking's data, with no guide yet. `earlier` directions stand in for a profile's."""
+    features = torch.cat([site.features for site in sites]).float()
+    sought_count = int(is_sought.sum())
     if profile:
-        counts = profile.counts * ~is_sought
-        others = counts.float() @ profile.class_means / counts.sum().clamp_min(1)
-        directions = ((profile.class_means - others) * (profile.counts > 0)[:, None])[is_sought] @ profile.axes.T
+        mean = profile.mean
+        spread = profile.spread
+        directions = _source_directions(profile, is_sought)
         variances, axes = torch.linalg.eigh(profile.covariance)
         source_spread = (axes * variances.clamp_min(0).sqrt()).T @ profile.axes.T
-    elif earlier:
-        directions = torch.tensor(earlier) / spread
-    view = RankingData((features - mean) / spread, labels, guide, numbers, directions, source_spread)
-    return Standardised(view, mean, spread)
+    else:
+        mean = features.mean(0)
+        spread = spread_of(features)
+        directions = torch.tensor(earlier) / spread if earlier else torch.zeros(sought_count, len(mean))
+        source_spread = torch.zeros(0, len(mean))
+    data = RankingData(
+        features=(features - mean) / spread,
+        labels=torch.cat([site.labels for site in sites]),
+        guide=torch.zeros(len(features), sought_count),
+        sites=torch.cat([torch.full_like(site.labels, number) for number, site in enumerate(sites)]),
+        source_directions=directions,
+        source_spread=source_spread,
+    )
+    return Standardised(data, mean, spread)
 
 
-def rows_of(backbone: Backbone, labels: Tensor, is_sought: Tensor, rate: float) -> list[Rows]:
+def _source_directions(profile: Profile, is_sought: Tensor) -> Tensor:
+    """From the mean of the source's other classes to that of each sought one. It is zero for a class with no image."""
+    counts = profile.counts.masked_fill(is_sought, 0)
+    mean_of_others = counts.float() @ profile.class_means / counts.sum().clamp_min(1)
+    differences = (profile.class_means - mean_of_others).masked_fill(profile.counts[:, None] == 0, 0)
+    return differences[is_sought] @ profile.axes.T
+
+
+def sites_of(backbone: FrozenBackbone, labels: Tensor, is_sought: Tensor, rate: float) -> list[SiteRows]:
     """The target's site with its `labels`, and then each other that is known well enough to set a threshold for."""
-    context, profile = backbone.context, backbone.profile
-    others = []
-    # The source is known by draws from its profile, of the classes that should raise no alarm.
-    if (
-        context.spec.keeps_source
-        and not context.site.is_source
-        and profile
-        and (counts := profile.counts * ~is_sought).any()
-    ):
-        features, drawn = replace(profile, counts=counts).drawn(_SOURCE_DRAWS, context.spec.seed)
-        others.append(Rows(context.memory.source.key, features, torch.full_like(drawn, UNLABELLED)))
+    others = [*_drawn_source(backbone, is_sought), *_stored_sites(backbone, is_sought)]
+    usable = [site for site in others if (site.labels < 0).sum() >= images_needed(rate)]
+    return [SiteRows(backbone.context.site.key, backbone.features, labels), *usable]
+
+
+def _drawn_source(backbone: FrozenBackbone, is_sought: Tensor) -> Iterator[SiteRows]:
+    """The source, if it is to be kept, as draws from its profile of the classes that should raise no alarm."""
+    context = backbone.context
+    profile = backbone.profile
+    if not context.spec.keeps_source or context.site.is_source or profile is None:
+        return
+    counts = profile.counts.masked_fill(is_sought, 0)
+    if counts.any():
+        features, classes = replace(profile, counts=counts).drawn(_SOURCE_DRAWS, context.spec.seed)
+        yield SiteRows(context.memory.source.key, features, torch.full_like(classes, UNLABELLED))
+
+
+def _stored_sites(backbone: FrozenBackbone, is_sought: Tensor) -> Iterator[SiteRows]:
+    """Each other site that the model was adapted to, and remembers in this backbone's features."""
+    context = backbone.context
     places = dict(zip(context.student.classes, _places(is_sought).tolist(), strict=True))
     for site in context.sites_to_keep:
         space = backbone.space_at(site)
-        if site.status is not Status.SEEN and not site.is_source and (sample := site.sample.seen_in(space)):
-            given = [places.get(site.labels[key], OTHER) if key in site.labels else UNLABELLED for key in sample.hashes]
-            others.append(Rows(site.key, sample.features[space].float(), torch.tensor(given)))
-    usable = [each for each in others if (each.labels < 0).sum() >= images_needed(rate)]
-    return [Rows(context.site.key, backbone.features, labels), *usable]
+        sample = site.sample.seen_in(space)
+        if site.status is Status.SEEN or site.is_source or not sample:
+            continue
+        labels = [places.get(site.labels[key], OTHER) if key in site.labels else UNLABELLED for key in sample.hashes]
+        yield SiteRows(site.key, sample.features[space].float(), torch.tensor(labels))
