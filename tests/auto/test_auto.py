@@ -3,8 +3,9 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from reasons import reasons_of
 from sklearn.metrics import silhouette_score
-from support import accuracy, blobs, notes_of, shape_images, tiny_transformer
+from support import accuracy, blobs, shape_images, tiny_transformer
 from torch.nn import functional
 
 import acclimate
@@ -69,11 +70,9 @@ def test_an_option_that_auto_has_no_use_for_is_refused(gaussians):
 def test_a_large_target_is_searched_on_a_sample(gaussians, monkeypatch):
     monkeypatch.setattr("acclimate._adapt.auto.gathering._SAMPLE", 120)
     run = acclimate.adapt(gaussians.model, gaussians.target[0])
-    assert (
-        "120 of the 240" in notes_of(run)
-        and len(run.predictions) == 240
-        and accuracy(run.model, gaussians.target) > 0.95
-    )
+    assert reasons_of(run)["sampled"] == {"searched": 120, "images": 240}
+    assert len(run.predictions) == 240
+    assert accuracy(run.model, gaussians.target) > 0.95
 
 
 @pytest.mark.parametrize("informed", [True, False])
@@ -87,7 +86,7 @@ def test_a_good_teacher_is_distilled_and_a_useless_one_is_set_aside(informed, sh
 
     monkeypatch.setattr(Teacher, "features", features)
     run = acclimate.adapt(shapes.model, images, tmp_path / "run", teacher=tmp_path / "teacher")
-    assert ("set aside" in notes_of(run)) != informed
+    assert ("teacher-unsuited" in reasons_of(run)) != informed
     assert accuracy(tmp_path / "run", (images, labels)) > 0.9 > accuracy(shapes.model, (images, labels))
     adapted, original = (acclimate.load(each)._classifier.state_dict() for each in (tmp_path / "run", shapes.model))
     assert {key: value.shape for key, value in adapted.items()} == {key: value.shape for key, value in original.items()}
@@ -106,11 +105,11 @@ def test_a_large_shift_is_tuned_deeper_when_the_budget_allows(budget, tries, sha
     target = shape_images(210, seed=4, shifted=True)
     kept = acclimate.adapt(shapes.model, target[0], teacher=None, budget=budget)
     assert kept.model._classifier.trunk.fingerprint() == acclimate.load(shapes.model)._classifier.trunk.fingerprint()
-    assert "--no-keep-source" in notes_of(kept)
+    assert "trunk-kept" in reasons_of(kept)
     run = acclimate.adapt(shapes.model, target[0], teacher=None, budget=budget, keep_source=False)
     assert ("--tune all" in run.details["candidates"][-1]["description"]) == tries
-    assert ("with new BatchNorm statistics" in notes_of(run)) == tries
-    assert ("larger --budget" in notes_of(run)) != tries
+    assert ("restated" in reasons_of(run)) == tries
+    assert ("small-budget" in reasons_of(run)) != tries
     assert accuracy(run.model, target) > accuracy(shapes.model, target) + 0.25
 
 

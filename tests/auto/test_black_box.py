@@ -4,7 +4,8 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
-from support import SHAPES, accuracy, notes_of
+from reasons import reasons_of
+from support import SHAPES, accuracy
 from torch import nn
 
 import acclimate
@@ -61,7 +62,8 @@ def test_a_student_beats_the_table_that_it_learned_from(method, gaussians, tmp_p
     table = tmp_path / "given.csv"
     acclimate.predict(gaussians.model, gaussians.target[0], table, top_k=4)
     run = acclimate.adapt(table, gaussians.target[0], method=method, teacher=None)
-    assert run.decision == "adopt" and "a new model on Identity" in notes_of(run)
+    assert run.decision == "adopt"
+    assert reasons_of(run)["imitation"] == {"backbone": "Identity"}
     assert accuracy(gaussians.model, gaussians.target) < 0.8 < 0.93 < accuracy(run.model, gaussians.target)
     original = original_of(run.model)
     renamed = original_of(acclimate.select_classes(run.model, rename={"0": "zero"}))

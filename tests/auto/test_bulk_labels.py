@@ -30,7 +30,8 @@ def test_renaming_a_group_reaches_its_unlabelled_images_and_no_others(seed):
     as_if_asked = replace(evidence, label_rows=rows, labels=torch.ones(60, dtype=torch.long))
     decision = decide(replace(as_if_asked, bulk_rows=rows))
     is_right = decision.predicted == torch.tensor([0, 1, 2, 1])[groups]
-    assert decision.outcome == "adopt" and min(is_right[groups == group].float().mean() for group in range(4)) > 0.9
+    assert decision.outcome == "adopt"
+    assert min(is_right[groups == group].float().mean() for group in range(4)) > 0.9
     assert decision.uncertainty == decide(evidence).uncertainty
     # Taken for a fair sample, the same labels would speak against the opinions everywhere.
     assert (decide(as_if_asked).predicted[groups == 0] == 0).float().mean() < 0.5
@@ -39,7 +40,8 @@ def test_renaming_a_group_reaches_its_unlabelled_images_and_no_others(seed):
 def test_many_answers_of_none_do_not_make_every_image_unknown():
     evidence, groups = pool_with_a_wrong_group(0)
     rejected = find_unknowns(replace(evidence, unknown_rows=(groups == 3).nonzero()[:60, 0])).rejected.float()
-    assert rejected[groups == 3].mean() > 0.9 and rejected[groups != 3].mean() < 0.05
+    assert rejected[groups == 3].mean() > 0.9
+    assert rejected[groups != 3].mean() < 0.05
 
 
 @pytest.mark.parametrize("rename", [{}, {"0": "1"}])

@@ -3,8 +3,9 @@ import json
 import numpy as np
 import pytest
 import torch
+from reasons import reasons_of
 from sklearn.metrics import cohen_kappa_score
-from support import accuracy, blobs, linear_model, notes_of
+from support import accuracy, blobs, linear_model
 from torch import nn
 
 import acclimate
@@ -35,14 +36,17 @@ def test_tight_groups_are_not_taken_for_classes():
     source, target = by_stain(400, 0, False), by_stain(400, 1, True)
     model = linear_model(*source)
     run = acclimate.adapt(model, target[0], source=source, prior="source", epochs=3)
-    assert accuracy(model, target) < 0.7 and accuracy(run.model, target) > 0.85
+    assert accuracy(model, target) < 0.7
+    assert accuracy(run.model, target) > 0.85
 
 
 def test_the_estimate_follows_the_accuracy(gaussians):
     run = acclimate.adapt(gaussians.model, gaussians.target[0], source=gaussians.source)
     truth = {"before": accuracy(gaussians.model, gaussians.target), "after": accuracy(run.model, gaussians.target)}
-    assert truth["after"] > truth["before"] + 0.2 and run.estimated_accuracy == pytest.approx(truth, abs=0.1)
-    assert run.decision == "adopt" and not run.unreliable
+    assert truth["after"] > truth["before"] + 0.2
+    assert run.estimated_accuracy == pytest.approx(truth, abs=0.1)
+    assert run.decision == "adopt"
+    assert not run.unreliable
     later = run.model.predict(blobs(400, seed=9, shift=1)[0])
     assert later.confidences.mean() == pytest.approx(run.estimated_accuracy["after"], abs=0.02)
 
@@ -53,7 +57,8 @@ def test_a_random_network_never_gets_a_plain_use_it(seed, has_source, gaussians)
     torch.manual_seed(seed)
     model = acclimate.wrap(nn.Linear(16, 4), classes=range(4))
     run = acclimate.adapt(model, gaussians.target[0], source=gaussians.source if has_source else None, epochs=3)
-    assert not run.verdict.startswith("Use") and (run.decision != "adopt" or run.unreliable)
+    assert not run.verdict.startswith("Use")
+    assert run.decision != "adopt" or run.unreliable
 
 
 def test_when_unsure_the_run_holds_the_users_model_and_a_best_guess(gaussians, tmp_path):
@@ -84,8 +89,11 @@ def test_the_prior_binds(shares, gaussians):
 def test_tuning_past_the_budget_is_announced(shapes, capsys):
     options = {"teacher": None, "tune": "all", "epochs": 1}
     run = acclimate.adapt(shapes.model, shapes.target, budget=0, **options)
-    assert "over the budget" in capsys.readouterr().err and "over the budget" in notes_of(run)
-    assert "budget" not in notes_of(acclimate.adapt(shapes.model, shapes.target, **options))
+    assert "over the budget" in capsys.readouterr().err
+    assert "over-budget" in reasons_of(run)
+    assert {"over-budget", "small-budget"}.isdisjoint(
+        reasons_of(acclimate.adapt(shapes.model, shapes.target, **options))
+    )
 
 
 def test_near_identical_frames_are_one_scene_and_look_alikes_are_not():
@@ -96,4 +104,5 @@ def test_near_identical_frames_are_one_scene_and_look_alikes_are_not():
     # The network sees five scenes at a time as the same.
     features = torch.eye(6)[scene[images.rows] // 5] + 0.01 * torch.randn(50, 6)
     first = scenes(images, features).numpy()
-    assert len(set(first)) == 30 and (scene[images.rows][first] == scene[images.rows]).all()
+    assert len(set(first)) == 30
+    assert (scene[images.rows][first] == scene[images.rows]).all()

@@ -17,9 +17,11 @@ QUICK = {"teacher": None, "tune": "head", "epochs": 1}
 def test_a_few_labels_rename_whole_groups_against_a_confident_model():
     points, labels = blobs(400, seed=0)
     swapped = linear_model(20 * points, np.array([1, 0, 2, 3])[labels])
-    assert swapped.predict(20 * points).probabilities.max(1).min() > 0.9 and accuracy(swapped, (points, labels)) < 0.6
+    assert swapped.predict(20 * points).probabilities.max(1).min() > 0.9
+    assert accuracy(swapped, (points, labels)) < 0.6
     run = acclimate.adapt(swapped, 20 * points, labelled=(20 * points[:8], labels[:8]))
-    assert run.decision == "adopt" and accuracy(run.model, (20 * points[8:], labels[8:])) > 0.97
+    assert run.decision == "adopt"
+    assert accuracy(run.model, (20 * points[8:], labels[8:])) > 0.97
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -43,8 +45,10 @@ def test_questions_cover_the_target_and_then_go_to_the_boundary():
         answers[result.hashes[question.index].tobytes()] = int(labels[order[question.index]])
     asked = [index for index, key in enumerate(result.hashes) if key.tobytes() in answers]
     given = np.array(list(answers.values()))
-    assert set(given[:6]) == {0, 1, 2, 3} and (given[6:] < 2).mean() > 0.75
-    assert len(set(order[asked] % 300)) == 24 and not set(asked) & set(check_rows(result))
+    assert set(given[:6]) == {0, 1, 2, 3}
+    assert (given[6:] < 2).mean() > 0.75
+    assert len(set(order[asked] % 300)) == 24
+    assert not set(asked) & set(check_rows(result))
 
 
 def write_table(path, files):
@@ -73,7 +77,8 @@ def test_labels_add_up_over_flags_and_rounds(shapes, cli, tmp_path):
 
     third.write_text(f"path,label\n{files[0]},slant\n")
     refused = cli(*command, "--force", "--labelled", first, "--labelled", third)
-    assert refused.code == 2 and "0.csv and 'slant' in" in refused.err
+    assert refused.code == 2
+    assert "0.csv and 'slant' in" in refused.err
 
 
 @pytest.mark.parametrize("scale", [np.uint8(1), np.uint16(257), np.float32(1 / 255)])
@@ -96,4 +101,5 @@ def test_labels_settle_what_was_unsure(gaussians):
     torch.manual_seed(0)
     model, (points, labels) = acclimate.wrap(torch.nn.Linear(16, 4), classes=range(4)), gaussians.target
     run = acclimate.adapt(model, points, source=gaussians.source, labelled=(points[:16], labels[:16]), epochs=3)
-    assert (run.decision, run.unreliable) == ("adopt", False) and accuracy(run.model, gaussians.target) > 0.95
+    assert (run.decision, run.unreliable) == ("adopt", False)
+    assert accuracy(run.model, gaussians.target) > 0.95

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from reasons import reasons_of
 from support import SHAPES, accuracy, blobs, linear_model, notes_of, shape_images, tiny_transformer
 from torch.nn import functional
 
@@ -39,8 +40,10 @@ def test_a_target_of_nearly_one_class_is_not_cut_in_half_without_a_word(inspecti
     points[:, 8:] += 2
     run = acclimate.adapt(model, points, source=source)
     assert accuracy(run.model, (points, labels)) >= accuracy(model, (points, labels)) > 0.85
-    assert run.decision == "unsure" and "assumes that the classes are about as common" in notes_of(run)
-    assert "--prior source" in notes_of(run) and "unconfirmed" in run.verdict
+    assert run.decision == "unsure"
+    assert "assumes that the classes are about as common" in notes_of(run)
+    assert "--prior source" in notes_of(run)
+    assert "unconfirmed" in run.verdict
 
 
 def test_the_shares_of_the_source_settle_it(inspection):
@@ -48,7 +51,9 @@ def test_the_shares_of_the_source_settle_it(inspection):
     target, later = line(400, seed=1, move=2), line(400, seed=2, move=2)
     assert acclimate.adapt(model, target[0], source=source).decision == "unsure"
     run = acclimate.adapt(model, target[0], source=source, prior="source")
-    assert run.decision == "adopt" and run.details["prior"] == {"0": 0.5, "1": 0.5} and "assumes" not in notes_of(run)
+    assert run.decision == "adopt"
+    assert run.details["prior"] == {"0": 0.5, "1": 0.5}
+    assert "shares-assumed" not in reasons_of(run)
     assert accuracy(run.model, later) > 0.85 > 0.75 > accuracy(model, later)
     with pytest.raises(acclimate.UsageError, match="does not record them"):
         acclimate.adapt(model, target[0], prior="source")
@@ -72,7 +77,8 @@ def test_the_check_and_the_estimate_are_not_flattered_by_a_student_that_memorise
         AnswerTable(tmp_path / CHECK_FILE).put(result.hashes[row].tobytes().hex(), "", str(truth[row]))
     run = acclimate.adapt(model, points, tmp_path, force=True, **given)
     unseen = float((said[rows] == truth[rows]).mean())
-    assert run.measured["images"] == 30 and run.measured["after"]["value"] == pytest.approx(unseen)
+    assert run.measured["images"] == 30
+    assert run.measured["after"]["value"] == pytest.approx(unseen)
     assert sum(each["images"] for each in run.measured["recall"].values()) == 30
     low, high = run.accuracy_range["after"]
     assert low < run.estimated_accuracy["after"] < min(high, accuracy(run.model, later) + 0.05)
@@ -85,7 +91,8 @@ def test_labels_give_each_class_its_recall_and_a_loss_is_named(inspection):
     rows = np.r_[:4, 100:140]
     run = acclimate.adapt(model, points, source=source, labelled=(points[rows], labels[rows]))
     recalls = run.details["estimated_recall"]
-    assert recalls["0"]["after"] > recalls["0"]["before"] + 0.2 and "By your labels, it finds about" in notes_of(run)
+    assert recalls["0"]["after"] > recalls["0"]["before"] + 0.2
+    assert "By your labels, it finds about" in notes_of(run)
     assert "seems to lose accuracy on “1”" in run.verdict.splitlines()[0]
     later = line(400, seed=2, rare=1, move=-1.5)
     assert 0.5 < accuracy(run.model, later) < accuracy(model, later)
@@ -116,8 +123,10 @@ def test_a_model_on_the_teacher_is_always_saved_and_recommended_where_it_is_bett
         saved = acclimate.load(tmp_path / "run/teacher-model")
         seen = Teacher(str(tmp_path / "teacher"), get_runtime("cpu"))
         logits = saved._classifier.logits_from(seen.features(open_images(images), saved._classifier))
-        assert logits.argmax(1).tolist() == list(by_hash.values()) and len(saved.predict(images[:2])) == 2
-        assert saved.id != run.model.id and run.details["teacher_model"]["gain"] > 0.2
+        assert logits.argmax(1).tolist() == list(by_hash.values())
+        assert len(saved.predict(images[:2])) == 2
+        assert saved.id != run.model.id
+        assert run.details["teacher_model"]["gain"] > 0.2
         assert "times the computation" in run.verdict
         rows = [
             (path, SHAPES[by_hash[bytes.fromhex(key)]])

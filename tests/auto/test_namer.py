@@ -97,14 +97,15 @@ def test_the_namer_sees_a_bounded_sample_and_the_rest_follow(shapes, networks, m
         asked.append((len(images), texts))
         return 5 * torch.eye(3)[labels[images.rows]]
 
-    monkeypatch.setattr(opinions, "_FEWEST", 20)
+    monkeypatch.setattr(opinions, "_FEWEST_NAMED", 20)
     monkeypatch.setattr(Namer, "logits", logits)
     monkeypatch.setattr("acclimate._frozen.teacher.Teacher.features", lambda _, seen, __: in_groups(labels[seen.rows]))
     run = acclimate.adapt(shapes.model, pixels, describe={"across": "a flat line"}, **networks)
     assert asked == [(pytest.approx(22, abs=2), ["a flat line", "a photo of a down.", "a photo of a slant."])]
     evidence = run._result.evidence
     assert (evidence["opinions/namer"].argmax(1)[evidence["rows"]] == labels[open_images(pixels).rows]).all()
-    assert "and the class names" in notes_of(run) and np.mean(np.array(SHAPES)[labels] == run.predictions.labels) > 0.9
+    assert "and the class names" in notes_of(run)
+    assert np.mean(np.array(SHAPES)[labels] == run.predictions.labels) > 0.9
 
 
 def in_groups(labels):
@@ -123,7 +124,8 @@ def in_groups(labels):
 @pytest.mark.usefixtures("brief_teaching")
 def test_a_skipped_namer_has_its_reason_in_the_report(given, reason, shapes, networks, tmp_path):
     run = acclimate.adapt(shapes.model, shapes.target, tmp_path, **networks | given)
-    assert reason in notes_of(run) and "not compared with the class" in (tmp_path / "report.html").read_text("utf-8")
+    assert reason in notes_of(run)
+    assert "not compared with the class" in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_a_download_is_announced_with_its_size(monkeypatch, capsys):

@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from reasons import reasons_of
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from support import SHAPES, blobs, notes_of, shape_images, tiny_transformer
 
@@ -52,7 +53,8 @@ def test_drawn_features_are_like_the_source_whichever_way_its_axes_point():
 def test_a_change_of_shares_is_no_shift_but_a_move_is():
     points, labels = map(torch.from_numpy, blobs(800, seed=0))
     made = Profile.of(points, labels, 4, "", "")
-    assert made.shift(points[labels == 0]) < 0.02 and made.shift(points + 2 * torch.eye(16)[9]) > 0.5
+    assert made.shift(points[labels == 0]) < 0.02
+    assert made.shift(points + 2 * torch.eye(16)[9]) > 0.5
 
 
 @pytest.mark.parametrize(("width", "classes"), [(1536, 3), (384, 25_000)])
@@ -65,7 +67,8 @@ def test_a_profile_stays_under_ten_megabytes(width, classes):
 def test_train_makes_one_unless_told_not_to_or_offline(shapes, teacher, cli, tmp_path, monkeypatch):
     train = ("train", shapes.source, "--backbone", "small-cnn", "--image-size", 16, "--epochs", 1, "-o")
     offline = cli(*train, tmp_path / "offline")
-    assert offline.code == 0 and "Made no profile" in offline.err
+    assert offline.code == 0
+    assert "Made no profile" in offline.err
     monkeypatch.setattr("acclimate._api.train.DEFAULT_TEACHER", str(teacher))
     cli(*train, tmp_path / "with"), cli(*train, tmp_path / "without", "--no-profile")
     assert [acclimate.load(tmp_path / name).has_profile for name in ("offline", "with", "without")] == [0, 1, 0]
@@ -79,12 +82,14 @@ def test_a_profile_is_added_in_place_and_travels(is_labelled, shapes, teacher, c
     if not is_labelled:
         np.savez(source := tmp_path / "plain.npz", images=shape_images(90, seed=0)[0])
     added = cli("profile", model, source, "-o", model, "--teacher", teacher)
-    assert added.code == 0 and ("predictions stand in" in added.err) != is_labelled
+    assert added.code == 0
+    assert ("predictions stand in" in added.err) != is_labelled
     assert all((model / file.name).read_bytes() == file.read_bytes() for file in shapes.model.iterdir())
     assert "--force" in cli("profile", model, source, "-o", model, "--teacher", teacher).err
 
     run = acclimate.adapt(model, shapes.target, tmp_path / "run", teacher=teacher, namer=None)
-    assert set(run.estimated_accuracy) == {"before", "after"} and "not a measurement" in notes_of(run)
+    assert set(run.estimated_accuracy) == {"before", "after"}
+    assert "not a measurement" in notes_of(run)
     acclimate.adapt(model, shapes.target, method="shot", epochs=1).model.save(tmp_path / "shot")
     for folder in ("run/model", "shot"):
         assert torch.equal(*(acclimate.load(each)._profile.class_means for each in (tmp_path / folder, model)))
@@ -96,15 +101,19 @@ def test_the_source_makes_a_profile_on_the_spot(shapes, teacher):
         acclimate.adapt(shapes.model, shapes.target, teacher=teacher, namer=None, source=source, epochs=1)
         for source in (None, shapes.source)
     )
-    assert without.estimated_accuracy is None and "has no profile" in notes_of(without)
-    assert given.estimated_accuracy and given.model.has_profile
+    assert without.estimated_accuracy is None
+    assert "no-profile" in reasons_of(without)
+    assert given.estimated_accuracy
+    assert given.model.has_profile
 
 
 @pytest.mark.usefixtures("brief_teaching")
 def test_a_profile_that_cannot_be_used_says_why(shapes, teacher, tmp_path):
     acclimate.profile(shapes.model, shapes.source, tmp_path, teacher=teacher)
     run = acclimate.adapt(tmp_path, shapes.target, teacher=None)
-    assert "needs the teacher" in notes_of(run) and run.model.has_profile and run.model.classes == SHAPES
+    assert "other-teacher" in reasons_of(run)
+    assert run.model.has_profile
+    assert run.model.classes == SHAPES
     (tmp_path / "profile.safetensors").write_bytes((tmp_path / "profile.safetensors").read_bytes()[:100])
     with pytest.raises(acclimate.UsageError, match="safetensors is damaged"):
         acclimate.load(tmp_path)

@@ -28,8 +28,11 @@ def test_a_teacher_is_loaded_only_for_new_images_or_new_files(precision, shapes,
         return made.space, made.features(images.subset(rows), student)
 
     space, first = seen([0, 1, 2])
-    assert (again := seen([0, 2]))[0] == space and torch.equal(again[1], first[[0, 2]]) and len(loads) == 1
-    assert torch.equal(seen([0, 5])[1][0], first[0]) and len(loads) == 2
+    assert (again := seen([0, 2]))[0] == space
+    assert torch.equal(again[1], first[[0, 2]])
+    assert len(loads) == 1
+    assert torch.equal(seen([0, 5])[1][0], first[0])
+    assert len(loads) == 2
 
     network = fetch(str(folder)).network
     network.layernorm.bias.data += 1
@@ -43,5 +46,6 @@ def test_a_teacher_is_loaded_only_for_new_images_or_new_files(precision, shapes,
 def test_a_warm_run_that_never_loads_its_teacher_gives_the_same_model(shapes, loads, tmp_path):
     tiny_transformer(folder := tmp_path / "teacher", "dinov2")
     cold, warm = (acclimate.adapt(shapes.model, shapes.target, teacher=folder, budget=0) for _ in range(2))
-    assert len(loads) == 1 and warm.model.id == cold.model.id
+    assert len(loads) == 1
+    assert warm.model.id == cold.model.id
     assert (warm.predictions.probabilities == cold.predictions.probabilities).all()

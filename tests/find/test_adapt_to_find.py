@@ -8,6 +8,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from reasons import reasons_of
 from support import linear_model, notes_of, parts, shape_images, tiny_transformer
 from torch.nn import functional
 
@@ -32,9 +33,12 @@ def searched(run, points, labels, rounds=6):
 
 def test_with_no_labels_it_catches_more_within_the_rate(line):
     before, after = found(line.model, line.later, find="0"), found(line.run.model, line.later)
-    assert before.false_alarms > 0.3 and after.false_alarms <= 0.05
+    assert before.false_alarms > 0.3
+    assert after.false_alarms <= 0.05
     assert after.recall > before.recall_at_rate + 0.15
-    assert line.run.decision == "adopt" and line.run.unreliable and "Only labels can tell how many" in line.run.verdict
+    assert line.run.decision == "adopt"
+    assert line.run.unreliable
+    assert "Only labels can tell how many" in line.run.verdict
     assert (line.run.model.find, line.run.model.false_alarms, line.model.find) == (["0"], 0.05, [])
 
 
@@ -44,11 +48,14 @@ def test_a_search_meets_the_finds_and_learns_their_new_look(line):
     (points, labels), later = ((each + np.outer(kind == 0, change), kind) for each, kind in (line.target, line.later))
     first = acclimate.adapt(line.model, points, source=line.source, find="0")
     rows = searched(first, points, labels)
-    assert len(set(rows)) == 48 and (labels[rows] == 0).sum() >= 24
+    assert len(set(rows)) == 48
+    assert (labels[rows] == 0).sum() >= 24
     run = acclimate.adapt(line.model, points, source=line.source, find="0", labelled=(points[rows], labels[rows]))
     after = found(run.model, later)
-    assert after.recall > max(0.9, found(first.model, later).recall + 0.2) and after.false_alarms < 0.06
-    assert not run.unreliable and run.details["find"]["found"] == (labels[rows] == 0).sum()
+    assert after.recall > max(0.9, found(first.model, later).recall + 0.2)
+    assert after.false_alarms < 0.06
+    assert not run.unreliable
+    assert run.details["find"]["found"] == (labels[rows] == 0).sum()
 
 
 def test_a_target_without_the_class_keeps_to_the_rate(line):
@@ -59,7 +66,8 @@ def test_a_target_without_the_class_keeps_to_the_rate(line):
 def test_a_model_whose_ranking_is_best_is_kept_with_a_threshold():
     model = linear_model(*parts(2000, seed=0, defects=0.5))
     run, later = acclimate.adapt(model, parts(60, seed=1)[0], find="0", false_alarms="10%"), parts(1000, 2, 0.5)
-    assert run.decision == "keep" and "Your model has a new threshold" in run.verdict
+    assert run.decision == "keep"
+    assert "Your model has a new threshold" in run.verdict
     assert found(run.model, later).roc_auc == pytest.approx(found(model, later, find="0").roc_auc)
     # It was fitted to none of them, so it can be kept again.
     assert acclimate.adapt(run.model, parts(60, seed=1)[0]).decision == "keep"
@@ -75,14 +83,16 @@ def test_the_other_classes_keep_their_labels_and_two_can_be_sought():
     is_kept = (labels != 3) | (np.arange(1500) < 90)
     run = acclimate.adapt(model, points[is_kept], source=source, find=["3", "0"], false_alarms=0.1)
     both = acclimate.evaluate(run.model, later)
-    assert run.model.find == ["0", "3"] and both.detection.false_alarms < 0.1
+    assert run.model.find == ["0", "3"]
+    assert both.detection.false_alarms < 0.1
     assert min(both.per_class["0"], both.per_class["3"]) > 0.7
 
 
 def test_the_next_day_keeps_the_class_and_the_rate_and_adds_up(line):
     model = acclimate.threshold(line.run.model, false_alarms="2%")
     run = acclimate.adapt(model, parts(20, seed=4, site=2)[0])
-    assert (run.model.find, run.model.false_alarms) == (["0"], 0.02) and "600 earlier images" in notes_of(run)
+    assert (run.model.find, run.model.false_alarms) == (["0"], 0.02)
+    assert reasons_of(run)["recalled"]["images"] == 600
     assert found(run.model, line.later).false_alarms < 0.02
     # Its scores of the earlier images are fitted ones, so its own ranking is no candidate.
     assert [row["name"] for row in run.details["candidates"]] == ["new ranking"]
@@ -101,7 +111,8 @@ def test_what_could_mislead_gets_a_warning(line):
     assert "score like the class" in surge.warnings[0]
     assert not acclimate.adapt(line.run.model, parts(300, 9, site=2)[0]).warnings
     library = acclimate.adapt(line.model, line.target[0], source=line.source, find="0", labelled=parts(60, 77, 0.5))
-    assert library.unreliable and "60 labelled images are not among" in library.warnings[0]
+    assert library.unreliable
+    assert "60 labelled images are not among" in library.warnings[0]
     assert "was made to find “0”" in acclimate.adapt(line.run.model, line.target[0], find="1").warnings[0]
 
 
@@ -135,17 +146,18 @@ def test_one_threshold_serves_every_site(line):
     alone, both = (
         acclimate.adapt(line.run.model, other, source=line.source, keep_source=keep) for keep in (False, None)
     )
-    assert found(alone.model, line.later).false_alarms > 0.2 and "does not hold at “source”, “site-1”" in notes_of(
-        alone
-    )
+    assert found(alone.model, line.later).false_alarms > 0.2
+    assert reasons_of(alone)["threshold-not-elsewhere"] == {"sites": "“source”, “site-1”"}
     for images in (line.later, later, parts(2000, 7, 0.25)):
-        assert found(both.model, images).false_alarms < 0.06 and found(both.model, images).recall > 0.35
+        assert found(both.model, images).false_alarms < 0.06
+        assert found(both.model, images).recall > 0.35
     assert {site["status"] for site in acclimate.history(both.model).sites} == {"served"}
 
 
 def test_a_find_is_not_called_unknown(line):
     run = acclimate.adapt(line.model, line.target[0], source=line.source, find="0", unknown=True)
-    assert run.model.classes[-1] == "(unknown)" and run.model.find == ["0"]
+    assert run.model.classes[-1] == "(unknown)"
+    assert run.model.find == ["0"]
     assert found(run.model, line.later).recall > found(line.run.model, line.later).recall - 0.03
 
 
@@ -168,15 +180,15 @@ def test_what_cannot_be_done_is_refused(line, arguments, message, tmp_path):
 
 def test_a_run_suggests_it_only_for_a_rare_class(line):
     rare, even = (acclimate.adapt(line.model, parts(200, 8, share)[0], source=line.source) for share in (0.05, 0.5))
-    assert "adapt with `--find 0`" in notes_of(rare) and "--find" not in notes_of(even)
+    assert "adapt with `--find 0`" in notes_of(rare)
+    assert "--find" not in notes_of(even)
 
 
 def test_every_way_out_keeps_the_threshold(shapes, cli, tmp_path):
     run, table = tmp_path / "run", tmp_path / "sorted.csv"
     made = cli("adapt", shapes.model, shapes.target, "-o", run, "--find", "slant", "--teacher", "none", "--json")
-    assert json.loads(made.out)["find"]["classes"] == ["slant"] and 'id="trade"' in (run / "report.html").read_text(
-        "utf-8"
-    )
+    assert json.loads(made.out)["find"]["classes"] == ["slant"]
+    assert 'id="trade"' in (run / "report.html").read_text("utf-8")
     assert cli("threshold", run, "--false-alarms", "30%", "-o", tmp_path / "loose").code == 0
     model = acclimate.load(tmp_path / "loose")
     assert "30% false alarms" in cli("history", tmp_path / "loose").out
@@ -184,14 +196,16 @@ def test_every_way_out_keeps_the_threshold(shapes, cli, tmp_path):
     assert cli("predict", tmp_path / "loose", shapes.target, "--sort", "-o", table).code == 0
     rows = list(csv.DictReader(table.read_text().splitlines()))
     scores = [float(row["score"]) for row in rows]
-    assert scores == sorted(scores, reverse=True) and 10 < sum(score > 0 for score in scores) < 25
+    assert scores == sorted(scores, reverse=True)
+    assert 10 < sum(score > 0 for score in scores) < 25
     assert all((row["label"] == "slant") == (score > 0) for row, score in zip(rows, scores, strict=True))
     assert cli("predict", shapes.model, shapes.target, "--sort").code == 2
 
     expected = model.predict(shapes.target).labels
     for copy in (acclimate.export(model, tmp_path / "m.onnx"), acclimate.export(model, tmp_path / "bare", bare=True)):
         opened = acclimate.load(copy)
-        assert opened.predict(shapes.target).labels == expected and (opened.find, opened.false_alarms) == (
+        assert opened.predict(shapes.target).labels == expected
+        assert (opened.find, opened.false_alarms) == (
             ["slant"],
             0.3,
         )
@@ -202,7 +216,8 @@ def test_every_way_out_keeps_the_threshold(shapes, cli, tmp_path):
     assert acclimate.select_classes(model, rename={"slant": "crack"}).find == ["crack"]
     assert acclimate.select_classes(model, keep=["slant", "down"]).find == []
     student = acclimate.adapt(tmp_path / "m.onnx", shapes.target, backbone="small-cnn", teacher=None)
-    assert student.decision == "adopt" and student.model.false_alarms == 0.3
+    assert student.decision == "adopt"
+    assert student.model.false_alarms == 0.3
 
 
 def test_the_models_own_training_images_get_a_warning(shapes):
@@ -235,9 +250,8 @@ def test_a_model_on_the_teacher_is_recommended_where_it_catches_more(shapes, tmp
     rows = np.argsort(-labels, kind="stable")[:24]
     arguments = {"teacher": tmp_path / "teacher", "namer": None, "labelled": (images[rows], labels[rows])}
     run = acclimate.adapt(shapes.model, images, tmp_path / "run", find="slant", keep_source=False, **arguments)
-    assert (
-        run.unreliable
-        and "Do not rely on it yet" in run.verdict
-        and re.search(r"It catches [67] of the 7 finds\.", notes_of(run))
-    )
-    assert acclimate.load(tmp_path / "run/teacher-model").find == ["slant"] and run.recommended == "teacher-model"
+    assert run.unreliable
+    assert "Do not rely on it yet" in run.verdict
+    assert re.search(r"It catches [67] of the 7 finds\.", notes_of(run))
+    assert acclimate.load(tmp_path / "run/teacher-model").find == ["slant"]
+    assert run.recommended == "teacher-model"

@@ -69,7 +69,8 @@ def test_the_threshold_errs_towards_fewer_alarms(rate, more):
     place = count - int(umbrella_threshold(np.arange(count), rate))
     # The false alarms of the k-th highest of n scores follow Beta(k, n + 1 − k).
     false_alarms = beta(place, count + 1 - place)
-    assert false_alarms.sf(rate) <= 1 / 3 + 1e-9 and false_alarms.mean() <= rate
+    assert false_alarms.sf(rate) <= 1 / 3 + 1e-9
+    assert false_alarms.mean() <= rate
 
 
 @pytest.mark.parametrize("text", ["5", "0", "100%", "-1%", "nan", "five", "0,05"])
@@ -96,15 +97,18 @@ def test_the_checks_intervals_hold_the_truth(images, share, separation, searched
             if figure := strata.alarm_share(given, scores > 0, of_sought):
                 held[of_sought].append(figure.interval[0] <= truth <= figure.interval[1])
                 recalls += [(figure.value - truth, figure.interval[1] - figure.interval[0])] * of_sought
-    assert np.mean(held[True]) >= 0.93 and np.mean(held[False]) >= 0.93
+    assert np.mean(held[True]) >= 0.93
+    assert np.mean(held[False]) >= 0.93
     error, width = np.mean(recalls, 0)
-    assert abs(error) < 0.15 and width < 0.85
+    assert abs(error) < 0.15
+    assert width < 0.85
 
 
 def test_with_one_stratum_the_interval_is_clopper_and_pearsons():
     is_alarm = np.arange(10_000) % 4 == 0
     figure = Strata([list(range(10_000)), [], []], {}).alarm_share(dict.fromkeys(range(40), True), is_alarm, True)
-    assert figure.value == 0.25 and figure.interval == pytest.approx((0.127, 0.412), abs=0.01)
+    assert figure.value == 0.25
+    assert figure.interval == pytest.approx((0.127, 0.412), abs=0.01)
 
 
 @pytest.mark.parametrize("is_alarm", [False, True])
@@ -112,7 +116,8 @@ def test_a_model_that_answers_all_these_images_alike_still_gets_an_interval(is_a
     strata = Strata([list(range(100)), [], []], {})
     figure = strata.alarm_share(dict.fromkeys(range(40), True), np.full(100, is_alarm), True)
     # With 100 of 100, Clopper and Pearson's interval reaches 1 − 0.025^(1/100).
-    assert figure.value == is_alarm and figure.interval[1] - figure.interval[0] == pytest.approx(0.036, abs=0.005)
+    assert figure.value == is_alarm
+    assert figure.interval[1] - figure.interval[0] == pytest.approx(0.036, abs=0.005)
 
 
 def test_answers_that_were_not_asked_in_turn_do_not_count():
@@ -127,7 +132,8 @@ def test_a_surge_is_found_and_sized():
         return generator.standard_normal(count) + 2.5 * (np.arange(count) < share * count)
 
     quiet, surges = ([excess_of(scores(100, share), scores(400, 0.05)) for _ in range(60)] for share in (0.05, 0.25))
-    assert np.mean([each.low > 0 for each in quiet]) <= 0.05 and np.mean([each.low > 0 for each in surges]) >= 0.9
+    assert np.mean([each.low > 0 for each in quiet]) <= 0.05
+    assert np.mean([each.low > 0 for each in surges]) >= 0.9
     assert np.mean([each.low <= 0.2 / 0.95 <= each.high for each in surges]) >= 0.9
 
 

@@ -8,7 +8,8 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import accuracy, blobs, linear_model, notes_of
+from reasons import reasons_of
+from support import accuracy, blobs, linear_model
 
 import acclimate
 from acclimate._analysis.shares import estimate_shares
@@ -59,7 +60,8 @@ def test_every_site_is_kept_and_reported(both, tmp_path):
     found = [drifts(both, site) for site in range(4)]
     assert [each.drifted for each in found] == [False, False, False, True]
     assert [each.site for each in found[:3]] == ["source", "north", "site-1"]
-    assert drifts(both, 1, site="site-1").drifted and "They resemble “north”" in drifts(both, 1, site="site-1").verdict
+    assert drifts(both, 1, site="site-1").drifted
+    assert "They resemble “north”" in drifts(both, 1, site="site-1").verdict
     with pytest.raises(acclimate.UsageError, match=r"knows no site 'south'.*'north'"):
         drifts(both, 1, site="south")
 
@@ -68,18 +70,24 @@ def test_with_no_keep_source_the_loss_is_reported_and_the_site_is_no_longer_serv
     points, labels = at(3, 160, 3)
     run = acclimate.adapt(both, points, tmp_path, labelled=(points[:40], (labels[:40] + 1) % 4), keep_source=False)
     row = run.details["earlier_sites"][1]
-    assert row["before"] > 0.95 and row["after"] == pytest.approx(accuracy(run, at(1, 400, 9)), abs=0.1)
-    assert row["after"] < 0.6 and "<td>north</td>" in (tmp_path / "report.html").read_text("utf-8")
-    assert drifts(run, 1).drifted and "has since been adapted away" in drifts(run, 1).verdict
+    assert row["before"] > 0.95
+    assert row["after"] == pytest.approx(accuracy(run, at(1, 400, 9)), abs=0.1)
+    assert row["after"] < 0.6
+    assert "<td>north</td>" in (tmp_path / "report.html").read_text("utf-8")
+    assert drifts(run, 1).drifted
+    assert "has since been adapted away" in drifts(run, 1).verdict
     again = taught(run, 2, 4, keep_source=True)
-    assert accuracy(again, at(1, 400, 9)) > 0.8 and drifts(again, 1).drifted is False
+    assert accuracy(again, at(1, 400, 9)) > 0.8
+    assert drifts(again, 1).drifted is False
 
 
 def test_a_run_that_changes_nothing_serves_no_new_site(model):
     points = at(0, 120, 1)[0] + 3 * np.eye(16, dtype=np.float32)[12]
     run = acclimate.adapt(model, points[:60], site="west", epochs=1)
-    assert run.decision == "keep" and acclimate.history(run).sites[1]["status"] == "seen"
-    assert acclimate.drift(run, points[60:]).drifted and acclimate.drift(run, points[60:], site="west").drifted
+    assert run.decision == "keep"
+    assert acclimate.history(run).sites[1]["status"] == "seen"
+    assert acclimate.drift(run, points[60:]).drifted
+    assert acclimate.drift(run, points[60:], site="west").drifted
     assert drifts(run, 0).drifted is False
 
 
@@ -88,9 +96,12 @@ def test_a_run_that_changes_nothing_does_not_move_a_served_site(model, tmp_path)
     first = acclimate.adapt(model, points, labelled=(points[:12], labels[:12]), site="north")
     later = at(1, 200, 7)[0] + nudge
     run = acclimate.adapt(first, at(1, 600, 2)[0] + nudge, tmp_path, site="North", epochs=1)
-    assert (run.decision, run.site) == ("keep", "north") and "earlier images" in notes_of(run)
+    assert (run.decision, run.site) == ("keep", "north")
+    assert "recalled" in reasons_of(run)
     before, after = (acclimate.drift(each, later) for each in (first, acclimate.load(tmp_path, module=LAYER)))
-    assert before.drifted and after.drifted and after.shift == pytest.approx(before.shift, rel=0.01)
+    assert before.drifted
+    assert after.drifted
+    assert after.shift == pytest.approx(before.shift, rel=0.01)
 
 
 def test_drifts_advice_brings_back_a_site_that_was_left_but_not_lost(model):
@@ -99,7 +110,7 @@ def test_drifts_advice_brings_back_a_site_that_was_left_but_not_lost(model):
     assert "Adapt to it again" in drifts(away, 0).verdict
     home = [acclimate.adapt(away, at(0, 120, 3)[0], keep_source=flag, epochs=1) for flag in (False, None)]
     assert [(run.decision, drifts(run, 0).drifted) for run in home] == [("keep", True), ("keep", False)]
-    assert "does not count this as a site that it serves" in notes_of(home[0])
+    assert "not-served" in reasons_of(home[0])
 
 
 def test_another_sites_labels_vouch_for_nothing():
@@ -110,17 +121,21 @@ def test_another_sites_labels_vouch_for_nothing():
     noise = np.random.default_rng(0).normal(0, 2, (120, 16)).astype(np.float32)
     runs = [acclimate.adapt(start, noise, epochs=3) for start in (first, forgetful)]
     assert {(run.decision, run.unreliable, run.details["labels"]) for run in runs} == {(runs[1].decision, True, 0)}
-    assert "12 labels from site-1, but they say nothing" in notes_of(runs[0])
+    assert reasons_of(runs[0])["labels-elsewhere"] == {"labels": 12, "sites": "site-1"}
 
 
 def test_sites_are_recognised_named_and_told_apart(model):
     first = taught(model, 1, 1)
     named = acclimate.adapt(first, at(1, 60, 2)[0], site="north", epochs=1)
-    assert first.site == "site-1" and "now called “north”" in notes_of(named) and named.details["labels"] == 12
+    assert first.site == "site-1"
+    assert reasons_of(named)["site-renamed"]["site"] == "north"
+    assert named.details["labels"] == 12
     twin = acclimate.adapt(named, at(1, 60, 3)[0], site="south", epochs=1)
-    assert "resemble those of “north”" in notes_of(twin) and twin.details["labels"] == 0
+    assert reasons_of(twin)["site-like"]["like"] == "north"
+    assert twin.details["labels"] == 0
     changed = acclimate.adapt(named, at(2, 60, 4)[0], site="north", epochs=1)
-    assert "unlike the earlier ones of “north”" in notes_of(changed) and changed.details["labels"] == 12
+    assert reasons_of(changed)["site-changed"] == {"site": "north"}
+    assert changed.details["labels"] == 12
     assert [row["site"] for row in taught(changed, 3, 6).details["earlier_sites"]] == ["source", "north"]
     assert [(site["name"], site["labels"]) for site in acclimate.history(changed).sites] == [
         ("source", 0),
@@ -139,7 +154,8 @@ def test_batches_too_small_to_adapt_to_add_up(gaussians):
         )
         model = run.model
         assert day or run.decision == "keep"
-    assert "56 earlier images" in notes_of(run) and accuracy(model, later) > 0.95 > accuracy(gaussians.model, later)
+    assert reasons_of(run)["recalled"]["images"] == 56
+    assert accuracy(model, later) > 0.95 > accuracy(gaussians.model, later)
 
 
 def test_new_labels_overrule_what_earlier_days_taught(model):
@@ -151,7 +167,8 @@ def test_new_labels_overrule_what_earlier_days_taught(model):
     labelled = points[labels < 2][:12], swapped[labels < 2][:12]
     second = acclimate.adapt(first, points, labelled=labelled, keep_source=False)
     later, truth = at(1, 400, 9)
-    assert second.details["labels"] == 24 and accuracy(second, (later, np.array([1, 0, 2, 3])[truth])) > 0.9
+    assert second.details["labels"] == 24
+    assert accuracy(second, (later, np.array([1, 0, 2, 3])[truth])) > 0.9
 
 
 @given(st.lists(st.sets(st.integers(0, 30), min_size=1), min_size=2, max_size=4))
@@ -189,8 +206,11 @@ def test_drift_gives_the_true_shares_and_an_accuracy_that_follows_them():
     model, (points, labels) = with_own_profile(*overlapping(1000, 0.1, 0)), overlapping(300, 0.93, 1)
     found = acclimate.drift(model, points)
     low, high = found.share_intervals["1"]
-    assert found.drifted is False and found.only_shares_moved and "needs no adapting" not in found.verdict
-    assert found.shares["1"] == pytest.approx((0.1, 0.93), abs=0.07) and 0.7 < low < labels.mean() < high
+    assert found.drifted is False
+    assert found.only_shares_moved
+    assert "needs no adapting" not in found.verdict
+    assert found.shares["1"] == pytest.approx((0.1, 0.93), abs=0.07)
+    assert 0.7 < low < labels.mean() < high
     assert accuracy(model, (points, labels)) == pytest.approx(found.estimated_accuracy, abs=0.1)
     assert found.estimated_accuracy < 0.5
 
