@@ -117,8 +117,11 @@ _LAZY = {
 def __getattr__(name: str) -> _Any:
     if name not in __all__:
         raise AttributeError(f"module 'acclimate' has no attribute {name!r}")
-    home = next((module for module, names in _LAZY.items() if name in names), None)
-    return getattr(_import_module(f"acclimate.{home}"), name) if home else _import_module(f"acclimate.{name}")
+    for module, names in _LAZY.items():
+        if name in names:
+            return getattr(_import_module(f"acclimate.{module}"), name)
+    # The rest are the public modules.
+    return _import_module(f"acclimate.{name}")
 
 
 def __dir__() -> list[str]:

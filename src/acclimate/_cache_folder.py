@@ -7,6 +7,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from platformdirs import user_cache_path
 
@@ -21,20 +22,28 @@ class CacheInfo:
 
     path: Path
     bytes: int
-    limit: int = _DEFAULT_GB * 10**9
+    limit: int
+
+
+class _Entry(NamedTuple):
+    last_used: int
+    size: int
+    file: Path
 
 
 def activations_folder() -> Path:
-    # A folder of its own, so that clearing never touches anything else under ACCLIMATE_CACHE.
-    return Path(os.environ.get("ACCLIMATE_CACHE") or user_cache_path("acclimate")).expanduser() / "activations-v2"
+    """The cache's folder. It has one of its own, so that clearing never touches anything else under ACCLIMATE_CACHE."""
+    root = os.environ.get("ACCLIMATE_CACHE") or user_cache_path("acclimate")
+    return Path(root).expanduser() / "activations-v2"
 
 
 def _untrusted_folder() -> Path:
-    """Its entries may hold one picture's outputs under another's hash, so they are never read."""
+    """The cache of version 1, which is only deleted: it may hold one picture's outputs under another's hash."""
     return activations_folder().with_name("activations-v1")
 
 
 def cache_limit() -> int:
+    """The size in bytes that the cache is trimmed to, from ACCLIMATE_CACHE_GB."""
     given = os.environ.get("ACCLIMATE_CACHE_GB") or _DEFAULT_GB
     with suppress(ValueError):
         if 0 <= float(given) < math.inf:
@@ -42,14 +51,14 @@ def cache_limit() -> int:
     raise UsageError(f"ACCLIMATE_CACHE_GB must be a number of gigabytes, such as 10 or 0.5, not {given!r}.")
 
 
-def _entries(folder: Path) -> list[tuple[int, int, Path]]:
-    """Each file's last use and size, oldest first."""
+def _entries(folder: Path) -> list[_Entry]:
+    """A cache's files, starting with the one that was used longest ago."""
     found = []
     for file in folder.glob("*/*"):
         # Another run may be trimming too, and the file may be another user's.
         with suppress(OSError):
             status = file.stat()
-            found.append((status.st_mtime_ns, status.st_size, file))
+            found.append(_Entry(status.st_mtime_ns, status.st_size, file))
     return sorted(found)
 
 
@@ -65,7 +74,7 @@ def trim_cache(in_use: Collection[Path]) -> None:
     """Delete the entries that were used longest ago, until the rest fit. A run that misses one computes it again."""
     _remove_untrusted()
     entries = _entries(activations_folder())
-    excess = sum(size for _, size, _ in entries) - cache_limit()
+    excess = sum(entry.size for entry in entries) - cache_limit()
     for _, size, file in entries:
         if excess <= 0:
             break
@@ -79,7 +88,7 @@ def trim_cache(in_use: Collection[Path]) -> None:
 def cache_info() -> CacheInfo:
     """Say where the cache of frozen networks' outputs is, how much it holds, and its limit."""
     entries = _entries(activations_folder()) + _entries(_untrusted_folder())
-    return CacheInfo(activations_folder(), sum(size for _, size, _ in entries), cache_limit())
+    return CacheInfo(path=activations_folder(), bytes=sum(entry.size for entry in entries), limit=cache_limit())
 
 
 def clear_cache() -> CacheInfo:

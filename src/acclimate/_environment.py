@@ -15,6 +15,7 @@ def _library_versions() -> dict[str, str]:
 
 
 def describe_environment(device: torch.device) -> dict[str, object]:
+    """The versions, the device, the platform and the threads, for the record of a run or a benchmark."""
     return {
         "versions": {"acclimate": __version__, "python": platform.python_version(), **_library_versions()},
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,

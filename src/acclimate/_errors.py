@@ -32,4 +32,5 @@ def listing(items: Iterable[object], limit: int = 10) -> str:
 
 def first_line(error: BaseException) -> str:
     """The gist of another library's error."""
-    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+    lines = str(error).strip().splitlines()
+    return lines[0] if lines else type(error).__name__

@@ -34,16 +34,20 @@ def scratch_beside(path: Path) -> Iterator[Path]:
     folder = destination(path).parent
     lock = folder / f"{SCRATCH}{uuid.uuid4().hex}.lock"
     folder.mkdir(parents=True, exist_ok=True)
-    for other in folder.glob(f"{SCRATCH}*.lock"):
-        # A writer that is alive holds its lock.
-        with suppress(OSError), passing_lock(other):
-            remove(other.with_suffix(".tmp"))
+    _remove_abandoned_scratch(folder)
     scratch = lock.with_suffix(".tmp")
     with errors_naming(path), passing_lock(lock, seconds_to_wait=-1):
         try:
             yield scratch
         finally:
             remove(scratch)
+
+
+def _remove_abandoned_scratch(folder: Path) -> None:
+    """Delete what killed writers left. A writer that is alive holds its lock."""
+    for lock in folder.glob(f"{SCRATCH}*.lock"):
+        with suppress(OSError), passing_lock(lock):
+            remove(lock.with_suffix(".tmp"))
 
 
 def move_over(file: Path, path: Path) -> None:
@@ -61,36 +65,40 @@ def destination(path: Path) -> Path:
 
     A link to a device is itself replaced. So is one to a read-only file, as DVC and git-annex make into their stores.
     """
+    if not path.is_symlink():
+        return path
     is_protected = path.exists() and not (path.is_file() and path.stat().st_mode & stat.S_IWUSR)
-    return Path(os.path.realpath(path)) if path.is_symlink() and not is_protected else path
+    return path if is_protected else Path(os.path.realpath(path))
 
 
-def copy_permissions(model: Path, file: Path) -> None:
-    """For a file with new content, which must not take the other's time."""
-    copy_status(model, file)
+def copy_permissions(template: Path, file: Path) -> None:
+    """Give a file another's owner, group, mode and access list. Its content is new, so it does not take the time."""
+    copy_status(template, file)
     with suppress(OSError):
         os.utime(file)
 
 
-def copy_status(model: Path, file: Path) -> None:
-    """The owner, the group, the mode, any access list and the time, as far as this user and this disk allow."""
-    wanted, own = model.stat(), file.stat()
+def copy_status(template: Path, file: Path) -> None:
+    """Give a file another's owner, group, mode, access list and time, as far as this user and this disk allow."""
+    wanted = template.stat()
+    own = file.stat()
     if (wanted.st_uid, wanted.st_gid) != (own.st_uid, own.st_gid):
         with suppress(OSError):
             # Any member may give a file to the group, but only root to another owner.
             os.chown(file, -1, wanted.st_gid)
             os.chown(file, wanted.st_uid, -1)
     with suppress(OSError):
-        shutil.copystat(model, file)
+        shutil.copystat(template, file)
 
 
 def sync_file(file: Path) -> None:
+    """Make a file's content outlast a power cut."""
     # Windows syncs only a file that is open for writing.
     _sync(file, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
 
 
 def sync_folder(folder: Path) -> None:
-    """Make its new names outlast a power cut. Windows and some network drives cannot."""
+    """Make a folder's new names outlast a power cut. Windows and some network drives cannot."""
     with suppress(OSError):
         _sync(folder, os.O_RDONLY)
 
@@ -105,7 +113,7 @@ def _sync(path: Path, flags: int) -> None:
 
 @contextmanager
 def passing_lock(file: Path, seconds_to_wait: float = 0) -> Iterator[None]:
-    """Hold a lock whose file goes with it. That goes first, or it might be the next holder's by then."""
+    """Hold a lock whose file is deleted with it. The file goes first, or it might be the next holder's by then."""
     with FileLock(file, timeout=seconds_to_wait):
         try:
             yield
@@ -135,7 +143,7 @@ def errors_naming(path: Path) -> Iterator[None]:
 
 
 def file_identity(path: Path) -> tuple[int, int] | str | None:
-    """The same for every spelling of a file and every link to it, and None where there is no file."""
+    """A key that is the same for every spelling of a file and every link to it. None where there is no file."""
     try:
         status = path.stat()
     except (OSError, ValueError):
@@ -145,12 +153,13 @@ def file_identity(path: Path) -> tuple[int, int] | str | None:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
+    """Write a file atomically, making its folder if need be."""
     with atomic(path) as scratch:
         scratch.write_bytes(content)
 
 
 def encoded(text: str) -> bytes:
-    # A file name need not be valid Unicode, and must not cost the user the run that lists it.
+    """Text as UTF-8. A file name need not be valid Unicode, and must not cost the user the run that lists it."""
     return text.encode("utf-8", errors="backslashreplace")
 
 

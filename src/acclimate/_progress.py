@@ -20,7 +20,9 @@ _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft
 _muted: ContextVar[bool] = ContextVar("muted", default=False)
 _silent: ContextVar[bool] = ContextVar("silent", default=False)
 _watcher: ContextVar["Watcher | None"] = ContextVar("watcher", default=None)
+
 T = TypeVar("T")
+Advance = Callable[[int], None]
 
 
 class Stage(StrEnum):
@@ -34,24 +36,28 @@ class Stage(StrEnum):
 
 
 class Watcher(Protocol):
-    """It may raise an error, which stops the work."""
+    """What follows a job's progress in place of the terminal. It may raise an error, which stops the work."""
 
-    def reached(self, stage: Stage) -> None: ...
+    def reached(self, stage: Stage) -> None:
+        """The job has begun this stage."""
 
     def advanced(self, done: int, total: int) -> None:
         """One of the stage's tasks has got this far."""
 
 
 def reach(stage: Stage) -> None:
+    """Tell the watcher, if there is one, that a stage begins."""
     if watcher := _watcher.get():
         watcher.reached(stage)
 
 
 def is_first_process() -> bool:
+    """Whether this is the process that writes and speaks: the only one, or rank 0 under `torchrun`."""
     return process_count() == 1 or os.environ["RANK"] == "0"
 
 
 def say(message: str) -> None:
+    """Show the user a notice."""
     if is_first_process() and not (_muted.get() or _silent.get()):
         _console.print(printable(message))
 
@@ -84,27 +90,36 @@ def silently(items: Iterator[T]) -> Iterator[T]:
 
 
 @contextmanager
-def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
-    """Yield a function that advances a bar. A log file gets an occasional line instead."""
+def progress(title: str, total: int, done: int = 0) -> Iterator[Advance]:
+    """Show a task's progress, and yield a function that advances it by a count."""
+    watcher = _watcher.get()
     if total <= 1 or _silent.get() or not is_first_process():
         yield lambda _: None
-        return
-    if watcher := _watcher.get():
-
-        def tell(count: int) -> None:
-            nonlocal done
-            watcher.advanced(done := done + count, total)
-
-        tell(0)
-        yield tell
-        return
-    title = printable(title)
-    if _console.is_terminal:
+    elif watcher:
+        yield _telling_watcher(watcher, total, done)
+    elif _console.is_terminal:
         columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
         with Progress(*columns, TimeRemainingColumn(), console=_console, transient=True, redirect_stdout=False) as bar:
-            task = bar.add_task(title, total=total, completed=done)
+            task = bar.add_task(printable(title), total=total, completed=done)
             yield lambda count: bar.advance(task, count)
-        return
+    else:
+        yield _logging_lines(printable(title), total, done)
+
+
+def _telling_watcher(watcher: Watcher, total: int, done: int) -> Advance:
+    """Progress for a watcher, which hears of the start at once."""
+
+    def advance(count: int) -> None:
+        nonlocal done
+        done += count
+        watcher.advanced(done, total)
+
+    advance(0)
+    return advance
+
+
+def _logging_lines(title: str, total: int, done: int) -> Advance:
+    """Progress for a log file, which gets an occasional line in place of a bar."""
     started = last_line = time.monotonic()
     advanced = 0
 
@@ -117,4 +132,4 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], 
             _console.print(f"{title}: {done + advanced}/{total}, {left} remaining")
             last_line = now
 
-    yield advance
+    return advance

@@ -28,11 +28,19 @@ from acclimate._files import (
     write_json,
 )
 
-WORK, STAGING = ".unfinished", "staging"
-_CURRENT, _OLD, _NAMES = "current", "old", "changing.json"
+# The hidden folder of a job, and the folder in it that holds the new files.
+WORK = ".unfinished"
+STAGING = "staging"
+# Also in the hidden folder: the version that counts, the old files, and the list of the names that change.
+_CURRENT = "current"
+_OLD = "old"
+_NAMES = "changing.json"
 # Each is written anew with every version of a model or a run.
-_MARKERS, _RESULT = ("run.json", "model.json"), "result.npz"
-_BLOCK = 2**20
+_MARKERS = ("run.json", "model.json")
+_RESULT = "result.npz"
+_BLOCK_BYTES = 2**20
+
+# The size and the time of each file that tells one version of a folder from the next.
 Version = tuple[tuple[int, int], ...]
 T = TypeVar("T")
 
@@ -43,10 +51,15 @@ def publish(folder: Path, replaced: Iterable[str]) -> None:
     The caller holds the lock, and calls `settle` afterwards, which after a failure brings the old version back.
     """
     work = folder / WORK
-    staging, current, old = work / STAGING, work / _CURRENT, work / _OLD
+    staging = work / STAGING
+    current = work / _CURRENT
+    old = work / _OLD
     staged = {file.relative_to(staging).as_posix() for file in staging.rglob("[!.]*") if file.is_file()}
     present = {name for name in (*replaced, *staged) if (folder / name).exists()}
+    # The markers come last, and the folder's own after those of the models in it.
     names = sorted(staged | present, key=lambda name: (name in _MARKERS, name.endswith(_MARKERS), name))
+
+    # Put both versions safely on the disk.
     for name in staged:
         _prepare(staging / name, folder / name)
     remove(old)
@@ -56,18 +69,24 @@ def publish(folder: Path, replaced: Iterable[str]) -> None:
     _sync_folders(staging, staged)
     _sync_folders(old, present)
     write_json(work / _NAMES, names)
+
+    # From here, `current` is the old version.
     has_links = _has_links(work)
     if has_links:
         _link(current, old, work)
     else:
         old.rename(current)
     _sync_folders(folder, [f"{WORK}/{_CURRENT}"])
+
+    # Make each file a link into `current` or, where it cannot be one, the new file.
     for name in names:
         if has_links and _target(folder, name) == folder / name:
             _link(folder / name, current / name, work)
         else:
             _put(staging, folder, name)
     _sync_folders(folder, names)
+
+    # The one rename, after which the new version counts.
     if has_links:
         _link(current, staging, work)
     else:
@@ -77,6 +96,7 @@ def publish(folder: Path, replaced: Iterable[str]) -> None:
 
 
 def is_changing(folder: Path) -> bool:
+    """Whether the folder is being published, or a crash cut that short."""
     return (folder / WORK / _CURRENT).exists()
 
 
@@ -99,7 +119,7 @@ def settle(folder: Path) -> None:
 
 
 def second_name(file: Path, name: Path) -> None:
-    """A hard link, which takes no room, or else a copy."""
+    """Give a file a second name: a hard link, which takes no room, or else a copy."""
     name.parent.mkdir(parents=True, exist_ok=True)
     try:
         os.link(file.resolve(), name)
@@ -108,7 +128,7 @@ def second_name(file: Path, name: Path) -> None:
 
 
 def _copy(file: Path, name: Path) -> None:
-    """With the file's time, which is a part of a folder's version."""
+    """Copy a file with its time, which is a part of a folder's version."""
     shutil.copyfile(file, name)
     sync_file(name)
     copy_status(file, name)
@@ -120,22 +140,24 @@ def _prepare(staged: Path, path: Path) -> None:
     if status.st_nlink == 1 and os.access(staged, os.W_OK):
         # Another library may have written it.
         sync_file(staged)
-    model = next((file for file in (path, *map(path.with_name, _MARKERS)) if file.is_file()), None)
-    if model is None:
+    candidates = [path, *map(path.with_name, _MARKERS)]
+    template = next((file for file in candidates if file.is_file()), None)
+    if template is None:
         return
     if status.st_nlink > 1:
-        wanted = model.stat()
+        wanted = template.stat()
         if (status.st_mode, status.st_uid, status.st_gid) == (wanted.st_mode, wanted.st_uid, wanted.st_gid):
             return
         # The other models that share this file keep their permissions.
         _copy(staged, _scratch(staged))
         _scratch(staged).replace(staged)
-    copy_permissions(model, staged)
+    copy_permissions(template, staged)
 
 
 def _put(version: Path, folder: Path, name: str) -> None:
     """Make a file of the folder what it is in `version`. One that is so already is left, since it may be open."""
-    path, target = folder / name, _target(folder, name)
+    path = folder / name
+    target = _target(folder, name)
     scratch = _scratch(target)
     with errors_naming(path):
         remove(scratch)
@@ -161,26 +183,28 @@ def _target(folder: Path, name: str) -> Path:
 
 
 def _are_equal(file: Path, other: Path) -> bool:
-    """`filecmp` remembers its answers by the files' times, which some disks round to seconds."""
+    """Whether two files have the same content. `filecmp` remembers its answers by times, which some disks round."""
     if not other.is_file() or file.stat().st_size != other.stat().st_size:
         return False
     if file_identity(file) == file_identity(other):
         return True
     with file.open("rb") as first, other.open("rb") as second:
-        return all(block == second.read(_BLOCK) for block in iter(lambda: first.read(_BLOCK), b""))
+        return all(block == second.read(_BLOCK_BYTES) for block in iter(lambda: first.read(_BLOCK_BYTES), b""))
 
 
 def _scratch(path: Path) -> Path:
-    """Beside the file, which a link may have put on another disk."""
+    """A scratch name beside the file, which a link may have put on another disk."""
     return path.with_name(f"{SCRATCH}{path.name}")
 
 
 def _sync_folders(folder: Path, names: Iterable[str]) -> None:
+    """Sync a folder, and each folder in it that holds one of these files."""
     for place in {folder, *((folder / name).parent for name in names)}:
         sync_folder(place)
 
 
 def _has_links(work: Path) -> bool:
+    """Whether symbolic links can be made and swapped in this folder."""
     probe = _scratch(work / _CURRENT)
     remove(probe)
     # Windows cannot replace a link to a folder in one step.
@@ -191,27 +215,31 @@ def _has_links(work: Path) -> bool:
 
 
 def _link(path: Path, target: Path, work: Path) -> None:
-    """The link is relative, so that the folder may be moved or copied."""
+    """Replace `path` with a link to `target`. The link is relative, so that the folder may be moved or copied."""
     scratch = _scratch(path)
     with errors_naming(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         remove(scratch)
-        scratch.symlink_to(os.path.relpath(work.resolve() / target.relative_to(work), path.parent.resolve()))
+        absolute_target = work.resolve() / target.relative_to(work)
+        scratch.symlink_to(os.path.relpath(absolute_target, path.parent.resolve()))
         scratch.replace(path)
 
 
 def whole_place(path: Path) -> Path:
     """Where a folder, or a folder in it such as a RUN's `model`, is whole at this moment."""
-    places = path / WORK / _CURRENT, path.parent / WORK / _CURRENT / path.name
-    return next((place for place in places if place.is_dir()), path)
+    for place in (path / WORK / _CURRENT, path.parent / WORK / _CURRENT / path.name):
+        if place.is_dir():
+            return place
+    return path
 
 
 def version_of(path: Path) -> Version:
-    """Differs once the folder has been published again."""
+    """A value that differs once the folder has been published again."""
     found = []
     place = whole_place(path)
     # The page rewrites run.json with what it measures, which makes no new version.
-    for marker in (_RESULT, "model.json") if (place / _RESULT).exists() else _MARKERS:
+    markers = (_RESULT, "model.json") if (place / _RESULT).exists() else _MARKERS
+    for marker in markers:
         with suppress(OSError):
             status = (place / marker).stat()
             found.append((status.st_size, status.st_mtime_ns))
@@ -221,12 +249,17 @@ def version_of(path: Path) -> Version:
 def read_whole(path: Path, read: Callable[[Path], T]) -> T:
     """Call `read` with the place of the folder's files, and again if they changed under it."""
     while True:
-        place, version = whole_place(path), version_of(path)
+        place = whole_place(path)
+        version = version_of(path)
         try:
             found = read(place)
         except (UsageError, OSError):
-            if (place, version) == (whole_place(path), version_of(path)):
+            if _is_unchanged(path, place, version):
                 raise
         else:
-            if (place, version) == (whole_place(path), version_of(path)):
+            if _is_unchanged(path, place, version):
                 return found
+
+
+def _is_unchanged(path: Path, place: Path, version: Version) -> bool:
+    return whole_place(path) == place and version_of(path) == version

@@ -1,4 +1,4 @@
-"""The base of what a model folder describes."""
+"""The base class of the records that a model folder stores."""
 
 from typing import Any, ClassVar
 
@@ -6,7 +6,10 @@ from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model
 
 
 class Stored(BaseModel):
-    """A field in `OPTIONAL` is written only where it is used, so the cache's keys do not depend on it otherwise."""
+    """An immutable record, which is validated when it is read.
+
+    A field in `OPTIONAL` is written only where it is used, so the cache's keys do not depend on it otherwise.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 

@@ -4,5 +4,8 @@ import torch
 
 
 def sent_to(values: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """Only CUDA can skip the wait safely: elsewhere the source might be freed before it is read."""
+    """Move a tensor to a device, without waiting where that is safe.
+
+    Only CUDA can skip the wait: elsewhere the source might be freed before it is read.
+    """
     return values.to(device, non_blocking=device.type == "cuda")

@@ -1,9 +1,8 @@
 """`classes`: a model over some of its classes, renamed or merged."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from acclimate._data.images import as_path
 from acclimate._data.labels.labelled import UNKNOWN, known_classes
@@ -11,7 +10,7 @@ from acclimate._data.tables.class_files import read_names
 from acclimate._data.tables.text import clean_name, likeness_key
 from acclimate._errors import UsageError
 from acclimate._files import StrPath
-from acclimate._loading.class_names import place_of
+from acclimate._loading.class_names import index_of_class
 from acclimate._loading.load import as_model
 from acclimate._loading.model import Model
 from acclimate._models.classifier import Classifier, checked_classes
@@ -44,53 +43,30 @@ def select_classes(
         acclimate.select_classes(model, keep=["tench"], rename={"beagle": "dog", "pug": "dog"})
     """
     folder = None if output is None else Output(output, MODEL_FILES, force, [model, table])
-    given, path = as_model(model), as_path(table)
+    given = as_model(model)
     classes = known_classes(given.classes)
-    kept = [(name, "") for name in ([keep] if isinstance(keep, str) else keep)] + (read_names(path) if path else [])
-    chosen = [(place_of(old, classes), clean_name(new)) for old, new in [*kept, *(rename or {}).items()]]
-    names = {place: classes[place] for place in ([place for place, _ in chosen] if kept else range(len(classes)))}
-    renamed: dict[int, str] = {}
-    for place, new in (pair for pair in chosen if pair[1]):
-        if renamed.setdefault(place, new) != new or new == UNKNOWN:
-            raise UsageError(
-                f"{classes[place]!r} cannot become {new!r}. Give each class only one new name, and do not use "
-                f"{UNKNOWN}, which is reserved."
-            )
-    names |= renamed
+    names = _new_names(classes, keep, rename or {}, table)
     new_classes = checked_classes(list(dict.fromkeys(names.values())))
-    spellings: dict[str, str] = {}
-    for new in renamed.values():
-        if (first := spellings.setdefault(likeness_key(new), new)) != new:
-            raise UsageError(f"{first!r} and {new!r} look like one class. Spell it one way, or give distinct names.")
-    moves = {place: new_classes.index(name) for place, name in names.items()}
-    memory, labels = (
-        given._memory_with_answers(),
-        {classes[place]: name for place, name in names.items()} | {UNKNOWN: UNKNOWN},
-    )
-    sites = tuple(site.over(moves, labels) for site in memory.sites)
-    if dropped := sum(label not in labels for label in memory.labels.values()):
-        say(
-            f"The new model lacks {dropped} labels that you gave, because their classes are left out. The original "
-            "model still has them."
-        )
-    original = memory.original and memory.original.changed(partial(_over, moves=moves, classes=new_classes))
+    moves = {index: new_classes.index(name) for index, name in names.items()}
+    new_labels = {classes[index]: name for index, name in names.items()} | {UNKNOWN: UNKNOWN}
+
+    memory = _memory_over(given._memory_with_answers(), moves, new_classes, new_labels)
     if given._classifier.rejects:
-        moves, new_classes = moves | {len(classes): len(new_classes)}, [*new_classes, UNKNOWN]
-    # Leaving classes out or merging them can only have made it more accurate on the source.
-    classifier, parent = _over(given._classifier, moves, new_classes), given._folder
-    if (alarm := given._classifier.alarm) and len(new_classes) == len(given.classes):
-        classifier.alarm = alarm.renamed([labels[name] for name in alarm.classes], new_classes)
+        moves = moves | {len(classes): len(new_classes)}
+        new_classes = [*new_classes, UNKNOWN]
+    classifier = _classifier_over(given._classifier, moves, new_classes)
+    alarm = given._classifier.alarm
+    if alarm and len(new_classes) == len(given.classes):
+        classifier.alarm = alarm.renamed([new_labels[name] for name in alarm.classes], new_classes)
     elif alarm:
         say(
             "The classes have changed, so the threshold of --find no longer holds. Adapt the new model with --find "
             "again."
         )
-    step = new_step("classes", classifier.fingerprint, memory.steps[-1], parent_folder=parent and str(parent))
-    result = Model(classifier, given._training, memory=Memory(sites, memory.steps, original).with_step(step))
-    if folder:
-        with folder.working():
-            result._write(folder.staging)
-    return result._at(None if output is None else Path(output))
+    parent_folder = str(given._folder) if given._folder else None
+    step = new_step("classes", classifier.fingerprint, memory.steps[-1], parent_folder=parent_folder)
+    # The record of training stays: leaving classes out or merging them can only have made it more accurate there.
+    return Model(classifier, given._training, memory=memory.with_step(step))._saved_in(folder)
 
 
 def with_new_classes(model: Model, added: Sequence[str]) -> Model:
@@ -100,15 +76,68 @@ def with_new_classes(model: Model, added: Sequence[str]) -> Model:
         for site in model._memory.sites
     )
     original = model._memory.original
-    memory = replace(
-        model._memory, sites=sites, original=original and original.changed(lambda old: old.with_classes(added))
-    )
+    if original:
+        original = original.changed(lambda classifier: classifier.with_classes(added))
+    memory = replace(model._memory, sites=sites, original=original)
     return Model(model._classifier.with_classes(added), model._training, memory=memory)
 
 
-def _over(classifier: Classifier, moves: Mapping[int, int], classes: list[str]) -> Classifier:
-    """`moves` gives the new class of each old one that is kept."""
-    groups = classifier.top.shape.groups or range(classifier.top.class_count)
-    outputs = sorted((row for row, group in enumerate(groups) if group in moves), key=lambda row: moves[groups[row]])
-    top = classifier.top.grouped(None).with_outputs(lambda weight, bias: (weight[outputs], bias[outputs]))
-    return classifier.changed(top=top.grouped([moves[groups[row]] for row in outputs]), classes=classes)
+def _new_names(
+    classes: list[str], keep: Sequence[str], rename: Mapping[str, str], table: StrPath | None
+) -> dict[int, str]:
+    """The new name of each class that is kept, by its old index, in the new model's order."""
+    # Each pair is a class and its new name, which is blank if it keeps its own.
+    kept = [(name, "") for name in ([keep] if isinstance(keep, str) else keep)]
+    if path := as_path(table):
+        kept += read_names(path)
+    chosen = [(index_of_class(old, classes), clean_name(new)) for old, new in [*kept, *rename.items()]]
+
+    renamed: dict[int, str] = {}
+    for index, new in chosen:
+        if not new:
+            continue
+        if renamed.setdefault(index, new) != new or new == UNKNOWN:
+            raise UsageError(
+                f"{classes[index]!r} cannot become {new!r}. Give each class only one new name, and do not use "
+                f"{UNKNOWN}, which is reserved."
+            )
+    _refuse_lookalikes(renamed.values())
+    indices = [index for index, _ in chosen] if kept else range(len(classes))
+    return {index: classes[index] for index in indices} | renamed
+
+
+def _refuse_lookalikes(names: Iterable[str]) -> None:
+    """Two spellings of one name were probably meant to merge their classes."""
+    spellings: dict[str, str] = {}
+    for name in names:
+        first = spellings.setdefault(likeness_key(name), name)
+        if first != name:
+            raise UsageError(f"{first!r} and {name!r} look like one class. Spell it one way, or give distinct names.")
+
+
+def _memory_over(memory: Memory, moves: Mapping[int, int], classes: list[str], new_labels: dict[str, str]) -> Memory:
+    """The memory in terms of the new classes. `new_labels` has the new name of each old one that is kept."""
+    sites = tuple(site.over(moves, new_labels) for site in memory.sites)
+    dropped = sum(label not in new_labels for label in memory.labels.values())
+    if dropped:
+        say(
+            f"The new model lacks {dropped} labels that you gave, because their classes are left out. The original "
+            "model still has them."
+        )
+    original = memory.original
+    if original:
+        original = original.changed(partial(_classifier_over, moves=moves, classes=classes))
+    return Memory(sites, memory.steps, original)
+
+
+def _classifier_over(classifier: Classifier, moves: Mapping[int, int], classes: list[str]) -> Classifier:
+    """The classifier with the new classes. `moves` gives the new index of each old class that is kept.
+
+    Merged classes keep their rows of the last layer, as one group.
+    """
+    class_of_row = classifier.top.shape.groups or range(classifier.top.class_count)
+    rows = [row for row, old in enumerate(class_of_row) if old in moves]
+    rows.sort(key=lambda row: moves[class_of_row[row]])
+    top = classifier.top.grouped(None).with_outputs(lambda weight, bias: (weight[rows], bias[rows]))
+    groups = [moves[class_of_row[row]] for row in rows]
+    return classifier.changed(top=top.grouped(groups), classes=classes)

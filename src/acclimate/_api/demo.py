@@ -18,6 +18,7 @@ from acclimate._output.folder import Output
 from acclimate._output.guard import check_file
 from acclimate._output.layout import MODEL_FILES, RUN_FILES
 from acclimate._progress import muted, say
+from acclimate._publishing import WORK
 
 _IMAGES = "handwritten.npz"
 
@@ -37,13 +38,12 @@ def demo(output: StrPath | None = None, *, seed: int = 0, device: str = "auto", 
     Args:
         output: A folder for the source model (`source/`), the run (`run/`) and its images (`run/handwritten.npz`).
     """
-    source_path, run_path = (None if output is None else Path(output, name).expanduser() for name in ("source", "run"))
-    if source_path and run_path:
-        Output(run_path, RUN_FILES, force)
-        # A demo that stopped after training may train again; one that finished was refused just above.
-        may_replace = force or (run_path / ".unfinished").exists()
-        Output(source_path, MODEL_FILES, may_replace)
-        check_file(run_path / _IMAGES, [], may_replace)
+    source_path = run_path = None
+    if output is not None:
+        source_path = Path(output, "source").expanduser()
+        run_path = Path(output, "run").expanduser()
+        _check_outputs(source_path, run_path, force)
+
     say("Training on printed digits.")
     model = train(
         printed_digits(2000, seed),
@@ -56,17 +56,40 @@ def demo(output: StrPath | None = None, *, seed: int = 0, device: str = "auto", 
         device=device,
         force=True,
     )
+
     say("Adapting to handwritten digits, without their labels. All ten are taken to be equally common.")
     images, labels = handwritten_digits()
     target: Any = images
     if run_path:
         # `acclimate label` needs the images in a file.
-        content, target = io.BytesIO(), run_path / _IMAGES
+        target = run_path / _IMAGES
+        content = io.BytesIO()
         np.savez_compressed(content, images=images, labels=labels)
         write_bytes(target, content.getvalue())
-    # An owner would know that much of digits without labelling any.
-    known: dict[str, Any] = {"site": "handwritten", "prior": "uniform"}
-    run = adapt(model, target, run_path, teacher=None, tune="all", seed=seed, device=device, force=force, **known)
+    run = adapt(
+        model,
+        target,
+        run_path,
+        site="handwritten",
+        # An owner would know this much of digits without labelling any.
+        prior="uniform",
+        teacher=None,
+        tune="all",
+        seed=seed,
+        device=device,
+        force=force,
+    )
+
     with muted():
-        before, after = (evaluate(each, (images, labels), device=device).accuracy for each in (model, run.model))
-    return DemoResult(before, after, run)
+        before = evaluate(model, (images, labels), device=device)
+        after = evaluate(run.model, (images, labels), device=device)
+    return DemoResult(before=before.accuracy, after=after.accuracy, run=run)
+
+
+def _check_outputs(source_path: Path, run_path: Path, force: bool) -> None:
+    """Refuse, before any training, whatever a later step would refuse to write over."""
+    Output(run_path, RUN_FILES, force)
+    # A demo that stopped after training may train again; one that finished was refused just above.
+    may_replace = force or (run_path / WORK).exists()
+    Output(source_path, MODEL_FILES, may_replace)
+    check_file(run_path / _IMAGES, [], may_replace)

@@ -14,7 +14,7 @@ from acclimate._analysis.domains import MAP_IMAGES, evenly_spaced, proxy_a_dista
 from acclimate._analysis.metrics import class_shares
 from acclimate._analysis.neighbours import neighbour_agreement, neighbour_noise
 from acclimate._analysis.tsne import tsne
-from acclimate._data.images import open_images
+from acclimate._data.images import Images, open_images
 from acclimate._data.labels.labelled import Labelled, open_labelled
 from acclimate._data.labels.target_labels import rules_like
 from acclimate._data.reading import Reading
@@ -46,6 +46,8 @@ _FILES = (
     "diagnosis.json",
 )
 _CONTROL = "CE, bounded noise"
+_ELR_ALONE = "ELR alone"
+# The title of each early-time curve, and its method with any plug-ins.
 _CURVES = {
     "CE": "self-train",
     "GCE": "self-train+gce",
@@ -53,11 +55,13 @@ _CURVES = {
     "GJS": "self-train+gjs",
     "PLC": "self-train+plc",
     "CE + ELR": "self-train+elr",
-    "ELR alone": "elr",
+    _ELR_ALONE: "elr",
     _CONTROL: "self-train",
 }
 # Against a full-weight cross-entropy, the paper uses ELR at this strength.
 _CURVE_DEFAULTS = {"CE + ELR": {"elr.beta": 0.9, "elr.weight": 3}}
+
+# The content of each file to write, by its name.
 Files = dict[str, bytes]
 
 
@@ -98,7 +102,9 @@ def diagnose(
         raise UsageError("The early-time curves show the accuracy, so --curves needs --labels with the true labels.")
     plans = _curve_plans(Request(tune, recipe, epochs, batch_size, seed, settings or {}), methods)
     folder = None if output is None else Output(output, _FILES, force, [model, images, labels, source])
-    workbench, given = Workbench(device), as_model(model)
+
+    workbench = Workbench(device)
+    given = as_model(model)
     classifier = given._classifier
     rules = given._rules(reading, skip_bad, partial(workbench.predict, classifier))
     target = open_images(images, rules)
@@ -108,21 +114,22 @@ def diagnose(
     if folder:
         folder.spare([target, source_images, truth])
     if truth is not None:
-        truth = truth.subset(np.flatnonzero(target.positions_of(truth.images) >= 0))
-        if not truth:
-            raise UsageError(
-                "None of the labelled images is among the images to diagnose. Give --labels for those same images."
-            )
-    identity = {"model": classifier.fingerprint, "images": target.fingerprint, "labels": truth and truth.fingerprint}
+        truth = _labelled_among(target, truth)
+
+    identity: dict[str, Any] = {
+        "model": classifier.fingerprint,
+        "images": target.fingerprint,
+        "labels": truth.fingerprint if truth else None,
+    }
     identity |= {f"{name}: {key}": value for name, plan in plans.items() for key, value in plan.describe().items()}
     files: Files = {}
     with resumable(folder, workbench, identity):
-        seen = workbench.forward_pass(classifier, target)
-        result = _without_labels(seen, classifier.classes, files) | {"skipped": target.skipped}
+        outputs = workbench.forward_pass(classifier, target)
+        result = _without_labels(outputs, classifier.classes, files) | {"skipped": target.skipped}
         if truth:
             result |= _with_labels(workbench.forward_pass(classifier, truth.images), truth, files)
         if source_images:
-            result |= _domains(workbench.forward_pass(classifier, source_images), seen, files)
+            result |= _domains(workbench.forward_pass(classifier, source_images), outputs, files)
         if truth and curves:
             result["curves"] = _run_curves(workbench, classifier, truth, plans, files)
         if folder and is_first_process():
@@ -132,14 +139,26 @@ def diagnose(
     return result
 
 
-def _arrays(seen: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    confidence, predicted = seen.probabilities.max(1)
-    neighbours = all_nearest(seen.features, _NEIGHBOURS)[1]
+def _labelled_among(target: Images, truth: Labelled) -> Labelled:
+    """The labelled images that are among those to diagnose."""
+    matched = truth.subset(np.flatnonzero(target.positions_of(truth.images) >= 0))
+    if not matched:
+        raise UsageError(
+            "None of the labelled images is among the images to diagnose. Give --labels for those same images."
+        )
+    return matched
+
+
+def _as_arrays(outputs: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each image's nearest neighbours, its predicted class and its confidence."""
+    confidence, predicted = outputs.probabilities.max(1)
+    _, neighbours = all_nearest(outputs.features, _NEIGHBOURS)
     return neighbours.numpy(force=True), predicted.numpy(force=True), confidence.numpy(force=True)
 
 
-def _without_labels(seen: Batch, classes: list[str], files: Files) -> dict[str, Any]:
-    neighbours, predicted, confidence = _arrays(seen)
+def _without_labels(outputs: Batch, classes: list[str], files: Files) -> dict[str, Any]:
+    """The figures that need no labels. Their plots are added to `files`."""
+    neighbours, predicted, confidence = _as_arrays(outputs)
     shares = class_shares(predicted, len(classes)).tolist()
     files["class-shares.png"] = plots.class_bars(classes, {"predicted": shares}, "share of the images")
     files["confidence.png"] = plots.confidence_histogram(confidence)
@@ -151,8 +170,9 @@ def _without_labels(seen: Batch, classes: list[str], files: Files) -> dict[str, 
     }
 
 
-def _with_labels(seen: Batch, truth: Labelled, files: Files) -> dict[str, Any]:
-    neighbours, predicted, confidence = _arrays(seen)
+def _with_labels(outputs: Batch, truth: Labelled, files: Files) -> dict[str, Any]:
+    """The accuracy, and how often an image's neighbours are wrong. Their plot is added to `files`."""
+    neighbours, predicted, confidence = _as_arrays(outputs)
     noise = neighbour_noise(neighbours, predicted, confidence, truth.labels)
     by_class = {
         truth.classes[label]: {kind: float(shares[truth.labels == label].mean()) for kind, shares in noise.items()}
@@ -169,6 +189,7 @@ def _with_labels(seen: Batch, truth: Labelled, files: Files) -> dict[str, Any]:
 
 
 def _domains(source: Batch, target: Batch, files: Files) -> dict[str, Any]:
+    """The proxy A-distance between the domains. A t-SNE plot of both is added to `files`."""
     features = [domain.features.numpy(force=True) for domain in (source, target)]
     samples = [rows[evenly_spaced(len(rows), MAP_IMAGES)] for rows in features]
     is_target = np.repeat([False, True], [len(sample) for sample in samples])
@@ -177,13 +198,14 @@ def _domains(source: Batch, target: Batch, files: Files) -> dict[str, Any]:
 
 
 def _curve_plans(request: Request, methods: Sequence[str]) -> dict[str, Plan]:
+    """The training plan of each curve, by its title. Each takes only the settings of its own components."""
     specs = {spec: spec for spec in methods} or _CURVES
     check_groups(request.settings, ["loop", *(name for spec in specs.values() for name in spec.split("+"))])
     plans = {}
     for title, spec in specs.items():
         method, *plugins = spec.split("+")
         settings = _CURVE_DEFAULTS.get(title, {}) | only_groups(request.settings, ["loop", method, *plugins])
-        if title == "ELR alone":
+        if title == _ELR_ALONE:
             settings = {key: value for key, value in settings.items() if key not in ("elr.weight", "elr.lambda")}
         plans[title] = plan_adaptation(method, plugins, dataclasses.replace(request, settings=settings))
     return plans
@@ -192,20 +214,24 @@ def _curve_plans(request: Request, methods: Sequence[str]) -> dict[str, Plan]:
 def _run_curves(
     workbench: Workbench, classifier: Classifier, truth: Labelled, plans: dict[str, Plan], files: Files
 ) -> dict[str, dict[str, list[float]]]:
+    """Train by each plan, and score its predictions at each early step. The curves are added to `files`."""
     source_labels = workbench.predict(classifier, truth.images)
     saved: dict[str, Any] = {"labels": truth.labels, "source model": source_labels}
-    curves = {}
+    curves: dict[str, dict[str, Any]] = {}
     for number, (title, plan) in enumerate(plans.items()):
         given = source_labels
         if title == _CONTROL:
             given = early_time.bounded_noise(source_labels, truth.labels, len(truth.classes), plan.seed)
             control = ComponentSpec(GivenLabels, GivenLabels.Options(), {"labels": torch.from_numpy(given)})
             plan = dataclasses.replace(plan, choices=[control])
-        trace = fit_target(
+        fitted = fit_target(
             workbench, classifier, Data(truth.images), plan, f"curve-{number}", early_time.early_time_steps
-        ).record.trace
-        saved["steps"], saved[title] = list(trace), torch.stack(list(trace.values())).numpy()
-        curves[title] = {"steps": saved["steps"], **early_time.score_trace(saved[title], given, truth.labels)}
+        )
+        steps = list(fitted.record.trace)
+        predictions = torch.stack(list(fitted.record.trace.values())).numpy()
+        saved["steps"] = steps
+        saved[title] = predictions
+        curves[title] = {"steps": steps, **early_time.score_trace(predictions, given, truth.labels)}
     content = io.BytesIO()
     np.savez_compressed(content, **saved)
     files["curves.npz"] = content.getvalue()

@@ -2,14 +2,16 @@
 
 import os
 import shlex
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
-from acclimate._api.drift_estimates import accuracy_at_home, accuracy_by_opinions, measured_accuracy, shares_at
-from acclimate._api.drift_verdict import surge_at, surge_verdict, verdict
+from acclimate._api.drift_estimates import accuracy_at_site, accuracy_by_opinions, measured_accuracy, shares_at
+from acclimate._api.drift_verdict import movement_verdict, surge_at, surge_verdict, unserved_verdict
 from acclimate._data.images import Images, open_images
 from acclimate._data.reading import Reading
 from acclimate._data.restarting import restarting_without_lost_images
@@ -25,13 +27,13 @@ from acclimate._models.profile import OWN
 from acclimate._models.sample import Sample
 from acclimate._models.sites import Memory, Site
 from acclimate._runs.spec import checked_site_name
-from acclimate._sites.matching import COMPARED, nearest_first
+from acclimate._sites.matching import COMPARED, SiteMatch, nearest_first
 from acclimate._sites.stored_features import seen_by
 
-_UNUSUAL = 10
+_UNUSUAL_IMAGES = 10
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Drift:
     """How some images compare with the nearest of the sites that a model serves.
 
@@ -69,13 +71,13 @@ class Drift:
     images: int
     scenes: int
     skipped: dict[str, str]
-    site: str = "source"
-    sites: dict[str, float] = field(default_factory=dict)
-    share_intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
-    surged: bool = False
-    sought_share: float | None = None
-    sought_interval: tuple[float, float] | None = None
-    is_measured: bool = False
+    site: str
+    sites: dict[str, float]
+    share_intervals: dict[str, tuple[float, float]]
+    surged: bool
+    sought_share: float | None
+    sought_interval: tuple[float, float] | None
+    is_measured: bool
 
 
 @restarting_without_lost_images
@@ -100,82 +102,97 @@ def drift(
     Raises:
         UsageError: The model has no profile and has not been adapted, or it knows no such site.
     """
-    workbench, given = Workbench(device), as_model(model)
-    memory, classifier = given._memory_with_answers(), given._classifier.known_part()
+    workbench = Workbench(device)
+    given = as_model(model)
+    memory = given._memory_with_answers()
+    classes = given._classifier.known_part().classes
     wanted = _sites_to_compare(memory, checked_site_name(site))
-    if not any(each.profiles or each.sample for each in wanted):
+    if not any(map(_can_be_compared, wanted)):
         raise _nothing_to_compare(model, given)
-    whole = open_images(images, rules := given._rules(reading, skip_bad))
+
+    rules = given._rules(reading, skip_bad)
+    whole = open_images(images, rules)
     refuse_unmatched(rules, has_labels=False)
     sample = whole.subset(np.arange(min(len(whole), COMPARED)))
-    loaded = _teacher(workbench, memory, teacher, sample)
-    seen = _in_every_space(workbench, given, loaded, wanted, sample)
-    if not (compared := nearest_first(wanted, seen, len(classifier.classes))):
+    loaded_teacher = _teacher(workbench, memory, teacher, sample)
+    seen = _in_every_space(workbench, given, loaded_teacher, wanted, sample)
+
+    matches = nearest_first(wanted, seen, len(classes))
+    if not matches:
         raise _nothing_to_compare(model, given)
-    nearest, found = compared[0], compared[0].movement
-    is_served = nearest.site.is_served or site is None
-    surge, alarm = None, given._classifier.alarm
-    if alarm and nearest.site.is_served:
-        logits = workbench.forward_pass(given._classifier, sample, with_features=False).logits.numpy(force=True)
-        surge = surge_at(nearest, alarm, logits, given.classes)
-    surged = bool(surge and surge.is_clear)
-    drifted = False if surged else found.has_drifted if is_served else True
-    others = [each for each in memory.sites if each not in wanted] if drifted else []
-    elsewhere = next(
-        (each.site for each in nearest_first(others, seen, len(classifier.classes)) if each.movement.is_alike), None
+    nearest = matches[0]
+    movement = nearest.movement
+    shifts = _shift_by_site(matches)
+    surge = surge_at(workbench, given, nearest, sample)
+
+    drifted: bool | None
+    if surge and surge.is_clear:
+        drifted = False
+        verdict = surge_verdict(surge, given.find, nearest.site)
+    elif site is not None and not nearest.site.is_served:
+        drifted = True
+        verdict = unserved_verdict(nearest.site)
+    else:
+        drifted = movement.has_drifted
+        resembled = _resembled_site(memory, wanted, seen, len(classes)) if drifted else None
+        verdict = movement_verdict(nearest, resembled, len(shifts))
+    is_steady = drifted is False
+
+    shares = shares_at(nearest)
+    accuracy = None
+    # A model that finds a rare class is not judged by its accuracy.
+    if drifted is not None and not given._classifier.alarm:
+        if is_steady:
+            accuracy = accuracy_at_site(given, nearest, shares, seen)
+        if accuracy is None:
+            accuracy = accuracy_by_opinions(workbench, given, memory, loaded_teacher, sample)
+
+    counts = nearest.statistics.counts
+    return Drift(
+        drifted=drifted,
+        verdict=verdict,
+        reference="source" if nearest.site.is_source else "last adaptation",
+        shift=movement.shift,
+        threshold=movement.threshold,
+        unusual_share=movement.far_share,
+        only_shares_moved=movement.have_shares_moved and is_steady,
+        shares=_pairs_by_class(classes, counts / counts.sum(), shares.estimate),
+        unusual=_most_unusual(sample.names, movement.distances),
+        estimated_accuracy=accuracy,
+        images=len(whole),
+        scenes=len(movement.rows),
+        skipped=whole.skipped,
+        site=nearest.site.name,
+        sites=shifts,
+        share_intervals=_pairs_by_class(classes, shares.low, shares.high) if is_steady else {},
+        surged=bool(surge and surge.is_clear),
+        sought_share=surge.share if surge else None,
+        sought_interval=surge.interval if surge else None,
+        is_measured=is_steady and accuracy is not None and accuracy == measured_accuracy(nearest.site),
     )
 
-    shares, accuracy = shares_at(nearest), None
-    # A model that finds a rare class is not judged by its accuracy.
-    if drifted is False and not alarm:
-        accuracy = accuracy_at_home(given, nearest, shares, seen)
-    if drifted is not None and accuracy is None and not alarm:
-        accuracy = accuracy_by_opinions(workbench, given, memory, loaded, sample)
-    counts, names = nearest.statistics.counts, sample.names
-    now = zip((counts / counts.sum()).tolist(), shares.estimate.tolist(), strict=True)
-    intervals = zip(classifier.classes, zip(shares.low.tolist(), shares.high.tolist(), strict=True), strict=True)
-    shifts: dict[str, float] = {}
-    for each in compared:
-        shifts.setdefault(each.site.name, each.movement.shift)
-    return Drift(
-        drifted,
-        surge_verdict(surge, given.find, nearest.site)
-        if surge and surged
-        else verdict(nearest, is_served, elsewhere, len(shifts)),
-        "source" if nearest.site.is_source else "last adaptation",
-        found.shift,
-        found.threshold,
-        found.far_share,
-        found.have_shares_moved and drifted is False,
-        dict(zip(classifier.classes, now, strict=True)),
-        {names[row]: float(found.distances[row]) for row in np.argsort(-found.distances, kind="stable")[:_UNUSUAL]},
-        accuracy,
-        len(whole),
-        len(found.rows),
-        whole.skipped,
-        nearest.site.name,
-        shifts,
-        dict(intervals) if drifted is False else {},
-        surged,
-        surge.share if surge else None,
-        surge.interval if surge else None,
-        accuracy is not None and drifted is False and accuracy == measured_accuracy(nearest.site),
-    )
+
+def _can_be_compared(site: Site) -> bool:
+    return bool(site.profiles or site.sample)
 
 
 def _sites_to_compare(memory: Memory, name: str | None) -> list[Site]:
+    """The sites that the model serves, or the looks of the one that --site names."""
     if name is None:
+        served = [site for site in memory.sites if site.is_served and _can_be_compared(site)]
         # A model that remembers nothing of where it was adapted can only be compared with its profile.
-        return [site for site in memory.sites if site.is_served and (site.profiles or site.sample)] or [memory.source]
-    if not (looks := [site for site in memory.sites if site.name == memory.spelling_of(name)]):
+        return served or [memory.source]
+    looks = [site for site in memory.sites if site.name == memory.spelling_of(name)]
+    if not looks:
         names = listing(dict.fromkeys(repr(site.name) for site in memory.sites), 30)
         raise UsageError(f"The model knows no site {name!r}, only {names}. Leave --site out to compare with all.")
     return [site for site in looks if site.is_served] or looks
 
 
 def _nothing_to_compare(model: Any, given: Model) -> UsageError:
-    """Only a MODEL or a RUN can take a profile in place."""
+    """The error for a model with no profile, with the command that adds one."""
     name = os.fspath(model) if isinstance(model, str | os.PathLike) else str(given._place or "MODEL")
+    # Only a MODEL or a RUN can take a profile in place.
     output = name if given._folder or name == "MODEL" else f"{Path(name).stem}-with-profile"
     command = shlex.join(["acclimate", "profile", name, "SOURCE", "-o", output])
     then = "" if output == name else f"\nThen give {output} to `acclimate drift`."
@@ -186,9 +203,8 @@ def _nothing_to_compare(model: Any, given: Model) -> UsageError:
 
 
 def _teacher(workbench: Workbench, memory: Memory, given: Any, images: Images) -> Teacher | None:
-    """The profile's, or with no profile that of the last adaptation."""
-    specs = [step.spec for step in memory.steps if step.spec and step.spec["method"] == AUTO]
-    name = given or (memory.profile.teacher if memory.profile else specs[-1]["teacher"] if specs else None)
+    """Load the teacher in whose features the sites are stored, if there is one. `given` says where it is now."""
+    name = given or _recorded_teacher(memory)
     if name in (None, "none") or not images.are_pictures:
         return None
     loaded = name if isinstance(name, Teacher) else Teacher.known_to(memory, str(name), workbench.runtime)
@@ -205,16 +221,53 @@ def _teacher(workbench: Workbench, memory: Memory, given: Any, images: Images) -
     return loaded
 
 
+def _recorded_teacher(memory: Memory) -> str | None:
+    """The name of the profile's teacher or, with no profile, of the last adaptation's."""
+    if memory.profile:
+        return memory.profile.teacher
+    for step in reversed(memory.steps):
+        if step.spec and step.spec["method"] == AUTO:
+            return step.spec["teacher"]
+    return None
+
+
 def _in_every_space(
     workbench: Workbench, model: Model, teacher: Teacher | None, sites: list[Site], images: Images
 ) -> Sample:
-    """A site of an early release may be known only through a teacher of its own."""
+    """The images' features in the model, in its teacher, and in any other teacher that a site's profile names."""
     classifier = model._classifier.known_part()
     seen = seen_by(workbench, classifier, teacher, images)
-    others = {each.space: each.teacher for site in sites if not site.is_source for each in site.profiles}
-    more = {
-        space: Teacher(name, workbench.runtime).features(images, classifier)
-        for space, name in others.items()
-        if space not in seen.features and name != OWN
-    }
-    return replace(seen, features={**seen.features, **more})
+    teachers = {profile.space: profile.teacher for site in sites if not site.is_source for profile in site.profiles}
+    features = dict(seen.features)
+    for space, name in teachers.items():
+        if space not in features and name != OWN:
+            features[space] = Teacher(name, workbench.runtime).features(images, classifier)
+    return replace(seen, features=features)
+
+
+def _resembled_site(memory: Memory, compared: list[Site], seen: Sample, class_count: int) -> Site | None:
+    """The nearest site that the images look like, of those that they have not been compared with."""
+    others = [site for site in memory.sites if site not in compared]
+    for match in nearest_first(others, seen, class_count):
+        if match.movement.is_alike:
+            return match.site
+    return None
+
+
+def _shift_by_site(matches: list[SiteMatch]) -> dict[str, float]:
+    """The shift from each site, by its name. A site with several looks has that of the nearest."""
+    shifts: dict[str, float] = {}
+    for match in matches:
+        shifts.setdefault(match.site.name, match.movement.shift)
+    return shifts
+
+
+def _pairs_by_class(classes: list[str], first: Tensor, second: Tensor) -> dict[str, tuple[float, float]]:
+    pairs = zip(first.tolist(), second.tolist(), strict=True)
+    return dict(zip(classes, pairs, strict=True))
+
+
+def _most_unusual(names: Sequence[str], distances: np.ndarray) -> dict[str, float]:
+    """The images that are furthest from the site, with their distances."""
+    furthest = np.argsort(-distances, kind="stable")[:_UNUSUAL_IMAGES]
+    return {names[row]: float(distances[row]) for row in furthest}

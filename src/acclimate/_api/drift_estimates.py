@@ -23,48 +23,72 @@ from acclimate._sites.matching import SiteMatch
 
 # For a profile that records neither its calibration nor its error.
 _USUAL_ERROR = 0.1
+_HIGHEST_ACCURACY = 0.99
 
 
 def shares_at(nearest: SiteMatch) -> Shares:
+    """Estimate the images' class shares, from their calibrated likelihoods under the site's statistics."""
     statistics = nearest.statistics
     likelihoods = statistics.log_likelihoods(nearest.features[nearest.movement.rows])
-    accuracy = min(1 - statistics.measured.get("error", _USUAL_ERROR), 0.99)
+    accuracy = min(1 - statistics.measured.get("error", _USUAL_ERROR), _HIGHEST_ACCURACY)
     sharpness = statistics.measured.get("sharpness") or inverse_temperature(likelihoods, accuracy)
     return estimate_shares(sharpness * likelihoods, statistics.counts)
 
 
 def measured_accuracy(site: Site) -> float | None:
-    """This model's at the site, if a check has had enough answers, and too few skips to have flattered it."""
+    """The accuracy that a check measured at the site, if it had enough answers and too few skips to flatter it."""
     check = site.measured or {}
     images = check.get("images", 0)
-    return check.get("accuracy") if images >= FEWEST_ANSWERS and check.get("skipped", 0) <= images / 10 else None
+    if images < FEWEST_ANSWERS or check.get("skipped", 0) > images / 10:
+        return None
+    return check.get("accuracy")
 
 
-def accuracy_at_home(model: Model, nearest: SiteMatch, shares: Shares, seen: Sample) -> float | None:
-    """What is known of the site or, if the shares have moved, how likely each prediction is under the new ones."""
-    site, known = nearest.site, nearest.site.accuracy
-    if site.is_source:
-        # The classes of a profile that was made without labels are only the model's own.
-        known = 1.0 if any("error" in each.measured for each in site.profiles[:1]) else None
-        usual = model.held_out_accuracy
-    else:
-        usual = known and (expected_accuracy(site, model._classifier) or known)
-    if (measured := measured_accuracy(site)) is not None:
-        usual = measured
-        known = known if site.is_source else measured
+def accuracy_at_site(model: Model, nearest: SiteMatch, shares: Shares, seen: Sample) -> float | None:
+    """Estimate the accuracy on images that look like a site's.
+
+    It is the site's usual accuracy or, if the shares have moved, how likely each prediction is under the new ones.
+    """
+    usual = _usual_accuracy(model, nearest.site)
     if usual is not None and not nearest.movement.have_shares_moved:
         return usual
-    same = float(shares.posteriors.gather(1, seen.classes[nearest.movement.rows, None]).mean())
-    return known and accuracy_from_agreement(same, known, shares.posteriors.shape[1])
+    reference = _accuracy_of_stored_classes(nearest.site)
+    if not reference:
+        return reference
+    predicted = seen.classes[nearest.movement.rows, None]
+    agreement = float(shares.posteriors.gather(1, predicted).mean())
+    return accuracy_from_agreement(agreement, reference, shares.posteriors.shape[1])
+
+
+def _usual_accuracy(model: Model, site: Site) -> float | None:
+    """The model's accuracy at a site with its usual class shares: as measured, or else as estimated."""
+    measured = measured_accuracy(site)
+    if measured is not None:
+        return measured
+    if site.is_source:
+        return model.held_out_accuracy
+    if not site.accuracy:
+        return site.accuracy
+    return expected_accuracy(site, model._classifier) or site.accuracy
+
+
+def _accuracy_of_stored_classes(site: Site) -> float | None:
+    """How often the classes that a site's statistics were learned from are right."""
+    if site.is_source:
+        # The classes of a profile that was made without labels are only the model's own.
+        has_labels = bool(site.profiles) and "error" in site.profiles[0].measured
+        return 1.0 if has_labels else None
+    measured = measured_accuracy(site)
+    return site.accuracy if measured is None else measured
 
 
 def accuracy_by_opinions(
     workbench: Workbench, model: Model, memory: Memory, teacher: Teacher | None, images: Images
 ) -> float | None:
-    """As `adapt` makes it, from the opinions that need no training and no namer."""
+    """Estimate the accuracy as `adapt` does, from the members of the ensemble that need no training and no namer."""
     if memory.profile is None or teacher is None or len(images) < FEWEST_IMAGES:
         return None
-    original, is_adapted = original_of(model), was_adapted(model)
+    original = original_of(model)
     network = original.classifier
     context = Context(
         spec=RunSpec(teacher=teacher.name, budget=0),
@@ -79,6 +103,6 @@ def accuracy_by_opinions(
         labels=LabelSet(memory, memory),
         teacher=teacher,
     )
-    serving = model._classifier.known_part() if is_adapted else None
+    serving = model._classifier.known_part() if was_adapted(model) else None
     evidence = gather(context, (as_it_is, by_likelihood), serving).evidence
     return decide(evidence).estimate(evidence.to_beat).value

@@ -1,4 +1,4 @@
-"""Whether a batch holds much more of the sought class than its site usually does."""
+"""The verdict of `drift` in words, and its test for a surge: much more of the positive class than is usual."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,9 @@ import numpy as np
 
 from acclimate._analysis.drift import FEWEST_SCENES, movement
 from acclimate._analysis.surge import excess_of
-from acclimate._models.alarm import Alarm
+from acclimate._data.images import Images
+from acclimate._fitting.workbench import Workbench
+from acclimate._loading.model import Model
 from acclimate._models.sites import Site, Status
 from acclimate._report.find_wording import sought
 from acclimate._sites.matching import SiteMatch
@@ -17,7 +19,13 @@ _LEAST_RISE = 0.05
 
 @dataclass(frozen=True)
 class Surge:
-    """`usual` is the share that labels have found at the site. `share` adds what the batch has beyond that."""
+    """How common the positive class is in a batch.
+
+    Attributes:
+        is_clear: Whether it is much commoner than usual, by more than chance explains.
+        usual: The share that labels have found at the site.
+        share: That, and what the batch has beyond it, with a 95% `interval`.
+    """
 
     is_clear: bool
     usual: float
@@ -25,31 +33,46 @@ class Surge:
     interval: tuple[float, float]
 
 
-def surge_at(nearest: SiteMatch, alarm: Alarm, logits: np.ndarray, classes: list[str]) -> Surge | None:
-    """None if nothing can tell: the site has no threshold, the images are few, or their look has changed too."""
-    site, rows = alarm.sites.get(nearest.site.key), np.array(nearest.movement.rows)
-    if site is None or len(rows) < FEWEST_SCENES:
+def surge_at(workbench: Workbench, model: Model, nearest: SiteMatch, images: Images) -> Surge | None:
+    """Compare the images' scores with those that the site's threshold was set on.
+
+    None if nothing can tell: the site has no threshold, the images are few, or their look has changed too.
+    """
+    alarm = model._classifier.alarm
+    if alarm is None or not nearest.site.is_served:
         return None
-    scores = alarm.scores_before_threshold(logits[rows], classes)
-    excess, usual = excess_of(scores, site.every), len(site.found) / len(site.every)
-    share, low, high = (usual + each * (1 - usual) for each in (excess.estimate, excess.low, excess.high))
+    stored = alarm.sites.get(nearest.site.key)
+    rows = np.array(nearest.movement.rows)
+    if stored is None or len(rows) < FEWEST_SCENES:
+        return None
+    logits = workbench.forward_pass(model._classifier, images, with_features=False).logits.numpy(force=True)
+    scores = alarm.scores_before_threshold(logits[rows], model.classes)
+    excess = excess_of(scores, stored.every)
+    usual = len(stored.found) / len(stored.every)
+
+    def with_usual(beyond: float) -> float:
+        return usual + beyond * (1 - usual)
+
+    share = with_usual(excess.estimate)
     is_clear = excess.low > 0 and share - usual >= max(_LEAST_RISE, usual)
     if nearest.movement.has_drifted:
         # A new camera can raise every score. Many finds are only to blame if the other images look as they did.
-        rest = rows[np.argsort(scores)[: round(len(rows) * (1 - share))]]
-        if (
-            not is_clear
-            or len(rest) < FEWEST_SCENES
-            or movement(nearest.statistics, nearest.features[rest]).has_drifted
-        ):
+        negatives = rows[np.argsort(scores)[: round(len(rows) * (1 - share))]]
+        if not is_clear or len(negatives) < FEWEST_SCENES:
             return None
-    return Surge(is_clear, usual, share, (low, high))
+        if movement(nearest.statistics, nearest.features[negatives]).has_drifted:
+            return None
+    return Surge(is_clear, usual, share, interval=(with_usual(excess.low), with_usual(excess.high)))
 
 
-def verdict(nearest: SiteMatch, is_served: bool, elsewhere: Site | None, sites: int) -> str:
-    found, name = nearest.movement, nearest.site.name
-    if not is_served:
-        return f"Drift: the model does not serve “{name}”. {_why_not_served(nearest.site)}"
+def movement_verdict(nearest: SiteMatch, resembled: Site | None, site_count: int) -> str:
+    """The verdict on how far the images have moved from the nearest of `site_count` sites.
+
+    Args:
+        resembled: After drift, another of the model's sites that the images do look like.
+    """
+    found = nearest.movement
+    name = nearest.site.name
     if found.has_drifted is None:
         return (
             f"Cannot tell whether these images have drifted. That takes {FEWEST_SCENES} or more distinct images, and "
@@ -57,18 +80,26 @@ def verdict(nearest: SiteMatch, is_served: bool, elsewhere: Site | None, sites: 
         )
     reference = "those that the model was trained on" if nearest.site.is_source else f"those of the site “{name}”"
     if not found.has_drifted:
-        shares = " But the class shares have moved, and the accuracy may have moved with them."
-        return f"No drift: these images look like {reference}.{shares * found.have_shares_moved}"
-    unlike = f"every site that the model serves, of which “{name}” is the nearest" if sites > 1 else reference
-    if elsewhere is None:
+        text = f"No drift: these images look like {reference}."
+        if found.have_shares_moved:
+            text += " But the class shares have moved, and the accuracy may have moved with them."
+        return text
+    unlike = f"every site that the model serves, of which “{name}” is the nearest" if site_count > 1 else reference
+    if resembled is None:
         return (
             f"Drift: these images look unlike {unlike}. Check the camera, and if nothing is wrong with it, adapt again."
         )
-    advice = "Check which site they are from." if elsewhere.is_served else _why_not_served(elsewhere)
-    return f"Drift: these images look unlike {unlike}. They resemble “{elsewhere.name}”. {advice}"
+    advice = "Check which site they are from." if resembled.is_served else _why_not_served(resembled)
+    return f"Drift: these images look unlike {unlike}. They resemble “{resembled.name}”. {advice}"
+
+
+def unserved_verdict(site: Site) -> str:
+    """The verdict where --site names a site that the model knows but does not serve."""
+    return f"Drift: the model does not serve “{site.name}”. {_why_not_served(site)}"
 
 
 def surge_verdict(surge: Surge, classes: list[str], site: Site) -> str:
+    """The verdict where the positive `classes` have become much commoner."""
     low, high = surge.interval
     usual = f", where your labels found {surge.usual:.0%}" if surge.usual else " beyond the usual ones"
     return (

@@ -1,7 +1,7 @@
 """`evaluate`: accuracy on labelled images, alone or against another model."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -28,7 +28,7 @@ from acclimate._progress import muted, say
 _CONFUSIONS = 5
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Comparison:
     """A model against another on the same images.
 
@@ -49,25 +49,26 @@ class Comparison:
     p_value: float
     wins: int
     losses: int
-    per_class: dict[str, float] = field(default_factory=dict)
-    lost_classes: list[str] = field(default_factory=list)
-    detection: Detection | None = None
+    per_class: dict[str, float]
+    lost_classes: list[str]
+    detection: Detection | None
 
 
 @dataclass(frozen=True)
 class Confusion:
-    """`images` of the class `label` were taken for `predicted`."""
+    """One kind of mistake: `images` of the class `label` were taken for `predicted`."""
 
     label: str
     predicted: str
     images: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Evaluation:
-    """Accuracies from 0 to 1. `per_class` has each present class's recall, and `balanced_accuracy` their mean.
+    """How well a model did on labelled images. Accuracies are from 0 to 1.
 
     Attributes:
+        per_class: The recall of each class that is present. `balanced_accuracy` is their mean.
         interval: A 95% confidence interval for the accuracy. `per_class_intervals` has one for each class.
         confusions: The commonest mistakes, the commonest first.
         h_score: Where some labels are "(unknown)", the harmonic mean of their accuracy and the other classes' mean.
@@ -84,17 +85,17 @@ class Evaluation:
     images: int
     per_class: dict[str, float]
     skipped: dict[str, str]
-    against: Comparison | None = None
-    interval: tuple[float, float] = (0.0, 1.0)
-    per_class_intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
-    confusions: list[Confusion] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    h_score: float | None = None
-    precision: dict[str, float] = field(default_factory=dict)
-    class_images: dict[str, int] = field(default_factory=dict)
-    commonest_class_accuracy: float | None = None
-    detection: Detection | None = None
-    rare_classes: list[str] = field(default_factory=list)
+    against: Comparison | None
+    interval: tuple[float, float]
+    per_class_intervals: dict[str, tuple[float, float]]
+    confusions: list[Confusion]
+    warnings: list[str]
+    h_score: float | None
+    precision: dict[str, float]
+    class_images: dict[str, int]
+    commonest_class_accuracy: float
+    detection: Detection | None
+    rare_classes: list[str]
 
 
 @restarting_without_lost_images
@@ -119,57 +120,59 @@ def evaluate(
         false_alarms: With `find`, the rate of false alarms at which to give the recall, such as 0.05 or "5%". The
             default is the model's own, or 5%.
     """
-    workbench, scored = Workbench(device), as_model(model)
-    classifier = scored._classifier
-    if domain is not None:
-        if domain not in ("source", "target") or classifier.top.gates is None:
-            raise UsageError("--domain takes source or target, and works only with a model from `train --gates`.")
-        classifier = classifier.for_domain("source" if domain == "source" else "target")
+    workbench = Workbench(device)
+    given = as_model(model)
+    classifier = _for_domain(given._classifier, domain)
     rival = None if against is None else as_model(against)
-    rivals_own = [name for name in (rival.find if rival else ()) if name in classifier.classes]
-    sought = sought_classes(as_names(find) or scored.find or rivals_own, classifier.classes)
-    if false_alarms is not None and not sought:
+    sought = _classes_to_find(find, given, rival)
+    if false_alarms is None:
+        false_alarms = given.false_alarms or DEFAULT_RATE
+    elif not sought:
         raise UsageError("--false-alarms goes with --find CLASS, which names the class to look for.")
-    rate = checked_rate((scored.false_alarms or DEFAULT_RATE) if false_alarms is None else false_alarms)
+    rate = checked_rate(false_alarms)
+
+    rules = given._rules(reading, skip_bad, partial(workbench.predict, classifier))
     # A model that cannot say `(unknown)` gets those images wrong.
-    rules = scored._rules(reading, skip_bad, partial(workbench.predict, classifier))
     data = open_labelled(labelled, with_unknown(classifier.classes), rules)
     refuse_unmatched(rules, has_labels=True)
-    own, comparison = _Scored.of(workbench, classifier, data), None
+    scored = _Scored.of(workbench, classifier, data)
+    warnings = list(_overlaps(given, "The model", data))
+
+    comparison = None
     if rival:
-        theirs, other = data, rival._classifier
-        if other.pixels != classifier.pixels:
+        rivals_data = data
+        if rival._classifier.pixels != classifier.pixels:
             # Each model reads deep images in its own way.
             with muted():
-                theirs = _same_images(open_labelled(labelled, data.classes, replace(rules, stored=other.pixels)), data)
-        comparison = _compared(own, _Scored.of(workbench, other, theirs), sought, rate)
-    warnings = [*_overlaps(scored, "The model", data), *(_overlaps(rival, "The other model", data) if rival else ())]
+                again = open_labelled(labelled, data.classes, replace(rules, stored=rival._classifier.pixels))
+                rivals_data = _same_images(again, data)
+        comparison = _compared(scored, _Scored.of(workbench, rival._classifier, rivals_data), sought, rate)
+        warnings += _overlaps(rival, "The other model", data)
+
     for warning in warnings:
         say(f"Warning: {warning}")
-    names, counts, labels, predicted, right = data.classes, data.counts, own.labels, own.predicted, own.right
-    confusions = metrics.commonest_confusions(predicted, labels, _CONFUSIONS)
-    return Evaluation(
-        float(right.mean()),
-        metrics.balanced_accuracy(predicted, labels),
-        len(data),
-        own.recalls,
-        data.images.skipped,
-        comparison,
-        metrics.wilson_interval(right),
-        {names[label]: metrics.wilson_interval(right[labels == label]) for label in np.unique(labels)},
-        [Confusion(names[label], names[taken_for], images) for label, taken_for, images in confusions],
-        [*warnings, *data.images.scale.notices.warnings],
-        metrics.h_score(predicted, labels, names.index(UNKNOWN)),
-        {names[label]: float(right[predicted == label].mean()) for label in np.unique(predicted)},
-        counts,
-        max(counts.values()) / len(data),
-        own.detection(sought, rate),
-        [] if sought else metrics.rare_classes({name: count for name, count in counts.items() if name != UNKNOWN}),
-    )
+    return _evaluation(scored, data, sought, rate, comparison, warnings)
+
+
+def _for_domain(classifier: Classifier, domain: str | None) -> Classifier:
+    """The classifier that predicts through the gate which --domain names."""
+    if domain is None:
+        return classifier
+    if domain not in ("source", "target") or classifier.top.gates is None:
+        raise UsageError("--domain takes source or target, and works only with a model from `train --gates`.")
+    return classifier.for_domain("source" if domain == "source" else "target")
+
+
+def _classes_to_find(find: str | Sequence[str] | None, model: Model, rival: Model | None) -> tuple[str, ...]:
+    """The positive classes: those of --find, or else those that the model or its rival was made to find."""
+    names = as_names(find) or model.find
+    if rival and not names:
+        names = [name for name in rival.find if name in model.classes]
+    return sought_classes(names, model.classes)
 
 
 def _same_images(again: Labelled, first: Labelled) -> Labelled:
-    """A folder may have gained or lost images between two readings."""
+    """A second reading, cut to the images of the first. A folder may have gained or lost some in between."""
     names = set(first.images.names)
     if lost := sorted(names.difference(again.images.names)):
         raise LostImageError(lost[0], again.images.skipped.get(lost[0], GONE), first.images.scale.rules.skip_bad)
@@ -178,7 +181,7 @@ def _same_images(again: Labelled, first: Labelled) -> Labelled:
 
 @dataclass(frozen=True)
 class _Scored:
-    """One model's outputs, in the order of the given images. `labels` are places in its own `classes`."""
+    """One model's outputs, in the order of the given images. `labels` are indices into its own `classes`."""
 
     classes: list[str]
     logits: np.ndarray
@@ -186,7 +189,8 @@ class _Scored:
 
     @classmethod
     def of(cls, workbench: Workbench, classifier: Classifier, data: Labelled) -> "_Scored":
-        classes, order = with_unknown(classifier.classes), data.images.given_order
+        classes = with_unknown(classifier.classes)
+        order = data.images.given_order
         logits = workbench.forward_pass(classifier, data.images, with_features=False).logits.numpy(force=True)
         return cls(classes, logits[order], data.matched_to(classes).labels[order])
 
@@ -204,33 +208,77 @@ class _Scored:
         return {self.classes[label]: recall for label, recall in by_class.items()}
 
     def detection(self, sought: Sequence[str], rate: float) -> Detection | None:
+        """How well the model finds the positive classes. None unless it has outputs both for them and for others."""
         is_sought = np.isin(self.classes, sought)
-        outputs = is_sought[: self.logits.shape[1]]
-        if not outputs.any() or outputs.all():
+        is_sought_output = is_sought[: self.logits.shape[1]]
+        if not is_sought_output.any() or is_sought_output.all():
             return None
-        return detection(list(sought), scores_of(self.logits, outputs), is_sought[self.labels], rate)
+        return detection(list(sought), scores_of(self.logits, is_sought_output), is_sought[self.labels], rate)
+
+
+def _evaluation(
+    scored: _Scored,
+    data: Labelled,
+    sought: Sequence[str],
+    rate: float,
+    comparison: Comparison | None,
+    warnings: list[str],
+) -> Evaluation:
+    """Work out every figure from one model's outputs."""
+    names = data.classes
+    counts = data.counts
+    labels = scored.labels
+    predicted = scored.predicted
+    right = scored.right
+    confusions = metrics.commonest_confusions(predicted, labels, _CONFUSIONS)
+    known_counts = {name: count for name, count in counts.items() if name != UNKNOWN}
+    return Evaluation(
+        accuracy=float(right.mean()),
+        balanced_accuracy=metrics.balanced_accuracy(predicted, labels),
+        images=len(data),
+        per_class=scored.recalls,
+        skipped=data.images.skipped,
+        against=comparison,
+        interval=metrics.wilson_interval(right),
+        per_class_intervals={
+            names[label]: metrics.wilson_interval(right[labels == label]) for label in np.unique(labels)
+        },
+        confusions=[Confusion(names[label], names[taken_for], images) for label, taken_for, images in confusions],
+        warnings=[*warnings, *data.images.scale.notices.warnings],
+        h_score=metrics.h_score(predicted, labels, names.index(UNKNOWN)),
+        precision={names[label]: float(right[predicted == label].mean()) for label in np.unique(predicted)},
+        class_images=counts,
+        commonest_class_accuracy=max(counts.values()) / len(data),
+        detection=scored.detection(sought, rate),
+        rare_classes=[] if sought else metrics.rare_classes(known_counts),
+    )
 
 
 def _compared(own: _Scored, other: _Scored, sought: Sequence[str], rate: float) -> Comparison:
-    right, other_right, recalls = own.right, other.right, own.recalls
-    wins, losses = int((right & ~other_right).sum()), int((other_right & ~right).sum())
+    """A paired comparison of two models, image by image."""
+    images = len(own.labels)
+    wins = int((own.right & ~other.right).sum())
+    losses = int((other.right & ~own.right).sum())
+    own_recalls = own.recalls
     # The other model may spell a class in its own way.
-    theirs = {own.classes[label]: each for label, each in metrics.mean_by_class(other_right, own.labels).items()}
-    lost = [name for name in recalls if recalls[name] < theirs[name]]
+    by_label = metrics.mean_by_class(other.right, own.labels)
+    other_recalls = {own.classes[label]: recall for label, recall in by_label.items()}
+    lost = [name for name in own_recalls if own_recalls[name] < other_recalls[name]]
     return Comparison(
-        float(other_right.mean()),
-        (wins - losses) / len(right),
-        metrics.paired_interval(wins, losses, len(right)),
-        metrics.paired_p_value(wins, losses),
-        wins,
-        losses,
-        theirs,
-        sorted(lost, key=lambda name: recalls[name] - theirs[name]),
-        other.detection(sought, rate),
+        accuracy=float(other.right.mean()),
+        difference=(wins - losses) / images,
+        interval=metrics.paired_interval(wins, losses, images),
+        p_value=metrics.paired_p_value(wins, losses),
+        wins=wins,
+        losses=losses,
+        per_class=other_recalls,
+        lost_classes=sorted(lost, key=lambda name: own_recalls[name] - other_recalls[name]),
+        detection=other.detection(sought, rate),
     )
 
 
 def _overlaps(model: Model, subject: str, data: Labelled) -> Iterator[str]:
+    """A warning, if the model has learned from some of the images that it is measured on."""
     hashes = data.images.hashes
     if count := count_known(model._training, "labelled", hashes):
         yield (

@@ -7,7 +7,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load
 
-from acclimate._api.export_proof import Proof
+from acclimate._api.export_check import ExportCheck
 from acclimate._data.labels.labelled import UNKNOWN
 from acclimate._data.reading import UNRECORDED_PIXELS
 from acclimate._errors import UsageError
@@ -63,12 +63,7 @@ def export(
     if model._classifier.rejects:
         say(f"The model has {len(model.classes)} outputs, and the last is {UNKNOWN}. Whatever loads it needs as many.")
     if suffix == ".onnx":
-        if weights := onnx_data_file(model._classifier, path):
-            check_file(weights, [model], force)
-            say(f"The weights are too many for one ONNX file, so they go in {weights}. Keep the two together.")
-        write_onnx(model._classifier, path, {ID_KEY: model.id}, with_preprocessing, Proof(model, path).of_onnx)
-        if with_preprocessing and model.reading.pixel_range not in (None, UNRECORDED_PIXELS.pixel_range):
-            say(f"The file takes 8-bit pixels. Scale deeper images to 0..255 first, from {model.reading.pixel_range}.")
+        _save_onnx(model, path, force, with_preprocessing)
     elif suffix:
         _save_weights(model, path)
     else:
@@ -76,35 +71,52 @@ def export(
     return path
 
 
+def _save_onnx(model: Model, path: Path, force: bool, with_preprocessing: bool) -> None:
+    """Write an ONNX file, with a second file beside it if the weights are too many for one."""
+    if weights := onnx_data_file(model._classifier, path):
+        check_file(weights, [model], force)
+        say(f"The weights are too many for one ONNX file, so they go in {weights}. Keep the two together.")
+    write_onnx(model._classifier, path, {ID_KEY: model.id}, with_preprocessing, ExportCheck(model, path).of_onnx)
+    if with_preprocessing and model.reading.pixel_range not in (None, UNRECORDED_PIXELS.pixel_range):
+        say(f"The file takes 8-bit pixels. Scale deeper images to 0..255 first, from {model.reading.pixel_range}.")
+
+
 def _save_weights(model: Model, path: Path) -> None:
+    """Write a state dict for the model's original class."""
     network = model.unwrap()
-    state, is_safetensors = network.state_dict(), path.suffix.lower() == ".safetensors"
+    state = network.state_dict()
     with atomic(path) as file:
-        if is_safetensors:
+        if path.suffix.lower() == ".safetensors":
             file.write_bytes(weights_as_bytes(state, {ID_KEY: model.id}))
+            written = load(file.read_bytes())
         else:
             # Beside each layer's version, where `load_state_dict` takes no notice of it.
             state._metadata[ID_KEY] = {ID_KEY: model.id}  # type: ignore[attr-defined]
-            torch.save(state, content := io.BytesIO())
+            content = io.BytesIO()
+            torch.save(state, content)
             file.write_bytes(content.getbuffer())
-        network.load_state_dict(load(file.read_bytes()) if is_safetensors else torch.load(file, weights_only=True))
-        Proof(model, path).of_network(network)
+            written = torch.load(file, weights_only=True)
+        network.load_state_dict(written)
+        ExportCheck(model, path).of_network(network)
 
 
 def _save_bare(model: Model, output: Output) -> None:
+    """Write a MODEL that keeps the model's ID, and nothing about its images."""
     if taught_by_labels(output.path, ".", output.staging):
         raise UsageError(
             f"{output.path} holds a model with labels, which would have to be kept inside the folder that you share. "
             "Choose a new folder."
         )
     alarm = model._classifier.alarm
-    classifier = model._classifier.changed(alarm=alarm and alarm.bare)
+    classifier = model._classifier.changed(alarm=alarm.bare if alarm else None)
+    memory = Memory(steps=(HistoryStep(id=model.id, action="export"),))
     with output.working():
-        Model(classifier, memory=Memory(steps=(HistoryStep(id=model.id, action="export"),)))._write(output.staging)
-        Proof(model, output.path).of_model(output.staging)
+        Model(classifier, memory=memory)._write(output.staging)
+        ExportCheck(model, output.path).of_model(output.staging)
 
 
 def _save_pretrained(model: Model, output: Output) -> None:
+    """Write a folder for transformers' `from_pretrained`."""
     architecture = model._classifier.trunk.architecture
     if architecture.library != "transformers":
         raise UsageError("Only a transformers model exports as a folder. End the name in .onnx, .pt or .safetensors.")
@@ -120,4 +132,4 @@ def _save_pretrained(model: Model, output: Output) -> None:
             write_json(output.staging / "preprocessor_config.json", architecture.processor)
         else:
             say(f"The model has no image processor to write. Prepare its pictures so: {model.preprocessing}.")
-        Proof(model, output.path).of_pretrained(output.staging)
+        ExportCheck(model, output.path).of_pretrained(output.staging)

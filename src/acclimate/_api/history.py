@@ -26,10 +26,10 @@ from acclimate._runs.inheritance import StoredRun, memory_in
 
 @dataclass(frozen=True)
 class History:
-    """What `history --json` prints.
+    """A model's sites and the steps that made it, as `history --json` prints them.
 
     Attributes:
-        id: The model's identity.
+        id: The model's ID.
         sites: The source first. Each has its `name`, its `status`, how many `images` and `labels` the model remembers
             of it, its usual class `shares`, its `estimated_accuracy` and what was `measured`. The status is "served",
             "left" (the model has since been adapted away from it) or "seen" (it was never adapted to).
@@ -68,39 +68,62 @@ def history(
     if back_to is not None and output is not None:
         _copy(_folder_of(back_to, memory.steps, folders), output, force)
         return history(output)
-    places = {"parent_folder", "run_folder"}
-    steps = [step.model_dump(exclude=places) | {"folder": folders.get(step.id)} for step in memory.steps]
+    steps = [
+        step.model_dump(exclude={"parent_folder", "run_folder"}) | {"folder": folders.get(step.id)}
+        for step in memory.steps
+    ]
     others = _set_aside(folder, folders, memory.steps)
-    earlier = next((step.id for step in reversed(memory.steps[:-1]) if step.id in folders), next(iter(others), None))
-    command = None
-    if earlier and folder:
-        shown = Path(model).expanduser() if isinstance(model, str | os.PathLike) else folder
-        home = run_around(folder) or folder
-        beside = home.with_name(f"model-{earlier}")
-        place = shown.parent / beside.name if shown.absolute() == home else beside
-        command = shlex.join(["acclimate", "history", str(shown), "--back-to", earlier, "-o", str(place)])
-    return History(memory.steps[-1].id, list(_site_rows(memory.sites, classes)), steps, command, others)
+    # The latest earlier step comes first, and then any model that was set aside.
+    earlier = [step.id for step in reversed(memory.steps[:-1]) if step.id in folders] + list(others)
+    return History(
+        id=memory.steps[-1].id,
+        sites=list(_site_rows(memory.sites, classes)),
+        steps=steps,
+        go_back=_command_to_go_back(model, folder, earlier[0]) if folder and earlier else None,
+        others=others,
+    )
+
+
+def _command_to_go_back(model: Model | StrPath, folder: Path, earlier_id: str) -> str:
+    """The command that writes an earlier model beside this one, with the paths spelt as the user spelt them."""
+    shown = Path(model).expanduser() if isinstance(model, str | os.PathLike) else folder
+    home = _run_or_model(folder)
+    output = home.with_name(f"model-{earlier_id}")
+    if shown.absolute() == home:
+        output = shown.parent / output.name
+    return shlex.join(["acclimate", "history", str(shown), "--back-to", earlier_id, "-o", str(output)])
+
+
+def _run_or_model(folder: Path) -> Path:
+    """The RUN that a model's folder is in or, with none, that folder."""
+    return run_around(folder) or folder
 
 
 def _opened(model: Any) -> tuple[Path | None, list[str], Memory]:
-    """A stored model is not built, so one that was wrapped needs no module."""
+    """A model's folder, classes and memory. A stored model is not built, so one that was wrapped needs no module."""
     path = Path(model).expanduser().absolute() if isinstance(model, str | os.PathLike) else None
-
-    def stored(place: Path) -> tuple[list[str], Memory] | None:
-        return read_classes_and_memory(folder) if (folder := model_folder(place)) else None
-
-    if path and (found := read_whole(path, stored)):
-        folder, (classes, memory) = model_folder(path), found
-    elif path and (exported := memory_of_export(path)).steps:
-        return None, [], exported
+    stored = read_whole(path, _stored_classes_and_memory) if path else None
+    if path and stored:
+        folder = model_folder(path)
+        classes, memory = stored
     else:
+        exported = memory_of_export(path) if path else Memory()
+        if exported.steps:
+            return None, [], exported
         given = as_model(model)
-        folder, classes, memory = given._folder, given.classes, given._memory
+        folder = given._folder
+        classes = given.classes
+        memory = given._memory
     return folder, known_classes(classes), memory_in(StoredRun.around(folder), memory, classes)
 
 
+def _stored_classes_and_memory(path: Path) -> tuple[list[str], Memory] | None:
+    folder = model_folder(path)
+    return read_classes_and_memory(folder) if folder else None
+
+
 def _site_rows(sites: Sequence[Site], classes: list[str]) -> Iterator[dict[str, Any]]:
-    """A site that has changed its look is one row, which describes the look that is served, or else the latest."""
+    """A row for each site. If it has changed its look, that describes the look that is served, or else the latest."""
     for name in dict.fromkeys(site.name for site in sites):
         looks = [site for site in sites if site.name == name]
         site = max(reversed(looks), key=lambda look: look.is_served)
@@ -117,55 +140,68 @@ def _site_rows(sites: Sequence[Site], classes: list[str]) -> Iterator[dict[str, 
 
 
 def _folders_by_id(folder: Path | None, steps: Sequence[HistoryStep]) -> dict[str, str]:
-    """Models are looked for where each step read and wrote, and beside this one in case a project has moved."""
-    parents = [Path(place) for step in steps for place in (step.parent_folder, step.run_folder) if place]
-    places = [*filter(None, [folder]), *reversed(parents)]
-    if folder:
-        project = (run_around(folder) or folder).parent
-        places += [project / Path(*parent.parts[-depth:]) for parent in parents for depth in (1, 2)]
-    for place in dict.fromkeys(places):
-        places += sorted(file.parent for file in (run_around(place) or place).glob(f"*/{MODEL_FILE}"))
-    found: dict[str, str] = {}
+    """The folder of each model that can be found from this one, by its ID."""
     # A RUN's copy of its parent is named only where the parent itself is gone.
-    for place in sorted(dict.fromkeys(places), key=lambda place: place.name in (UNADAPTED, GIVEN)):
-        if (place / MODEL_FILE).is_file() and (identity := stored_id(place)):
-            found.setdefault(identity, str(place))
+    places = sorted(_places_to_look(folder, steps), key=lambda place: place.name in (UNADAPTED, GIVEN))
+    found: dict[str, str] = {}
+    for place in places:
+        model_id = stored_id(place) if (place / MODEL_FILE).is_file() else None
+        if model_id:
+            found.setdefault(model_id, str(place))
     return found
 
 
+def _places_to_look(folder: Path | None, steps: Sequence[HistoryStep]) -> list[Path]:
+    """Where each step read and wrote, the same names beside this model in case a project has moved, and their runs."""
+    recorded = [Path(place) for step in steps for place in (step.parent_folder, step.run_folder) if place]
+    places = recorded[::-1]
+    if folder:
+        project = _run_or_model(folder).parent
+        moved = [project / Path(*place.parts[-depth:]) for place in recorded for depth in (1, 2)]
+        places = [folder, *places, *moved]
+    for place in dict.fromkeys(places):
+        places += sorted(file.parent for file in _run_or_model(place).glob(f"*/{MODEL_FILE}"))
+    return list(dict.fromkeys(places))
+
+
 def _set_aside(folder: Path | None, folders: dict[str, str], steps: Sequence[HistoryStep]) -> dict[str, str]:
-    home, own = folder and (run_around(folder) or folder), {step.id for step in steps}
-    inside = {identity: Path(place) for identity, place in folders.items() if Path(place).parent == home}
+    """Those of the `folders` that this run or model keeps as copies, and that are none of its steps."""
+    if folder is None:
+        return {}
+    home = _run_or_model(folder)
+    own_ids = {step.id for step in steps}
     return {
-        identity: str(place)
-        for identity, place in inside.items()
-        if identity not in own and place.name.startswith((EARLIER, UNADAPTED))
+        model_id: place
+        for model_id, place in folders.items()
+        if model_id not in own_ids and Path(place).parent == home and Path(place).name.startswith((EARLIER, UNADAPTED))
     }
 
 
 def _folder_of(wanted: str, steps: Sequence[HistoryStep], folders: dict[str, str]) -> Path:
-    identities = dict.fromkeys([*(step.id for step in steps), *folders])
-    matches = [identity for identity in identities if wanted and identity.startswith(wanted)]
+    """The folder of the one model whose ID starts with `wanted`."""
+    ids = dict.fromkeys([*(step.id for step in steps), *folders])
+    matches = [model_id for model_id in ids if wanted and model_id.startswith(wanted)]
     if len(matches) != 1:
         known = listing((step.id for step in reversed(steps)), 20)
         raise UsageError(
             f"{wanted!r} is not the ID of exactly one model. Choose one of these, which are the latest: {known}."
         )
-    if matches[0] not in folders:
-        was = next(
-            (f" It was in {step.parent_folder}." for step in steps if step.parent == matches[0] and step.parent_folder),
-            "",
-        )
+    (model_id,) = matches
+    if model_id not in folders:
+        recorded = [step.parent_folder for step in steps if step.parent == model_id and step.parent_folder]
+        was = f" It was in {recorded[0]}." if recorded else ""
         raise UsageError(
-            f"The model {matches[0]} cannot be found, and it cannot be rebuilt, since a model does not store the "
+            f"The model {model_id} cannot be found, and it cannot be rebuilt, since a model does not store the "
             f"weights of earlier ones.{was}"
         )
-    return Path(folders[matches[0]])
+    return Path(folders[model_id])
 
 
 def _copy(model: Path, output: StrPath, force: bool) -> None:
+    """Publish a stored model in `output`. A model that is there is set aside."""
     folder = Output(output, MODEL_FILES, force, [model])
-    if folder.path.exists() and (run := run_around(folder.path.absolute())):
+    run = run_around(folder.path.absolute())
+    if run and folder.path.exists():
         raise UsageError(
             f"{folder.path} is a part of the run {run}, whose other files describe it. Choose a new folder."
         )
@@ -176,6 +212,7 @@ def _copy(model: Path, output: StrPath, force: bool) -> None:
 
 
 def _copy_files(staging: Path, place: Path) -> None:
+    """Copy a model's files into an emptied `staging`, since `read_whole` may call this again."""
     shutil.rmtree(staging, ignore_errors=True)
     staging.mkdir()
     for name in files_of_model(place):

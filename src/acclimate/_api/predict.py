@@ -1,5 +1,6 @@
 """`predict`: a table of predictions, written as they are made."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from acclimate._data.images import streamed_sources
+from acclimate._data.pixels.sources import Source
 from acclimate._data.reading import Reading
 from acclimate._data.unmatched import refuse_unmatched
 from acclimate._errors import UsageError
@@ -39,7 +41,20 @@ def predict(
         force: Replace a file that is not an earlier predictions table. An input is never replaced.
         sort: For a model that was made with `find`, put the likeliest finds first.
     """
-    return Predictions._joined(written_batches(**locals()))
+    batches = written_batches(
+        model,
+        images,
+        output,
+        top_k=top_k,
+        embeddings=embeddings,
+        device=device,
+        skip_bad=skip_bad,
+        force=force,
+        quiet=quiet,
+        reading=reading,
+        sort=sort,
+    )
+    return Predictions._joined(batches)
 
 
 def written_batches(
@@ -47,48 +62,67 @@ def written_batches(
     images: Any,
     output: StrPath | None = None,
     *,
+    top_k: int = 1,
     embeddings: bool | StrPath = False,
-    force: bool = False,
+    device: str = "auto",
     skip_bad: bool = False,
+    force: bool = False,
+    quiet: bool = False,
     reading: Reading | None = None,
     sort: bool = False,
-    **options: Any,
 ) -> Iterator[Predictions]:
-    """Each batch once it is written. The files take their places after the last."""
+    """`predict`, a batch at a time. Each is yielded once it is written. The files take their places after the last."""
     table = None if output is None else Path(output).expanduser()
-    array = None if isinstance(embeddings, bool) else Path(embeddings).expanduser()
-    if array and (array.suffix.lower() != ".npy" or (table and table.resolve() == array.resolve())):
-        raise UsageError(f"The embeddings need a file of their own, whose name ends in .npy, not {array}.")
-
-    def check_outputs(*inputs: Any) -> None:
-        if table:
-            check_file(table, inputs, force, is_predictions_table)
-        if array:
-            check_file(array, inputs, force)
-
-    def checked_sources() -> Iterator[Any]:
-        for source, origin in streamed_sources(images, rules):
-            check_outputs(model, images, source)
-            yield source, origin
-
+    array = _embeddings_file(embeddings, table)
     opened = as_model(model)
     rules = opened._rules(reading, skip_bad)
-    batches = opened._batches(checked_sources(), images, embeddings=bool(embeddings), **options)
+
+    def checked_sources() -> Iterator[tuple[Source, str]]:
+        """The images' files are known only as they are opened, so the outputs are checked against each source."""
+        for source, origin in streamed_sources(images, rules):
+            if table:
+                check_file(table, [model, images, source], force, is_predictions_table)
+            if array:
+                check_file(array, [model, images, source], force)
+            yield source, origin
+
+    batches = opened._batches(
+        checked_sources(), images, top_k=top_k, embeddings=bool(embeddings), device=device, quiet=quiet
+    )
     if sort and not opened.find:
         raise UsageError("--sort orders the images by their score, which only a model adapted with --find gives.")
     if sort:
         batches = iter([Predictions._joined(batches).by_score()])
     with ExitStack() as files:
         for number, batch in enumerate(batches):
+            # No file is begun until the first batch has shown that the input can be read.
             if number == 0:
                 refuse_unmatched(rules, has_labels=False)
-                text = table and files.enter_context(files.enter_context(atomic(table)).open("wb"))
-                append = array and files.enter_context(_growing_array(array))
-            if text:
-                text.write(encoded(batch.to_csv(header=number == 0)))
-            if append and batch.embeddings is not None:
-                append(batch.embeddings)
+                append_text = files.enter_context(_growing_table(table)) if table else None
+                append_rows = files.enter_context(_growing_array(array)) if array else None
+            if append_text:
+                append_text(batch.to_csv(header=number == 0))
+            if append_rows and batch.embeddings is not None:
+                append_rows(batch.embeddings)
             yield batch
+
+
+def _embeddings_file(embeddings: bool | StrPath, table: Path | None) -> Path | None:
+    """The file to write the embeddings to, if one was named."""
+    if isinstance(embeddings, bool):
+        return None
+    file = Path(embeddings).expanduser()
+    is_the_table = table is not None and table.resolve() == file.resolve()
+    if file.suffix.lower() != ".npy" or is_the_table:
+        raise UsageError(f"The embeddings need a file of their own, whose name ends in .npy, not {file}.")
+    return file
+
+
+@contextmanager
+def _growing_table(path: Path) -> Iterator[Callable[[str], object]]:
+    """A text file that takes lines as they come."""
+    with atomic(path) as scratch, scratch.open("wb") as file:
+        yield lambda text: file.write(encoded(text))
 
 
 @contextmanager
@@ -103,7 +137,7 @@ def _growing_array(path: Path) -> Iterator[Callable[[np.ndarray], None]]:
             file.seek(0)
             header = np.lib.format.header_data_from_array_1_0(rows) | {"shape": (count, rows.shape[1])}
             np.lib.format.write_array_header_1_0(file, header | {"fortran_order": False})
-            file.seek(0, 2)
+            file.seek(0, os.SEEK_END)
             file.write(rows.tobytes())
 
         yield append

@@ -7,7 +7,7 @@ from typing import Any
 from acclimate._data.images import Images, open_images
 from acclimate._data.labels.label_sources import has_labels
 from acclimate._data.labels.labelled import Labelled, open_labelled
-from acclimate._data.reading import Reading
+from acclimate._data.reading import Reading, ReadingRules
 from acclimate._data.restarting import restarting_without_lost_images
 from acclimate._data.unmatched import refuse_unmatched
 from acclimate._defaults import DEFAULT_TEACHER
@@ -20,8 +20,9 @@ from acclimate._loading.load import as_model
 from acclimate._loading.model import Model
 from acclimate._loading.near_chance import preprocessing_warning
 from acclimate._models.memory_files import add_profiles
+from acclimate._models.profile import Profile
 from acclimate._models.profile_file import PROFILE_FILE
-from acclimate._models.storage import model_folder
+from acclimate._models.storage import MODEL_FILE, model_folder
 from acclimate._output.folder import Output
 from acclimate._output.guard import check_file, files_of
 from acclimate._output.layout import MODEL_FILES
@@ -56,54 +57,79 @@ def profile(
     """
     given = as_model(model)
     home = _own_folder(given, output)
-    folder = Output(output, MODEL_FILES, force, [given, source, teacher]) if output is not None and not home else None
+    folder = None
     if home:
         check_file(home / PROFILE_FILE, [source], force)
+    elif output is not None:
+        folder = Output(output, MODEL_FILES, force, [given, source, teacher])
     if teacher in (None, "none"):
         raise UsageError(
             "A profile holds statistics of a pretrained network's features, so it cannot be made with --teacher "
             "none. Leave --teacher out to use the default network."
         )
-    workbench, classifier = Workbench(device), given._classifier.known_part()
+    workbench = Workbench(device)
+    classifier = given._classifier.known_part()
     rules = given._rules(reading, skip_bad, partial(workbench.predict, classifier))
-    is_labelled = isinstance(source, Labelled) or (
-        not isinstance(source, Images) and has_labels(source, classifier.classes, rules.given)
-    )
-    data: Any = open_labelled(source, classifier.classes, rules) if is_labelled else open_images(source, rules)
-    refuse_unmatched(rules, has_labels=True)
-    if len(data) < _FEWEST_IMAGES or not (data.images if is_labelled else data).are_pictures:
-        raise UsageError(
-            f"A profile needs {_FEWEST_IMAGES} or more pictures. Give more, and give them as pictures and not as "
-            "feature arrays."
-        )
+    data = _open_source(source, classifier.classes, rules)
     if folder:
         folder.spare([data])
-    if not is_labelled:
-        say(
-            "These images have no labels that name the model's classes, so its own predictions stand in for the labels."
-        )
-    images, labels = (data.images, data.labels) if is_labelled else (data, None)
-    if warning := preprocessing_warning(workbench, given, images, labels, "the source images"):
-        say(f"Warning: {warning}")
-    loaded = teacher if isinstance(teacher, Teacher) else Teacher(str(teacher), workbench.runtime)
-    made = make_profiles(workbench, classifier, data, loaded)
-    if unseen := [name for name, count in zip(classifier.classes, made[0].counts, strict=True) if not count]:
-        say(
-            f"The profile has no image of these classes, so it will not recognise them: {listing(unseen)}. Add some "
-            "if you can."
-        )
+
+    made = _profiles_of(workbench, given, data, teacher)
     profiled = Model(given._classifier, given._training, None, given._memory_with_answers().with_profiles(made))
-    if home and is_first_process():
-        tidy(Path(output or home).expanduser())
+    if output is None or home is None:
+        return profiled._saved_in(folder)
+    if is_first_process():
+        tidy(Path(output).expanduser())
         add_profiles(home, made, classifier.classes)
-    elif folder and is_first_process():
-        with folder.working():
-            profiled._write(folder.staging)
-    return profiled._at(None if output is None else Path(output))
+    return profiled._at(Path(output))
 
 
 def _own_folder(model: Model, output: StrPath | None) -> Path | None:
     """Where the model's files are, if the output names the folder that it was read from."""
     folder = None if output is None else model_folder(Path(output).expanduser())
-    is_own = folder and file_identity(folder / "model.json") in map(file_identity, files_of(model))
-    return folder if is_own else None
+    if folder and file_identity(folder / MODEL_FILE) in map(file_identity, files_of(model)):
+        return folder
+    return None
+
+
+def _open_source(source: Any, classes: list[str], rules: ReadingRules) -> Labelled | Images:
+    """The source images, with their labels if those name the model's classes."""
+    data: Labelled | Images
+    if isinstance(source, Labelled) or (not isinstance(source, Images) and has_labels(source, classes, rules.given)):
+        data = open_labelled(source, classes, rules)
+        images = data.images
+    else:
+        data = images = open_images(source, rules)
+    refuse_unmatched(rules, has_labels=True)
+    if len(images) < _FEWEST_IMAGES or not images.are_pictures:
+        raise UsageError(
+            f"A profile needs {_FEWEST_IMAGES} or more pictures. Give more, and give them as pictures and not as "
+            "feature arrays."
+        )
+    return data
+
+
+def _profiles_of(workbench: Workbench, model: Model, data: Labelled | Images, teacher: Any) -> list[Profile]:
+    """Make the profiles, and tell the user of whatever weakens them."""
+    if isinstance(data, Labelled):
+        images = data.images
+        labels = data.labels
+    else:
+        images = data
+        labels = None
+        say(
+            "These images have no labels that name the model's classes, so its own predictions stand in for the labels."
+        )
+    if warning := preprocessing_warning(workbench, model, images, labels, "the source images"):
+        say(f"Warning: {warning}")
+    if not isinstance(teacher, Teacher):
+        teacher = Teacher(str(teacher), workbench.runtime)
+    classifier = model._classifier.known_part()
+    profiles = make_profiles(workbench, classifier, data, teacher)
+    unseen = [name for name, count in zip(classifier.classes, profiles[0].counts, strict=True) if not count]
+    if unseen:
+        say(
+            f"The profile has no image of these classes, so it will not recognise them: {listing(unseen)}. Add some "
+            "if you can."
+        )
+    return profiles

@@ -10,7 +10,7 @@ from acclimate._output.predictions import Predictions
 from acclimate._result import Result
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Run(ReadFromFiles):
     """The result of `adapt`.
 
@@ -32,8 +32,8 @@ class Run(ReadFromFiles):
     details: dict[str, Any] = field(repr=False)
     path: Path | None
     _result: Result = field(repr=False)
-    best_guess: Model | None = None
-    teacher_model: Model | None = None
+    best_guess: Model | None
+    teacher_model: Model | None
 
     @property
     def decision(self) -> str:

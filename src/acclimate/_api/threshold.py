@@ -1,7 +1,5 @@
 """`threshold`: the same model, at another rate of false alarms."""
 
-from pathlib import Path
-
 from acclimate._errors import UsageError
 from acclimate._files import StrPath
 from acclimate._loading.load import as_model
@@ -26,18 +24,21 @@ def threshold(
     rate = checked_rate(false_alarms)
     folder = None if output is None else Output(output, MODEL_FILES, force, [model])
     given = as_model(model)
-    if (alarm := given._classifier.alarm) is None:
+    alarm = given._classifier.alarm
+    if alarm is None:
         raise UsageError("This model has no threshold. Give it one with `acclimate adapt MODEL IMAGES --find CLASS`.")
     if not alarm.sites:
         raise UsageError(
             "An export lacks the scores that a threshold is set from. Give the model folder that it was exported from."
         )
     alarm = alarm.model_copy(update={"false_alarms": rate})
-    classifier, memory, parent = given._classifier.with_alarm(alarm), given._memory_with_answers(), given._folder
-    facts = {"parent_folder": parent and str(parent), "measurements": {"find": alarm.summary}}
-    step = new_step("threshold", classifier.fingerprint, memory.steps[-1], **facts)
-    result = Model(classifier, given._training, memory=memory.with_step(step))
-    if folder:
-        with folder.working():
-            result._write(folder.staging)
-    return result._at(None if output is None else Path(output))
+    classifier = given._classifier.with_alarm(alarm)
+    memory = given._memory_with_answers()
+    step = new_step(
+        "threshold",
+        classifier.fingerprint,
+        memory.steps[-1],
+        parent_folder=str(given._folder) if given._folder else None,
+        measurements={"find": alarm.summary},
+    )
+    return Model(classifier, given._training, memory=memory.with_step(step))._saved_in(folder)

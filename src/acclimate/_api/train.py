@@ -34,6 +34,10 @@ from acclimate._output.folder import Output, resumable
 from acclimate._output.layout import MODEL_FILES
 from acclimate._progress import is_first_process, say
 
+# A checkpoint's name says how its images were split, since work must finish with the split that it began with.
+_SPLIT_BY_IMAGE = "source"
+_SPLIT_BY_SCENE = "source-by-scene"
+
 
 @restarting_without_lost_images
 def train(
@@ -80,6 +84,7 @@ def train(
     name = backbone_name(backbone, request)
     plan = plan_source_training(request, name, GatedSourceTraining if gates else SourceTraining)
     folder = None if output is None else Output(output, MODEL_FILES, force, [labelled, backbone])
+
     workbench = Workbench(device)
     rules = ReadingRules(as_reading(reading), skip_bad=skip_bad)
     data = open_labelled(labelled, rules=rules)
@@ -87,6 +92,7 @@ def train(
     _refuse_non_images(data.images)
     if folder:
         folder.spare([data])
+
     start = untrained(workbench, name, image_size, request, data.classes, data.images, squash)
     resolved = plan.describe() | {"backbone": name, "gates": gates, "recipe": recipe}
     identity = resolved | {"images": data.fingerprint, "model": start.fingerprint}
@@ -99,18 +105,19 @@ def train(
             **held_out.figures(record.best_score),
             "history": record.history,
             "skipped": data.images.skipped,
-        } | with_images(None, labelled=data.images.hashes)
+            **with_images(None, labelled=data.images.hashes),
+        }
         measurements = {"held_out_accuracy": training["held_out_accuracy"]}
         step = new_step("train", classifier.fingerprint, images=len(data), measurements=measurements)
-        memory = Memory(steps=(step,)).with_profiles(
-            _profiles_if_possible(workbench, classifier, data) if profile else []
-        )
+        profiles = _profiles_if_possible(workbench, classifier, data) if profile else []
+        memory = Memory(steps=(step,)).with_profiles(profiles)
         if folder and is_first_process():
             write_model(classifier, folder.staging, training, memory)
     return Model(classifier, training, folder.path if folder else None, memory)
 
 
 def _refuse_non_images(images: Images) -> None:
+    """Refuse arrays that a backbone cannot take, such as feature vectors."""
     ready = images.tensor(0, any_float=False)
     if ready is None or ready.ndim == 3:
         return
@@ -127,13 +134,13 @@ def _refuse_non_images(images: Images) -> None:
 
 
 def _held_out(workbench: Workbench, start: Classifier, data: Labelled, plan: Plan) -> tuple[HeldOut, str]:
-    """Also the name of the checkpoint, which tells how the work in it was split."""
+    """Choose the images to hold out, by scene. Returns them with the name of the checkpoint for that split."""
     share = plan.describe()["source.held_out"]
-    plain = by_image(data, share, plan.seed)
-    # An earlier release held out single images, and work that it began is finished in the same way.
-    begun = workbench.checkpoint("source")
-    if not share or workbench.runtime.from_first(begun is not None and begun.exists()):
-        return plain, "source"
+    single_images = by_image(data, share, plan.seed)
+    checkpoint = workbench.checkpoint(_SPLIT_BY_IMAGE)
+    has_begun_by_image = checkpoint is not None and checkpoint.exists()
+    if not share or workbench.runtime.from_first(has_begun_by_image):
+        return single_images, _SPLIT_BY_IMAGE
     found = by_scene(data, workbench.features(start, data.images), share, plan.seed)
     if found.leaking:
         say(
@@ -141,19 +148,24 @@ def _held_out(workbench: Workbench, start: Classifier, data: Labelled, plan: Pla
             "to hold one out. Their held-out images repeat those that are trained on, so the held-out accuracy is too "
             "high. Add images of other scenes."
         )
-    return found, "source" if np.array_equal(found.is_held, plain.is_held) else "source-by-scene"
+    is_same_split = np.array_equal(found.is_held, single_images.is_held)
+    return found, _SPLIT_BY_IMAGE if is_same_split else _SPLIT_BY_SCENE
 
 
 def _profiles_if_possible(workbench: Workbench, classifier: Classifier, data: Labelled) -> list[Profile]:
+    """The new model's profiles, or none with a notice. A model is worth having without them."""
     if not data.images.are_pictures:
         say("Made no profile, since these inputs are not pictures.")
         return []
-    teacher, problem = None, ""
+    teacher = None
+    problem = ""
     try:
         teacher = Teacher(DEFAULT_TEACHER, workbench.runtime)
     except UsageError as error:
         problem = first_line(error)
-    if problem := max(workbench.runtime.gather_objects(problem)):
+    # If any process lacks the teacher, all go on without it.
+    problem = max(workbench.runtime.gather_objects(problem))
+    if problem:
         say(f"Made no profile. {problem}\nThe model works without one, and `acclimate profile` adds one later.")
         return []
     known = classifier.known_part()

@@ -14,46 +14,60 @@ from acclimate._files import StrPath
 from acclimate._models.classifier import checked_classes
 
 
-def place_of(given: object, classes: Sequence[str]) -> int:
+def index_of_class(given: object, classes: Sequence[str]) -> int:
+    """The index of the class that the user means: by its name, by one of its synonyms, or by its number from 0."""
     name = clean_name(given)
     if name in classes:
         return classes.index(name)
-    synonyms = [[part.strip().casefold() for part in re.sub(r" \(\d+\)$", "", each).split(",")] for each in classes]
-    places = [
-        place for place, parts in enumerate(synonyms) if {name.casefold(), name.casefold().replace("_", " ")} & {*parts}
-    ]
-    if not places and name.isdecimal() and int(name) < len(classes) and not any(map(str.isdecimal, classes)):
-        return int(name)
-    if len(places) > 1:
-        raise UsageError(f"{name!r} could be {listing(repr(classes[place]) for place in places)}. Give the whole name.")
-    if not places:
-        close = [each for each in classes if name.casefold() in each.casefold()] or difflib.get_close_matches(
-            name, classes
+    spellings = {name.casefold(), name.casefold().replace("_", " ")}
+    matches = [index for index, known in enumerate(classes) if spellings & _synonyms(known)]
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise UsageError(
+            f"{name!r} could be {listing(repr(classes[index]) for index in matches)}. Give the whole name."
         )
-        hint = f" Close ones are: {listing(map(repr, close), 5)}." if close else ""
-        raise UsageError(f"The model has no class {name!r}.{hint} `acclimate classes MODEL` lists them.")
-    return places[0]
+    # Where a class is named by a number, another number is more likely a slip than an index.
+    if name.isdecimal() and int(name) < len(classes) and not any(map(str.isdecimal, classes)):
+        return int(name)
+    containing = [known for known in classes if name.casefold() in known.casefold()]
+    close = containing or difflib.get_close_matches(name, classes)
+    hint = f" Close ones are: {listing(map(repr, close), 5)}." if close else ""
+    raise UsageError(f"The model has no class {name!r}.{hint} `acclimate classes MODEL` lists them.")
+
+
+def _synonyms(name: str) -> set[str]:
+    """The comma-separated parts of a name such as "tench, Tinca tinca", without a closing number such as " (2)"."""
+    unnumbered = re.sub(r" \(\d+\)$", "", name)
+    return {part.strip().casefold() for part in unnumbered.split(",")}
 
 
 def sought_classes(given: Sequence[object], classes: Sequence[str]) -> tuple[str, ...]:
-    """Those of --find, in the model's order."""
+    """The positive classes that --find names, in the model's order."""
     known = known_classes(classes)
-    places = sorted({place_of(name, known) for name in given})
-    if len(places) == len(known):
+    indices = sorted({index_of_class(name, known) for name in given})
+    if len(indices) == len(known):
         raise UsageError(
             "--find names every class of the model, so every image would raise an alarm. Name only the classes to "
             "catch."
         )
-    return tuple(known[place] for place in places)
+    return tuple(known[index] for index in indices)
 
 
 def as_names(given: object) -> list[str]:
-    several = [] if given is None else given if isinstance(given, list | tuple | set) else [given]
-    return [clean_name(name) for name in several]
+    """An argument that is None, one class name or several, as a list of names."""
+    if given is None:
+        return []
+    if isinstance(given, list | tuple | set):
+        return [clean_name(name) for name in given]
+    return [clean_name(given)]
 
 
 def given_classes(classes: StrPath | Sequence[str]) -> list[str]:
-    names: Sequence[Any] = read_classes(file) if (file := as_path(classes)) else classes  # type: ignore[assignment]
-    if blank := [place for place, name in enumerate(names) if name is None or not clean_name(name)]:
-        raise UsageError(f"Class {blank[0]}, counting from 0, has a blank name. Give every output a name.")
+    """All of a model's class names, from --classes: a list, or a file of them."""
+    file = as_path(classes)
+    names: Sequence[Any] = read_classes(file) if file else classes  # type: ignore[assignment]
+    for index, name in enumerate(names):
+        if name is None or not clean_name(name):
+            raise UsageError(f"Class {index}, counting from 0, has a blank name. Give every output a name.")
     return checked_classes(names)

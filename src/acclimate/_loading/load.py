@@ -17,7 +17,7 @@ from acclimate._files import StrPath
 from acclimate._loading.model import Model
 from acclimate._loading.not_models import not_a_model, refuse_folder_of_models, refuse_unless_path
 from acclimate._models.architectures import Architecture
-from acclimate._models.classifier import Classifier, split_network
+from acclimate._models.classifier import split_network
 from acclimate._models.hub_files import is_hub_name
 from acclimate._models.identity import memory_of_export
 from acclimate._models.importing.behaviour import refuse_unsteady_network
@@ -40,32 +40,22 @@ def load(source: StrPath, *, module: nn.Module | None = None) -> Model:
 
     def stored(place: Path) -> Model | None:
         refuse_unread_format(place)
-        if (folder := model_folder(place)) is None:
+        folder = model_folder(place)
+        if folder is None:
             return None
         classifier, training, memory = read_model(folder, module)
         return Model(classifier, training, path, memory)
 
     if model := read_whole(path, stored):
         return model
-    if (path / WORK).exists() and not (path / "config.json").is_file():
-        raise UsageError(
-            f"{path} is unfinished. Run the command that started it again, and it will go on from where it stopped."
-        )
-    if (path / MODEL_FILE).is_symlink():
-        raise UsageError(
-            f"{path} holds only links to a model's files. Copy it again with the links followed, as `cp -rL` does."
-        )
+    _refuse_incomplete_folder(path)
     refuse_folder_of_models(path)
     if (path / "config.json").is_file():
         return Model(import_hub_model(str(path)).classifier, home=path, memory=memory_of_export(path))
     if path.is_dir():
         raise UsageError(f"{path} is not a model: it has no model.json. Make one with `acclimate train` or `import`.")
-    if path.exists() and path.suffix.lower() == ".onnx":
-        return Model(_stated_in_full(path), home=path, memory=memory_of_export(path))
-    if path.exists() and is_opinion_table(path):
-        raise UsageError(f"{path} is a table, and only `acclimate adapt` takes predictions in the place of a model.")
     if path.exists():
-        raise UsageError(f"{path} is a file, and a model is a folder. For a checkpoint, use `acclimate import`.")
+        return _load_file(path)
     if not is_hub_name(source):
         raise UsageError(f"{path} does not exist. Check the path.")
     try:
@@ -74,15 +64,33 @@ def load(source: StrPath, *, module: nn.Module | None = None) -> Model:
         raise UsageError(f"{path} does not exist here, so it was tried as a hub name. {error}") from None
 
 
-def _stated_in_full(path: Path) -> Classifier:
-    """An ONNX file that leaves nothing to guess needs no import."""
+def _refuse_incomplete_folder(path: Path) -> None:
+    """Explain a folder of acclimate's that holds no whole model."""
+    if (path / WORK).exists() and not (path / "config.json").is_file():
+        raise UsageError(
+            f"{path} is unfinished. Run the command that started it again, and it will go on from where it stopped."
+        )
+    if (path / MODEL_FILE).is_symlink():
+        raise UsageError(
+            f"{path} holds only links to a model's files. Copy it again with the links followed, as `cp -rL` does."
+        )
+
+
+def _load_file(path: Path) -> Model:
+    """Open the one kind of file that needs no import: an ONNX file that leaves nothing to guess."""
+    if path.suffix.lower() != ".onnx":
+        if is_opinion_table(path):
+            raise UsageError(
+                f"{path} is a table, and only `acclimate adapt` takes predictions in the place of a model."
+            )
+        raise UsageError(f"{path} is a file, and a model is a folder. For a checkpoint, use `acclimate import`.")
     imported = import_onnx(path, Hints())
     if any(imported.sources[name].is_guess for name in ("size", "mean")):
         raise UsageError(
             f"{path} does not state its preprocessing. Import it once, and use MODEL from then on:\n"
             f"  acclimate import {shlex.quote(str(path))} -o MODEL --check LABELLED"
         )
-    return imported.classifier
+    return Model(imported.classifier, home=path, memory=memory_of_export(path))
 
 
 def wrap(
@@ -104,11 +112,9 @@ def wrap(
     """
     if not isinstance(module, nn.Module):
         raise not_a_model(module, "acclimate.wrap takes a torch.nn.Module")
-    while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel) or hasattr(module, "_orig_mod"):
-        module = module.get_submodule("_orig_mod" if hasattr(module, "_orig_mod") else "module")
+    module = _without_wrappers(module)
     if preprocessing is None:
-        is_grey = next((layer.in_channels == 1 for layer in module.modules() if isinstance(layer, nn.Conv2d)), False)
-        preprocessing = Preprocessing(mean=(0,), std=(1,)) if is_grey else Preprocessing()
+        preprocessing = Preprocessing(mean=(0,), std=(1,)) if _takes_grey(module) else Preprocessing()
     architecture = Architecture(library="custom", name=type(module).__name__, head=head)
     classifier = split_network(copy.deepcopy(module).cpu(), architecture, classes, preprocessing)
     # A module may keep something from its first input.
@@ -116,8 +122,25 @@ def wrap(
     return Model(classifier.changed(pixels=Pixels().overruled_by(as_reading(reading))))
 
 
+def _without_wrappers(module: nn.Module) -> nn.Module:
+    """The module inside any `torch.compile` and data-parallel wrappers."""
+    if hasattr(module, "_orig_mod"):
+        return _without_wrappers(module.get_submodule("_orig_mod"))
+    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return _without_wrappers(module.get_submodule("module"))
+    return module
+
+
+def _takes_grey(module: nn.Module) -> bool:
+    """Whether the first convolution has one input channel."""
+    for layer in module.modules():
+        if isinstance(layer, nn.Conv2d):
+            return layer.in_channels == 1
+    return False
+
+
 def as_model(model: Any) -> Model:
-    """Accept a Model, a Run or anything that `load` opens."""
+    """The Model that an argument stands for: a Model, a Run, or anything that `load` opens."""
     held = None if isinstance(model, nn.Module) else getattr(model, "model", None)
     if isinstance(held, Model | nn.Module | str | os.PathLike):
         model = held

@@ -1,4 +1,4 @@
-"""The public model."""
+"""The public `Model`: a classifier, the record of its training, and its memory of sites and steps."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
@@ -26,7 +26,7 @@ from acclimate._output.folder import Output
 from acclimate._output.guard import ReadFromFiles, files_of
 from acclimate._output.layout import MODEL_FILES
 from acclimate._output.predictions import Predictions, checked_top_k
-from acclimate._progress import silently
+from acclimate._progress import is_first_process, silently
 
 
 class Model(ReadFromFiles):
@@ -38,12 +38,16 @@ class Model(ReadFromFiles):
     def __init__(
         self, classifier: Classifier, training: Any = None, home: Path | None = None, memory: Memory | None = None
     ) -> None:
-        self._as_given, self._training, self._given_memory = classifier, training, memory or Memory()
-        self._home, self._place = list(files_of(home)), home and home.expanduser().absolute()
+        self._as_given = classifier
+        self._training = training
+        self._given_memory = memory or Memory()
+        # The path that it was read from or saved to, and the files there, which no job on it may write over.
+        self._place = home.expanduser().absolute() if home else None
+        self._files = list(files_of(home))
 
     @cached_property
     def _classifier(self) -> Classifier:
-        """A model on the teacher is made and saved without loading that, so it is loaded here, on first use."""
+        """The classifier, ready to run. A model on the teacher is made and saved without loading that backbone."""
         trunk = self._as_given.trunk.loaded()
         return self._as_given if trunk is self._as_given.trunk else self._as_given.changed(trunk=trunk)
 
@@ -53,7 +57,7 @@ class Model(ReadFromFiles):
 
     @cached_property
     def _memory(self) -> Memory:
-        """A model that came from elsewhere has no step yet, and is known by its weights."""
+        """Its memory, with at least one step. A model from elsewhere has none, and is known by its weights."""
         if self._given_memory.steps:
             return self._given_memory
         return self._given_memory.with_step(HistoryStep(id=short_id(self._classifier.fingerprint), action="import"))
@@ -65,7 +69,7 @@ class Model(ReadFromFiles):
     @property
     def _folder(self) -> Path | None:
         """The folder of its `model.json`, if it has one."""
-        return self._place and model_folder(self._place)
+        return model_folder(self._place) if self._place else None
 
     def _memory_with_answers(self) -> Memory:
         """Its memory, with whatever the RUN that it was read from adds."""
@@ -75,13 +79,24 @@ class Model(ReadFromFiles):
         return memory_in(StoredRun.around(self._folder), self._memory, self.classes)
 
     def _files_read(self) -> list[Path]:
-        return self._home
+        return self._files
 
     def _at(self, home: Path | None) -> "Model":
+        """The same model, as one that is stored at `home`."""
         return Model(self._as_given, self._training, home, self._given_memory)
 
     def _write(self, folder: Path, backbones: SharedBackbones | None = None) -> None:
+        """Write its files, with no check and no lock. `folder` is a job's staging folder."""
         write_model(self._as_given, folder, self._training, self._memory, backbones)
+
+    def _saved_in(self, output: Output | None) -> "Model":
+        """Publish it as the result of a command, if that has an output, and return it as the model stored there."""
+        if output is None:
+            return self
+        if is_first_process():
+            with output.working():
+                self._write(output.staging)
+        return self._at(output.path)
 
     @property
     def id(self) -> str:
@@ -114,6 +129,7 @@ class Model(ReadFromFiles):
         return Reading(**self._classifier.pixels.model_dump(exclude={"sample_type"}))
 
     def _rules(self, reading: Any, skip_bad: bool, predict: Callable[[Any], Any] | None = None) -> ReadingRules:
+        """How to read images for it: by the user's `reading`, and otherwise as it was trained."""
         floats_are_inputs = is_unstated(self.preprocessing)
         return ReadingRules(as_reading(reading), self._classifier.pixels, floats_are_inputs, predict, skip_bad)
 
@@ -158,8 +174,10 @@ class Model(ReadFromFiles):
         Raises:
             UsageError: An image cannot be read, and `skip_bad` is not set. All such images are named.
         """
-        options: Any = {"top_k": top_k, "embeddings": embeddings, "device": device, "skip_bad": skip_bad}
-        return Predictions._joined(self.stream(images, quiet=quiet, reading=reading, **options))
+        batches = self.stream(
+            images, top_k=top_k, embeddings=embeddings, device=device, skip_bad=skip_bad, quiet=quiet, reading=reading
+        )
+        return Predictions._joined(batches)
 
     def stream(
         self,
@@ -174,26 +192,37 @@ class Model(ReadFromFiles):
     ) -> Iterator[Predictions]:
         """`predict`, a batch at a time, for more images than there is memory for their results."""
         sources = streamed_sources(images, self._rules(reading, skip_bad))
-        return self._batches(sources, images, top_k, embeddings, device, quiet)
+        return self._batches(sources, images, top_k=top_k, embeddings=embeddings, device=device, quiet=quiet)
 
     def _batches(
         self,
         sources: Iterable[tuple[Source, str]],
-        given: Any,
-        top_k: int = 1,
-        embeddings: bool = False,
-        device: str = "auto",
-        quiet: bool = False,
+        images: Any,
+        *,
+        top_k: int,
+        embeddings: bool,
+        device: str,
+        quiet: bool,
     ) -> Iterator[Predictions]:
-        runtime, classes, top_k = get_runtime(device), self.classes, checked_top_k(top_k)
-        inputs = [*self._home, *files_of(given)]
+        """Predict the `sources` that `images` was opened as. The options are checked now, before the first batch."""
+        runtime = get_runtime(device)
+        top_k = checked_top_k(top_k)
+        classes = self.classes
+        inputs = [*self._files, *files_of(images)]
 
         def batches() -> Iterator[Predictions]:
             for source, origin in sources:
                 for names, features, logits, skipped in self._predictor.answers(source, origin, runtime):
-                    kept = features.numpy() if embeddings else None
-                    probabilities = logits.softmax(1).numpy()
-                    yield Predictions._of(names, probabilities, classes, skipped, top_k, kept, inputs, find=self.find)
+                    yield Predictions._of(
+                        names,
+                        logits.softmax(1).numpy(),
+                        classes,
+                        skipped,
+                        find=self.find,
+                        top_k=top_k,
+                        embeddings=features.numpy() if embeddings else None,
+                        inputs=inputs,
+                    )
 
         return silently(batches()) if quiet else batches()
 

@@ -1,6 +1,7 @@
-"""Where `profile` or `adapt` finds an imported model near chance, its preprocessing may be the cause.
+"""Warning of an imported model whose preprocessing seems wrong, where `profile` or `adapt` finds it near chance.
 
-The first look is at answers that the command needs anyway. Only a model that fails it is run in other ways.
+The tests are our own heuristics. The first look is at predictions that the command needs anyway. Only a model that
+fails it is run with other preprocessing.
 """
 
 import numpy as np
@@ -16,6 +17,7 @@ from acclimate._models.importing.conventions import difference, other_colours
 from acclimate._models.importing.trial import MOST_IMAGES, Marking, Runs, Trial, few_of_each, is_near_chance
 
 WORKED_OUT = "the labels that this run worked out"
+# A model has collapsed if it gives this share of the images one class.
 _COLLAPSED_SHARE = 0.9
 # In logits. A trained network tells pictures from noise by more than this.
 _FLAT = 0.5
@@ -24,8 +26,9 @@ _INFORMATIVE = 0.3
 
 
 def was_good_on_its_source(model: Model) -> bool:
-    """Going by its profile, where always giving the commonest class counts as chance."""
-    if not (profile := model._profile):
+    """Whether the model's profile shows it above chance, where always giving the commonest class counts as chance."""
+    profile = model._profile
+    if profile is None:
         return False
     accuracies = [value for name, value in profile.measured.items() if name.startswith("accuracy of ")]
     return any(not is_near_chance(accuracy, float(profile.shares.max())) for accuracy in accuracies)
@@ -34,23 +37,34 @@ def was_good_on_its_source(model: Model) -> bool:
 def preprocessing_warning(
     workbench: Workbench, model: Model, images: Images, labels: np.ndarray | None, name: str
 ) -> str | None:
-    """`name` is what to call the labelled images."""
+    """A warning that names better preprocessing, if the model's own seems wrong for these images.
+
+    Args:
+        name: What to call the labelled images.
+    """
     classifier = model._classifier.known_part()
     # What acclimate has trained or taught has learned with the preprocessing that it has.
     if model._training is not None or canvas(images, 0, classifier.preprocessing).is_floating_point():
         return None
-    warning = None if labels is None else _by_labels(workbench, classifier, images, labels, name)
-    return warning or _of_a_collapse(workbench, classifier, images.subset(range(min(len(images), MOST_IMAGES))))
+    if labels is not None:
+        warning = _warning_from_labels(workbench, classifier, images, labels, name)
+        if warning:
+            return warning
+    sample = images.subset(range(min(len(images), MOST_IMAGES)))
+    return _warning_from_collapse(workbench, classifier, sample)
 
 
-def _by_labels(
+def _warning_from_labels(
     workbench: Workbench, classifier: Classifier, images: Images, labels: np.ndarray, name: str
 ) -> str | None:
+    """Warn if the model is near chance on the labels, and other preprocessing lifts it above that."""
     known = np.flatnonzero(labels < len(classifier.classes))
     rows = known[few_of_each(labels[known])]
-    images, labels, own = images.subset(rows), labels[rows], classifier.preprocessing
+    images = images.subset(rows)
+    labels = labels[rows]
     if len(np.unique(labels)) < 2 or not Marking(labels).is_near_chance(workbench.predict(classifier, images)):
         return None
+    own = classifier.preprocessing
     trial = Trial(classifier, images, labels, workbench.runtime.device)
     # Other sizes are most of the cost, and labels that may themselves be wrong are not worth it.
     winner = trial.winner(own, kept={"size": own.size} if name == WORKED_OUT else {})
@@ -63,26 +77,29 @@ def _by_labels(
     )
 
 
-def _of_a_collapse(workbench: Workbench, classifier: Classifier, images: Images) -> str | None:
-    """One answer for all may be right, where a class is rare. So this looks only for a range that is far out.
+def _warning_from_collapse(workbench: Workbench, classifier: Classifier, images: Images) -> str | None:
+    """Warn if the model gives nearly all images one class, and tells them apart with another input range.
 
-    A network that is given far too small a range answers everything alike. So it needs the larger range if it answers
-    noise as it does pictures, and the smaller one if it tells pictures apart there.
+    One answer for all may be right, where a class is rare. So this looks only for a range that is far out. A network
+    that is given far too small a range answers everything alike. So it needs the larger range if it answers noise as
+    it does pictures, and the smaller one if it tells pictures apart there.
     """
-    logits, own = workbench.forward_pass(classifier, images, with_features=False).logits.cpu(), classifier.preprocessing
-    share, runs = (
-        float(logits.argmax(1).bincount().max()) / len(logits),
-        Runs(classifier, images, workbench.runtime.device),
-    )
-    if share < _COLLAPSED_SHARE or not (_takes_bytes(own) or _is_blind(logits, runs, canvas(images, 0, own), own)):
+    logits = workbench.forward_pass(classifier, images, with_features=False).logits.cpu()
+    share = float(logits.argmax(1).bincount().max()) / len(logits)
+    runs = Runs(classifier, images, workbench.runtime.device)
+    if share < _COLLAPSED_SHARE:
         return None
-    others = runs.runnable(each for each in other_colours(own) if _takes_bytes(each) != _takes_bytes(own))
-    best = max(others, key=lambda each: _information(runs.logits[each]), default=None)
-    if best is None or _information(runs.logits[best]) < _INFORMATIVE:
+    own = classifier.preprocessing
+    takes_bytes = _takes_bytes(own)
+    if not takes_bytes and not _is_blind(logits, runs, canvas(images, 0, own), own):
+        return None
+    candidates = runs.runnable(other for other in other_colours(own) if _takes_bytes(other) != takes_bytes)
+    best = max(candidates, key=lambda candidate: _mutual_information(runs.logits[candidate]), default=None)
+    if best is None or _mutual_information(runs.logits[best]) < _INFORMATIVE:
         return None
     return (
         "The model's preprocessing is probably wrong: its input range seems too "
-        f"{'large' if _takes_bytes(own) else 'small'}. It gives {share:.0%} of the images one class, and tells them "
+        f"{'large' if takes_bytes else 'small'}. It gives {share:.0%} of the images one class, and tells them "
         f"apart with {difference(best, own)}. Only labels can show that this is right. {_remedy(classifier, best)}"
     )
 
@@ -93,16 +110,20 @@ def _takes_bytes(preprocessing: Preprocessing) -> bool:
 
 
 def _is_blind(logits: Tensor, runs: Runs, example: Tensor, preprocessing: Preprocessing) -> bool:
+    """Whether the commonest class leads by much the same for every picture and for noise."""
     noise = torch.randint(256, (1, *example.shape), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
-    every = torch.cat([logits, runs.answer(noise, preprocessing)])
-    leads = (every - every.mean(1, keepdim=True))[:, logits.mean(0).argmax()]
+    with_noise = torch.cat([logits, runs.answer(noise, preprocessing)])
+    centred = with_noise - with_noise.mean(1, keepdim=True)
+    leads = centred[:, logits.mean(0).argmax()]
     return bool(leads.max() - leads.min() < _FLAT)
 
 
-def _information(logits: Tensor) -> float:
-    """The mutual information of images and classes, which is high where answers are both sure and varied."""
+def _mutual_information(logits: Tensor) -> float:
+    """The mutual information of images and classes, which is high where predictions are confident and varied."""
     probabilities = logits.softmax(1)
-    return float(torch.special.entr(probabilities.mean(0)).sum() - torch.special.entr(probabilities).sum(1).mean())
+    marginal_entropy = torch.special.entr(probabilities.mean(0)).sum()
+    conditional_entropy = torch.special.entr(probabilities).sum(1).mean()
+    return float(marginal_entropy - conditional_entropy)
 
 
 def _remedy(classifier: Classifier, better: Preprocessing) -> str:

@@ -15,6 +15,7 @@ from acclimate._models.memory_files import WEIGHTS_FILE
 
 
 def refuse_unless_path(given: object) -> None:
+    """Refuse a Python object where a model's path or hub name is needed."""
     if isinstance(given, nn.Module):
         raise UsageError("Wrap the module first, with acclimate.wrap(module, classes=[...]).")
     if not isinstance(given, str | os.PathLike):
@@ -22,7 +23,9 @@ def refuse_unless_path(given: object) -> None:
 
 
 def not_a_model(given: object, wanted: str) -> UsageError:
-    package, remedy = type(given).__module__.partition(".")[0], ""
+    """The error for an object that is no model: what was `wanted`, what it is, and any way to use it."""
+    package = type(given).__module__.partition(".")[0]
+    remedy = ""
     if isinstance(given, Mapping):
         remedy = " For a state dict, save it with torch.save, and give the file to acclimate.import_model."
     elif package != "acclimate" and any(hasattr(given, method) for method in ("predict", "predict_proba", "run")):
@@ -31,27 +34,37 @@ def not_a_model(given: object, wanted: str) -> UsageError:
             "column and a column for each class, and give that file to acclimate.adapt. "
             "An ONNX file of it, if it takes pictures, goes to acclimate.import_model."
         )
-    kind = type(given).__name__ + ("" if package in ("builtins", "__main__") else f" from {package}")
+    kind = type(given).__name__
+    if package not in ("builtins", "__main__"):
+        kind += f" from {package}"
     return UsageError(f"{wanted}, and this is a {kind}.{remedy}")
 
 
 def refuse_folder_of_models(folder: Path) -> None:
-    """Where a folder is no model itself, as training leaves one, name those that it holds."""
-    if (folder / WEIGHTS_FILE).is_file() or ((folder / "config.json").is_file() and _has_weights(folder)):
+    """Refuse a folder that is no model itself but holds some, as training leaves one, and name them."""
+    is_model = (folder / WEIGHTS_FILE).is_file() or ((folder / "config.json").is_file() and _has_weights(folder))
+    if is_model:
         return
-    found = {config.parent for config in folder.glob("[!.]*/*config.json") if _has_weights(config.parent)}
-    if not found:
-        files = (*folder.glob("*"), *folder.glob("checkpoint*/*"))
-        found = {file for file in files if holds_weights(file) or file.suffix.lower() == ".onnx"}
-    if not found:
+    names = sorted((path.relative_to(folder).as_posix() for path in _models_in(folder)), key=natural_key)
+    if not names:
         return
-    names = sorted((place.relative_to(folder).as_posix() for place in found), key=natural_key)
-    best = Path(str(table_in(folder / names[-1] / "trainer_state.json").get("best_model_checkpoint"))).name
-    chosen, which = (best, "that training found best") if best in names else (names[-1], "that you mean")
+    trainer_state = table_in(folder / names[-1] / "trainer_state.json")
+    best = Path(str(trainer_state.get("best_model_checkpoint"))).name
+    chosen = best if best in names else names[-1]
+    which = "that training found best" if best in names else "that you mean"
     raise UsageError(
         f"{folder} is not a model, but it holds {listing(names)}. Give the one {which}, as in:\n"
         f"  acclimate import {shlex.quote(str(folder / chosen))} -o MODEL"
     )
+
+
+def _models_in(folder: Path) -> set[Path]:
+    """The model folders in a folder or, with none, its checkpoint files."""
+    folders = {config.parent for config in folder.glob("[!.]*/*config.json") if _has_weights(config.parent)}
+    if folders:
+        return folders
+    files = (*folder.glob("*"), *folder.glob("checkpoint*/*"))
+    return {file for file in files if holds_weights(file) or file.suffix.lower() == ".onnx"}
 
 
 def _has_weights(folder: Path) -> bool:

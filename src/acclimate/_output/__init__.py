@@ -1,1 +1,1 @@
-"""Writing results: an output folder, its lock, and the guard on inputs."""
+"""Writing results: an output folder with its lock and its unfinished job, the guard on inputs, and predictions."""

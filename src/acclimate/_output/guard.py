@@ -1,4 +1,4 @@
-"""The one guard on what a job may write over."""
+"""The guard on what a job may write over: never an input, and another file only with --force."""
 
 import os
 import re
@@ -43,20 +43,24 @@ def spare_inputs(outputs: Iterable[Path], inputs: Iterable[Any]) -> None:
         outputs: Files that will be replaced, or folders that will be emptied.
         inputs: Paths, models, runs and opened images. Anything else is data in memory, and is passed over.
     """
-    files = [file for output in outputs for file in _files_at(output)]
-    at_risk = {identity: file for file in files if (identity := file_identity(file))}
+    at_risk = {}
+    for output in outputs:
+        for file in _files_at(output):
+            if identity := file_identity(file):
+                at_risk[identity] = file
     if not at_risk:
         return
     for given in inputs:
-        for file in files_of(given):
-            if output := at_risk.get(file_identity(file)):  # type: ignore[arg-type]
+        for identity in map(file_identity, files_of(given)):
+            if identity in at_risk:
                 raise UsageError(
-                    f"{output} is an input of this command, or a part of one, so it is never written over, even with "
-                    "--force. Choose another output."
+                    f"{at_risk[identity]} is an input of this command, or a part of one, so it is never written over, "
+                    "even with --force. Choose another output."
                 )
 
 
 def _files_at(output: Path) -> Iterable[Path]:
+    """The files that are lost when an output is replaced."""
     if not output.is_dir():
         return [output]
     # A backbone may be a second name of an input's, which loses nothing when that name goes.
@@ -66,15 +70,22 @@ def _files_at(output: Path) -> Iterable[Path]:
 def check_file(
     path: Path, inputs: Iterable[Any], force: bool, is_ours: Callable[[Path], bool] = lambda _: False
 ) -> None:
-    """Check an output that is one file. `is_ours` knows an earlier result that may be replaced unasked."""
+    """Refuse an output file that is an input or, without `force`, that has content already.
+
+    Args:
+        is_ours: Knows an earlier result, which may be replaced unasked.
+    """
     if path.exists() and not path.is_file():
-        raise UsageError(f"{path} is {'a folder' if path.is_dir() else 'not a plain file'}. Give the name of a file.")
+        kind = "a folder" if path.is_dir() else "not a plain file"
+        raise UsageError(f"{path} is {kind}. Give the name of a file.")
     spare_inputs([path], inputs)
     if path.exists() and path.stat().st_size and not (force or is_ours(path)):
         raise UsageError(f"{path} already exists. Pass --force to overwrite it, or choose another name.")
 
 
 def first_line_matches(pattern: str) -> Callable[[Path], bool]:
+    """Make a test of whether a file's first line matches a regular expression, to know a table by its header."""
+
     def matches(path: Path) -> bool:
         with path.open(encoding="utf-8-sig", errors="replace") as file:
             return re.fullmatch(pattern, file.readline(2**20).rstrip("\n")) is not None
@@ -83,6 +94,7 @@ def first_line_matches(pattern: str) -> Callable[[Path], bool]:
 
 
 def files_of(given: Any) -> Iterator[Path]:
+    """The files that an input is read from. Data in memory has none."""
     if isinstance(given, Labelled):
         given = given.images
     if isinstance(given, Images):
@@ -90,8 +102,10 @@ def files_of(given: Any) -> Iterator[Path]:
     if isinstance(given, str | os.PathLike):
         path = Path(given).expanduser().absolute()
         yield path
-        for folder in (path, path / "model") if path.is_dir() else ():
-            yield from (file for pattern in _PARTS_OF_A_MODEL for file in folder.glob(pattern))
+        if path.is_dir():
+            for folder in (path, path / "model"):
+                for pattern in _PARTS_OF_A_MODEL:
+                    yield from folder.glob(pattern)
     elif isinstance(given, Source):
         yield from files_named(given.names)
     elif isinstance(given, ReadFromFiles):

@@ -6,18 +6,27 @@ from pathlib import Path
 from typing import Any
 
 from acclimate._models.backbone_files import BACKBONE_FILES
-from acclimate._models.lineage import short_id
-from acclimate._models.memory_files import MODEL_FILE, WEIGHTS_FILE, checksum
+from acclimate._models.memory_files import MODEL_FILE, WEIGHTS_FILE
 from acclimate._models.profile_file import PROFILE_FILE
 from acclimate._models.sites_file import SITES_FILE
+from acclimate._output.upgrade import had_labels_without_steps, id_without_steps
 from acclimate._publishing import second_name
 
-RUN_FILE, RESULT_FILE, PREDICTIONS_FILE = "run.json", "result.npz", "predictions.csv"
-REPORT_FILE, CONFIRM_FILE = "report.html", "confirm.csv"
-MODEL, BEST_GUESS, UNADAPTED, EARLIER = "model", "best-guess", "unadapted-model", "earlier-model"
+RUN_FILE = "run.json"
+RESULT_FILE = "result.npz"
+PREDICTIONS_FILE = "predictions.csv"
+REPORT_FILE = "report.html"
+CONFIRM_FILE = "confirm.csv"
+
+# The model folders of a RUN.
+MODEL = "model"
+BEST_GUESS = "best-guess"
+UNADAPTED = "unadapted-model"
+EARLIER = "earlier-model"
 TEACHER_MODEL = "teacher-model"
 # Where nothing was adopted, `model` has the given weights, but knows more. This is the model exactly as it was given.
 GIVEN = ".given-model"
+
 # The last name of each marks the folder as finished.
 MODEL_FILES = (PROFILE_FILE, SITES_FILE, WEIGHTS_FILE, MODEL_FILE)
 RUN_FILES = (
@@ -32,13 +41,13 @@ RUN_FILES = (
 
 
 def files_of_model(folder: Path) -> list[str]:
-    """The names of those that are there. A backbone's is not fixed, and so is not among `MODEL_FILES`."""
+    """The names of a stored model's files. A backbone's is not fixed, and so is not among `MODEL_FILES`."""
     backbones = sorted(file.name for file in folder.glob(BACKBONE_FILES))
     return [name for name in (*backbones, *MODEL_FILES) if (folder / name).is_file()]
 
 
 def link_model(folder: Path, copy: Path) -> None:
-    """A second folder of the same files, which takes no room."""
+    """Copy a stored model by hard links, which take no room."""
     for name in files_of_model(folder):
         second_name(folder / name, copy / name)
 
@@ -52,23 +61,22 @@ def taught_by_labels(folder: Path, model: str, replacement: Path) -> bool:
     """Whether a model in `folder` has learned from the user's labels, and would be lost to `replacement`."""
     steps = _steps(folder / model)
     if not steps:
-        # An earlier release recorded the labels only in the RUN.
-        return model in (MODEL, BEST_GUESS) and "labelled" in _content(folder / RUN_FILE).get("inputs", {})
+        return model in (MODEL, BEST_GUESS) and had_labels_without_steps(_lenient_json(folder / RUN_FILE))
+    if not any(step.get("labels") for step in steps):
+        return False
     # The model that a run was started from may still be where it was.
     parents = [Path(step["parent_folder"]) for step in _steps(folder / MODEL)[-1:] if step.get("parent_folder")]
-    others = [*parents, *(file.parent for file in replacement.rglob(MODEL_FILE))]
-    # A bare export has the same identity, and none of the steps.
-    stays = any(_ids(_steps(other)) == _ids(steps) for other in others if other != (folder / model).absolute())
-    return not stays and any(step.get("labels") for step in steps)
+    staged = [file.parent for file in replacement.rglob(MODEL_FILE)]
+    others = [other for other in (*parents, *staged) if other != (folder / model).absolute()]
+    # Every step is compared, since a bare export has the same ID and none of the steps.
+    return not any(_ids(_steps(other)) == _ids(steps) for other in others)
 
 
 def stored_id(model: Path) -> str | None:
-    """The identity of the model in a folder, if there is one."""
+    """The ID of the model in a folder, if there is one."""
     if steps := _steps(model):
         return steps[-1].get("id")
-    with suppress(OSError):
-        return short_id(checksum((model / WEIGHTS_FILE).read_bytes()))
-    return None
+    return id_without_steps(model)
 
 
 def _ids(steps: list[dict[str, Any]]) -> list[Any]:
@@ -76,12 +84,15 @@ def _ids(steps: list[dict[str, Any]]) -> list[Any]:
 
 
 def _steps(model: Path) -> list[dict[str, Any]]:
-    steps = _content(model / MODEL_FILE).get("steps")
-    return [step for step in steps if isinstance(step, dict)] if isinstance(steps, list) else []
+    """A stored model's history, as far as it can be read."""
+    steps = _lenient_json(model / MODEL_FILE).get("steps")
+    if not isinstance(steps, list):
+        return []
+    return [step for step in steps if isinstance(step, dict)]
 
 
-def _content(path: Path) -> dict[str, Any]:
-    """A damaged file must not stop --force from replacing it."""
+def _lenient_json(path: Path) -> dict[str, Any]:
+    """A JSON file's content, or nothing. A damaged file must not stop --force from replacing it."""
     with suppress(OSError, ValueError, TypeError):
         return dict(json.loads(path.read_bytes()))
     return {}

@@ -11,14 +11,15 @@ from acclimate._errors import UsageError
 from acclimate._files import passing_lock, remove
 from acclimate._publishing import WORK, is_changing, settle
 
-JOB_FILE, CHECKPOINTS = "job.json", "checkpoints"
-_LOCK, _MOST_TRIES = "lock", 100
+JOB_FILE = "job.json"
+CHECKPOINTS = "checkpoints"
+_LOCK = "lock"
+_MOST_TRIES = 100
 
 
 @contextmanager
 def locked(folder: Path, seconds_to_wait: float = 0) -> Iterator[None]:
-    """Be the folder's one writer, find it in order, and leave it so."""
-    work = folder / WORK
+    """Be the folder's one writer. Any change that a crash or an error cut short is settled, before and after."""
     with _lock_of(folder, seconds_to_wait):
         settle(folder)
         try:
@@ -27,14 +28,22 @@ def locked(folder: Path, seconds_to_wait: float = 0) -> Iterator[None]:
             # If this fails, `current` still holds one whole version, and the next writer tries again.
             with suppress(OSError):
                 settle(folder)
-                kept = (_LOCK, JOB_FILE, CHECKPOINTS) if (work / JOB_FILE).exists() else (_LOCK,)
-                for path in work.iterdir():
-                    if path.name not in kept:
-                        remove(path)
+                _remove_debris(folder / WORK)
+
+
+def _remove_debris(work: Path) -> None:
+    """Empty the work folder, but for the lock and an unfinished job."""
+    kept = [_LOCK]
+    if (work / JOB_FILE).exists():
+        kept += [JOB_FILE, CHECKPOINTS]
+    for path in work.iterdir():
+        if path.name not in kept:
+            remove(path)
 
 
 @contextmanager
 def _lock_of(folder: Path, seconds_to_wait: float) -> Iterator[None]:
+    """Hold the lock in the folder's work folder, which exists only while it is needed."""
     work = folder / WORK
     with ExitStack() as held:
         held.callback(_remove_if_empty, work)
@@ -53,7 +62,7 @@ def _lock_of(folder: Path, seconds_to_wait: float) -> Iterator[None]:
 
 
 def _remove_if_empty(work: Path) -> None:
-    """It is not empty once another writer has begun."""
+    """Remove the work folder, unless it holds an unfinished job or another writer has begun."""
     with suppress(OSError):
         work.rmdir()
 

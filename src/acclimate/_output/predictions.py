@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, Self, SupportsIndex, overload
 
@@ -25,7 +26,7 @@ class Prediction(NamedTuple):
     confidence: float
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Predictions(ReadFromFiles):
     """One prediction for each image, in the order given (a folder is in order of name).
 
@@ -49,15 +50,37 @@ class Predictions(ReadFromFiles):
     probabilities: np.ndarray = field(repr=False)
     classes: list[str]
     skipped: dict[str, str]
-    top_k: int = field(default=1, repr=False)
-    embeddings: np.ndarray | None = field(default=None, repr=False)
-    _inputs: Sequence[Path] = field(default=(), repr=False)
-    find: Sequence[str] = field(default=(), repr=False)
+    top_k: int = field(repr=False)
+    embeddings: np.ndarray | None = field(repr=False)
+    _inputs: Sequence[Path] = field(repr=False)
+    find: Sequence[str] = field(repr=False)
 
     @classmethod
-    def _of(cls, paths: list[str], probabilities: np.ndarray, classes: list[str], *rest: Any, **more: Any) -> Self:
-        labels = [classes[best] for best in probabilities.argmax(1)]
-        return cls(paths, labels, probabilities.max(1), probabilities, classes, *rest, **more)
+    def _of(
+        cls,
+        paths: list[str],
+        probabilities: np.ndarray,
+        classes: list[str],
+        skipped: dict[str, str],
+        *,
+        find: Sequence[str],
+        top_k: int = 1,
+        embeddings: np.ndarray | None = None,
+        inputs: Sequence[Path] = (),
+    ) -> Self:
+        """Predict each image's likeliest class. `inputs` are the files that `save` must not write over."""
+        return cls(
+            paths=paths,
+            labels=[classes[best] for best in probabilities.argmax(1)],
+            confidences=probabilities.max(1),
+            probabilities=probabilities,
+            classes=classes,
+            skipped=skipped,
+            top_k=top_k,
+            embeddings=embeddings,
+            _inputs=inputs,
+            find=find,
+        )
 
     @property
     def scores(self) -> np.ndarray:
@@ -74,19 +97,20 @@ class Predictions(ReadFromFiles):
 
     @classmethod
     def _joined(cls, batches: Iterable[Self]) -> Self:
-        first, *_ = parts = list(batches)
-        if len(parts) == 1:
+        """The predictions of one or more batches, end to end."""
+        first, *others = batches
+        if not others:
             return first
-
-        def rows(name: str) -> Any:
-            return None if getattr(first, name) is None else np.concatenate([getattr(part, name) for part in parts])
-
+        parts = [first, *others]
+        embeddings = [part.embeddings for part in parts if part.embeddings is not None]
         return replace(
             first,
             paths=[path for part in parts for path in part.paths],
             labels=[label for part in parts for label in part.labels],
             skipped={name: reason for part in parts for name, reason in part.skipped.items()},
-            **{name: rows(name) for name in ("confidences", "probabilities", "embeddings")},
+            confidences=np.concatenate([part.confidences for part in parts]),
+            probabilities=np.concatenate([part.probabilities for part in parts]),
+            embeddings=np.concatenate(embeddings) if embeddings else None,
         )
 
     def _files_read(self) -> Iterator[Path]:
@@ -118,9 +142,8 @@ class Predictions(ReadFromFiles):
 
     def top(self, k: int | None = None) -> list[list[tuple[str, float]]]:
         """Each image's `k` likeliest classes with their probabilities, best first. The default is `top_k`."""
-        order = np.argsort(-self.probabilities, axis=1, kind="stable")[
-            :, : checked_top_k(self.top_k if k is None else k)
-        ]
+        count = checked_top_k(self.top_k if k is None else k)
+        order = np.argsort(-self.probabilities, axis=1, kind="stable")[:, :count]
         return [
             [(self.classes[label], float(row[label])) for label in best]
             for row, best in zip(self.probabilities, order, strict=True)
@@ -128,21 +151,21 @@ class Predictions(ReadFromFiles):
 
     @property
     def _columns(self) -> list[str]:
-        ranks = range(2, min(self.top_k, len(self.classes)) + 1)
-        runners_up = [f"{name}_{rank}" for rank in ranks for name in ("label", "confidence")]
-        return [*Prediction._fields, *runners_up, *(["score"] if self.find else [])]
+        columns: list[str] = list(Prediction._fields)
+        for rank in range(2, min(self.top_k, len(self.classes)) + 1):
+            columns += [f"label_{rank}", f"confidence_{rank}"]
+        if self.find:
+            columns.append("score")
+        return columns
 
     def _rows(self) -> Iterable[Sequence[Any]]:
-        if not self.find:
-            return self._ranked_rows()
-        return ([*row, score] for row, score in zip(self._ranked_rows(), self.scores.tolist(), strict=True))
-
-    def _ranked_rows(self) -> Iterable[Sequence[Any]]:
-        if self.top_k == 1:
-            return self
-        return (
-            [path, *(cell for pair in best for cell in pair)] for path, best in zip(self.paths, self.top(), strict=True)
-        )
+        """The table's rows, to go under `_columns`."""
+        rows: Iterable[Sequence[Any]] = self
+        if self.top_k > 1:
+            rows = ([path, *chain.from_iterable(best)] for path, best in zip(self.paths, self.top(), strict=True))
+        if self.find:
+            rows = ([*row, score] for row, score in zip(rows, self.scores.tolist(), strict=True))
+        return rows
 
     def to_csv(self, *, header: bool = True) -> str:
         """The table `path,label,confidence` as text, with `label_2,confidence_2` and so on up to `top_k`."""
@@ -165,6 +188,7 @@ class Predictions(ReadFromFiles):
 
 
 def checked_top_k(k: int) -> int:
+    """The value of --top-k, if it is valid."""
     if k < 1:
         raise UsageError(f"--top-k must be 1 or more, not {k}.")
     return k

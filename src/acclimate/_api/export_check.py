@@ -1,4 +1,4 @@
-"""Running what `export` has written beside `predict`, before it takes the output's place."""
+"""Checking that what `export` has written agrees with `predict`, before it takes the output's place."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -35,13 +35,15 @@ _UNSTATED_SIDE = 64
 Pictures = list[Image.Image]
 
 
-class Proof:
-    """Each method raises UsageError unless one kind of export answers some test pictures as the model does."""
+class ExportCheck:
+    """Runs an export on test pictures. Each method is for one format, and raises UsageError if the model disagrees."""
 
     def __init__(self, model: Model, path: Path) -> None:
-        self._classifier, self._path = model._classifier, path
+        self._classifier = model._classifier
+        self._path = path
 
     def of_onnx(self, file: Path) -> None:
+        """Check an ONNX file, which takes either 8-bit pixels or preprocessed inputs."""
         session = open_session(file)
         name = session.get_inputs()[0].name
 
@@ -58,33 +60,36 @@ class Proof:
             self._compare(lambda pictures: [from_inputs(pictures)])
 
     def of_network(self, network: nn.Module, preprocessing: Preprocessing | None = None) -> None:
-        """`network` is of the original class, with the weights that were written."""
+        """Check a network of the original class, with the weights that were written."""
         architecture = self._classifier.trunk.architecture
         whole = Trunk(network, architecture.model_copy(update={"head": None, "second_head": None})).eval()
 
-        def readings(pictures: Pictures) -> list[Tensor]:
+        def possible_logits(pictures: Pictures) -> list[Tensor]:
             """The class may end in logits or in probabilities."""
             outputs = whole(inputs_of(pictures, preprocessing or self._classifier.preprocessing)).float()
             if not architecture.single_logit:
                 return [outputs, outputs.log()]
-            one = outputs.reshape(len(pictures), 1)
-            return [functional.pad(one, (1, 0)), torch.cat([1 - one, one], 1).log()]
+            positive = outputs.reshape(len(pictures), 1)
+            return [functional.pad(positive, (1, 0)), torch.cat([1 - positive, positive], 1).log()]
 
-        self._compare(readings)
+        self._compare(possible_logits)
 
     def of_pretrained(self, folder: Path) -> None:
+        """Check a folder for transformers, with its own image processor if it has one."""
         with muted():
             found = fetch(str(folder), as_classifier=True, needs_processor=False)
         self.of_network(found.network, found.preprocessing if found.architecture.processor else None)
 
     def of_model(self, folder: Path) -> None:
+        """Check a MODEL folder."""
         trunk = self._classifier.trunk
-        written, _, _ = read_model(folder, trunk.network if trunk.architecture.library == "custom" else None)
+        module = trunk.network if trunk.architecture.library == "custom" else None
+        written, _, _ = read_model(folder, module)
         self._compare(lambda pictures: [_predicted(written, pictures)])
 
     @torch.no_grad()
     def _compare(self, run: Callable[[Pictures], list[Tensor]], tolerance: float = _TOLERANCE) -> None:
-        """`run` gives the export's logits, in each way that its output may be meant."""
+        """Compare the export with the model. `run` gives its logits, in each way that its output may be meant."""
         for pictures in self._batches():
             try:
                 expected = _predicted(self._classifier, pictures)
@@ -95,20 +100,20 @@ class Proof:
                 say(f"{self._path} was not run, since the module refuses the test pictures. {first_line(error)}")
                 return
             try:
-                readings = run(pictures)
+                possible_logits = run(pictures)
             except Exception as error:
                 raise UsageError(
                     f"The export does not run, so {self._path} was not written: {first_line(error)}"
                 ) from None
             allowed = tolerance * max(1, float(expected.abs().max()))
-            if not any(_agree(logits, expected, allowed) for logits in readings):
+            if not any(_agree(logits, expected, allowed) for logits in possible_logits):
                 raise UsageError(
                     f"The export answers test pictures differently from `predict`, so {self._path} was not written. "
                     "Try another format."
                 )
 
     def _batches(self) -> Iterator[Pictures]:
-        """Several wide pictures, and one tall one alone."""
+        """The test pictures: several wide ones, and one tall one alone."""
         preprocessing = self._classifier.preprocessing
         if preprocessing.size is None:
             yield probe_pictures(_UNSTATED_SIDE, _UNSTATED_SIDE)
@@ -119,12 +124,14 @@ class Proof:
 
 
 def _predicted(classifier: Classifier, pictures: Pictures) -> Tensor:
+    """The logits that `predict` gives, on the CPU."""
     source, origin = next(streamed_sources(pictures, NO_RULES))
     answers = silently(Predictor(classifier).answers(source, origin, get_runtime("cpu")))
     return torch.cat([answer.logits for answer in answers])
 
 
 def _agree(logits: Tensor, expected: Tensor, allowed: float) -> bool:
+    """Whether two sets of logits give the same probabilities, within a relative tolerance."""
     if logits.shape != expected.shape:
         return False
     return torch.allclose(logits.softmax(1), expected.softmax(1), rtol=allowed, atol=_LEAST_PROBABILITY)
