@@ -12,7 +12,8 @@ from acclimate._engine.loop import Loop
 def train_and_adapt(source, target, folder, ready):
     """A whole job from a cold cache, for a process that may be killed at any moment."""
     os.environ.update(ACCLIMATE_CACHE=str(folder / "cache"), ACCLIMATE_CHECKPOINT_SECONDS="0.1")
-    runtime._LARGEST_PASS, activations._SHARD_SECONDS = 8, 0
+    runtime._LARGEST_PASS = 8
+    activations._SHARD_SECONDS = 0
     ready.set()
     if not (folder / "model/model.json").exists():
         acclimate.train(source, folder / "model", backbone="small-cnn", image_size=16, epochs=4, device="cpu")
@@ -21,10 +22,11 @@ def train_and_adapt(source, target, folder, ready):
 
 
 def as_a_rank(folder, environment, shapes, jobs, training):
-    """Each of the `jobs`, and then `training`. Rank 1 dies the first time that it gets to a sixth step."""
+    """Run the `jobs` and then `training`, as one process of several. Rank 1 dies at its first sixth step."""
     os.chdir(folder)
     os.environ.update(environment)
-    rank, step = os.environ["RANK"], Loop._step
+    rank = os.environ["RANK"]
+    step = Loop._step
     os.dup2(os.open("stderr.txt", os.O_WRONLY | os.O_APPEND | os.O_CREAT), sys.stderr.fileno())
 
     def dying(self):
@@ -33,7 +35,8 @@ def as_a_rank(folder, environment, shapes, jobs, training):
             os.kill(os.getpid(), signal.SIGKILL)
         step(self)
 
-    runtime._LARGEST_PASS, Loop._step = 8, dying
+    runtime._LARGEST_PASS = 8
+    Loop._step = dying
     for name, options in jobs.items():
         acclimate.adapt(shapes.model, shapes.target, name, **options).predictions.save(f"{name}-rank{rank}.csv")
     acclimate.train(shapes.source, "trained", **training)

@@ -1,3 +1,5 @@
+"""Settings and fixtures for every test. The environment is set before torch and the hub's client load."""
+
 import os
 import shutil
 import sys
@@ -15,7 +17,7 @@ from selenium import webdriver
 from support import blobs, linear_model, shape_images, write_folders
 
 import acclimate
-from acclimate._adapt import plans as plan
+from acclimate._adapt import plans
 from acclimate._cli import main
 from acclimate._frozen.held_out import by_image
 from acclimate._host import collect_garbage_seldom, keep_freed_memory
@@ -30,7 +32,7 @@ _PRIVILEGE_NOT_HELD = 1314
 
 @pytest.hookimpl(wrapper=True)
 def _skipping_without_links():
-    """Windows lets few users make a symbolic link."""
+    """Skip a test that needs a symbolic link, which Windows lets few users make."""
     try:
         return (yield)
     except OSError as error:
@@ -69,14 +71,15 @@ def shapes(tmp_path_factory, _session_cache):
 @pytest.fixture(scope="session")
 def gaussians():
     """Four Gaussian classes that have all moved, and a linear classifier from before the move."""
-    source, target = blobs(240, seed=0), blobs(240, seed=1, shift=1.0)
+    source = blobs(240, seed=0)
+    target = blobs(240, seed=1, shift=1.0)
     return SimpleNamespace(source=source, target=target, model=linear_model(*source))
 
 
 @pytest.fixture
 def brief_teaching(monkeypatch):
     """`auto` trains for a tenth of its steps, in a test that does not ask what the model learns."""
-    monkeypatch.setitem(plan._SHORT_RUN, "loop.min_steps", 1)
+    monkeypatch.setitem(plans._SHORT_RUN, "loop.min_steps", 1)
 
 
 @pytest.fixture
@@ -96,7 +99,9 @@ def cli(capsys, monkeypatch):
 
 @pytest.fixture
 def firefox():
-    binary, driver = shutil.which("firefox-esr") or shutil.which("firefox"), shutil.which("geckodriver")
+    """A headless browser."""
+    binary = shutil.which("firefox-esr") or shutil.which("firefox")
+    driver = shutil.which("geckodriver")
     if not (binary and driver):
         pytest.skip("needs Firefox and geckodriver on PATH")
     options = webdriver.FirefoxOptions()

@@ -18,6 +18,7 @@ posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX's signal
 
 
 def shape_images(count, seed, shifted=False):
+    """Pictures of a bar in one of the three `SHAPES`, and their labels. `shifted` washes them out and tints them."""
     generator = np.random.default_rng(seed)
     labels = np.arange(count) % 3
     images = []
@@ -31,11 +32,12 @@ def shape_images(count, seed, shifted=False):
 
 
 def grainy(images, labels):
-    """Grain sets the frames apart, which would otherwise count as a few scenes."""
+    """The same pictures with grain. It sets apart frames that would otherwise count as a few scenes."""
     return (images + np.random.default_rng(0).normal(0, 40, images.shape)).clip(0, 255).astype(np.uint8), labels
 
 
 def write_folders(root, images, labels, names=SHAPES):
+    """Save pictures in a folder for each class, and return `root`."""
     for number, (image, label) in enumerate(zip(images, labels, strict=True)):
         (root / names[label]).mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(root / names[label] / f"{number:03}.png")
@@ -43,7 +45,7 @@ def write_folders(root, images, labels, names=SHAPES):
 
 
 def blobs(count, seed, shift=0.0, classes=4):
-    """Each class has an axis of its own. The shift pushes every image towards class 0."""
+    """Gaussian feature vectors and their labels. Each class has an axis, and `shift` pushes all towards class 0."""
     labels = np.arange(count) % classes
     points = 0.45 * np.random.default_rng(seed).standard_normal((count, 16)) + 3 * np.eye(16)[labels]
     points[:, 0] += 2.6 * shift
@@ -51,23 +53,30 @@ def blobs(count, seed, shift=0.0, classes=4):
 
 
 def parts(count, seed, defects=0.05, site=0.0, kinds=2):
-    """Class 0 is a defect, which has a direction of its own, as has each kind but the first.
+    """Feature vectors of parts on a production line, a few of them defects, and their labels.
 
-    At the source, a defect is brighter too. At another `site` the light varies widely, and every image has moved.
+    Class 0 is a defect, which has a direction of its own, as has each kind but the first. At the source, a defect is
+    brighter too. At another `site` the light varies widely, and every image has moved.
     """
     generator = np.random.default_rng(seed)
     labels = np.where(np.arange(count) < round(defects * count), 0, 1 + np.arange(count) % (kinds - 1))
-    points = generator.standard_normal((count, 96)) + 4 * np.eye(96)[labels] * (labels != 1)[:, None]
-    points[:, 8:20] += (1.5 * generator.standard_normal(count) if site else 0.5 * (labels == 0))[:, None]
+    centres = 4 * np.eye(96)[labels]
+    centres[labels == 1] = 0
+    points = generator.standard_normal((count, 96)) + centres
+    brightness = 1.5 * generator.standard_normal(count) if site else np.where(labels == 0, 0.5, 0)
+    points[:, 8:20] += brightness[:, None]
     points[:, [0, *range(48, 96)]] += site
     mixing = np.linalg.qr(np.random.default_rng(0).standard_normal((96, 96))).Q
     return (points @ mixing).astype(np.float32), labels
 
 
 def linear_model(points, labels):
+    """A Model of one linear layer, fitted to feature vectors by logistic regression."""
     fitted = LogisticRegression(C=0.02).fit(points, labels)
     weights = torch.tensor(np.column_stack([fitted.coef_, fitted.intercept_]))
-    weights = torch.cat([-weights / 2, weights / 2]) if len(weights) == 1 else weights
+    if len(weights) == 1:
+        # scikit-learn gives two classes one logit.
+        weights = torch.cat([-weights / 2, weights / 2])
     layer = nn.Linear(points.shape[1], len(weights))
     layer.load_state_dict({"weight": weights[:, :-1], "bias": weights[:, -1]})
     return acclimate.wrap(layer, classes=fitted.classes_)
@@ -86,6 +95,7 @@ def path_of(session, image):
 
 
 def updated(session):
+    """Update the model on the labelling page, wait for that, and return the update's state."""
     session.update()
     session.updater._thread.join()
     return session.state()["update"]
@@ -101,11 +111,14 @@ def accuracy(model, labelled):
 
 
 def randomise_statistics(network):
-    """Untrained BatchNorm is the identity and some weights start at zero, which would hide a loading fault."""
+    """Randomise what starts as the identity or zero, such as BatchNorm, and would hide a fault in loading."""
     with torch.no_grad():
         for name, tensor in network.state_dict().items():
             if tensor.is_floating_point() and tensor.ndim == 1:
-                tensor.uniform_(0.5, 1.0) if name.endswith(("weight", "running_var")) else tensor.normal_(0, 0.1)
+                if name.endswith(("weight", "running_var")):
+                    tensor.uniform_(0.5, 1.0)
+                else:
+                    tensor.normal_(0, 0.1)
             elif tensor.is_floating_point() and not tensor.any():
                 tensor.normal_(0, 0.02)
     return network.eval()
@@ -153,6 +166,7 @@ def tiny_image_text(folder, kind="siglip"):
 
 
 def tiny_timm(folder, name="test_resnet", classes=SHAPES):
+    """A timm classifier saved as the hub would hold it."""
     import timm
 
     torch.manual_seed(0)

@@ -36,6 +36,7 @@ sys.addaudithook(_audit)
 
 @contextmanager
 def before_each_file_operation(watcher):
+    """Call `watcher` before anything in this process opens, links, renames or removes a file."""
     _watchers.append(watcher)
     try:
         yield
@@ -55,11 +56,13 @@ def has_links(request, monkeypatch):
     if request.param == "with links" and os.name != "posix":
         pytest.skip("a run is never swapped through links here")
     if request.param == "without links":
-        monkeypatch.setattr(Path, "symlink_to", refuse), monkeypatch.setattr(os, "link", refuse)
+        monkeypatch.setattr(Path, "symlink_to", refuse)
+        monkeypatch.setattr(os, "link", refuse)
     return request.param == "with links"
 
 
 def files_of(run):
+    """The content of a run's own files, by name, without the models that it has set aside."""
     backbones = [
         file.relative_to(run).as_posix() for file in run.glob("*/backbone-*") if "earlier" not in file.parent.name
     ]
@@ -74,7 +77,8 @@ def test_a_kill_at_any_point_of_an_update_leaves_the_old_run_or_the_new(
     assert acclimate.adapt(swapped, camera.day(1, shifted=False), "run", **quick).decision == "keep"
     session = Session(Path("run"))
     camera.answer(session, 9)
-    old, states = files_of(Path("run")), {}
+    old = files_of(Path("run"))
+    states = {}
 
     def copy(event, arguments):
         if is_writing(event, arguments):
@@ -84,16 +88,21 @@ def test_a_kill_at_any_point_of_an_update_leaves_the_old_run_or_the_new(
 
     with before_each_file_operation(copy):
         assert not update(session)["error"]
-    new, seen = files_of(Path("run")), []
-    assert old.keys() != new.keys() and len(states) > 40
+    new = files_of(Path("run"))
+    seen = []
+    assert old.keys() != new.keys()
+    assert len(states) > 40
     for run in states.values():
         found = files_of(run if has_links else whole_place(run))
         assert found in (old, new)
         seen.append(found == new)
         assert acclimate.load(run).id == acclimate.load(run / "model").id == json.loads(found["run.json"])["model_id"]
         assert len(Session(run).run.answers().given) == 9
-        assert files_of(run) == found and not any((run / name).is_symlink() for name in RUN_FILES)
-    assert seen == sorted(seen) and not seen[0] and seen[-1]
+        assert files_of(run) == found
+        assert not any((run / name).is_symlink() for name in RUN_FILES)
+    assert seen == sorted(seen)
+    assert not seen[0]
+    assert seen[-1]
 
 
 def replace_run(run, other):
@@ -111,10 +120,14 @@ def other_run(labelled_run, shapes, camera, quick):
 
 @pytest.mark.usefixtures("brief_teaching")
 def test_a_disk_that_fills_at_any_point_leaves_the_old_run_or_the_new(has_links, other_run):
-    old, new, outcomes = files_of(Path("run")), files_of(other_run), set()
-    taught, copies = acclimate.load("run").id, {path.name for path in Path("run").iterdir()}
+    old = files_of(Path("run"))
+    new = files_of(other_run)
+    outcomes = set()
+    taught = acclimate.load("run").id
+    copies = {path.name for path in Path("run").iterdir()}
     for point in count():
-        run, operations = shutil.copytree("run", Path(f"full-{point}")), count()
+        run = shutil.copytree("run", Path(f"full-{point}"))
+        operations = count()
 
         def fill(event, arguments, point=point, operations=operations):
             if event in _TAKING_ROOM and is_writing(event, arguments) and next(operations) >= point:
@@ -125,7 +138,8 @@ def test_a_disk_that_fills_at_any_point_leaves_the_old_run_or_the_new(has_links,
                 replace_run(run, other_run)
             expected = new
         except OSError as error:
-            assert "No space left on device" in str(error) and "was left as it was" in str(error)
+            assert "No space left on device" in str(error)
+            assert "was left as it was" in str(error)
             expected = old
         outcomes.add(expected is new)
         assert files_of(run if has_links else whole_place(run)) == expected
@@ -135,7 +149,8 @@ def test_a_disk_that_fills_at_any_point_leaves_the_old_run_or_the_new(has_links,
         shutil.rmtree(run)
         if next(operations) <= point:
             break
-    assert outcomes == {True, False} and point > 30
+    assert outcomes == {True, False}
+    assert point > 30
 
 
 def test_a_full_disk_gives_the_page_a_plain_error_and_leaves_no_debris(labelled_run, update, monkeypatch):
@@ -153,7 +168,8 @@ def test_a_full_disk_gives_the_page_a_plain_error_and_leaves_no_debris(labelled_
 def test_a_reader_gets_one_whole_model_whenever_the_run_is_replaced(has_links, other_run):
     found = set()
     for point in range(8):
-        run, operations = shutil.copytree("run", Path(f"read-{point}")), count()
+        run = shutil.copytree("run", Path(f"read-{point}"))
+        operations = count()
 
         def replace(event, arguments, run=run, point=point, operations=operations):
             if event == "open" and str(arguments[0]).startswith(str(run)) and next(operations) == point:

@@ -1,3 +1,5 @@
+"""The figures and the warnings of `evaluate`."""
+
 import json
 
 import numpy as np
@@ -26,7 +28,8 @@ def test_images_that_were_trained_on_get_a_warning(shapes, cli, tmp_path):
     assert "trained on 9 of these" in acclimate.evaluate(tmp_path, (pixels, labels)).warnings[0]
     assert "adapted on 51 of these" in acclimate.evaluate(tmp_path, (pixels[9:], labels[9:])).warnings[0]
     shown = cli("evaluate", tmp_path, shapes.source, "--json")
-    assert "trained on 90 of these" in shown.err and len(json.loads(shown.out)["warnings"]) == 1
+    assert "trained on 90 of these" in shown.err
+    assert len(json.loads(shown.out)["warnings"]) == 1
 
 
 def test_labels_that_count_from_one_do_not_spill_into_the_unknown_class(shapes):

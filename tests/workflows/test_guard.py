@@ -50,12 +50,15 @@ def contents(root):
 def test_an_input_is_never_written_over(line, project, shapes, cli):
     before = contents(project)
     result = cli(*line.format(model=shapes.model).split(), "--force")
-    assert result.code == 2 and "is an input" in result.err and contents(project) == before
+    assert result.code == 2
+    assert "is an input" in result.err
+    assert contents(project) == before
 
 
 def test_python_objects_remember_their_files(project):
     tiny_transformer(project / "vit")
-    model, before = acclimate.load("proj/model"), contents(project)
+    model = acclimate.load("proj/model")
+    before = contents(project)
     predictions = model.predict("labels.csv")
     for attempt in (
         lambda: acclimate.adapt(model, "images", "proj", force=True),
@@ -72,7 +75,8 @@ def test_python_objects_remember_their_files(project):
 
 
 def test_another_file_needs_force_and_an_earlier_table_does_not(project, cli):
-    before, command = contents(project), ["predict", "proj/model", "images", "-o"]
+    before = contents(project)
+    command = ["predict", "proj/model", "images", "-o"]
     assert "--force" in cli(*command, "labels.csv").err
     assert "--force" in cli("bench", "folder", "images", "-o", ".").err
     assert contents(project) == before

@@ -1,3 +1,5 @@
+"""Whole jobs through the public functions: what they read, and what they write."""
+
 import csv
 import json
 import random
@@ -22,18 +24,15 @@ def test_renaming_and_refoldering_the_target_changes_nothing(options, shapes, tm
         shutil.copy(path, tmp_path / "mixed" / SHAPES[number % 2] / f"{number}.png")
     for name, images in (("a", shapes.target), ("b", tmp_path / "mixed")):
         acclimate.adapt(shapes.model, images, tmp_path / name, device="cpu", **options)
-    assert (tmp_path / "a/model/weights.safetensors").read_bytes() == (
-        tmp_path / "b/model/weights.safetensors"
-    ).read_bytes()
+    weights = "model/weights.safetensors"
+    assert (tmp_path / "a" / weights).read_bytes() == (tmp_path / "b" / weights).read_bytes()
 
 
 def test_labels_in_an_archive_are_never_read(gaussians, tmp_path):
     # Reading this array would need pickle, and so would fail.
     np.savez(tmp_path / "target.npz", images=gaussians.target[0], labels=np.array([object()]))
-    from_file, from_array = (
-        acclimate.adapt(gaussians.model, images, method="shot").predictions
-        for images in (tmp_path / "target.npz", gaussians.target[0])
-    )
+    from_file = acclimate.adapt(gaussians.model, tmp_path / "target.npz", method="shot").predictions
+    from_array = acclimate.adapt(gaussians.model, gaussians.target[0], method="shot").predictions
     assert from_file.labels == from_array.labels
 
 
@@ -60,16 +59,16 @@ def test_an_adversarial_run_writes_each_images_transferability(shapes, tmp_path)
         domain: [float(row["density_ratio"]) for row in rows if row["domain"] == domain]
         for domain in ("source", "target")
     }
-    assert [len(values) for values in ratios.values()] == [90, 60] and max(
-        float(row["uncertainty"]) for row in rows
-    ) > 0
+    assert [len(values) for values in ratios.values()] == [90, 60]
+    assert max(float(row["uncertainty"]) for row in rows) > 0
     assert np.median(ratios["source"]) < 1 < np.median(ratios["target"])
 
 
 def test_diagnose_without_and_with_labels(shapes, tmp_path, cli):
     assert cli("diagnose", shapes.model, shapes.target, "-o", tmp_path / "a").code == 0
     plain = json.loads((tmp_path / "a/diagnosis.json").read_text())
-    assert "accuracy" not in plain and sum(plain["class_shares"].values()) == pytest.approx(1)
+    assert "accuracy" not in plain
+    assert sum(plain["class_shares"].values()) == pytest.approx(1)
 
     full = acclimate.diagnose(
         shapes.model,
@@ -81,16 +80,14 @@ def test_diagnose_without_and_with_labels(shapes, tmp_path, cli):
         epochs=2,
         batch_size=16,
     )
-    assert (
-        full["accuracy"] == acclimate.evaluate(shapes.model, shapes.target).accuracy and full["proxy_a_distance"] > 1.5
-    )
-    assert list(full["neighbours_per_class"]) == SHAPES and len(list((tmp_path / "b").glob("*.png"))) == 5
+    assert full["accuracy"] == acclimate.evaluate(shapes.model, shapes.target).accuracy
+    assert full["proxy_a_distance"] > 1.5
+    assert list(full["neighbours_per_class"]) == SHAPES
+    assert len(list((tmp_path / "b").glob("*.png"))) == 5
     saved = np.load(tmp_path / "b/curves.npz")
     assert {"CE", "GCE", "SL", "GJS", "PLC", "CE + ELR", "CE, bounded noise"} < full["curves"].keys()
-    assert (
-        full["curves"]["GJS"]["accuracy"] == (saved["GJS"] == saved["labels"]).mean(1).tolist()
-        and len(saved["GJS"]) == 16
-    )
+    assert full["curves"]["GJS"]["accuracy"] == (saved["GJS"] == saved["labels"]).mean(1).tolist()
+    assert len(saved["GJS"]) == 16
 
 
 def test_a_newer_or_damaged_model_is_refused_clearly(shapes, tmp_path):

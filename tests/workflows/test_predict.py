@@ -1,3 +1,5 @@
+"""What `predict` takes, and the `Predictions` and files that it gives."""
+
 import csv
 import itertools
 
@@ -43,7 +45,8 @@ def test_an_endless_generator_streams(model):
     batches = list(itertools.islice(model.stream(itertools.cycle(images)), 12))
     assert [label for batch in batches for label in batch.labels][:50] == model.predict(images).labels
     paths = [path for batch in batches for path in batch.paths]
-    assert paths == [f"#{number}" for number in range(len(paths))] and len(paths) > 50
+    assert paths == [f"#{number}" for number in range(len(paths))]
+    assert len(paths) > 50
 
 
 def test_bad_images_are_named_or_skipped_quietly(model, shapes, tmp_path, capsys):
@@ -52,10 +55,12 @@ def test_bad_images_are_named_or_skipped_quietly(model, shapes, tmp_path, capsys
     for given in (paths, paths[-1]):
         with pytest.raises(acclimate.UsageError, match=r"bad\.png: not an image"):
             acclimate.predict(model, given, tmp_path / "out.csv")
-    assert not list(tmp_path.glob("*.csv")) and not list(tmp_path.glob(".*"))
+    assert not list(tmp_path.glob("*.csv"))
+    assert not list(tmp_path.glob(".*"))
     for given in (paths, iter(paths)):
         predictions = model.predict(given, skip_bad=True, quiet=True)
-        assert len(predictions) == 32 and list(predictions.skipped) == [str(paths[-1])]
+        assert len(predictions) == 32
+        assert list(predictions.skipped) == [str(paths[-1])]
     assert capsys.readouterr().err == ""
     model.predict(paths, skip_bad=True)
     assert "Skipping 1" in capsys.readouterr().err
@@ -63,8 +68,10 @@ def test_bad_images_are_named_or_skipped_quietly(model, shapes, tmp_path, capsys
 
 def test_slices_masks_and_a_dataframe(model, shapes):
     predictions = model.predict(shapes.target, top_k=2, embeddings=True)
-    rows, part = list(predictions), predictions[5:9]
-    assert list(part) == rows[5:9] and predictions[np.int64(-1)] == rows[-1]
+    rows = list(predictions)
+    part = predictions[5:9]
+    assert list(part) == rows[5:9]
+    assert predictions[np.int64(-1)] == rows[-1]
     np.testing.assert_array_equal(part.embeddings, predictions.embeddings[5:9])
     assert list(predictions[predictions.confidences < 0.6]) == [row for row in rows if row.confidence < 0.6]
     frame = part.to_dataframe()
@@ -75,7 +82,8 @@ def test_slices_masks_and_a_dataframe(model, shapes):
 def test_the_command_writes_the_top_classes_and_embeddings(model, shapes, tmp_path, cli):
     printed = cli("predict", shapes.model, shapes.target, "--top-k", 9, "--embeddings", tmp_path / "e.npy", "-q")
     rows = list(csv.DictReader(printed.out.splitlines()))
-    assert len(rows) == 60 and printed.err == ""
+    assert len(rows) == 60
+    assert printed.err == ""
     assert all(sorted(row[key] for key in ("label", "label_2", "label_3")) == model.classes for row in rows)
     logits = model._classifier.top.head(torch.from_numpy(np.load(tmp_path / "e.npy")))
     assert logits.softmax(1).max(1).values.tolist() == pytest.approx(

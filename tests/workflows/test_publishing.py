@@ -51,10 +51,10 @@ def run(request, tmp_path, monkeypatch):
 
 def test_a_writer_waits_for_the_lock(run, monkeypatch):
     is_waiting = threading.Event()
-    with ThreadPoolExecutor() as evidence, locked(run):
+    with ThreadPoolExecutor() as pool, locked(run):
         # filelock sleeps between its tries.
         monkeypatch.setattr("time.sleep", lambda _: is_waiting.set())
-        writer = evidence.submit(rewrite, run, "new")
+        writer = pool.submit(rewrite, run, "new")
         is_waiting.wait(30)
     writer.result()
     assert texts(run) == {"new"}
@@ -63,21 +63,23 @@ def test_a_writer_waits_for_the_lock(run, monkeypatch):
 
 def test_many_writers_never_hold_the_lock_together(tmp_path, monkeypatch):
     monkeypatch.setattr("time.sleep", lambda _: None)
-    (counter := tmp_path / "count").write_text("0")
+    counter = tmp_path / "count"
+    counter.write_text("0")
 
     def count(_):
         with locked(tmp_path, 60):
             counter.write_text(str(int(counter.read_text()) + 1))
 
-    with ThreadPoolExecutor(4) as evidence:
-        list(evidence.map(count, range(120)))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(count, range(120)))
     assert counter.read_text() == "120"
     assert hidden(tmp_path) == []
 
 
 @posix_only
 def test_a_private_file_is_private_while_it_is_rewritten_and_afterwards(tmp_path):
-    (file := tmp_path / "predictions.csv").touch()
+    file = tmp_path / "predictions.csv"
+    file.touch()
     file.chmod(0o640)
     with atomic(file) as scratch:
         scratch.write_text("new")
@@ -95,7 +97,8 @@ def test_a_file_keeps_its_owner_and_group(run):
 
 
 def test_predictions_are_written_through_a_link(shapes, tmp_path):
-    (target := tmp_path / "elsewhere.csv").touch()
+    target = tmp_path / "elsewhere.csv"
+    target.touch()
     (tmp_path / "predictions.csv").symlink_to(target)
     predictions = acclimate.predict(shapes.model, shapes.target, tmp_path / "predictions.csv")
     assert target.read_text() == predictions.to_csv()
@@ -103,7 +106,8 @@ def test_predictions_are_written_through_a_link(shapes, tmp_path):
 
 
 def test_a_link_into_a_read_only_store_is_not_followed(tmp_path):
-    (stored := tmp_path / "stored").write_text("old")
+    stored = tmp_path / "stored"
+    stored.write_text("old")
     stored.chmod(0o444)
     (tmp_path / "tracked.csv").symlink_to(stored)
     write_text(tmp_path / "tracked.csv", "new")
@@ -122,7 +126,8 @@ def test_a_runs_files_and_folders_keep_their_modes(run):
 
 @posix_only
 def test_a_file_that_another_model_shares_keeps_its_mode_there(run, tmp_path):
-    (shared := tmp_path / "shared").write_text("new")
+    shared = tmp_path / "shared"
+    shared.write_text("new")
     shared.chmod(0o644)
     (run / NAMES[0]).chmod(0o600)
     output = Output(run, NAMES, force=True)
@@ -142,7 +147,8 @@ def test_a_runs_link_keeps_its_target(name, run, tmp_path):
 
 
 def test_a_link_into_another_run_does_not_change_a_part_of_that(run, tmp_path):
-    rewrite(other := tmp_path / "other", "other")
+    other = tmp_path / "other"
+    rewrite(other, "other")
     (run / NAMES[0]).unlink()
     (run / NAMES[0]).symlink_to(other / NAMES[0])
     rewrite(run, "new")
@@ -177,7 +183,9 @@ def test_a_full_disk_names_the_file_and_leaves_nothing(tmp_path, monkeypatch):
 
 def test_each_name_is_synced_before_the_rename_that_depends_on_it(run, monkeypatch):
     """`current` changes at the start of a change and at its end. A power cut may undo whatever is not synced."""
-    current, unsynced, at_risk = run / ".unfinished/current", set(), []
+    current = run / ".unfinished/current"
+    unsynced = set()
+    at_risk = []
 
     def noting(call):
         def noted(source, target):

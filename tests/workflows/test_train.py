@@ -40,8 +40,10 @@ def pixels_as_features(data):
 def test_a_scene_is_held_out_whole_however_long_it_is(lengths, seed):
     frames, scene = frames_of([70, *lengths])
     data = open_labelled((frames, scene % 2))
-    found, scene = by_scene(data, pixels_as_features(data), 0.2, seed), scene[data.images.rows]
-    assert not set(scene[found.is_held]) & set(scene[~found.is_held]) and not found.leaking
+    found = by_scene(data, pixels_as_features(data), 0.2, seed)
+    scene = scene[data.images.rows]
+    assert not set(scene[found.is_held]) & set(scene[~found.is_held])
+    assert not found.leaking
     assert set(data.labels[found.is_held]) == set(data.labels[~found.is_held]) == {0, 1}
     assert len(set(found.scenes)) == len(lengths) + 1
 
@@ -86,7 +88,8 @@ def backbone(tmp_path_factory):
     """A DINOv2 that crops the centre, as the real one does."""
     import transformers
 
-    tiny_transformer(folder := tmp_path_factory.mktemp("backbone"), "dinov2")
+    folder = tmp_path_factory.mktemp("backbone")
+    tiny_transformer(folder, "dinov2")
     transformers.BitImageProcessor(size={"shortest_edge": 36}, crop_size=32).save_pretrained(folder)
     return folder
 
@@ -104,7 +107,8 @@ def test_the_model_and_its_teacher_see_a_strips_ends_or_there_is_a_warning(optio
     # A quarter of the length, and 32 of 36 each way.
     warning = "crop drops much of 6 of the 6 pictures. It keeps about 20% of each"
     assert capsys.readouterr().err.count(warning) == (not options)
-    model, strips = acclimate.load(tmp_path), strips_that_differ_at_one_end()
+    model = acclimate.load(tmp_path)
+    strips = strips_that_differ_at_one_end()
     own = model.predict(strips, embeddings=True).embeddings
     assert capsys.readouterr().err.count("crop drops much") == (not options)
     teachers = Teacher(str(backbone), get_runtime("cpu")).features(open_images(strips), model._classifier)
@@ -116,7 +120,8 @@ def test_the_namer_can_see_a_strips_ends(tmp_path):
 
     tiny_image_text(tmp_path, "clip")
     transformers.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32).save_pretrained(tmp_path)
-    namer, images = Namer(str(tmp_path), get_runtime("cpu")), open_images(strips_that_differ_at_one_end())
+    namer = Namer(str(tmp_path), get_runtime("cpu"))
+    images = open_images(strips_that_differ_at_one_end())
     for uncropped in (False, True):
         assert torch.allclose(*namer.logits(images, ["a line"], uncropped), atol=1e-5) != uncropped
 
