@@ -111,9 +111,7 @@ def _opened(model: Any) -> tuple[Path | None, list[str], Memory]:
         if exported.steps:
             return None, [], exported
         given = as_model(model)
-        folder = given._folder
-        classes = given.classes
-        memory = given._memory
+        folder, classes, memory = given._folder, given.classes, given._memory
     return folder, known_classes(classes), memory_in(StoredRun.around(folder), memory, classes)
 
 
