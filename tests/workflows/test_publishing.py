@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import signal
 import stat
 import subprocess
@@ -59,6 +60,35 @@ def test_a_writer_waits_for_the_lock(run, monkeypatch):
     writer.result()
     assert texts(run) == {"new"}
     assert hidden(run) == []
+
+
+@pytest.fixture
+def stored_run(tmp_path, monkeypatch):
+    """A project with a `run` whose model has no profile, its `images`, and a `teacher`."""
+    monkeypatch.chdir(shutil.copytree(Path(__file__).parents[1] / "models/released-run", tmp_path / "project"))
+    Path("run/model/profile.safetensors").unlink()
+
+
+@pytest.mark.parametrize(("output", "held"), [("run", "run"), ("run/model", "run"), ("run/model", "run/model")])
+@pytest.mark.usefixtures("stored_run")
+def test_a_profile_is_added_in_place_only_under_the_lock(output, held, monkeypatch):
+    monkeypatch.setattr("acclimate._output.folder._LONGEST_WAIT", 0)
+    with locked(Path(held)), pytest.raises(acclimate.UsageError, match="Another process is writing"):
+        acclimate.profile(output, "images", output, teacher="teacher")
+    assert not acclimate.load("run").has_profile
+    acclimate.profile(output, "images", output, teacher="teacher")
+    assert acclimate.load("run").has_profile
+    assert hidden(Path("run")) == []
+
+
+@pytest.mark.usefixtures("stored_run")
+def test_a_profile_is_not_added_to_a_model_that_has_replaced_its_own():
+    acclimate.load("run").save("model")
+    model = acclimate.load("model")
+    acclimate.select_classes(model, rename={"across": "flat"}).save("model", force=True)
+    with pytest.raises(acclimate.UsageError, match="Another command has just written"):
+        acclimate.profile(model, "images", "model", teacher="teacher")
+    assert not acclimate.load("model").has_profile
 
 
 def test_many_writers_never_hold_the_lock_together(tmp_path, monkeypatch):

@@ -23,10 +23,9 @@ from acclimate._models.memory_files import add_profiles
 from acclimate._models.profile import Profile
 from acclimate._models.profile_file import PROFILE_FILE
 from acclimate._models.storage import MODEL_FILE, model_folder
-from acclimate._output.folder import Output
+from acclimate._output.folder import Output, editing_model
 from acclimate._output.guard import check_file, files_of
 from acclimate._output.layout import MODEL_FILES
-from acclimate._output.locking import tidy
 from acclimate._progress import is_first_process, say
 
 _FEWEST_IMAGES = 10
@@ -79,8 +78,10 @@ def profile(
     if output is None or home is None:
         return profiled._saved_in(folder)
     if is_first_process():
-        tidy(Path(output).expanduser())
-        add_profiles(home, made, classifier.classes)
+        with editing_model(home, given.id):
+            # Another command may have added a profile in the meantime.
+            check_file(home / PROFILE_FILE, [source], force)
+            add_profiles(home, made, classifier.classes)
     return profiled._at(Path(output))
 
 

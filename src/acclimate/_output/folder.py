@@ -20,7 +20,17 @@ from acclimate._models.sites import Memory
 from acclimate._models.storage import MODEL_FILE, read_classes_and_memory, replace_memory, write_model
 from acclimate._output.guard import spare_inputs
 from acclimate._output.job import Identity, Job
-from acclimate._output.layout import EARLIER, GIVEN, MODEL, RUN_FILE, files_of_model, link_model, taught_by_labels
+from acclimate._output.layout import (
+    EARLIER,
+    GIVEN,
+    MODEL,
+    RUN_FILE,
+    files_of_model,
+    link_model,
+    run_around,
+    stored_id,
+    taught_by_labels,
+)
 from acclimate._output.locking import locked
 from acclimate._output.upgrade import was_half_published
 from acclimate._progress import is_first_process, say
@@ -102,9 +112,7 @@ class Output:
         with _explaining_a_full_disk(self.path), locked(self.path, _LONGEST_WAIT):
             self._refuse_if_taken()
             if version_of(self.path) != self.version:
-                raise UsageError(
-                    f"Another command has just written to {self.path}, so it was left as it is. Try again."
-                )
+                raise _replaced_meanwhile(self.path)
             self._job.resume_or_start(identity or {}, self.remembered, self._force)
             shutil.rmtree(self.staging, ignore_errors=True)
             with self._progress_kept_where_useful():
@@ -212,6 +220,20 @@ class Output:
         except UsageError:
             return False
         return old_memory.labels.keys() <= new_memory.labels.keys()
+
+
+@contextmanager
+def editing_model(folder: Path, model_id: str) -> Iterator[None]:
+    """Lock a stored model, and any RUN around it, to write one file of it in place. It must still be `model_id`."""
+    run = run_around(folder.absolute())
+    with locked(run, _LONGEST_WAIT) if run else nullcontext(), locked(folder, _LONGEST_WAIT):
+        if stored_id(folder) != model_id:
+            raise _replaced_meanwhile(folder)
+        yield
+
+
+def _replaced_meanwhile(folder: Path) -> UsageError:
+    return UsageError(f"Another command has just written to {folder}, so it was left as it is. Try again.")
 
 
 def _earlier_copies(folder: Path) -> dict[int, Path]:
