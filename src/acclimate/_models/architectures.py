@@ -19,7 +19,7 @@ SMALL_CNN = "small-cnn"
 class Architecture(Stored):
     """Enough to build a trunk again with no network access."""
 
-    OPTIONAL = ("second_head", "single_logit", "replaced", "grey_stem", "was_teacher")
+    OPTIONAL = ("second_head", "single_logit", "replaced", "grey_stem", "was_teacher", "one_at_a_time")
 
     library: Literal["acclimate", "timm", "torchvision", "transformers", "custom", "onnx"]
     name: str
@@ -37,6 +37,8 @@ class Architecture(Stored):
     grey_stem: str | None = None
     # The backbone is a teacher's, and the model's preprocessing is the one that the teacher was run with.
     was_teacher: bool = False
+    # The network fails on a batch, or answers it differently, so each image goes through alone.
+    one_at_a_time: bool = False
     # A transformers model's image processor settings, to hand back on export.
     processor: dict[str, Any] = {}
     # Where the weights came from, for people to read.

@@ -121,6 +121,10 @@ def write_onnx(
 
 def _traced(classifier: Classifier, input_name: str) -> Any:
     _refuse_if_asked(classifier)
+    if classifier.trunk.architecture.one_at_a_time:
+        raise UsageError(
+            "This network takes one image at a time, and the ONNX file must take batches. Export it as .pt."
+        )
     try:
         import onnxscript  # noqa: F401
     except ImportError:

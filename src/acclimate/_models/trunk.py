@@ -51,6 +51,12 @@ class Trunk(nn.Module):
         self._is_tapped = architecture.second_head or (architecture.library == "custom" and architecture.heads)
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        if not self.architecture.one_at_a_time:
+            return self._features(inputs)
+        with _running_statistics_in_use(self.network):
+            return torch.cat([self._features(image).reshape(1, -1) for image in inputs.split(1)])
+
+    def _features(self, inputs: torch.Tensor) -> torch.Tensor:
         if not self._is_tapped:
             return self._outputs(inputs)
         return torch.cat(self._tapped(inputs, lambda _, features: features)[0], 1)
@@ -74,7 +80,7 @@ class Trunk(nn.Module):
         reached: dict[int, torch.Tensor] = {}
 
         def note(number: int, features: torch.Tensor) -> torch.Tensor:
-            reached[number] = features.flatten(1)
+            reached[number] = torch.atleast_2d(features).flatten(1)
             return answer(number, features)
 
         token = _at_head.set(note)
@@ -136,7 +142,7 @@ class Trunk(nn.Module):
         def made_up(number: int, features: torch.Tensor) -> torch.Tensor:
             return torch.linspace(-2 - number, 3, features.numel(), device=features.device).view(features.shape)
 
-        reached, outputs = self._tapped(probe, made_up)
+        reached, outputs = self._tapped(probe[:1] if self.architecture.one_at_a_time else probe, made_up)
         if len(reached) != len(self.architecture.heads):
             return False
         logits = torch.stack([made_up(*each) for each in enumerate(reached)]).mean(0)
@@ -189,6 +195,19 @@ class Trunk(nn.Module):
                 digest.update(f"{key}{tuple(tensor.shape)}".encode())
                 digest.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
         return digest.hexdigest()
+
+
+@contextmanager
+def _running_statistics_in_use(network: nn.Module) -> Iterator[None]:
+    """Keep BatchNorm in evaluation mode, since the statistics of a single image would ruin it."""
+    layers = [layer for layer in network.modules() if layer.training and hasattr(layer, "running_mean")]
+    for layer in layers:
+        layer.training = False
+    try:
+        yield
+    finally:
+        for layer in layers:
+            layer.training = True
 
 
 def identity_of(tensors: Iterable[torch.Tensor]) -> str:

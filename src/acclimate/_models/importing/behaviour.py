@@ -1,5 +1,6 @@
 """Testing a model by what it does: an image must get one answer, whenever it is asked and whatever is beside it."""
 
+import copy
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -46,7 +47,8 @@ def takes_batches(
         UsageError: Its answers are random, or the batch changes them by more than a model that `is_rounded` explains.
     """
     noise, change = _ROUNDING * float(alone.abs().max()), None
-    with suppress(UsageError):
+    # A user's module may refuse a batch in any way.
+    with suppress(Exception):
         change = _largest_change(answers_of(ask, inputs), alone)
     if change is not None and change <= noise:
         return True
@@ -70,16 +72,22 @@ def always_sorts(ask: Ask, inputs: Tensor) -> bool:
 
 
 def refuse_unsteady_network(classifier: Classifier, origin: object) -> None:
-    """For a PyTorch network. One that takes no pictures is not tested."""
+    """Refuse a PyTorch network whose answers vary, and mark one that must be given one image at a time.
+
+    One that takes no pictures is not tested.
+    """
+    trunk = classifier.trunk
     stated = classifier.preprocessing
+    # A user's module may keep something from its first input.
+    tried = copy.deepcopy(classifier) if trunk.architecture.library == "custom" else classifier
     for preprocessing in [stated] if stated.size else [at_size(stated, side) for side in _USUAL_SIDES]:
         inputs = probe_inputs(preprocessing)
         with torch.random.fork_rng([]):
             try:
-                alone = one_by_one(classifier, inputs)
+                alone = one_by_one(tried, inputs)
             except Exception:
                 # A user's module may refuse an input in any way. Its first real use explains that.
                 continue
-            if alone.isfinite().all():
-                takes_batches(classifier, inputs, alone, origin, _IN_A_MODULE)
+            if alone.isfinite().all() and not takes_batches(tried, inputs, alone, origin, _IN_A_MODULE):
+                trunk.architecture = trunk.architecture.model_copy(update={"one_at_a_time": True})
             return
