@@ -100,6 +100,15 @@ def test_files_that_contradict_each_other_need_a_flag(name, changes, settling, f
     torch.testing.assert_close(acclimate.import_model(folder, **settling)(INPUTS), saved[1])
 
 
+def test_another_order_than_the_folders_own_needs_a_flag(folder, tmp_path, cli):
+    (tmp_path / "names.txt").write_text("\n".join(SHAPES[::-1]))
+    command = ["import", folder, "--classes", tmp_path / "names.txt", "-o", tmp_path / "imported"]
+    assert f"config.json: {', '.join(SHAPES)}" in cli(*command).err
+    assert not (tmp_path / "imported/model.json").exists()
+    cli(*command, "--arch-option", "check_order=false")
+    assert acclimate.load(tmp_path / "imported").classes == SHAPES[::-1]
+
+
 def test_classes_that_are_named_by_numbers_contradict_nothing(folder):
     names = {"0": "1", "1": "2", "2": "0"}
     edit(folder / "config.json", id2label=names, label2id={name: index for index, name in names.items()})

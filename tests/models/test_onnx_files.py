@@ -68,12 +68,14 @@ def test_each_setting_is_printed_with_its_origin(tmp_path, capsys):
     assert lines["--std"].endswith("given") and "a guess" in lines["--interpolation"]
 
 
-def test_an_ultralytics_file_needs_no_import_and_warns_of_another_order(tmp_path, capsys):
+def test_an_ultralytics_file_needs_no_import_and_refuses_another_order(tmp_path):
     stated = {"author": "Ultralytics", "task": "classify", "names": "{0: 'c', 1: 'a', 2: 'b'}", "imgsz": "[32, 32]"}
     model = acclimate.load(file := graph(tmp_path, stated, shape="n,3,h,w"))
     assert model.classes == ["c", "a", "b"] and model.preprocessing == acclimate.Preprocessing(size=32, resize=32)
-    assert acclimate.import_model(file, classes=["a", "b", "c"]).classes == ["a", "b", "c"]
-    assert "another order" in capsys.readouterr().err
+    with pytest.raises(acclimate.UsageError, match=r"(?s)another order.*: c, a, b.*check_order=false"):
+        acclimate.import_model(file, classes=["a", "b", "c"])
+    insisted = acclimate.import_model(file, classes=["a", "b", "c"], arch_options={"check_order": False})
+    assert insisted.classes == ["a", "b", "c"]
 
 
 def test_custom_visions_steps(tmp_path):
@@ -260,11 +262,12 @@ def test_a_scaling_that_the_graph_contradicts_needs_a_flag(tmp_path):
 def test_a_file_of_classes_beside_it_that_its_metadata_contradicts(tmp_path):
     file = graph(tmp_path, {"classes": json.dumps(SHAPES)})
     (beside := tmp_path / "labels.txt").write_text("\n".join(SHAPES[::-1]))
-    for classes in (None, beside):
-        with pytest.raises(acclimate.UsageError, match=r"(?s)order of its classes.*labels.txt: slant"):
-            acclimate.import_model(file, classes=classes)
-    (tmp_path / "mine").mkdir()
-    assert acclimate.import_model(file, classes=beside.rename(tmp_path / "mine/labels.txt")).classes == SHAPES[::-1]
+    with pytest.raises(acclimate.UsageError, match=r"(?s)order of its classes.*labels.txt: slant"):
+        acclimate.import_model(file)
+    with pytest.raises(acclimate.UsageError, match=r"(?s)another order.*given: slant"):
+        acclimate.import_model(file, classes=beside)
+    assert acclimate.import_model(file, classes=SHAPES).classes == SHAPES
+    assert acclimate.import_model(file, classes=beside, arch_options={"check_order": False}).classes == SHAPES[::-1]
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs links and cp")

@@ -72,9 +72,19 @@ def test_too_few_images_change_nothing(file, capsys):
         acclimate.import_model(file, classes=CLASSES, check=(pictures(labels * 0), [CLASSES[0]] * 3))
 
 
-def test_a_wrong_order_of_classes_is_named(file, labelled, capsys):
-    model = acclimate.import_model(file, classes=[*CLASSES[1:], CLASSES[0]], check=labelled, **TRUE)
-    assert f"in this order: {', '.join(CLASSES)}." in capsys.readouterr().err and model.preprocessing.bgr
+@pytest.mark.parametrize("places", [[1, 2, 0], [1, 0, 2]])
+def test_a_wrong_order_of_classes_is_refused_with_the_right_one(places, file, labelled):
+    options = {"classes": [CLASSES[place] for place in places], "check": labelled, **TRUE}
+    with pytest.raises(acclimate.UsageError, match=f"in this order: {', '.join(CLASSES)}."):
+        acclimate.import_model(file, **options)
+    insisted = acclimate.import_model(file, arch_options={"check_order": False}, **options)
+    assert insisted.classes == options["classes"]
+    assert insisted.preprocessing.bgr
+
+
+def test_a_reading_option_that_matches_nothing_in_the_check_is_refused(file, labelled):
+    with pytest.raises(acclimate.UsageError, match="--label-column matches nothing"):
+        acclimate.import_model(file, classes=CLASSES, check=labelled, reading=acclimate.Reading(label_column="kind"))
 
 
 def test_one_answer_for_all_is_chance_however_rare_the_other_class():

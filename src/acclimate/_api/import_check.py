@@ -7,8 +7,8 @@ from acclimate._data.pixels.preprocessing import Preprocessing
 from acclimate._engine.runtime import get_runtime
 from acclimate._errors import UsageError, listing
 from acclimate._models.importing.conventions import changed_settings, difference
-from acclimate._models.importing.settings import Imported, Statement
-from acclimate._models.importing.trial import Trial
+from acclimate._models.importing.settings import CHECK_ORDER, Hints, Imported, Statement
+from acclimate._models.importing.trial import Marking, Trial
 from acclimate._progress import say
 
 _SHOWN = 6
@@ -16,8 +16,8 @@ _SHOWN = 6
 _FEWEST_FOR_AN_ORDER = 3
 
 
-def checked_on(labelled: Labelled, imported: Imported, flags: Statement) -> Imported:
-    """With a clear winner's preprocessing, if there is one. What the `flags` set is kept."""
+def checked_on(labelled: Labelled, imported: Imported, hints: Hints) -> Imported:
+    """With a clear winner's preprocessing, if there is one. What the flags set is kept."""
     if len(np.unique(labelled.labels)) < 2 or not labelled.images.are_pictures:
         raise UsageError(
             f"--check needs pictures of two or more classes, since a model that gives only one answer would pass on "
@@ -25,7 +25,7 @@ def checked_on(labelled: Labelled, imported: Imported, flags: Statement) -> Impo
         )
     classifier, start = imported.classifier, imported.classifier.preprocessing
     trial = Trial(classifier, labelled.images, labelled.labels, get_runtime("auto").device)
-    kept = {name: getattr(start, name) for name in flags.settings}
+    kept = {name: getattr(start, name) for name in hints.flags.settings}
     if kept.keys() & {"squash", "pad"}:
         kept |= {"squash": start.squash, "pad": start.pad}
     guessed = {name for name, source in imported.sources.items() if source.is_guess}
@@ -34,13 +34,19 @@ def checked_on(labelled: Labelled, imported: Imported, flags: Statement) -> Impo
     taken = trial.best_crop(taken, stated)
     unbound = trial.winner(taken, {}) if kept else taken
     say(_scores(trial, start, taken, unbound))
+    if hints.check_order is not False:
+        _refuse_wrong_order(trial, classifier.classes)
     if unbound != taken:
         say(
             f"Warning: your flags are kept, but they lose. The model scores {trial.score(taken):.1%} with them, and "
             f"{trial.score(unbound):.1%} with {difference(unbound, taken)}. To take that, import again without them."
         )
     elif trial.is_near_chance(taken):
-        say(f"Warning: {_other_cause(trial, taken, classifier.classes)}")
+        say(
+            f"Warning: The model is near chance on these images, at {trial.score(taken):.1%}, and no usual "
+            "preprocessing helps. Check the order of the classes and the architecture, and that the images are like "
+            "those that it was trained on."
+        )
     elif rivals := _rivals(trial, taken, guessed):
         say(
             f"These images do not rule out {listing(rivals, _SHOWN)}. Other images may get other answers that way, so "
@@ -85,29 +91,37 @@ def _scores(trial: Trial, start: Preprocessing, taken: Preprocessing, unbound: P
     return "\n".join([title, *rows, *["On so few images, the higher scores may be luck."] * is_outscored])
 
 
-def _other_cause(trial: Trial, taken: Preprocessing, classes: list[str]) -> str:
-    lead = f"The model is near chance on these images, at {trial.score(taken):.1%}"
-    if order := _fitting_order(trial, taken, classes):
-        return (
-            f"{lead}. Its answers fit the labels if its classes are in this order: {listing(order, 40)}. Import it "
-            "again with --classes in that order."
+def _refuse_wrong_order(trial: Trial, classes: list[str]) -> None:
+    """Refuse the classes if another order of them is good, and clearly beats this one under any preprocessing.
+
+    A wrong order also misleads the search, so every preprocessing that was tried counts.
+    """
+    marking = trial.marking
+    if len(marking.labels) < _FEWEST_FOR_AN_ORDER * len(classes):
+        return
+    tried = [trial.predicted(preprocessing) for preprocessing in trial.runs.logits]
+    best = max(tried, key=marking.score)
+    reordered = [(_fitting_order(marking, predicted, len(classes)), predicted) for predicted in tried]
+    order, predicted = max(reordered, key=lambda pair: marking.score(pair[0][pair[1]]))
+    renamed = order[predicted]
+    if marking.score(renamed) <= (1 + marking.chance) / 2 or not marking.is_clearly_better(renamed, best):
+        return
+    # A sound model may take one class for another that has no images here.
+    moved = order[order != np.arange(len(classes))]
+    if np.isin(moved, marking.labels).all() or marking.is_near_chance(predicted):
+        raise UsageError(
+            f"The model scores at most {marking.score(best):.1%} on these images, and {marking.score(renamed):.1%} if "
+            f"its classes are in this order: {listing([classes[place] for place in order], 40)}.\n"
+            "Import it again with --classes in that order, or correct the labels. To keep the order as it is, add "
+            f"--arch-option {CHECK_ORDER}=false."
         )
-    return (
-        f"{lead}, and no usual preprocessing helps. Check the order of the classes and the architecture, and that the "
-        "images are like those that it was trained on."
-    )
 
 
-def _fitting_order(trial: Trial, preprocessing: Preprocessing, classes: list[str]) -> list[str] | None:
-    """Another order of the class names, if that alone makes the model good."""
+def _fitting_order(marking: Marking, predicted: np.ndarray, classes: int) -> np.ndarray:
+    """The class for each of the model's outputs that best fits the labels, by linear assignment."""
     from scipy.optimize import linear_sum_assignment
 
-    marking, predicted = trial.marking, trial.predicted(preprocessing)
-    if len(predicted) < _FEWEST_FOR_AN_ORDER * len(classes):
-        return None
-    agreement = np.zeros((len(classes), len(classes)))
+    # Where the images do not decide, a class keeps its place.
+    agreement = 1e-6 * np.eye(classes)
     np.add.at(agreement, (predicted, marking.labels), marking.weights)
-    _, order = linear_sum_assignment(agreement, maximize=True)
-    renamed = order[predicted]
-    fits = marking.score(renamed) > (1 + marking.chance) / 2 and marking.is_clearly_better(renamed, predicted)
-    return [classes[place] for place in order] if fits else None
+    return linear_sum_assignment(agreement, maximize=True)[1]

@@ -11,6 +11,7 @@ from acclimate._data.images import as_path
 from acclimate._data.labels.labelled import open_labelled
 from acclimate._data.pixels.preprocessing import Preprocessing
 from acclimate._data.reading import Reading, as_reading
+from acclimate._data.unmatched import refuse_unmatched
 from acclimate._errors import UsageError
 from acclimate._files import StrPath
 from acclimate._fitting.plan import parse_options
@@ -25,7 +26,7 @@ from acclimate._models.importing.formats import refuse_unread_format
 from acclimate._models.importing.hub_models import drop_overruled_processor, import_hub_model
 from acclimate._models.importing.networks import import_checkpoint
 from acclimate._models.importing.onnx_files import import_onnx
-from acclimate._models.importing.settings import MULTI_LABEL, SETTINGS, STRICT, Hints, Imported, Statement
+from acclimate._models.importing.settings import CHECK_ORDER, MULTI_LABEL, SETTINGS, STRICT, Hints, Imported, Statement
 from acclimate._models.importing.shot import SHOT_FILES, import_shot
 from acclimate._models.lineage import new_step
 from acclimate._models.sites import Memory
@@ -65,6 +66,7 @@ def import_model(
     Args:
         arch: For a checkpoint, such as "torchvision/resnet50" or "timm/vit_small_patch16_224".
         classes: The class names in the order of the outputs, or a file of them. The default is those that it states.
+            An order that its files or the `check` contradict is refused, unless `arch_options` has check_order=False.
         check: Labelled images like those that it was trained on. The usual preprocessings are tried on a few, and a
             clear winner is taken. Settings that are given here are kept, with a warning if they lose.
         pad: The colour that whole pictures were padded with to the input's shape: a grey from 0 to 255, or R, G and B.
@@ -80,17 +82,20 @@ def import_model(
     flags = Statement("given", {name: value for name, value in given.items() if value is not None})
     options, names = dict(arch_options or {}), None if classes is None else given_classes(classes)
     multi_label, strict = options.pop(MULTI_LABEL, None), options.pop(STRICT, None)
-    hints = Hints(flags, names, ema, activation, options, multi_label, strict, as_path(classes))
+    check_order = options.pop(CHECK_ORDER, None)
+    hints = Hints(flags, names, ema, activation, options, multi_label, strict, check_order)
     imported = _imported(checkpoint, arch, hints)
     classifier = imported.classifier
     if not classifier.can_only_be_asked:
         refuse_unsteady_network(classifier, checkpoint)
     classifier.pixels = classifier.pixels.overruled_by(as_reading(reading))
     if check is not None:
-        labelled = open_labelled(check, classifier.classes, Model(classifier)._rules(reading, skip_bad=False))
+        rules = Model(classifier)._rules(reading, skip_bad=False)
+        labelled = open_labelled(check, classifier.classes, rules)
+        refuse_unmatched(rules, has_labels=True)
         if folder:
             folder.spare([labelled])
-        imported = checked_on(labelled, imported, flags)
+        imported = checked_on(labelled, imported, hints)
     _say_sources(imported, was_checked=check is not None)
     drop_overruled_processor(imported)
     exported = memory_of_export(Path(checkpoint).expanduser()).steps

@@ -12,8 +12,7 @@ import numpy as np
 from acclimate._data.limits import MAX_SETTINGS_BYTES
 from acclimate._data.tables.class_files import read_classes
 from acclimate._errors import UsageError, listing
-from acclimate._files import file_identity
-from acclimate._models.importing.settings import Hints, Statement
+from acclimate._models.importing.settings import CHECK_ORDER, Hints, Statement
 
 _CLASS_FILE = re.compile(r"(\w+_)?(class|label|idx?[_2]|synset)\w*\.(txt|json|names)", re.IGNORECASE)
 # The settings that ruin a model when they are wrong, with their flags.
@@ -21,19 +20,48 @@ _FLAGS = {"mean": "--mean and --std", "std": "--mean and --std", "bgr": "--rgb o
 
 
 def refuse_other_orders(origin: object, folder: Path | None, statements: Sequence[Statement], hints: Hints) -> None:
-    """The same classes in two orders. A file of classes counts as the model's own if it is in the model's `folder`."""
-    stating, file = [statement for statement in statements if statement.classes], hints.classes_file
-    if hints.classes is None:
-        beside = _class_files(folder) if stating and folder else ()
-        remedy = "Run `acclimate import` on it with --classes, and a file from another folder that has the right order."
-        for first, second in combinations([*stating, *beside], 2):
-            _refuse_if_reordered(origin, first, second, remedy)
+    """Refuse the same classes in two orders: the user's and the model's, or two of the model's own.
+
+    The model's own are those of its `statements`, and those of any files of classes in its `folder`.
+    """
+    stating = [statement for statement in statements if statement.classes]
+    if not stating:
         return
-    is_stated = any(statement.classes == hints.classes for statement in stating)
-    if file and folder and file_identity(file.parent) == file_identity(folder) and not is_stated:
-        remedy = f"If {file.name} is right, move it to another folder. If not, delete it and leave --classes out."
-        for statement in stating:
-            _refuse_if_reordered(origin, statement, Statement(file.name, classes=hints.classes), remedy)
+    if hints.classes is None:
+        beside = _class_files(folder) if folder else ()
+        _refuse_own_orders(origin, [*stating, *beside])
+    elif hints.check_order is not False:
+        _refuse_given_order(origin, stating, hints.classes)
+
+
+def _refuse_own_orders(origin: object, stating: Sequence[Statement]) -> None:
+    for first, second in combinations(stating, 2):
+        one = list(first.classes or ())
+        other = list(second.classes or ())
+        if _is_reordering(one, other):
+            raise UsageError(
+                f"The files of {origin} contradict each other on the order of its classes:\n"
+                f"  {first.origin}: {listing(one)}\n  {second.origin}: {listing(other)}\n"
+                "Run `acclimate import` on it with --classes, and a file that has the right order."
+            )
+
+
+def _refuse_given_order(origin: object, stating: Sequence[Statement], given: list[str]) -> None:
+    """Where the model states several orders, the user may choose any of them."""
+    if any(list(statement.classes or ()) == given for statement in stating):
+        return
+    for statement in reversed(stating):
+        stated = list(statement.classes or ())
+        if _is_reordering(given, stated):
+            raise UsageError(
+                f"{origin} states its classes in another order than was given, so its answers would get wrong names:\n"
+                f"  {statement.origin}: {listing(stated)}\n  given: {listing(given)}\n"
+                f"To take its own order, leave --classes out. If yours is right, add --arch-option {CHECK_ORDER}=false."
+            )
+
+
+def _is_reordering(one: list[str], other: list[str]) -> bool:
+    return one != other and sorted(one) == sorted(other)
 
 
 def _class_files(folder: Path) -> Iterator[Statement]:
@@ -41,15 +69,6 @@ def _class_files(folder: Path) -> Iterator[Statement]:
         with suppress(UsageError, OSError):
             if _CLASS_FILE.fullmatch(file.name) and file.stat().st_size <= MAX_SETTINGS_BYTES:
                 yield Statement(file.name, classes=[str(name) for name in read_classes(file)])
-
-
-def _refuse_if_reordered(origin: object, first: Statement, second: Statement, remedy: str) -> None:
-    one, other = list(first.classes or ()), list(second.classes or ())
-    if one != other and sorted(one) == sorted(other):
-        raise UsageError(
-            f"The files of {origin} contradict each other on the order of its classes:\n"
-            f"  {first.origin}: {listing(one)}\n  {second.origin}: {listing(other)}\n{remedy}"
-        )
 
 
 def refuse_other_settings(origin: object, places: Sequence[Sequence[Statement]], settled: Collection[str]) -> None:

@@ -29,7 +29,11 @@ def import_hub_model(name: str, hints: Hints | None = None) -> Imported:
     if files := files_of(name):
         refuse_unused_in_files(name, files, found, hints)
         _refuse_contradictions(name, files[0].parent, found, hints)
-    classes = chosen_classes(hints.classes, [Statement(_CONFIG, classes=_classes_of(found, name, hints))], name) or []
+    stated = Statement(_CONFIG, classes=_classes_of(found, name, hints))
+    if len(found.classes or ()) == 1:
+        # No list in its files shows that the negative class comes first.
+        refuse_other_orders(name, None, [stated], hints)
+    classes = chosen_classes(hints.classes, [stated]) or []
     if found.architecture.library == "timm":
         settled = Settled.of(found.preprocessing, _CONFIG, is_guess=False)
         if (of_timm := getattr(found.network, "pretrained_cfg", {})).get("crop_mode") == "border":

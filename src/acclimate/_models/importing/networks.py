@@ -42,7 +42,7 @@ def import_checkpoint(path: Path, arch: str | None, hints: Hints) -> Imported:
     refuse_stated_multi_label(path, statements, hints)
     refuse_other_orders(path, path.parent, statements, hints)
     refuse_other_settings(path, [beside, checkpoint.statements], hints.flags.settings)
-    arch, classes = _architecture_name(arch, checkpoint.architectures), chosen_classes(hints.classes, statements, path)
+    arch, classes = _architecture_name(arch, checkpoint.architectures), chosen_classes(hints.classes, statements)
     if arch is None or classes is None:
         needs = ["--arch, such as torchvision/resnet50"] * (arch is None) + ["--classes FILE"] * (classes is None)
         raise UsageError(f"{path} does not say enough about its model. Pass {', and '.join(needs)}.")

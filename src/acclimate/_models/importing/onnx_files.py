@@ -78,8 +78,8 @@ def import_onnx(path: Path, hints: Hints) -> Imported:
     statements = [own] if own else [mapped, *_statements(model, session, metadata, layouts[0], path, hints)]
     refuse_stated_multi_label(path, statements, hints)
     # An export is written among the user's files, which say nothing of it.
-    refuse_other_orders(path, None if own and not hints.classes else path.parent, statements, hints)
-    if not (names := chosen_classes(hints.classes, statements, path)):
+    refuse_other_orders(path, None if own else path.parent, statements, hints)
+    if not (names := chosen_classes(hints.classes, statements)):
         raise UsageError(
             f"{path} does not state its classes. Give them once, and use MODEL from then on:\n"
             f"  acclimate import {shlex.quote(str(path))} --classes FILE -o MODEL"

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Self
 
 from pydantic import ValidationError
@@ -14,7 +13,10 @@ from acclimate._models.classifier import Classifier, checked_classes
 from acclimate._progress import say
 
 SETTINGS = ("size", "resize", "squash", "pad", "interpolation", "mean", "std", "bgr")
-MULTI_LABEL, STRICT = "multi_label", "strict"
+# Names for `--arch-option` that are not the constructor's. Setting one to false overrules a refusal.
+MULTI_LABEL = "multi_label"
+STRICT = "strict"
+CHECK_ORDER = "check_order"
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,8 @@ class Hints:
     multi_label: bool | None = None
     # False where the user has said that weights which go unused are not needed.
     strict: bool | None = None
-    classes_file: Path | None = None
+    # False where the user has said that their order of the classes is right, whatever speaks against it.
+    check_order: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -111,21 +114,13 @@ def _checked(values: Mapping[str, Any]) -> Preprocessing:
         raise UsageError(f"preprocessing.{problem['loc'][0]} cannot be {problem['input']!r}. {why}.") from None
 
 
-def chosen_classes(given: list[str] | None, statements: Sequence[Statement], path: object) -> list[str] | None:
+def chosen_classes(given: list[str] | None, statements: Sequence[Statement]) -> list[str] | None:
     """The user's classes, or else the last that are stated."""
-    stating = next((each for each in reversed(statements) if each.classes), None)
-    if stating is None or stating.classes is None:
+    stated = [statement.classes for statement in statements if statement.classes]
+    if not stated:
         _doubt_numbered(given or [])
         return given
-    stated = list(stating.classes)
-    if given is None:
-        return checked_classes(stated)
-    if given != stated and sorted(given) == sorted(stated):
-        say(
-            f"Warning: {path} has the same classes in another order, in {stating.origin}: {listing(stated)}. "
-            "Taking yours. For the file's own order, leave --classes out."
-        )
-    return given
+    return checked_classes(stated[-1]) if given is None else given
 
 
 def _doubt_numbered(classes: list[str]) -> None:
