@@ -122,7 +122,7 @@ def test_a_processor_that_is_saved_with_its_tokenizer(tmp_path):
 def test_weights_that_end_in_zeros_are_damaged(saved, tmp_path):
     acclimate.load(saved[0]).save(tmp_path / "ours")
     description = json.loads((tmp_path / "ours/model.json").read_text())
-    (tmp_path / "ours/model.json").write_text(json.dumps(description | {"checksums": {}}))
+    (tmp_path / "ours/model.json").write_text(json.dumps(description | {"format_version": 1, "checksums": {}}))
     shutil.copytree(saved[0], tmp_path / "theirs")
     for file in tmp_path.glob("*/*.safetensors"):
         file.write_bytes(file.read_bytes()[:20_000].ljust(file.stat().st_size, b"\0"))

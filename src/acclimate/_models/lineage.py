@@ -15,7 +15,7 @@ class HistoryStep(BaseModel):
 
     Attributes:
         action: "train", "import", "adapt" or "classes", or "export" for a model that has left its history behind.
-        date: None for a model from before steps were recorded.
+        date: None where it is not known.
         parent_folder: Where the parent was read from, to find it again.
         run_folder: Where the step's own RUN was written, for the same purpose.
         labels: How many of the site's labels the step used.
@@ -50,10 +50,6 @@ def new_step(action: str, made: object, parent: HistoryStep | None = None, **fac
 def arguments_from_format_1(arguments: dict[str, Any]) -> dict[str, Any]:
     """Those of `adapt`. In format 1, a `keep_source` of false only meant that the flag was not given."""
     return arguments | {"keep_source": arguments.get("keep_source") or None}
-
-
-def from_format_1(step: HistoryStep) -> HistoryStep:
-    return step.model_copy(update={"spec": step.spec and arguments_from_format_1(step.spec)})
 
 
 def short_id(checksum: str) -> str:

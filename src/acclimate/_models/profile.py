@@ -27,7 +27,7 @@ class Profile:
             the "sharpness" that calibrates `log_likelihoods` on them.
         covariance: Within a class, shared by all of them.
         counts: The images of each class.
-        preprocessing: The teacher's own, as JSON. An earlier release did not record it.
+        preprocessing: The teacher's own, as JSON, if that is known.
     """
 
     teacher: str
@@ -139,7 +139,7 @@ class Profile:
         return None if error is None else error + 2 * _FOLDS / (int(self.counts.sum()) + 2 * _FOLDS) * (1 - error)
 
     def calibrated(self, log_likelihoods: Tensor) -> Tensor:
-        """A profile from the first releases has no measured sharpness, and takes a typical one."""
+        """Apply temperature scaling, by the measured sharpness or else by a typical one."""
         return self.measured.get("sharpness", _TYPICAL_SHARPNESS) * log_likelihoods
 
     def _moved(self, features: Tensor) -> Tensor:

@@ -12,48 +12,77 @@ from torch import Tensor
 
 from acclimate._data.labels.labelled import known_classes
 from acclimate._models.profile import Profile
-from acclimate._models.tensor_files import as_bytes, from_bytes, plain_copies, under
+from acclimate._models.tensor_files import as_bytes, plain_copies, prefixed, under
 
 PROFILE_FILE = "profile.safetensors"
-# Before there was a file of sites, the last part described the images that the model was last adapted to.
-TEACHERS_PART, OWN_PART, SITE_PART = _PARTS = ("source", "own", "site")
+TEACHERS_PART = "source"
+OWN_PART = "own"
+# Room for a site's profile, which only `upgrade` makes use of.
+SITE_PART = "site"
+_PARTS = (TEACHERS_PART, OWN_PART, SITE_PART)
 
 
 def profiles_as_bytes(parts: Mapping[str, Profile], classes: Sequence[str], weights: str) -> bytes:
-    """It can be added to a finished model, so it holds its own checksum, and that of the model's `weights`."""
+    """The file's content, for the model whose weights have the checksum `weights`."""
     tensors: dict[str, Tensor] = {}
     facts: dict[str, Any] = {part: {} for part in _PARTS}
     for part, profile in parts.items():
         facts[part], arrays = profile_parts(profile)
-        tensors |= {f"{part}.{name}": values for name, values in arrays.items()}
-    facts |= {"classes": _checksum_of_classes(classes), "weights": weights}
-    return as_bytes(tensors, json.dumps(facts | {"checksum": _checksum(facts, tensors)}))
+        tensors |= prefixed(f"{part}.", arrays)
+    facts["classes"] = _checksum_of_classes(classes)
+    return as_bytes(tensors, json.dumps(signed(tensors, facts, weights)))
 
 
-def profiles_from(content: bytes, classes: Sequence[str], weights: str) -> dict[str, Profile]:
-    tensors, facts = from_bytes(content)
-    if "checksum" in facts and facts.pop("checksum") != _checksum(facts, tensors):
+def signed(tensors: Mapping[str, Tensor], facts: dict[str, Any], weights: str) -> dict[str, Any]:
+    """The facts with the file's own checksum and that of the model's weights, since it can be added to a model."""
+    facts = facts | {"weights": weights}
+    return facts | {"checksum": _checksum(facts, tensors)}
+
+
+def check_profile_file(
+    tensors: Mapping[str, Tensor], facts: Mapping[str, Any], classes: Sequence[str], weights: str
+) -> None:
+    """Raise ValueError unless the file is whole, and was made for this model."""
+    content = {name: value for name, value in facts.items() if name != "checksum"}
+    if facts["checksum"] != _checksum(content, tensors):
         raise ValueError("it does not match its checksum")
     if facts["classes"] != _checksum_of_classes(classes):
         raise ValueError("it was made for other classes")
-    if facts.get("weights", weights) != weights:
+    if facts["weights"] != weights:
         raise ValueError("it belongs to another model")
+
+
+def profiles_from(
+    tensors: Mapping[str, Tensor], facts: Mapping[str, Any], classes: Sequence[str]
+) -> dict[str, Profile]:
+    """The profile in each part of the file that has one."""
     count = len(known_classes(classes))
     return {part: profile_from(facts[part], under(f"{part}.", tensors), count) for part in _PARTS if facts[part]}
 
 
 def profile_parts(profile: Profile) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    values = {each.name: getattr(profile, each.name) for each in fields(profile)}
+    """Split a profile into what is stored as JSON and what is stored as tensors."""
+    values = {field.name: getattr(profile, field.name) for field in fields(profile)}
     arrays = {name: value for name, value in values.items() if isinstance(value, Tensor)}
-    return {name: value for name, value in values.items() if name not in arrays}, arrays
+    facts = {name: value for name, value in values.items() if name not in arrays}
+    return facts, arrays
 
 
 def profile_from(facts: Mapping[str, Any], arrays: Mapping[str, Any], classes: int) -> Profile:
+    """Undo `profile_parts`. Raises ValueError for a wrong shape, or a value that is not finite."""
     profile = Profile(**facts, **arrays)
     width, axes = profile.axes.shape
-    shapes = {"mean": (width,), "spread": (width,), "counts": (classes,), "axes": (width, axes)}
-    for name, shape in (shapes | {"class_means": (classes, axes), "covariance": (axes, axes)}).items():
-        if getattr(profile, name).shape != shape or not getattr(profile, name).isfinite().all():
+    shapes = {
+        "mean": (width,),
+        "spread": (width,),
+        "counts": (classes,),
+        "axes": (width, axes),
+        "class_means": (classes, axes),
+        "covariance": (axes, axes),
+    }
+    for name, shape in shapes.items():
+        values = getattr(profile, name)
+        if values.shape != shape or not values.isfinite().all():
             raise ValueError(f"its `{name}` cannot be used")
     if not all(math.isfinite(profile.measured[name]) for name in {"typical", "far", *profile.measured}):
         raise ValueError("its measurements cannot be used")

@@ -35,7 +35,7 @@ class Site:
 
     Attributes:
         key: Tells it from all others, whatever it is called.
-        profiles: Fixed statistics, for a site whose images are not in `sample`: the source, or one of an early release.
+        profiles: Fixed statistics, for a site whose images are not in `sample`, such as the source.
         labels: The class that the user gave each picture, by content hash.
         accuracy: The model's here, as last estimated.
         measured: The check's figures here, for as long as the model is the one that was checked.

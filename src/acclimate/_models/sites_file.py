@@ -2,89 +2,102 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from acclimate._data.labels.labelled import known_classes
 from acclimate._models.profile_file import profile_from, profile_parts
 from acclimate._models.sample import Sample
 from acclimate._models.sites import Site, Status
-from acclimate._models.tensor_files import as_bytes, from_bytes, under
+from acclimate._models.tensor_files import as_bytes, prefixed, under
 
 SITES_FILE = "sites.safetensors"
-_PLAIN = ("key", "name", "accuracy", "measured")
 _HASH_BYTES = 32
 
 
 def sites_as_bytes(sites: Sequence[Site]) -> bytes:
-    """The source's profiles have a file of their own."""
+    """The file's content: for each site a JSON record, and tensors whose names begin with its number."""
     tensors: dict[str, Tensor] = {}
-    records: list[dict[str, Any]] = []
+    records = []
     for number, site in enumerate(sites):
-        names = {name: place for place, name in enumerate(sorted(set(site.labels.values())))}
-        own = {
-            "hashes": _packed(site.sample.hashes),
-            "classes": site.sample.classes,
-            "targets": site.sample.targets,
-            "weights": site.sample.weights,
-            "unadapted": _packed([key for key in site.sample.hashes if key in site.unadapted]),
-            "labelled": _packed(list(site.labels)),
-            "bulk": _packed([key for key in site.labels if key in site.bulk]),
-            "labels": torch.tensor([names[label] for label in site.labels.values()], dtype=torch.int32),
-        }
-        own |= {f"features{place}": values for place, values in enumerate(site.sample.features.values())}
-        own |= {f"opinion{place}": logits for place, logits in enumerate(site.sample.opinions.values())}
-        profiles = [] if site.is_source else list(map(profile_parts, site.profiles))
-        for place, (_, arrays) in enumerate(profiles):
-            own |= {f"profile{place}.{name}": values for name, values in arrays.items()}
-        tensors |= {f"{number}.{name}": values for name, values in own.items()}
-        record = {
-            "spaces": list(site.sample.features),
-            "opinions": list(site.sample.opinions),
-            "names": list(names),
-            "profiles": [each[0] for each in profiles],
-        }
-        records.append({name: getattr(site, name) for name in (*_PLAIN, "status")} | record)
+        own, record = _site_parts(site)
+        tensors |= prefixed(f"{number}.", own)
+        records.append(record)
     return as_bytes(tensors, json.dumps(records))
 
 
-def sites_from(content: bytes, classes: int) -> list[Site]:
-    tensors, records = from_bytes(content)
-    sites = []
-    for number, record in enumerate(records):
-        own = under(f"{number}.", tensors)
-        names = [record["names"][label] for label in own["labels"].tolist()]
-        profiles = tuple(
-            profile_from(facts, under(f"profile{place}.", own), classes)
-            for place, facts in enumerate(record["profiles"])
-        )
-        sites.append(
-            Site(
-                **{name: record[name] for name in _PLAIN},
-                status=Status(record["status"]),
-                profiles=profiles,
-                sample=_sample_from(own, record),
-                labels=dict(zip(_unpacked(own["labelled"]), names, strict=True)),
-                unadapted=frozenset(_unpacked(own["unadapted"])),
-                bulk=frozenset(_unpacked(own["bulk"]) if "bulk" in own else ()),
-            )
-        )
-    return sites
+def _site_parts(site: Site) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    sample = site.sample
+    label_numbers = {name: place for place, name in enumerate(sorted(set(site.labels.values())))}
+    tensors = {
+        "hashes": _packed(sample.hashes),
+        "classes": sample.classes,
+        "targets": sample.targets,
+        "weights": sample.weights,
+        "unadapted": _packed([key for key in sample.hashes if key in site.unadapted]),
+        "labelled": _packed(list(site.labels)),
+        "bulk": _packed([key for key in site.labels if key in site.bulk]),
+        "labels": torch.tensor([label_numbers[label] for label in site.labels.values()], dtype=torch.int32),
+    }
+    tensors |= {f"features{place}": values for place, values in enumerate(sample.features.values())}
+    tensors |= {f"opinion{place}": logits for place, logits in enumerate(sample.opinions.values())}
+    profiles = []
+    # The source's profiles have a file of their own.
+    for place, profile in enumerate(() if site.is_source else site.profiles):
+        facts, arrays = profile_parts(profile)
+        profiles.append(facts)
+        tensors |= prefixed(f"profile{place}.", arrays)
+    record = {
+        "key": site.key,
+        "name": site.name,
+        "accuracy": site.accuracy,
+        "measured": site.measured,
+        "status": site.status,
+        "spaces": list(sample.features),
+        "opinions": list(sample.opinions),
+        "names": list(label_numbers),
+        "profiles": profiles,
+    }
+    return tensors, record
 
 
-def _sample_from(own: Mapping[str, Tensor], record: Mapping[str, Any]) -> Sample:
-    features = {space: own[f"features{place}"] for place, space in enumerate(record["spaces"])}
-    sample = Sample.of(_unpacked(own["hashes"]), own["classes"], features)
-    if "targets" in own:
-        opinions = {name: own[f"opinion{place}"] for place, name in enumerate(record["opinions"])}
-        return replace(sample, targets=own["targets"], weights=own["weights"], opinions=opinions)
-    # Format 1 stored no targets. Where the model was adapted to a site, its classes there stand for them.
-    if record["status"] == Status.SEEN:
-        return sample
-    return replace(sample, targets=sample.classes, weights=torch.ones(len(sample)))
+def sites_from(
+    tensors: Mapping[str, Tensor], records: Sequence[Mapping[str, Any]], classes: Sequence[str]
+) -> tuple[Site, ...]:
+    """The sites in the file's tensors and records."""
+    count = len(known_classes(classes))
+    return tuple(_site_from(under(f"{number}.", tensors), record, count) for number, record in enumerate(records))
+
+
+def _site_from(tensors: Mapping[str, Tensor], record: Mapping[str, Any], classes: int) -> Site:
+    sample = Sample(
+        hashes=_unpacked(tensors["hashes"]),
+        classes=tensors["classes"],
+        features={space: tensors[f"features{place}"] for place, space in enumerate(record["spaces"])},
+        targets=tensors["targets"],
+        weights=tensors["weights"],
+        opinions={name: tensors[f"opinion{place}"] for place, name in enumerate(record["opinions"])},
+    )
+    profiles = tuple(
+        profile_from(facts, under(f"profile{place}.", tensors), classes)
+        for place, facts in enumerate(record["profiles"])
+    )
+    labels = [record["names"][number] for number in tensors["labels"].tolist()]
+    return Site(
+        key=record["key"],
+        name=record["name"],
+        status=Status(record["status"]),
+        profiles=profiles,
+        sample=sample,
+        labels=dict(zip(_unpacked(tensors["labelled"]), labels, strict=True)),
+        accuracy=record["accuracy"],
+        measured=record["measured"],
+        unadapted=frozenset(_unpacked(tensors["unadapted"])),
+        bulk=frozenset(_unpacked(tensors["bulk"])),
+    )
 
 
 def _packed(hashes: Sequence[bytes]) -> Tensor:

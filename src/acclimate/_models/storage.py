@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,14 +14,13 @@ from safetensors.torch import load
 from torch import Tensor, nn
 
 from acclimate._data.pixels.preprocessing import Preprocessing
-from acclimate._data.reading import UNRECORDED_PIXELS, Pixels
+from acclimate._data.reading import Pixels
 from acclimate._errors import UsageError, first_line
 from acclimate._files import write_bytes, write_json
 from acclimate._models.alarm import Alarm
 from acclimate._models.architectures import Architecture, build_network, without_pooler
 from acclimate._models.backbone_files import SharedBackbones, stored_weights
 from acclimate._models.classifier import Classifier, without_heads
-from acclimate._models.lineage import from_format_1
 from acclimate._models.memory_files import (
     MODEL_FILE,
     WEIGHTS_FILE,
@@ -35,9 +34,10 @@ from acclimate._models.original import Original, OriginalRecord
 from acclimate._models.sites import Memory
 from acclimate._models.sites_file import SITES_FILE
 from acclimate._models.stable_names import under_current_names
-from acclimate._models.tensor_files import refuse_half_copied, under, weights_as_bytes
+from acclimate._models.tensor_files import prefixed, under, weights_as_bytes
 from acclimate._models.top import Top, TopShape
 from acclimate._models.trunk import Trunk
+from acclimate._models.upgrade import memory_from_format_1, record_from_format_1
 from acclimate._models.weights import load_strictly
 from acclimate._version import __version__
 
@@ -52,7 +52,7 @@ class _Description(BaseModel):
     top: TopShape
     classes: list[str]
     preprocessing: Preprocessing
-    pixels: Pixels = UNRECORDED_PIXELS
+    pixels: Pixels
     find: Alarm | None = None
     backbone: str | None = Field(None, pattern=r"^backbone-[0-9a-f]+\.safetensors$")
 
@@ -82,13 +82,13 @@ def write_model(
     checksums: dict[str, str] = {}
 
     def added(part: Classifier, prefix: str, with_trunk: bool) -> dict[str, Any]:
-        weights.update(_prefixed(prefix + _TOP, part.top.state_dict()))
+        weights.update(prefixed(prefix + _TOP, part.top.state_dict()))
         backbone = None
         if with_trunk and backbones:
             backbone, digest = backbones.place(part.trunk, folder)
             checksums[backbone] = digest
         elif with_trunk:
-            weights.update(_prefixed(prefix + _TRUNK, stored_weights(part.trunk.loaded())))
+            weights.update(prefixed(prefix + _TRUNK, stored_weights(part.trunk.loaded())))
         return _description_of(part, backbone).as_json()
 
     record = {"format_version": FORMAT_VERSION} | added(classifier, "", with_trunk=True)
@@ -118,16 +118,11 @@ def _description_of(classifier: Classifier, backbone: str | None) -> _Descriptio
 
 
 def replace_memory(folder: Path, memory: Memory) -> None:
-    """In a model that is not published yet. Its weights, and those of its original, stay as they are."""
-    content = json.loads((folder / MODEL_FILE).read_bytes())
-    checksums = {name: digest for name, digest in content.get("checksums", {}).items() if name != SITES_FILE}
-    checksums.setdefault(WEIGHTS_FILE, checksum((folder / WEIGHTS_FILE).read_bytes()))
-    manifest = write_memory(folder, memory, content["classes"], checksums)
-    write_json(folder / MODEL_FILE, content | manifest.model_dump(mode="json"))
-
-
-def _prefixed(prefix: str, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {prefix + key: value for key, value in weights.items()}
+    """Give other sites and steps to a model that is not published yet. Its weights and its original's do not change."""
+    record = _read_record(folder)
+    checksums = {name: digest for name, digest in record["checksums"].items() if name != SITES_FILE}
+    manifest = write_memory(folder, memory, record["classes"], checksums)
+    write_json(folder / MODEL_FILE, record | manifest.model_dump(mode="json"))
 
 
 def model_folder(path: Path) -> Path | None:
@@ -161,11 +156,13 @@ def read_model(folder: Path, module: nn.Module | None = None) -> tuple[Classifie
         found = _contents(folder)
         weights = load(found.weights)
         own = {key: value for key, value in weights.items() if not key.startswith(_ORIGINAL)}
-        classifier = _built(found.description, _with_backbone(own, found.description, folder, found), folder, module)
+        classifier = _built(
+            found.description, _with_backbone(own, found.description, folder, found.manifest), folder, module
+        )
         if not (stored := found.original):
             return classifier, found.training, found.memory
         # The files are read now, since a model in memory may outlive its folder.
-        of_original = _with_backbone(under(_ORIGINAL, weights), stored.classifier, folder, found)
+        of_original = _with_backbone(under(_ORIGINAL, weights), stored.classifier, folder, found.manifest)
 
     def build() -> Classifier:
         with _as_damage(folder):
@@ -191,31 +188,40 @@ def refuse_damaged_model(folder: Path) -> None:
             verified(folder / name, manifest)
 
 
+def _read_record(folder: Path) -> dict[str, Any]:
+    """The content of `model.json`, with all that today's format has."""
+    record = json.loads((folder / MODEL_FILE).read_bytes())
+    version = record["format_version"]
+    check_format(version, folder)
+    _require(isinstance(version, int), "its format version is not a number")
+    return record_from_format_1(record, folder) if version == 1 else record
+
+
 def _contents(folder: Path) -> _Contents:
-    content = json.loads((folder / MODEL_FILE).read_bytes())
-    check_format(content["format_version"], folder)
-    _require(isinstance(content["format_version"], int), "its format version is not a number")
-    description, manifest = _Description.model_validate(content), Manifest.model_validate(content)
-    original = _StoredOriginal.model_validate(content["original"]) if "original" in content else None
-    training = content.get("training")
-    if training is not None and (record := _Training.model_validate(training)).held_out_accuracy is not None:
-        _require(record.held_out_images > 0, "its held-out accuracy is of no images")
-    weights, weights_checksum = verified(folder / WEIGHTS_FILE, manifest)
-    if WEIGHTS_FILE not in manifest.checksums:
-        refuse_half_copied(folder / WEIGHTS_FILE)
-    memory = read_memory(folder, manifest, description.classes, weights_checksum, training)
-    if content["format_version"] == 1:
-        memory = replace(memory, steps=tuple(map(from_format_1, memory.steps)))
+    record = _read_record(folder)
+    description = _Description.model_validate(record)
+    manifest = Manifest.model_validate(record)
+    original = _StoredOriginal.model_validate(record["original"]) if "original" in record else None
+    training = record.get("training")
+    if training is not None:
+        figures = _Training.model_validate(training)
+        if figures.held_out_accuracy is not None:
+            _require(figures.held_out_images > 0, "its held-out accuracy is of no images")
+    weights = verified(folder / WEIGHTS_FILE, manifest)
+    if record["format_version"] == 1:
+        memory = memory_from_format_1(folder, manifest, description.classes, training)
+    else:
+        memory = read_memory(folder, manifest, description.classes)
     return _Contents(description, original, manifest, training, weights, memory)
 
 
 def _with_backbone(
-    weights: dict[str, Tensor], description: _Description, folder: Path, found: _Contents
+    weights: dict[str, Tensor], description: _Description, folder: Path, manifest: Manifest
 ) -> dict[str, Tensor]:
+    """Add the trunk's weights, where those are in a file of their own."""
     if description.backbone is None:
         return weights
-    content, _ = verified(folder / description.backbone, found.manifest)
-    return weights | _prefixed(_TRUNK, load(content))
+    return weights | prefixed(_TRUNK, load(verified(folder / description.backbone, manifest)))
 
 
 @contextmanager
