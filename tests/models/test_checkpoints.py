@@ -220,7 +220,8 @@ def test_a_damaged_record_of_a_finished_run(damage, shapes, tmp_path, cli):
     else:
         np.savez(record, **{name: values for name, values in arrays.items() if name != "features"})
     result = cli("label", tmp_path, "--no-browser")
-    assert result.code == 2 and "result.npz is damaged" in result.err
+    assert result.code == 2
+    assert "result.npz is damaged" in result.err
 
 
 def pruned(made):

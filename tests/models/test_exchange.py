@@ -197,7 +197,8 @@ def test_onnx_has_a_dynamic_batch_and_its_metadata_and_large_weights_go_beside_i
     inputs = torch.randn(5, 3, 16, 16)
     np.testing.assert_allclose(session.run(None, {"images": inputs.numpy()})[0], model(inputs), atol=1e-4)
     metadata = session.get_modelmeta().custom_metadata_map
-    assert json.loads(metadata["classes"]) == SHAPES and json.loads(metadata["preprocessing"])["size"] == 16
+    assert json.loads(metadata["classes"]) == SHAPES
+    assert json.loads(metadata["preprocessing"])["size"] == 16
     with pytest.raises(acclimate.UsageError, match="--force"):
         acclimate.export(model, tmp_path / "m.onnx")
     assert (tmp_path / "m.onnx.data").stat().st_size > (tmp_path / "m.onnx").stat().st_size
@@ -226,8 +227,10 @@ def test_wrap_leaves_the_users_objects_alone_and_gives_the_weights_back(bias, tm
     run = acclimate.adapt(model, dataset, tmp_path / "run", tune="all", **QUICK)
 
     torch.testing.assert_close(module.state_dict(), weights, atol=0, rtol=0)
-    assert module.training and all(parameter.requires_grad for parameter in module.parameters())
-    assert torch.equal(inputs, kept) and torch.equal(model(inputs), before)
+    assert module.training
+    assert all(parameter.requires_grad for parameter in module.parameters())
+    assert torch.equal(inputs, kept)
+    assert torch.equal(model(inputs), before)
     assert torch.equal(torch.get_rng_state(), random_state)
     assert not torch.allclose(run.model(inputs), before, atol=1e-4)
     np.testing.assert_allclose(run.predictions.probabilities, run.model(inputs).softmax(1), atol=1e-4)

@@ -64,14 +64,17 @@ def test_each_setting_is_printed_with_its_origin(tmp_path, capsys):
     file = graph(tmp_path, {"Image.BitmapPixelFormat": "Bgr8", "Image.NominalPixelRange": "Normalized_0_1"})
     assert_sees(acclimate.import_model(file, classes=SHAPES, std=[2]), COLOURS[:, ::-1] / 510)
     lines = {line.split()[0]: line for line in capsys.readouterr().err.splitlines()}
-    assert lines["--bgr"].endswith("Image.BitmapPixelFormat") and lines["--mean"].endswith("Image.NominalPixelRange")
-    assert lines["--std"].endswith("given") and "a guess" in lines["--interpolation"]
+    assert lines["--bgr"].endswith("Image.BitmapPixelFormat")
+    assert lines["--mean"].endswith("Image.NominalPixelRange")
+    assert lines["--std"].endswith("given")
+    assert "a guess" in lines["--interpolation"]
 
 
 def test_an_ultralytics_file_needs_no_import_and_refuses_another_order(tmp_path):
     stated = {"author": "Ultralytics", "task": "classify", "names": "{0: 'c', 1: 'a', 2: 'b'}", "imgsz": "[32, 32]"}
     model = acclimate.load(file := graph(tmp_path, stated, shape="n,3,h,w"))
-    assert model.classes == ["c", "a", "b"] and model.preprocessing == acclimate.Preprocessing(size=32, resize=32)
+    assert model.classes == ["c", "a", "b"]
+    assert model.preprocessing == acclimate.Preprocessing(size=32, resize=32)
     with pytest.raises(acclimate.UsageError, match=r"(?s)another order.*: c, a, b.*check_order=false"):
         acclimate.import_model(file, classes=["a", "b", "c"])
     insisted = acclimate.import_model(file, classes=["a", "b", "c"], arch_options={"check_order": False})
@@ -93,7 +96,8 @@ def test_the_processor_beside_a_graph_whose_axes_are_all_named(tmp_path):
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(processor))
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "vit", "id2label": dict(enumerate(SHAPES))}))
     model = acclimate.import_model(graph(tmp_path, shape="n,c,h,w"))
-    assert model.classes == SHAPES and model.preprocessing.size == 12
+    assert model.classes == SHAPES
+    assert model.preprocessing.size == 12
     assert_sees(model, COLOURS / 127.5 - 1)
     (tmp_path / "preprocessor_config.json").write_text(json.dumps({"size": {"longest_edge": 12}}))
     assert acclimate.import_model(tmp_path / "a.onnx").preprocessing.size == 224

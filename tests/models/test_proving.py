@@ -53,21 +53,26 @@ def no_student(monkeypatch):
 def test_the_check_takes_a_clear_winner_and_shows_the_scores(file, labelled, tmp_path, cli):
     (tmp_path / "classes.txt").write_text("\n".join(CLASSES))
     result = cli("import", file, "--classes", tmp_path / "classes.txt", "--check", labelled, "-o", tmp_path / "m")
-    assert "* 100.0%  --mean 0 --std 0.00392157 --bgr" in result.err and "%  as it was imported" in result.err
-    assert "Warning" not in result.err and acclimate.evaluate(tmp_path / "m", labelled).accuracy == 1
+    assert "* 100.0%  --mean 0 --std 0.00392157 --bgr" in result.err
+    assert "%  as it was imported" in result.err
+    assert "Warning" not in result.err
+    assert acclimate.evaluate(tmp_path / "m", labelled).accuracy == 1
 
 
 def test_flags_are_kept_with_a_warning_only_if_they_lose(file, labelled, capsys):
     kept = acclimate.import_model(file, classes=CLASSES, check=labelled, mean=[0.5], std=[0.5]).preprocessing
-    assert kept.mean == kept.std == (0.5,) * 3 and "but they lose" in capsys.readouterr().err
+    assert kept.mean == kept.std == (0.5,) * 3
+    assert "but they lose" in capsys.readouterr().err
     found = acclimate.import_model(file, classes=CLASSES, check=labelled, bgr=True).preprocessing
-    assert found.std == (1 / 255,) * 3 and "Warning" not in capsys.readouterr().err
+    assert found.std == (1 / 255,) * 3
+    assert "Warning" not in capsys.readouterr().err
 
 
 def test_too_few_images_change_nothing(file, capsys):
     labels = np.arange(3)
     model = acclimate.import_model(file, classes=CLASSES, check=(pictures(labels), np.array(CLASSES)[labels]))
-    assert model.preprocessing.mean == (0.485, 0.456, 0.406) and "may be luck" in capsys.readouterr().err
+    assert model.preprocessing.mean == (0.485, 0.456, 0.406)
+    assert "may be luck" in capsys.readouterr().err
     with pytest.raises(acclimate.UsageError, match="two or more classes"):
         acclimate.import_model(file, classes=CLASSES, check=(pictures(labels * 0), [CLASSES[0]] * 3))
 
@@ -90,7 +95,8 @@ def test_a_reading_option_that_matches_nothing_in_the_check_is_refused(file, lab
 def test_one_answer_for_all_is_chance_however_rare_the_other_class():
     labels = np.array([0] * 55 + [1] * 5)
     marking = trial.Marking(labels)
-    assert marking.score(labels * 0) == 0.5 and marking.is_clearly_better(labels, labels * 0)
+    assert marking.score(labels * 0) == 0.5
+    assert marking.is_clearly_better(labels, labels * 0)
     assert not marking.is_clearly_better(np.r_[labels[:-1], 0], np.r_[labels[:-4], [0] * 4])
     assert np.bincount(np.r_[[0] * 900, labels][trial.few_of_each(np.r_[[0] * 900, labels])]).tolist() == [55, 5]
 

@@ -51,7 +51,8 @@ def test_a_skip_connection_across_the_seam_falls_back_to_a_live_trunk():
             return (self.second(self.first(inputs)) + inputs).mean((2, 3))
 
     seam = seam_of(Skipping(), "last")
-    assert seam.position == "pixels" and len(seam.trainable()) == 2
+    assert seam.position == "pixels"
+    assert len(seam.trainable()) == 2
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,8 @@ def test_the_graph_prepares_a_picture_as_pillow_does(preprocessing, height, widt
     expected = centre(canvas(open_images([Image.fromarray(pixels)]), 0, preprocessing)[None], preprocessing).numpy()
     levels = np.abs(made - expected) * 255 * np.array(preprocessing.std)[:, None, None]
     # Pillow's releases differ in the order of their two passes, and each pass rounds.
-    assert made.shape == expected.shape and levels.max() < (0.01 if preprocessing.interpolation == "nearest" else 2.01)
+    assert made.shape == expected.shape
+    assert levels.max() < (0.01 if preprocessing.interpolation == "nearest" else 2.01)
     (again,) = session.run(None, {"images": np.ascontiguousarray(as_served(expected, preprocessing))})
     np.testing.assert_allclose(again, expected, atol=1e-5)
 
@@ -100,7 +101,8 @@ def test_it_answers_as_predict_does_and_opens_again(served, tmp_path, cli):
     assert (again.classes, again.find, again.preprocessing, again.id) == (model.classes, ["down"], steps, model.id)
     np.testing.assert_allclose(again.predict(list(map(Image.fromarray, pictures))).probabilities, expected, atol=1e-4)
     refused = cli("export", file, "-o", tmp_path / "a.pt", "--with-preprocessing")
-    assert refused.code == 2 and "End the name in .onnx" in refused.err
+    assert refused.code == 2
+    assert "End the name in .onnx" in refused.err
 
 
 def test_a_model_with_no_input_size_is_refused(tmp_path):

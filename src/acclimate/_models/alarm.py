@@ -1,7 +1,7 @@
 """The threshold of a model that is made to find a rare class.
 
-An image's *score* is its best logit among the sought classes, less its best among the others. The threshold is
-subtracted from the sought classes' biases, so whatever takes the largest logit raises an alarm at a score over zero.
+An image's *score* is its best logit among the positive classes, less its best among the others. The threshold is
+subtracted from the positive classes' biases, so whatever takes the largest logit raises an alarm at a score over zero.
 """
 
 import math
@@ -28,7 +28,7 @@ class SiteScores(Stored):
     """The scores of a site's images before any threshold, each from a ranking that was not fitted to that image.
 
     Attributes:
-        found: Those of the images that are labelled as a sought class. `others` has all the rest.
+        found: Those of the images that are labelled as a positive class. `others` has all the rest.
     """
 
     others: tuple[float, ...] = Field(min_length=1)
@@ -40,7 +40,9 @@ class SiteScores(Stored):
 
 
 class Alarm(Stored):
-    """An export keeps only the classes and the rate.
+    """The positive classes of `--find`, and the rate of false alarms that their threshold is set for.
+
+    An export keeps only the classes and the rate.
 
     Attributes:
         sites: The scores that the threshold is set on, by each site's key.
@@ -55,15 +57,16 @@ class Alarm(Stored):
 
     @property
     def threshold(self) -> float:
-        """One threshold serves every site, so it is that of the site with the highest scores."""
+        """The score above which an image raises an alarm. It serves every site, so it is the highest of theirs."""
         return self._threshold_for(self.false_alarms)
 
     def _threshold_for(self, rate: float) -> float:
         return max(umbrella_threshold(site.others, rate) for site in self.sites.values())
 
     def trade(self) -> list[dict[str, float]]:
-        """For each rate that its images allow, the shares of the first site's images and labelled finds that pass."""
-        site, fewest = next(iter(self.sites.values())), min(len(each.others) for each in self.sites.values())
+        """The operating points: for each rate that the images allow, the first site's alarms and labelled finds."""
+        site = next(iter(self.sites.values()))
+        fewest = min(len(scores.others) for scores in self.sites.values())
         rates = sorted({self.false_alarms, *(rate for rate in TRADE_RATES if images_needed(rate) <= fewest)})
         thresholds = {rate: self._threshold_for(rate) for rate in rates}
         return [
@@ -76,33 +79,37 @@ class Alarm(Stored):
         ]
 
     def scores_before_threshold(self, logits: np.ndarray, classes: Sequence[str]) -> np.ndarray:
-        """From its model's logits, on the scale of the stored scores."""
+        """The scores of its model's logits, on the scale of the stored scores."""
         return scores_of(logits, self.among(classes)) + self.threshold
 
     @property
     def bare(self) -> "Alarm":
+        """A copy that holds nothing about any image."""
         return self.model_copy(update={"sites": {}, "directions": ()})
 
     @property
     def summary(self) -> dict[str, Any]:
+        """The classes and the rate, as JSON."""
         return self.model_dump(mode="json", exclude={"sites", "directions"})
 
     def renamed(self, names: Sequence[str], classes: Sequence[str]) -> "Alarm":
-        """With these `names` for its classes, in the order of a model's `classes`."""
+        """A copy with these `names` for its classes, in the order of a model's `classes`."""
         order = sorted(range(len(names)), key=lambda place: classes.index(names[place]))
         directions = tuple(self.directions[place] for place in order) if self.directions else ()
         return self.model_copy(update={"classes": tuple(names[place] for place in order), "directions": directions})
 
     def among(self, classes: Sequence[str]) -> np.ndarray:
-        """Which of these classes are sought."""
+        """A mask of the positive ones among these classes."""
         return np.array([name in self.classes for name in classes])
 
 
 def scores_of(logits: np.ndarray, is_sought: np.ndarray) -> np.ndarray:
+    """Each image's best logit among the positive classes, less its best among the others."""
     return logits[:, is_sought].max(1) - logits[:, ~is_sought].max(1)
 
 
 def scores_from(probabilities: np.ndarray, is_sought: np.ndarray) -> np.ndarray:
+    """`scores_of`, from probabilities."""
     return scores_of(np.log(np.maximum(probabilities, np.finfo(np.float32).tiny)), is_sought)
 
 
@@ -110,7 +117,7 @@ def umbrella_threshold(scores: Sequence[float] | np.ndarray, rate: float) -> flo
     """The Neyman-Pearson umbrella rule (Tong, Feng and Li, 2018), on the scores of images that should raise no alarm.
 
     It takes the k-th highest of the n scores, for the largest k with P(Binomial(n, rate) < k) ≤ 1/3. That is the
-    chance that later images pass it more often than `rate`. Any sought image among the scores only raises it.
+    chance that later images pass it more often than `rate`. Any positive image among the scores only raises it.
     """
     from scipy.stats import binom
 
@@ -121,16 +128,21 @@ def umbrella_threshold(scores: Sequence[float] | np.ndarray, rate: float) -> flo
 
 
 def images_needed(rate: float) -> int:
+    """The fewest negative images on which the umbrella rule can set a threshold for this rate."""
     return max(_FEWEST_IMAGES, math.ceil(math.log(_RISK) / math.log1p(-rate)))
 
 
 def lowest_rate(images: int) -> float | None:
     """The lowest rate of false alarms that so many images can set a threshold for, if any."""
-    return math.ceil(1000 * (1 - _RISK ** (1 / images))) / 1000 if images >= _FEWEST_IMAGES else None
+    if images < _FEWEST_IMAGES:
+        return None
+    return math.ceil(1000 * (1 - _RISK ** (1 / images))) / 1000
 
 
 def check_enough(images: int, rate: float) -> None:
-    if images < (needed := images_needed(rate)):
+    """Raise UsageError if there are too few negative images to set a threshold for this rate."""
+    needed = images_needed(rate)
+    if images < needed:
         lowest = lowest_rate(images)
         remedy = f", or allow --false-alarms {percent(lowest)}" if lowest else ""
         raise UsageError(
@@ -140,6 +152,7 @@ def check_enough(images: int, rate: float) -> None:
 
 
 def checked_rate(given: float | str) -> float:
+    """Parse `--false-alarms`, which is a share or a percentage."""
     text = str(given).strip()
     try:
         rate = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)

@@ -17,7 +17,7 @@ SMALL_CNN = "small-cnn"
 
 
 class Architecture(Stored):
-    """Enough to build a trunk again with no network access."""
+    """A network's description, which is enough to build it again with no download."""
 
     OPTIONAL = ("second_head", "single_logit", "replaced", "grey_stem", "was_teacher", "one_at_a_time")
 
@@ -46,21 +46,25 @@ class Architecture(Stored):
 
     @property
     def heads(self) -> list[str]:
+        """The names of the original classifier's last linear layers."""
         return [name for name in (self.head, self.second_head) if name is not None]
 
 
 def build_network(architecture: Architecture) -> nn.Module:
+    """Build the network with random weights, and with the layers that its owner replaced."""
     network = _as_its_library_builds(architecture)
     for name, layers in architecture.replaced.items():
         network.set_submodule(name, built(layers))
     if architecture.grey_stem:
         stem: Any = network.get_submodule(architecture.grey_stem)
-        stem.in_channels, stem.weight = 1, nn.Parameter(stem.weight[:, :1].detach().clone())
+        stem.in_channels = 1
+        stem.weight = nn.Parameter(stem.weight[:, :1].detach().clone())
     return network
 
 
 def _as_its_library_builds(architecture: Architecture) -> nn.Module:
-    name, config = architecture.name, architecture.config
+    name = architecture.name
+    config = architecture.config
     try:
         if architecture.library == "onnx":
             return OnnxNetwork(**config)
@@ -90,7 +94,10 @@ def _as_its_library_builds(architecture: Architecture) -> nn.Module:
 
 
 def without_pooler(settings: Any) -> dict[str, bool]:
-    """Checkpoints of classifiers hold no weights for the optional pooler, which would then be random."""
+    """The arguments that build a transformers backbone without its pooler.
+
+    Checkpoints of classifiers hold no weights for the optional pooler, which would then be random.
+    """
     import transformers
 
     model_class = transformers.MODEL_MAPPING[type(settings)]
@@ -98,6 +105,8 @@ def without_pooler(settings: Any) -> dict[str, bool]:
 
 
 def _small_cnn() -> nn.Module:
+    """Our own small backbone, for tiny images and for use with no download."""
+
     def stage(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Module:
         convolution = nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False)
         return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))

@@ -24,17 +24,19 @@ BACKBONE_FILES = "backbone-*.safetensors"
 
 
 def stored_weights(trunk: Trunk) -> dict[str, Tensor]:
-    """Under names that later releases of its library still read."""
-    is_transformers = trunk.architecture.library == "transformers"
-    return under_hub_names(trunk.network) if is_transformers else trunk.network.state_dict()
+    """A trunk's weights, under names that later versions of its library still read."""
+    if trunk.architecture.library == "transformers":
+        return under_hub_names(trunk.network)
+    return trunk.network.state_dict()
 
 
 def backbone_file(trunk: Trunk) -> bytes:
+    """The content of a trunk's file."""
     return trunk.file() if isinstance(trunk, UnloadedTrunk) else weights_as_bytes(stored_weights(trunk))
 
 
 class TrunkFacts(Stored):
-    """What a trunk would say of itself."""
+    """A trunk's architecture, hashes and size, which can be cached so that it need not be loaded."""
 
     architecture: Architecture
     fingerprint: str
@@ -43,8 +45,12 @@ class TrunkFacts(Stored):
 
     @classmethod
     def of(cls, trunk: Trunk) -> "TrunkFacts":
-        facts = {"fingerprint": trunk.fingerprint(), "identity": trunk.identity(), "nbytes": trunk.nbytes}
-        return cls(architecture=trunk.architecture, **facts)
+        return cls(
+            architecture=trunk.architecture,
+            fingerprint=trunk.fingerprint(),
+            identity=trunk.identity(),
+            nbytes=trunk.nbytes,
+        )
 
 
 class UnloadedTrunk(Trunk):
@@ -55,7 +61,10 @@ class UnloadedTrunk(Trunk):
 
     def __init__(self, facts: TrunkFacts, file: Callable[[], bytes], load: Callable[[], nn.Module]) -> None:
         nn.Module.__init__(self)
-        self.architecture, self.file, self._facts, self._load = facts.architecture, file, facts, load
+        self.architecture = facts.architecture
+        self.file = file
+        self._facts = facts
+        self._load = load
 
     def loaded(self) -> Trunk:
         return Trunk(self._load(), self.architecture)
@@ -82,7 +91,8 @@ class SharedBackbones:
         """Put the trunk's file in a model's folder. Returns the file's name and its checksum."""
         name = BACKBONE_FILES.replace("*", trunk.fingerprint()[:16])
         file = folder / name
-        if found := self._placed.get(name) or self._in_earlier_runs(name):
+        found = self._placed.get(name) or self._in_earlier_runs(name)
+        if found:
             twin, digest = found
             if twin != file:
                 second_name(twin, file)
@@ -94,7 +104,7 @@ class SharedBackbones:
         return name, digest
 
     def _in_earlier_runs(self, name: str) -> tuple[Path, str] | None:
-        """A damaged file is passed over, so that the damage does not spread."""
+        """Find that file and its checksum. A damaged one is passed over, so that the damage does not spread."""
         for file in (file for run in self._earlier_runs for file in run.glob(f"*/{name}")):
             with suppress(OSError, ValueError, KeyError, TypeError):
                 stated = json.loads(file.with_name(MODEL_FILE).read_bytes())["checksums"][name]

@@ -26,6 +26,17 @@ _UNTAUGHT_LOGIT = -2.0
 
 
 class Classifier(nn.Module):
+    """A network that gives logits for preprocessed images, and all that is needed to feed it and name its outputs.
+
+    Its methods give changed copies, which share the trunk.
+
+    Attributes:
+        trunk: The backbone, from images to feature vectors.
+        top: The neck, if there is one, and the head.
+        pixels: How images that are not 8-bit were read for it.
+        alarm: For `--find`, the threshold that is in the head's biases.
+    """
+
     def __init__(
         self,
         trunk: Trunk,
@@ -36,8 +47,12 @@ class Classifier(nn.Module):
         alarm: Alarm | None = None,
     ) -> None:
         super().__init__()
-        self.trunk, self.top, self.alarm = trunk, top, alarm
-        self.classes, self.preprocessing, self.pixels = list(classes), preprocessing, pixels or Pixels()
+        self.trunk = trunk
+        self.top = top
+        self.alarm = alarm
+        self.classes = list(classes)
+        self.preprocessing = preprocessing
+        self.pixels = pixels or Pixels()
         self.eval()
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -45,11 +60,12 @@ class Classifier(nn.Module):
 
     @torch.no_grad()
     def logits_from(self, trunk_features: Tensor) -> Tensor:
+        """Run only the top, on features from the trunk. The logits are on the CPU."""
         device = next(self.top.parameters()).device
         return self.top.eval()(trunk_features.float().to(device))[1].cpu()
 
     def changed(self, **parts: Any) -> "Classifier":
-        """One that shares all of this one's parts but these. An alarm holds only for the top that it was set on."""
+        """A classifier that shares all of this one's parts but these. A new top drops the alarm of the old."""
         own = {name: getattr(self, name) for name in ("trunk", "top", "classes", "preprocessing", "pixels")}
         own["alarm"] = None if "top" in parts else self.alarm
         return Classifier(**own | parts)
@@ -59,44 +75,47 @@ class Classifier(nn.Module):
 
     @property
     def can_only_be_asked(self) -> bool:
+        """Whether it is a black box: an ONNX file, which gives answers and cannot be trained."""
         return self.trunk.architecture.library == "onnx"
 
     def for_domain(self, domain: Domain) -> "Classifier":
-        """A model with G-SFDA's gates, predicting for one domain. Any other model is the same for both."""
+        """A copy that predicts through one domain's G-SFDA gate. A model with no gates is the same for both."""
         top = copy.deepcopy(self.top)
         top.gate = None if top.gates is None else domain
         return self.with_top(top)
 
     def scaled(self, factor: float) -> "Classifier":
-        """With its logits multiplied, which changes its confidences and none of its predictions."""
+        """A copy with its logits multiplied, which changes its confidences and none of its predictions."""
         return self.with_top(self.top.with_outputs(lambda weight, bias: (factor * weight, factor * bias)))
 
     def shifted(self, offsets: Tensor) -> "Classifier":
-        """With these added to its classes' logits."""
-        each = offsets[list(self.top.shape.groups or range(len(self.classes)))]
-        return self.with_top(self.top.with_outputs(lambda weight, bias: (weight, bias + each)))
+        """A copy with these added to its classes' logits."""
+        of_outputs = offsets[list(self.top.shape.groups or range(len(self.classes)))]
+        return self.with_top(self.top.with_outputs(lambda weight, bias: (weight, bias + of_outputs)))
 
     def with_alarm(self, alarm: Alarm) -> "Classifier":
-        """With that alarm's threshold in its biases, in the place of any that it had."""
+        """A copy with that alarm's threshold in its biases, in the place of any that it had."""
         move = (self.alarm.threshold if self.alarm else 0) - alarm.threshold
-        return self.shifted(move * torch.from_numpy(alarm.among(self.classes)).float()).changed(alarm=alarm)
+        offsets = move * torch.from_numpy(alarm.among(self.classes)).float()
+        return self.shifted(offsets).changed(alarm=alarm)
 
     @property
     def rejects(self) -> bool:
+        """Whether its last class is `(unknown)`."""
         return len(self.classes) > len(known_classes(self.classes))
 
     def known_part(self) -> "Classifier":
-        """Without its `(unknown)` output, if it has one."""
+        """The classifier without its `(unknown)` output, if it has one."""
         if not self.rejects:
             return self
         top = self.top.with_outputs(lambda weight, bias: (weight[:-1], bias[:-1]))
         return self.changed(top=top, classes=self.classes[:-1])
 
     def with_classes(self, new: Sequence[str]) -> "Classifier":
-        """With outputs that are yet to be taught. Each stays under the others' mean, so no prediction changes."""
+        """A copy with new, untrained classes. Their logits stay under the others' mean, so no prediction changes."""
 
         def widened(values: Tensor, offset: float) -> Tensor:
-            known = len(values) - self.rejects
+            known = len(values) - 1 if self.rejects else len(values)
             added = values[:known].mean(0, keepdim=True).repeat_interleave(len(new), 0) + offset
             return torch.cat([values[:known], added, values[known:]])
 
@@ -106,12 +125,14 @@ class Classifier(nn.Module):
 
     @property
     def fingerprint(self) -> str:
+        """A hash of its weights, classes and preprocessing."""
         name = f"{self.classes} {self.preprocessing}{self.top.shape.groups or ''}"
         top = Trunk(self.top, Architecture(library="custom", name=name))
         return self.trunk.fingerprint()[:8] + top.fingerprint()[:8]
 
 
 def checked_classes(classes: Sequence[object]) -> list[str]:
+    """Clean class names, and raise UsageError unless there are two or more, all different."""
     check_class_count(len(classes), "The model")
     names = [clean_name(name) for name in classes]
     if len(names) < 2:
@@ -135,32 +156,40 @@ def split_network(
     names = checked_classes(classes)
     refuse_broken_weights(network, architecture.origin or architecture.name)
     places = architecture.heads or find_heads(network, len(names))
-    heads: list[Any] = [dict(network.named_modules()).get(place) for place in places]
+    layers = dict(network.named_modules())
+    heads: list[Any] = [layers.get(place) for place in places]
     if not all(isinstance(head, nn.Linear) and head.out_features in output_counts(len(names)) for head in heads):
         raise UsageError(
             f"{places[0]!r} is not a linear layer with {len(names)} outputs, one for each class. Check the classes, "
             "and the name of the model's last layer."
         )
+    # The mean of two heads is one layer over both of their inputs.
     weight = torch.cat([head.weight for head in heads], 1) / len(heads)
     bias = None if heads[0].bias is None else torch.stack([head.bias for head in heads]).mean(0)
-    found = dict(zip(("head", "second_head"), places, strict=False)) | {"head_bias": bias is not None}
-    architecture = architecture.model_copy(update=found | {"single_logit": len(weight) == 1})
-    top = Top.from_linear(*two_outputs(weight, bias)) if len(weight) == 1 else Top.from_linear(weight, bias)
-    return Classifier(Trunk(without_heads(network, places), architecture).float(), top, names, preprocessing)
+    found = {"head": places[0], "head_bias": bias is not None, "single_logit": len(weight) == 1}
+    if len(places) > 1:
+        found["second_head"] = places[1]
+    trunk = Trunk(without_heads(network, places), architecture.model_copy(update=found)).float()
+    return Classifier(trunk, linear_top(weight, bias), names, preprocessing)
 
 
-def two_outputs(weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None]:
-    """The softmax of 0 and z is the sigmoid of z."""
-    return functional.pad(weight, (0, 0, 1, 0)), None if bias is None else functional.pad(bias, (1, 0))
+def linear_top(weight: Tensor, bias: Tensor | None) -> Top:
+    """A top of this one layer. A single logit z becomes the pair (0, z), whose softmax is the sigmoid of z."""
+    if len(weight) == 1:
+        weight = functional.pad(weight, (0, 0, 1, 0))
+        bias = None if bias is None else functional.pad(bias, (1, 0))
+    return Top.from_linear(weight, bias)
 
 
 def without_heads(network: nn.Module, places: Sequence[str]) -> nn.Module:
+    """Put a `HeadPlace` where each of these layers is. The network is changed in place."""
     for number, place in enumerate(places):
         network = replace_layer(network, place, HeadPlace(number))
     return network
 
 
 def replace_layer(network: nn.Module, name: str, layer: nn.Module) -> nn.Module:
+    """Swap one layer in place, and return the network. An empty name means the whole network."""
     if not name:
         return layer
     network.set_submodule(name, layer)

@@ -1,4 +1,4 @@
-"""Models out: the original library's own class, and ONNX."""
+"""Exporting a classifier: as a network of its original class, or as an ONNX file."""
 
 import copy
 import json
@@ -38,14 +38,16 @@ def original_network(classifier: Classifier) -> nn.Module:
         raise UsageError("This model's neck has a ReLU, so it does not fold into one layer. Export it as ONNX.")
     if classifier.top.shape.groups:
         raise UsageError("This model adds up merged classes, which its original class cannot do. Export it as ONNX.")
-    weight, bias = (each.detach() for each in classifier.top.folded().head.parameters())
-    network, places = copy.deepcopy(classifier.trunk.network).cpu(), architecture.heads
+    weight, bias = map(torch.detach, classifier.top.folded().head.parameters())
+    network = copy.deepcopy(classifier.trunk.network).cpu()
+    places = architecture.heads
     # The mean of several heads is the one head: each reads its own features, or all read the mean of theirs.
-    weights = list((len(places) * weight).chunk(len(places) or 1, 1))
-    if not places and architecture.library == "timm":
+    if places:
+        weights = list((len(places) * weight).chunk(len(places), 1))
+    elif architecture.library == "timm":
         network, places = _with_timm_heads(network, architecture, len(classifier.classes))
         weights = [weight] * len(places)
-    if not places:
+    else:
         raise UsageError(
             f"This model was trained on a bare {architecture.name} backbone, so it has no original classifier "
             "class to load into. Export it as ONNX."
@@ -53,7 +55,8 @@ def original_network(classifier: Classifier) -> nn.Module:
     if architecture.single_logit:
         if classifier.rejects:
             raise UsageError(f"The original has one output, which cannot say {UNKNOWN}. Export it as ONNX.")
-        weights, bias = [each[1:] - each[:1] for each in weights], bias[1:] - bias[:1]
+        weights = [rows[1:] - rows[:1] for rows in weights]
+        bias = bias[1:] - bias[:1]
     if not architecture.head_bias and bias.abs().max() > 1e-6:
         raise UsageError("The original head has no bias, and this model's needs one. Export it as ONNX.")
     for place, own in zip(places, weights, strict=True):
@@ -69,6 +72,7 @@ def _refuse_if_asked(classifier: Classifier) -> None:
 
 
 def _with_timm_heads(backbone: nn.Module, architecture: Architecture, classes: int) -> tuple[nn.Module, list[str]]:
+    """Load a bare timm backbone into timm's classifier. Returns that, and the names of its heads' places."""
     network = build_network(architecture.model_copy(update={"config": architecture.config | {"num_classes": classes}}))
     places = find_heads(network, classes)
     if without_heads(network, places).state_dict().keys() != backbone.state_dict().keys():
@@ -90,7 +94,7 @@ def write_onnx(
     with_preprocessing: bool,
     prove: Callable[[Path], None],
 ) -> None:
-    """An ONNX model from `images` to `logits`, or to `probabilities` where it has its preprocessing.
+    """Write an ONNX model from `images` to `logits`, or to `probabilities` where it has its preprocessing.
 
     It takes the place of `path` only once `prove` has accepted the file.
     """
@@ -105,7 +109,8 @@ def write_onnx(
     )
     if classifier.alarm:
         program.model.metadata_props["find"] = json.dumps(classifier.alarm.summary)
-    model, data_path = program.model_proto, onnx_data_file(classifier, path)
+    model = program.model_proto
+    data_path = onnx_data_file(classifier, path)
     if with_preprocessing:
         add_preprocessing(model, classifier.preprocessing)
     # The graph goes last, so that it never stands without its weights.
@@ -155,12 +160,13 @@ def onnx_data_file(classifier: Classifier, path: Path) -> Path | None:
 
 
 def _move_weights_out(model: Any, file: Path) -> list[Any]:
-    """Returns the graph's entries that name the file."""
+    """Write the graph's large tensors to a file. Returns the graph's entries that name that file."""
     from onnx.external_data_helper import set_external_data
 
     with file.open("wb") as opened:
         for tensor in model.graph.initializer:
-            if len(content := tensor.raw_data) > _LARGEST_INLINE:
+            content = tensor.raw_data
+            if len(content) > _LARGEST_INLINE:
                 set_external_data(tensor, file.name, opened.tell(), len(content))
                 opened.write(content)
                 tensor.ClearField("raw_data")

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from acclimate._data.pixels.finding import natural_key
 from acclimate._data.wording import counted
 from acclimate._errors import UsageError, listing
+from acclimate._models.tensor_files import under
 from acclimate._records import Stored
 
 Activation = Literal["relu", "gelu", "silu", "leaky-relu", "hardswish", "elu", "tanh", "sigmoid", "none"]
@@ -33,7 +34,7 @@ MOST_STRAY_CLASSES = 3
 
 
 class Layer(Stored):
-    """Dropout, which changes no prediction, is "none". So is any other layer that has no weights."""
+    """One layer of a replaced head. Dropout, which changes no prediction, and any unknown layer are "none"."""
 
     OPTIONAL = ("name",)
 
@@ -66,15 +67,16 @@ def miscount(origin: object, outputs: int, classes: int) -> str:
 
 
 def built(layers: Layer | list[Layer]) -> nn.Module:
+    """Build a layer, or a sequence of them, with random weights."""
     if isinstance(layers, list):
         return _sequence(layers)
     if layers.kind == "linear":
         return nn.Linear(layers.shape[1], layers.shape[0], layers.bias)
     if layers.kind == "batch-norm":
         return nn.BatchNorm1d(layers.shape[0])
-    return (
-        nn.LayerNorm(layers.shape[0], bias=layers.bias) if layers.kind == "layer-norm" else ACTIVATIONS[layers.kind]()
-    )
+    if layers.kind == "layer-norm":
+        return nn.LayerNorm(layers.shape[0], bias=layers.bias)
+    return ACTIVATIONS[layers.kind]()
 
 
 def _sequence(layers: list[Layer]) -> nn.Module:
@@ -101,11 +103,16 @@ def replaced_heads(
     for name in _last_layers(network):
         outer = name.rpartition(".")[0]
         # The owner replaced either the last layer, or the whole sequence that ends in it.
-        places = [name, outer] if outer and isinstance(network.get_submodule(outer), nn.Sequential) else [name]
-        unfit = _unfit(_under(places[-1], network.state_dict()), _under(places[-1], weights), places[-1])
-        place = next((place for place in places if all(key.startswith(f"{place}.") for key in unfit)), None)
-        if unfit and place and (layers := _layers_of(_under(place, weights), activation, is_sorted)):
-            found[place] = layers
+        places = [name]
+        if outer and isinstance(network.get_submodule(outer), nn.Sequential):
+            places.append(outer)
+        unfit = _unfit(network.state_dict(), weights, places[-1])
+        covering = [place for place in places if all(key.startswith(f"{place}.") for key in unfit)]
+        if not unfit or not covering:
+            continue
+        layers = _layers_of(under(f"{covering[0]}.", weights), activation, is_sorted)
+        if layers:
+            found[covering[0]] = layers
     return found
 
 
@@ -115,20 +122,21 @@ def _last_layers(network: nn.Module) -> list[str]:
     return [name for name, outputs in linears.items() if outputs == list(linears.values())[-1]]
 
 
-def _under(place: str, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {key.removeprefix(f"{place}."): value for key, value in weights.items() if key.startswith(f"{place}.")}
+def _unfit(ours: Mapping[str, Tensor], theirs: Mapping[str, Tensor], place: str) -> set[str]:
+    """The keys under `place` that only one of the two has, or that they have in different shapes."""
 
+    def shapes(weights: Mapping[str, Tensor]) -> set[tuple[str, tuple[int, ...]]]:
+        return {(key, value.shape) for key, value in weights.items() if key.startswith(f"{place}.")}
 
-def _unfit(ours: Mapping[str, Tensor], theirs: Mapping[str, Tensor], place: str) -> list[str]:
-    shapes = [{(key, value.shape) for key, value in each.items()} for each in (ours, theirs)]
-    return [f"{place}.{key}" for key, _ in shapes[0] ^ shapes[1]]
+    return {key for key, _ in shapes(ours) ^ shapes(theirs)}
 
 
 def _layers_of(weights: Mapping[str, Tensor], activation: str, is_sorted: bool) -> Layer | list[Layer] | None:
-    """None unless these are the weights of one linear layer, or of a sequence that ends in one."""
+    """Infer the layers from their weights. None unless they are one linear layer, or a sequence that ends in one."""
     by_name: dict[str, dict[str, Tensor]] = {}
     for key, value in weights.items():
-        if not (match := _KEY.fullmatch(key)):
+        match = _KEY.fullmatch(key)
+        if not match:
             return None
         by_name.setdefault(match[1] or "", {})[match[2]] = value
     if not by_name or any(parts.get("weight", Tensor()).ndim not in (1, 2) for parts in by_name.values()):
@@ -139,10 +147,14 @@ def _layers_of(weights: Mapping[str, Tensor], activation: str, is_sorted: bool) 
     if is_sorted and not is_numbered:
         found = {name: found[name] for name in _running_order(found)}
     layers = _numbered(found, between) if is_numbered else _named(found, between)
-    return found.get("", layers) if _is_chain(layers) else None
+    if not _is_chain(layers):
+        return None
+    # Weights with no layer's name before them are those of a lone layer.
+    return found.get("", layers)
 
 
 def _is_chain(layers: list[Layer]) -> bool:
+    """Whether each layer takes what the one before it gives, and the last is linear."""
     shapes = [layer.shape for layer in layers if layer.shape]
     return layers[-1].kind == "linear" and all(first[0] == second[-1] for first, second in pairwise(shapes))
 
@@ -170,6 +182,7 @@ def _stem(name: str) -> str:
 
 
 def _may_precede(first: str, second: str) -> bool:
+    """Whether the layers' names allow this order, as `fc1` before `fc2`, or `hidden` before `out`."""
     if _stem(first) == _stem(second):
         return natural_key(first) < natural_key(second)
     places = [sum(_PLACES.get(word, 0) for word in re.findall("[a-z]+", name.lower())) for name in (first, second)]
@@ -178,12 +191,17 @@ def _may_precede(first: str, second: str) -> bool:
 
 def _layer_with(parts: Mapping[str, Tensor]) -> Layer:
     weight = parts["weight"]
-    kind = "linear" if weight.ndim == 2 else "batch-norm" if "running_mean" in parts else "layer-norm"
+    if weight.ndim == 2:
+        kind = "linear"
+    elif "running_mean" in parts:
+        kind = "batch-norm"
+    else:
+        kind = "layer-norm"
     return Layer.model_validate({"kind": kind, "shape": weight.shape, "bias": "bias" in parts})
 
 
 def _numbered(found: Mapping[str, Layer], activation: Layer) -> list[Layer]:
-    """The gaps in the numbers show where the layers with no weights are."""
+    """The layers of an `nn.Sequential`. The gaps in their numbers show where those with no weights are."""
     layers = [found.get(str(place), Layer(kind="none")) for place in range(max(map(int, found)) + 1)]
     linears = [place for place, layer in enumerate(layers) if layer.kind == "linear"]
     for start, end in pairwise(linears):
@@ -194,7 +212,7 @@ def _numbered(found: Mapping[str, Layer], activation: Layer) -> list[Layer]:
 
 
 def _named(found: Mapping[str, Layer], activation: Layer) -> list[Layer]:
-    """Names leave no gaps, so an activation goes between any two linear layers."""
+    """The layers of a head that names them. Names leave no gaps, so an activation goes between two linear layers."""
     layers: list[Layer] = []
     for name, layer in found.items():
         if layer.kind == "linear" and any(earlier.kind == "linear" for earlier in layers):

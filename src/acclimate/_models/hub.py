@@ -26,6 +26,8 @@ from acclimate._models.processors import (
 
 @dataclass
 class Pretrained:
+    """A network with its weights, as its library loaded it. Only a classifier has `classes`."""
+
     network: nn.Module
     architecture: Architecture
     preprocessing: Preprocessing
@@ -36,7 +38,7 @@ class Pretrained:
 
 @dataclass
 class ImageText:
-    """`projection` takes the features of `vision` into the space of the texts."""
+    """An image-text model, such as CLIP. `projection` takes the features of `vision` into the space of the texts."""
 
     whole: Any
     tokenizer: Any
@@ -50,7 +52,10 @@ def fetch(
     as_classifier: bool = False,
     needs_processor: bool = True,
 ) -> Pretrained:
-    """A backbone, or with `as_classifier` a whole classifier with its class names."""
+    """Load a backbone, or with `as_classifier` a whole classifier with its class names.
+
+    Without `needs_processor`, a transformers model that lacks its image processor gets the usual preprocessing.
+    """
     if name == SMALL_CNN:
         architecture = Architecture(library="acclimate", name=SMALL_CNN)
         preprocessing = Preprocessing(size=image_size or 32, squash=True, mean=(0.5,) * 3, std=(0.5,) * 3)
@@ -79,7 +84,7 @@ def fetch(
 
 
 def fetch_image_text(name: str) -> ImageText:
-    """A SigLIP or CLIP model from transformers."""
+    """Load a SigLIP or CLIP model from transformers."""
     try:
         return from_nearest_copy(Place.of(name), lambda place: _image_text(place, name), needed="tokenizer_config.json")
     except (UsageError, MemoryError):
@@ -97,7 +102,8 @@ def _image_text(place: Place, name: str) -> ImageText:
     options = {"revision": place.revision, "trust_remote_code": False}
     whole = transformers.AutoModel.from_pretrained(place.name, dtype=torch.float32, **options).eval()
     tokenizer = transformers.AutoTokenizer.from_pretrained(place.name, **options)
-    if not (processor := processor_settings(place.folder_with(*PROCESSOR_FILES))):
+    processor = processor_settings(place.folder_with(*PROCESSOR_FILES))
+    if not processor:
         raise _no_processor(name)
     architecture = Architecture(library="transformers", name=whole.vision_model.config.model_type)
     vision = Pretrained(whole.vision_model, architecture, stated_preprocessing(processor))
@@ -105,18 +111,22 @@ def _image_text(place: Place, name: str) -> ImageText:
 
 
 def _no_processor(name: str, is_classifier: bool = False) -> NoProcessorError:
-    by_import = (
-        "\nOr give its preprocessing with flags, or have it found from a few labelled images:\n"
-        f"  acclimate import {shlex.quote(name)} -o MODEL --check LABELLED"
-    )
-    return NoProcessorError(
+    message = (
         f"{name} was saved without its image processor, so it does not say how pictures are prepared. Save the one "
-        f"that it was trained with there: processor.save_pretrained({name!r})" + by_import * is_classifier
+        f"that it was trained with there: processor.save_pretrained({name!r})"
     )
+    if is_classifier:
+        message += (
+            "\nOr give its preprocessing with flags, or have it found from a few labelled images:\n"
+            f"  acclimate import {shlex.quote(name)} -o MODEL --check LABELLED"
+        )
+    return NoProcessorError(message)
 
 
 def timm_preprocessing(settings: dict[str, Any]) -> Preprocessing:
-    (_, height, width), share = settings["input_size"], min(1, settings.get("crop_pct") or 0.875)
+    """The preprocessing that timm evaluates with, from a model's `pretrained_cfg`."""
+    (_, height, width) = settings["input_size"]
+    share = min(1, settings.get("crop_pct") or 0.875)
     return Preprocessing(
         size=height if height == width else (height, width),
         resize=int(height / share) if height == width else (int(height / share), int(width / share)),
@@ -148,15 +158,19 @@ def _from_timm(
         source = f"hf-hub:{place.name}@{place.revision}" if place.revision else f"local-dir:{place.name}"
         network = timm.create_model(source, pretrained=True, **options)
     architecture = Architecture(library="timm", name=config["architecture"], config=options, origin=name)
-    classes = None
-    if as_classifier:
-        classes = config.get("label_names") or [str(index) for index in range(options["num_classes"])]
-        if "label_names" not in config and (subset := timm.data.infer_imagenet_subset(network)):
-            imagenet = timm.data.ImageNetInfo(subset)
-            classes = [imagenet.index_to_description(index) for index in range(imagenet.num_classes())]
-    return Pretrained(
-        network, architecture, timm_preprocessing(network.pretrained_cfg), classes, config.get("problem_type")
-    )
+    classes = _timm_classes(network, config) if as_classifier else None
+    preprocessing = timm_preprocessing(network.pretrained_cfg)
+    return Pretrained(network, architecture, preprocessing, classes, config.get("problem_type"))
+
+
+def _timm_classes(network: nn.Module, config: dict[str, Any]) -> list[str]:
+    """The names in its config, or else ImageNet's if it has those classes, or else numbers."""
+    import timm
+
+    if "label_names" not in config and (subset := timm.data.infer_imagenet_subset(network)):
+        imagenet = timm.data.ImageNetInfo(subset)
+        return [imagenet.index_to_description(index) for index in range(imagenet.num_classes())]
+    return config.get("label_names") or [str(index) for index in range(config.get("num_classes", 0))]
 
 
 @quiet_transformers()
@@ -165,8 +179,12 @@ def _from_transformers(place: Place, name: str, as_classifier: bool, needs_proce
 
     folder = place.folder_with(*PROCESSOR_FILES)
     settings = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    options = {"output_loading_info": True, "dtype": torch.float32, "trust_remote_code": False}
-    options["revision"] = place.revision
+    options = {
+        "output_loading_info": True,
+        "dtype": torch.float32,
+        "trust_remote_code": False,
+        "revision": place.revision,
+    }
     if as_classifier:
         network, report = transformers.AutoModelForImageClassification.from_pretrained(place.name, **options)
     else:
@@ -176,14 +194,18 @@ def _from_transformers(place: Place, name: str, as_classifier: bool, needs_proce
         )
     if network.main_input_name != "pixel_values":
         raise UsageError(f"{name} is not an image model.")
-    if missing := sorted(key for key in report["missing_keys"] if not key.endswith("num_batches_tracked")):
+    missing = sorted(key for key in report["missing_keys"] if not key.endswith("num_batches_tracked"))
+    if missing:
         remedy = " If it is a backbone, give it to `acclimate train --backbone`." if as_classifier else ""
         raise UsageError(f"{name} has no weights for {listing(missing, 4)}.{remedy}")
     config = json.loads(network.config.to_json_string(use_diff=False))
     config.pop("_name_or_path", None)
-    classes = [settings.id2label[index] for index in range(settings.num_labels)] if as_classifier else None
-    if not as_classifier:
-        config.pop("id2label", None), config.pop("label2id", None)
+    classes = None
+    if as_classifier:
+        classes = [settings.id2label[index] for index in range(settings.num_labels)]
+    else:
+        config.pop("id2label", None)
+        config.pop("label2id", None)
     if processor := processor_settings(folder):
         preprocessing = saved_preprocessing(folder, processor, as_classifier)
     elif needs_processor:

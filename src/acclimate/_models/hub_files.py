@@ -34,21 +34,25 @@ class Place:
 
     @classmethod
     def of(cls, given: str) -> Self:
-        """Raises ValueError for a bare name that timm does not know."""
+        """The place that a folder, a hub name or a timm model's name means.
+
+        Raises ValueError for a bare name that timm does not know.
+        """
         # Unlike pathlib's, this leaves the rest of the name as it was typed.
-        if Path(folder := os.path.expanduser(given)).is_dir():  # noqa: PTH111
+        folder = os.path.expanduser(given)  # noqa: PTH111
+        if Path(folder).is_dir():
             return cls(folder)
         name, _, revision = given.partition("@")
         repository = name if "/" in name else _timm_repository(name)
         return cls(repository, revision or PINNED_REVISIONS.get(repository, "main"))
 
     def file(self, name: str) -> Path:
-        """It is downloaded if need be."""
+        """The path of one of the model's files, which is downloaded if need be."""
         from huggingface_hub import hf_hub_download
 
-        return (
-            Path(hf_hub_download(self.name, name, revision=self.revision)) if self.revision else Path(self.name, name)
-        )
+        if not self.revision:
+            return Path(self.name, name)
+        return Path(hf_hub_download(self.name, name, revision=self.revision))
 
     def read_json(self, name: str) -> dict[str, Any]:
         return json.loads(self.file(name).read_bytes())
@@ -105,7 +109,7 @@ def from_nearest_copy(place: Place, load: Callable[[Place], T], needed: str = "c
 
 
 def _check_on_hub(place: Place) -> None:
-    """This fails at once, where each download would try again for many seconds."""
+    """Raise an error unless the hub has the model. This fails at once, where a download would retry for long."""
     from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
 
     try:
@@ -133,13 +137,14 @@ def _announce_download(place: Place) -> None:
         return
     for file in _WEIGHTS_FILES:
         with suppress(OSError):
-            if size := hf_hub_download(place.name, file, revision=place.revision, dry_run=True).file_size:
+            size = hf_hub_download(place.name, file, revision=place.revision, dry_run=True).file_size
+            if size:
                 say(f"Downloading {place.name} ({size / 1e6:,.0f} MB). This happens once.")
                 return
 
 
 def files_of(name: str) -> list[Path]:
-    """This computer's copy of a model, if it has one."""
+    """The files of this computer's copy of a model, if it has one."""
     with suppress(ValueError):
         if folder := Place.of(name).nearby():
             return sorted(filter(Path.is_file, folder.iterdir()))
@@ -147,28 +152,33 @@ def files_of(name: str) -> list[Path]:
 
 
 def stamp_of(name: str) -> str:
-    """Changes whenever this computer's copy of a model does, and costs no reading of it."""
+    """A text that changes whenever this computer's copy of a model does, and costs no reading of it."""
     stamps = ((str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files_of(name))
     return str([name.partition("@")[0], *stamps])
 
 
 def on_the_hub(name: str) -> Place | None:
-    """None for a folder, and for a bare name that is not timm's, such as that of acclimate's own small network."""
+    """The repository that a name means.
+
+    None for a folder, and for a bare name that is not timm's, such as that of acclimate's own small network.
+    """
     with suppress(ValueError):
-        if (place := Place.of(name)).revision:
+        place = Place.of(name)
+        if place.revision:
             return place
     return None
 
 
 def exact_name(name: str) -> str:
     """A name that will always mean this computer's copy of a model from the hub. A folder has no better one."""
-    if (place := on_the_hub(name)) and (snapshot := place.nearby()):
+    place = on_the_hub(name)
+    if place and (snapshot := place.nearby()):
         return f"{place.name}@{snapshot.name}"
     return name
 
 
 def cached_revisions(place: Place) -> list[str]:
-    """Those of a repository whose weights this computer has, beginning with the one that `place` means."""
+    """The revisions of a repository whose weights this computer has, beginning with the one that `place` means."""
     from huggingface_hub import constants
 
     snapshots = Path(constants.HF_HUB_CACHE, f"models--{place.name.replace('/', '--')}", "snapshots")

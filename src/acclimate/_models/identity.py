@@ -1,4 +1,4 @@
-"""The identity that an exported model states."""
+"""Reading the ID that an export carries, so that a model which comes back is known as the same one."""
 
 import json
 import warnings
@@ -15,15 +15,18 @@ ID_KEY = "acclimate_model_id"
 
 
 def memory_of_export(path: Path) -> Memory:
-    """With one step if acclimate exported this file or folder, and otherwise with none."""
+    """The memory of a model that is opened from elsewhere: one step if acclimate exported it, and otherwise none."""
     stated = None
     # A file that cannot be read is for its importer to explain.
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
         stated = _stated(path)[ID_KEY]
-    return Memory(steps=(HistoryStep(id=stated, action="export"),) if isinstance(stated, str) else ())
+    if not isinstance(stated, str):
+        return Memory()
+    return Memory(steps=(HistoryStep(id=stated, action="export"),))
 
 
 def _stated(path: Path) -> dict[str, object]:
+    """The metadata in which each kind of export has its ID."""
     suffix = path.suffix.lower()
     if path.is_dir():
         return dict(json.loads((path / "config.json").read_bytes()))

@@ -11,9 +11,10 @@ MOST_STEPS = 1000
 
 
 class HistoryStep(BaseModel):
-    """`id` is the identity of the model that the step made.
+    """One step in a model's history.
 
     Attributes:
+        id: The ID of the model that the step made.
         action: "train", "import", "adapt" or "classes", or "export" for a model that has left its history behind.
         date: None where it is not known.
         parent_folder: Where the parent was read from, to find it again.
@@ -40,15 +41,15 @@ class HistoryStep(BaseModel):
 
 
 def new_step(action: str, made: object, parent: HistoryStep | None = None, **facts: Any) -> HistoryStep:
-    """The identity depends on what was `made` and on the parent, so the same work always gives the same one."""
-    parent_id = parent and parent.id
+    """Record a step. Its ID depends on what was `made` and on the parent, so the same work gives the same one."""
+    parent_id = parent.id if parent else None
     identity = hashlib.sha256(json.dumps([made, parent_id], sort_keys=True).encode()).hexdigest()
     date = datetime.now(UTC).isoformat(timespec="seconds")
     return HistoryStep(id=short_id(identity), action=action, date=date, parent=parent_id, **facts)
 
 
 def arguments_from_format_1(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Those of `adapt`. In format 1, a `keep_source` of false only meant that the flag was not given."""
+    """Upgrade the arguments of `adapt`. A `keep_source` of false only meant that the flag was not given."""
     return arguments | {"keep_source": arguments.get("keep_source") or None}
 
 

@@ -17,6 +17,7 @@ _INPUT_TYPES = {"float": np.float32, "float16": np.float16, "double": np.float64
 
 
 def open_session(graph: bytes | Path) -> Any:
+    """Open a graph in ONNX Runtime, with as many threads as torch has. Raises UsageError if it cannot."""
     try:
         return session_of(graph, torch.get_num_threads())
     except Exception as error:
@@ -25,26 +26,35 @@ def open_session(graph: bytes | Path) -> Any:
 
 
 def input_type(session: Any) -> Any:
+    """The NumPy type of the graph's input, or None for one that images cannot have."""
     return _INPUT_TYPES.get(session.get_inputs()[0].type.removeprefix("tensor(").removesuffix(")"))
 
 
 def fixed_batch(session: Any) -> int | None:
+    """The size of batch that the graph's input states, if it states one."""
     length = session.get_inputs()[0].shape[0]
     return length if isinstance(length, int) and length > 0 else None
 
 
 def _summing_to_one(rounded: Tensor) -> Tensor:
-    """Rounding a softmax's many small probabilities adds up to much, and the likeliest class must not pay for it."""
+    """Make rounded probabilities add up to one.
+
+    Rounding a softmax's many small probabilities adds up to much, and the likeliest class must not pay for it.
+    """
     filled = rounded + (1 - rounded.sum(1, keepdim=True)).clamp_min(1e-5) / rounded.shape[1]
     top, place = filled.max(1, keepdim=True)
     rest = filled.scatter(1, place, 0)
-    return (rest * ((1 - top).clamp_min(1e-5) / rest.sum(1, keepdim=True)).clamp_max(1)).scatter(1, place, top)
+    shrinking = ((1 - top).clamp_min(1e-5) / rest.sum(1, keepdim=True)).clamp_max(1)
+    return (rest * shrinking).scatter(1, place, top)
 
 
 class OnnxNetwork(nn.Module):
     """Gives logits for N x C x H x W inputs. The file's bytes are a buffer, so they are stored as weights are.
 
     Args:
+        length: The size of the file, in bytes.
+        output: The name of the graph's output that holds the scores.
+        is_rounded: The scores are a softmax that has been quantised, or is in half precision.
         batch: The one size of batch that the graph takes, where its input does not state that.
         alone: No two images may share a batch.
         served: The preprocessing that acclimate's export put in the graph.
@@ -65,8 +75,12 @@ class OnnxNetwork(nn.Module):
     ) -> None:
         super().__init__()
         self.register_buffer("graph", torch.empty(length, dtype=torch.uint8))
-        self._output, self._channels_last, self.gives_probabilities = output, channels_last, gives_probabilities
-        self._is_rounded, self._batch, self._alone = is_rounded, batch, alone
+        self._output = output
+        self._channels_last = channels_last
+        self.gives_probabilities = gives_probabilities
+        self._is_rounded = is_rounded
+        self._batch = batch
+        self._alone = alone
         self._served = Preprocessing.model_validate(served) if served else None
 
     def __deepcopy__(self, _: object) -> Self:
@@ -85,6 +99,7 @@ class OnnxNetwork(nn.Module):
         return self.as_logits(torch.from_numpy(np.concatenate(batches)).float()).to(inputs.device)
 
     def as_logits(self, answers: Tensor) -> Tensor:
+        """Turn the graph's scores into logits."""
         if self._is_rounded and answers.shape[1] > 1:
             answers = _summing_to_one(answers)
         if self.gives_probabilities:
@@ -95,11 +110,14 @@ class OnnxNetwork(nn.Module):
         if self._served:
             return np.ascontiguousarray(as_served(pixels, self._served))
         kind = input_type(self.session)
-        pixels = pixels.transpose(0, 2, 3, 1) if self._channels_last else pixels
-        return np.ascontiguousarray(pixels.round().clip(0, 255) if kind is np.uint8 else pixels, kind)
+        if self._channels_last:
+            pixels = pixels.transpose(0, 2, 3, 1)
+        if kind is np.uint8:
+            pixels = pixels.round().clip(0, 255)
+        return np.ascontiguousarray(pixels, kind)
 
     def _asked(self, pixels: np.ndarray, size: int | None) -> np.ndarray:
-        """A graph that takes only batches of one `size` gets a smaller one filled up with repeats."""
+        """Run the graph once. One that takes only batches of one `size` gets a smaller one filled up with repeats."""
         batch = np.resize(pixels, (size, *pixels.shape[1:])) if size else pixels
         try:
             (answer,) = self.session.run([self._output], {self.session.get_inputs()[0].name: batch})

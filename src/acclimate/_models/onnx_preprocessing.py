@@ -16,8 +16,10 @@ import numpy as np
 
 from acclimate._data.pixels.preprocessing import Preprocessing, input_shape, resized_shape
 
-IMAGES, PROBABILITIES = "images", "probabilities"
-NETWORK_INPUT, NETWORK_OUTPUT = "preprocessed", "logits"
+IMAGES = "images"
+PROBABILITIES = "probabilities"
+NETWORK_INPUT = "preprocessed"
+NETWORK_OUTPUT = "logits"
 _PREFIX = "acclimate.preprocessing/"
 _LUMA = np.array([19595, 38470, 7471]) / 2**16
 # Pillow rounds a filter's weights to this many parts.
@@ -25,7 +27,10 @@ _WEIGHT_PARTS = 2.0**22
 
 
 class _Steps:
-    """`steps.Add(a, b)` appends that operator, and returns its output's name. A number becomes a constant."""
+    """Builds a list of ONNX nodes.
+
+    `steps.Add(a, b)` appends that operator, and returns its output's name. A number becomes a constant.
+    """
 
     def __init__(self) -> None:
         self.nodes: list[Any] = []
@@ -37,7 +42,7 @@ class _Steps:
             return self.Constant(value=numpy_helper.from_array(np.asarray(value)))
 
         def step(*inputs: Any, **attributes: Any) -> str:
-            names = [each if isinstance(each, str) else constant(each) for each in inputs]
+            names = [given if isinstance(given, str) else constant(given) for given in inputs]
             output = f"{_PREFIX}{len(self.nodes)}"
             self.nodes.append(helper.make_node(operator, names, [output], output, **attributes))
             return output
@@ -54,7 +59,8 @@ def add_preprocessing(model: Any, preprocessing: Preprocessing) -> None:
     """Make a graph from NETWORK_INPUT to NETWORK_OUTPUT take N x H x W x 3 bytes, and give probabilities."""
     from onnx import TensorProto, helper
 
-    steps, graph = _Steps(), model.graph
+    steps = _Steps()
+    graph = model.graph
     _prepare(steps, preprocessing)
     steps.nodes[-1].output[0] = NETWORK_INPUT
     softmax = helper.make_node("Softmax", [NETWORK_OUTPUT], [PROBABILITIES], f"{_PREFIX}softmax", axis=1)
@@ -88,20 +94,24 @@ def _scaling(preprocessing: Preprocessing) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _replace(field: Any, items: list[Any]) -> None:
+    """Replace the items of a repeated protobuf field. The new ones may include the old."""
     count = len(field)
     field.extend(items)
     del field[:count]
 
 
 def _prepare(steps: _Steps, preprocessing: Preprocessing) -> None:
+    """Add the steps from the pictures' bytes to the network's input: resize, crop, pad and normalise."""
     sides = [steps.cast(steps.Gather(steps.Shape(IMAGES), axis), np.float64) for axis in (1, 2)]
-    rows, columns = (_resampling(steps, preprocessing, sides, axis) for axis in (0, 1))
+    rows = _resampling(steps, preprocessing, sides, axis=0)
+    columns = _resampling(steps, preprocessing, sides, axis=1)
     pixels = steps.cast(steps.Transpose(IMAGES, perm=[0, 3, 1, 2]), np.float64)
     pixels = _as_levels(steps, steps.MatMul(pixels, steps.Transpose(columns)))
     pixels = _as_levels(steps, steps.MatMul(rows, pixels))
     if preprocessing.pad:
         # A row of a matrix adds up to 1 inside the picture, and to 0 in the padding.
-        down, across = (steps.Round(steps.ReduceSum(matrix, [1])) for matrix in (rows, columns))
+        down = steps.Round(steps.ReduceSum(rows, [1]))
+        across = steps.Round(steps.ReduceSum(columns, [1]))
         is_padding = steps.Sub(1.0, steps.Mul(down, steps.Transpose(across)))
         pixels = steps.Add(pixels, steps.Mul(is_padding, np.array(preprocessing.pad, np.float64).reshape(3, 1, 1)))
     if len(preprocessing.mean) == 1:
@@ -113,13 +123,14 @@ def _prepare(steps: _Steps, preprocessing: Preprocessing) -> None:
 
 
 def _as_levels(steps: _Steps, pixels: str) -> str:
-    """Pillow rounds to bytes after each pass."""
+    """Round to whole levels from 0 to 255, as Pillow does after each pass."""
     return steps.Min(steps.Max(steps.Floor(steps.Add(pixels, 0.5)), 0.0), 255.0)
 
 
 def _resized_and_offset(steps: _Steps, preprocessing: Preprocessing, sides: list[str], axis: int) -> tuple[Any, str]:
     """The picture's length on one axis once it is resized, and how far into that the crop starts."""
-    box, kept = [float(side) for side in resized_shape(preprocessing)], float(input_shape(preprocessing)[axis])
+    box = [float(side) for side in resized_shape(preprocessing)]
+    kept = float(input_shape(preprocessing)[axis])
     centred = steps.Floor if preprocessing.floor_crop else steps.Round
     resized: Any = box[axis]
     if preprocessing.squash:
@@ -146,7 +157,8 @@ def _resampling(steps: _Steps, preprocessing: Preprocessing, sides: list[str], a
 
 def _weights(steps: _Steps, interpolation: str, side: str, resized: Any, places: str) -> str:
     """How much each of the `side` pixels counts at each of these places of the resized picture."""
-    scale, given = steps.Div(side, resized), steps.Range(0.0, side, 1.0)
+    scale = steps.Div(side, resized)
+    given = steps.Range(0.0, side, 1.0)
     if interpolation == "nearest":
         # Pillow adds its steps up one by one, and that sum's rounding decides a centre between two pixels.
         centres = steps.CumSum(steps.Mul(steps.Min(steps.Range(0.5, resized, 1.0), 1.0), scale), 0)
@@ -159,17 +171,20 @@ def _weights(steps: _Steps, interpolation: str, side: str, resized: Any, places:
     weights = _filter(steps, interpolation, distances)
     if interpolation == "box":
         # Only a box has weight at its edges, where a pixel counts as Pillow's rounding of them has it.
-        first, end = (steps.Floor(steps.Add(steps.Add(centres, steps.Mul(width, half)), 0.5)) for half in (-0.5, 0.5))
+        first = steps.Floor(steps.Add(steps.Add(centres, steps.Mul(width, -0.5)), 0.5))
+        end = steps.Floor(steps.Add(steps.Add(centres, steps.Mul(width, 0.5)), 0.5))
         weights = _where(steps, steps.And(steps.GreaterOrEqual(given, first), steps.Less(given, end)), weights)
     shares = steps.Div(weights, steps.ReduceSum(weights, [1]))
     return steps.Div(steps.Round(steps.Mul(shares, _WEIGHT_PARTS)), _WEIGHT_PARTS)
 
 
 def _where(steps: _Steps, condition: str, weights: Any) -> str:
+    """The weights where the condition holds, and zero elsewhere."""
     return steps.Mul(steps.cast(condition, np.float64), weights)
 
 
 def _filter(steps: _Steps, name: str, distances: str) -> str:
+    """The weight that one of Pillow's filters gives at these distances."""
     where = partial(_where, steps)
 
     def sinc(values: str) -> str:
@@ -177,7 +192,11 @@ def _filter(steps: _Steps, name: str, distances: str) -> str:
         return steps.Div(steps.Sin(angles), angles)
 
     def polynomial(*factors: float) -> Any:
-        return steps.Add(steps.Mul(polynomial(*factors[:-1]), far), factors[-1]) if len(factors) > 1 else factors[0]
+        """By Horner's rule, with the highest power's factor first."""
+        value: Any = factors[0]
+        for factor in factors[1:]:
+            value = steps.Add(steps.Mul(value, far), factor)
+        return value
 
     if name == "box":
         return where(steps.And(steps.Greater(distances, -0.5), steps.LessOrEqual(distances, 0.5)), 1.0)
@@ -189,5 +208,6 @@ def _filter(steps: _Steps, name: str, distances: str) -> str:
         return steps.Add(where(steps.Less(far, 1.0), polynomial(1.5, -2.5, 0.0, 1.0)), outer)
     if name == "lanczos":
         return where(steps.Less(far, 3.0), steps.Mul(sinc(far), sinc(steps.Div(far, 3.0))))
+    # The last of the filters is Hamming's.
     cosine = steps.Sin(steps.Mul(steps.Add(far, 0.5), math.pi))
     return where(steps.Less(far, 1.0), steps.Mul(sinc(far), steps.Add(steps.Mul(cosine, 0.46), 0.54)))

@@ -28,7 +28,7 @@ class OriginalRecord(Stored):
 
 @dataclass(frozen=True, eq=False)
 class Original:
-    """Predicting never needs it, so its network is built only on first use."""
+    """The model before any adaptation. Predicting never needs it, so its network is built only on first use."""
 
     build: Callable[[], Classifier]
     record: OriginalRecord
@@ -43,11 +43,11 @@ class Original:
 
     @cached_property
     def fingerprint(self) -> str:
-        """That of the owner's model, by which its stored answers and its measured accuracy are found."""
+        """The fingerprint of the owner's model, by which its stored answers and its measured accuracy are found."""
         return self.record.imitates or self.classifier.fingerprint
 
     def changed(self, change: Callable[[Classifier], Classifier]) -> "Original":
-        """For a model with other classes. It gets another fingerprint, since no stored answer applies to it."""
+        """The original after a change of its classes. It gets another fingerprint, since no stored answer applies."""
         record = self.record
         if record.imitates:
             record = record.model_copy(update={"imitates": hashlib.sha256(record.imitates.encode()).hexdigest()})

@@ -14,7 +14,9 @@ _KINDS = ((2, 0, 255), (5, 0, 120), (12, 130, 255), (40, 30, 220))
 
 
 def probe_pictures(height: int, width: int) -> list[Image.Image]:
-    generator, pictures = np.random.default_rng(0), []
+    """Four pictures of this size, the same every time."""
+    generator = np.random.default_rng(0)
+    pictures = []
     for patches, darkest, brightest in _KINDS:
         colours = generator.integers(darkest, brightest, (patches, patches, 3), dtype=np.uint8, endpoint=True)
         pictures.append(Image.fromarray(colours).resize((width, height), Image.Resampling.BILINEAR))
@@ -22,10 +24,11 @@ def probe_pictures(height: int, width: int) -> list[Image.Image]:
 
 
 def inputs_of(pictures: list[Image.Image], preprocessing: Preprocessing) -> Tensor:
-    """As `predict` gives them to the network."""
+    """Preprocess pictures into a batch, as `predict` gives them to the network."""
     canvases = [canvas(open_images([picture]), 0, preprocessing) for picture in pictures]
     return centre(torch.stack(canvases), preprocessing)
 
 
 def probe_inputs(preprocessing: Preprocessing) -> Tensor:
+    """The probe pictures as a batch of inputs."""
     return inputs_of(probe_pictures(*input_shape(preprocessing)), preprocessing)

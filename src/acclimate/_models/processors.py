@@ -19,14 +19,17 @@ from acclimate._errors import first_line
 from acclimate._host import quiet_transformers
 from acclimate._progress import say
 
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-# As a mean difference in grey levels. Pillow and torchvision round differently when they resize.
-_SAME, _CLOSE = 0.6, 6.0
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+# How near our preprocessing is to a processor, as a mean difference in grey levels.
+# Pillow and torchvision round differently when they resize.
+_SAME = 0.6
+_CLOSE = 6.0
 PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 
 
 def processor_settings(name: str) -> dict[str, Any]:
-    """Those in a folder. They are empty where a model was saved without its processor."""
+    """The settings of the image processor in a folder. They are empty where a model was saved without it."""
     if not any(Path(name, file).is_file() for file in PROCESSOR_FILES):
         return {}
     import transformers
@@ -40,7 +43,7 @@ def processor_settings(name: str) -> dict[str, Any]:
 
 @quiet_transformers()
 def saved_preprocessing(name: str, settings: dict[str, Any], is_classifier: bool) -> Preprocessing:
-    """What the processor with these settings, in that folder, does."""
+    """The preprocessing that the processor in a folder does. If it cannot be run, its `settings` decide."""
     import transformers
 
     stated = stated_preprocessing(settings)
@@ -56,27 +59,33 @@ def saved_preprocessing(name: str, settings: dict[str, Any], is_classifier: bool
 
 
 def stated_preprocessing(settings: dict[str, Any]) -> Preprocessing:
-    """What the settings mean to most processors."""
+    """The preprocessing that these settings mean to most processors."""
 
     def sides(value: Any) -> tuple[int, int]:
         if isinstance(value, int):
             return value, value
-        return (value["height"], value["width"]) if "height" in value else (value["shortest_edge"],) * 2
+        if "height" in value:
+            return value["height"], value["width"]
+        return value["shortest_edge"], value["shortest_edge"]
 
     given = settings.get("size", 224)
-    size, resize = sides(given), None
+    size = sides(given)
+    resize = None
     kind = settings.get("image_processor_type") or settings.get("feature_extractor_type") or ""
     keeps_aspect = "shortest_edge" in given if isinstance(given, dict) else kind.startswith(("CLIP", "ConvNext", "Bit"))
     if settings.get("do_center_crop") and "crop_size" in settings:
-        size, resize = sides(settings["crop_size"]), min(size)
+        resize = min(size)
+        size = sides(settings["crop_size"])
     elif settings.get("crop_pct") and keeps_aspect:
         # The ConvNeXt processor, which ResNets also use, squashes from 384 pixels up.
-        resize, keeps_aspect = (int(size[0] / settings["crop_pct"]), True) if size[0] < 384 else (None, False)
+        keeps_aspect = size[0] < 384
+        if keeps_aspect:
+            resize = int(size[0] / settings["crop_pct"])
     normalises = settings.get("do_normalize", True)
     return Preprocessing.model_validate(
         {
             "size": size[0] if size[0] == size[1] else size,
-            "resize": resize and max(resize, min(size)),
+            "resize": max(resize, min(size)) if resize else None,
             "squash": not keeps_aspect,
             "interpolation": Image.Resampling(settings.get("resample", 2)).name.lower(),
             "mean": settings.get("image_mean", IMAGENET_MEAN) if normalises else (0, 0, 0),
@@ -86,7 +95,7 @@ def stated_preprocessing(settings: dict[str, Any]) -> Preprocessing:
 
 
 def measured_preprocessing(processor: Any, stated: Preprocessing, is_classifier: bool, name: str) -> Preprocessing:
-    """A backbone's head is yet to be trained, so there a crop that is one pixel off is as good."""
+    """Run a processor on made-up pictures, and find the preprocessing that comes nearest to it."""
 
     def run(picture: Image.Image, **options: Any) -> Tensor:
         picture = picture.convert("L") if len(stated.mean) == 1 else picture
@@ -108,18 +117,24 @@ def measured_preprocessing(processor: Any, stated: Preprocessing, is_classifier:
     def error(candidate: Preprocessing) -> float:
         return max(_error(candidate, *probe) for probe in probes)
 
-    best = next((each for each in candidates if error(each) <= _SAME), None) or min(candidates, key=error)
+    same = (candidate for candidate in candidates if error(candidate) <= _SAME)
+    best = next(same, None) or min(candidates, key=error)
     if error(best) > _CLOSE:
         say(f"Warning: {name} prepares images in a way that acclimate cannot copy. The nearest is: {best}.")
+    # A backbone's head is yet to be trained, so there a crop that is one pixel off is as good.
     return best if is_classifier else best.model_copy(update={"floor_crop": False})
 
 
 def _colours(run: Any, stated: Preprocessing) -> dict[str, Any]:
+    """Measure the order of the colours, and the mean and deviation where they are not as stated."""
+
     def middle(colour: tuple[int, int, int]) -> Tensor:
         seen = run(Image.new("RGB", (64, 64), colour))
         return seen[:, seen.shape[1] // 2, seen.shape[2] // 2].double()
 
-    black, white, red = middle((0, 0, 0)), middle((255, 255, 255)), middle((255, 0, 0))
+    black = middle((0, 0, 0))
+    white = middle((255, 255, 255))
+    red = middle((255, 0, 0))
     std = 1 / (white - black)
     found: dict[str, Any] = {"bgr": len(red) == 3 and bool((red - black)[2] * std[2] > 0.5)}
     for name, values in (("mean", -black * std), ("std", std)):
@@ -129,19 +144,27 @@ def _colours(run: Any, stated: Preprocessing) -> dict[str, Any]:
 
 
 def _geometries(run: Any, processor: Any) -> Iterator[dict[str, Any]]:
-    wide, tall = Image.new("RGB", (96, 64)), Image.new("RGB", (64, 96))
+    """Measure how the processor resizes and crops, from a wide and a tall picture."""
+    wide = Image.new("RGB", (96, 64))
+    tall = Image.new("RGB", (64, 96))
     size = tuple(run(wide).shape[1:])
     interpolation = Image.Resampling(int(getattr(processor, "resample", None) or 0)).name.lower()
-    of_wide, of_tall = (tuple(run(picture, do_center_crop=False).shape[1:]) for picture in (wide, tall))
-    resize = of_wide if of_wide == of_tall else (of_wide[0], of_tall[1])
-    if resize[0] >= size[0] and resize[1] >= size[1]:
-        is_square = size[0] == size[1] and resize[0] == resize[1]
-        yield {
-            "size": size[0] if size[0] == size[1] else size,
-            "resize": None if resize == size else resize[0] if is_square else resize,
-            "squash": of_wide == of_tall,
-            "interpolation": interpolation,
-        }
+    of_wide = tuple(run(wide, do_center_crop=False).shape[1:])
+    of_tall = tuple(run(tall, do_center_crop=False).shape[1:])
+    sides = of_wide if of_wide == of_tall else (of_wide[0], of_tall[1])
+    if sides[0] < size[0] or sides[1] < size[1]:
+        return
+    resize: Any = sides
+    if sides == size:
+        resize = None
+    elif size[0] == size[1] and sides[0] == sides[1]:
+        resize = sides[0]
+    yield {
+        "size": size[0] if size[0] == size[1] else size,
+        "resize": resize,
+        "squash": of_wide == of_tall,
+        "interpolation": interpolation,
+    }
 
 
 def _probes(side: int) -> Iterator[Image.Image]:
@@ -153,6 +176,7 @@ def _probes(side: int) -> Iterator[Image.Image]:
 
 
 def _error(ours: Preprocessing, picture: Image.Image, theirs: Tensor) -> float:
+    """The mean difference between our inputs and the processor's, in grey levels."""
     made = centre(canvas(open_images([picture]), 0, ours)[None], ours)[0]
     if made.shape != theirs.shape:
         return float("inf")

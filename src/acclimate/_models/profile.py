@@ -12,19 +12,24 @@ from torch.nn.functional import cross_entropy, normalize, pad
 # In the place of a teacher's name.
 OWN = "the model's own"
 # These keep three profiles under 10 MB together, for any teacher and any number of classes.
-_MOST_AXES, _MOST_VALUES = 512, 760_000
-_FOLDS, _ENOUGH_HELD_OUT = 5, 400
+_MOST_AXES = 512
+_MOST_VALUES = 760_000
+_FOLDS = 5
+_ENOUGH_HELD_OUT = 400
 _TYPICAL_SHARPNESS = 0.3
 
 
 @dataclass(frozen=True, eq=False)
 class Profile:
-    """A feature is standardised by `mean` and `spread`, and then turned onto `axes`, where the rest is given.
+    """A Gaussian for each class, with a shared covariance, as in linear discriminant analysis (LDA).
+
+    Features are standardised by `mean` and `spread`, and then projected onto their principal `axes`. The class means
+    and the covariance are in those coordinates.
 
     Attributes:
         teacher: Its folder, or its name on the hub with its revision. `space` identifies its weights.
         measured: Accuracies; how far held-out images lie, "typical" on average and "far" at the 99th percentile; and
-            the "sharpness" that calibrates `log_likelihoods` on them.
+            the "sharpness", an inverse temperature, that calibrates `log_likelihoods` on them.
         covariance: Within a class, shared by all of them.
         counts: The images of each class.
         preprocessing: The teacher's own, as JSON, if that is known.
@@ -51,20 +56,28 @@ class Profile:
         space: str,
         measured: dict[str, float] | None = None,
     ) -> Self:
-        mean, spread = features.mean(0), spread_of(features)
+        """Fit a profile to N x D features and their classes."""
+        mean = features.mean(0)
+        spread = spread_of(features)
         standard = (features - mean) / spread
         width = features.shape[1]
         kept = min(_MOST_AXES, max(1, _MOST_VALUES // (width + classes + min(width, _MOST_AXES))))
         axes = torch.linalg.svd(standard, full_matrices=False).Vh[:kept].T
-        turned, counts = standard @ axes, torch.bincount(labels, minlength=classes)
-        means = turned.new_zeros(classes, axes.shape[1]).index_add_(0, labels, turned) / counts.clamp_min(1)[:, None]
+        turned = standard @ axes
+        counts = torch.bincount(labels, minlength=classes)
+        sums = turned.new_zeros(classes, axes.shape[1]).index_add_(0, labels, turned)
+        means = sums / counts.clamp_min(1)[:, None]
         within = turned - means[labels]
-        return cls(teacher, space, measured or {}, mean, spread, axes, means, within.T @ within / len(within), counts)
+        covariance = within.T @ within / len(within)
+        return cls(teacher, space, measured or {}, mean, spread, axes, means, covariance, counts)
 
     def over(self, moves: Mapping[int, int]) -> "Profile":
-        """For a model that keeps some classes. `moves` gives the new class of each, and two may become one."""
-        old, new = torch.tensor(list(moves)), torch.tensor(list(moves.values()))
-        weights, means, classes = self.counts[old], self.class_means[old], int(new.max()) + 1
+        """The profile of some of the classes. `moves` gives the new class of each, and two may become one."""
+        old = torch.tensor(list(moves))
+        new = torch.tensor(list(moves.values()))
+        weights = self.counts[old]
+        means = self.class_means[old]
+        classes = int(new.max()) + 1
         counts = weights.new_zeros(classes).index_add_(0, new, weights)
         sums = means.new_zeros(classes, means.shape[1]).index_add_(0, new, means * weights[:, None])
         merged = sums / counts.clamp_min(1)[:, None]
@@ -74,7 +87,7 @@ class Profile:
         return replace(self, class_means=merged, covariance=covariance, counts=counts)
 
     def with_classes(self, count: int) -> "Profile":
-        """With so many more classes at the end, of which it has seen no image."""
+        """A copy with so many more classes at the end, of which it has seen no image."""
         return replace(self, class_means=pad(self.class_means, (0, 0, 0, count)), counts=pad(self.counts, (0, count)))
 
     def standardised(self, features: Tensor) -> Tensor:
@@ -82,7 +95,10 @@ class Profile:
 
     @cached_property
     def _shrinkage(self) -> Tensor:
-        """The mean variance. It is added, since a direction that was quiet in the source need not be in the target."""
+        """What is added to the covariance's diagonal: the mean variance.
+
+        A direction that was quiet in the source need not be quiet in the target.
+        """
         return (self.covariance.trace() / len(self.mean)).clamp_min(1e-3)
 
     @cached_property
@@ -95,12 +111,13 @@ class Profile:
 
     @cached_property
     def _class_directions(self) -> Tensor:
+        """An orthonormal basis of the whitened class means."""
         _, lengths, directions = torch.linalg.svd(self.class_means @ self._whitening, full_matrices=False)
         # With as many classes as axes, a change of shares would explain everything.
         return directions[lengths > 1e-3 * lengths[0]][: len(self._whitening) // 2]
 
     def _precision_at(self, standard: Tensor, target_spread: float) -> Tensor:
-        """With that much of these images' own covariance, once it is scaled to the source's and shrunk like it."""
+        """The precision with `target_spread` of these images' covariance added, scaled to the source's and shrunk."""
         turned = (standard - standard.mean(0)) @ self.axes
         own = turned.T @ turned * (self.covariance.trace() / turned.square().sum().clamp_min(1e-9))
         return torch.linalg.inv(self.covariance + target_spread * own + 2 * self._shrinkage * torch.eye(len(own)))
@@ -130,13 +147,16 @@ class Profile:
 
     @property
     def shares(self) -> Tensor:
+        """The class prior, with half an image added to each class."""
         return (self.counts + 0.5) / (self.counts + 0.5).sum()
 
     @property
     def smoothed_error(self) -> float | None:
-        """On held-out images, with two mistakes added, since none in a small sample proves little."""
+        """The error on held-out images, with two mistakes added, since none in a small sample proves little."""
         error = self.measured.get("error")
-        return None if error is None else error + 2 * _FOLDS / (int(self.counts.sum()) + 2 * _FOLDS) * (1 - error)
+        if error is None:
+            return None
+        return error + 2 * _FOLDS / (int(self.counts.sum()) + 2 * _FOLDS) * (1 - error)
 
     def calibrated(self, log_likelihoods: Tensor) -> Tensor:
         """Apply temperature scaling, by the measured sharpness or else by a typical one."""
@@ -150,12 +170,16 @@ class Profile:
         return standard + centre if centre.norm() > 1e-2 else standard
 
     def likeness(self, features: Tensor) -> Tensor:
-        """Each image's best cosine to a class: the mean of that as it is, and once it is moved and whitened."""
-        means, origin = self.class_means[self.counts > 0], origin_of(features)
-        as_is = features - origin, self.centres[self.counts > 0] - origin
-        moved = self._moved(features) @ self.axes @ self._whitening, means @ self._whitening
-        best = [(normalize(rows) @ normalize(classes).T).max(1).values for rows, classes in (as_is, moved)]
-        return (best[0] + best[1]) / 2
+        """How like a known class each image is, by our own heuristic.
+
+        It is the mean of two best cosines to a class: of the image as it is, and once it is moved and whitened.
+        """
+        is_seen = self.counts > 0
+        origin = origin_of(features)
+        as_is = _best_cosines(features - origin, self.centres[is_seen] - origin)
+        moved = self._moved(features) @ self.axes @ self._whitening
+        when_moved = _best_cosines(moved, self.class_means[is_seen] @ self._whitening)
+        return (as_is + when_moved) / 2
 
     def whitened(self, features: Tensor) -> Tensor:
         """Coordinates in which distances are Mahalanobis distances: those along the axes, then what they leave."""
@@ -164,13 +188,14 @@ class Profile:
         return torch.cat([turned @ self._whitening, (standard - turned @ self.axes.T) / self._shrinkage.sqrt()], 1)
 
     def distances(self, features: Tensor) -> Tensor:
-        """From each image to the nearest class."""
+        """The Mahalanobis distance from each image to the nearest class."""
         centres = pad(self.class_means[self.counts > 0] @ self._whitening, (0, len(self.mean)))
         return torch.cdist(self.whitened(features), centres).min(1).values
 
     def unexplained(self, features: Tensor) -> Tensor:
         """`whitened`, less all that tells the classes apart, so that no change of class shares moves its mean."""
-        points, directions = self.whitened(features), pad(self._class_directions, (0, len(self.mean)))
+        points = self.whitened(features)
+        directions = pad(self._class_directions, (0, len(self.mean)))
         return points - points @ directions.T @ directions
 
     def shift(self, features: Tensor) -> float:
@@ -179,7 +204,7 @@ class Profile:
         return float(move.square().sum() / (self._precision * self.covariance).sum().clamp_min(1e-6))
 
     def drawn(self, count: int, seed: int) -> tuple[Tensor, Tensor]:
-        """Features and classes, drawn as if each class were Gaussian."""
+        """Draw made-up features and their classes from the Gaussians."""
         generator = torch.Generator().manual_seed(seed)
         labels = torch.multinomial(self.counts.float(), count, replacement=True, generator=generator)
         variances, directions = torch.linalg.eigh(self.covariance)
@@ -189,14 +214,25 @@ class Profile:
         return (self.class_means[labels] + noise) @ self.axes.T * self.spread + self.mean, labels
 
 
+def _best_cosines(rows: Tensor, centres: Tensor) -> Tensor:
+    return (normalize(rows) @ normalize(centres).T).max(1).values
+
+
 def described(features: Tensor, labels: Tensor, classes: int, teacher: str, space: str) -> Profile:
-    """A profile, with what held-out images look like to one of the rest. A large set needs only one fold for that."""
-    typical, distances, errors, likelihoods, truth = [], [], [], [], []
+    """Fit a profile, and measure it by cross-validation. A large set needs only one fold for that."""
+    typical = []
+    distances = []
+    errors = []
+    likelihoods = []
+    truth = []
     for fold in reversed(range(_FOLDS)):
         is_held = torch.arange(len(labels)) % _FOLDS == fold
         rest = Profile.of(features[~is_held], labels[~is_held], classes, "", "")
-        held, held_labels = (features[is_held], labels[is_held]) if is_held.any() else (features, labels)
-        errors.append(float((rest.logits(rest.standardised(held)).argmax(1) != held_labels).float().mean()))
+        rows = is_held if is_held.any() else slice(None)
+        held = features[rows]
+        held_labels = labels[rows]
+        predicted = rest.logits(rest.standardised(held)).argmax(1)
+        errors.append(float((predicted != held_labels).float().mean()))
         typical.append(rest.unexplained(held).square().sum(1))
         distances.append(rest.distances(held))
         likelihoods.append(rest.log_likelihoods(held[:_ENOUGH_HELD_OUT]))
@@ -224,7 +260,8 @@ def _calibrating_sharpness(log_likelihoods: Tensor, labels: Tensor) -> float:
 
 def origin_of(features: Tensor) -> Tensor:
     """Where to measure cosines from. Features that are never negative all point one way, unless they are centred."""
-    return features.mean(0) * bool(features.min() >= 0)
+    mean = features.mean(0)
+    return mean if features.min() >= 0 else torch.zeros_like(mean)
 
 
 def spread_of(features: Tensor) -> Tensor:

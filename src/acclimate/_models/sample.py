@@ -10,17 +10,20 @@ from torch import Tensor
 # Half the room of fp32, with its whole range.
 STORED_TYPE = torch.bfloat16
 # In the place of a class: an image that has no target yet, and one that is to be taught as (unknown).
-NO_TARGET, NO_CLASS = -1, -2
+NO_TARGET = -1
+NO_CLASS = -2
 
 
 def as_stored(values: Tensor) -> Tensor:
-    """Rounded as a sample rounds them, so that today's images count the same today as when they are recalled."""
+    """Round values as a sample does, so that images count the same today as when their stored features are used."""
     return values.to(STORED_TYPE).float()
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """A row is one image. The lowest hashes are a fair sample of any set, so two samples merge into a fair one.
+    """The stored features of some of a site's images, with a row for each image.
+
+    The lowest hashes are a fair sample of any set, so two samples merge into a fair one.
 
     Attributes:
         classes: The class that each image was last given, by its label or by the model.
@@ -39,7 +42,7 @@ class Sample:
 
     @classmethod
     def of(cls, hashes: Sequence[bytes], classes: Tensor, features: Mapping[str, Tensor]) -> "Sample":
-        """Images that have no targets yet."""
+        """A sample of images that have no targets yet."""
         return cls(list(hashes), classes, features, torch.full_like(classes, NO_TARGET), torch.zeros(len(classes)))
 
     @classmethod
@@ -51,10 +54,12 @@ class Sample:
 
     @cached_property
     def rows(self) -> dict[bytes, int]:
+        """The row of each content hash."""
         return {key: row for row, key in enumerate(self.hashes)}
 
     @property
     def row_bytes(self) -> int:
+        """The room that one image's features take."""
         return sum(values.shape[1] for values in self.features.values()) * STORED_TYPE.itemsize
 
     def subset(self, rows: Sequence[int] | Tensor) -> "Sample":
@@ -84,16 +89,18 @@ class Sample:
         return ~self.features[space][:, 0].isnan()
 
     def seen_in(self, space: str) -> "Sample":
+        """The rows that have features in this space."""
         return self.where(self.has(space))
 
     def in_spaces(self, spaces: Collection[str]) -> "Sample":
+        """A copy that drops the features of all other spaces."""
         return replace(self, features={space: values for space, values in self.features.items() if space in spaces})
 
     def without_targets(self) -> "Sample":
         return replace(Sample.of(self.hashes, self.classes, self.features), opinions=self.opinions)
 
     def merged(self, newer: "Sample") -> "Sample":
-        """In order of hash. Where both have an image, whatever the newer one knows of it counts."""
+        """Both samples, in order of hash. Where both have an image, whatever the newer one knows of it counts."""
         hashes = sorted({*self.hashes, *newer.hashes})
         places = {key: row for row, key in enumerate(hashes)}
         whole = Sample.of(hashes, torch.zeros(len(hashes), dtype=torch.long), {})
@@ -110,14 +117,16 @@ class Sample:
         return replace(whole, features=features, opinions=opinions)
 
     def over(self, moves: Mapping[int, int]) -> "Sample":
-        """For a model that keeps some classes. `moves` gives the new class of each. No opinion applies."""
+        """The rows of some of the classes, with no opinions. `moves` gives the new class of each."""
         kept = self.subset([row for row, label in enumerate(self.classes.tolist()) if label in moves])
         places = {**moves, NO_CLASS: NO_CLASS}
-        classes, targets = (
-            torch.tensor([places.get(label, NO_TARGET) for label in labels.tolist()], dtype=torch.long)
-            for labels in (kept.classes, kept.targets)
-        )
-        return Sample(kept.hashes, classes, kept.features, targets, kept.weights * (targets != NO_TARGET))
+
+        def moved(labels: Tensor) -> Tensor:
+            return torch.tensor([places.get(label, NO_TARGET) for label in labels.tolist()], dtype=torch.long)
+
+        targets = moved(kept.targets)
+        weights = kept.weights.masked_fill(targets == NO_TARGET, 0)
+        return Sample(kept.hashes, moved(kept.classes), kept.features, targets, weights)
 
 
 def _fill_in(tables: dict[str, Tensor], parts: Mapping[str, Tensor], rows: Tensor, length: int) -> None:

@@ -1,4 +1,4 @@
-"""The movable seam: which part of a trunk trains, and how to run the parts on each side of it."""
+"""The freeze boundary: which part of a backbone trains, and how to run the parts on each side of it."""
 
 import re
 from contextlib import suppress
@@ -10,17 +10,18 @@ from torch import nn
 from acclimate._models.trunk import Trunk
 
 Tune = Literal["head", "norm", "last", "all"]
+# As shares of the parameters: a child with more is only a container, and one with fewer is no stage.
 _WRAPPER_SHARE = 0.8
 _STAGE_SHARE = 0.03
 _HEAD_NAME = re.compile(r"head|pool|classifier|pre_logits|^fc|^aux", re.IGNORECASE)
 
 
-class _ReachedSeamError(Exception):
-    """Ends a forward pass at the seam."""
+class _ReachedBoundaryError(Exception):
+    """Ends a forward pass at the boundary."""
 
 
 class FreezeBoundary(nn.Module):
-    """A trunk cut in two. `before` is frozen, so its output can be cached; calling the seam runs the rest.
+    """A trunk cut in two. `before` is frozen, so its output can be cached; calling the boundary runs the rest.
 
     Attributes:
         position: What `before` returns: "features", the input of the last "stage", or the "pixels" themselves.
@@ -41,15 +42,18 @@ class FreezeBoundary(nn.Module):
             self.stage_name = _last_stage(trunk.network)
             self.tuned = self._modules_from_stage()
             self.position = "stage" if self._cuts_cleanly() else "pixels"
-        if not any(True for module in self.tuned for _ in module.parameters(recurse=False)):
-            self.position, self.tuned = "features", []
+        if not self.trainable():
+            self.position = "features"
+            self.tuned = []
 
     @property
     def _stage(self) -> nn.Module:
         return self.trunk.network.get_submodule(self.stage_name)
 
     def trainable(self) -> list[nn.Parameter]:
-        return list({id(p): p for module in self.tuned for p in module.parameters(recurse=False)}.values())
+        """The tuned layers' parameters, each once."""
+        parameters = (parameter for module in self.tuned for parameter in module.parameters(recurse=False))
+        return list(dict.fromkeys(parameters))
 
     def train(self, mode: bool = True) -> "FreezeBoundary":
         """Only the tuned layers leave evaluation mode, so the frozen ones keep their statistics."""
@@ -59,21 +63,27 @@ class FreezeBoundary(nn.Module):
         return self
 
     def before(self, inputs: torch.Tensor) -> torch.Tensor:
-        if self.position != "stage":
-            return self.trunk(inputs) if self.position == "features" else inputs
+        """Run the frozen part."""
+        if self.position == "features":
+            return self.trunk(inputs)
+        if self.position == "pixels":
+            return inputs
         reached = []
 
         def stop(_: nn.Module, arguments: tuple[Any, ...]) -> None:
             reached.append(arguments[0])
-            raise _ReachedSeamError
+            raise _ReachedBoundaryError
 
-        with self._stage.register_forward_pre_hook(stop), suppress(_ReachedSeamError):
+        with self._stage.register_forward_pre_hook(stop), suppress(_ReachedBoundaryError):
             self.trunk(inputs)
         return reached[0]
 
     def forward(self, activations: torch.Tensor) -> torch.Tensor:
-        if self.position != "stage":
-            return activations if self.position == "features" else self.trunk(activations)
+        """Run the tuned part on what `before` gave, and return the features."""
+        if self.position == "features":
+            return activations
+        if self.position == "pixels":
+            return self.trunk(activations)
         # No library can start a network midway. So one stand-in image runs up to the stage, and the batch takes
         # its place there.
         with self._stage.register_forward_pre_hook(lambda _, arguments: (activations.clone(), *arguments[1:])):
@@ -81,8 +91,13 @@ class FreezeBoundary(nn.Module):
 
     @torch.no_grad()
     def _modules_from_stage(self) -> list[nn.Module]:
+        """The last stage's modules, and those that first run after it."""
         called: list[nn.Module] = []
-        hooks = [module.register_forward_pre_hook(lambda m, _: called.append(m)) for module in self.trunk.modules()]
+
+        def note(module: nn.Module, _: object) -> None:
+            called.append(module)
+
+        hooks = [module.register_forward_pre_hook(note) for module in self.trunk.modules()]
         self.trunk(self.example)
         for hook in hooks:
             hook.remove()
@@ -93,11 +108,12 @@ class FreezeBoundary(nn.Module):
 
     @torch.no_grad()
     def _cuts_cleanly(self) -> bool:
-        """False where something other than the stage's input crosses the seam."""
+        """Whether nothing but the stage's input crosses the boundary, as a skip connection would."""
         self.position = "stage"
         probe = torch.cat([self.example * 0.5 + 0.1, self.example * -0.7])
         try:
-            cut, whole = self(self.before(probe)), self.trunk(probe)
+            cut = self(self.before(probe))
+            whole = self.trunk(probe)
         except (RuntimeError, IndexError, AttributeError):
             return False
         return cut.shape == whole.shape and torch.allclose(cut, whole, atol=1e-4, rtol=1e-3)
@@ -119,7 +135,10 @@ def _is_ending(name: str, module: nn.Module) -> bool:
 
 
 def _last_stage(module: nn.Module) -> str:
-    """The last sizeable block before any ending, looking inside any container that holds nearly all the rest."""
+    """The name of the last sizeable block before any ending, by our own heuristic.
+
+    It looks inside any container that holds nearly all the rest.
+    """
     total = _size(module)
     children = [(name, child) for name, child in module.named_children() if _size(child) >= _STAGE_SHARE * total]
     if not children:

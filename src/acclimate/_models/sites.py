@@ -22,7 +22,10 @@ _UNNAMED = "site-"
 
 
 class Status(StrEnum):
-    """SERVED: the model was trained or adapted there. LEFT: it has since been adapted away. SEEN: it never was."""
+    """How a model stands to a site.
+
+    SERVED: the model was trained or adapted there. LEFT: it has since been adapted away. SEEN: it never was.
+    """
 
     SERVED = "served"
     LEFT = "left"
@@ -64,31 +67,42 @@ class Site:
 
     @property
     def has_own_name(self) -> bool:
+        """Whether the user named it, and it is not just `site-1` or the like."""
         return not (self.name.startswith(_UNNAMED) and self.name.removeprefix(_UNNAMED).isdecimal())
 
     @property
     def of_known_classes(self) -> Sample:
+        """Its sample, without the images that are labelled `(unknown)`."""
         return self.sample.without({key for key, label in self.labels.items() if label == UNKNOWN})
 
     def profile_in(self, space: str) -> Profile | None:
         return next((profile for profile in self.profiles if profile.space == space), None)
 
     def statistics(self, space: str, classes: int) -> Profile | None:
-        """From whichever describes more images, but for the source always from its true classes."""
-        fixed, sample = self.profile_in(space), self.of_known_classes.without(self.unadapted).seen_in(space)
-        if len(sample) < FEWEST_FOR_STATISTICS or (fixed and (self.is_source or len(sample) < fixed.counts.sum())):
+        """The site's profile in this feature space, if it has enough for one.
+
+        It is from the sample or the fixed profile, whichever has more images. The source prefers its true classes.
+        """
+        fixed = self.profile_in(space)
+        sample = self.of_known_classes.without(self.unadapted).seen_in(space)
+        if len(sample) < FEWEST_FOR_STATISTICS:
+            return fixed
+        if fixed and (self.is_source or len(sample) < fixed.counts.sum()):
             return fixed
         return described(sample.features[space].float(), sample.classes, classes, "", space)
 
     def class_counts(self, classes: int) -> Tensor:
-        """Of its sample, or of its fixed statistics where `statistics` prefers those."""
+        """The images of each class: in its sample, or in its fixed profile where `statistics` prefers that."""
         counts = torch.bincount(self.of_known_classes.classes, minlength=classes)
-        fixed = next((profile.counts for profile in self.profiles), None)
-        return fixed if fixed is not None and (self.is_source or counts.sum() < fixed.sum()) else counts
+        if not self.profiles:
+            return counts
+        fixed = self.profiles[0].counts
+        return fixed if self.is_source or counts.sum() < fixed.sum() else counts
 
     def over(self, moves: Mapping[int, int], names: Mapping[str, str]) -> "Site":
-        """For a model that keeps some classes. `moves` gives the new place of each, and `names` its new name."""
-        profiles = tuple(made for made in (each.over(moves) for each in self.profiles) if made.counts.any())
+        """The site with only some classes. `moves` gives the new place of each, and `names` its new name."""
+        moved = [profile.over(moves) for profile in self.profiles]
+        profiles = tuple(profile for profile in moved if profile.counts.any())
         labels = {key: names[label] for key, label in self.labels.items() if label in names}
         sample = self.sample.without(self.labels.keys() - labels.keys()).over(moves)
         return replace(self, profiles=profiles, sample=sample, labels=labels)
@@ -96,7 +110,9 @@ class Site:
 
 @dataclass(frozen=True, eq=False)
 class Memory:
-    """`sites` has the source first, and then the others in the order in which they were first seen.
+    """All that a model carries beside its weights: its sites, its history and its original.
+
+    `sites` has the source first, and then the others in the order in which they were first seen.
 
     A model that was never adapted has no `original`, being its own.
     """
@@ -116,6 +132,7 @@ class Memory:
 
     @property
     def labels(self) -> dict[bytes, str]:
+        """The user's label for each content hash, at all the sites."""
         return {key: label for site in self.sites for key, label in site.labels.items()}
 
     @property
@@ -124,17 +141,19 @@ class Memory:
 
     @property
     def unused_name(self) -> str:
+        """A name for a new site, which no site or step has had."""
         taken = {site.name for site in self.sites} | {step.site for step in self.steps}
-        return next(name for number in count(1) if (name := f"{_UNNAMED}{number}") not in taken)
+        names = (f"{_UNNAMED}{number}" for number in count(1))
+        return next(name for name in names if name not in taken)
 
     @property
     def fingerprint(self) -> str | None:
-        """Of the images and labels that it remembers, if there are any."""
+        """A hash of the images and labels that it remembers, if there are any."""
         parts = [key + site.labels.get(key, "").encode() for site in self.sites for key in site.sample.hashes]
         return hashlib.sha256(b"".join(parts)).hexdigest()[:16] if parts else None
 
     def spelling_of(self, name: str) -> str:
-        """Names that differ only in their capitals are one site's."""
+        """The name as a known site spells it. Names that differ only in their capitals are one site's."""
         return next((site.name for site in self.sites if site.name.casefold() == name.casefold()), name)
 
     def site(self, key: str) -> Site | None:
@@ -142,23 +161,24 @@ class Memory:
 
     def looks_of(self, site: Site) -> list[Site]:
         """The other looks that a site of this name has had."""
-        return [each for each in self.sites if each.name == site.name and each.key != site.key]
+        return [other for other in self.sites if other.name == site.name and other.key != site.key]
 
     def with_site(self, site: Site) -> "Memory":
-        """In the place of the site with its key, or else as a new one."""
-        sites = {each.key: each for each in self.sites} | {site.key: site}
+        """A copy with this site in the place of the one with its key, or else as a new one."""
+        sites = {known.key: known for known in self.sites} | {site.key: site}
         return replace(self, sites=tuple(sites.values()))
 
     def with_profiles(self, profiles: Sequence[Profile]) -> "Memory":
+        """A copy with these as the source's profiles."""
         return self.with_site(replace(self.source, profiles=tuple(profiles)))
 
     def with_step(self, step: HistoryStep) -> "Memory":
-        """Past the limit, the first step stays and those after it go."""
+        """A copy with one more step. Past the limit, the first step stays and those after it go."""
         steps = (*self.steps, step)
         return replace(self, steps=steps[:1] + steps[1:][1 - MOST_STEPS :])
 
     def relabelled(self, labels: Mapping[bytes, str]) -> "Memory":
-        """A picture has one label, at however many sites it was seen."""
+        """A copy in which these labels replace older ones. A picture has one label, wherever it was seen."""
         sites = (
             replace(site, labels={key: labels.get(key, label) for key, label in site.labels.items()})
             for site in self.sites

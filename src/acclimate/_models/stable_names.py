@@ -1,6 +1,6 @@
-"""transformers renames layers between releases, but always reads the names that its hub checkpoints use.
+"""Storing a transformers network's weights under the names that its hub checkpoints use.
 
-So a model folder holds a transformers trunk under those names.
+transformers renames layers between its versions, but always reads those names.
 """
 
 import tempfile
@@ -15,6 +15,7 @@ from acclimate._host import quiet_transformers
 
 @quiet_transformers()
 def under_hub_names(network: Any) -> dict[str, Tensor]:
+    """A transformers network's weights, as `save_pretrained` writes them."""
     with tempfile.TemporaryDirectory() as folder:
         network.save_pretrained(folder)
         shards = [load(shard.read_bytes()) for shard in Path(folder).glob("*.safetensors")]
@@ -23,7 +24,10 @@ def under_hub_names(network: Any) -> dict[str, Tensor]:
 
 @quiet_transformers()
 def under_current_names(network: Any, weights: dict[str, Tensor], options: dict[str, Any]) -> dict[str, Tensor]:
-    """Only the weights that were given come back, so that a strict load still sees what is missing."""
+    """Undo `under_hub_names`.
+
+    Only the weights that were given come back, so that a strict load still sees what is missing.
+    """
     loaded, report = type(network).from_pretrained(
         None, config=network.config, state_dict=weights, output_loading_info=True, **options
     )

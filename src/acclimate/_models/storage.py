@@ -1,4 +1,4 @@
-"""The model folder: `model.json`, the weights, and perhaps a profile and a file of sites."""
+"""Writing and reading a model folder: `model.json`, the weights, and perhaps a profile and a file of sites."""
 
 import copy
 import json
@@ -42,11 +42,13 @@ from acclimate._models.weights import load_strictly
 from acclimate._version import __version__
 
 FORMAT_VERSION = 2
-_TRUNK, _TOP, _ORIGINAL = "trunk.network.", "top.", "original."
+_TRUNK = "trunk.network."
+_TOP = "top."
+_ORIGINAL = "original."
 
 
 class _Description(BaseModel):
-    """A classifier. `backbone` names the file of its trunk's weights, unless those are with the rest."""
+    """A classifier as `model.json` has it. `backbone` names the file of its trunk, unless that is with the rest."""
 
     architecture: Architecture
     top: TopShape
@@ -57,7 +59,8 @@ class _Description(BaseModel):
     backbone: str | None = Field(None, pattern=r"^backbone-[0-9a-f]+\.safetensors$")
 
     def as_json(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={name for name in ("find", "backbone") if not getattr(self, name)})
+        unused = {name for name in ("find", "backbone") if not getattr(self, name)}
+        return self.model_dump(mode="json", exclude=unused)
 
 
 class _StoredOriginal(BaseModel):
@@ -77,11 +80,15 @@ class _Training(BaseModel):
 def write_model(
     classifier: Classifier, folder: Path, training: object, memory: Memory, backbones: SharedBackbones | None = None
 ) -> None:
-    """With `backbones`, the trunk's weights go in a file of their own, which other models can share."""
+    """Write a model's files into a folder.
+
+    With `backbones`, the trunk's weights go in a file of their own, which other models can share.
+    """
     weights: dict[str, Tensor] = {}
     checksums: dict[str, str] = {}
 
     def added(part: Classifier, prefix: str, with_trunk: bool) -> dict[str, Any]:
+        """Collect a classifier's weights, and return its description."""
         weights.update(prefixed(prefix + _TOP, part.top.state_dict()))
         backbone = None
         if with_trunk and backbones:
@@ -99,8 +106,10 @@ def write_model(
             "shares_trunk": shares_trunk,
             "record": original.record.model_dump(mode="json"),
         }
-    write_bytes(folder / WEIGHTS_FILE, content := weights_as_bytes(weights))
-    manifest = write_memory(folder, memory, classifier.classes, checksums | {WEIGHTS_FILE: checksum(content)})
+    content = weights_as_bytes(weights)
+    write_bytes(folder / WEIGHTS_FILE, content)
+    checksums[WEIGHTS_FILE] = checksum(content)
+    manifest = write_memory(folder, memory, classifier.classes, checksums)
     record |= {"acclimate_version": __version__, "training": training} | manifest.model_dump(mode="json")
     write_json(folder / MODEL_FILE, record)
 
@@ -131,6 +140,7 @@ def model_folder(path: Path) -> Path | None:
 
 
 def check_format(version: object, origin: Path) -> None:
+    """Raise UsageError for a model or a run that a newer acclimate wrote."""
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise UsageError(
             f"{origin} has format version {version}, from a newer acclimate. This one ({__version__}) reads up to "
@@ -151,30 +161,29 @@ class _Contents:
 
 
 def read_model(folder: Path, module: nn.Module | None = None) -> tuple[Classifier, Any, Memory]:
-    """The classifier, the record of its training, and its sites, steps and original."""
+    """Read the classifier, the record of its training, and its memory. A wrapped model needs its `module`."""
     with _as_damage(folder):
         found = _contents(folder)
         weights = load(found.weights)
         own = {key: value for key, value in weights.items() if not key.startswith(_ORIGINAL)}
-        classifier = _built(
-            found.description, _with_backbone(own, found.description, folder, found.manifest), folder, module
-        )
-        if not (stored := found.original):
+        own = _with_backbone(own, found.description, folder, found.manifest)
+        classifier = _built(found.description, own, folder, module)
+        stored = found.original
+        if stored is None:
             return classifier, found.training, found.memory
         # The files are read now, since a model in memory may outlive its folder.
         of_original = _with_backbone(under(_ORIGINAL, weights), stored.classifier, folder, found.manifest)
 
     def build() -> Classifier:
+        trunk = classifier.trunk if stored.shares_trunk else None
         with _as_damage(folder):
-            return _built(
-                stored.classifier, of_original, folder, module, classifier.trunk if stored.shares_trunk else None
-            )
+            return _built(stored.classifier, of_original, folder, module, trunk)
 
     return classifier, found.training, replace(found.memory, original=Original(build, stored.record))
 
 
 def read_classes_and_memory(folder: Path) -> tuple[list[str], Memory]:
-    """This builds no network, so it needs no module for a wrapped model. The memory lacks the original."""
+    """Read a model's classes, and its memory without the original. This builds no network, so it needs no module."""
     with _as_damage(folder):
         found = _contents(folder)
         return found.description.classes, found.memory
@@ -226,6 +235,7 @@ def _with_backbone(
 
 @contextmanager
 def _as_damage(folder: Path) -> Iterator[None]:
+    """Report any failure to read the folder as damage to it."""
     try:
         yield
     except (UsageError, MemoryError):
@@ -254,8 +264,9 @@ def _built(
     module: nn.Module | None,
     trunk: Trunk | None = None,
 ) -> Classifier:
-    """On a `trunk` that is built already, only the top is read from the `weights`."""
-    classes, groups = description.classes, description.top.groups
+    """Build a classifier and load its weights. On a `trunk` that is built already, only the top is loaded."""
+    classes = description.classes
+    groups = description.top.groups
     _require(len(classes) == len(set(classes)) > 1, "it needs two or more classes, each with a name of its own")
     _require(not groups or set(groups) == set(range(len(classes))), "its outputs do not match its classes")
     _require(not description.find or {*description.find.classes} < {*classes}, "it is to find a class that it lacks")
@@ -279,8 +290,10 @@ def _built_trunk(
     network = copy.deepcopy(module) if module is not None else build_network(architecture)
     if architecture.library == "transformers":
         weights = under_current_names(network, weights, {} if architecture.head else without_pooler(network.config))
-    for head in set(architecture.heads) - dict(network.named_modules()).keys():
-        raise UsageError(f"The model in {folder} ends in a layer {head!r}, which this module lacks.")
+    layers = dict(network.named_modules())
+    for head in architecture.heads:
+        if head not in layers:
+            raise UsageError(f"The model in {folder} ends in a layer {head!r}, which this module lacks.")
     network = without_heads(network, architecture.heads).float()
     load_strictly(network, weights, str(folder))
     return Trunk(network, architecture)

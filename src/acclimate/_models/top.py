@@ -1,4 +1,4 @@
-"""The neck and the head: everything after the trunk."""
+"""A classifier's top: the neck and the head, which is everything after the backbone."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -34,6 +34,8 @@ class TopShape(Stored):
 
 
 class WeightNormLinear(nn.Module):
+    """A linear layer with weight normalisation: each row is a direction times a learned length."""
+
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(nn.Linear(inputs, outputs).weight.detach())
@@ -41,7 +43,10 @@ class WeightNormLinear(nn.Module):
         self.bias = nn.Parameter(torch.zeros(outputs))
 
     def forward(self, features: Tensor) -> Tensor:
-        return functional.linear(features, self.weight * (self.scale / self.weight.norm(dim=1))[:, None], self.bias)
+        return functional.linear(features, self.scaled_weight(), self.bias)
+
+    def scaled_weight(self) -> Tensor:
+        return self.weight * (self.scale / self.weight.norm(dim=1))[:, None]
 
 
 class IdentityNeck(nn.Module):
@@ -55,9 +60,10 @@ class IdentityNeck(nn.Module):
 
     def __init__(self, head: nn.Linear, sample: Tensor, has_bias: bool) -> None:
         super().__init__()
-        sample, weight = sample.detach().cpu().double(), head.weight.detach().cpu().double()
+        sample = sample.detach().cpu().double()
+        weight = head.weight.detach().cpu().double()
         # A head with no bias must fold back into one with none, so nothing may be added to its features.
-        mean = sample.mean(0) * has_bias
+        mean = sample.mean(0) if has_bias else sample.new_zeros(sample.shape[1])
         principal = torch.linalg.svd(sample - mean, full_matrices=False).Vh[:_PRINCIPAL_DIRECTIONS]
         basis = torch.linalg.qr(torch.cat([weight, principal]).T).Q
         self.width = basis.shape[1]
@@ -77,11 +83,19 @@ class IdentityNeck(nn.Module):
 
 
 class Top(nn.Module):
+    """The layers from a backbone's features to the logits: an optional neck, or bottleneck, and then the head.
+
+    Attributes:
+        width: The number of features that the head reads.
+        gates: G-SFDA's weights on the neck's features, with a row for each domain. `gate` is the one in use.
+    """
+
     gates: Tensor | None
 
     def __init__(self, shape: TopShape, class_count: int) -> None:
         super().__init__()
-        self.shape, self.class_count = shape, class_count
+        self.shape = shape
+        self.class_count = class_count
         self.width = shape.neck or shape.inputs
         self.neck: nn.Module = nn.Identity()
         if shape.neck:
@@ -92,13 +106,16 @@ class Top(nn.Module):
         if shape.head == "two-layer":
             hidden = nn.Linear(self.width, self.width), nn.ReLU(), nn.Dropout(0.5)
             self.head = nn.Sequential(*hidden, nn.Linear(self.width, outputs))
+        elif shape.head == "weight-norm":
+            self.head = WeightNormLinear(self.width, outputs)
         else:
-            self.head = (WeightNormLinear if shape.head == "weight-norm" else nn.Linear)(self.width, outputs)
+            self.head = nn.Linear(self.width, outputs)
         self.register_buffer("gates", torch.ones(2, self.width) if shape.gate else None)
         self.gate: Domain | None = shape.gate
 
     @classmethod
     def from_linear(cls, weight: Tensor, bias: Tensor | None) -> "Top":
+        """A top with no neck, whose head is this layer."""
         with torch.device("meta"):
             top = cls(TopShape(inputs=weight.shape[1]), len(weight))
         top.head = linear_layer(weight, torch.zeros(len(weight)) if bias is None else bias)
@@ -116,14 +133,17 @@ class Top(nn.Module):
         outputs = self.head(features)
         if not self.shape.groups:
             return outputs
+        # The log-sum-exp of each merged class's outputs.
         groups = torch.tensor(self.shape.groups, device=outputs.device).expand_as(outputs)
         empty = outputs.new_zeros(outputs.shape[0], self.class_count)
         peaks = (empty - torch.inf).scatter_reduce(1, groups, outputs.detach(), "amax")
-        return peaks + empty.scatter_add(1, groups, (outputs - peaks.gather(1, groups)).exp()).log()
+        sums = empty.scatter_add(1, groups, (outputs - peaks.gather(1, groups)).exp())
+        return peaks + sums.log()
 
     def grouped(self, groups: Sequence[int] | None) -> "Top":
         """A copy whose outputs count towards these classes, or with None each towards its own."""
-        top, outputs = copy.copy(self), len(self.shape.groups or range(self.class_count))
+        top = copy.copy(self)
+        outputs = len(self.shape.groups or range(self.class_count))
         is_merged = groups is not None and list(groups) != list(range(outputs))
         top.shape = self.shape.model_copy(update={"groups": tuple(groups) if groups and is_merged else None})
         top.class_count = max(groups) + 1 if groups else outputs
@@ -134,15 +154,17 @@ class Top(nn.Module):
         head = self.head
         assert isinstance(head, nn.Linear)
         neck = IdentityNeck(head, sample, has_bias)
-        weight, bias = head.weight.detach().cpu(), head.bias.detach().cpu()
-        self.neck, self.width = neck, neck.width
-        self.head = linear_layer(
-            weight @ neck.basis.float() / neck.scale, bias + weight @ neck.mean if has_bias else None
-        )
+        weight = head.weight.detach().cpu()
+        bias = head.bias.detach().cpu()
+        self.neck = neck
+        self.width = neck.width
+        new_bias = bias + weight @ neck.mean if has_bias else None
+        self.head = linear_layer(weight @ neck.basis.float() / neck.scale, new_bias)
         self.to(head.weight.device)
 
     @property
     def is_linear(self) -> bool:
+        """Whether it has no ReLU, and so can be `folded`."""
         return not self.shape.relu and self.shape.head != "two-layer"
 
     def folded(self) -> "Top":
@@ -165,7 +187,7 @@ class Top(nn.Module):
     def _last_layer(self) -> tuple[Tensor, Tensor]:
         last: Any = self.head[-1] if isinstance(self.head, nn.Sequential) else self.head
         if isinstance(last, WeightNormLinear):
-            return last.weight * (last.scale / last.weight.norm(dim=1))[:, None], last.bias
+            return last.scaled_weight(), last.bias
         return last.weight, last.bias
 
     def with_outputs(self, change: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]) -> "Top":
@@ -173,7 +195,8 @@ class Top(nn.Module):
         top = copy.deepcopy(self).cpu()
         last: Any = top.head[-1] if isinstance(top.head, nn.Sequential) else top.head
         weight, bias = change(*top._last_layer())
-        last.weight, last.bias = nn.Parameter(weight.detach().clone()), nn.Parameter(bias.detach().clone())
+        last.weight = nn.Parameter(weight.detach().clone())
+        last.bias = nn.Parameter(bias.detach().clone())
         last.out_features = top.class_count = len(weight)
         if isinstance(last, WeightNormLinear):
             last.scale = nn.Parameter(last.weight.detach().norm(dim=1))
@@ -219,14 +242,15 @@ class Top(nn.Module):
         linear, norm, _ = top.neck.children()
         through = rows * norm.weight / (norm.running_var + norm.eps).sqrt()  # type: ignore[operator]
         linear.weight += torch.linalg.pinv(through) @ (weight - through @ linear.weight)
-        return top.with_outputs(lambda *_: (rows, bias - top(torch.zeros(1, self.shape.inputs))[1][0]))
+        _, at_zero = top(torch.zeros(1, self.shape.inputs))
+        return top.with_outputs(lambda *_: (rows, bias - at_zero[0]))
 
     @torch.no_grad()
     def likely_centre(self, inputs: Tensor) -> Tensor:
-        """A guess at the mean `layer_inputs` of the images that it was trained on, given those of other images.
+        """Guess the mean `layer_inputs` of the images that it was trained on, given those of other images.
 
-        Half of what sets one feature's mean apart from another's is put down to the site. A neck's BatchNorm has
-        recorded the true mean along its own directions.
+        This is our own heuristic. Half of what sets one feature's mean apart from another's is put down to the site. A
+        neck's BatchNorm has recorded the true mean along its own directions.
         """
         centre = (inputs.mean(0) + inputs.mean()) / 2
         if not (self._folds_whole and self.shape.neck):
@@ -240,6 +264,7 @@ class Top(nn.Module):
 
 
 def linear_layer(weight: Tensor, bias: Tensor | None) -> nn.Linear:
+    """A linear layer on the CPU, with copies of these values. It draws no random numbers."""
     layer = nn.Linear(weight.shape[1], len(weight), bias is not None, device="meta")
     for name, values in {"weight": weight, "bias": bias}.items():
         if values is not None:

@@ -1,4 +1,4 @@
-"""Any image network, seen as a function from images to feature vectors."""
+"""The trunk: any image network as a backbone, which is a function from images to feature vectors."""
 
 import hashlib
 import inspect
@@ -42,15 +42,17 @@ class Trunk(nn.Module):
         self.architecture = architecture
         is_transformers = architecture.library == "transformers"
         # Without this, transformers' ViTs refuse any size but the one that they were trained at.
-        resizes = is_transformers and _RESIZE in inspect.signature(network.forward).parameters
-        self._options = {_RESIZE: True} if resizes else {}
+        can_resize = is_transformers and _RESIZE in inspect.signature(network.forward).parameters
+        self._options = {_RESIZE: True} if can_resize else {}
         self._masks = is_transformers and architecture.name == "vit_mae"
         if self._masks:
             network.config.mask_ratio = 0.0  # type: ignore[union-attr]
         # The libraries' own classifiers end in their one head, and a pass with no detour compiles better.
-        self._is_tapped = architecture.second_head or (architecture.library == "custom" and architecture.heads)
+        is_wrapped = architecture.library == "custom" and bool(architecture.heads)
+        self._is_tapped = is_wrapped or bool(architecture.second_head)
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        """The N x D features of a batch of preprocessed images."""
         if not self.architecture.one_at_a_time:
             return self._features(inputs)
         with _running_statistics_in_use(self.network):
@@ -59,9 +61,11 @@ class Trunk(nn.Module):
     def _features(self, inputs: torch.Tensor) -> torch.Tensor:
         if not self._is_tapped:
             return self._outputs(inputs)
-        return torch.cat(self._tapped(inputs, lambda _, features: features)[0], 1)
+        reached, _ = self._tapped(inputs, lambda _, features: features)
+        return torch.cat(reached, 1)
 
     def _outputs(self, inputs: torch.Tensor) -> torch.Tensor:
+        """Run the network to its end."""
         options: dict[str, Any] = dict(self._options)
         if self.architecture.library == "custom":
             # A user's forward may call `view`, which channels-last tensors do not allow.
@@ -91,6 +95,7 @@ class Trunk(nn.Module):
         return [reached[number] for number in sorted(reached)], outputs
 
     def _vectors(self, output: Any) -> torch.Tensor:
+        """One vector for each image, from whatever kind of output the network's library gives."""
         for name in ("logits", "pooler_output"):
             if getattr(output, name, None) is not None:
                 return getattr(output, name).flatten(1)
@@ -100,10 +105,12 @@ class Trunk(nn.Module):
                 return hidden.mean((2, 3))
             has_class_token = hasattr(getattr(self.network, "embeddings", None), "cls_token")
             return hidden[:, 0] if has_class_token else hidden.mean(1)
-        output = output[0] if isinstance(output, tuple | list) else output
+        if isinstance(output, tuple | list):
+            output = output[0]
         return output.flatten(1) if output.ndim > 1 else output
 
     def placed(self, device: torch.device) -> Self:
+        """Move it to the device for inference, in the fastest memory layout that it allows."""
         self.to(device).eval()
         return self if self.architecture.library == "custom" else self.to(memory_format=torch.channels_last)
 
@@ -117,6 +124,7 @@ class Trunk(nn.Module):
     @staticmethod
     @contextmanager
     def explaining_refusals(inputs: torch.Tensor) -> Iterator[None]:
+        """Turn the network's failure on these inputs into a UsageError that names their shape."""
         try:
             yield
         except (RuntimeError, AssertionError, ValueError) as error:
@@ -139,21 +147,26 @@ class Trunk(nn.Module):
         return self(probe)
 
     def _ends_in_its_head(self, probe: torch.Tensor) -> bool:
+        """Put made-up logits in the head's place, and see whether they or their probabilities come out."""
+
         def made_up(number: int, features: torch.Tensor) -> torch.Tensor:
             return torch.linspace(-2 - number, 3, features.numel(), device=features.device).view(features.shape)
 
-        reached, outputs = self._tapped(probe[:1] if self.architecture.one_at_a_time else probe, made_up)
+        if self.architecture.one_at_a_time:
+            probe = probe[:1]
+        reached, outputs = self._tapped(probe, made_up)
         if len(reached) != len(self.architecture.heads):
             return False
-        logits = torch.stack([made_up(*each) for each in enumerate(reached)]).mean(0)
+        logits = torch.stack([made_up(number, features) for number, features in enumerate(reached)]).mean(0)
         endings = [logits, logits.softmax(1), logits.log_softmax(1)]
         if self.architecture.single_logit:
-            endings = [each[:, :width] for each in (logits, logits.sigmoid()) for width in (None, 1)]
+            endings = [logits, logits[:, :1], logits.sigmoid(), logits.sigmoid()[:, :1]]
         flat = outputs.flatten()
-        return any(each.numel() == len(flat) and torch.allclose(each.flatten(), flat, atol=1e-5) for each in endings)
+        fitting = [ending.flatten() for ending in endings if ending.numel() == len(flat)]
+        return any(torch.allclose(ending, flat, atol=1e-5) for ending in fitting)
 
     def loaded(self) -> "Trunk":
-        """One that can be run, which any but an `UnloadedTrunk` is already."""
+        """A trunk that can be run, which any but an `UnloadedTrunk` is already."""
         return self
 
     @property
@@ -161,7 +174,10 @@ class Trunk(nn.Module):
         return sum(weight.nbytes for weight in self.state_dict().values())
 
     def identity(self) -> str:
-        """Unlike the fingerprint, it outlasts a library's renaming of layers, so stored features go by it."""
+        """A short text that identifies the weights.
+
+        Unlike the fingerprint, it outlasts a library's renaming of layers, so stored features go by it.
+        """
         return self._once("identity", lambda: identity_of(self.state_dict().values()))
 
     def fingerprint(self, without: Collection[nn.Module] | None = None) -> str:
@@ -174,10 +190,15 @@ class Trunk(nn.Module):
         name = f"{architecture.library} {architecture.name} {sorted(config.items())}"
         if architecture.replaced or self._masks:
             name += f"{architecture.replaced} unmasked"
-        return self._once(name, lambda: self._hashed(name, ())) if without is None else self._hashed(name, without)
+        if without is not None:
+            return self._hashed(name, without)
+        return self._once(name, lambda: self._hashed(name, ()))
 
     def _once(self, key: str, work: Callable[[], str]) -> str:
-        """Hashing the weights is slow, and only a copy is ever trained. So any other trunk remembers its hashes."""
+        """Work out a hash once.
+
+        Hashing the weights is slow, and only a copy is ever trained. So any other trunk remembers its hashes.
+        """
         if self._hashes is None:
             return work()
         if key not in self._hashes:
@@ -213,11 +234,12 @@ def _running_statistics_in_use(network: nn.Module) -> Iterator[None]:
 def identity_of(tensors: Iterable[torch.Tensor]) -> str:
     """Identifies weights by their values alone, since libraries rename and reorder layers."""
     weights = [weight.detach().cpu() for weight in tensors if weight.is_floating_point()]
-    return f"{sum(map(torch.numel, weights))} {math.fsum(float(each.double().abs().sum()) for each in weights):.8e}"
+    total = math.fsum(float(weight.double().abs().sum()) for weight in weights)
+    return f"{sum(map(torch.numel, weights))} {total:.8e}"
 
 
 def find_heads(network: nn.Module, class_count: int) -> list[str]:
-    """The last linear layer that has an output for each class, and in a distilled model the other one."""
+    """The name of the last linear layer with an output for each class, and in a distilled model the other one's."""
     linears = {name: module.out_features for name, module in network.named_modules() if isinstance(module, nn.Linear)}
     if not linears:
         raise UsageError(f"{type(network).__name__} has no linear layer. The classifier must end in an nn.Linear.")

@@ -39,7 +39,7 @@ from acclimate._models.tensor_files import from_bytes, refuse_half_copied
 def record_from_format_1(record: dict[str, Any], folder: Path) -> dict[str, Any]:
     """The content of `model.json`, with all that it has today."""
     pixels = UNRECORDED_PIXELS.model_dump(mode="json")
-    record = {"pixels": pixels, "checksums": {}, "has_profile": False, "steps": []} | record
+    record = {"pixels": pixels, "checksums": {}, "has_profile": False, "steps": [], **record}
     if WEIGHTS_FILE not in record["checksums"]:
         weights = read_file(folder / WEIGHTS_FILE)
         refuse_half_copied(folder / WEIGHTS_FILE)

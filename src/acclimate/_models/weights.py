@@ -60,11 +60,12 @@ def _is_one_layer(keys: list[str]) -> bool:
 
 
 def _with_masks_applied(weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """torch.nn.utils.prune saves a pruned weight as its original and a mask."""
+    """Undo pruning's bookkeeping. torch.nn.utils.prune saves a pruned weight as its original and a mask."""
     applied = {}
     for key, value in weights.items():
         name, _, part = key.rpartition("_")
-        original, mask = weights.get(f"{name}_orig"), weights.get(f"{name}_mask")
+        original = weights.get(f"{name}_orig")
+        mask = weights.get(f"{name}_mask")
         if part not in ("orig", "mask") or original is None or mask is None or original.shape != mask.shape:
             applied[key] = value
         elif part == "orig":
@@ -80,6 +81,7 @@ def holds_renamed(network: nn.Module, weights: Mapping[str, Tensor]) -> bool:
 
 
 def load_strictly(module: nn.Module, weights: dict[str, Tensor], origin: str, advice: str = "") -> None:
+    """Load the weights, or raise UsageError with every key that is missing, unexpected or of a wrong shape."""
     expected = module.state_dict()
     # Old checkpoints lack BatchNorm's step counter, which no prediction depends on.
     weights = {key: value for key, value in expected.items() if key.endswith("num_batches_tracked")} | weights
@@ -92,18 +94,23 @@ def load_strictly(module: nn.Module, weights: dict[str, Tensor], origin: str, ad
             if key in expected and value.shape != expected[key].shape
         ],
     }
-    if lines := "".join(f"\n  {kind}: {listing(keys, 6)}" for kind, keys in problems.items() if keys):
+    lines = "".join(f"\n  {kind}: {listing(keys, 6)}" for kind, keys in problems.items() if keys)
+    if lines:
         raise UsageError(f"The weights in {origin} do not fit the architecture:{lines}\n{advice or _USUAL_ADVICE}")
     module.load_state_dict(weights)
     refuse_broken_weights(module, origin)
 
 
 def refuse_broken_weights(module: nn.Module, origin: str) -> None:
-    """Other buffers are passed over, since an attention mask may be infinite on purpose."""
+    """Raise UsageError if a parameter or a BatchNorm statistic is NaN or infinite.
+
+    Other buffers are passed over, since an attention mask may be infinite on purpose.
+    """
     statistics = (
         (key, value) for key, value in module.named_buffers() if key.endswith(("running_mean", "running_var"))
     )
-    if broken := [key for key, value in (*module.named_parameters(), *statistics) if not value.isfinite().all()]:
+    broken = [key for key, value in (*module.named_parameters(), *statistics) if not value.isfinite().all()]
+    if broken:
         raise UsageError(
             f"{origin} has NaN or infinite weights, in {listing(broken, 4)}. Its training probably diverged: "
             "use an earlier checkpoint."

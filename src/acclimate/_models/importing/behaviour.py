@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable
-from contextlib import suppress
 
 import torch
 from torch import Tensor
@@ -17,6 +16,7 @@ from acclimate._models.trunk import Trunk
 _ROUNDING = 1e-4
 # A change that no choice of batch should matter by, as a share of how far the pictures' logits lie apart.
 _SLIGHT = 0.05
+# Factors for the inputs, which should bring different classes to the top.
 _SWAYING = (1, -1, 8, -8, 64, -64)
 # For a module that does not state its size.
 _USUAL_SIDES = (32, 28, 64, 224)
@@ -30,11 +30,13 @@ Ask = Callable[[Tensor], Tensor]
 
 
 def answers_of(ask: Ask, inputs: Tensor) -> Tensor:
+    """Run a model on a batch. Raises UsageError if it cannot take such inputs."""
     with torch.no_grad(), Trunk.explaining_refusals(inputs):
         return ask(inputs)
 
 
 def one_by_one(ask: Ask, inputs: Tensor) -> Tensor:
+    """Run a model on each input alone."""
     return torch.cat([answers_of(ask, single) for single in inputs.split(1)])
 
 
@@ -46,10 +48,8 @@ def takes_batches(
     Raises:
         UsageError: Its answers are random, or the batch changes them by more than a model that `is_rounded` explains.
     """
-    noise, change = _ROUNDING * float(alone.abs().max()), None
-    # A user's module may refuse a batch in any way.
-    with suppress(Exception):
-        change = _largest_change(answers_of(ask, inputs), alone)
+    noise = _ROUNDING * float(alone.abs().max())
+    change = _change_in_a_batch(ask, inputs, alone)
     if change is not None and change <= noise:
         return True
     if not torch.allclose(one_by_one(ask, inputs), alone, rtol=0, atol=noise):
@@ -60,9 +60,16 @@ def takes_batches(
     return False
 
 
-def _largest_change(together: Tensor, alone: Tensor) -> float | None:
-    """None if the batch did not get an answer for each picture."""
-    return float((together - alone).abs().max()) if together.shape == alone.shape else None
+def _change_in_a_batch(ask: Ask, inputs: Tensor, alone: Tensor) -> float | None:
+    """The most that a logit changes in a batch. None if the batch does not get an answer for each picture."""
+    try:
+        together = answers_of(ask, inputs)
+    except Exception:
+        # A user's module may refuse a batch in any way.
+        return None
+    if together.shape != alone.shape:
+        return None
+    return float((together - alone).abs().max())
 
 
 def always_sorts(ask: Ask, inputs: Tensor) -> bool:
@@ -80,7 +87,8 @@ def refuse_unsteady_network(classifier: Classifier, origin: object) -> None:
     stated = classifier.preprocessing
     # A user's module may keep something from its first input.
     tried = copy.deepcopy(classifier) if trunk.architecture.library == "custom" else classifier
-    for preprocessing in [stated] if stated.size else [at_size(stated, side) for side in _USUAL_SIDES]:
+    candidates = [stated] if stated.size else [at_size(stated, side) for side in _USUAL_SIDES]
+    for preprocessing in candidates:
         inputs = probe_inputs(preprocessing)
         with torch.random.fork_rng([]):
             try:

@@ -82,7 +82,7 @@ class _Unread:
 
 
 class _Table:
-    """torch's safe reader puts items only in Python's own containers."""
+    """Takes the place of a library's dictionary, since torch's safe reader fills only Python's own containers."""
 
     def __new__(cls, *_: object) -> Any:
         return OrderedDict()
@@ -97,9 +97,12 @@ _STAND_INS: list[Any] = [
 
 @dataclass(frozen=True)
 class WeightsFile:
-    """`statements` are from the settings that training saved beside the weights, and so are the `architectures`.
+    """What a checkpoint holds.
 
-    `parts` are the weights in any smaller tables beside them, and not in another copy of the network.
+    Attributes:
+        statements: From the settings that training saved beside the weights.
+        architectures: The names in those settings that may be the architecture's.
+        parts: The weights in any smaller tables beside the network's, and not in another copy of the network.
     """
 
     weights: dict[str, Tensor]
@@ -109,13 +112,14 @@ class WeightsFile:
 
 
 def read_checkpoint(path: Path, ema: bool | None = None) -> WeightsFile:
-    """A .pt, .pth, .ckpt or safetensors file."""
+    """Read a .pt, .pth, .ckpt or safetensors file. `ema` chooses between raw and averaged weights."""
     content, metadata = _loaded(path)
     weights = _weights_in(content, path, ema)
     tables = {"the file's metadata": metadata} | dict(_settings_in(content))
     named = (table.get(key) for table in reversed(tables.values()) for key in _ARCHITECTURE_KEYS)
     statements = [statement for origin, table in tables.items() for statement in statements_of(origin, table)]
-    return WeightsFile(weights, statements, [name for name in named if isinstance(name, str)], _parts(content, weights))
+    architectures = [name for name in named if isinstance(name, str)]
+    return WeightsFile(weights, statements, architectures, _parts(content, weights))
 
 
 def _parts(content: Any, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -130,7 +134,8 @@ def _settings_in(content: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[str
         return
     # Beside the weights, a lone number called `mean` is likelier to be a score.
     table = {key: _plain(value) for key, value in content.items() if keys or not isinstance(value, float)}
-    yield f"the checkpoint's `{'.'.join(keys)}`" if keys else "the checkpoint", table
+    origin = f"the checkpoint's `{'.'.join(keys)}`" if keys else "the checkpoint"
+    yield origin, table
     for key in _SETTINGS_KEYS:
         yield from _settings_in(table.get(key), (*keys, key))
 
@@ -140,11 +145,11 @@ def _plain(value: Any) -> Any:
     if not isinstance(value, _Unread) or not isinstance(value.state, dict):
         return value
     held = value.state.get("_content", value.state.get("_val", value.state))
-    return [_plain(each) for each in held] if isinstance(held, list) else held
+    return [_plain(item) for item in held] if isinstance(held, list) else held
 
 
 def _weights_in(content: object, path: Path, ema: bool | None) -> dict[str, Tensor]:
-    """Wherever they are nested."""
+    """Find the network's weights, wherever they are nested."""
     averaged = None
     while isinstance(content, Mapping):
         content = _with_averages_apart(content)
@@ -153,7 +158,8 @@ def _weights_in(content: object, path: Path, ema: bool | None) -> dict[str, Tens
             nested = [*_only_table_of_weights(content), *nested]
         if not nested:
             break
-        if found := next((key for key in nested if key in _EMA_KEYS), None):
+        found = next((key for key in nested if key in _EMA_KEYS), None)
+        if found:
             averaged = found
             if ema is None and found != nested[0]:
                 say(f"{path} holds raw and EMA weights. Taking the raw ones; for those in `{found}`, pass --ema.")
@@ -174,9 +180,9 @@ def _are_weights(table: Mapping[Any, Any]) -> bool:
 
 
 def _only_table_of_weights(content: Mapping[Any, Any]) -> list[Any]:
-    """Its key, whatever the script called it, if the checkpoint has just one. Tables of scores have no layers."""
-    tables = {key: each for key, each in content.items() if key not in _EMA_KEYS and isinstance(each, Mapping)}
-    keys = [key for key, each in tables.items() if _are_weights(each) and any(".weight" in name for name in each)]
+    """The key of a checkpoint's table of weights, if it has just one. Tables of scores have no layers."""
+    tables = {key: table for key, table in content.items() if key not in _EMA_KEYS and isinstance(table, Mapping)}
+    keys = [key for key, table in tables.items() if _are_weights(table) and any(".weight" in name for name in table)]
     return keys if len(keys) == 1 else []
 
 
@@ -185,8 +191,10 @@ def _with_averages_apart(content: Mapping[Any, Any]) -> Mapping[Any, Any]:
     parts: dict[str, dict[Any, Any]] = {}
     for key, value in content.items():
         outer, _, inner = str(key).partition(".")
-        is_averaged = bool(inner) and outer in _EMA_KEYS
-        parts.setdefault(outer if is_averaged else "state_dict", {})[inner if is_averaged else key] = value
+        if inner and outer in _EMA_KEYS:
+            parts.setdefault(outer, {})[inner] = value
+        else:
+            parts.setdefault("state_dict", {})[key] = value
     return parts if len(parts) > 1 else content
 
 

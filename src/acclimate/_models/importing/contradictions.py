@@ -1,4 +1,4 @@
-"""A model's own files that disagree. Only its owner knows which is right, so a flag must settle it."""
+"""Refusing a model whose files disagree, with each other or with the user. A flag must say which is right."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -65,6 +65,7 @@ def _is_reordering(one: list[str], other: list[str]) -> bool:
 
 
 def _class_files(folder: Path) -> Iterator[Statement]:
+    """The lists of classes in a folder's files, going by the files' names."""
     for file in sorted(folder.iterdir()):
         with suppress(UsageError, OSError):
             if _CLASS_FILE.fullmatch(file.name) and file.stat().st_size <= MAX_SETTINGS_BYTES:
@@ -72,11 +73,13 @@ def _class_files(folder: Path) -> Iterator[Statement]:
 
 
 def refuse_other_settings(origin: object, places: Sequence[Sequence[Statement]], settled: Collection[str]) -> None:
-    """Within one of the `places`, a statement refines those before it. The `settled` settings are known anyway."""
-    for name in (name for name in _FLAGS if name not in settled):
-        stating = ([each for each in place if name in each.settings and not each.is_guess] for place in places)
-        for first, second in combinations([statements[-1] for statements in stating if statements], 2):
-            one, other = first.settings[name], second.settings[name]
+    """Refuse a preprocessing setting that two `places` state differently, unless it is `settled` anyway."""
+    for name in _FLAGS:
+        if name in settled:
+            continue
+        for first, second in combinations(_last_words(places, name), 2):
+            one = first.settings[name]
+            other = second.settings[name]
             if not _agree(name, one, other):
                 raise UsageError(
                     f"The files of {origin} contradict each other on its preprocessing:\n"
@@ -85,8 +88,19 @@ def refuse_other_settings(origin: object, places: Sequence[Sequence[Statement]],
                 )
 
 
+def _last_words(places: Sequence[Sequence[Statement]], name: str) -> Iterator[Statement]:
+    """Each place's last statement of a setting, which refines those before it. Guesses do not count."""
+    for place in places:
+        stating = [statement for statement in place if name in statement.settings and not statement.is_guess]
+        if stating:
+            yield stating[-1]
+
+
 def _agree(name: str, one: Any, other: Any) -> bool:
-    """Means and deviations are often rounded, and one value may stand for all."""
+    """Whether two values of a setting are the same.
+
+    Means and deviations are often rounded, and one value may stand for all.
+    """
     if name == "mean":
         return np.allclose(one, other, rtol=0, atol=0.02)
     return np.allclose(one, other, rtol=0.05 if name == "std" else 0)

@@ -22,7 +22,7 @@ _USUAL_PADDING = (0, 114, 255)
 
 
 def usual_preprocessing(channels: int, size: int | tuple[int, int]) -> Preprocessing:
-    """torchvision's, at this size."""
+    """torchvision's usual preprocessing, at this size."""
     scaling: dict[str, Any] = {"mean": IMAGENET_MEAN, "std": IMAGENET_STD} if channels == 3 else ZERO_TO_ONE
     if isinstance(size, tuple):
         return Preprocessing(size=size, squash=True, **scaling)
@@ -30,8 +30,8 @@ def usual_preprocessing(channels: int, size: int | tuple[int, int]) -> Preproces
 
 
 def _scalings(channels: int, bgr: bool) -> dict[str, dict[str, Any]]:
-    """By their names."""
-    found = {name: {key: value * channels for key, value in each.items()} for name, each in _RANGES.items()}
+    """The usual means and deviations, by their names."""
+    found = {name: {"mean": span["mean"] * channels, "std": span["std"] * channels} for name, span in _RANGES.items()}
     if channels == 1:
         grey = {"mean": (round(sum(IMAGENET_MEAN) / 3, 3),), "std": (round(sum(IMAGENET_STD) / 3, 3),)}
         return {"ImageNet's mean and deviation": grey, **found}
@@ -42,12 +42,16 @@ def _scalings(channels: int, bgr: bool) -> dict[str, dict[str, Any]]:
 
 
 def other_colours(now: Preprocessing) -> Iterator[Preprocessing]:
-    for bgr in (False, True) if len(now.mean) == 3 else (False,):
-        yield from (now.model_copy(update=scaling | {"bgr": bgr}) for scaling in _scalings(len(now.mean), bgr).values())
+    """This preprocessing with each usual scaling, in each order of the colours."""
+    channels = len(now.mean)
+    orders = (False, True) if channels == 3 else (False,)
+    for bgr in orders:
+        for scaling in _scalings(channels, bgr).values():
+            yield now.model_copy(update=scaling | {"bgr": bgr})
 
 
 def other_sizes(now: Preprocessing, own: tuple[int, int]) -> Iterator[Preprocessing]:
-    """`own` is a picture's height and width, since small ones often go in as they are."""
+    """This preprocessing at each usual size, and at a picture's `own`, since small ones often go in as they are."""
     if now.size is not None:
         # The cost grows with the area, so the largest are tried only for a model that is thought to be large.
         largest = max(224, 2 * max(input_shape(now)))
@@ -57,6 +61,7 @@ def other_sizes(now: Preprocessing, own: tuple[int, int]) -> Iterator[Preprocess
 
 
 def other_crops(now: Preprocessing) -> Iterator[Preprocessing]:
+    """This preprocessing with each usual way to crop, squash or pad."""
     if now.size is not None:
         height, width = (round(side / _USUAL_CROP) for side in input_shape(now))
         wider = height if height == width else (height, width)
@@ -88,16 +93,21 @@ def as_flags(preprocessing: Preprocessing) -> dict[str, str]:
 
 
 def changed_settings(new: Preprocessing, old: Preprocessing) -> list[str]:
+    """The names of the settings whose flags make one preprocessing of the other."""
     was = as_flags(old)
     changed = {name for name, flag in as_flags(new).items() if flag != was[name]}
     # These mean something only together.
-    changed |= {"mean", "std"} if changed & {"mean", "std"} else set()
-    return [name for name in was if name in changed or (name == "resize" and "size" in changed)]
+    if changed & {"mean", "std"}:
+        changed |= {"mean", "std"}
+    if "size" in changed:
+        changed.add("resize")
+    return [name for name in was if name in changed]
 
 
 def difference(new: Preprocessing, old: Preprocessing) -> str:
     """The flags that make one of the other, and the name of any new scaling."""
-    flags, changed = as_flags(new), changed_settings(new, old)
+    flags = as_flags(new)
+    changed = changed_settings(new, old)
     scalings = _scalings(len(new.mean), new.bgr) if "mean" in changed else {}
-    names = [f"({name})" for name, each in scalings.items() if each == {"mean": new.mean, "std": new.std}]
+    names = [f"({name})" for name, scaling in scalings.items() if scaling == {"mean": new.mean, "std": new.std}]
     return " ".join([*(flags[name] for name in changed), *names])

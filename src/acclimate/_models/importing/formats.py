@@ -12,7 +12,10 @@ from acclimate._models.storage import model_folder
 
 
 class _Format(NamedTuple):
-    """In `remedy`, {path} is the model as a command takes it, and {quoted} as Python does."""
+    """A format that is not read.
+
+    In `remedy`, {path} is the model as a command takes it, and {quoted} as Python does.
+    """
 
     name: str
     remedy: str
@@ -98,7 +101,7 @@ _OLD_CHECKPOINT_MARK = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 
 
 def refuse_unread_format(path: Path) -> None:
-    """Returns for anything that may be a checkpoint, an ONNX file, or a folder of a library that is read."""
+    """Raise UsageError, with the way to convert it, for a model in a known format that acclimate does not read."""
     if path.is_dir():
         _refuse_folder(path)
     elif path.name == "saved_model.pb":
@@ -108,7 +111,7 @@ def refuse_unread_format(path: Path) -> None:
 
 
 def refuse_pickled_code(path: Path, needed: str) -> None:
-    """`needed` is the full name of a class or function that the checkpoint asks for."""
+    """Raise UsageError for a checkpoint that asks for a class or function, whose full name is `needed`."""
     _refuse(path, _BY_PICKLED_PACKAGE.get(needed.partition(".")[0]))
     raise UsageError(
         f"{path} holds pickled code ({needed}), which acclimate never runs. Where you trust the file, load it and "
@@ -124,7 +127,8 @@ def _refuse_folder(folder: Path) -> None:
     if not model_folder(folder):
         _refuse_adapter(folder)
     # TensorFlow.js gives its description the name that acclimate's own has.
-    if (description := folder / "model.json").is_file():
+    description = folder / "model.json"
+    if description.is_file():
         _refuse(description, _format_of(description))
 
 
@@ -137,12 +141,14 @@ def _refuse_adapter(folder: Path) -> None:
 
 
 def _format_of(file: Path) -> _Format | None:
+    """The unread format that a file has, going by its first bytes and its suffix."""
     with file.open("rb") as opened:
         start = opened.read(512)
     if not start and file.suffix != ".json":
         return _Format("empty", "Copy or download it again.")
-    if known := next((each for mark, each in _BY_START.items() if start.lower().startswith(mark.lower())), None):
-        return known
+    for mark, known in _BY_START.items():
+        if start.lower().startswith(mark.lower()):
+            return known
     if start[4:8] == b"TFL3":
         return _TFLITE
     if file.suffix == ".json" and (b'"modelTopology"' in start or b'"weightsManifest"' in start):
@@ -152,8 +158,11 @@ def _format_of(file: Path) -> _Format | None:
     if start.startswith(b"PK"):
         return _format_of_archive(file)
     # A safetensors file begins with the length of its JSON header, which may be any bytes.
-    if (protocol := protocol_of(start)) and start[8:9] != b"{":
-        return _PICKLE if _OLD_CHECKPOINT_MARK not in start else _OLD_CHECKPOINT if protocol > 2 else None
+    protocol = protocol_of(start)
+    if protocol and start[8:9] != b"{":
+        if _OLD_CHECKPOINT_MARK not in start:
+            return _PICKLE
+        return _OLD_CHECKPOINT if protocol > 2 else None
     return _BY_SUFFIX.get(file.suffix.lower())
 
 
@@ -161,8 +170,11 @@ def _format_of_archive(file: Path) -> _Format | None:
     # A damaged archive is for the reader of checkpoints to explain.
     with suppress(zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
         members = {name.rpartition("/")[2] for name in archive.namelist()}
-        known = next((each for member, each in _BY_MEMBER.items() if member in members), None)
-        return known or (None if "data.pkl" in members else _ARCHIVE)
+        for member, known in _BY_MEMBER.items():
+            if member in members:
+                return known
+        if "data.pkl" not in members:
+            return _ARCHIVE
     return None
 
 

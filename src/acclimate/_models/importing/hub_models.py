@@ -20,12 +20,14 @@ from acclimate._models.importing.unused_weights import refuse_unused_in_files
 from acclimate._models.processors import stated_preprocessing
 from acclimate._progress import say
 
-_PROCESSOR, _CONFIG = "its image processor", "its config.json"
+_PROCESSOR = "its image processor"
+_CONFIG = "its config.json"
 
 
 def import_hub_model(name: str, hints: Hints | None = None) -> Imported:
-    """With no `hints` it is only being opened, and nothing may be guessed."""
-    found, hints = fetch(name, as_classifier=True, needs_processor=hints is None), hints or Hints()
+    """Import a timm or transformers classifier. With no `hints` it is only being opened, and nothing is guessed."""
+    found = fetch(name, as_classifier=True, needs_processor=hints is None)
+    hints = hints or Hints()
     if files := files_of(name):
         refuse_unused_in_files(name, files, found, hints)
         _refuse_contradictions(name, files[0].parent, found, hints)
@@ -36,7 +38,8 @@ def import_hub_model(name: str, hints: Hints | None = None) -> Imported:
     classes = chosen_classes(hints.classes, [stated]) or []
     if found.architecture.library == "timm":
         settled = Settled.of(found.preprocessing, _CONFIG, is_guess=False)
-        if (of_timm := getattr(found.network, "pretrained_cfg", {})).get("crop_mode") == "border":
+        of_timm = getattr(found.network, "pretrained_cfg", {})
+        if of_timm.get("crop_mode") == "border":
             settled = settled.overruled_by(statements_of(_CONFIG, of_timm)[-1])
     elif found.architecture.processor:
         settled = Settled.of(found.preprocessing, _PROCESSOR, is_guess=False)
@@ -52,12 +55,13 @@ def _refuse_contradictions(name: str, folder: Path, found: Pretrained, hints: Hi
     if found.architecture.library == "timm":
         places.append([Statement(_CONFIG, dict(found.preprocessing))])
     elif found.architecture.processor and (size := _only_size(found)):
-        places += [[Statement(_PROCESSOR, {"size": found.preprocessing.size})], [Statement(_CONFIG, {"size": size})]]
+        places.append([Statement(_PROCESSOR, {"size": found.preprocessing.size})])
+        places.append([Statement(_CONFIG, {"size": size})])
     refuse_other_settings(name, places, hints.flags.settings)
 
 
 def _processors_in(folder: Path) -> Iterator[Statement]:
-    """transformers follows only one of its two files, and timm neither."""
+    """What each processor's file states. transformers follows only one of its two files, and timm neither."""
     tables: dict[str, Any] = {
         "preprocessor_config.json": table_in(folder / "preprocessor_config.json"),
         "processor_config.json": table_in(folder / "processor_config.json").get("image_processor") or {},
@@ -73,7 +77,8 @@ def _processors_in(folder: Path) -> Iterator[Statement]:
 @torch.no_grad()
 def _only_size(found: Pretrained) -> Any:
     """The size in its config, if the network as transformers runs it refuses that of its processor."""
-    stated, shape = found.architecture.config.get("image_size"), input_shape(found.preprocessing)
+    stated = found.architecture.config.get("image_size")
+    shape = input_shape(found.preprocessing)
     if not stated or stated in (found.preprocessing.size, list(shape)):
         return None
     try:
@@ -84,13 +89,14 @@ def _only_size(found: Pretrained) -> Any:
 
 
 def drop_overruled_processor(imported: Imported) -> None:
-    """An export must not hand back a processor that the model no longer follows."""
+    """Forget an image processor that the model no longer follows, so that an export does not hand it back."""
     trunk = imported.classifier.trunk
     if any(source.origin != _PROCESSOR for source in imported.sources.values()):
         trunk.architecture = trunk.architecture.model_copy(update={"processor": {}})
 
 
 def _classes_of(found: Pretrained, name: str, hints: Hints) -> list[str]:
+    """The model's own class names, made distinct. A model that is no plain classifier is refused."""
     classes = found.classes or []
     if len(classes) == 1:
         say(f"{name} has one output, taken as the logit of {classes[0]!r} against {'not ' + classes[0]!r}.")
@@ -101,4 +107,4 @@ def _classes_of(found: Pretrained, name: str, hints: Hints) -> list[str]:
         raise UsageError(f"{name} is a regression model, by its config.json. acclimate adapts only classifiers.")
     # ImageNet's own names repeat: there are two "crane" classes.
     counts = Counter(classes)
-    return [each if counts[each] == 1 else f"{each} ({index})" for index, each in enumerate(classes)]
+    return [label if counts[label] == 1 else f"{label} ({index})" for index, label in enumerate(classes)]

@@ -34,6 +34,7 @@ Library = Literal["torchvision", "timm"]
 
 
 def import_checkpoint(path: Path, arch: str | None, hints: Hints) -> Imported:
+    """Import a checkpoint as the architecture `arch`, or as the one that it states."""
     if hints.activation not in (None, *ACTIVATIONS):
         raise UsageError(f"Unknown --activation {hints.activation!r}. Choose from: {listing(ACTIVATIONS)}.")
     checkpoint = read_checkpoint(path, hints.ema)
@@ -42,12 +43,15 @@ def import_checkpoint(path: Path, arch: str | None, hints: Hints) -> Imported:
     refuse_stated_multi_label(path, statements, hints)
     refuse_other_orders(path, path.parent, statements, hints)
     refuse_other_settings(path, [beside, checkpoint.statements], hints.flags.settings)
-    arch, classes = _architecture_name(arch, checkpoint.architectures), chosen_classes(hints.classes, statements)
+    arch = _architecture_name(arch, checkpoint.architectures)
+    classes = chosen_classes(hints.classes, statements)
     if arch is None or classes is None:
-        needs = ["--arch, such as torchvision/resnet50"] * (arch is None) + ["--classes FILE"] * (classes is None)
+        needed = {"--arch, such as torchvision/resnet50": arch, "--classes FILE": classes}
+        needs = [flag for flag, value in needed.items() if value is None]
         raise UsageError(f"{path} does not say enough about its model. Pass {', and '.join(needs)}.")
     refuse_unused_head(path, checkpoint, len(classes), hints)
-    fitting, errors = [], []
+    fitting = []
+    errors = []
     for library, name in libraries_with(arch):
         try:
             with torch.random.fork_rng([]):
@@ -63,17 +67,22 @@ def import_checkpoint(path: Path, arch: str | None, hints: Hints) -> Imported:
 
 
 def _architecture_name(given: str | None, stated: Sequence[str]) -> str | None:
-    """A stated name may add the tag of the timm weights that training began from, which have their own settings."""
+    """The given architecture, or else the first known one that the checkpoint states.
+
+    A stated name may add the tag of the timm weights that training began from, which have their own settings.
+    """
     for name in stated:
         with suppress(UsageError):
             libraries_with(name)
-            if given is None or (given != name and given.removeprefix("timm/") == name.partition(".")[0] != name):
+            untagged = name.partition(".")[0]
+            if given is None or (name != untagged and given.removeprefix("timm/") == untagged):
                 say(f"Taking the architecture as {name}, which the checkpoint states.")
                 return name
     return given
 
 
 def libraries_with(arch: str) -> list[tuple[Library, str]]:
+    """Each library that has an architecture of this name, with the name there. Raises UsageError for none."""
     import timm
     import torchvision
 
@@ -99,12 +108,14 @@ def _as_network_of(
     statements: Sequence[Statement],
     hints: Hints,
 ) -> Imported:
+    """Import the weights as one library's network. Raises UsageError if they do not fit it."""
     # The size must be known to build the network, and the network to know its channels.
-    sizes = [each.settings["size"] for each in (*statements, hints.flags) if "size" in each.settings]
+    sizes = [statement.settings["size"] for statement in (*statements, hints.flags) if "size" in statement.settings]
     size = sizes[-1] if sizes else None
-    usual, config = (
-        _torchvision_settings(name, size, weights) if library == "torchvision" else _timm_settings(name, size)
-    )
+    if library == "torchvision":
+        usual, config = _torchvision_settings(name, size, weights)
+    else:
+        usual, config = _timm_settings(name, size)
     config = {"num_classes": len(classes)} | config | dict(hints.options)
     network, architecture = _loaded(Architecture(library=library, name=name, config=config), weights, hints, origin)
     if architecture.grey_stem or architecture.config.get("in_chans") == 1:
@@ -121,16 +132,19 @@ def _as_network_of(
 def _loaded(
     architecture: Architecture, weights: dict[str, Tensor], hints: Hints, origin: str
 ) -> tuple[nn.Module, Architecture]:
-    network, classes = build_network(architecture), architecture.config["num_classes"]
+    """Build the network, change its first and last layers to those that the weights have, and load them."""
+    network = build_network(architecture)
+    classes = architecture.config["num_classes"]
     expected = list(network.state_dict())
     weights = with_head_joined(without_wrappers(weights, set(expected)), expected)
     if stem := _grey_stem(network, weights, origin):
-        in_timm = {"config": architecture.config | {"in_chans": 1}}
-        architecture = architecture.model_copy(
-            update=in_timm if architecture.library == "timm" else {"grey_stem": stem}
-        )
+        if architecture.library == "timm":
+            architecture = architecture.model_copy(update={"config": architecture.config | {"in_chans": 1}})
+        else:
+            architecture = architecture.model_copy(update={"grey_stem": stem})
         network = build_network(architecture)
-    replaced, advice = replaced_heads(network, weights, hints.activation or "relu"), ""
+    replaced = replaced_heads(network, weights, hints.activation or "relu")
+    advice = ""
     for place, layers in list(replaced.items()):
         outputs = (layers[-1] if isinstance(layers, list) else layers).shape[0]
         # An auxiliary head may keep ImageNet's classes.
@@ -147,7 +161,7 @@ def _loaded(
 
 
 def _cause_of_a_misfit(network: nn.Module, weights: Mapping[str, Tensor], architecture: Architecture) -> str:
-    """Empty unless the weights themselves show why they might not fit."""
+    """Advice for weights that do not fit. It is empty unless they themselves show why."""
     classes = architecture.config["num_classes"]
     if not any(value.ndim > 1 and len(value) in output_counts(classes) for value in weights.values()):
         return (
@@ -165,7 +179,8 @@ def _cause_of_a_misfit(network: nn.Module, weights: Mapping[str, Tensor], archit
 
 def _grey_stem(network: nn.Module, weights: Mapping[str, Tensor], origin: str) -> str | None:
     """The name of the first convolution, if it takes three channels and its weights are for one."""
-    name, stem = next(((n, each) for n, each in network.named_modules() if isinstance(each, nn.Conv2d)), ("", None))
+    convolutions = ((name, layer) for name, layer in network.named_modules() if isinstance(layer, nn.Conv2d))
+    name, stem = next(convolutions, ("", None))
     given = weights.get(f"{name}.weight")
     if stem is None or given is None or given.ndim != 4 or given.shape[1] == stem.in_channels:
         return None
@@ -194,7 +209,7 @@ def _say_what_was_assumed(classifier: Classifier, hints: Hints) -> None:
 
 
 def _torchvision_settings(name: str, size: Any, weights: Mapping[str, Tensor]) -> tuple[Preprocessing, dict[str, Any]]:
-    """Its usual preprocessing, and its constructor's arguments."""
+    """A torchvision architecture's usual preprocessing, and its constructor's arguments."""
     import torchvision
 
     config = {"image_size": size} if size and name.startswith("vit_") else {}
@@ -216,10 +231,12 @@ def _torchvision_settings(name: str, size: Any, weights: Mapping[str, Tensor]) -
 
 
 def _timm_settings(name: str, size: Any) -> tuple[Preprocessing, dict[str, Any]]:
+    """A timm architecture's usual preprocessing, and its constructor's arguments."""
     import timm
 
     try:
         settings = (timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()).to_dict()
     except RuntimeError as error:
         raise UsageError(f"timm does not know {name!r}: {error}") from None
-    return timm_preprocessing(settings), {"img_size": size} if size and settings.get("fixed_input_size") else {}
+    config = {"img_size": size} if size and settings.get("fixed_input_size") else {}
+    return timm_preprocessing(settings), config

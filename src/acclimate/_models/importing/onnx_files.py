@@ -16,7 +16,7 @@ from acclimate._data.reading import Pixels
 from acclimate._errors import UsageError, first_line
 from acclimate._models.alarm import Alarm
 from acclimate._models.architectures import Architecture
-from acclimate._models.classifier import Classifier, two_outputs
+from acclimate._models.classifier import Classifier, linear_top
 from acclimate._models.importing.behaviour import TRAINING_MODE, always_sorts, answers_of, one_by_one, takes_batches
 from acclimate._models.importing.contradictions import refuse_other_orders, refuse_other_settings
 from acclimate._models.importing.conventions import ZERO_TO_255, usual_preprocessing
@@ -35,7 +35,6 @@ from acclimate._models.importing.settings import (
 from acclimate._models.importing.statements import folder_of, statements_beside, table_in
 from acclimate._models.onnx_network import OnnxNetwork, fixed_batch, input_type, open_session
 from acclimate._models.probes import probe_inputs
-from acclimate._models.top import Top
 from acclimate._models.trunk import Trunk
 
 # A graph that says it takes any batch may keep, somewhere inside, the size that it was traced with.
@@ -44,6 +43,8 @@ _UNSTEADY = f"{TRAINING_MODE} If it is meant to see one image at a time, export 
 
 
 class _Layout(NamedTuple):
+    """One way to read the axes of a graph's input."""
+
     channels_last: bool
     channels: int
     # None where the graph takes any size.
@@ -51,23 +52,30 @@ class _Layout(NamedTuple):
 
 
 class _Graph(NamedTuple):
-    """`content` is the bytes that the `session` was opened from."""
+    """An opened graph, which many trial networks share. `content` is the bytes that the `session` was opened from."""
 
     content: Tensor
     session: Any
 
     def network(self, config: Mapping[str, Any]) -> OnnxNetwork:
         network = OnnxNetwork(**config)
-        network.graph, network.session = self.content, self.session
+        network.graph = self.content
+        network.session = self.session
         return network
 
 
 def import_onnx(path: Path, hints: Hints) -> Imported:
+    """Import an ONNX file as a black box.
+
+    Its classes and preprocessing come from what it states. Its layout, its output of scores and the batches that it
+    takes are found by running it on made-up pictures. They become the `config`, which is `OnnxNetwork`'s arguments.
+    """
     model = _loaded(path)
     refuse_training_mode(model, path)
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     mapped = expose_scores(model)
-    session = open_session(content := model.SerializeToString())
+    content = model.SerializeToString()
+    session = open_session(content)
     graph = _Graph(torch.frombuffer(bytearray(content), dtype=torch.uint8), session)
     own, pixels, alarm = _as_exported(metadata, path)
     config: dict[str, Any] = {"length": len(content), "gives_probabilities": False}
@@ -76,14 +84,9 @@ def import_onnx(path: Path, hints: Hints) -> Imported:
         config["served"] = Preprocessing(**own.settings).model_dump(mode="json")
         layouts = [_Layout(True, len(own.settings["mean"]), own.settings["size"])]
     statements = [own] if own else [mapped, *_statements(model, session, metadata, layouts[0], path, hints)]
-    refuse_stated_multi_label(path, statements, hints)
     # An export is written among the user's files, which say nothing of it.
-    refuse_other_orders(path, None if own else path.parent, statements, hints)
-    if not (names := chosen_classes(hints.classes, statements)):
-        raise UsageError(
-            f"{path} does not state its classes. Give them once, and use MODEL from then on:\n"
-            f"  acclimate import {shlex.quote(str(path))} --classes FILE -o MODEL"
-        )
+    names = _class_names(path, None if own else path.parent, statements, hints)
+
     outputs = possible_scores(model, session, hints.options.get(OUTPUT), path)
     config, settled, widths = _first_that_runs(graph, config, layouts, outputs, statements, hints)
     inputs = probe_inputs(settled.preprocessing)
@@ -91,14 +94,30 @@ def import_onnx(path: Path, hints: Hints) -> Imported:
     if scores.ending == "Sigmoid" and widths[scores] > 1:
         refuse_multi_label(path, "the sigmoid on each of its outputs", hints)
     config = _as_it_behaves(graph, config, scores, inputs, rounds_inside(model), path)
-    weight = torch.eye(widths[scores])
-    top = Top.from_linear(*two_outputs(weight, None)) if len(weight) == 1 else Top.from_linear(weight, None)
-    trunk = Trunk(graph.network(config), Architecture(library="onnx", name=path.name, config=config, origin=path.name))
-    alarm = alarm if alarm and {*alarm.classes} < {*names} else None
+
+    # The graph gives the logits, so the top only passes them on.
+    top = linear_top(torch.eye(widths[scores]), None)
+    architecture = Architecture(library="onnx", name=path.name, config=config, origin=path.name)
+    trunk = Trunk(graph.network(config), architecture)
+    if alarm and not set(alarm.classes) < set(names):
+        alarm = None
     return Imported(Classifier(trunk, top, names, settled.preprocessing, pixels, alarm), settled.sources)
 
 
+def _class_names(path: Path, folder: Path | None, statements: Sequence[Statement], hints: Hints) -> list[str]:
+    refuse_stated_multi_label(path, statements, hints)
+    refuse_other_orders(path, folder, statements, hints)
+    names = chosen_classes(hints.classes, statements)
+    if not names:
+        raise UsageError(
+            f"{path} does not state its classes. Give them once, and use MODEL from then on:\n"
+            f"  acclimate import {shlex.quote(str(path))} --classes FILE -o MODEL"
+        )
+    return names
+
+
 def _loaded(path: Path) -> Any:
+    """Read the graph, with any weights that lie beside it."""
     import onnx
 
     too_large = UsageError(f"{path} is past the limit of 2 GB for an ONNX model. Give a table of its predictions.")
@@ -108,7 +127,8 @@ def _loaded(path: Path) -> Any:
     try:
         model = onnx.load(path, load_external_data=False)
         beside = [entry for tensor in model.graph.initializer for entry in tensor.external_data]
-        if path.stat().st_size + sum(int(entry.value) for entry in beside if entry.key == "length") <= MAX_ONNX_BYTES:
+        external_bytes = sum(int(entry.value) for entry in beside if entry.key == "length")
+        if path.stat().st_size + external_bytes <= MAX_ONNX_BYTES:
             onnx.load_external_data_for_model(model, str(path.parent))
             return model
     except Exception as error:
@@ -121,7 +141,10 @@ def _loaded(path: Path) -> Any:
 
 
 def _refuse_linked_weights(path: Path, names: Sequence[str]) -> None:
-    """The onnx library follows no link, since one could lead a graph to any file."""
+    """Explain a failure to read weights through a link.
+
+    The onnx library follows no link, since one could lead a graph to any file.
+    """
     for file in (path.parent / name for name in names):
         if file.is_file() and (file.is_symlink() or file.stat().st_nlink > 1):
             copying = shlex.join(["cp", "-RL", str(folder_of(path.absolute())), "NEW_FOLDER"])
@@ -150,32 +173,43 @@ def _as_exported(metadata: Mapping[str, str], path: Path) -> tuple[Statement | N
 def _statements(
     model: Any, session: Any, metadata: Mapping[str, str], layout: _Layout, path: Path, hints: Hints
 ) -> list[Statement]:
-    """The weakest come first."""
+    """What the graph, the files beside it and its metadata state. The weakest come first."""
     # Custom Vision repeats its metadata in a file, which outlives a conversion.
     in_metadata = statements_in(table_in(path.with_name("metadata_properties.json")) | dict(metadata), path)
     places = [list(scaling_inside(model)), list(statements_beside(path)), list(in_metadata)]
     of_bytes = ZERO_TO_255 if input_type(session) is np.uint8 else {}
-    refuse_other_settings(path, places, [*hints.flags.settings, *of_bytes, *(["size"] if layout.size else [])])
+    settled = [*hints.flags.settings, *of_bytes]
+    if layout.size:
+        settled.append("size")
+    refuse_other_settings(path, places, settled)
     stated = [statement for place in places for statement in place]
     return [*stated, Statement("the graph's input, which is of bytes", of_bytes)]
 
 
 def _layouts(session: Any, path: Path) -> list[_Layout]:
-    """Those that the input's shape allows. An axis with a name in the place of a length may be the channels."""
-    inputs, layouts = session.get_inputs(), []
+    """The layouts that the input's shape allows. An axis with a name in the place of a length may be the channels."""
+    inputs = session.get_inputs()
+    layouts = []
     if len(inputs) == 1 and len(inputs[0].shape) == 4 and input_type(session):
-        lengths: list[Any] = [each if isinstance(each, int) and each > 0 else None for each in inputs[0].shape[1:]]
+        lengths = [length if isinstance(length, int) and length > 0 else None for length in inputs[0].shape[1:]]
         ways = [(False, lengths[0], lengths[1:]), (True, lengths[2], lengths[:2])]
+        # A way whose channels are stated is the likelier.
         for channels_last, stated, sides in sorted(ways, key=lambda way: way[1] is None):
-            size = None if None in sides else sides[0] if sides[0] == sides[1] else (sides[0], sides[1])
+            size = _size_of(*sides)
             layouts += [_Layout(channels_last, channels, size) for channels in (3, 1) if stated in (None, channels)]
     if not layouts:
-        takes = ", ".join(f"{each.name}, a {each.type} of shape {each.shape}" for each in inputs)
+        takes = ", ".join(f"{taken.name}, a {taken.type} of shape {taken.shape}" for taken in inputs)
         raise UsageError(
             f"{path} must have one input, a batch of grey or colour images. It takes {takes}. Export it with such an "
             "input, or save its predictions as a table and give that to `acclimate adapt`."
         )
     return layouts
+
+
+def _size_of(height: int | None, width: int | None) -> int | tuple[int, int] | None:
+    if height is None or width is None:
+        return None
+    return height if height == width else (height, width)
 
 
 def _first_that_runs(
@@ -186,7 +220,10 @@ def _first_that_runs(
     stated: Sequence[Statement],
     hints: Hints,
 ) -> tuple[dict[str, Any], Settled, dict[Scores, int]]:
-    """The network's arguments and its preprocessing, with how many values each output then gives for an image."""
+    """Try each layout and size of batch, until the graph runs.
+
+    Returns the network's arguments, its preprocessing, and how many values each output gives for an image.
+    """
     errors = []
     traced = [] if fixed_batch(graph.session) else [{"batch": size} for size in _TRACED_BATCHES]
     for layout in layouts:
@@ -199,7 +236,8 @@ def _first_that_runs(
             continue
         one = probe_inputs(settled.preprocessing)[:1]
         for batch in ({}, *traced):
-            tried, widths = config | {"channels_last": layout.channels_last} | batch, {}
+            tried = config | {"channels_last": layout.channels_last} | batch
+            widths = {}
             for scores in outputs:
                 try:
                     widths[scores] = answers_of(graph.network(tried | {"output": scores.output}), one).shape[1]
@@ -213,7 +251,10 @@ def _first_that_runs(
 def _without_sorted(
     graph: _Graph, config: dict[str, Any], widths: Mapping[Scores, int], inputs: Tensor, path: Path
 ) -> dict[Scores, int]:
-    """A model that is sure of its first class gives sorted scores too, but has no step that could sort them."""
+    """Leave out the outputs whose scores always come sorted.
+
+    A model that is sure of its first class gives sorted scores too, but has no step that could sort them.
+    """
     suspects = (scores for scores in widths if scores.can_be_sorted)
     ranked = [scores for scores in suspects if always_sorts(graph.network(config | {"output": scores.output}), inputs)]
     if len(ranked) == len(widths):
@@ -242,7 +283,9 @@ def _as_it_behaves(
         )
     sums_to_one = bool((answers >= 0).all() and torch.allclose(answers.sum(1), torch.ones(len(answers)), atol=1e-2))
     config["gives_probabilities"] = scores.ending in ("Sigmoid", "Softmax") or sums_to_one
-    config |= {"is_rounded": True} if scores.is_rounded and scores.ending == "Softmax" else {}
+    if scores.is_rounded and scores.ending == "Softmax":
+        config["is_rounded"] = True
     network = graph.network(config)
-    in_batches = takes_batches(network, inputs, network.as_logits(answers), path, _UNSTEADY, is_rounded)
-    return config if in_batches else config | {"alone": True}
+    if not takes_batches(network, inputs, network.as_logits(answers), path, _UNSTEADY, is_rounded):
+        config["alone"] = True
+    return config

@@ -30,7 +30,10 @@ NEUTRAL = (
 
 
 def scaling_inside(model: Any) -> Iterator[Statement]:
-    """Networks learn from values of about 1, so the graph's own first factors show what range it is to be given."""
+    """Infer the range of pixels that a graph takes, by our own heuristic.
+
+    Networks learn from values of about 1, so the graph's own first factors show what range it is to be given.
+    """
     factor = _first_factor(model.graph)
     if factor < 1 / 30:
         origin = f"the graph, which divides its pixels by {1 / factor:.4g}"
@@ -45,16 +48,21 @@ def _first_factor(graph: Any) -> float:
     from onnx import numpy_helper
 
     constants = {tensor.name: tensor for tensor in graph.initializer}
-    name = next(each.name for each in graph.input if each.name not in constants)
+    name = next(given.name for given in graph.input if given.name not in constants)
     constants |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
     factor = 1.0
-    while len(readers := [node for node in graph.node if name in node.input and node.op_type != "Shape"]) == 1:
-        (node,) = readers
+    while True:
+        readers = [node for node in graph.node if name in node.input and node.op_type != "Shape"]
+        if len(readers) != 1:
+            break
+        node = readers[0]
         if node.op_type in ("Mul", "Div", "Add", "Sub"):
-            other = constants.get(node.input[1] if node.input[0] == name or node.op_type == "Div" else node.input[0])
+            is_second = node.input[0] == name or node.op_type == "Div"
+            other = constants.get(node.input[1 if is_second else 0])
             if other is None or not other.data_type or math.prod(other.dims) > 3:
                 break
-            if node.op_type in ("Mul", "Div") and (size := float(np.abs(numpy_helper.to_array(other)).mean())):
+            size = float(np.abs(numpy_helper.to_array(other)).mean())
+            if node.op_type in ("Mul", "Div") and size:
                 factor *= size if node.op_type == "Mul" else 1 / size
         elif node.op_type not in (*NEUTRAL, "Resize"):
             break
@@ -63,10 +71,11 @@ def _first_factor(graph: Any) -> float:
 
 
 def refuse_training_mode(model: Any, path: Path) -> None:
-    """Where the graph takes one image at a time, no batch can show this."""
+    """Refuse a graph whose BatchNorm is in training mode. If it takes one image at a time, no batch can show this."""
     for node in model.graph.node:
+        is_marked = any(attribute.name == "training_mode" and attribute.i for attribute in node.attribute)
         # Before opset 14, such a node is known by also giving its statistics.
-        is_training = any(each.name == "training_mode" and each.i for each in node.attribute) or any(node.output[1:])
+        is_training = is_marked or any(node.output[1:])
         if node.op_type == "BatchNormalization" and is_training:
             raise UsageError(
                 f"{path} was exported in training mode, so its batch normalisation goes by the images in each batch, "

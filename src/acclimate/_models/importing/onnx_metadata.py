@@ -18,7 +18,7 @@ _NOMINAL_RANGES = {
 
 
 def statements_in(metadata: Mapping[str, str], path: Path) -> Iterator[Statement]:
-    """The weakest come first."""
+    """What the metadata states, in any exporter's keys. The weakest come first."""
     # ONNX's own keys, and their values, may be in any case.
     lowered = {key.lower(): str(value).lower() for key, value in metadata.items()}
     yield from _of_the_standard(lowered)
@@ -46,7 +46,9 @@ def _refuse_other_task(path: Path, task: str) -> None:
 
 
 def _of_the_standard(metadata: Mapping[str, str]) -> Iterator[Statement]:
-    layout, span = metadata.get("image.bitmappixelformat"), metadata.get("image.nominalpixelrange", "")
+    """What ONNX's own keys for images state."""
+    layout = metadata.get("image.bitmappixelformat")
+    span = metadata.get("image.nominalpixelrange", "")
     if layout or span:
         yield Statement("what Windows ML does with such a file", ZERO_TO_255 | {"crop_share": 1}, is_guess=True)
     if layout:
@@ -56,12 +58,12 @@ def _of_the_standard(metadata: Mapping[str, str]) -> Iterator[Statement]:
 
 
 def _of_custom_vision(metadata: Mapping[str, str], path: Path) -> Statement:
-    task, steps = metadata.get("postprocess.method", "classification"), _under("preprocess.", metadata)
+    """What Azure Custom Vision's keys state."""
+    task = metadata.get("postprocess.method", "classification")
+    steps = _under("preprocess.", metadata)
     _refuse_other_task(path, task)
-    target, crop = (
-        sides_of([parsed(steps.get(f"{stage}height")), parsed(steps.get(f"{stage}width"))])
-        for stage in ("target", "crop")
-    )
+    target = sides_of([parsed(steps.get("targetheight")), parsed(steps.get("targetwidth"))])
+    crop = sides_of([parsed(steps.get("cropheight")), parsed(steps.get("cropwidth"))])
     settings: dict[str, Any] = {"size": crop or target, "resize": target} if target else {}
     if "resizemethod" in steps:
         settings["squash"] = steps["resizemethod"] == "stretch"
@@ -73,11 +75,16 @@ def _of_custom_vision(metadata: Mapping[str, str], path: Path) -> Statement:
 
 
 def _of_openvino(metadata: Mapping[str, str], path: Path) -> Statement:
-    """As Intel Geti and OpenVINO's training extensions write it. Their order of colours is relative to the caller's."""
+    """What the keys of Intel Geti and OpenVINO's training extensions state.
+
+    Their order of colours is relative to the caller's, so it says nothing here.
+    """
     _refuse_other_task(path, metadata.get("model_type", "classification"))
-    mean, std = ([parsed(word) for word in metadata.get(key, "").split()] for key in ("mean_values", "scale_values"))
+    mean = [parsed(word) for word in metadata.get("mean_values", "").split()]
+    std = [parsed(word) for word in metadata.get("scale_values", "").split()]
     settings: dict[str, Any] = dict(scaling_of(mean, std))
-    if (fit := metadata.get("resize_type")) in ("standard", "crop"):
+    fit = metadata.get("resize_type")
+    if fit in ("standard", "crop"):
         settings |= {"crop_share": 1, "squash": fit == "standard"}
     elif fit == "fit_to_window_letterbox":
         settings["pad"] = (parsed(metadata.get("pad_value", "0")),) * 3

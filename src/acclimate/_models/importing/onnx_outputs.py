@@ -49,13 +49,16 @@ def expose_scores(model: Any) -> Statement:
     """
     from onnx import helper
 
-    classes, makers = None, _makers(model)
+    classes = None
+    makers = _makers(model)
     outputs = [output.name for output in model.graph.output]
     hidden = [_before_ranking(makers, name) for name in outputs]
     for node in filter(None, map(makers.get, outputs)):
         if node.op_type in ("ZipMap", "QuantizeLinear"):
             hidden.append(node.input[0])
-            classes = next(([*map(bytes.decode, each.strings)] for each in node.attribute if each.strings), classes)
+            texts = [attribute.strings for attribute in node.attribute if attribute.strings]
+            if texts:
+                classes = [name.decode() for name in texts[0]]
     for name in dict.fromkeys(hidden):
         if name and name not in outputs:
             model.graph.output.append(helper.make_empty_tensor_value_info(name))
@@ -63,13 +66,16 @@ def expose_scores(model: Any) -> Statement:
 
 
 def _makers(model: Any) -> dict[str, Any]:
+    """The node that makes each value in the graph."""
     return {name: node for node in model.graph.node for name in node.output}
 
 
 def _before_ranking(makers: Mapping[str, Any], name: str) -> str | None:
     """The scores that this output holds the highest of, if it does."""
-    while (node := makers.get(name)) is not None and node.op_type in (*NEUTRAL, *_KEEPING_ORDER):
+    node = makers.get(name)
+    while node is not None and node.op_type in (*NEUTRAL, *_KEEPING_ORDER):
         name = node.input[0]
+        node = makers.get(name)
     if node is None or node.op_type not in ("TopK", "ReduceMax") or name != node.output[0]:
         return None
     takes_lowest = any(attribute.name == "largest" and not attribute.i for attribute in node.attribute)
@@ -77,18 +83,19 @@ def _before_ranking(makers: Mapping[str, Any], name: str) -> str | None:
 
 
 def possible_scores(model: Any, session: Any, wanted: object, path: Path) -> list[Scores]:
-    """The outputs of floats, or the one that is `wanted`. One that ranks another is left out."""
+    """The outputs that may hold scores: those of floats, or the `wanted` one. One that ranks another is left out."""
     shapes = {output.name: output.shape for output in session.get_outputs()}
     floats = {output.name: output.type for output in session.get_outputs() if output.type.startswith(_FLOATS)}
     if not floats:
-        kinds = ", ".join(f"{each.name} is {each.type}" for each in session.get_outputs())
+        kinds = ", ".join(f"{output.name} is {output.type}" for output in session.get_outputs())
         raise UsageError(
             f"{path} has no output of floats to take as scores: {kinds}. Save its predictions as a table, and adapt "
             "from that."
         )
     if wanted is not None and str(wanted) not in floats:
         raise UsageError(f"{path} has no output of floats called {wanted!r}. It has {listing(floats)}.")
-    makers, names = _makers(model), []
+    makers = _makers(model)
+    names = []
     for name in floats if wanted is None else [str(wanted)]:
         ranked = _before_ranking(makers, name)
         if ranked is None or ranked not in floats:
@@ -102,16 +109,22 @@ def possible_scores(model: Any, session: Any, wanted: object, path: Path) -> lis
 
 
 def _described(makers: Mapping[str, Any], output: str, kind: str) -> Scores:
-    node, is_rounded = makers.get(output), kind == "tensor(float16)"
+    node = makers.get(output)
+    is_rounded = kind == "tensor(float16)"
     while node is not None and node.op_type in NEUTRAL:
         is_rounded |= node.op_type in ROUNDING
         node = makers.get(node.input[0])
     steps = _steps_to(makers, output, is_first=lambda _: False)
     last_steps = _steps_to(makers, output, is_first=_LAYER_OR_ITS_SCALE.search)
-    head, layers = (frozenset(filter(lambda name: _LAYER.search(some[name]), some)) for some in (last_steps, steps))
+    head = _layers_among(last_steps)
+    layers = _layers_among(steps)
     can_be_sorted = any(map(_RANKING.search, steps.values())) or any(map(_COMPARING.search, last_steps.values()))
     ending = "" if node is None else node.op_type.removeprefix("QLinear")
     return Scores(output, ending, is_rounded, head, layers, can_be_sorted)
+
+
+def _layers_among(steps: Mapping[str, str]) -> frozenset[str]:
+    return frozenset(name for name, operator in steps.items() if _LAYER.search(operator))
 
 
 def _steps_to(makers: Mapping[str, Any], output: str, is_first: Callable[[str], object]) -> dict[str, str]:
@@ -120,14 +133,16 @@ def _steps_to(makers: Mapping[str, Any], output: str, is_first: Callable[[str], 
     waiting = [output]
     while waiting:
         name = waiting.pop()
-        if name not in steps and (node := makers.get(name)) is not None and node.op_type != "Shape":
+        node = makers.get(name)
+        if name not in steps and node is not None and node.op_type != "Shape":
             steps[name] = node.op_type
-            waiting += [] if is_first(node.op_type) else node.input
+            if not is_first(node.op_type):
+                waiting += node.input
     return steps
 
 
 def chosen_scores(widths: Mapping[Scores, int], classes: int, path: Path) -> Scores:
-    """`widths` are how many values each output was seen to give for an image."""
+    """The output that holds the class scores. `widths` are how many values each was seen to give for an image."""
     fitting = _likeliest([scores for scores, width in widths.items() if width in output_counts(classes)])
     if not fitting:
         raise UsageError(miscount(path, widths[_likeliest(list(widths))[0]], classes))
@@ -142,7 +157,7 @@ def chosen_scores(widths: Mapping[Scores, int], classes: int, path: Path) -> Sco
 
 
 def _likeliest(outputs: Sequence[Scores]) -> list[Scores]:
-    """Without an embedding, which another output is worked out from, or what is named as something else."""
+    """The outputs that are neither named as something else nor an embedding, which another is worked out from."""
     last = [
         scores
         for scores in outputs

@@ -1,4 +1,4 @@
-"""torch's safe reader knows only pickle's protocol 2, so a checkpoint in a later one is rewritten for it.
+"""Rewriting a checkpoint in pickle's protocol 2, which is the only one that torch's safe reader knows.
 
 Nothing is unpickled here. Instructions are swapped for older ones, and the safe reader still judges every one.
 """
@@ -25,7 +25,7 @@ _REPLACEMENTS = {
 
 
 def in_protocol_2(path: Path) -> Path | io.BytesIO:
-    """The checkpoint itself if it needs no change, or is not an archive that can be changed."""
+    """A rewritten copy in memory, or the path itself if the file needs no change or cannot be changed."""
     if not zipfile.is_zipfile(path):
         return path
     with zipfile.ZipFile(path) as given:
@@ -35,12 +35,13 @@ def in_protocol_2(path: Path) -> Path | io.BytesIO:
         with given.open(main) as member:
             if protocol_of(member.read(2)) <= 2:
                 return path
-        if sum(each.file_size for each in given.infolist()) > MAX_ARRAY_BYTES:
+        if sum(info.file_size for info in given.infolist()) > MAX_ARRAY_BYTES:
             raise UsageError(
                 f"{path} is past the limit of {MAX_ARRAY_BYTES // 2**30} GiB for a checkpoint with a pickle_protocol "
                 'over 2. Save the weights alone, with torch.save(model.state_dict(), "weights.pt").'
             )
-        with zipfile.ZipFile(content := io.BytesIO(), "w") as made:
+        content = io.BytesIO()
+        with zipfile.ZipFile(content, "w") as made:
             made.writestr(main, _rewritten(given.read(main)))
             for name in set(given.namelist()) - {main}:
                 with given.open(name) as source, made.open(name, "w", force_zip64=True) as target:
@@ -50,8 +51,9 @@ def in_protocol_2(path: Path) -> Path | io.BytesIO:
 
 
 def protocol_of(start: bytes) -> int:
-    """0 for anything that does not begin as a pickle of protocol 2 or later does."""
-    return start[1] if len(start) > 1 and start[:1] == pickle.PROTO and start[1] <= pickle.HIGHEST_PROTOCOL else 0
+    """The protocol of a pickle with these first bytes. It is 0 for anything but a pickle of protocol 2 or later."""
+    is_pickle = len(start) > 1 and start[:1] == pickle.PROTO and start[1] <= pickle.HIGHEST_PROTOCOL
+    return start[1] if is_pickle else 0
 
 
 def _rewritten(pickled: bytes) -> bytes:
@@ -66,7 +68,8 @@ def _rewritten(pickled: bytes) -> bytes:
         if name in _TEXTS:
             parts.append(str(argument))
         elif name == "MEMOIZE":
-            if isinstance(last := parts[-1], str):
+            last = parts[-1]
+            if isinstance(last, str):
                 texts[remembered] = last
             else:
                 parts.append(pickle.LONG_BINPUT + remembered.to_bytes(4, "little"))

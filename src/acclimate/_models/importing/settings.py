@@ -60,10 +60,11 @@ class Settled:
 
     @classmethod
     def of(cls, preprocessing: Preprocessing, origin: str, is_guess: bool) -> Self:
+        """A preprocessing whose settings all come from one place."""
         return cls(preprocessing, dict.fromkeys(SETTINGS, Statement(origin, is_guess=is_guess)))
 
     def with_stated(self, statements: Sequence[Statement], flags: Statement) -> "Settled":
-        """Each statement overrules those before it, and the flags overrule them all."""
+        """Apply the statements. Each overrules those before it, and the flags overrule them all."""
         settled = self
         for statement in statements:
             try:
@@ -73,11 +74,14 @@ class Settled:
         return settled.overruled_by(flags)
 
     def overruled_by(self, statement: Statement) -> "Settled":
-        own, values = self.preprocessing, dict(statement.settings)
+        """Apply one statement. Raises UsageError if the result cannot be used."""
+        own = self.preprocessing
+        values = dict(statement.settings)
         channels = len(own.mean)
         for name in {"mean", "std"} & values.keys():
             # One value stands for all the channels.
-            values[name] = [*values[name]] * (channels if len(values[name]) == 1 else 1)
+            if len(values[name]) == 1:
+                values[name] = [*values[name]] * channels
             if len(values[name]) != channels:
                 wanted = "one value, since the model takes grey pictures" if channels == 1 else "one value or three"
                 raise UsageError(f"The {name} has {len(values[name])} values, and it needs {wanted}.")
@@ -88,7 +92,8 @@ class Settled:
             values["pad"] = None
         if "size" in values:
             sized = _checked({"size": values["size"]})
-            own = own if input_shape(sized) == input_shape(own) else at_size(own, values["size"])
+            if input_shape(sized) != input_shape(own):
+                own = at_size(own, values["size"])
         if share := values.pop("crop_share", None):
             height, width = (int(side / min(share, 1)) for side in input_shape(own))
             values["resize"] = height if height == width else (height, width)
@@ -97,7 +102,7 @@ class Settled:
 
 @dataclass(frozen=True)
 class Imported:
-    """`sources` are those of the classifier's preprocessing."""
+    """An importer's result: the classifier, and where each setting of its preprocessing came from."""
 
     classifier: Classifier
     sources: Mapping[str, Statement]
@@ -124,7 +129,7 @@ def chosen_classes(given: list[str] | None, statements: Sequence[Statement]) -> 
 
 
 def _doubt_numbered(classes: list[str]) -> None:
-    """torchvision and Keras sort class folders as text, which people who list numbers rarely do."""
+    """Warn of classes in the order of their numbers, since torchvision and Keras sort class folders as text."""
     if classes != sorted(classes) and classes == sorted(classes, key=natural_key):
         say(
             "Warning: the classes are listed in the order of their numbers. If the model was trained on a folder for "
@@ -134,6 +139,7 @@ def _doubt_numbered(classes: list[str]) -> None:
 
 
 def refuse_multi_label(origin: object, evidence: str, hints: Hints) -> None:
+    """Raise UsageError for a model that seems to be multi-label, unless the user has said that it is not."""
     if hints.multi_label is not False:
         raise UsageError(
             f"{origin} is a multi-label model, going by {evidence}: it scores each class apart, so that an image may "

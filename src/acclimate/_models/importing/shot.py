@@ -1,8 +1,8 @@
-"""SHOT's program saves a torchvision ResNet, a bottleneck with BatchNorm, and a head, in three files."""
+"""A classifier from SHOT's program, which saves a ResNet, a bottleneck with BatchNorm and a head in three files."""
 
 from pathlib import Path
 
-from torch import nn
+from torch import Tensor, nn
 
 from acclimate._data.pixels.preprocessing import Preprocessing
 from acclimate._errors import UsageError
@@ -17,6 +17,7 @@ from acclimate._models.trunk import Trunk
 from acclimate._models.weights import load_strictly, without_wrappers
 
 SHOT_FILES = ("source_F.pt", "source_B.pt", "source_C.pt")
+_OUR_LAYERS = {"bottleneck": "neck.0", "bn": "neck.1", "fc": "head"}
 
 
 def import_shot(folder: Path, arch: str | None, hints: Hints) -> Imported:
@@ -25,7 +26,8 @@ def import_shot(folder: Path, arch: str | None, hints: Hints) -> Imported:
             f"{folder} lacks {absent[0]}. Give a checkpoint file, the folder of a timm or transformers model, or a "
             "folder with SHOT's three files."
         )
-    if arch is None or (classes := hints.classes) is None:
+    classes = hints.classes
+    if arch is None or classes is None:
         raise UsageError("SHOT's files need --arch, such as torchvision/resnet50, and --classes.")
     features, bottleneck, head = (without_wrappers(read_checkpoint(folder / name).weights, ()) for name in SHOT_FILES)
     library, name = libraries_with(arch)[0]
@@ -34,13 +36,23 @@ def import_shot(folder: Path, arch: str | None, hints: Hints) -> Imported:
     if not isinstance(getattr(network, "fc", None), nn.Linear) or "bottleneck.weight" not in bottleneck:
         raise UsageError(f"The files in {folder} can be imported only as a ResNet with SHOT's bottleneck.")
     load_strictly(without_heads(network, ["fc"]), features, str(folder / SHOT_FILES[0]))
-    width, inputs = bottleneck["bottleneck.weight"].shape
-    if "fc.weight_g" in head:
-        head["fc.scale"], head["fc.weight"] = head.pop("fc.weight_g").flatten(), head.pop("fc.weight_v")
-    top = Top(TopShape(inputs=inputs, neck=width, head="weight-norm" if "fc.scale" in head else "linear"), len(classes))
-    layers = {"bottleneck": "neck.0", "bn": "neck.1", "fc": "head"}
-    parts = ((key.partition("."), value) for key, value in (bottleneck | head).items())
-    load_strictly(top, {f"{layers.get(layer, layer)}.{rest}": value for (layer, _, rest), value in parts}, str(folder))
+    top = _loaded_top(bottleneck, head, len(classes), folder)
     usual = Preprocessing(size=224, resize=256, squash=True, mean=IMAGENET_MEAN, std=IMAGENET_STD)
     settled = Settled.of(usual, "SHOT's program", is_guess=False).overruled_by(hints.flags)
     return Imported(Classifier(Trunk(network, architecture), top, classes, settled.preprocessing), settled.sources)
+
+
+def _loaded_top(bottleneck: dict[str, Tensor], head: dict[str, Tensor], classes: int, folder: Path) -> Top:
+    """SHOT's bottleneck as the neck, and its classifier, which may have weight normalisation, as the head."""
+    width, inputs = bottleneck["bottleneck.weight"].shape
+    if "fc.weight_g" in head:
+        head["fc.scale"] = head.pop("fc.weight_g").flatten()
+        head["fc.weight"] = head.pop("fc.weight_v")
+    shape = TopShape(inputs=inputs, neck=width, head="weight-norm" if "fc.scale" in head else "linear")
+    top = Top(shape, classes)
+    weights = {}
+    for key, value in (bottleneck | head).items():
+        layer, _, rest = key.partition(".")
+        weights[f"{_OUR_LAYERS.get(layer, layer)}.{rest}"] = value
+    load_strictly(top, weights, str(folder))
+    return top

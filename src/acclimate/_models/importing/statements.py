@@ -32,7 +32,10 @@ _SIDES = range(8, 2000)
 
 
 def statements_of(origin: str, table: Mapping[Any, Any]) -> list[Statement]:
-    """The weakest come first. A value that does not look like its setting is of something else, and is passed over."""
+    """What a table of settings states of the classes and the preprocessing.
+
+    The weakest come first. A value that does not look like its setting is of something else, and is passed over.
+    """
     table = {str(key).lower(): value for key, value in table.items()}
 
     def first(names: tuple[str, ...], read: Callable[[Any], Any]) -> Any:
@@ -42,19 +45,25 @@ def statements_of(origin: str, table: Mapping[Any, Any]) -> list[Statement]:
     settings = {
         "size": first(_SIZES, sides_of),
         "resize": first(_RESIZES, sides_of),
-        "crop_share": first(_CROP_SHARES, lambda share: isinstance(share, int | float) and 0.5 <= share <= 2 and share),
+        "crop_share": first(_CROP_SHARES, _crop_share_of),
         "squash": {"squash": True, "center": False}.get(str(table.get("crop_mode"))),
         "interpolation": interpolation if interpolation in get_args(Interpolation) else None,
     }
-    settings |= next(filter(None, (scaling_of(table.get(mean), table.get(std)) for mean, std in _SCALINGS)), {})
+    scalings = (scaling_of(table.get(mean), table.get(std)) for mean, std in _SCALINGS)
+    settings |= next(filter(None, scalings), {})
     if table.get("crop_mode") == "border" and len(settings.get("mean", ())) == 3:
         settings["pad"] = tuple(round(255 * level) for level in settings["mean"])
-    task = "".join(str(table.get(name)) for name in _TASKS).lower().replace("_", "").replace("-", "")
-    is_multi_label = "multilabel" in task or any(
-        parsed(table.get(key)) is True for key in ("multilabel", "multi_label")
-    )
     stated = {name: value for name, value in settings.items() if value is not None}
-    return [*classes_in(origin, table), Statement(origin, stated, is_multi_label=is_multi_label)]
+    return [*classes_in(origin, table), Statement(origin, stated, is_multi_label=_is_multi_label(table))]
+
+
+def _crop_share_of(value: Any) -> float | None:
+    return value if isinstance(value, int | float) and 0.5 <= value <= 2 else None
+
+
+def _is_multi_label(table: Mapping[str, Any]) -> bool:
+    task = "".join(str(table.get(name)) for name in _TASKS).lower().replace("_", "").replace("-", "")
+    return "multilabel" in task or any(parsed(table.get(key)) is True for key in ("multilabel", "multi_label"))
 
 
 def classes_in(origin: str, table: Mapping[str, Any]) -> list[Statement]:
@@ -64,18 +73,20 @@ def classes_in(origin: str, table: Mapping[str, Any]) -> list[Statement]:
 
 
 def parsed(value: Any) -> Any:
-    """Metadata is text, which may hold JSON or a Python literal."""
+    """The value that a piece of metadata stands for. Text may hold JSON or a Python literal."""
     if isinstance(value, Tensor):
         return value.flatten().tolist() if value.numel() <= 4 else None
-    for parse in (json.loads, ast.literal_eval) if isinstance(value, str) else ():
+    if not isinstance(value, str):
+        return value
+    for parse in (json.loads, ast.literal_eval):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError):
             return parse(value)
     return value
 
 
 def sides_of(value: Any) -> int | tuple[int, int] | None:
-    """From a side, a height and a width, or a shape that also has the channels and the batch."""
-    numbers = value if isinstance(value, list | tuple) else [value]
+    """An image size, from a side, a height and a width, or a shape that also has the channels and the batch."""
+    numbers = _as_list(value)
     sides = [number for number in numbers if isinstance(number, int) and number in _SIDES]
     if len(sides) not in (1, 2) or len(numbers) > 4:
         return None
@@ -83,24 +94,33 @@ def sides_of(value: Any) -> int | tuple[int, int] | None:
 
 
 def scaling_of(mean: Any, std: Any) -> dict[str, list[float]]:
-    """For pixels in 0..1. No mean or deviation of those is over 1, so larger ones are for pixels in 0..255."""
-    mean, std = (each if isinstance(each, list | tuple) else [each] for each in (parsed(mean), parsed(std)))
+    """The mean and deviation for pixels in 0..1. None of those is over 1, so larger ones were for 0..255."""
+    mean = _as_list(parsed(mean))
+    std = _as_list(parsed(std))
     if not all(isinstance(number, int | float) for number in (*mean, *std)) or {len(mean), len(std)} - {1, 3}:
         return {}
     white = 255 if max(*mean, *std) > 1 else 1
     return {"mean": [number / white for number in mean], "std": [number / white for number in std]}
 
 
+def _as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
 def _classes_of(value: Any, is_by_name: bool) -> list[str] | None:
-    """A map may go either way. Where its names are numbers too, it is taken to go the way that its title says."""
+    """The class names in a list or a map.
+
+    A map may go either way. Where its names are numbers too, it is taken to go the way that its title says.
+    """
     if isinstance(value, Mapping):
-        by_index, by_name = _in_order(value.keys(), value.values()), _in_order(value.values(), value.keys())
+        by_index = _in_order(value.keys(), value.values())
+        by_name = _in_order(value.values(), value.keys())
         return (by_name or by_index) if is_by_name else (by_index or by_name)
     return _in_order(range(len(value)), value) if isinstance(value, list | tuple) else None
 
 
 def _in_order(indices: Collection[Any], names: Collection[Any]) -> list[str] | None:
-    """None unless the indices count from 0, and the names are two or more different texts."""
+    """The names by index. None unless the indices count from 0, and the names are two or more different texts."""
     found = dict(zip(map(str, indices), names, strict=True))
     ordered: list[Any] = [found.get(str(index)) for index in range(len(names))]
     are_texts = all(isinstance(name, str) for name in ordered)
@@ -108,7 +128,7 @@ def _in_order(indices: Collection[Any], names: Collection[Any]) -> list[str] | N
 
 
 def table_in(file: Path) -> dict[str, Any]:
-    """Empty unless the file holds a JSON object."""
+    """The JSON object in a file. It is empty for a file that is missing or holds anything else."""
     with suppress(OSError, ValueError, RecursionError):
         if file.stat().st_size > MAX_SETTINGS_BYTES:
             say(f"Warning: {file} is not read, since it is past the limit of {MAX_SETTINGS_BYTES // 2**20} MiB.")
@@ -118,15 +138,16 @@ def table_in(file: Path) -> dict[str, Any]:
 
 
 def folder_of(path: Path) -> Path:
-    """That of a model's other files. The hub keeps its ONNX files in a subfolder."""
+    """The folder of a model's other files. The hub keeps its ONNX files in a subfolder."""
     return path.parent.parent if path.parent.name == "onnx" else path.parent
 
 
 def statements_beside(path: Path) -> Iterator[Statement]:
-    """From the files that timm, transformers and its ONNX exporter save with a model's weights."""
+    """What is stated in the files that timm, transformers and its ONNX exporter save with a model's weights."""
     folder = folder_of(path)
     config = table_in(folder / "config.json")
-    if isinstance(of_timm := config.get("pretrained_cfg"), dict):
+    of_timm = config.get("pretrained_cfg")
+    if isinstance(of_timm, dict):
         yield from statements_of("config.json beside it", config | of_timm)
         return
     if "model_type" in config:

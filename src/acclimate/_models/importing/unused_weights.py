@@ -1,4 +1,4 @@
-"""Weights that came with a model and are not in it. They may be the ones that were trained."""
+"""Refusing weights that came with a model and are not in it. They may be the ones that were trained."""
 
 import re
 from collections import defaultdict
@@ -24,7 +24,10 @@ _ANYWAY = f"If they are not needed, run `acclimate import` on it with --arch-opt
 
 
 def refuse_unused_in_files(origin: str, files: Sequence[Path], found: Pretrained, hints: Hints) -> None:
-    """The libraries load one file, and may drop what does not fit. They also rename layers, so values are compared."""
+    """Refuse a folder whose files have layers that the loaded network lacks.
+
+    The libraries load one file, and may drop what does not fit. They also rename layers, so values are compared.
+    """
     if hints.strict is False:
         return
     for file in filter(holds_weights, files):
@@ -41,7 +44,7 @@ def refuse_unused_in_files(origin: str, files: Sequence[Path], found: Pretrained
 
 
 def holds_weights(file: Path) -> bool:
-    """Going by its name."""
+    """Whether a file's name is that of a network's weights."""
     return file.suffix.lower() in _WEIGHTS_SUFFIXES and not _NO_LAYERS.match(file.name)
 
 
@@ -67,23 +70,30 @@ def _not_among(weights: Mapping[str, Tensor], used: Iterable[Tensor]) -> dict[st
     return {
         key: value
         for key, value in weights.items()
-        if not any(_is_copy(value, each) for each in by_size[value.numel()])
+        if not any(_is_copy(value, tensor) for tensor in by_size[value.numel()])
     }
 
 
 def _is_copy(first: Tensor, second: Tensor) -> bool:
-    """Perhaps in half precision. The first few values tell most pairs apart."""
-    one, other = first.flatten(), second.flatten()
+    """Whether two tensors are the same, perhaps in half precision. The first few values tell most pairs apart."""
+    one = first.flatten()
+    other = second.flatten()
     pairs = ((one[:end].float(), other[:end].float()) for end in (16, None))
     return all(torch.allclose(*pair, rtol=0.01, atol=1e-6, equal_nan=True) for pair in pairs)
 
 
 def refuse_unused_head(path: Path, checkpoint: WeightsFile, classes: int, hints: Hints) -> None:
-    """A script may save the head that it trained beside the network, which then still has its first one."""
+    """Refuse a checkpoint with a head beside its network.
+
+    A script may save the head that it trained beside the network, which then still has its first one.
+    """
+    if hints.strict is False:
+        return
     widths = {value.shape[1] for value in checkpoint.weights.values() if value.ndim == 2}
     shapes = {(outputs, width) for outputs in output_counts(classes) for width in widths}
     heads = {key: value for key, value in _layers_of(checkpoint.parts).items() if tuple(value.shape) in shapes}
-    if hints.strict is not False and (unused := _not_among(heads, checkpoint.weights.values())):
+    unused = _not_among(heads, checkpoint.weights.values())
+    if unused:
         raise UsageError(
             f"{path} holds the weights of a head beside its network, which does not use them: {listing(unused, 4)}. "
             f"Put them in the network, and save its state dict alone.\n{_ANYWAY}"
