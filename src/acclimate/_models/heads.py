@@ -206,7 +206,8 @@ def _numbered(found: Mapping[str, Layer], activation: Layer) -> list[Layer]:
     linears = [place for place, layer in enumerate(layers) if layer.kind == "linear"]
     for start, end in pairwise(linears):
         # An activation comes before any dropout.
-        if free := [place for place in range(start + 1, end) if layers[place].kind == "none"]:
+        free = [place for place in range(start + 1, end) if layers[place].kind == "none"]
+        if free:
             layers[free[0]] = activation
     return layers
 

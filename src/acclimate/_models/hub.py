@@ -18,6 +18,7 @@ from acclimate._models.processors import (
     IMAGENET_MEAN,
     IMAGENET_STD,
     PROCESSOR_FILES,
+    as_size,
     processor_settings,
     saved_preprocessing,
     stated_preprocessing,
@@ -128,7 +129,7 @@ def timm_preprocessing(settings: dict[str, Any]) -> Preprocessing:
     (_, height, width) = settings["input_size"]
     share = min(1, settings.get("crop_pct") or 0.875)
     return Preprocessing(
-        size=height if height == width else (height, width),
+        size=as_size(height, width),
         resize=int(height / share) if height == width else (int(height / share), int(width / share)),
         squash=settings.get("crop_mode") == "squash",
         interpolation=settings.get("interpolation", "bicubic"),
@@ -167,7 +168,8 @@ def _timm_classes(network: nn.Module, config: dict[str, Any]) -> list[str]:
     """The names in its config, or else ImageNet's if it has those classes, or else numbers."""
     import timm
 
-    if "label_names" not in config and (subset := timm.data.infer_imagenet_subset(network)):
+    subset = timm.data.infer_imagenet_subset(network)
+    if subset and "label_names" not in config:
         imagenet = timm.data.ImageNetInfo(subset)
         return [imagenet.index_to_description(index) for index in range(imagenet.num_classes())]
     return config.get("label_names") or [str(index) for index in range(config.get("num_classes", 0))]

@@ -28,6 +28,11 @@ _CLOSE = 6.0
 PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 
 
+def as_size(height: int, width: int) -> int | tuple[int, int]:
+    """A size as a `Preprocessing` takes it: one side for a square, and otherwise both."""
+    return height if height == width else (height, width)
+
+
 def processor_settings(name: str) -> dict[str, Any]:
     """The settings of the image processor in a folder. They are empty where a model was saved without it."""
     if not any(Path(name, file).is_file() for file in PROCESSOR_FILES):
@@ -84,7 +89,7 @@ def stated_preprocessing(settings: dict[str, Any]) -> Preprocessing:
     normalises = settings.get("do_normalize", True)
     return Preprocessing.model_validate(
         {
-            "size": size[0] if size[0] == size[1] else size,
+            "size": as_size(*size),
             "resize": max(resize, min(size)) if resize else None,
             "squash": not keeps_aspect,
             "interpolation": Image.Resampling(settings.get("resample", 2)).name.lower(),
@@ -160,7 +165,7 @@ def _geometries(run: Any, processor: Any) -> Iterator[dict[str, Any]]:
     elif size[0] == size[1] and sides[0] == sides[1]:
         resize = sides[0]
     yield {
-        "size": size[0] if size[0] == size[1] else size,
+        "size": as_size(*size),
         "resize": resize,
         "squash": of_wide == of_tall,
         "interpolation": interpolation,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from acclimate._data.pixels.preprocessing import Preprocessing, at_size, input_shape
-from acclimate._models.processors import IMAGENET_MEAN, IMAGENET_STD
+from acclimate._models.processors import IMAGENET_MEAN, IMAGENET_STD, as_size
 
 ZERO_TO_ONE: dict[str, Any] = {"mean": (0.0,), "std": (1.0,)}
 ZERO_TO_255: dict[str, Any] = {"mean": (0.0,), "std": (1 / 255,)}
@@ -57,14 +57,14 @@ def other_sizes(now: Preprocessing, own: tuple[int, int]) -> Iterator[Preprocess
         largest = max(224, 2 * max(input_shape(now)))
         yield from (at_size(now, side) for side in _USUAL_SIDES if side <= largest)
         if max(own) <= _LARGEST_OWN_SIDE:
-            yield now.model_copy(update={"size": own[0] if own[0] == own[1] else own, "resize": None})
+            yield now.model_copy(update={"size": as_size(*own), "resize": None})
 
 
 def other_crops(now: Preprocessing) -> Iterator[Preprocessing]:
     """This preprocessing with each usual way to crop, squash or pad."""
     if now.size is not None:
-        height, width = (round(side / _USUAL_CROP) for side in input_shape(now))
-        wider = height if height == width else (height, width)
+        height, width = input_shape(now)
+        wider = as_size(round(height / _USUAL_CROP), round(width / _USUAL_CROP))
         for resize, squash in ((wider, False), (None, False), (None, True)):
             yield now.model_copy(update={"resize": resize, "squash": squash, "pad": None})
         for level in _USUAL_PADDING:

@@ -35,6 +35,7 @@ from acclimate._models.importing.settings import (
 from acclimate._models.importing.statements import folder_of, statements_beside, table_in
 from acclimate._models.onnx_network import OnnxNetwork, fixed_batch, input_type, open_session
 from acclimate._models.probes import probe_inputs
+from acclimate._models.processors import as_size
 from acclimate._models.trunk import Trunk
 
 # A graph that says it takes any batch may keep, somewhere inside, the size that it was traced with.
@@ -191,11 +192,13 @@ def _layouts(session: Any, path: Path) -> list[_Layout]:
     inputs = session.get_inputs()
     layouts = []
     if len(inputs) == 1 and len(inputs[0].shape) == 4 and input_type(session):
-        lengths = [length if isinstance(length, int) and length > 0 else None for length in inputs[0].shape[1:]]
+        lengths: list[Any] = [
+            length if isinstance(length, int) and length > 0 else None for length in inputs[0].shape[1:]
+        ]
         ways = [(False, lengths[0], lengths[1:]), (True, lengths[2], lengths[:2])]
         # A way whose channels are stated is the likelier.
         for channels_last, stated, sides in sorted(ways, key=lambda way: way[1] is None):
-            size = _size_of(*sides)
+            size = None if None in sides else as_size(*sides)
             layouts += [_Layout(channels_last, channels, size) for channels in (3, 1) if stated in (None, channels)]
     if not layouts:
         takes = ", ".join(f"{taken.name}, a {taken.type} of shape {taken.shape}" for taken in inputs)
@@ -204,12 +207,6 @@ def _layouts(session: Any, path: Path) -> list[_Layout]:
             "input, or save its predictions as a table and give that to `acclimate adapt`."
         )
     return layouts
-
-
-def _size_of(height: int | None, width: int | None) -> int | tuple[int, int] | None:
-    if height is None or width is None:
-        return None
-    return height if height == width else (height, width)
 
 
 def _first_that_runs(

@@ -10,6 +10,7 @@ from acclimate._data.pixels.finding import natural_key
 from acclimate._data.pixels.preprocessing import Preprocessing, at_size, input_shape
 from acclimate._errors import UsageError, listing
 from acclimate._models.classifier import Classifier, checked_classes
+from acclimate._models.processors import as_size
 from acclimate._progress import say
 
 SETTINGS = ("size", "resize", "squash", "pad", "interpolation", "mean", "std", "bgr")
@@ -95,8 +96,8 @@ class Settled:
             if input_shape(sized) != input_shape(own):
                 own = at_size(own, values["size"])
         if share := values.pop("crop_share", None):
-            height, width = (int(side / min(share, 1)) for side in input_shape(own))
-            values["resize"] = height if height == width else (height, width)
+            height, width = input_shape(own)
+            values["resize"] = as_size(int(height / min(share, 1)), int(width / min(share, 1)))
         return Settled(_checked(dict(own) | values), {**self.sources, **dict.fromkeys(values, statement)})
 
 

@@ -29,7 +29,8 @@ def import_shot(folder: Path, arch: str | None, hints: Hints) -> Imported:
     classes = hints.classes
     if arch is None or classes is None:
         raise UsageError("SHOT's files need --arch, such as torchvision/resnet50, and --classes.")
-    features, bottleneck, head = (without_wrappers(read_checkpoint(folder / name).weights, ()) for name in SHOT_FILES)
+    saved = [without_wrappers(read_checkpoint(folder / name).weights, ()) for name in SHOT_FILES]
+    features, bottleneck, head = saved
     library, name = libraries_with(arch)[0]
     architecture = Architecture(library=library, name=name, config={"num_classes": len(classes)}, head="fc")
     network = build_network(architecture)

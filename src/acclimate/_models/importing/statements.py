@@ -13,7 +13,7 @@ from acclimate._data.limits import MAX_SETTINGS_BYTES
 from acclimate._data.pixels.preprocessing import Interpolation
 from acclimate._errors import first_line
 from acclimate._models.importing.settings import Statement
-from acclimate._models.processors import processor_settings, saved_preprocessing
+from acclimate._models.processors import as_size, processor_settings, saved_preprocessing
 from acclimate._progress import say
 
 # Where there are several, the most exact name comes first.
@@ -90,7 +90,7 @@ def sides_of(value: Any) -> int | tuple[int, int] | None:
     sides = [number for number in numbers if isinstance(number, int) and number in _SIDES]
     if len(sides) not in (1, 2) or len(numbers) > 4:
         return None
-    return sides[0] if sides[0] == sides[-1] else (sides[0], sides[1])
+    return as_size(sides[0], sides[-1])
 
 
 def scaling_of(mean: Any, std: Any) -> dict[str, list[float]]:
