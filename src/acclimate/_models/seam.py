@@ -108,7 +108,7 @@ class FreezeBoundary(nn.Module):
 
     @torch.no_grad()
     def _cuts_cleanly(self) -> bool:
-        """Whether nothing but the stage's input crosses the boundary, as a skip connection would."""
+        """Whether only the stage's input crosses the boundary. A skip connection around the stage would too."""
         self.position = "stage"
         probe = torch.cat([self.example * 0.5 + 0.1, self.example * -0.7])
         try:
