@@ -64,16 +64,21 @@ def test_each_setting_is_printed_with_its_origin(tmp_path, capsys):
     file = graph(tmp_path, {"Image.BitmapPixelFormat": "Bgr8", "Image.NominalPixelRange": "Normalized_0_1"})
     assert_sees(acclimate.import_model(file, classes=SHAPES, std=[2]), COLOURS[:, ::-1] / 510)
     lines = {line.split()[0]: line for line in capsys.readouterr().err.splitlines()}
-    assert lines["--bgr"].endswith("Image.BitmapPixelFormat") and lines["--mean"].endswith("Image.NominalPixelRange")
-    assert lines["--std"].endswith("given") and "a guess" in lines["--interpolation"]
+    assert lines["--bgr"].endswith("Image.BitmapPixelFormat")
+    assert lines["--mean"].endswith("Image.NominalPixelRange")
+    assert lines["--std"].endswith("given")
+    assert "a guess" in lines["--interpolation"]
 
 
-def test_an_ultralytics_file_needs_no_import_and_warns_of_another_order(tmp_path, capsys):
+def test_an_ultralytics_file_needs_no_import_and_refuses_another_order(tmp_path):
     stated = {"author": "Ultralytics", "task": "classify", "names": "{0: 'c', 1: 'a', 2: 'b'}", "imgsz": "[32, 32]"}
     model = acclimate.load(file := graph(tmp_path, stated, shape="n,3,h,w"))
-    assert model.classes == ["c", "a", "b"] and model.preprocessing == acclimate.Preprocessing(size=32, resize=32)
-    assert acclimate.import_model(file, classes=["a", "b", "c"]).classes == ["a", "b", "c"]
-    assert "another order" in capsys.readouterr().err
+    assert model.classes == ["c", "a", "b"]
+    assert model.preprocessing == acclimate.Preprocessing(size=32, resize=32)
+    with pytest.raises(acclimate.UsageError, match=r"(?s)another order.*: c, a, b.*check_order=false"):
+        acclimate.import_model(file, classes=["a", "b", "c"])
+    insisted = acclimate.import_model(file, classes=["a", "b", "c"], arch_options={"check_order": False})
+    assert insisted.classes == ["a", "b", "c"]
 
 
 def test_custom_visions_steps(tmp_path):
@@ -91,7 +96,8 @@ def test_the_processor_beside_a_graph_whose_axes_are_all_named(tmp_path):
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(processor))
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "vit", "id2label": dict(enumerate(SHAPES))}))
     model = acclimate.import_model(graph(tmp_path, shape="n,c,h,w"))
-    assert model.classes == SHAPES and model.preprocessing.size == 12
+    assert model.classes == SHAPES
+    assert model.preprocessing.size == 12
     assert_sees(model, COLOURS / 127.5 - 1)
     (tmp_path / "preprocessor_config.json").write_text(json.dumps({"size": {"longest_edge": 12}}))
     assert acclimate.import_model(tmp_path / "a.onnx").preprocessing.size == 224
@@ -260,11 +266,12 @@ def test_a_scaling_that_the_graph_contradicts_needs_a_flag(tmp_path):
 def test_a_file_of_classes_beside_it_that_its_metadata_contradicts(tmp_path):
     file = graph(tmp_path, {"classes": json.dumps(SHAPES)})
     (beside := tmp_path / "labels.txt").write_text("\n".join(SHAPES[::-1]))
-    for classes in (None, beside):
-        with pytest.raises(acclimate.UsageError, match=r"(?s)order of its classes.*labels.txt: slant"):
-            acclimate.import_model(file, classes=classes)
-    (tmp_path / "mine").mkdir()
-    assert acclimate.import_model(file, classes=beside.rename(tmp_path / "mine/labels.txt")).classes == SHAPES[::-1]
+    with pytest.raises(acclimate.UsageError, match=r"(?s)order of its classes.*labels.txt: slant"):
+        acclimate.import_model(file)
+    with pytest.raises(acclimate.UsageError, match=r"(?s)another order.*given: slant"):
+        acclimate.import_model(file, classes=beside)
+    assert acclimate.import_model(file, classes=SHAPES).classes == SHAPES
+    assert acclimate.import_model(file, classes=beside, arch_options={"check_order": False}).classes == SHAPES[::-1]
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs links and cp")

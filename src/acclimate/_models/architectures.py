@@ -16,9 +16,9 @@ SMALL_CNN = "small-cnn"
 
 
 class Architecture(Stored):
-    """Enough to build a trunk again with no network access."""
+    """A network's description, which is enough to build it again with no download."""
 
-    OPTIONAL = ("second_head", "single_logit", "replaced", "grey_stem", "was_teacher")
+    OPTIONAL = ("second_head", "single_logit", "replaced", "grey_stem", "was_teacher", "one_at_a_time")
 
     library: Literal["acclimate", "timm", "torchvision", "transformers", "custom", "onnx"]
     name: str
@@ -36,6 +36,8 @@ class Architecture(Stored):
     grey_stem: str | None = None
     # The backbone is a teacher's, and the model's preprocessing is the one that the teacher was run with.
     was_teacher: bool = False
+    # The network fails on a batch, or answers it differently, so each image goes through alone.
+    one_at_a_time: bool = False
     # A transformers model's image processor settings, to hand back on export.
     processor: dict[str, Any] = {}
     # Where the weights came from, for people to read.
@@ -43,21 +45,25 @@ class Architecture(Stored):
 
     @property
     def heads(self) -> list[str]:
+        """The names of the original classifier's last linear layers."""
         return [name for name in (self.head, self.second_head) if name is not None]
 
 
 def build_network(architecture: Architecture) -> nn.Module:
+    """Build the network with random weights, and with the layers that its owner replaced."""
     network = _as_its_library_builds(architecture)
     for name, layers in architecture.replaced.items():
         network.set_submodule(name, built(layers))
     if architecture.grey_stem:
         stem: Any = network.get_submodule(architecture.grey_stem)
-        stem.in_channels, stem.weight = 1, nn.Parameter(stem.weight[:, :1].detach().clone())
+        stem.in_channels = 1
+        stem.weight = nn.Parameter(stem.weight[:, :1].detach().clone())
     return network
 
 
 def _as_its_library_builds(architecture: Architecture) -> nn.Module:
-    name, config = architecture.name, architecture.config
+    name = architecture.name
+    config = architecture.config
     try:
         if architecture.library == "onnx":
             return OnnxNetwork(**config)
@@ -85,7 +91,10 @@ def _as_its_library_builds(architecture: Architecture) -> nn.Module:
 
 
 def without_pooler(settings: Any) -> dict[str, bool]:
-    """Checkpoints of classifiers hold no weights for the optional pooler, which would then be random."""
+    """The arguments that build a transformers backbone without its pooler.
+
+    Checkpoints of classifiers hold no weights for the optional pooler, which would then be random.
+    """
     import transformers
 
     model_class = transformers.MODEL_MAPPING[type(settings)]
@@ -93,6 +102,8 @@ def without_pooler(settings: Any) -> dict[str, bool]:
 
 
 def _small_cnn() -> nn.Module:
+    """Our own small backbone, for tiny images and for use with no download."""
+
     def stage(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Module:
         convolution = nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False)
         return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))

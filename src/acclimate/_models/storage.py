@@ -1,8 +1,8 @@
-"""The model folder: `model.json`, the weights, and perhaps a profile and a file of sites."""
+"""Writing and reading a model folder: `model.json`, the weights, and perhaps a profile and a file of sites."""
 
 import copy
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,14 +14,13 @@ from safetensors.torch import load
 from torch import Tensor, nn
 
 from acclimate._data.pixels.preprocessing import Preprocessing
-from acclimate._data.reading import UNRECORDED_PIXELS, Pixels
+from acclimate._data.reading import Pixels
 from acclimate._errors import UsageError, first_line
 from acclimate._files import write_bytes, write_json
 from acclimate._models.alarm import Alarm
 from acclimate._models.architectures import Architecture, build_network, without_pooler
 from acclimate._models.backbone_files import SharedBackbones, stored_weights
 from acclimate._models.classifier import Classifier, without_heads
-from acclimate._models.lineage import from_format_1
 from acclimate._models.memory_files import (
     MODEL_FILE,
     WEIGHTS_FILE,
@@ -35,29 +34,33 @@ from acclimate._models.original import Original, OriginalRecord
 from acclimate._models.sites import Memory
 from acclimate._models.sites_file import SITES_FILE
 from acclimate._models.stable_names import under_current_names
-from acclimate._models.tensor_files import refuse_half_copied, under, weights_as_bytes
+from acclimate._models.tensor_files import prefixed, under, weights_as_bytes
 from acclimate._models.top import Top, TopShape
 from acclimate._models.trunk import Trunk
+from acclimate._models.upgrade import memory_from_format_1, record_from_format_1
 from acclimate._models.weights import load_strictly
 from acclimate._version import __version__
 
 FORMAT_VERSION = 2
-_TRUNK, _TOP, _ORIGINAL = "trunk.network.", "top.", "original."
+_TRUNK = "trunk.network."
+_TOP = "top."
+_ORIGINAL = "original."
 
 
 class _Description(BaseModel):
-    """A classifier. `backbone` names the file of its trunk's weights, unless those are with the rest."""
+    """A classifier as `model.json` has it. `backbone` names the file of its trunk, unless that is with the rest."""
 
     architecture: Architecture
     top: TopShape
     classes: list[str]
     preprocessing: Preprocessing
-    pixels: Pixels = UNRECORDED_PIXELS
+    pixels: Pixels
     find: Alarm | None = None
     backbone: str | None = Field(None, pattern=r"^backbone-[0-9a-f]+\.safetensors$")
 
     def as_json(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={name for name in ("find", "backbone") if not getattr(self, name)})
+        unused = {name for name in ("find", "backbone") if not getattr(self, name)}
+        return self.model_dump(mode="json", exclude=unused)
 
 
 class _StoredOriginal(BaseModel):
@@ -77,18 +80,22 @@ class _Training(BaseModel):
 def write_model(
     classifier: Classifier, folder: Path, training: object, memory: Memory, backbones: SharedBackbones | None = None
 ) -> None:
-    """With `backbones`, the trunk's weights go in a file of their own, which other models can share."""
+    """Write a model's files into a folder.
+
+    With `backbones`, the trunk's weights go in a file of their own, which other models can share.
+    """
     weights: dict[str, Tensor] = {}
     checksums: dict[str, str] = {}
 
     def added(part: Classifier, prefix: str, with_trunk: bool) -> dict[str, Any]:
-        weights.update(_prefixed(prefix + _TOP, part.top.state_dict()))
+        """Collect a classifier's weights, and return its description."""
+        weights.update(prefixed(prefix + _TOP, part.top.state_dict()))
         backbone = None
         if with_trunk and backbones:
             backbone, digest = backbones.place(part.trunk, folder)
             checksums[backbone] = digest
         elif with_trunk:
-            weights.update(_prefixed(prefix + _TRUNK, stored_weights(part.trunk.loaded())))
+            weights.update(prefixed(prefix + _TRUNK, stored_weights(part.trunk.loaded())))
         return _description_of(part, backbone).as_json()
 
     record = {"format_version": FORMAT_VERSION} | added(classifier, "", with_trunk=True)
@@ -99,8 +106,10 @@ def write_model(
             "shares_trunk": shares_trunk,
             "record": original.record.model_dump(mode="json"),
         }
-    write_bytes(folder / WEIGHTS_FILE, content := weights_as_bytes(weights))
-    manifest = write_memory(folder, memory, classifier.classes, checksums | {WEIGHTS_FILE: checksum(content)})
+    content = weights_as_bytes(weights)
+    write_bytes(folder / WEIGHTS_FILE, content)
+    checksums[WEIGHTS_FILE] = checksum(content)
+    manifest = write_memory(folder, memory, classifier.classes, checksums)
     record |= {"acclimate_version": __version__, "training": training} | manifest.model_dump(mode="json")
     write_json(folder / MODEL_FILE, record)
 
@@ -118,16 +127,11 @@ def _description_of(classifier: Classifier, backbone: str | None) -> _Descriptio
 
 
 def replace_memory(folder: Path, memory: Memory) -> None:
-    """In a model that is not published yet. Its weights, and those of its original, stay as they are."""
-    content = json.loads((folder / MODEL_FILE).read_bytes())
-    checksums = {name: digest for name, digest in content.get("checksums", {}).items() if name != SITES_FILE}
-    checksums.setdefault(WEIGHTS_FILE, checksum((folder / WEIGHTS_FILE).read_bytes()))
-    manifest = write_memory(folder, memory, content["classes"], checksums)
-    write_json(folder / MODEL_FILE, content | manifest.model_dump(mode="json"))
-
-
-def _prefixed(prefix: str, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {prefix + key: value for key, value in weights.items()}
+    """Give other sites and steps to a model that is not published yet. Its weights and its original's do not change."""
+    record = _read_record(folder)
+    checksums = {name: digest for name, digest in record["checksums"].items() if name != SITES_FILE}
+    manifest = write_memory(folder, memory, record["classes"], checksums)
+    write_json(folder / MODEL_FILE, record | manifest.model_dump(mode="json"))
 
 
 def model_folder(path: Path) -> Path | None:
@@ -136,6 +140,7 @@ def model_folder(path: Path) -> Path | None:
 
 
 def check_format(version: object, origin: Path) -> None:
+    """Raise UsageError for a model or a run that a newer acclimate wrote."""
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise UsageError(
             f"{origin} has format version {version}, from a newer acclimate. This one ({__version__}) reads up to "
@@ -156,28 +161,29 @@ class _Contents:
 
 
 def read_model(folder: Path, module: nn.Module | None = None) -> tuple[Classifier, Any, Memory]:
-    """The classifier, the record of its training, and its sites, steps and original."""
+    """Read the classifier, the record of its training, and its memory. A wrapped model needs its `module`."""
     with _as_damage(folder):
         found = _contents(folder)
         weights = load(found.weights)
         own = {key: value for key, value in weights.items() if not key.startswith(_ORIGINAL)}
-        classifier = _built(found.description, _with_backbone(own, found.description, folder, found), folder, module)
-        if not (stored := found.original):
+        own = _with_backbone(own, found.description, folder, found.manifest)
+        classifier = _built(found.description, own, folder, module)
+        stored = found.original
+        if stored is None:
             return classifier, found.training, found.memory
         # The files are read now, since a model in memory may outlive its folder.
-        of_original = _with_backbone(under(_ORIGINAL, weights), stored.classifier, folder, found)
+        of_original = _with_backbone(under(_ORIGINAL, weights), stored.classifier, folder, found.manifest)
 
     def build() -> Classifier:
+        trunk = classifier.trunk if stored.shares_trunk else None
         with _as_damage(folder):
-            return _built(
-                stored.classifier, of_original, folder, module, classifier.trunk if stored.shares_trunk else None
-            )
+            return _built(stored.classifier, of_original, folder, module, trunk)
 
     return classifier, found.training, replace(found.memory, original=Original(build, stored.record))
 
 
 def read_classes_and_memory(folder: Path) -> tuple[list[str], Memory]:
-    """This builds no network, so it needs no module for a wrapped model. The memory lacks the original."""
+    """Read a model's classes, and its memory without the original. This builds no network, so it needs no module."""
     with _as_damage(folder):
         found = _contents(folder)
         return found.description.classes, found.memory
@@ -191,35 +197,45 @@ def refuse_damaged_model(folder: Path) -> None:
             verified(folder / name, manifest)
 
 
+def _read_record(folder: Path) -> dict[str, Any]:
+    """The content of `model.json`, with all that today's format has."""
+    record = json.loads((folder / MODEL_FILE).read_bytes())
+    version = record["format_version"]
+    check_format(version, folder)
+    _require(isinstance(version, int), "its format version is not a number")
+    return record_from_format_1(record, folder) if version == 1 else record
+
+
 def _contents(folder: Path) -> _Contents:
-    content = json.loads((folder / MODEL_FILE).read_bytes())
-    check_format(content["format_version"], folder)
-    _require(isinstance(content["format_version"], int), "its format version is not a number")
-    description, manifest = _Description.model_validate(content), Manifest.model_validate(content)
-    original = _StoredOriginal.model_validate(content["original"]) if "original" in content else None
-    training = content.get("training")
-    if training is not None and (record := _Training.model_validate(training)).held_out_accuracy is not None:
-        _require(record.held_out_images > 0, "its held-out accuracy is of no images")
-    weights, weights_checksum = verified(folder / WEIGHTS_FILE, manifest)
-    if WEIGHTS_FILE not in manifest.checksums:
-        refuse_half_copied(folder / WEIGHTS_FILE)
-    memory = read_memory(folder, manifest, description.classes, weights_checksum, training)
-    if content["format_version"] == 1:
-        memory = replace(memory, steps=tuple(map(from_format_1, memory.steps)))
+    record = _read_record(folder)
+    description = _Description.model_validate(record)
+    manifest = Manifest.model_validate(record)
+    original = _StoredOriginal.model_validate(record["original"]) if "original" in record else None
+    training = record.get("training")
+    if training is not None:
+        figures = _Training.model_validate(training)
+        if figures.held_out_accuracy is not None:
+            _require(figures.held_out_images > 0, "its held-out accuracy is of no images")
+    weights = verified(folder / WEIGHTS_FILE, manifest)
+    if record["format_version"] == 1:
+        memory = memory_from_format_1(folder, manifest, description.classes, training)
+    else:
+        memory = read_memory(folder, manifest, description.classes)
     return _Contents(description, original, manifest, training, weights, memory)
 
 
 def _with_backbone(
-    weights: dict[str, Tensor], description: _Description, folder: Path, found: _Contents
+    weights: dict[str, Tensor], description: _Description, folder: Path, manifest: Manifest
 ) -> dict[str, Tensor]:
+    """Add the trunk's weights, where those are in a file of their own."""
     if description.backbone is None:
         return weights
-    content, _ = verified(folder / description.backbone, found.manifest)
-    return weights | _prefixed(_TRUNK, load(content))
+    return weights | prefixed(_TRUNK, load(verified(folder / description.backbone, manifest)))
 
 
 @contextmanager
 def _as_damage(folder: Path) -> Iterator[None]:
+    """Report any failure to read the folder as damage to it."""
     try:
         yield
     except (UsageError, MemoryError):
@@ -248,8 +264,9 @@ def _built(
     module: nn.Module | None,
     trunk: Trunk | None = None,
 ) -> Classifier:
-    """On a `trunk` that is built already, only the top is read from the `weights`."""
-    classes, groups = description.classes, description.top.groups
+    """Build a classifier and load its weights. On a `trunk` that is built already, only the top is loaded."""
+    classes = description.classes
+    groups = description.top.groups
     _require(len(classes) == len(set(classes)) > 1, "it needs two or more classes, each with a name of its own")
     _require(not groups or set(groups) == set(range(len(classes))), "its outputs do not match its classes")
     _require(not description.find or {*description.find.classes} < {*classes}, "it is to find a class that it lacks")
@@ -273,8 +290,10 @@ def _built_trunk(
     network = copy.deepcopy(module) if module is not None else build_network(architecture)
     if architecture.library == "transformers":
         weights = under_current_names(network, weights, {} if architecture.head else without_pooler(network.config))
-    for head in set(architecture.heads) - dict(network.named_modules()).keys():
-        raise UsageError(f"The model in {folder} ends in a layer {head!r}, which this module lacks.")
+    layers = dict(network.named_modules())
+    for head in architecture.heads:
+        if head not in layers:
+            raise UsageError(f"The model in {folder} ends in a layer {head!r}, which this module lacks.")
     network = without_heads(network, architecture.heads).float()
     load_strictly(network, weights, str(folder))
     return Trunk(network, architecture)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Self
 
 from pydantic import ValidationError
@@ -11,10 +10,14 @@ from acclimate._data.pixels.finding import natural_key
 from acclimate._data.pixels.preprocessing import Preprocessing, at_size, input_shape
 from acclimate._errors import UsageError, listing
 from acclimate._models.classifier import Classifier, checked_classes
+from acclimate._models.processors import as_size
 from acclimate._progress import say
 
 SETTINGS = ("size", "resize", "squash", "pad", "interpolation", "mean", "std", "bgr")
-MULTI_LABEL, STRICT = "multi_label", "strict"
+# Names for `--arch-option` that are not the constructor's. Setting one to false overrules a refusal.
+MULTI_LABEL = "multi_label"
+STRICT = "strict"
+CHECK_ORDER = "check_order"
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,8 @@ class Hints:
     multi_label: bool | None = None
     # False where the user has said that weights which go unused are not needed.
     strict: bool | None = None
-    classes_file: Path | None = None
+    # False where the user has said that their order of the classes is right, whatever speaks against it.
+    check_order: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -57,10 +61,11 @@ class Settled:
 
     @classmethod
     def of(cls, preprocessing: Preprocessing, origin: str, is_guess: bool) -> Self:
+        """A preprocessing whose settings all come from one place."""
         return cls(preprocessing, dict.fromkeys(SETTINGS, Statement(origin, is_guess=is_guess)))
 
     def with_stated(self, statements: Sequence[Statement], flags: Statement) -> "Settled":
-        """Each statement overrules those before it, and the flags overrule them all."""
+        """Apply the statements. Each overrules those before it, and the flags overrule them all."""
         settled = self
         for statement in statements:
             try:
@@ -70,11 +75,14 @@ class Settled:
         return settled.overruled_by(flags)
 
     def overruled_by(self, statement: Statement) -> "Settled":
-        own, values = self.preprocessing, dict(statement.settings)
+        """Apply one statement. Raises UsageError if the result cannot be used."""
+        own = self.preprocessing
+        values = dict(statement.settings)
         channels = len(own.mean)
         for name in {"mean", "std"} & values.keys():
             # One value stands for all the channels.
-            values[name] = [*values[name]] * (channels if len(values[name]) == 1 else 1)
+            if len(values[name]) == 1:
+                values[name] = [*values[name]] * channels
             if len(values[name]) != channels:
                 wanted = "one value, since the model takes grey pictures" if channels == 1 else "one value or three"
                 raise UsageError(f"The {name} has {len(values[name])} values, and it needs {wanted}.")
@@ -85,16 +93,17 @@ class Settled:
             values["pad"] = None
         if "size" in values:
             sized = _checked({"size": values["size"]})
-            own = own if input_shape(sized) == input_shape(own) else at_size(own, values["size"])
+            if input_shape(sized) != input_shape(own):
+                own = at_size(own, values["size"])
         if share := values.pop("crop_share", None):
-            height, width = (int(side / min(share, 1)) for side in input_shape(own))
-            values["resize"] = height if height == width else (height, width)
+            height, width = input_shape(own)
+            values["resize"] = as_size(int(height / min(share, 1)), int(width / min(share, 1)))
         return Settled(_checked(dict(own) | values), {**self.sources, **dict.fromkeys(values, statement)})
 
 
 @dataclass(frozen=True)
 class Imported:
-    """`sources` are those of the classifier's preprocessing."""
+    """An importer's result: the classifier, and where each setting of its preprocessing came from."""
 
     classifier: Classifier
     sources: Mapping[str, Statement]
@@ -111,25 +120,17 @@ def _checked(values: Mapping[str, Any]) -> Preprocessing:
         raise UsageError(f"preprocessing.{problem['loc'][0]} cannot be {problem['input']!r}. {why}.") from None
 
 
-def chosen_classes(given: list[str] | None, statements: Sequence[Statement], path: object) -> list[str] | None:
+def chosen_classes(given: list[str] | None, statements: Sequence[Statement]) -> list[str] | None:
     """The user's classes, or else the last that are stated."""
-    stating = next((each for each in reversed(statements) if each.classes), None)
-    if stating is None or stating.classes is None:
+    stated = [statement.classes for statement in statements if statement.classes]
+    if not stated:
         _doubt_numbered(given or [])
         return given
-    stated = list(stating.classes)
-    if given is None:
-        return checked_classes(stated)
-    if given != stated and sorted(given) == sorted(stated):
-        say(
-            f"Warning: {path} has the same classes in another order, in {stating.origin}: {listing(stated)}. "
-            "Taking yours. For the file's own order, leave --classes out."
-        )
-    return given
+    return checked_classes(stated[-1]) if given is None else given
 
 
 def _doubt_numbered(classes: list[str]) -> None:
-    """torchvision and Keras sort class folders as text, which people who list numbers rarely do."""
+    """Warn of classes in the order of their numbers, since torchvision and Keras sort class folders as text."""
     if classes != sorted(classes) and classes == sorted(classes, key=natural_key):
         say(
             "Warning: the classes are listed in the order of their numbers. If the model was trained on a folder for "
@@ -139,6 +140,7 @@ def _doubt_numbered(classes: list[str]) -> None:
 
 
 def refuse_multi_label(origin: object, evidence: str, hints: Hints) -> None:
+    """Raise UsageError for a model that seems to be multi-label, unless the user has said that it is not."""
     if hints.multi_label is not False:
         raise UsageError(
             f"{origin} is a multi-label model, going by {evidence}: it scores each class apart, so that an image may "
