@@ -14,12 +14,13 @@ from pathlib import Path
 import numpy as np
 from left_out import best_value
 
-from acclimate._bench.harm import BAD_HARM
+from acclimate._bench.cases import WHOLE
+from acclimate._bench.records import BAD_HARM
 from acclimate._bench.replay import SavedCase, replayed, saved_cases
 from acclimate._bench.tables import markdown_table
-from acclimate._bench.tasks import WHOLE
 from acclimate._core.config import CONFIG
 
+# The keys are fields of CONFIG.
 OTHER_VALUES = {
     "model_trust": (0.15, 0.6),
     "target_spread": (0.03, 0.3),
@@ -60,8 +61,11 @@ datasets = np.array([case.record["dataset"] for case in cases])
 
 def outcomes(values: dict[str, float], some: list[SavedCase]) -> np.ndarray:
     """For each case: the gain, whether it is marked unreliable, and whether the target is whole."""
-    found = ((replayed(case, replace(CONFIG, **values)), case.record["scenario"]) for case in some)
-    return np.array([[each.after - each.before, each.unreliable, scenario == WHOLE] for each, scenario in found])
+    rows = []
+    for case in some:
+        outcome = replayed(case, replace(CONFIG, **values))
+        rows.append([outcome.after - outcome.before, outcome.unreliable, case.record["scenario"] == WHOLE])
+    return np.array(rows)
 
 
 def merit(rows: np.ndarray) -> float:

@@ -16,15 +16,16 @@ import numpy as np
 import torch
 from left_out import best_value
 
+from acclimate._bench.cases import WHOLE
 from acclimate._bench.replay import SavedCase, saved_cases
 from acclimate._bench.tables import markdown_table
-from acclimate._bench.tasks import WHOLE
 from acclimate._core.config import CONFIG
 from acclimate._core.deciding import decide
 from acclimate._core.estimating import estimate
 from acclimate._runs.result_file import read_result
 
-ROWS, MISSED_SHARE = ("auto", "auto, 12 labels", "auto, 48 labels"), 0.15
+ROWS = ("auto", "auto, 12 labels", "auto, 48 labels")
+MISSED_SHARE = 0.15
 parser = argparse.ArgumentParser()
 parser.add_argument("folder", type=Path)
 arguments = parser.parse_args()
@@ -57,6 +58,7 @@ def interval_merit(excesses: np.ndarray) -> float:
     return -(high - low + 2 / MISSED_SHARE * (low.clip(min=0) - high.clip(max=0))).mean()
 
 
+# The keys are fields of CONFIG.
 OTHER_VALUES: dict[str, tuple[tuple[float, ...], Callable[[np.ndarray], float]]] = {
     "belief_power": ((0.3, 0.4, 0.6, 0.7), closeness),
     "few_classes_power": ((1.2, 1.5, 2.1, 2.4), closeness),

@@ -20,19 +20,18 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from acclimate import Model
-from acclimate._bench.confirming import recommended_model, settled
+from acclimate._bench.answers import at_once, questions_of, recommended_model, settled
+from acclimate._bench.cases import LATER_SHARE, Task, field_cases
+from acclimate._bench.image_sets import Labelled, Reader
 from acclimate._bench.runner import Runner
-from acclimate._bench.suites import Reader, field_cases
 from acclimate._bench.tables import markdown_table
-from acclimate._bench.tasks import Task
 from acclimate._bench.variants import make_variants
-from acclimate._data.labels.labelled import Labelled
 from acclimate._defaults import DEFAULT_NAMER, DEFAULT_TEACHER
 from acclimate._fitting.plan import Request
 from acclimate._progress import muted
-from acclimate._runs.questions import Questions
 
-LABELS, LATER, BASELINE_DRAWS = (0, 12, 48), 0.25, 5
+LABELS = (0, 12, 48)
+BASELINE_DRAWS = 5
 parser = argparse.ArgumentParser()
 parser.add_argument("root", type=Path)
 parser.add_argument("--seed", type=int, default=0)
@@ -47,7 +46,7 @@ def baseline(task: Task, training: Labelled, tests: Sequence[Labelled], original
     """On the teacher's standardised features, from the source's images and random labels that weigh five of them."""
 
     def features(part: Labelled) -> np.ndarray:
-        return runner.teacher(DEFAULT_TEACHER).features(part.images, original._classifier).numpy()
+        return runner.networks.teacher_features(DEFAULT_TEACHER, part.images, original).numpy()
 
     scores, source, target = [], features(training), features(task.target)
     for draw in range(BASELINE_DRAWS if labels else 1):
@@ -63,17 +62,20 @@ def baseline(task: Task, training: Labelled, tests: Sequence[Labelled], original
 
 def measured(task: Task) -> dict[tuple[str, int], list[float]]:
     """By the row's title and the number of labels."""
-    training, held_out = task.training.split(LATER, seed)
-    tests, original = (task.unseen, held_out), runner.profiled(replace(task, training=training), DEFAULT_TEACHER, seed)
+    training, held_out = task.training.split(LATER_SHARE, seed)
+    tests = (task.unseen, held_out)
+    original = runner.profiled(replace(task, training=training), DEFAULT_TEACHER, seed)
 
     def accuracies(model: Model) -> list[float]:
-        predicted = (runner.logits(model, part.images, original, DEFAULT_TEACHER).argmax(1) for part in tests)
+        predicted = (runner.networks.logits(model, part.images, original, DEFAULT_TEACHER).argmax(1) for part in tests)
         return [100 * np.mean(said == part.labels) for said, part in zip(predicted, tests, strict=True)]
 
     adapted = partial(runner.adapted, images=task.images, variant=auto, seed=seed)
-    first, found, unprofiled = adapted(original), {}, runner.source(replace(task, training=training), seed)
+    first = adapted(original)
+    unprofiled = runner.source(replace(task, training=training), seed)
+    found = {}
     for labels in LABELS:
-        asked = task.target.subset([question.index for question in Questions(first._result).next({}, labels)])
+        asked = task.target.subset(at_once(questions_of(first), labels))
         options = {"labelled": asked} if labels else {}
         run = adapted(original, **options) if labels else first
         models = {"given": original, "adapted": run.best_guess or run.model, "teacher_model": run.teacher_model}
@@ -99,8 +101,8 @@ def cell(values: Sequence[float]) -> str:
 
 
 with muted():
-    cases = field_cases(arguments.root, Reader([], None), (), "uda", LATER, [seed])
-    pairs = {case.task.name: measured(case.task) for _, case in cases}
+    cases = field_cases(arguments.root, Reader(), [seed], unseen=LATER_SHARE)
+    pairs = {case.task.name: measured(case.task) for case in cases}
 means = defaultdict(list)
 for title, labels in next(iter(pairs.values())):
     means[title].append(cell(np.mean([found[title, labels] for found in pairs.values()], axis=0)))

@@ -15,9 +15,10 @@ import torch
 from left_out import best_value
 
 from acclimate._adapt.find.views import guide_of
-from acclimate._bench.find import AT_A_TIME, LABELS, SHARES, RareCase, rare_cases
+from acclimate._bench.cases import field_cases
+from acclimate._bench.image_sets import Reader
 from acclimate._bench.runner import Runner
-from acclimate._bench.suites import Reader, field_cases
+from acclimate._bench.suites.find import AT_A_TIME, LABELS, USUAL_SHARE, RareCase, rare_cases
 from acclimate._bench.tables import markdown_table
 from acclimate._bench.variants import make_variants
 from acclimate._core.evidence import Evidence
@@ -27,6 +28,7 @@ from acclimate._fitting.plan import Request
 from acclimate._models.alarm import DEFAULT_RATE, umbrella_threshold
 from acclimate._progress import muted
 
+# The keys are fields of RANKING.
 OTHER_VALUES = {"shrinkage": (1.5, 6.0), "feedback": (0.3, 0.5), "prior_finds": (1.0, 4.0)}
 parser = argparse.ArgumentParser()
 parser.add_argument("fields", type=Path)
@@ -44,17 +46,15 @@ class Arrays:
         task, later = case.task, case.later.images
         source = runner.profiled(task, DEFAULT_TEACHER, case.seed)
         arrays = runner.adapted(source, task.images, variant, case.seed, find=case.sought)._result.evidence
-        self.evidence, self.classes = (
-            Evidence.from_arrays(arrays),
-            torch.from_numpy(np.isin(source.classes, case.sought)),
-        )
+        self.evidence = Evidence.from_arrays(arrays)
+        self.classes = torch.from_numpy(np.isin(source.classes, case.sought))
         self.views = [RankingData.from_arrays(arrays, f"search/{space}") for space in ("own", "teacher")]
         truth = torch.from_numpy(np.where(case.is_sought(task.target), 0, OTHER))
         self.truth = self.views[0].labels.scatter_reduce(0, torch.from_numpy(arrays["rows"]), truth, "amax")
         teacher_profile, own_profile = source._memory.source.profiles
         self.later = [
-            own_profile.standardised(torch.from_numpy(runner.features(source, later))),
-            teacher_profile.standardised(runner.teacher(DEFAULT_TEACHER).features(later, source._classifier)),
+            own_profile.standardised(torch.from_numpy(runner.networks.features(source, later))),
+            teacher_profile.standardised(runner.networks.teacher_features(DEFAULT_TEACHER, later, source)),
         ]
         self.is_sought = torch.from_numpy(case.is_sought(case.later))
 
@@ -75,8 +75,8 @@ class Arrays:
         return found
 
 
-pairs = field_cases(arguments.fields, Reader((), None), (), "uda", 0, (0, 1, 2))
-cases = list(rare_cases(pairs, arguments.classes, SHARES[:1]))
+pairs = field_cases(arguments.fields, Reader(), seeds=(0, 1, 2))
+cases = list(rare_cases(pairs, arguments.classes, [USUAL_SHARE]))
 with muted():
     prepared, fields = [Arrays(case) for case in cases], np.array([case.dataset for case in cases])
 
@@ -85,7 +85,8 @@ def recalls(values: dict[str, float], is_wanted: np.ndarray) -> np.ndarray:
     return np.array([prepared[row].recalls(replace(RANKING, **values)) for row in np.flatnonzero(is_wanted)])
 
 
-shipped = recalls({}, every := np.ones(len(cases), dtype=bool))
+every = np.ones(len(cases), dtype=bool)
+shipped = recalls({}, every)
 tried = {
     name: {getattr(RANKING, name): shipped} | {value: recalls({name: value}, every) for value in values}
     for name, values in OTHER_VALUES.items()

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from acclimate._bench.harm import BAD_HARM
+from acclimate._bench.records import BAD_HARM
 from acclimate._bench.replay import replayed, saved_cases
 
 parser = argparse.ArgumentParser()
@@ -20,9 +20,12 @@ parser.add_argument("--row", default="auto")
 parser.add_argument("--without", action="append", default=[], choices=["profile", "namer"])
 arguments = parser.parse_args()
 
-started, outcomes, harmed = time.perf_counter(), [], 0
+started = time.perf_counter()
+outcomes = []
+harmed = 0
 for case in saved_cases(arguments.folder, arguments.row):
-    outcomes.append(outcome := replayed(case.without(*arguments.without)))
+    outcome = replayed(case.without(*arguments.without))
+    outcomes.append(outcome)
     harmed += outcome.before - outcome.after > BAD_HARM
     print(f"{case.record['case']:60} {outcome.before:5.1f} → {outcome.after:5.1f}  {outcome.decision}")
 before, after = np.array([(outcome.before, outcome.after) for outcome in outcomes]).T

@@ -19,7 +19,13 @@ from acclimate._bench.replay import saved_case
 from acclimate._core.deciding import decide
 from acclimate._core.unknown import find_unknowns
 
-CONSTANTS = [f"_core.unknown.{name}" for name in ("_LEAST_FIT", "_DOUBT", "_ODD_SHARE", "_DOUBTFUL_SHARE")]
+# Each constant, with the values that are tried. The shipped one must be among them.
+CONSTANTS = {
+    "_core.unknown._LEAST_FIT": (0.25, 0.35, 0.45),
+    "_core.unknown._DOUBT": (0, 0.25, 0.5),
+    "_core.unknown._ODD_SHARE": (0.05, 0.1, 0.2),
+    "_core.unknown._DOUBTFUL_SHARE": (0.02, 0.035, 0.05),
+}
 parser = argparse.ArgumentParser()
 parser.add_argument("folder", type=Path)
 folder = parser.parse_args().folder
@@ -46,10 +52,7 @@ def merit(rows: np.ndarray) -> float:
     return np.nanmean(rows[:, 0]) - 5 * np.nansum(np.maximum(0, rows[:, 1] - 5))
 
 
-tried = {
-    values: outcomes(*values)
-    for values in product((0.25, 0.35, 0.45), (0, 0.25, 0.5), (0.05, 0.1, 0.2), (0.02, 0.035, 0.05))
-}
+tried = {values: outcomes(*values) for values in product(*CONSTANTS.values())}
 shipped = tried[tuple(map(shipped_value, CONSTANTS))]
 left_out = shipped.copy()
 for dataset in dict.fromkeys(datasets):

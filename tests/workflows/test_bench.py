@@ -9,10 +9,10 @@ from support import SHAPES, blobs, shape_images, tiny_transformer, write_folders
 import acclimate
 from acclimate import extend
 from acclimate._bench import replay, runner
+from acclimate._bench.cases import make_task
 from acclimate._bench.datasets import DATASETS
-from acclimate._bench.harm import accuracies
-from acclimate._bench.harm_cases import ONE_CLASS, ONE_IN_A_HUNDRED, RARE_AT_BOTH, make_cases
-from acclimate._bench.tasks import make_task
+from acclimate._bench.scores import later_accuracies
+from acclimate._bench.suites.harm import ONE_CLASS, ONE_IN_A_HUNDRED, RARE_AT_BOTH, make_cases
 from acclimate._data.labels.labelled import open_labelled
 from acclimate._fitting import registry
 from acclimate._fitting.plan import Request, plan_adaptation, plan_source_training
@@ -179,7 +179,7 @@ def test_skewed_cases_have_their_shares_and_are_scored_on_later_images():
     assert not any(set(case.task.target.images.hashes) & set(case.task.unseen.images.hashes) for case in cases)
     task = tasks[ONE_IN_A_HUNDRED]
     always_common = np.full(len(task.unseen), np.bincount(task.target.labels).argmax())
-    assert accuracies({"unseen": always_common}, task) == pytest.approx((99, 50), abs=0.1)
+    assert later_accuracies({"unseen": always_common}, task) == pytest.approx((99, 50), abs=0.1)
 
 
 def test_the_papers_recipe_has_the_papers_numbers():

@@ -218,7 +218,7 @@ def test_the_benchmarks_of_a_models_life(suite, line, profiled, short_source_tra
 
 
 def test_the_unknown_benchmark_scores_what_answers_teach(profiled, short_source_training, tmp_path, cli, monkeypatch):
-    monkeypatch.setattr("acclimate._bench.open_set_labels._LEFT_OUT_CLASSES", 1)
+    monkeypatch.setattr("acclimate._bench.suites.unknown._LEFT_OUT_CLASSES", 1)
     for seed, name in enumerate("ab"):
         write_folders(tmp_path / "field/cells" / name, *shape_images(60, seed))
     red = np.random.default_rng(0).normal((200, 30, 30), 20, (20, 24, 24, 3)).clip(0, 255).astype(np.uint8)

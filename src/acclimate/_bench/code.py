@@ -9,7 +9,7 @@ from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
-from acclimate._engine.component import Component
+from acclimate.extend import Component
 
 _PACKAGE = Path(__file__).parents[1]
 # These only show results.
@@ -18,28 +18,36 @@ _NO_EFFECT = ("_cli", "_label", "_report")
 
 @functools.cache
 def package_code() -> str:
+    """A hash of the package's source, apart from what cannot change a result."""
     files = sorted(path for path in _PACKAGE.rglob("*.py") if path.relative_to(_PACKAGE).parts[0] not in _NO_EFFECT)
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
 
 
 def component_code(kinds: Iterable[type[Component]]) -> str:
-    """Covers each class as it is loaded, which a notebook keeps in no file, and the file that it came from."""
+    """A hash of some methods and plug-ins, which may be the user's own.
+
+    It covers each class as it is loaded, which a notebook keeps in no file, and the file that it came from.
+    """
     digest = hashlib.sha256()
-    for kind in (base for given in kinds for base in given.__mro__ if issubclass(base, Component)):
+    classes = [base for kind in kinds for base in kind.__mro__ if issubclass(base, Component)]
+    for kind in classes:
         with suppress(KeyError, AttributeError, TypeError, OSError):
             digest.update(Path(sys.modules[kind.__module__].__file__).read_bytes())  # type: ignore[arg-type]
         for name, value in sorted(vars(kind).items()):
-            digest.update(repr([name, *_parts(value, set())] if name != "__firstlineno__" else "").encode())
+            if name != "__firstlineno__":
+                digest.update(repr([name, *_parts(value, set())]).encode())
     return digest.hexdigest()
 
 
 def _parts(value: Any, seen: set[int]) -> Iterator[object]:
     """What a function does, with the plain values and the helpers of its own module that it uses."""
-    value = getattr(value, "__func__", value) if isinstance(value, classmethod | staticmethod) else value
+    if isinstance(value, classmethod | staticmethod):
+        value = value.__func__
     if isinstance(value, int | float | str | bytes):
         yield value
     elif isinstance(value, tuple):
-        yield from (part for item in value for part in _parts(item, seen))
+        for item in value:
+            yield from _parts(item, seen)
     elif isinstance(value, CodeType):
         yield from (value.co_code, value.co_names, *_parts(value.co_consts, seen))
     elif isinstance(value, FunctionType) and id(value) not in seen:

@@ -5,11 +5,21 @@ from dataclasses import dataclass, field
 from itertools import permutations
 from pathlib import Path
 
-from acclimate._data.pixels.finding import entries
-from acclimate._errors import UsageError, listing
+from acclimate import UsageError
+from acclimate._bench.image_sets import subfolders
+from acclimate._errors import listing
 
-FIELD, HARM, OPEN_SET, DRIFT, DAYS = "field", "harm", "unknown", "drift", "days"
-BATCHES, FIND = "batches", "find"
+# In a folder of several data sets, these hold the fields and their images of no known class.
+FIELD = "field"
+FIELD_UNKNOWN = "field-unknown"
+_DOMAIN_FILES = ("*.txt", "*.npz", "*.csv", "image_list/*.txt", "txt/*.txt")
+# The source models of the suites that span several data sets.
+SOURCE_BACKBONES = {
+    "office31": "timm/resnet50.a1_in1k",
+    "pacs": "timm/resnet18.a1_in1k",
+    "digits": "small-cnn",
+    FIELD: "timm/resnet18.a1_in1k",
+}
 # The subset of DomainNet that Tan et al. (2020) chose.
 _DOMAINNET_40 = """airplane ambulance apple backpack banana bathtub bear bed bee bicycle bird book bridge bus butterfly
 cake calculator camera car cat chair clock cow dog dolphin donut drums duck elephant fence fork horse house rabbit
@@ -32,12 +42,21 @@ _PUBLISHED = {
 
 
 def _published(column: int) -> dict[str, float]:
-    return {method: figure for method, row in _PUBLISHED.items() if (figure := row[column]) is not None}
+    figures = {method: row[column] for method, row in _PUBLISHED.items()}
+    return {method: figure for method, figure in figures.items() if figure is not None}
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """With no `domains`, every folder, archive and list in the root is one."""
+    """A data set of several domains, as the papers use it.
+
+    Attributes:
+        domains: With none, every folder and archive in the root is one.
+        only_pairs: The pairs of source and target that are reported, if not all.
+        per_class_mean: It is scored by the mean of the classes' accuracies.
+        classes: The classes that are used, if not all.
+        published: The papers' mean accuracy, by the title of a row.
+    """
 
     domains: Sequence[str] = ()
     only_pairs: Sequence[tuple[str, str]] = ()
@@ -62,56 +81,63 @@ DATASETS = {
 }
 
 
-def dataset_key(name: str, also: Sequence[str] = ()) -> str:
-    keys = {_plain(key): key for key in (*DATASETS, *also)} | {"visdac": "visda"}
-    if _plain(name) not in keys:
-        raise UsageError(f"Unknown data set {name!r}. Choose from: {listing([*DATASETS, *also])}.")
-    return keys[_plain(name)]
+@dataclass(frozen=True)
+class Domain:
+    """Where a domain's images are. `test` is its separate test list, if it has one."""
+
+    path: Path
+    test: Path | None = None
 
 
-def find_domains(dataset: Dataset, root: Path, any_classes: bool = False) -> dict[str, tuple[Path, Path | None]]:
-    """Each domain that is present, with its separate test list if it has one."""
+def find_domains(dataset: Dataset, root: Path, any_classes: bool = False) -> dict[str, Domain]:
+    """Each domain of a data set that is present. `any_classes` passes over the lists that hold only its usual ones."""
     if not root.is_dir():
         raise UsageError(f"{root} is not a folder. Give the folder that holds the domains.")
-    files = sorted(
-        path for pattern in ("*.txt", "*.npz", "*.csv", "image_list/*.txt", "txt/*.txt") for path in root.glob(pattern)
-    )
-    folders = entries(root)[0]
-    by_name = {_plain(path.stem): path for path in files} | {_plain(path.name): path for path in folders}
+    files = sorted(path for pattern in _DOMAIN_FILES for path in root.glob(pattern))
+    folders = subfolders(root)
+    by_name = {plain_name(path.stem): path for path in files} | {plain_name(path.name): path for path in folders}
     names = dataset.domains or [path.name for path in folders] + [path.stem for path in files if path.suffix == ".npz"]
-    endings = [("", ""), ("list", "")]
-    if dataset.classes:
-        endings = [("trainmini", "testmini")] * (not any_classes) + [("train", "test"), *endings]
     found = {}
     for name in names:
-        for ending, test_ending in endings:
-            if path := by_name.get(_plain(name) + ending):
-                found[name] = (path, by_name.get(_plain(name) + test_ending) if test_ending else None)
+        for ending, test_ending in _endings(dataset, any_classes):
+            if path := by_name.get(plain_name(name) + ending):
+                test = by_name.get(plain_name(name) + test_ending) if test_ending else None
+                found[name] = Domain(path, test)
                 break
     if len(found) < 2:
-        expected = f" Expected folders, .npz files or .txt lists named: {listing(dataset.domains)}." * bool(
-            dataset.domains
-        )
-        raise UsageError(f"A benchmark needs two domains, and {root} has {len(found)}.{expected}")
+        message = f"A benchmark needs two domains, and {root} has {len(found)}."
+        if dataset.domains:
+            message += f" Expected folders, .npz files or .txt lists named: {listing(dataset.domains)}."
+        raise UsageError(message)
     return found
 
 
-def find_fields(root: Path) -> dict[str, dict[str, Path]]:
+def _endings(dataset: Dataset, any_classes: bool) -> list[tuple[str, str]]:
+    """What may follow a domain's name in the names of its images and of its test list, the best first."""
+    endings = [("", ""), ("list", "")]
+    if dataset.classes:
+        endings.insert(0, ("train", "test"))
+        if not any_classes:
+            endings.insert(0, ("trainmini", "testmini"))
+    return endings
+
+
+def find_fields(root: Path) -> dict[str, dict[str, Domain]]:
     """The domains of each set, from ROOT/SET/DOMAIN/CLASS."""
-    sets = entries(root)[0] if root.is_dir() else []
+    sets = subfolders(root) if root.is_dir() else []
     if not sets:
         raise UsageError(
             f"{root} holds no sets of domains. Lay them out as ROOT/SET/DOMAIN/CLASS, with two or more domains in "
             "each set."
         )
-    found = {
-        folder.name: {name: path for name, (path, _) in find_domains(Dataset(), folder).items()} for folder in sets
-    }
-    for path in (path for domains in found.values() for path in domains.values()):
-        if path.is_dir() and not entries(path)[0]:
-            raise UsageError(f"{path} has no class folders. The layout is ROOT/SET/DOMAIN/CLASS.")
+    found = {folder.name: find_domains(Dataset(), folder) for folder in sets}
+    for domains in found.values():
+        for domain in domains.values():
+            if domain.path.is_dir() and not subfolders(domain.path):
+                raise UsageError(f"{domain.path} has no class folders. The layout is ROOT/SET/DOMAIN/CLASS.")
     return found
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
+    """A name with only its letters and digits, so that "Real World" matches "real_world"."""
     return "".join(character for character in name.lower() if character.isalnum())

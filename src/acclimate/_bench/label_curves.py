@@ -2,81 +2,70 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from acclimate._bench.runner import Cell, Runner
+from acclimate import UsageError
+from acclimate._bench.answers import at_once, one_by_one, saved_questions
+from acclimate._bench.cases import Case, Task
+from acclimate._bench.runner import Runner
 from acclimate._bench.scores import score_cell
-from acclimate._bench.tables import markdown_table
-from acclimate._bench.tasks import Case, Task
-from acclimate._bench.variants import Variant
-from acclimate._errors import UsageError
-from acclimate._runs.questions import Questions
-from acclimate._runs.result_file import read_result
+from acclimate._bench.suite import Benchmark, Options
+from acclimate._bench.tables import Record, figure, markdown_table
+from acclimate._bench.variants import Request, Variant, make_variants
 
+# By a curve's title and the number of labels: the `mean` accuracy, that of the `cases`, and the `calibration` error.
+Curves = dict[str, dict[int, Record]]
 _ALONE = "the random labels alone"
 
 
-def label_curves(
-    runner: Runner,
-    cases: Sequence[tuple[int, Case]],
-    variants: Sequence[Variant],
-    alone: Variant,
-    counts: Sequence[int],
-) -> dict[str, dict[int, dict[str, Any]]]:
-    """For each curve and each number of labels, the mean accuracy and that of each case."""
+class _Point(NamedTuple):
+    """One run on a curve. `asked` has the target's rows that are labelled."""
+
+    title: str
+    labels: int
+    variant: Variant | None
+    asked: Sequence[int]
+
+
+def label_curves(benchmark: Benchmark, runner: Runner, cases: Sequence[Case]) -> Curves:
+    """A curve for each `auto` row and each way to choose the images, and one for training on the labels alone."""
+    alone = _labels_alone(benchmark.options)
     scores: dict[str, dict[int, list[dict[str, float]]]] = {}
-    for seed, case in cases:
-        for title, count, variant, asked in _points(runner, case.task, variants, alone, counts, seed):
-            task = _with_labels(case.task, asked)
-            scores.setdefault(title, {}).setdefault(count, []).append(
-                score_cell(runner.cell(task, variant, seed), task, False)
-            )
+    for case in cases:
+        for point in _points(runner, case, benchmark.variants, alone, benchmark.options.label_counts):
+            task = _with_labels(case.task, point.asked)
+            score = score_cell(runner.cell(task, point.variant, case.seed), task)
+            scores.setdefault(point.title, {}).setdefault(point.labels, []).append(score)
+    return {title: {count: _summary(runs) for count, runs in curve.items()} for title, curve in scores.items()}
 
-    def point(runs: list[dict[str, float]]) -> dict[str, Any]:
-        accuracies, errors = ([run[key] for run in runs] for key in ("accuracy", "calibration"))
-        return {"mean": float(np.mean(accuracies)), "cases": accuracies, "calibration": float(np.mean(errors))}
 
-    return {title: {count: point(runs) for count, runs in curve.items()} for title, curve in scores.items()}
+def _labels_alone(options: Options) -> Variant:
+    request = Request(options.request.tune, options.request.recipe)
+    (alone,) = make_variants(["labelled-only"], (), {}, request, "ssl", options.teacher, options.namer, options.budget)
+    return replace(alone, uses_source=False)
 
 
 def _points(
-    runner: Runner, task: Task, variants: Sequence[Variant], alone: Variant, counts: Sequence[int], seed: int
-) -> Iterator[tuple[str, int, Variant | None, Sequence[int]]]:
+    runner: Runner, case: Case, variants: Sequence[Variant], alone: Variant, counts: Sequence[int]
+) -> Iterator[_Point]:
+    task = case.task
     if max(counts) > len(task.target) / 2:
         raise UsageError(f"{task.name} has {len(task.target)} images, which is too few for {max(counts)} labels.")
-    at_random = np.random.default_rng(seed).permutation(len(task.target)).tolist()
-    for variant in (each for each in variants if each.spec.is_auto):
-        questions = _questions(runner, task, variant, seed)
-        in_rounds = one_by_one(questions, task, max(counts))
+    at_random = np.random.default_rng(case.seed).permutation(len(task.target)).tolist()
+    for variant in variants:
+        if not variant.spec.is_auto:
+            continue
+        questions = saved_questions(runner.folder / str(runner.cell(task, variant, case.seed)["pool"]))
+        in_rounds = one_by_one(questions, task.target, max(counts))
         for count in (0, *counts):
-            at_once = [question.index for question in questions.next({}, count)]
-            for way, asked in (("in rounds", in_rounds), ("at once", at_once), ("at random", at_random)):
-                yield f"{variant.title}, {way}", count, variant, asked[:count]
-    yield from ((_ALONE, count, alone if count else None, at_random[:count]) for count in (0, *counts))
-
-
-def labelled_cell(runner: Runner, task: Task, variant: Variant, seed: int, count: int) -> Cell:
-    """A second run, with the first rows of the first run's `label-next.csv` filled in."""
-    asked = [question.index for question in _questions(runner, task, variant, seed).next({}, count)]
-    return runner.cell(replace(task, labelled=task.target.subset(asked)), variant, seed)
-
-
-def _questions(runner: Runner, task: Task, variant: Variant, seed: int) -> Questions:
-    return Questions(read_result(runner.folder / str(runner.cell(task, variant, seed)["pool"]))[0])
-
-
-def one_by_one(questions: Questions, task: Task, count: int) -> list[int]:
-    """As the page asks: the next image is on show before the last answer has been heard."""
-    asked: list[int] = []
-    while len(asked) < count:
-        heard = {task.target.images.hashes[index]: int(task.target.labels[index]) for index in asked[:-1]}
-        found = [question.index for question in questions.next(heard, 2) if question.index not in asked]
-        if not found:
-            break
-        asked.append(found[0])
-    return asked
+            ways = {"in rounds": in_rounds, "at once": at_once(questions, count), "at random": at_random}
+            for way, asked in ways.items():
+                yield _Point(f"{variant.title}, {way}", count, variant, asked[:count])
+    yield _Point(_ALONE, 0, None, [])
+    for count in counts:
+        yield _Point(_ALONE, count, alone, at_random[:count])
 
 
 def _with_labels(task: Task, asked: Sequence[int]) -> Task:
@@ -86,10 +75,17 @@ def _with_labels(task: Task, asked: Sequence[int]) -> Task:
     return replace(task, labelled=labelled, target=task.target.without(labelled.images), unseen=None)
 
 
-def curves_table(curves: dict[str, dict[int, dict[str, Any]]]) -> str:
+def _summary(runs: Sequence[dict[str, float]]) -> Record:
+    accuracies = [run["accuracy"] for run in runs]
+    errors = [run["calibration"] for run in runs]
+    return {"mean": float(np.mean(accuracies)), "cases": accuracies, "calibration": float(np.mean(errors))}
+
+
+def curves_table(curves: Curves) -> str:
+    """The curves as a table, above their plot."""
     counts = list(next(iter(curves.values())))
     lines = (
-        [title, *(f"{curve[count]['mean']:.1f}" for count in counts), f"{curve[counts[-1]]['calibration']:.1f}"]
+        [title, *(figure(curve[count]["mean"]) for count in counts), figure(curve[counts[-1]]["calibration"])]
         for title, curve in curves.items()
     )
     table = markdown_table(["labels", *map(str, counts), f"calibration error at {counts[-1]}, points"], lines)
