@@ -77,6 +77,26 @@ def test_official_layouts(name, domains, tasks, tmp_path):
     assert len(result.results["rows"][1]["tasks"]) == tasks
 
 
+@pytest.mark.parametrize("suite", ["folder", "field", "harm", "unknown", "drift", "days", "batches", "find"])
+def test_a_reading_option_that_matches_nothing_is_refused_before_any_work(suite, tmp_path):
+    for name in ("cells", "tiles"):
+        write_domains(tmp_path / "field" / name, "ab", 6)
+    roots = {"folder": tmp_path / "field/cells", "harm": tmp_path, "unknown": tmp_path}
+    options = {"reading": acclimate.Reading(split="train"), "find": "down" if suite == "find" else None}
+    with pytest.raises(acclimate.UsageError, match="--split matches nothing"):
+        acclimate.bench(suite, roots.get(suite, tmp_path / "field"), tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_reading_option_need_match_only_one_domain(tmp_path):
+    root = write_domains(tmp_path / "data", "ab", 6)
+    for path in list((root / "b").rglob("*.png")):
+        Image.fromarray(np.asarray(Image.open(path).convert("L")).astype(np.uint16) * 16).save(path)
+    reading = acclimate.Reading(pixel_range=(0, 4095))
+    result = acclimate.bench("folder", root, tmp_path / "out", pairs=["a:b"], reading=reading, **QUICK)
+    assert list(result.results["rows"][1]["tasks"]) == ["a → b"]
+
+
 def test_visda_is_scored_by_the_per_class_mean(tmp_path):
     root = write_domains(tmp_path / "data", ["train", "validation"], 30)
     for path in sorted((root / "validation/down").iterdir())[1:]:

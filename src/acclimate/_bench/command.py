@@ -125,6 +125,7 @@ def bench(
     benchmark = Benchmark(options, variants, folder, source_backbone(backbone, options.request, setting), read)
 
     cases = suite.open_cases(benchmark)
+    read.refuse_unmatched()
     findings = suite.run(benchmark, cases)
     return _written(benchmark, findings, environment)
 

@@ -18,6 +18,7 @@ from acclimate._data.labels.labelled import UNKNOWN, Labelled, open_labelled, op
 from acclimate._data.pixels.finding import entries
 from acclimate._data.reading import ReadingRules, as_reading
 from acclimate._data.tables.class_files import read_classes
+from acclimate._data.unmatched import refuse_unmatched
 from acclimate._files import StrPath, write_bytes
 
 _SINGLES = 100
@@ -68,6 +69,10 @@ class Reader:
 
     def unlabelled(self, path: Path) -> Images:
         return open_images(path, self.rules)
+
+    def refuse_unmatched(self) -> None:
+        """Once every input is open, refuse a reading option that applied to none of them."""
+        refuse_unmatched(self.rules, has_labels=True)
 
 
 def subfolders(folder: Path) -> list[Path]:
