@@ -15,37 +15,12 @@ from acclimate._models.trunk import Trunk
 
 
 def test_from_folders_to_an_adapted_model(shapes, tmp_path, cli):
-    assert (
-        cli(
-            "train",
-            shapes.source,
-            "-o",
-            tmp_path / "model",
-            "--backbone",
-            "small-cnn",
-            "--image-size",
-            16,
-            "--epochs",
-            4,
-        ).code
-        == 0
+    trained = cli(
+        "train", shapes.source, "-o", tmp_path / "model", "--backbone", "small-cnn", "--image-size", 16, "--epochs", 4
     )
-    assert (
-        cli(
-            "adapt",
-            tmp_path / "model",
-            shapes.target,
-            "-o",
-            tmp_path / "run",
-            "--method",
-            "shot",
-            "--with",
-            "elr",
-            "--set",
-            "elr.lambda=2",
-        ).code
-        == 0
-    )
+    assert trained.code == 0
+    method = ["--method", "shot", "--with", "elr", "--set", "elr.lambda=2"]
+    assert cli("adapt", tmp_path / "model", shapes.target, "-o", tmp_path / "run", *method).code == 0
     assert {path.name for path in (tmp_path / "run").iterdir()} == {
         "model",
         "predictions.csv",
@@ -57,10 +32,13 @@ def test_from_folders_to_an_adapted_model(shapes, tmp_path, cli):
         "confirm.csv",
     }
     record = json.loads((tmp_path / "run/run.json").read_text())
-    assert record["settings"]["elr.weight"] == 2 and len(record["history"]) == 15 and record["versions"]["torch"]
+    assert record["settings"]["elr.weight"] == 2
+    assert len(record["history"]) == 15
+    assert record["versions"]["torch"]
 
     printed = cli("predict", tmp_path / "run", shapes.target).out
-    assert printed == (tmp_path / "run/predictions.csv").read_text() and printed.startswith("path,label,confidence\n")
+    assert printed == (tmp_path / "run/predictions.csv").read_text()
+    assert printed.startswith("path,label,confidence\n")
     right = [row["label"] in Path(row["path"]).parts for row in csv.DictReader(printed.splitlines())]
     scored = json.loads(cli("evaluate", tmp_path / "run", shapes.target, "--json").out)
     assert list(scored)[:5] == ["accuracy", "balanced_accuracy", "images", "per_class", "interval"]
@@ -111,7 +89,9 @@ def test_a_mistake_exits_2_naming_its_cause_before_any_work(line, cause, shapes,
     (tmp_path / "other/cat/1.png").write_bytes(next(shapes.source.rglob("*.png")).read_bytes())
     monkeypatch.setattr(Encoder, "activations", None)
     result = cli(*(word.format(**vars(shapes), tmp=tmp_path, out=tmp_path / "out") for word in line.split()))
-    assert (result.code, result.out) == (2, "") and cause in result.err and not (tmp_path / "out").exists()
+    assert (result.code, result.out) == (2, "")
+    assert cause in result.err
+    assert not (tmp_path / "out").exists()
 
 
 def test_running_out_of_memory_gives_the_remedy(shapes, cli, monkeypatch):
@@ -126,13 +106,14 @@ def test_help_imports_nothing_heavy():
     result = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "acclimate", "adapt", "--help"], capture_output=True, text=True
     )
-    assert "--method" in result.stdout and not re.search(r"\| +(torch|numpy|PIL)$", result.stderr, re.MULTILINE)
+    assert "--method" in result.stdout
+    assert not re.search(r"\| +(torch|numpy|PIL)$", result.stderr, re.MULTILINE)
 
 
 def test_every_option_has_a_sentence_and_no_summary_is_cut_short(cli):
     assert not re.search(r"\w\.\.\.$", cli("--help").out, re.MULTILINE)
     for name, command in get_command(app).commands.items():
-        assert [each.name for each in command.params if not (each.help or "").endswith(".")] == [], name
+        assert [option.name for option in command.params if not (option.help or "").endswith(".")] == [], name
 
 
 def test_methods_lists_options_defaults_and_papers(cli):

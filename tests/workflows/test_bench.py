@@ -29,36 +29,26 @@ def write_domains(root, names, count=12):
 
 def test_tables_spread_sweep_oracle_and_going_on(tmp_path, cli, monkeypatch):
     write_domains(tmp_path / "data", ["amazon/images", "dslr/images", "webcam/images"])
-    command = [
-        "bench",
-        "office31",
-        tmp_path / "data",
-        "-o",
-        tmp_path / "out",
-        "--backbone",
-        "small-cnn",
-        "--image-size",
-        8,
-    ]
+    command = ["bench", "office31", tmp_path / "data", "-o", tmp_path / "out"]
+    command += ["--backbone", "small-cnn", "--image-size", 8]
     command += ["--seeds", 0, 1, "--method", "shot", "--with", "elr", "--epochs", 2, "--tune", "head", "--oracle"]
     first = cli(*command)
     source_only, shot = json.loads((tmp_path / "out/results.json").read_text())["rows"]
-    assert first.out == (tmp_path / "out/results.md").read_text("utf-8") and "oracle: uses target labels" in first.out
+    assert first.out == (tmp_path / "out/results.md").read_text("utf-8")
+    assert "oracle: uses target labels" in first.out
     assert (source_only["published"], shot["published"], len(shot["tasks"])) == (79.3, 89.3, 6)
     by_seed = np.mean([task["seeds"] for task in shot["tasks"].values()], axis=0)
-    assert (shot["mean"], shot["std"]) == pytest.approx((by_seed.mean(), by_seed.std(ddof=1))) and shot[
-        "oracle"
-    ] >= shot["mean"]
+    assert (shot["mean"], shot["std"]) == pytest.approx((by_seed.mean(), by_seed.std(ddof=1)))
+    assert shot["oracle"] >= shot["mean"]
     curves = np.array(shot["curves"])
-    assert curves.shape == (2, 3) and (tmp_path / "out/curves.png").read_bytes()[1:4] == b"PNG"
+    assert curves.shape == (2, 3)
+    assert (tmp_path / "out/curves.png").read_bytes()[1:4] == b"PNG"
     np.testing.assert_allclose(curves[:, [0, -1]].T, [source_only["seeds"], shot["seeds"]])
 
     swept = cli(*command, "--sweep", "elr.beta=0.5,0.7", "--pair", "dslr:webcam")
-    assert (
-        "| shot+elr elr.beta=0.5 |" in swept.out
-        and swept.err.count("elr.beta=0.5") == 2
-        and "beta=0.7" not in swept.err
-    )
+    assert "| shot+elr elr.beta=0.5 |" in swept.out
+    assert swept.err.count("elr.beta=0.5") == 2
+    assert "beta=0.7" not in swept.err
     monkeypatch.setattr(runner, "train", None)
     assert cli(*command).out == first.out
     assert "shot+elr:" not in cli(*["bench", *command[1:9], "--seeds", 1, *command[12:]]).err
@@ -132,15 +122,13 @@ def test_the_settings_draw_their_splits_from_the_seed_and_score_only_the_rest():
     data = open_labelled(shape_images(795, seed=0))
     ssda, again, other = (make_task("", data, data, "ssda", seed) for seed in (0, 0, 1))
     ssl = make_task("", data, data, "ssl", 0)
-    assert (
-        len(ssda.labelled) == 8
-        and ssda.labelled.fingerprint == again.labelled.fingerprint != other.labelled.fingerprint
-    )
-    assert np.bincount(ssl.labelled.labels).tolist() == [3, 3, 3] and ssl.source is None
+    assert len(ssda.labelled) == 8
+    assert ssda.labelled.fingerprint == again.labelled.fingerprint != other.labelled.fingerprint
+    assert np.bincount(ssl.labelled.labels).tolist() == [3, 3, 3]
+    assert ssl.source is None
     for task in (ssda, ssl):
-        assert len(task.target) + len(task.labelled) == 795 and not set(task.target.images.hashes) & set(
-            task.labelled.images.hashes
-        )
+        assert len(task.target) + len(task.labelled) == 795
+        assert not set(task.target.images.hashes) & set(task.labelled.images.hashes)
 
 
 @pytest.mark.parametrize(("setting", "task"), [("ssda", "usps → mnist"), ("ssl", "mnist")])
@@ -156,7 +144,8 @@ def test_the_settings_run_on_archives(setting, task, tmp_path):
         settings={"loop.min_steps": 0},
         **QUICK,
     )
-    assert all(task in row["tasks"] for row in result.results["rows"]) and len(result.results["rows"]) == 4
+    assert all(task in row["tasks"] for row in result.results["rows"])
+    assert len(result.results["rows"]) == 4
 
 
 @pytest.mark.usefixtures("brief_teaching")
@@ -256,13 +245,15 @@ def test_the_fields_are_scored_as_a_user_would_score_them_and_replayed(tmp_path,
         teacher="none",
         **quick,
     )
-    assert "| cells: cells-a → cells-b |" in result.markdown and "0 of 2" in result.markdown
+    assert "| cells: cells-a → cells-b |" in result.markdown
+    assert "0 of 2" in result.markdown
 
     source, target = (tmp_path / "field/cells" / name for name in ("cells-a", "cells-b"))
     run = acclimate.adapt(acclimate.train(source, backbone="small-cnn", image_size=16), target, teacher=None)
     case = result.results["cases"][0]
     assert case["accuracy"]["auto"] == pytest.approx(100 * acclimate.evaluate(run, target).accuracy)
-    assert case["pools"]["auto source=yes"]["accuracy_range"] and not case["pools"]["auto"]["accuracy_range"]
+    assert case["pools"]["auto source=yes"]["accuracy_range"]
+    assert not case["pools"]["auto"]["accuracy_range"]
     replayed = [replay.replayed(saved).decision for saved in replay.saved_cases(tmp_path / "out")]
     assert replayed == [case["pools"]["auto"]["decision"] for case in result.results["cases"]]
 
@@ -279,10 +270,13 @@ def test_a_rare_class_is_scored_on_later_images_at_the_shipped_threshold(tmp_pat
         acclimate.bench("find", tmp_path / "field", tmp_path / "out", **options)
     result = acclimate.bench("find", tmp_path / "field", tmp_path / "out", find="slant", **options)
     usual, rarer = result.results["cases"]
-    assert (usual["share"], rarer["share"]) == (0.05, 0.01) and "| bars: a → b |" in result.markdown
+    assert (usual["share"], rarer["share"]) == (0.05, 0.01)
+    assert "| bars: a → b |" in result.markdown
     row = usual["rows"]["48 labels, own architecture"]
     # Its 104 other images are too few for a rate of 1%.
-    assert row["recall"] > 90 and row["false_alarms"] < 15 and "at_low_rate" not in row
+    assert row["recall"] > 90
+    assert row["false_alarms"] < 15
+    assert "at_low_rate" not in row
     assert [batch["share"] for batch in usual["batches"]] == [0.05, 0.25] * 3
 
 
@@ -303,7 +297,8 @@ def test_accuracy_is_drawn_against_the_number_of_labels(tmp_path, cli, monkeypat
     assert curves["auto, in rounds"]["9"] > curves["the random labels alone"]["0"] + 20
     # The nine labelled images are not scored.
     assert 36 in {len(np.load(path)["predicted"]) for path in (tmp_path / "out/predictions").iterdir()}
-    assert "| labels | 0 | 3 | 9 |" in shown.out and Image.open(tmp_path / "out/labels.png").width > 500
+    assert "| labels | 0 | 3 | 9 |" in shown.out
+    assert Image.open(tmp_path / "out/labels.png").width > 500
 
 
 def define_method(monkeypatch, weight):

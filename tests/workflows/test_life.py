@@ -45,7 +45,9 @@ def test_an_adapted_model_is_calibrated_and_so_are_its_exports(labels, tmp_path)
     run = acclimate.adapt(linear_model(*source), points, tmp_path, source=source, epochs=6, **given)
     said = run.model.predict(fresh[0])
     right = np.array(said.labels, dtype=int) == fresh[1]
-    assert run.decision == "adopt" and right.mean() < 0.9 and calibration_error(said.confidences, right) < 0.15
+    assert run.decision == "adopt"
+    assert right.mean() < 0.9
+    assert calibration_error(said.confidences, right) < 0.15
     exported = run.model.unwrap()(torch.from_numpy(fresh[0])).softmax(1).detach()
     np.testing.assert_allclose(exported, said.probabilities, atol=1e-4)
     assert "0.9 or more" in (tmp_path / "report.html").read_text("utf-8")
@@ -57,9 +59,11 @@ def test_unknowns_are_labelled_on_new_images_and_only_with_the_flag(gaussians):
         acclimate.adapt(gaussians.model, target[0], source=gaussians.source, unknown=flag, epochs=4)
         for flag in (False, True)
     )
-    assert "seem to be of no known class" in plain.verdict and "(unknown)" not in plain.predictions.labels
+    assert "seem to be of no known class" in plain.verdict
+    assert "(unknown)" not in plain.predictions.labels
     assert acclimate.evaluate(plain, fresh).h_score == 0
-    assert acclimate.evaluate(run, fresh, against=plain).h_score > 0.9 and run.model.classes[-1] == "(unknown)"
+    assert acclimate.evaluate(run, fresh, against=plain).h_score > 0.9
+    assert run.model.classes[-1] == "(unknown)"
     again = acclimate.adapt(run, fresh[0], source=gaussians.source, epochs=4)
     assert acclimate.evaluate(again, target).h_score > 0.9
 
@@ -67,7 +71,8 @@ def test_unknowns_are_labelled_on_new_images_and_only_with_the_flag(gaussians):
 def test_with_no_unknowns_few_are_rejected(gaussians):
     run = acclimate.adapt(gaussians.model, gaussians.source[0], unknown=True)
     assert np.mean(np.array(run.model.predict(blobs(400, seed=5)[0]).labels) == "(unknown)") <= 0.05
-    assert run.decision == "adopt" and run.model.classes[-1] == "(unknown)"
+    assert run.decision == "adopt"
+    assert run.model.classes[-1] == "(unknown)"
 
 
 def test_labels_teach_what_is_unknown(gaussians):
@@ -85,9 +90,8 @@ def test_a_blank_frame_is_unknown_in_the_saved_model_and_its_export(shapes, cli,
     cli("adapt", shapes.model, tmp_path / "target.npz", "-o", tmp_path / "run", "--unknown", "--teacher", "none")
     Image.new("RGB", (40, 30), (9, 9, 9)).save(tmp_path / "blank.png")
     assert ",(unknown)," in cli("predict", tmp_path / "run", tmp_path / "blank.png").out
-    assert accuracy(tmp_path / "run", shapes.source) > 0.85 and "Group 1" in (tmp_path / "run/report.html").read_text(
-        "utf-8"
-    )
+    assert accuracy(tmp_path / "run", shapes.source) > 0.85
+    assert "Group 1" in (tmp_path / "run/report.html").read_text("utf-8")
     assert "the last is (unknown)" in cli("export", tmp_path / "run", "-o", tmp_path / "model.onnx").err
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
@@ -128,7 +132,8 @@ def test_drift_is_found_and_false_alarms_are_rare(site):
 def test_bursts_shares_and_few_images(site):
     bursts = batch(3, 2).repeat(100, 1) + 0.01 * torch.randn(300, 16, generator=torch.Generator().manual_seed(0))
     assert movement(site, torch.cat([batch(40, 1), bursts])).has_drifted is False
-    assert movement(site, bursts).has_drifted is None and movement(site, batch(5, 1, move=9)).has_drifted is None
+    assert movement(site, bursts).has_drifted is None
+    assert movement(site, batch(5, 1, move=9)).has_drifted is None
     assert movement(site, bursts + 5 * torch.eye(16)[9]).has_drifted
     one_class = movement(site, batch(400, 1)[::4])
     assert (one_class.has_drifted, one_class.have_shares_moved) == (False, True)
@@ -157,12 +162,15 @@ def test_the_command_compares_with_the_last_site(method, profiled, shapes, cli, 
     moved = write_folders(tmp_path / "moved", *shape_images(45, seed=8, shifted=True))
     Image.new("RGB", (24, 24), "red").save(same / "odd.png")
     calm, alarmed = cli("drift", profiled, same), cli("drift", profiled, moved, "--json")
-    assert (calm.code, alarmed.code) == (0, 3) and calm.out.splitlines()[4].endswith("odd.png")
-    assert json.loads(alarmed.out)["drifted"] is True and list(json.loads(alarmed.out)["shares"]) == SHAPES
+    assert (calm.code, alarmed.code) == (0, 3)
+    assert calm.out.splitlines()[4].endswith("odd.png")
+    assert json.loads(alarmed.out)["drifted"] is True
+    assert list(json.loads(alarmed.out)["shares"]) == SHAPES
     acclimate.adapt(profiled, shapes.target, tmp_path / "run", method=method, teacher=tmp_path / "teacher", namer=None)
     assert [cli("drift", tmp_path / "run", images).code for images in (same, moved)] == [3 * (method != "auto"), 0]
     few = cli("drift", profiled, same / "odd.png")
-    assert few.code == 2 and few.out.startswith("Cannot tell")
+    assert few.code == 2
+    assert few.out.startswith("Cannot tell")
     assert f"acclimate profile {shapes.model} SOURCE -o" in cli("drift", shapes.model, same).err
 
 
@@ -180,7 +188,8 @@ def test_one_model_keeps_both_sites(has_images):
     options = {"source": source if has_images else None, "labelled": (target[0][:12], target[1][:12]), "epochs": 5}
     plain, both = (acclimate.adapt(model, target[0], keep_source=flag, **options) for flag in (False, None))
     forgot = accuracy(plain, blobs(400, seed=2))
-    assert forgot < 0.9 and "lose accuracy at the site “source”" in plain.verdict.splitlines()[0]
+    assert forgot < 0.9
+    assert "lose accuracy at the site “source”" in plain.verdict.splitlines()[0]
     assert plain.details["source_accuracy" if has_images else "source_estimate"]["after"] == pytest.approx(
         forgot, abs=0.08
     )
@@ -208,13 +217,9 @@ def test_the_benchmarks_of_a_models_life(suite, line, profiled, short_source_tra
         write_folders(tmp_path / "field/cells" / name, *shape_images(60, seed, shifted=seed))
     write_folders(tmp_path / "field-unknown/cells/b", np.zeros((1, 24, 24, 3), np.uint8), [0])
     options = {"backbone": "small-cnn", "image_size": 8, "tune": "head", "epochs": 2, "seeds": [0], "namer": "none"}
+    options["teacher"] = str(tmp_path / "teacher")
     root, pairs = (tmp_path, []) if suite == "unknown" else (tmp_path / "field", ["a:b"])
-    assert (
-        line
-        in acclimate.bench(
-            suite, root, tmp_path / "out", teacher=str(tmp_path / "teacher"), pairs=pairs, **options
-        ).markdown
-    )
+    assert line in acclimate.bench(suite, root, tmp_path / "out", pairs=pairs, **options).markdown
 
 
 def test_the_unknown_benchmark_scores_what_answers_teach(profiled, short_source_training, tmp_path, cli, monkeypatch):
@@ -230,7 +235,8 @@ def test_the_unknown_benchmark_scores_what_answers_teach(profiled, short_source_
     with_red, without = json.loads((tmp_path / "out/results.json").read_text())["cases"]
     # The source has neither the red images nor the class that is left out, so only the answers can teach them.
     assert min(with_red[measure] for measure in ("answered", "named", "left_out", "left_in")) > 70
-    assert "answered" not in without and "with answers: H-score" in shown.out
+    assert "answered" not in without
+    assert "with answers: H-score" in shown.out
 
 
 def test_an_adapted_model_finds_its_way_back_to_the_first_site(profiled, shapes, tmp_path):
@@ -241,4 +247,6 @@ def test_an_adapted_model_finds_its_way_back_to_the_first_site(profiled, shapes,
     away = acclimate.adapt(profiled, pixels, labelled=swapped, **options | {"epochs": 30, "tune": "all"}).model
     home = shape_images(60, seed=9)
     back = acclimate.adapt(away, home[0], **options)
-    assert accuracy(away, home) < 0.7 and back.decision == "adopt" and accuracy(back, home) > 0.85
+    assert accuracy(away, home) < 0.7
+    assert back.decision == "adopt"
+    assert accuracy(back, home) > 0.85

@@ -1,11 +1,10 @@
 """The command line. It parses and prints, and imports nothing heavy until a command runs."""
 
-import json
 import sys
 from typing import NoReturn
 
 from acclimate._cli.commands import app
-from acclimate._cli.printing import show
+from acclimate._cli.printing import show_json
 from acclimate._errors import DivergedError, UsageError, printable
 from acclimate._host import collect_garbage_seldom, keep_freed_memory, share_cores, stop_in_order_when_killed
 from acclimate._models.no_compiler import is_own_process
@@ -17,6 +16,7 @@ _OUT_OF_MEMORY = (
 
 
 def main() -> None:
+    """Run the command. A failure that the user can mend ends in a message and an exit status, with no traceback."""
     # Class and file names must survive any terminal or pipe.
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     share_cores()
@@ -28,8 +28,8 @@ def main() -> None:
         app(prog_name="acclimate")
     except SystemExit as stopped:
         # The parser has explained a mistake in the flags, and is leaving because of that.
-        if hypothesis := getattr(stopped.__context__, "format_message", None):
-            _as_json_if_asked(hypothesis(), 2)
+        if format_message := getattr(stopped.__context__, "format_message", None):
+            _as_json_if_asked(format_message(), 2)
         raise
     except UsageError as error:
         _fail(str(error), 2)
@@ -38,13 +38,17 @@ def main() -> None:
     except OSError as error:
         _fail(f"{error.strerror}: {error.filename}" if error.filename else str(error), 2)
     except Exception as error:
-        is_memory = isinstance(error, RuntimeError) and (
-            "out of memory" in str(error) or "allocate memory" in str(error)
-        )
-        if is_memory or isinstance(error, MemoryError):
+        if _is_out_of_memory(error):
             _fail(_OUT_OF_MEMORY, 1)
         _as_json_if_asked(f"{type(error).__name__}: {error}", 1)
         raise
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    # On the CPU and on Apple's GPUs torch raises a plain RuntimeError, so only its words tell.
+    if isinstance(error, RuntimeError):
+        return "out of memory" in str(error) or "allocate memory" in str(error)
+    return isinstance(error, MemoryError)
 
 
 def _fail(message: str, status: int) -> NoReturn:
@@ -55,4 +59,4 @@ def _fail(message: str, status: int) -> NoReturn:
 
 def _as_json_if_asked(message: str, status: int) -> None:
     if "--json" in sys.argv[1:]:
-        show(json.dumps({"error": message, "status": status}, indent=2))
+        show_json({"error": message, "status": status})

@@ -13,10 +13,12 @@ _BAR = 20
 
 
 def evaluation_text(result: "Evaluation") -> str:
+    """The table of classes, the overall figures, and whichever of a comparison and a detection the result has."""
     lines = list(_class_table(result))
     if result.confusions:
         lines.append("The commonest confusions:")
-        lines += [f"  {each.images:>4} of “{each.label}” taken for “{each.predicted}”" for each in result.confusions]
+        for confusion in result.confusions:
+            lines.append(f"  {confusion.images:>4} of “{confusion.label}” taken for “{confusion.predicted}”")
     commonest = max(result.class_images, key=result.class_images.__getitem__)
     lines.append(
         f"Accuracy {result.accuracy:.1%}, balanced {result.balanced_accuracy:.1%}, on {result.images} images. "
@@ -42,18 +44,25 @@ def evaluation_text(result: "Evaluation") -> str:
 
 
 def _class_table(result: "Evaluation") -> Iterator[str]:
-    width, other = max(map(len, ["class", *result.per_class])), result.against
-    yield f"  {'class':<{width}}  images  recall  {'95% interval':<18}  precision" + "  other's recall" * bool(other)
+    width = max(map(len, ["class", *result.per_class]))
+    other = result.against
+    header = f"  {'class':<{width}}  images  recall  {'95% interval':<18}  precision"
+    yield f"{header}  other's recall" if other else header
     for name, recall in result.per_class.items():
         precision = f"{result.precision[name]:.1%}" if name in result.precision else "–"
         interval = f"({_between(result.per_class_intervals[name])})"
         row = f"  {name:<{width}}  {result.class_images[name]:>6}  {recall:6.1%}  {interval:<18}  {precision:>9}"
-        yield row + (f"  {other.per_class[name]:14.1%}" if other else "")
+        yield f"{row}  {other.per_class[name]:14.1%}" if other else row
 
 
 def _comparison(result: "Evaluation", other: "Comparison") -> str:
     low, high = other.interval
-    verdict = "better" if low > 0 else "worse" if high < 0 else "not clearly different on this sample"
+    if low > 0:
+        verdict = "better"
+    elif high < 0:
+        verdict = "worse"
+    else:
+        verdict = "not clearly different on this sample"
     figures = (
         f"{100 * other.difference:+.1f} points "
         f"(95% interval {100 * low:+.1f} to {100 * high:+.1f}; {other.wins} images won, {other.losses} lost)"
@@ -70,19 +79,25 @@ def _comparison(result: "Evaluation", other: "Comparison") -> str:
 
 
 def _detection_lines(own: "Detection", other: "Detection | None") -> Iterator[str]:
+    """How well the model, and the one that it is compared with, find a rare class."""
     yield f"Finding {listing(f'“{name}”' for name in own.classes)}, in {own.sought} of these images:"
-    for subject, each in (("At its own threshold, the model", own), ("The other model", other)):
-        if each:
-            yield f"  {subject} {_at_its_threshold(each)}."
+    for subject, found in (("At its own threshold, the model", own), ("The other model", other)):
+        if found:
+            yield f"  {subject} {_at_its_threshold(found)}."
     if own.recall_at_rate is None:
         yield "  To show the recall at each rate of false alarms, it needs both images of that class and others."
         return
-    for subject, each in (("It", own), ("The other", other)):
-        if each:
+    for subject, found in (("It", own), ("The other", other)):
+        if found:
             yield (
-                f"  {subject} could catch {each.recall_at_rate:.1%} at {100 * each.rate:.3g}% false alarms. Its area "
-                f"under the ROC curve is {each.roc_auc:.3f}, and its average precision {each.average_precision:.3f}."
+                f"  {subject} could catch {found.recall_at_rate:.1%} at {100 * found.rate:.3g}% false alarms. Its "
+                f"area under the ROC curve is {found.roc_auc:.3f}, and its average precision "
+                f"{found.average_precision:.3f}."
             )
+    yield from _operating_points(own)
+
+
+def _operating_points(own: "Detection") -> Iterator[str]:
     sought = 1000 * own.sought / (own.sought + own.others)
     yield f"Of 1,000 such images, {sought:.0f} are ones to find. The best thresholds for these images would give:"
     yield "  false alarms  others stopped  caught  missed  recall"

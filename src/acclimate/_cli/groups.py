@@ -80,17 +80,22 @@ _EXTENSIONS = {
 
 
 def _taking(flags: dict[str, Any], handle: Callable[..., dict[str, Any]]) -> Callable[[Command], Command]:
+    """A decorator that adds flags to a command. `handle` gets their values, and gives the command's own arguments.
+
+    Typer reads a command's flags from its signature, so they are added to that.
+    """
+
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def with_flags(**arguments: Any) -> None:
             handled = handle(**{name: arguments.pop(name) for name in flags})
             command(**arguments, **handled)
 
-        own = [each for each in inspect.signature(command).parameters.values() if each.name != "reading"]
+        own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "reading"]
         kind = inspect.Parameter.KEYWORD_ONLY
         added = [inspect.Parameter(name, kind, default=None, annotation=flag) for name, flag in flags.items()]
         with_flags.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
-        with_flags.__annotations__ = {each.name: each.annotation for each in (*own, *added)}
+        with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}
         return with_flags
 
     return decorate
@@ -109,5 +114,7 @@ def _loaded(extensions: list[str] | None) -> dict[str, Any]:
     return {}
 
 
+# The command gets these flags as one `Reading`, in its parameter `reading`.
 with_reading_flags = _taking(_PIXELS | _TABLES, _reading)
+# The extensions are loaded before the command runs, and it gets nothing.
 with_extensions = _taking(_EXTENSIONS, _loaded)

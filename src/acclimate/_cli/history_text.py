@@ -1,4 +1,4 @@
-"""A model's history as text."""
+"""What `history` prints."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -21,12 +21,14 @@ _ACTIONS = {
 
 
 def history_text(found: "History") -> str:
+    """The model's sites, its steps, and the way back to an earlier model."""
     lines = [f"Model {found.id}"]
     if found.sites:
         lines += ["", "Sites:", *(f"  {_site_text(site)}" for site in found.sites)]
     lines += ["", "Steps, the oldest first:", *(f"  {line}" for step in found.steps for line in _step_lines(step)), ""]
     if found.others:
-        lines += ["Other models kept here:", *(f"  {each}  in {folder}" for each, folder in found.others.items()), ""]
+        others = [f"  {model_id}  in {folder}" for model_id, folder in found.others.items()]
+        lines += ["Other models kept here:", *others, ""]
     if found.go_back:
         lines += ["To go back, run this with the ID of any model that has a folder:", f"  {found.go_back}"]
     elif len(found.steps) > 1:
@@ -48,22 +50,31 @@ def _site_text(site: dict[str, Any]) -> str:
 
 def _step_lines(step: dict[str, Any]) -> list[str]:
     date = f"{step['date'][:16].replace('T', ' ')} UTC" if step["date"] else "date not recorded"
-    what = _adaptation_text(step) if step["action"] == "adapt" else _ACTIONS.get(step["action"], step["action"])
-    what = "came without a history" if step["action"] == "import" and not step["date"] else what
     details = [", ".join(_facts(step)), "; ".join(_figures(step["measurements"]))]
     if step["folder"]:
         details.append(f"in {step['folder']}")
-    return [f"{step['id']}  {date}  {what}", *(f"    {line}" for line in details if line)]
+    return [f"{step['id']}  {date}  {_action_text(step)}", *(f"    {line}" for line in details if line)]
 
 
-def _adaptation_text(step: dict[str, Any]) -> str:
-    words = ["adapt"]
-    if spec := step["spec"]:
-        words += [] if spec["method"] == "auto" else ["--method", spec["method"]]
-        words += [f"--with {plugin}" for plugin in spec["plugins"]]
-        words += {True: ["--keep-source"], False: ["--no-keep-source"], None: []}[spec.get("keep_source")]
-        words += ["--unknown"] if spec.get("unknown") else []
-    return " ".join(words) + (f", at {step['site']}" if step["site"] else "")
+def _action_text(step: dict[str, Any]) -> str:
+    if step["action"] == "import" and not step["date"]:
+        return "came without a history"
+    if step["action"] != "adapt":
+        return _ACTIONS.get(step["action"], step["action"])
+    command = " ".join(["adapt", *_flags(step["spec"])]) if step["spec"] else "adapt"
+    return f"{command}, at {step['site']}" if step["site"] else command
+
+
+def _flags(spec: dict[str, Any]) -> Iterator[str]:
+    """The flags of `adapt` that say what kind of run a step was."""
+    if spec["method"] != "auto":
+        yield f"--method {spec['method']}"
+    for plugin in spec["plugins"]:
+        yield f"--with {plugin}"
+    if spec.get("keep_source") is not None:
+        yield "--keep-source" if spec["keep_source"] else "--no-keep-source"
+    if spec.get("unknown"):
+        yield "--unknown"
 
 
 def _facts(step: dict[str, Any]) -> Iterator[str]:
@@ -78,7 +89,8 @@ def _facts(step: dict[str, Any]) -> Iterator[str]:
 
 
 def _figures(measurements: dict[str, Any]) -> Iterator[str]:
-    if (held_out := measurements.get("held_out_accuracy")) is not None:
+    held_out = measurements.get("held_out_accuracy")
+    if held_out is not None:
         yield f"held-out accuracy {held_out:.0%}"
     if estimate := measurements.get("estimated_accuracy"):
         yield f"estimated accuracy {estimate['before']:.0%} before and {estimate['after']:.0%} after"
@@ -89,6 +101,7 @@ def _figures(measurements: dict[str, Any]) -> Iterator[str]:
 
 
 def _check_text(check: dict[str, Any]) -> str:
+    """What a check on labelled images measured: the accuracy, or for a rare class its recall and false alarms."""
     if "accuracy" not in check:
         names = [name for name in ("recall", "false_alarms") if check[name]]
         figures = [f"{name} {check[name]['value']:.0%}".replace("_", " ") for name in names]

@@ -1,4 +1,4 @@
-"""The arguments and options that several commands share."""
+"""The arguments and options that several commands share, and the parsing of their values."""
 
 import ast
 import re
@@ -132,11 +132,15 @@ _EXAMPLES = {"--rename": "pug=dog", "--arch-option": "global_pool=max", "--pixel
 
 
 def passed_on(arguments: dict[str, Any], **parsed: Any) -> dict[str, Any]:
-    """A command's parameters have the names of its function's. One that was not given takes the function's default."""
+    """The arguments for a public function, from the `locals()` of the command whose parameters have the same names.
+
+    `parsed` replaces some of them. One that is None is left out, and so takes the function's default.
+    """
     return {name: value for name, value in (arguments | parsed).items() if value is not None}
 
 
 def pairs(texts: list[str] | None, flag: str = "--set") -> dict[str, str]:
+    """The values of a repeatable NAME=VALUE flag, by name."""
     for text in texts or []:
         if "=" not in text:
             raise UsageError(f"{flag} takes NAME=VALUE, such as {_EXAMPLES.get(flag, 'elr.beta=0.7')}, not {text!r}.")
@@ -144,12 +148,16 @@ def pairs(texts: list[str] | None, flag: str = "--set") -> dict[str, str]:
 
 
 def sweeps(texts: list[str] | None) -> dict[str, list[str]]:
+    """The values to try for each option, from NAME=A,B,... flags."""
     return {name: values.split(",") for name, values in pairs(texts, "--sweep").items()}
 
 
 def numbers(text: str | None, flag: str) -> list[float] | None:
+    """The numbers in a flag's value, between commas or spaces."""
+    if text is None:
+        return None
     try:
-        return None if text is None else [float(part) for part in text.replace(",", " ").split()]
+        return [float(part) for part in text.replace(",", " ").split()]
     except ValueError:
         raise UsageError(
             f"{flag} takes numbers, such as {_EXAMPLES.get(flag, '0.485,0.456,0.406')}, not {text!r}."
@@ -157,14 +165,18 @@ def numbers(text: str | None, flag: str) -> list[float] | None:
 
 
 def size(text: str | None, flag: str) -> int | tuple[int, int] | None:
+    """A side, or a height and a width."""
     if text is None:
         return None
-    if not (match := re.fullmatch(r"(\d+)(?:[x,](\d+))?", text)):
+    match = re.fullmatch(r"(\d+)(?:[x,](\d+))?", text)
+    if not match:
         raise UsageError(f"{flag} takes a side, such as 224, or a height and a width, such as 128x256, not {text!r}.")
     return (int(match[1]), int(match[2])) if match[2] else int(match[1])
 
 
 def literals(texts: list[str] | None) -> dict[str, object]:
+    """The NAME=VALUE pairs of --arch-option. A value is a Python literal where it reads as one, and else text."""
+
     def value(text: str) -> object:
         try:
             return ast.literal_eval(text.capitalize() if text in ("true", "false") else text)

@@ -1,7 +1,9 @@
 """Results as text, on standard output."""
 
+import json
 import sys
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from acclimate._errors import printable
 from acclimate._progress import is_first_process
@@ -11,12 +13,17 @@ if TYPE_CHECKING:
 
 
 def show(text: str) -> None:
+    """Print a result, once however many processes run, with whatever a terminal would obey spelled out."""
     if is_first_process():
         print(printable(text).removesuffix("\n"))
 
 
+def show_json(result: Mapping[str, Any]) -> None:
+    show(json.dumps(result, indent=2))
+
+
 def show_table(text: str) -> None:
-    """A file or another program gets the names exactly as they are."""
+    """Print rows of CSV. A file or another program gets the names exactly as they are."""
     if sys.stdout.isatty():
         show(text)
     elif is_first_process():
@@ -24,6 +31,7 @@ def show_table(text: str) -> None:
 
 
 def drift_text(found: "Drift") -> str:
+    """What `drift` prints: the verdict, and the figures behind it where it is about a shift."""
     if found.drifted is None or found.surged:
         return found.verdict
     lines = [
@@ -41,7 +49,9 @@ def drift_text(found: "Drift") -> str:
         )
     if found.only_shares_moved:
         lines.append("These classes changed their share most, from usual to now, with a 95% interval for now:")
-        for name, (was, now) in sorted(found.shares.items(), key=lambda row: -abs(row[1][1] - row[1][0]))[:5]:
+        changes = {name: abs(now - was) for name, (was, now) in found.shares.items()}
+        for name in sorted(changes, key=lambda name: -changes[name])[:5]:
+            was, now = found.shares[name]
             low, high = found.share_intervals[name]
             lines.append(f"  {was:4.0%} → {now:4.0%}  ({low:.0%} to {high:.0%})  {name}")
     lines.append("These images are the most unusual, and a distance over 1 is an outlier:")
@@ -49,7 +59,13 @@ def drift_text(found: "Drift") -> str:
 
 
 def method_text(info: "MethodInfo") -> str:
+    """The entry of one method or plug-in in the list that `methods` prints."""
     lines = [f"{info.name} ({info.kind})", f"  {info.summary}"]
-    lines += [f"  Paper: {info.paper}"] * bool(info.paper) + [f"  Needs: {', '.join(info.needs)}"] * bool(info.needs)
-    settings = {f"{info.name}.{name}={default}": meaning for name, (default, meaning) in info.options.items()}
-    return "\n".join(lines + [f"    {setting:<30} {meaning}" for setting, meaning in settings.items()])
+    if info.paper:
+        lines.append(f"  Paper: {info.paper}")
+    if info.needs:
+        lines.append(f"  Needs: {', '.join(info.needs)}")
+    for name, (default, meaning) in info.options.items():
+        setting = f"{info.name}.{name}={default}"
+        lines.append(f"    {setting:<30} {meaning}")
+    return "\n".join(lines)

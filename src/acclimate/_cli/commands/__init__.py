@@ -1,4 +1,7 @@
-"""One function a command."""
+"""The commands. Each is one function, which calls the public function of the same name and prints its result.
+
+A command's docstring is its help.
+"""
 
 from typing import Annotated
 

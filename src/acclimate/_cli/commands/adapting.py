@@ -1,6 +1,5 @@
 """The commands that make and correct a run."""
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,11 +10,13 @@ import acclimate
 from acclimate._cli import options as shared
 from acclimate._cli.groups import with_extensions, with_reading_flags
 from acclimate._cli.options import passed_on
-from acclimate._cli.printing import show
+from acclimate._cli.printing import show, show_json
 from acclimate._defaults import DEFAULT_BACKBONE, DEFAULT_BUDGET, DEFAULT_NAMER, DEFAULT_TEACHER
 
 app = Typer()
-_REFUTED, _NEEDS_ANSWERS = 3, 4
+# The exit statuses of `confirm`.
+_REFUTED = 3
+_NEEDS_ANSWERS = 4
 
 
 @app.command()
@@ -163,7 +164,7 @@ def adapt(
     """
     run = acclimate.adapt(**passed_on(locals(), settings=shared.pairs(settings), as_json=None))
     if as_json:
-        show(json.dumps({"output": str(run.path)} | run.details, indent=2))
+        show_json({"output": str(run.path)} | run.details)
         return
     show("\n".join([run.verdict, *(f"Warning: {warning}" for warning in run.warnings)]))
     show(f"The report is {Path(output, 'report.html').absolute()}.")
@@ -190,10 +191,15 @@ def confirm(
     """
     found = acclimate.confirm(run, table)
     if as_json:
-        show(json.dumps(asdict(found), indent=2))
+        show_json(asdict(found))
+    elif found.waiting:
+        show(f"{found.verdict}\nThe next image to label is {found.waiting[0]}.")
     else:
-        show(found.verdict + (f"\nThe next image to label is {found.waiting[0]}." if found.waiting else ""))
-    raise Exit(_REFUTED if found.confirmed is False else _NEEDS_ANSWERS if found.waiting else 0)
+        show(found.verdict)
+    if found.confirmed is False:
+        raise Exit(_REFUTED)
+    if found.waiting:
+        raise Exit(_NEEDS_ANSWERS)
 
 
 @app.command()

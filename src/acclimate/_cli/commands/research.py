@@ -67,13 +67,15 @@ def diagnose(
 
 
 class _NumberListCommand(TyperCommand):
-    """Reads `--seeds 0 1 2`, although an option takes only one value."""
+    """A command that reads `--seeds 0 1` as `--seeds 0 --seeds 1`, since an option takes only one value."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         spread: list[str] = []
         for argument in args:
-            is_further = spread[-2:-1] in (["--seeds"], ["--labels"]) and argument.isdecimal()
-            spread += [spread[-2], argument] if is_further else [argument]
+            last_flag = spread[-2] if len(spread) > 1 else None
+            if last_flag in ("--seeds", "--labels") and argument.isdecimal():
+                spread.append(last_flag)
+            spread.append(argument)
         return super().parse_args(ctx, spread)
 
 
@@ -194,7 +196,8 @@ def bench(
     It trains a model on each domain, adapts it to each other domain, and scores the last epoch. It writes results.md
     and results.json. If it is interrupted, the same command goes on from the runs that are finished.
     """
-    show(acclimate.bench(**passed_on(locals(), sweep=shared.sweeps(sweep), settings=shared.pairs(settings))).markdown)
+    result = acclimate.bench(**passed_on(locals(), sweep=shared.sweeps(sweep), settings=shared.pairs(settings)))
+    show(result.markdown)
 
 
 @app.command()

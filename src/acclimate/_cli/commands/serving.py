@@ -1,7 +1,6 @@
 """The commands for a model that is in use."""
 
-import dataclasses
-import json
+from dataclasses import asdict
 from typing import Annotated, Any
 
 from typer import Exit, Option, Typer
@@ -12,10 +11,13 @@ from acclimate._cli.evaluation_text import evaluation_text
 from acclimate._cli.groups import with_reading_flags
 from acclimate._cli.history_text import history_text
 from acclimate._cli.options import passed_on
-from acclimate._cli.printing import drift_text, show, show_table
+from acclimate._cli.printing import drift_text, show, show_json, show_table
 from acclimate._progress import say
 
 app = Typer()
+# The exit statuses of `drift`: by whether the images have drifted, and for a rare class that has become common.
+_DRIFT_STATUS = {False: 0, None: 2, True: 3}
+_SURGED = 4
 
 
 @app.command()
@@ -56,6 +58,7 @@ def predict(
     alarm.
     """
     arguments = passed_on(locals())
+    # `acclimate.predict` keeps every row in memory, and this prints each batch as it comes.
     from acclimate._api.predict import written_batches
 
     for number, batch in enumerate(written_batches(**arguments)):
@@ -94,8 +97,10 @@ def evaluate(
     It gives the accuracy, each class's recall and precision, and the commonest mistakes.
     """
     result = acclimate.evaluate(**passed_on(locals(), as_json=None))
-    present = {key: value for key, value in dataclasses.asdict(result).items() if value not in (None, {})}
-    show(json.dumps(present, indent=2) if as_json else evaluation_text(result))
+    if as_json:
+        show_json({key: value for key, value in asdict(result).items() if value not in (None, {})})
+    else:
+        show(evaluation_text(result))
 
 
 @app.command()
@@ -150,8 +155,11 @@ def drift(
     exits 4 if the rare class has become much commoner.
     """
     found = acclimate.drift(**passed_on(locals(), as_json=None))
-    show(json.dumps(dataclasses.asdict(found), indent=2) if as_json else drift_text(found))
-    raise Exit(4 if found.surged else {False: 0, True: 3, None: 2}[found.drifted])
+    if as_json:
+        show_json(asdict(found))
+    else:
+        show(drift_text(found))
+    raise Exit(_SURGED if found.surged else _DRIFT_STATUS[found.drifted])
 
 
 @app.command()
@@ -176,6 +184,8 @@ def history(
     """
     found = acclimate.history(**passed_on(locals(), as_json=None))
     if as_json:
-        show(json.dumps(dataclasses.asdict(found), indent=2))
+        show_json(asdict(found))
+    elif back_to:
+        show(f"Saved the model {found.id} in {output}.")
     else:
-        show(f"Saved the model {found.id} in {output}." if back_to else history_text(found))
+        show(history_text(found))

@@ -67,8 +67,12 @@ def train(
 def _held_out_text(training: Mapping[str, Any]) -> str:
     if training["held_out_accuracy"] is None:
         return "No image was held out, so its accuracy is unmeasured."
-    images, scenes, (low, high) = (training[f"held_out_{name}"] for name in ("images", "scenes", "interval"))
-    counted = f"{images} image{'s' * (images > 1)}" + f" of {scenes} scene{'s' * (scenes > 1)}" * (scenes < images)
+    images = training["held_out_images"]
+    scenes = training["held_out_scenes"]
+    low, high = training["held_out_interval"]
+    counted = "1 image" if images == 1 else f"{images} images"
+    if scenes < images:
+        counted += " of 1 scene" if scenes == 1 else f" of {scenes} scenes"
     return (
         f"Held-out accuracy: {training['held_out_accuracy']:.1%} on {counted} (95% interval {low:.1%} to {high:.1%})."
     )
