@@ -1,5 +1,6 @@
 """The `Result` that every kind of run ends in: its evidence, as arrays and facts."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -7,7 +8,9 @@ from typing import Any
 import numpy as np
 
 UNCHANGED = "unchanged"
-ADOPT, KEEP, UNSURE = "adopt", "keep", "unsure"
+ADOPT = "adopt"
+KEEP = "keep"
+UNSURE = "unsure"
 # The reason that a run has once its owner has chosen which model it hands over.
 OWNER_CHOSE = "owner-chose"
 # The loss of accuracy at an earlier site that is worth a warning.
@@ -18,7 +21,7 @@ POOR = 2 / 3
 
 @dataclass(frozen=True)
 class Reason:
-    """Something that a run found. `_report.wording` has a sentence for each code, which `values` fill in."""
+    """Something that a run found. `_report.notes` has a sentence for each code, which `values` fill in."""
 
     code: str
     values: dict[str, Any] = field(default_factory=dict)
@@ -92,9 +95,79 @@ class TeacherResult:
         return {name: value for name, value in vars(self).items() if name != "predicted" and value is not None}
 
 
+class StoredEvidence:
+    """Typed access to the arrays of `Result.evidence`, for readers that need no tensors.
+
+    A row of the evidence is a scene: one image, which stands for its near-duplicates. The images are the run's own and
+    those that the model remembers of the site. A named method leaves no evidence, and so has no images or scenes.
+    """
+
+    def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self._arrays = arrays
+
+    @cached_property
+    def hashes(self) -> list[bytes]:
+        """The content hash of each image."""
+        return list(map(bytes, self._arrays.get("hashes", ())))
+
+    @cached_property
+    def rows(self) -> list[int]:
+        """The scene of each of `hashes`."""
+        return self._arrays["rows"].tolist() if self._arrays else []
+
+    @cached_property
+    def scenes(self) -> dict[bytes, int]:
+        """The scene of each image, by its hash."""
+        return dict(zip(self.hashes, self.rows, strict=True))
+
+    @property
+    def features(self) -> np.ndarray:
+        """A row for each scene."""
+        return self._arrays["features"]
+
+    @property
+    def feature_space(self) -> str:
+        """The identity of the network that gave the features."""
+        return self._arrays["feature_space"].item()
+
+    @property
+    def has_labels(self) -> bool:
+        return len(self._arrays.get("labels", ())) > 0
+
+    @property
+    def bulk_rows(self) -> set[int]:
+        """The scenes that the user picked out to label, and was not asked about."""
+        return set(np.ravel(self._arrays.get("bulk_rows", ())).tolist())
+
+    @property
+    def prior(self) -> np.ndarray | None:
+        """The class shares, if the user gave them."""
+        return self._arrays.get("prior")
+
+    @property
+    def usual_shares(self) -> np.ndarray | None:
+        """The source's class shares, if they are known."""
+        return self._arrays.get("usual_shares")
+
+    def has_opinion(self, name: str) -> bool:
+        return f"opinions/{name}" in self._arrays
+
+    @property
+    def search_prefixes(self) -> list[str]:
+        """With --find, where the `RankingData` of each network is stored."""
+        return list(dict.fromkeys(key.rpartition("/")[0] for key in self._arrays if key.startswith("search/")))
+
+    @property
+    def search_labels(self) -> list[int]:
+        """With --find, each scene's label as `RankingData` has it."""
+        return self._arrays["search/own/labels"].tolist()
+
+
 @dataclass(frozen=True, eq=False)
 class Result:
-    """The rows of `hashes`, `before` and `after` are the target's images, in order of content hash.
+    """All that one run found: both models' predictions, the decision, and the evidence for it.
+
+    The rows of `hashes`, `before` and `after` are the target's images, in order of content hash.
 
     Attributes:
         before: The class probabilities of the model that was given; `after` has those of the one that is returned.
@@ -106,12 +179,12 @@ class Result:
         ranges: The lowest and the highest that each of those is likely to be.
         recalls: With a profile or labels, each class's estimated recall "before" and "after".
         held_out_rows: The images that the adapted model was not taught, and that the check may ask about.
-        held_out: Only in format 1, whose model was taught those images: the probabilities of a copy that was not.
+        held_out: If the model was taught those images after all, the probabilities of a copy that was not.
         best_guess: The probabilities of the model that was taught but not adopted.
         expected: For auto, the chance that each prediction of the returned model is right.
         unknown: For auto, which images clearly seem to be of no known class.
         settings: Those that were settled only during the run.
-        evidence: The arrays that `auto` decided from.
+        evidence: The arrays that `auto` decided from, as they are stored. `StoredEvidence` reads them.
         labels: The path, class and content hash of each label that came with its picture, but for those `answered`.
         answered: The hashes whose labels came only from this RUN's own page, which may take an answer back.
         answers: The label of each of those.
@@ -167,6 +240,7 @@ class Result:
 
     @property
     def has_two_models(self) -> bool:
+        """Whether there is an adapted model beside the given one, whichever of them is handed over."""
         return self.is_adapted or self.best_guess is not None
 
     def named(self, probabilities: np.ndarray) -> np.ndarray:
@@ -174,7 +248,8 @@ class Result:
         return np.array(self.classes)[probabilities.argmax(1)]
 
     def reason(self, code: str) -> Reason | None:
-        return next((each for each in self.reasons if each.code == code), None)
+        """The first reason with this code, if there is one."""
+        return next((reason for reason in self.reasons if reason.code == code), None)
 
     @property
     def likeliest(self) -> np.ndarray:

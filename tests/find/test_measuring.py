@@ -10,8 +10,10 @@ from support import give, parts, updated
 import acclimate
 from acclimate._cli.evaluation_text import evaluation_text
 from acclimate._data.images import open_images
+from acclimate._data.tables.answers import Answer
 from acclimate._label.recording import Changes
 from acclimate._label.session import Session
+from acclimate._runs.training_labels import answers_that_teach
 
 
 def scorer(threshold):
@@ -69,6 +71,20 @@ def test_a_surge_exits_4(line, cli, tmp_path, monkeypatch):
         np.save(tmp_path / "today.npy", parts(100, 9, share, site=2)[0])
         shown = cli("drift", "model", tmp_path / "today.npy", "--json")
         assert shown.code == status and json.loads(shown.out)["surged"] == bool(status)
+
+
+@pytest.mark.parametrize(
+    ("given", "is_bulk", "checked", "taught"),
+    [
+        ("crack", False, "good", "crack"),
+        ("crack", True, "good", "good"),
+        ("crack", True, "", "crack"),
+        ("", False, "good", "good"),
+    ],
+)
+def test_an_answer_outranks_the_check_which_outranks_bulk_and_a_skip_erases_nothing(given, is_bulk, checked, taught):
+    rows = answers_that_teach([Answer(0, "a.png", given, "a", is_bulk=is_bulk)], [Answer(0, "a.png", checked, "a")])
+    assert rows[-1].label == taught
 
 
 def test_the_check_measures_the_recall_and_the_run_records_it(line, tmp_path, monkeypatch):

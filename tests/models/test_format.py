@@ -47,7 +47,7 @@ def test_a_checkpoint_from_before_sites_gives_way_to_the_earlier_images(tmp_path
     model, points = plain_job()
     first = acclimate.adapt(model, points, labelled=(points[:8], model.predict(points[:8]).labels[::-1]), epochs=1)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("acclimate._api.adapt.write_run", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr("acclimate._runs.folder.RunFolder.write", Mock(side_effect=KeyboardInterrupt))
         acclimate.adapt(first, points[4:], tmp_path, epochs=1)
     record = json.loads((job := tmp_path / ".unfinished/job.json").read_text())
     del record["identity"]["labelled"], record["identity"]["site"]

@@ -13,12 +13,12 @@ from acclimate._report.page import render_report
 from acclimate._report.status import Action
 from acclimate._result import Reason, Result, SearchResult, TeacherResult
 from acclimate._runs.answers import Answers
-from acclimate._runs.choices import Choices
-from acclimate._runs.kinds import sample_of
-from acclimate._runs.viewing import view_of
+from acclimate._runs.check import RandomSample
+from acclimate._runs.record import RunRecord
 
 CLASSES, COUNT = ["glass", "metal", "plastic"], 180
 TRUTH = np.arange(COUNT) % 3
+DETAILS = {"model_name": "sorter", "site": "depot", "date": "2026-01-02", "labels": 0}
 
 
 def result_of(before, after, **facts):
@@ -45,10 +45,10 @@ def result_of(before, after, **facts):
 
 
 def viewed(result, answered=COUNT, truth=None, given=None):
-    sample = list(sample_of(result).reserved.items())[:answered]
+    sample = list(RandomSample(result).reserved.items())[:answered]
     checked = {key: truth or CLASSES[TRUTH[row]] for key, row in sample}
-    answers = Answers(Choices(), given or {}, frozenset(), checked, {}, "")
-    return view_of(result, None, {"date": "2026-01-02"}, Path("/my runs/one"), answers)
+    answers = replace(Answers.none(), given=given or {}, checked=checked)
+    return RunRecord.of(result, DETAILS).view(Path("/my runs/one"), answers)
 
 
 WRONG = (TRUTH + 1) % 3
@@ -87,9 +87,9 @@ def test_fifty_answers_of_the_check_settle_a_gain_of_23_points(seed):
 def test_skipping_the_hard_images_widens_the_range_until_it_holds_the_truth(seed):
     is_right = np.random.default_rng(seed).permutation(COUNT) < 120
     result = result_of(WRONG, np.where(is_right, TRUTH, WRONG))
-    sample = sample_of(result).reserved
+    sample = RandomSample(result).reserved
     checked = {key: CLASSES[TRUTH[row]] if is_right[row] else "" for key, row in sample.items()}
-    view = view_of(result, None, {"date": "2026-01-02"}, Path("run"), replace(Answers.none(), checked=checked))
+    view = RunRecord.of(result, DETAILS).view(Path("run"), replace(Answers.none(), checked=checked))
     check = view.status.check
     assert check.after.value == 1
     assert check.after.interval[0] < 2 / 3
@@ -99,7 +99,7 @@ def test_skipping_the_hard_images_widens_the_range_until_it_holds_the_truth(seed
 
 def test_a_run_with_nothing_left_to_ask_sends_nobody_to_an_empty_screen():
     result = result_of(WRONG, WRONG, decision="keep")
-    reserved = sample_of(result).reserved
+    reserved = RandomSample(result).reserved
     given = {key: "glass" for key in result.ids if key not in reserved}
     result = replace(result, answered=list(given), answers=given)
     assert viewed(result, given=given).advice.action is Action.ADAPT
@@ -129,7 +129,7 @@ def test_a_class_that_loses_is_named_in_the_headline():
 
 def test_a_class_that_does_badly_is_named_with_what_it_is_taken_for():
     view = viewed(result_of(WRONG, np.where(TRUTH == 2, 0, TRUTH)))
-    plastics = sum(TRUTH[row] == 2 for row in sample_of(view.result).reserved.values())
+    plastics = sum(TRUTH[row] == 2 for row in RandomSample(view.result).reserved.values())
     assert view.weaknesses == [
         f"It does badly on “plastic”: it finds 0 of the {plastics} that you checked, "
         "and most often mistakes it for “glass”."

@@ -12,7 +12,8 @@ from pydantic import BaseModel, Field, ValidationError
 from acclimate._errors import UsageError
 from acclimate._files import write_json
 
-_FILE, _REMEMBERED = ".label-address.json", 5
+_FILE = ".label-address.json"
+_REMEMBERED = 5
 
 
 class EarlierAddresses(BaseModel):
@@ -31,7 +32,7 @@ class EarlierAddresses(BaseModel):
         return _digest(token) in self.digests
 
     def new_token(self, folder: Path, port: int) -> str:
-        """Each start has a token of its own, since an open page sends the last one to whoever next has the port."""
+        """Make and record the token of a new start. An open page sends the last one to whoever next has the port."""
         token = secrets.token_urlsafe(24)
         with suppress(OSError):
             write_json(folder / _FILE, {"port": port, "digests": [_digest(token), *self.digests][:_REMEMBERED]})
@@ -39,7 +40,7 @@ class EarlierAddresses(BaseModel):
 
 
 def listening(folder: Path, port: int) -> socket.socket:
-    """With a `port` of 0, on the one that this run last had if that is free, and otherwise on any."""
+    """A socket on the loopback address. With a `port` of 0, the run's last port if that is free, and else any."""
     if not port:
         with suppress(OSError):
             return socket.create_server(("127.0.0.1", EarlierAddresses.read(folder).port))

@@ -12,13 +12,15 @@ from acclimate._report.status import Action
 from acclimate._report.view import View
 from acclimate._runs.answers import SKIPPED, Answers
 
-_QUEUE, _GOAL = 4, 48
+# How many questions the page is sent ahead, and how many labels it suggests giving.
+_QUEUE = 4
+_GOAL = 48
 # A skipped image may be asked about again after so many labels. Other skips do not count, or they would cycle.
 _SKIPPED_FOR = 20
 
 
 def teaching(run: OpenRun, answers: Answers, view: View) -> dict[str, Any]:
-    """The questions that confirm the run come first."""
+    """The state of the Teach screen. The questions that confirm the run come first."""
     judgement = view.status.judgement
     is_confirming = judgement.needs_answers and view.advice.action is Action.CONFIRM
     return {
@@ -32,7 +34,7 @@ def teaching(run: OpenRun, answers: Answers, view: View) -> dict[str, Any]:
 
 
 def _to_confirm(waiting: Sequence[str], answers: Answers) -> list[dict[str, Any]]:
-    """No suggestion is sent, since one would sway the answer."""
+    """The queue while the run is being confirmed. No suggestion is sent, since one would sway the answer."""
     return [
         {"id": key, "answer": answers.given.get(key), "is_bulk": key in answers.bulk, "suggestions": []}
         for key in waiting[:_QUEUE]
@@ -40,21 +42,19 @@ def _to_confirm(waiting: Sequence[str], answers: Answers) -> list[dict[str, Any]
 
 
 def _to_teach(run: OpenRun, answers: Answers) -> list[dict[str, Any]]:
-    said = run.sample.teaching(answers)
+    """The queue of the images that are most worth labelling, each with its likeliest classes."""
     labels = _as_numbers(run, answers)
     resting, due = _skipped(answers.given)
-    passed = {*run.gone, *(said.keys() - due), *answers.checked}
+    passed = {*run.gone, *(answers.training.keys() - due), *answers.checked}
     questions = run.questions.next(labels, _QUEUE, set(map(bytes.fromhex, passed)))
-    suggestions = {run.result.ids[each.index]: each.suggestions for each in questions}
     classes = known_classes(run.result.classes)
-    return [
-        {
-            "id": key,
-            "answer": answers.given.get(key),
-            "suggestions": [classes[each] for each in suggestions.get(key, ()) if each < len(classes)],
-        }
-        for key in suggestions or [key for key in (*due, *resting) if key not in run.gone][:_QUEUE]
-    ]
+    suggestions = {
+        run.result.ids[question.index]: [classes[label] for label in question.suggestions if label < len(classes)]
+        for question in questions
+    }
+    # Once nothing else is left, the skipped images come round again.
+    keys = list(suggestions) or [key for key in (*due, *resting) if key not in run.gone][:_QUEUE]
+    return [{"id": key, "answer": answers.given.get(key), "suggestions": suggestions.get(key, [])} for key in keys]
 
 
 def contradicted(run: OpenRun, answers: Answers) -> dict[str, str]:
@@ -69,20 +69,21 @@ def to_revisit(run: OpenRun, answers: Answers) -> dict[str, Any] | None:
     added = [name for name in answers.choices.new_classes if name in named and name not in run.result.classes]
     if not added:
         return None
-    teach, check = (
-        UNKNOWN in takewhile(added[-1].__ne__, table.values()) for table in (answers.given, answers.checked)
-    )
-    return {"name": added[-1], "teach": teach, "check": check} if teach or check else None
+    newest = added[-1]
+    teach = UNKNOWN in takewhile(lambda label: label != newest, answers.given.values())
+    check = UNKNOWN in takewhile(lambda label: label != newest, answers.checked.values())
+    return {"name": newest, "teach": teach, "check": check} if teach or check else None
 
 
 def _as_numbers(run: OpenRun, answers: Answers) -> dict[bytes, int]:
-    """Of the labels that were asked for. One past the last number stands for any class that the model lacks."""
+    """The labels that were asked for, as class numbers. One past the last stands for any class that the model lacks."""
     numbers = {name: number for number, name in enumerate(known_classes(run.result.classes))}
-    asked = {key: label for key, label in run.sample.teaching(answers).items() if label and key not in answers.bulk}
+    asked = {key: label for key, label in answers.training.items() if label and key not in answers.bulk}
     return {bytes.fromhex(key): numbers.get(label, len(numbers)) for key, label in asked.items()}
 
 
 def checking(run: OpenRun, answers: Answers, view: View) -> dict[str, Any]:
+    """The state of the Check screen."""
     sample = dict.fromkeys(key for key in run.sample.to_ask(answers) if key not in run.gone)
     checked = {key: label for key, label in answers.checked.items() if key in sample}
     skipped = [key for key, label in checked.items() if label == SKIPPED]
@@ -94,23 +95,25 @@ def checking(run: OpenRun, answers: Answers, view: View) -> dict[str, Any]:
         "last": _last(checked),
         "done": len(checked) - len(skipped),
         "goal": len(sample),
-        "table": asdict(check_wording.figure_table(run.result, check)),
+        "table": asdict(view.words.figure_table(check)),
         "skips": check_wording.skips(check),
         "conclusion": view.advice.headline if view.is_measured else check_wording.waiting(check),
     }
 
 
 def _skipped(answers: dict[str, str]) -> tuple[list[str], list[str]]:
-    """Those that were skipped lately, and those that are due again."""
-    skipped, labels_since = {}, 0
+    """The images that were skipped lately, and those that are due again."""
+    is_due = {}
+    labels_since = 0
     for key, label in reversed(answers.items()):
         if label == SKIPPED:
-            skipped[key] = labels_since >= _SKIPPED_FOR
+            is_due[key] = labels_since >= _SKIPPED_FOR
         else:
             labels_since += 1
-    oldest_first = list(reversed(skipped))
-    return [key for key in oldest_first if not skipped[key]], [key for key in oldest_first if skipped[key]]
+    oldest_first = list(reversed(is_due))
+    return [key for key in oldest_first if not is_due[key]], [key for key in oldest_first if is_due[key]]
 
 
 def _last(answers: dict[str, str]) -> dict[str, str] | None:
+    """The newest answer, which Undo takes back."""
     return next(({"id": key, "label": label} for key, label in reversed(answers.items())), None)

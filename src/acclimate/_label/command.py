@@ -56,11 +56,12 @@ def label(
 
 @contextmanager
 def serving(session: Session, listener: socket.socket) -> Iterator[str]:
-    """Yield the address. The server has a thread of its own, since a notebook's already runs an event loop."""
+    """Serve the page and yield its address. The server has its own thread, as a notebook's runs an event loop."""
     session.state()
     # Connections inherit this. Without it, each small reply waits 40 ms for an acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    earlier, port = EarlierAddresses.read(session.folder), listener.getsockname()[1]
+    earlier = EarlierAddresses.read(session.folder)
+    port = listener.getsockname()[1]
     token = earlier.new_token(session.folder, port)
     config = uvicorn.Config(
         make_app(session, token, earlier), log_config=None, access_log=False, timeout_graceful_shutdown=2

@@ -12,27 +12,21 @@ from acclimate._api.run import Run
 from acclimate._data.images import check_source
 from acclimate._data.labels.labelled import UNKNOWN
 from acclimate._data.pixels.scale import Scale
-from acclimate._data.tables.answers import ANSWERS_FILE, Answer, AnswerTable
+from acclimate._data.tables.answers import ANSWERS_FILE, Answer
 from acclimate._data.tables.consistency import refuse_two_labels
 from acclimate._data.tables.frames import is_frame
 from acclimate._data.tables.listings import Row, read_listing, table_path
 from acclimate._data.tables.locating import listed_source
 from acclimate._data.tables.text import class_named
 from acclimate._errors import UsageError, listing
-from acclimate._files import StrPath, write_text
+from acclimate._files import StrPath
 from acclimate._label.finding import find_images, reading_rules
-from acclimate._label.opened import OpenRun, RunFiles, read_run, saved_folder
-from acclimate._label.pictures import Pictures
+from acclimate._label.opened import OpenRun, saved_folder
 from acclimate._output.layout import CONFIRM_FILE
 from acclimate._progress import muted, say
-from acclimate._report.page import appendix_in
-from acclimate._report.view import View
-from acclimate._runs.answers import SKIPPED, Answers
-from acclimate._runs.choices import Choices
-from acclimate._runs.confirming import Disagreements
-from acclimate._runs.switching import is_against_answers, switch
-from acclimate._runs.viewing import refresh, view_of
-from acclimate._runs.writing import questions_text
+from acclimate._runs.answers import SKIPPED
+from acclimate._runs.folder import RunFolder
+from acclimate._runs.switching import is_against_answers
 
 
 @dataclass(frozen=True)
@@ -69,95 +63,87 @@ def confirm(run: Run | StrPath, table: Any = None) -> Confirmation:
     Raises:
         UsageError: The table cannot be read, or names a class that the model lacks. No answer is then recorded.
     """
-    files = _opened(saved_folder(run))
-    questions, own = _questions(files), files.folder / CONFIRM_FILE
-    if table is None and not own.exists():
-        write_text(own, questions_text(questions.values()))
+    folder = _opened(saved_folder(run))
+    if table is None:
+        table = folder.table_to_confirm()
+    elif not is_frame(table):
+        table = Path(table).expanduser()
+    questions = folder.request.questions
     if questions:
-        given = own if table is None else table if is_frame(table) else Path(table).expanduser()
-        _record(files.folder, _answers_in(given, files, questions), questions)
+        _record(folder, _answers_in(table, folder))
 
-    view = _view(files)
-    appendix = files.appendix if isinstance(files, OpenRun) else appendix_in(files.report)
-    if is_against_answers(files.result, view.status.judgement):
-        rows = files.listed if isinstance(files, OpenRun) else files.request.listed or []
-        switch(files.folder, files.result, files.request, files.version, rows, appendix, by_owner=False)
-        view = _view(read_run(files.folder))
+    view = folder.view(folder.answers())
+    if is_against_answers(folder.result, view.status.judgement):
+        folder.switch(by_owner=False)
+        folder = _opened(folder.path)
+        view = folder.view(folder.answers())
     else:
-        refresh(view, appendix, files.folder, files.version)
+        folder.refresh(view)
+
     judgement = view.status.judgement
-    to_answer = judgement.waiting or judgement.skipped if judgement.confirmed is None else ()
-    waiting = [questions[key] for key in to_answer if key in questions]
+    waiting = []
+    if judgement.confirmed is None:
+        waiting = [questions[key] for key in judgement.waiting or judgement.skipped if key in questions]
     return Confirmation(judgement.confirmed, view.recommended, view.verdict, len(judgement.used), waiting)
 
 
-def _opened(folder: Path) -> RunFiles:
-    """A run that recorded no questions needs its images, to name them."""
-    files = read_run(folder)
-    if files.request.questions is not None:
-        return files
-    return OpenRun(**vars(files), pictures=Pictures(find_images(folder, files.result, files.request)))
+def _opened(path: Path) -> RunFolder:
+    """The run with its questions. Its images may be gone, so they are looked for only if it needs them."""
+    run = RunFolder.open(path)
+    return OpenRun(run, find_images(run)) if run.upgrade.needs_images else run
 
 
-def _questions(files: RunFiles) -> dict[str, str]:
-    """The path of each image to ask about, by its content hash."""
-    if not isinstance(files, OpenRun):
-        return files.request.questions or {}
-    keys = (files.result.ids[row] for row in Disagreements(files.result).rows)
-    return {key: files.pictures.paths[key] for key in keys if key not in files.gone}
-
-
-def _view(files: RunFiles) -> View:
-    answers = Answers.read(files.result, files.folder)
-    if answers.problem:
-        raise UsageError(answers.problem)
-    return view_of(
-        files.result,
-        files.request,
-        files.details,
-        files.folder,
-        answers,
-        files.gone if isinstance(files, OpenRun) else (),
-    )
-
-
-def _answers_in(table: Any, files: RunFiles, questions: Mapping[str, str]) -> dict[str, str]:
+def _answers_in(table: Any, run: RunFolder) -> dict[str, str]:
     """The class for each question that the table answers, by content hash."""
-    path, found = table_path(table), read_listing(table)
+    path = table_path(table)
+    found = read_listing(table)
     if found.problem:
         raise UsageError(found.problem)
     rows = list(takewhile(lambda row: row.label, found.rows))
-    if unread := sum(bool(row.label) for row in found.rows[len(rows) :]):
-        say(f"{path} has no label on line {found.rows[len(rows)].line}, so the {unread} labels after it were not read.")
+    rest = found.rows[len(rows) :]
+    if unread := sum(bool(row.label) for row in rest):
+        say(f"{path} has no label on line {rest[0].line}, so the {unread} labels after it were not read.")
     refuse_two_labels(path, rows)
-    classes, answers = [*Choices.read(files.folder).classes(files.result), UNKNOWN], {}
-    for row, key in _matched(rows, path, files, questions):
-        if (label := class_named(row.label, classes)) not in classes:
+
+    classes = [*run.choices().classes(run.result), UNKNOWN]
+    answers = {}
+    for row, key in _matched(rows, path, run):
+        label = class_named(row.label, classes)
+        if label not in classes:
             raise UsageError(
                 f"{path}, line {row.line}: the model has no class {row.label!r}. Its classes are: "
                 f"{listing(classes, 40)}."
             )
         answers[key] = label
+    own_table = run.path / CONFIRM_FILE
     if rows and not answers:
-        raise UsageError(
-            f"{path} labels none of the images that this run asks about. Those are in {files.folder / CONFIRM_FILE}."
-        )
+        raise UsageError(f"{path} labels none of the images that this run asks about. Those are in {own_table}.")
     # In the run's own table, deleting a row skips its image. Any other table may have been picked by hand.
-    is_own = path.resolve() == (files.folder / CONFIRM_FILE).resolve()
-    listed, answered = {row.path for row in found.rows}, [key for key in questions if key in answers]
-    passed = takewhile(lambda key: key != answered[-1], questions) if is_own and answered else ()
-    skipped = {key: SKIPPED for key in passed if questions[key] not in listed}
-    return skipped | answers
+    if answers and path.resolve() == own_table.resolve():
+        return dict.fromkeys(_deleted(run.request.questions, found.rows, answers), SKIPPED) | answers
+    return answers
 
 
-def _matched(rows: Sequence[Row], table: Path, files: RunFiles, questions: Mapping[str, str]) -> list[tuple[Row, str]]:
-    """An image is known by its content, so it may have moved. One whose file is gone is known by its path."""
-    by_path, names = (
-        {path: key for key, path in questions.items()},
-        {PurePath(path).name for path in questions.values()},
-    )
-    scale, matched = Scale(reading_rules(files.request)), []
-    for row in (row for row in rows if PurePath(row.path).name in names):
+def _deleted(questions: Mapping[str, str], rows: Sequence[Row], answers: Mapping[str, str]) -> list[str]:
+    """The questions before the last answer that the table has no row for."""
+    paths = {row.path for row in rows}
+    last = [key for key in questions if key in answers][-1]
+    return [key for key in takewhile(lambda key: key != last, questions) if questions[key] not in paths]
+
+
+def _matched(rows: Sequence[Row], table: Path, run: RunFolder) -> list[tuple[Row, str]]:
+    """The rows that answer a question, each with that question's content hash.
+
+    An image is known by its content, so it may have moved. One whose file is gone is known by its path.
+    """
+    questions = run.request.questions
+    by_path = {path: key for key, path in questions.items()}
+    file_names = {PurePath(path).name for path in questions.values()}
+    scale = Scale(reading_rules(run.request))
+    matched = []
+    for row in rows:
+        if PurePath(row.path).name not in file_names:
+            continue
         asked = by_path.get(row.path) or by_path.get(os.path.abspath(table.parent / row.path))  # noqa: PTH100
         key = asked
         with suppress(UsageError), muted():
@@ -172,7 +158,10 @@ def _matched(rows: Sequence[Row], table: Path, files: RunFiles, questions: Mappi
     return matched
 
 
-def _record(folder: Path, answers: Mapping[str, str], paths: Mapping[str, str]) -> None:
+def _record(run: RunFolder, answers: Mapping[str, str]) -> None:
+    """Add the answers to the page's table, as if they had been given there."""
+    paths = run.request.questions
+
     def with_answers(rows: list[Answer]) -> list[Answer]:
         earlier = {row.content: row for row in rows}
         new = {}
@@ -185,4 +174,4 @@ def _record(folder: Path, answers: Mapping[str, str], paths: Mapping[str, str]) 
         return [*(row for row in rows if row.content not in new), *new.values()]
 
     if answers:
-        AnswerTable(folder / ANSWERS_FILE).edit(with_answers)
+        run.edit_answers(ANSWERS_FILE, with_answers)

@@ -20,6 +20,7 @@ DOWNLOADS = (PREDICTIONS_FILE, *(f"{model}{kind}" for model in (MODEL, TEACHER_M
 
 
 def stored_file(folder: Path, name: str) -> bytes:
+    """The run's predictions, or one of its models as a zip file."""
     if name == PREDICTIONS_FILE:
         return read_whole(folder, lambda place: (place / name).read_bytes())
     return read_whole(folder, lambda place: _zipped(place / Path(name).stem))
@@ -36,6 +37,7 @@ def _zipped(model: Path) -> bytes:
 
 
 def onnx_file(folder: Path, name: str, module: nn.Module | None) -> bytes:
+    """One of the run's models, exported now."""
     model = folder / Path(name).stem
     with tempfile.TemporaryDirectory() as scratch:
         path = export(load(model, module=module if model.name == MODEL else None), Path(scratch, name))

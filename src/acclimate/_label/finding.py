@@ -12,12 +12,15 @@ from acclimate._data.reading import ReadingRules, as_reading
 from acclimate._data.tables.packed import is_packed, packed_source
 from acclimate._errors import UsageError
 from acclimate._progress import muted, say
-from acclimate._result import Result
+from acclimate._runs.folder import RunFolder
 from acclimate._runs.result_file import RunRequest
 
 
-def find_images(folder: Path, result: Result, request: RunRequest, given: Any = None) -> Images:
+def find_images(run: RunFolder, given: Any = None) -> Images:
     """Those of the run's images that are in `given`, or else still where the run saw them."""
+    folder = run.path
+    request = run.request
+    result = run.result
     files = [_present(Path(file), Path(request.run), folder) for file in request.files]
     if given is None and not files:
         raise UsageError(f"The images of {folder} were in memory. Pass them again, as label(run, images=...).")
@@ -28,26 +31,28 @@ def find_images(folder: Path, result: Result, request: RunRequest, given: Any = 
     rows = [index for index, key in enumerate(found.hashes) if key in wanted] if found else []
     if found is None or len(rows) < len(result.hashes) / 2:
         where = os.path.commonpath(request.files) if given is None else given
+        if not isinstance(where, str | os.PathLike):
+            where = "the given data"
         raise UsageError(
-            f"Only {len(rows)} of the run's {len(result.hashes)} images are in "
-            f"{where if isinstance(where, str | os.PathLike) else 'the given data'}. "
+            f"Only {len(rows)} of the run's {len(result.hashes)} images are in {where}. "
             f"If they have moved, say where they are:\n  acclimate label {shlex.quote(str(folder))} --images IMAGES\n"
             "Any answers that you have given are kept, and count when you next adapt this run."
         )
     if len(rows) < len(result.hashes):
         say(f"{len(result.hashes) - len(rows)} of the run's images are gone or have changed, and are left out.")
-    if not (images := found.subset(rows)).are_pictures:
+    images = found.subset(rows)
+    if not images.are_pictures:
         raise UsageError(f"The inputs of {folder} are not pictures. Label them in its label-next.csv instead.")
     return images
 
 
 def reading_rules(request: RunRequest) -> ReadingRules:
-    """Those by which the run read its images."""
+    """The rules by which the run read its images."""
     return ReadingRules(as_reading(request.arguments.get("reading")), request.pixels, skip_bad=True)
 
 
 def _present(file: Path, run_then: Path, run_now: Path) -> Path | None:
-    """A whole project may have moved, with the run and the images side by side."""
+    """Where a file is now, if anywhere. A whole project may have moved, with the run and the images side by side."""
     beside = Path(os.path.relpath(file, run_then)) if file.anchor == run_then.anchor else file
     return next((path for path in (file, Path(os.path.abspath(run_now / beside))) if path.is_file()), None)  # noqa: PTH100
 

@@ -15,7 +15,7 @@ _ONLY_ANSWER = {"skipped": SKIPPED, "none": UNKNOWN, "checked_none": UNKNOWN}
 
 
 class Selection(BaseModel):
-    """`name` is the class, for the kind "class". Groups count from 1, and 0 is all of them."""
+    """Which images to show. `name` is for the kind "class". Groups count from 1, and 0 is all of them."""
 
     kind: Literal[
         "class", "unknown", "changed", "answers", "contradicted", "skipped", "none", "checked", "checked_none"
@@ -26,17 +26,23 @@ class Selection(BaseModel):
 
 
 def grid(run: OpenRun, answers: Answers, selection: Selection) -> dict[str, Any]:
-    """The check's images are never shown beside a prediction, which would sway their answers. `hidden` counts them."""
-    is_check, doubts = selection.kind.startswith("checked"), contradicted(run, answers)
+    """The selected images with their answers, as JSON.
+
+    The check's images are never shown beside a prediction, which would sway their answers. `hidden` counts them.
+    """
+    is_check = selection.kind.startswith("checked")
+    doubts = contradicted(run, answers)
     labels = answers.checked if is_check else answers.given
     if selection.kind in ("class", "unknown", "changed"):
         hidden = {*run.sample.reserved, *answers.checked}
         keys, groups = _predicted(run, selection)
     else:
-        hidden, groups = set(), []
+        hidden = set()
+        groups = []
         only = _ONLY_ANSWER.get(selection.kind)
         keys = [key for key in reversed(labels) if only in (None, labels[key])]
-        doubted, rest = [key for key in keys if key in doubts], [key for key in keys if key not in doubts]
+        doubted = [key for key in keys if key in doubts]
+        rest = [key for key in keys if key not in doubts]
         keys = doubted if selection.kind == "contradicted" else doubted + rest
     asked = answers.asked
     shown = [key for key in keys if key not in hidden and key not in run.gone]
@@ -58,7 +64,9 @@ def grid(run: OpenRun, answers: Answers, selection: Selection) -> dict[str, Any]
 
 
 def _predicted(run: OpenRun, selection: Selection) -> tuple[list[str], list[np.ndarray]]:
-    result, groups = run.result, run.groups
+    """The images that are selected by their predictions, in order, and the groups that they fall into."""
+    result = run.result
+    groups = run.groups
     if selection.kind == "class":
         rows = np.flatnonzero(result.named(result.after) == selection.name)
     elif selection.kind == "unknown":
@@ -66,6 +74,7 @@ def _predicted(run: OpenRun, selection: Selection) -> tuple[list[str], list[np.n
     else:
         rows = np.flatnonzero(result.before.argmax(1) != result.likeliest.argmax(1))
     parts = groups.split(rows)
-    rows = parts[selection.group - 1] if 0 < selection.group <= len(parts) else rows
+    if 0 < selection.group <= len(parts):
+        rows = parts[selection.group - 1]
     ordered = groups.by_typicality(rows) if selection.order == "typical" else groups.by_doubt(rows)
     return [result.ids[row] for row in ordered], parts

@@ -8,12 +8,13 @@ _SHIFTED = [f"⇧{digit}" for digit in _DIGITS]
 
 
 def class_keys(own: Sequence[str], added: Sequence[str], counts: Counter[str]) -> list[str]:
-    """For the original model's `own` classes, of which it predicts `counts`, and then those that the owner `added`.
+    """A keyboard key for each of the model's `own` classes, and then for each that the owner `added`.
 
-    Letters are left for searching. Where there are more classes than keys, the commonest get one.
+    Letters are left for searching. Where there are more classes than keys, those with the highest `counts` get one.
     """
     if all(len(name) == 1 and name.isascii() and name.isalnum() for name in own):
-        keys, free = {name: name for name in own}, _SHIFTED
+        keys = {name: name for name in own}
+        free = _SHIFTED
     else:
         # Where a name starts with a digit, so must a search.
         free = _SHIFTED if any(name[:1].isdecimal() for name in own) else [*_DIGITS, *_SHIFTED]

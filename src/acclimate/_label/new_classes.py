@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from acclimate._data.labels.labelled import UNKNOWN
 from acclimate._data.limits import check_class_count
-from acclimate._data.tables.answers import ANSWERS_FILE, CHECK_FILE, Answer, AnswerTable
+from acclimate._data.tables.answers import ANSWERS_FILE, CHECK_FILE, Answer
 from acclimate._data.tables.text import class_named, clean_name, likeness_key
 from acclimate._errors import UsageError
 from acclimate._label.opened import OpenRun
@@ -16,23 +16,26 @@ _LONGEST_NAME = 100
 
 
 class Renaming(BaseModel):
-    """With no `new_name`, the class is removed. With that of another class, it is merged into that."""
+    """A new name for an added class. None removes the class, and another class's name merges it into that."""
 
     name: str
     new_name: str | None
 
 
 def add_class(run: OpenRun, name: str) -> None:
-    choices, name = Choices.read(run.folder), clean_name(name)
+    """Make a class that answers may name, unless it exists."""
+    choices = run.choices()
+    name = clean_name(name)
     classes = choices.classes(run.result)
     if name not in classes:
         _check_name(name, classes)
-        choices.model_copy(update={"new_classes": [*choices.new_classes, name]}).write(run.folder)
+        run.save_choices(choices.model_copy(update={"new_classes": [*choices.new_classes, name]}))
 
 
 def rename_class(run: OpenRun, renaming: Renaming) -> None:
-    """The answers follow. Those of a class that is removed become "none of these", which is then true of them."""
-    choices, old = Choices.read(run.folder), renaming.name
+    """Rename a class with its answers. Those of one that is removed become "none of these", which is then true."""
+    choices = run.choices()
+    old = renaming.name
     new = UNKNOWN if renaming.new_name is None else clean_name(renaming.new_name)
     if old not in choices.new_classes:
         raise UsageError(f"“{old[:_LONGEST_NAME]}” is not a class that you added. Reload the page.")
@@ -43,7 +46,7 @@ def rename_class(run: OpenRun, renaming: Renaming) -> None:
     if is_new:
         _check_name(new, [name for name in classes if name != old])
         # Both are classes while the answers move, so that a crash leaves every answer readable.
-        choices.model_copy(update={"new_classes": [*choices.new_classes, new]}).write(run.folder)
+        run.save_choices(choices.model_copy(update={"new_classes": [*choices.new_classes, new]}))
     own = set(run.result.ids)
 
     def renamed(rows: list[Answer]) -> list[Answer]:
@@ -53,18 +56,20 @@ def rename_class(run: OpenRun, renaming: Renaming) -> None:
         ]
 
     for table in (ANSWERS_FILE, CHECK_FILE):
-        AnswerTable(run.folder / table).edit(renamed)
-    _with_name_replaced(choices, old, new if is_new else None).write(run.folder)
+        run.edit_answers(table, renamed)
+    run.save_choices(_with_name_replaced(choices, old, new if is_new else None))
 
 
 def _with_name_replaced(choices: Choices, old: str, new: str | None) -> Choices:
+    """The choices with a class renamed wherever they name it, or dropped if `new` is None."""
+
     def in_list(names: list[str]) -> list[str]:
         return list(filter(None, (new if name == old else name for name in names)))
 
     prior = choices.prior
     if isinstance(prior, dict):
         prior = {name: prior.get(name, prior.get(old, 0)) for name in in_list(list(prior))}
-    find = choices.find and in_list(choices.find)
+    find = None if choices.find is None else in_list(choices.find)
     return choices.model_copy(update={"new_classes": in_list(choices.new_classes), "find": find, "prior": prior})
 
 

@@ -12,13 +12,16 @@ from acclimate._runs.choices import Choices
 
 
 def current_options(run: OpenRun, choices: Choices) -> dict[str, Any]:
-    result, arguments = run.result, run.request.arguments
+    """The options as the page shows them: those chosen there, and otherwise the run's own."""
+    result = run.result
+    search = result.find
+    arguments = run.request.arguments
     of_the_run = {
         "unknown": UNKNOWN in result.classes,
         "keep_source": arguments.get("keep_source") is not False,
         "prior": arguments.get("prior") or "estimate",
-        "find": result.find.classes if result.find else [],
-        "false_alarms": result.find.false_alarms if result.find else DEFAULT_RATE,
+        "find": search.classes if search else [],
+        "false_alarms": search.false_alarms if search else DEFAULT_RATE,
     }
     return of_the_run | choices.arguments
 
@@ -33,13 +36,15 @@ def choose(run: OpenRun, changes: Choices) -> None:
         given_prior(changes.prior, choices.classes(run.result))
     if changes.find is not None or changes.false_alarms is not None:
         check_search(run, answers, choices)
-    choices.write(run.folder)
+    run.save_choices(choices)
 
 
 def check_search(run: OpenRun, answers: Answers, choices: Choices) -> None:
     """Refuse the classes to catch, or the rate of false alarms, if no threshold could be set for them."""
-    options, classes = current_options(run, choices), set(choices.classes(run.result))
-    sought, rate = set(options["find"]), options["false_alarms"]
+    options = current_options(run, choices)
+    classes = set(choices.classes(run.result))
+    sought = set(options["find"])
+    rate = options["false_alarms"]
     if not 0 < rate < 1:
         raise UsageError("The false alarms must be over 0% and under 100%.")
     if not sought:
@@ -48,7 +53,7 @@ def check_search(run: OpenRun, answers: Answers, choices: Choices) -> None:
         raise UsageError("This run has no such class. Reload the page.")
     if sought == classes:
         raise UsageError("Every class is ticked, so no image would be left to tell them from. Tick only the rare ones.")
-    finds = sum(label in sought for label in run.sample.teaching(answers).values())
+    finds = sum(label in sought for label in answers.training.values())
     others = run.scene_count - finds
     if others < images_needed(rate):
         lowest = lowest_rate(others)

@@ -7,7 +7,12 @@ from acclimate._data.pixels.sources import files_named
 
 
 class Pictures:
-    """An image is known by its content hash, in hexadecimal."""
+    """A run's images by their content hashes, in hexadecimal.
+
+    Attributes:
+        places: Each one's index in `images`.
+        are_overwritten: Whether a file is known to have changed since it was opened.
+    """
 
     def __init__(self, images: Images) -> None:
         self.images = images
@@ -22,7 +27,8 @@ class Pictures:
         Raises:
             KeyError: There is no such picture, or another has taken its file's name and would get its label.
         """
-        if _stamp(path := self.paths[image]) != self._stamps[path]:
+        path = self.paths[image]
+        if _stamp(path) != self._stamps[path]:
             self.are_overwritten = True
             raise KeyError(image)
         picture = self.images.picture(self.places[image], side // 2)
@@ -36,5 +42,6 @@ class Pictures:
 
 
 def _stamp(name: str) -> list[tuple[int, int]]:
+    """The size and the time of each file that an image is read from."""
     files = (file.stat() for file in files_named([name]) if file.is_file())
     return [(file.st_size, file.st_mtime_ns) for file in files]

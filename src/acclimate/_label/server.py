@@ -46,11 +46,12 @@ class _Handover(BaseModel):
 
 
 def make_app(session: Session, token: str, earlier: EarlierAddresses) -> Starlette:
+    """The web application. A lock lets one request at a time use the session."""
     lock = threading.Lock()
     parts = {part.name: part for part in (files(__package__) / "page").iterdir()}
 
     def changing(action: Callable[[bytes], object]) -> Endpoint:
-        """The reply is the state that the action leaves."""
+        """An endpoint that runs the action on the request's body, and replies with the state that it leaves."""
 
         def then_state(body: bytes) -> Response:
             with lock:
@@ -63,10 +64,12 @@ def make_app(session: Session, token: str, earlier: EarlierAddresses) -> Starlet
         return endpoint
 
     def recorded(body: bytes, is_current: bool) -> Response:
-        """An earlier token may have leaked since, so its holder is told nothing of the run."""
+        """Save answers. An earlier token may have leaked since, so its holder is told nothing of the run."""
         with lock:
             newer = session.record(Changes.model_validate_json(body))
-            return JSONResponse(session.state() | {"newer": newer} if is_current else {"newer": dict.fromkeys(newer)})
+            if not is_current:
+                return JSONResponse({"newer": dict.fromkeys(newer)})
+            return JSONResponse(session.state() | {"newer": newer})
 
     async def answers(request: Request) -> Response:
         return await run_in_threadpool(recorded, await request.body(), request.path_params["token"] == token)
@@ -81,11 +84,9 @@ def make_app(session: Session, token: str, earlier: EarlierAddresses) -> Starlet
 
     def download(request: Request) -> Response:
         name = request.path_params["name"]
-        return (
-            Response(session.download(name), media_type="application/octet-stream")
-            if name in DOWNLOADS
-            else _not_found()
-        )
+        if name not in DOWNLOADS:
+            return _not_found()
+        return Response(session.download(name), media_type="application/octet-stream")
 
     def image(request: Request) -> Response:
         try:
@@ -95,7 +96,8 @@ def make_app(session: Session, token: str, earlier: EarlierAddresses) -> Starlet
         return Response(content, headers={"Cache-Control": "private, max-age=86400"}, media_type="image/png")
 
     def part(request: Request) -> Response:
-        if (name := request.path_params.get("name", "index.html")) not in parts:
+        name = request.path_params.get("name", "index.html")
+        if name not in parts:
             return _not_found()
         return Response(parts[name].read_bytes(), media_type=_MEDIA_TYPES[PurePath(name).suffix])
 
@@ -127,6 +129,8 @@ def make_app(session: Session, token: str, earlier: EarlierAddresses) -> Starlet
 
 
 def _guard(token: str, earlier: EarlierAddresses) -> Callable[[Request, Endpoint], Awaitable[Response]]:
+    """Middleware that checks a request's token and length, and gives each reply its security headers."""
+
     async def guard(request: Request, call_next: Endpoint) -> Response:
         given, _, route = request.scope["path"][1:].partition("/")
         if not secrets.compare_digest(given.encode(), token.encode()):

@@ -19,68 +19,81 @@ from acclimate._label.finding import find_images
 from acclimate._label.grid import Selection, grid
 from acclimate._label.keys import class_keys
 from acclimate._label.new_classes import Renaming, rename_class
-from acclimate._label.opened import OpenRun, RunFiles, read_run
+from acclimate._label.opened import OpenRun
 from acclimate._label.options import choose, current_options
-from acclimate._label.pictures import Pictures
-from acclimate._label.recording import Changes, follow_paths, record
+from acclimate._label.recording import Changes, record
 from acclimate._label.updater import Updater
 from acclimate._label.updating import update
-from acclimate._output.locking import tidy, was_interrupted
-from acclimate._publishing import version_of
+from acclimate._output.locking import was_interrupted
 from acclimate._report.page import render_report
+from acclimate._report.view import View
 from acclimate._runs.answers import Answers
 from acclimate._runs.choices import Choices
-from acclimate._runs.switching import is_against_answers, switch
-from acclimate._runs.viewing import refresh
+from acclimate._runs.folder import RunFolder
+from acclimate._runs.switching import is_against_answers
 
 _EXAMPLES = 3
 
 
 class Session:
-    """One call at a time, but for `download`."""
+    """One run, open on the labelling page. Each public method is a request of the page.
+
+    The server makes one call at a time, but for `download`.
+    """
 
     def __init__(self, folder: Path, images: Any = None, module: nn.Module | None = None, device: str = "auto") -> None:
-        self.folder, self._given_images, self._module, self._device = folder, images, module, device
-        tidy(folder)
-        files = read_run(folder)
-        self._open(files, find_images(folder, files.result, files.request, images))
+        self.folder = folder
+        self._given_images = images
+        self._module = module
+        self._device = device
+        run = RunFolder.open(folder)
+        self._open(run, find_images(run, images))
         self.updater = Updater(was_interrupted(folder))
 
-    def _open(self, files: RunFiles, images: Images) -> None:
-        self.run = OpenRun(**vars(files), pictures=Pictures(images))
-        follow_paths(self.run)
+    def _open(self, run: RunFolder, images: Images) -> None:
+        self.run = OpenRun(run, images)
+        self.run.follow_paths(self.run.pictures.paths)
 
     def _current(self) -> OpenRun:
-        """The page follows its RUN, whether its own update has replaced that or another command has."""
-        was, pictures = self.run.request, self.run.pictures
-        if version_of(self.folder) == self.run.version and not pictures.are_overwritten:
+        """The run as it is now, whether the page's own update has replaced it or another command has."""
+        pictures = self.run.pictures
+        if self.run.is_current and not pictures.are_overwritten:
             return self.run
-        files = read_run(self.folder)
-        if set(files.result.ids) == pictures.places.keys() and not pictures.are_overwritten:
-            self._open(files, pictures.images)
+        run = RunFolder.open(self.folder)
+        if set(run.result.ids) == pictures.places.keys() and not pictures.are_overwritten:
+            self._open(run, pictures.images)
         else:
-            given = self._given_images if files.request.files == was.files else None
-            self._open(files, find_images(self.folder, files.result, files.request, given))
+            given = self._given_images if run.request.files == self.run.request.files else None
+            self._open(run, find_images(run, given))
         return self.run
 
-    def state(self) -> dict[str, Any]:
-        # The status comes first, so that an update which has ended is never shown beside the run from before it.
-        status, run = self.updater.status, self._current()
-        answers = run.answers()
-        view, labels = run.view(answers), run.sample.teaching(answers)
-        if not status.is_running and is_against_answers(run.result, view.status.judgement):
+    def _brought_in_step(self, answers: Answers, view: View) -> View:
+        """Make the folder agree with the answers: in which model it hands over, and in its report."""
+        if is_against_answers(self.run.result, view.status.judgement):
             # If that fails, the result offers it as the next step, which then says why.
             with suppress(UsageError, OSError):
-                switch(self.folder, run.result, run.request, run.version, run.listed, run.appendix, by_owner=False)
-            run = self._current()
-            view = run.view(answers)
+                self.run.switch(by_owner=False)
+            view = self._current().view(answers)
+        self.run.refresh(view)
+        return view
+
+    def state(self) -> dict[str, Any]:
+        """All that the page's screens show, as JSON."""
+        # The status comes first, so that an update which has ended is never shown beside the run from before it.
+        status = self.updater.status
+        answers = self._current().answers()
+        view = self.run.view(answers)
         if not status.is_running:
-            refresh(view, run.appendix, self.folder, run.version)
-        options, sought = current_options(run, answers.choices), run.result.find and run.result.find.classes
+            view = self._brought_in_step(answers, view)
+        run = self.run
+        labels = answers.training.values()
+        sought = run.record.kind.sought
+        options = current_options(run, answers.choices)
         has_other_strangers = bool(answers.choices.new_classes and run.result.reason("seem-unknown"))
+        has_unknowns = UNKNOWN in labels or has_other_strangers
         return {
             "classes": _class_rows(run, answers),
-            "found": sum(label in sought for label in labels.values()) if sought else None,
+            "found": sum(label in sought for label in labels) if sought else None,
             "teach": asking.teaching(run, answers, view),
             "check": asking.checking(run, answers, view),
             "next": {"step": view.advice.step, "action": view.advice.action},
@@ -88,14 +101,12 @@ class Session:
             "contradicted": len(asking.contradicted(run, answers)),
             "to_revisit": asking.to_revisit(run, answers),
             "options": options,
-            "offers_to_reject": (UNKNOWN in labels.values() or has_other_strangers)
-            and not options["unknown"]
-            and answers.choices.unknown is None,
+            "offers_to_reject": has_unknowns and not options["unknown"] and answers.choices.unknown is None,
             "run": zlib.crc32(os.fsencode(self.folder.resolve())),
             "version": zlib.crc32(repr(run.version).encode()),
             "report": zlib.crc32(repr((run.version, view.status)).encode()),
             "is_out_of_date": bool(view.staleness),
-            "can_update": bool(view.staleness) or any(labels.values()),
+            "can_update": bool(view.staleness) or any(labels),
             "update": asdict(status),
         }
 
@@ -117,6 +128,7 @@ class Session:
         rename_class(self._current(), renaming)
 
     def update(self) -> None:
+        """Start to adapt again, in the background."""
         self.run.pictures.look_for_changes()
         self.updater.start(partial(update, self._current(), self._module, self._device))
 
@@ -126,7 +138,7 @@ class Session:
         if self.updater.status.is_running:
             raise UsageError("An update is about to replace both models. Wait for it, or cancel it.")
         if is_adapted != run.result.is_adapted:
-            switch(self.folder, run.result, run.request, run.version, run.listed, run.appendix, by_owner=True)
+            run.switch(by_owner=True)
 
     def download(self, name: str) -> bytes:
         if not name.endswith(downloads.ONNX):
@@ -143,13 +155,17 @@ def _new_class_rows(answers: Answers) -> list[dict[str, Any]]:
 
 
 def _class_rows(run: OpenRun, answers: Answers) -> list[dict[str, Any]]:
-    result, added = run.result, answers.choices.new_classes
+    """Each class that an answer may name, with its key, its count of predictions and a few answered images."""
+    result = run.result
+    added = answers.choices.new_classes
     classes = answers.choices.classes(result)
     own = [name for name in classes if name not in added]
-    before, after = (Counter(result.named(each).tolist()) for each in (result.before, result.after))
+    before = Counter(result.named(result.before).tolist())
+    after = Counter(result.named(result.after).tolist())
     examples: dict[str, list[str]] = {}
     for key, label in (answers.asked | answers.taught | answers.checked).items():
-        if key not in run.gone and len(shown := examples.setdefault(label, [])) < _EXAMPLES:
+        shown = examples.setdefault(label, [])
+        if key not in run.gone and len(shown) < _EXAMPLES:
             shown.append(key)
     return [
         {"name": name, "key": key, "count": after[name], "examples": examples.get(name, [])}

@@ -27,7 +27,10 @@ class _CancelledError(UsageError):
 
 @dataclass(frozen=True)
 class UpdateStatus:
-    """`number` tells one update from the next. `earlier` is the folder that now holds the model from before it."""
+    """How far an update is, or how it ended.
+
+    `number` tells one update from the next. `earlier` is the folder that now holds the model from before it.
+    """
 
     number: int = 0
     is_running: bool = False
@@ -40,14 +43,18 @@ class UpdateStatus:
 
 
 class Updater:
-    """`networks` is held by whatever is running or tracing a network."""
+    """Runs one update at a time in a thread. `networks` is held by whatever is running or tracing a network."""
 
     def __init__(self, was_interrupted: bool) -> None:
-        self.status, self.networks = UpdateStatus(error=INTERRUPTED * was_interrupted), threading.Lock()
-        self._cancelled, self._stage, self._tasks = threading.Event(), Stage.LOADING, 0
+        self.status = UpdateStatus(error=INTERRUPTED if was_interrupted else "")
+        self.networks = threading.Lock()
+        self._cancelled = threading.Event()
+        self._stage = Stage.LOADING
+        self._tasks = 0
         self._thread: threading.Thread | None = None
 
     def start(self, update: Callable[[], str]) -> None:
+        """Start an update, unless one is running."""
         if not self.status.is_running:
             self._cancelled.clear()
             self.status = UpdateStatus(self.status.number + 1, is_running=True, step=Stage.LOADING)
@@ -55,7 +62,7 @@ class Updater:
             self._thread.start()
 
     def cancel(self) -> None:
-        """The update stops at its next report of progress."""
+        """Stop the update, at its next report of progress."""
         self._cancelled.set()
 
     def _run(self, update: Callable[[], str]) -> None:
@@ -72,12 +79,14 @@ class Updater:
             self.status = UpdateStatus(number, is_cancelled=True) if self._cancelled.is_set() else failed
 
     def reached(self, stage: Stage) -> None:
-        self._stage, self._tasks = stage, 0
+        self._stage = stage
+        self._tasks = 0
         self._report(0)
 
     def advanced(self, done: int, total: int) -> None:
         self._report(1 - _LEFT_BY_A_TASK ** (self._tasks + done / total))
-        self._tasks += done >= total
+        if done >= total:
+            self._tasks += 1
 
     def _report(self, share_of_stage: float) -> None:
         if self._cancelled.is_set():

@@ -18,15 +18,24 @@ from acclimate._data.images import Images
 from acclimate._data.labels.labelled import known_classes
 from acclimate._report import charts, experts, notes
 from acclimate._report.groups import Groups
+from acclimate._report.kinds import words_for
 from acclimate._report.page import templates
 from acclimate._result import Result
 
-_THUMBNAILS, _CHANGES, _THUMBNAIL_SIDE = 24, 16, 128
-_MOST_GALLERIES, _TYPICAL, _DOUBTFUL, _IN_A_GROUP = 40, 6, 3, 9
+_THUMBNAIL_SIDE = 128
+_MOST_GALLERIES = 40
+# How many pictures each part of the report shows.
+_THUMBNAILS = 24
+_CHANGES = 16
+_TYPICAL = 6
+_DOUBTFUL = 3
+_IN_A_GROUP = 9
 
 
 @dataclass(frozen=True)
 class Card:
+    """One image in the report, with its class by each model. `thumbnail` is a data URL, if it is a picture."""
+
     id: str
     path: str
     before: str
@@ -38,6 +47,38 @@ class Card:
         return PurePath(self.path).name
 
 
+@dataclass(frozen=True)
+class Gallery:
+    """A few of the `count` images that a model puts in one class."""
+
+    name: str
+    count: int
+    typical: list[Card]
+    doubtful: list[Card]
+
+
+class _Cards:
+    """Makes the cards of a run's images. Those that `images` lacks are left out."""
+
+    def __init__(self, result: Result, images: Images) -> None:
+        self._result = result
+        self._names = images.names
+        self._places = {key.hex(): place for place, key in enumerate(images.hashes)}
+        self._before = result.named(result.before).tolist()
+        self._after = result.named(result.likeliest).tolist()
+        self._thumbnail = cache(partial(_thumbnail, images)) if images.are_pictures else None
+
+    def of(self, rows: Iterable[int]) -> list[Card]:
+        present = [row for row in rows if self._result.ids[row] in self._places]
+        return [self._card(row) for row in present[:_THUMBNAILS]]
+
+    def _card(self, row: int) -> Card:
+        key = self._result.ids[row]
+        place = self._places[key]
+        thumbnail = self._thumbnail(place) if self._thumbnail else None
+        return Card(key, self._names[place], self._before[row], self._after[row], thumbnail)
+
+
 def render_appendix(
     result: Result,
     images: Images,
@@ -46,76 +87,71 @@ def render_appendix(
     to_label_file: str,
     facts: Mapping[str, Any],
 ) -> str:
-    """`images` may lack some of the run's.
+    """The part of the report that no answer changes, as HTML. `images` may lack some of the run's.
 
     It shows both of a run's models, and the report hides the one that is not handed over. So a switch needs no images.
     """
-    classes, names = result.classes, images.names
-    before, after = result.before.argmax(1), result.likeliest.argmax(1)
-    thumbnail = cache(partial(_thumbnail, images))
-    places, are_pictures = {key.hex(): place for place, key in enumerate(images.hashes)}, images.are_pictures
+    cards = _Cards(result, images)
+    words = words_for(result)
+    before = result.before.argmax(1)
+    after = result.likeliest.argmax(1)
+    changed = np.flatnonzero(before != after)
 
-    def cards(rows: Iterable[int]) -> list[Card]:
-        found = [(row, places[result.ids[row]]) for row in rows if result.ids[row] in places][:_THUMBNAILS]
-        return [
-            Card(
-                result.ids[row],
-                names[place],
-                classes[before[row]],
-                classes[after[row]],
-                thumbnail(place) if are_pictures else None,
-            )
-            for row, place in found
-        ]
+    models = []
+    if images.are_pictures:
+        models.append(_seen_by("original", result, result.before, cards))
+        if result.has_two_models:
+            models.append(_seen_by("adapted", result, result.likeliest, cards))
+    misfits = []
+    # `auto` finds the images of no class in a better way.
+    if not result.was_judged:
+        rows = review.misfits(result.before[: len(result.neighbours)], result.neighbours)
+        misfits = cards.of(rows[: _THUMBNAILS // 2])
+    mapped = evenly_spaced(len(result.features), MAP_IMAGES)
+    colourings = {"Predictions before": before[mapped], "Predictions after": after[mapped]}
 
-    def gallery(groups: Groups, label: int) -> dict[str, Any]:
+    template = templates().get_template("appendix.html")
+    return template.render(
+        result=result,
+        subject="the adapted model" if result.has_two_models else "your model",
+        trade_curve=_trade_curve(result),
+        likeliest_finds=cards.of(np.argsort(-result.find.scores)) if result.find else [],
+        models=models,
+        changed_count=len(changed),
+        changed=cards.of(_to_show(result, changed, questions)),
+        misfits=misfits,
+        earlier_sites=notes.site_rows(result),
+        skipped=images.skipped,
+        details=words.details(),
+        candidates=experts.candidate_rows(result),
+        score_meaning=words.score_meaning(),
+        feature_map=charts.feature_map(tsne(result.features[mapped]), colourings, result.classes),
+        mapped=len(mapped),
+        curves=charts.loss_curves(result.history) if any(result.history) else None,
+        to_label=cards.of(to_label),
+        to_label_file=to_label_file,
+        facts=facts,
+    )
+
+
+def _seen_by(model: str, result: Result, probabilities: np.ndarray, cards: _Cards) -> dict[str, Any]:
+    """The template's values for one model: a gallery for each of its largest classes, and its groups of no class."""
+    groups = Groups(result, probabilities)
+    counts = np.bincount(groups.predicted, minlength=len(result.classes))[: len(known_classes(result.classes))]
+    largest = np.sort(np.argsort(-counts, kind="stable")[:_MOST_GALLERIES])
+    galleries = []
+    for label in largest:
         rows = groups.of_class(label)
         typical = groups.typical(rows, _TYPICAL)
         doubtful = groups.by_doubt(np.setdiff1d(rows, typical))[:_DOUBTFUL]
-        return {"name": classes[label], "count": len(rows), "typical": cards(typical), "doubtful": cards(doubtful)}
-
-    def seen_by(model: str, probabilities: np.ndarray) -> dict[str, Any]:
-        groups = Groups(result, probabilities)
-        counts = np.bincount(groups.predicted, minlength=len(classes))[: len(known_classes(classes))]
-        largest = np.sort(np.argsort(-counts, kind="stable")[:_MOST_GALLERIES])
-        unknown = groups.split(groups.of_no_class)
-        return {
-            "model": model,
-            "galleries": [gallery(groups, label) for label in largest],
-            "has_more_classes": len(largest) < len(counts),
-            "unknown_groups": [{"count": len(rows), "cards": cards(rows[:_IN_A_GROUP])} for rows in unknown],
-        }
-
-    models = {"original": result.before} | ({"adapted": result.likeliest} if result.has_two_models else {})
-    changed, mapped = np.flatnonzero(before != after), evenly_spaced(len(result.features), MAP_IMAGES)
-    colourings = {"Predictions before": before[mapped], "Predictions after": after[mapped]}
-    misfits = review.misfits(result.before[: len(result.neighbours)], result.neighbours)
-    return (
-        templates()
-        .get_template("appendix.html")
-        .render(
-            result=result,
-            subject="the adapted model" if result.has_two_models else "your model",
-            trade_curve=_trade_curve(result),
-            likeliest_finds=cards(np.argsort(-result.find.scores)) if result.find else [],
-            models=[seen_by(*model) for model in models.items()] if are_pictures else [],
-            changed_count=len(changed),
-            changed=cards(_to_show(result, changed, questions)),
-            # `auto` finds the images of no class in a better way.
-            misfits=[] if result.was_judged else cards(misfits[: _THUMBNAILS // 2]),
-            earlier_sites=notes.site_rows(result),
-            skipped=images.skipped,
-            details=experts.details(result),
-            candidates=experts.candidate_rows(result),
-            score_meaning=experts.score_meaning(result),
-            feature_map=charts.feature_map(tsne(result.features[mapped]), colourings, classes),
-            mapped=len(mapped),
-            curves=charts.loss_curves(result.history) if any(result.history) else None,
-            to_label=cards(to_label),
-            to_label_file=to_label_file,
-            facts=facts,
-        )
-    )
+        galleries.append(Gallery(result.classes[label], len(rows), cards.of(typical), cards.of(doubtful)))
+    unknown = groups.split(groups.of_no_class)
+    return {
+        "model": model,
+        "galleries": galleries,
+        "has_more_classes": len(largest) < len(counts),
+        "unknown_groups": [{"count": len(rows), "cards": cards.of(rows[:_IN_A_GROUP])} for rows in unknown],
+    }
 
 
 def _to_show(result: Result, changed: np.ndarray, questions: Iterable[str]) -> list[int]:
@@ -130,7 +166,7 @@ def _to_show(result: Result, changed: np.ndarray, questions: Iterable[str]) -> l
 
 
 def _trade_curve(result: Result) -> charts.LineChart | None:
-    """Without labelled finds there is no recall to draw."""
+    """A search's recall against its false alarms. Without labelled finds there is no recall to draw."""
     search = result.find
     if not (search and search.found):
         return None

@@ -21,12 +21,13 @@ _COLOURS = [
     "#bcbd22",
     "#17becf",
 ]
-_MOST_STEPS, _MOST_IN_LEGEND = 5, 20
+_MOST_STEPS = 5
+_MOST_IN_LEGEND = 20
 
 
 @dataclass(frozen=True)
 class Series:
-    """The points are in percent of the chart, from its top left corner."""
+    """One line, or one colour of dots. The points are in percent of the chart, from its top left corner."""
 
     name: str
     colour: str
@@ -35,7 +36,7 @@ class Series:
 
 @dataclass(frozen=True)
 class LineChart:
-    """Each axis has evenly spaced ticks from one end to the other. `marked` is a place along the x axis."""
+    """Lines on axes whose ticks are evenly spaced from end to end. `marked` is a place along the x axis."""
 
     series: list[Series]
     x_ticks: list[float]
@@ -45,19 +46,23 @@ class LineChart:
 
 @dataclass(frozen=True)
 class Map:
+    """Scatter plots by their titles, with the colour of each class."""
+
     panels: dict[str, list[Series]]
     legend: dict[str, str]
 
 
 def loss_curves(history: Sequence[Mapping[str, float]]) -> LineChart:
+    """A line for each loss, by epoch."""
     losses = {name.replace("_", " "): [epoch[name] for epoch in history] for name in history[0]}
     epochs = ticks([0, len(history)], least_step=1)
     return _line_chart(range(1, len(history) + 1), losses, epochs, ticks(np.concatenate(list(losses.values()))))
 
 
 def trade_curve(rates: Sequence[float], recalls: Sequence[float], chosen: float) -> LineChart:
-    """In false alarms of 1,000 images, and percent caught."""
-    alarms, caught = [1000 * rate for rate in rates], {"caught": [100 * recall for recall in recalls]}
+    """The percentage caught against the false alarms in 1,000 images, with the `chosen` rate marked."""
+    alarms = [1000 * rate for rate in rates]
+    caught = {"caught": [100 * recall for recall in recalls]}
     return _line_chart(alarms, caught, ticks([0, 1000 * chosen, *alarms]), ticks([0, 100]), 1000 * chosen)
 
 
@@ -92,7 +97,8 @@ def _line_chart(
     y_ticks: list[float],
     marked: float | None = None,
 ) -> LineChart:
-    across, series = _placed(x, x_ticks[0], x_ticks[-1]).tolist(), []
+    across = _placed(x, x_ticks[0], x_ticks[-1]).tolist()
+    series = []
     for number, (name, values) in enumerate(lines.items()):
         down = _placed(values, y_ticks[-1], y_ticks[0]).tolist()
         series.append(Series(name, _colour(number), list(zip(across, down, strict=True))))
@@ -101,6 +107,7 @@ def _line_chart(
 
 
 def _placed(values: Sequence[float] | np.ndarray, start: float, end: float) -> np.ndarray:
+    """Each value's place from `start` to `end`, in percent."""
     return (100 * (np.asarray(values, dtype=float) - start) / ((end - start) or 1)).round(1)
 
 

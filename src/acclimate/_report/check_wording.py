@@ -37,6 +37,7 @@ def accuracy_of_recommended(result: Result, judgement: Judgement, check: Check) 
 
 
 def accuracies(result: Result, judgement: Judgement, check: Check) -> str:
+    """The measured accuracy of each model, as a sentence."""
     figures = [f"{_with_range(check.before)} for your model"]
     if result.has_two_models:
         figures.append(f"{_with_range(check.after)} for the adapted one")
@@ -46,14 +47,17 @@ def accuracies(result: Result, judgement: Judgement, check: Check) -> str:
 
 
 def skips(check: Check | FindCheck | None) -> str:
+    """What the skipped images do to the figures, if there are any."""
     if check is None or not check.skipped:
         return ""
     return f"That leaves out the {check.skipped} that you skipped, so the ranges are wider."
 
 
 def advice_to_find(result: Result, check: FindCheck) -> Advice | None:
+    """The advice on a search, from its measured recall and false alarms. None until both are measured."""
     assert result.find
-    own, rate = check.after if result.is_adapted else check.before, result.find.false_alarms
+    own = check.after if result.is_adapted else check.before
+    rate = result.find.false_alarms
     if not (own.recall and own.false_alarms):
         return None
     names = sought(result.find.classes)
@@ -80,21 +84,26 @@ def waiting(check: Check | FindCheck | None) -> str:
     return "The check needs about ten answers before it can say anything."
 
 
-def figure_table(result: Result, check: Check | FindCheck | None) -> FigureTable:
-    """It has the same rows before the first answer as after."""
-    if result.find:
-        pair = (check.before, check.after) if isinstance(check, FindCheck) else (Alarms(None, None),) * 2
-        models = dict(zip(("original", "adapted"), pair, strict=True))
-        rows = [_row(f"Recall, {name}", each.recall, _whole) for name, each in models.items()]
-        rows += [_row(f"False alarms, {name}", each.false_alarms, _tenths) for name, each in models.items()]
-        return FigureTable("Measure", rows)
-    before, after, gain = (check.before, check.after, check.difference) if isinstance(check, Check) else (None,) * 3
-    rows = [_row("Your original model", before, _whole), _row("The adapted model", after, _whole)]
-    rows.append(_row("Difference, in points", gain, lambda value: f"{round(100 * value):+d}"))
-    rows = rows if result.has_two_models else rows[:1]
+def accuracy_table(result: Result, check: Check | None) -> FigureTable:
+    rows = [_row("Your original model", check.before if check else None, _whole)]
+    if result.has_two_models:
+        rows.append(_row("The adapted model", check.after if check else None, _whole))
+        rows.append(_row("Difference, in points", check.difference if check else None, _points))
     if result.teacher and result.teacher.predicted is not None:
-        rows.append(_row("On the teacher", check.teacher if isinstance(check, Check) else None, _whole))
+        rows.append(_row("On the teacher", check.teacher if check else None, _whole))
     return FigureTable("Accuracy", rows)
+
+
+def recall_table(check: FindCheck | None) -> FigureTable:
+    unmeasured = Alarms(None, None)
+    models = {"original": check.before if check else unmeasured, "adapted": check.after if check else unmeasured}
+    rows = [_row(f"Recall, {name}", alarms.recall, _whole) for name, alarms in models.items()]
+    rows += [_row(f"False alarms, {name}", alarms.false_alarms, _tenths) for name, alarms in models.items()]
+    return FigureTable("Measure", rows)
+
+
+def _points(value: float) -> str:
+    return f"{round(100 * value):+d}"
 
 
 def _whole(value: float) -> str:
@@ -110,4 +119,5 @@ def _row(title: str, figure: Figure | None, shown: Callable[[float], str]) -> tu
 
 
 def _with_range(figure: Figure, shown: Callable[[float], str] = _whole) -> str:
-    return "{1} ({2})".format(*_row("", figure, shown))
+    _, value, interval = _row("", figure, shown)
+    return f"{value} ({interval})"

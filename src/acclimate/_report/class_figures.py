@@ -17,7 +17,9 @@ _CONFIDENCES = (0, 0.5, 0.7, 0.8, 0.9, 0.95)
 
 @dataclass(frozen=True)
 class ClassFigure:
-    """`before` and `after` count the images that each model gives this class.
+    """How the run's model does on one class.
+
+    `before` and `after` count the images that each model gives this class.
 
     Attributes:
         estimate: The estimated recall of the run's model.
@@ -69,24 +71,27 @@ def tallies(result: Result, probabilities: np.ndarray, truth: Mapping[int, str])
 
 
 def _as_served(result: Result) -> np.ndarray:
+    """The probabilities of the model that is handed over, as it would give them for unseen images."""
     return result.as_if_unseen if result.is_adapted else result.before
 
 
 def class_figures(result: Result, truth: Mapping[int, str]) -> list[ClassFigure]:
-    """The worst first, and otherwise in the model's order. The answers may name a class that the model lacks."""
-    before, after = (Counter(result.named(each).tolist()) for each in (result.before, result.likeliest))
+    """A figure for each class, the worst first. The answers may name a class that the model lacks."""
+    before = Counter(result.named(result.before).tolist())
+    after = Counter(result.named(result.likeliest).tolist())
     said = tallies(result, _as_served(result), truth)
-    estimates = {name: each["after"] for name, each in result.recalls.items()}
+    estimates = {name: recall["after"] for name, recall in result.recalls.items()}
     figures = (
         ClassFigure(name, before[name], after[name], estimates.get(name), said.get(name, Counter()))
         for name in dict.fromkeys([*result.classes, *said])
     )
-    return sorted(figures, key=lambda each: (each.recall is None, each.recall))
+    return sorted(figures, key=lambda figure: (figure.recall is None, figure.recall))
 
 
 def losing_classes(result: Result, truth: Mapping[int, str]) -> list[str]:
     """Those that the adapted model finds clearly less often than the given one: by the answers, or else by estimate."""
-    before, after = (tallies(result, each, truth) for each in (result.before, result.as_if_unseen))
+    before = tallies(result, result.before, truth)
+    after = tallies(result, result.as_if_unseen, truth)
     losing = []
     for name in result.classes:
         answered = after.get(name, Counter()).total()
@@ -96,16 +101,23 @@ def losing_classes(result: Result, truth: Mapping[int, str]) -> list[str]:
         else:
             recall = result.recalls.get(name)
             is_losing = recall is not None and recall["before"] - recall["after"] > _MUCH_RECALL
-        losing += [name] if is_losing else []
+        if is_losing:
+            losing.append(name)
     return losing
 
 
 def confidence_figures(result: Result, truth: Mapping[int, str]) -> list[ConfidenceFigure]:
-    """A taught model is surer of the images that it was taught than it will be of later ones, so those are left out."""
-    probabilities, rows = _as_served(result), np.arange(len(result.hashes))
-    confidences, expected = probabilities.max(1), result.expected
+    """How accurate the predictions are above each of several confidences.
+
+    A taught model is surer of the images that it was taught than it will be of later ones, so those are left out.
+    """
+    probabilities = _as_served(result)
+    confidences = probabilities.max(1)
+    rows = np.arange(len(result.hashes))
+    expected = result.expected
     if result.is_adapted and result.held_out_rows is not None and len(result.held_out_rows):
-        rows, expected = result.held_out_rows, confidences
+        rows = result.held_out_rows
+        expected = confidences
     if expected is not None and result.unknown is not None:
         # Whatever class an image of none is given, it is wrong.
         expected = np.where(result.unknown & (result.named(probabilities) != UNKNOWN), 0, expected)
@@ -113,7 +125,8 @@ def confidence_figures(result: Result, truth: Mapping[int, str]) -> list[Confide
     is_right = result.named(probabilities[checked]) == np.array(list(truth.values()), dtype=str)
     figures = []
     for least in _CONFIDENCES:
-        sure, right = rows[confidences[rows] >= least], is_right[confidences[checked] >= least]
+        sure = rows[confidences[rows] >= least]
+        right = is_right[confidences[checked] >= least]
         accuracy = float(expected[sure].mean()) if expected is not None and len(sure) else None
         figures.append(ConfidenceFigure(least, len(sure) / len(rows), accuracy, int(right.sum()), len(right)))
     return figures

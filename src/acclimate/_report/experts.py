@@ -3,8 +3,8 @@
 from dataclasses import asdict
 from typing import Any
 
-from acclimate._report import find_wording, notes
-from acclimate._result import UNCHANGED, Result
+from acclimate._report import notes
+from acclimate._result import UNCHANGED, Result, StoredEvidence
 
 _OUTCOMES = {
     "asked-for": "You asked for it.",
@@ -22,20 +22,23 @@ _OPINIONS = {"profile": "the profile of its training images", "namer": "the clas
 _RECALLS_SHOWN = 3
 
 
-def details(result: Result) -> list[str]:
-    return list(
-        filter(None, [_method(result), _estimate(result), _recalls(result), notes.site(result), *notes.notes(result)])
-    )
+def details(result: Result, method: str) -> list[str]:
+    """The notes for experts, of which the first says by which `method` the model was made."""
+    return list(filter(None, [method, _estimate(result), _recalls(result), notes.site(result), *notes.notes(result)]))
 
 
-def _method(result: Result) -> str:
+def method(result: Result) -> str:
+    """Which named method ran, or which evidence `auto` labelled the images from."""
     if not result.was_judged:
         return f"It was adapted with {result.chosen}. Only --method auto compares the result with your original model."
-    if result.find or result.chosen == UNCHANGED:
+    if result.chosen == UNCHANGED:
         return ""
-    heard = [words for name, words in _OPINIONS.items() if f"opinions/{name}" in result.evidence]
-    heard += ["your labels"] if len(result.evidence["labels"]) else []
-    heard += ["the class shares that you gave"] if "prior" in result.evidence else []
+    evidence = StoredEvidence(result.evidence)
+    heard = [words for name, words in _OPINIONS.items() if evidence.has_opinion(name)]
+    if evidence.has_labels:
+        heard.append("your labels")
+    if evidence.prior is not None:
+        heard.append("the class shares that you gave")
     if heard:
         return f"The images were labelled for training from {', '.join(['your model', *heard[:-1]])} and {heard[-1]}."
     return "Images that look alike were put in one class. Only your model said which class that is."
@@ -53,16 +56,18 @@ def _estimate(result: Result) -> str:
 
 
 def _recalls(result: Result) -> str:
-    """Of the classes that do worst. The report has a table of them all."""
-    worst = sorted(result.recalls.items(), key=lambda each: each[1]["after"])[:_RECALLS_SHOWN]
-    figures = ", ".join(f"{each['after']:.0%} of “{name}”" for name, each in worst)
-    lowest = " Those are the lowest." if len(result.recalls) > len(worst) else ""
-    return f"By your labels, it finds about {figures}.{lowest}" if worst and len(result.evidence["labels"]) else ""
+    """The recall of the classes that do worst. The report has a table of them all."""
+    if not (result.recalls and StoredEvidence(result.evidence).has_labels):
+        return ""
+    recalls = {name: recall["after"] for name, recall in result.recalls.items()}
+    worst = sorted(recalls, key=recalls.__getitem__)[:_RECALLS_SHOWN]
+    figures = ", ".join(f"{recalls[name]:.0%} of “{name}”" for name in worst)
+    lowest = " Those are the lowest." if len(recalls) > len(worst) else ""
+    return f"By your labels, it finds about {figures}.{lowest}"
 
 
 def score_meaning(result: Result) -> str:
-    if result.find:
-        return find_wording.SCORE_MEANING
+    """How to read the candidates' scores."""
     if not result.was_judged:
         return "One method was run, so there is no score."
     return (
@@ -72,6 +77,7 @@ def score_meaning(result: Result) -> str:
 
 
 def candidate_rows(result: Result) -> list[dict[str, Any]]:
+    """The candidates as `run.json` and the report list them, with each outcome in words."""
     rows = []
     for candidate in result.candidates:
         outcome = _OUTCOMES[candidate.outcome]

@@ -150,15 +150,17 @@ _OLD_SITE = {
 
 
 def site(result: Result) -> str:
-    return " ".join(_SITES[each.code].format(**each.values) for each in result.reasons if each.code in _SITES)
+    """Which site the images were counted towards, and why."""
+    return " ".join(_SITES[reason.code].format(**reason.values) for reason in result.reasons if reason.code in _SITES)
 
 
 def site_rows(result: Result) -> list[dict[str, Any]]:
     """For the source and each earlier site: the accuracy to expect before and after, or None if nothing can tell."""
-    return [each.values for each in result.reasons if each.code == "site-change"]
+    return [reason.values for reason in result.reasons if reason.code == "site-change"]
 
 
 def other_sites(result: Result) -> str:
+    """What to expect of the adapted model at each earlier site."""
     sentences = []
     for row in site_rows(result)[1:]:
         if row["before"] is not None and row["after"] is not None:
@@ -171,7 +173,8 @@ def other_sites(result: Result) -> str:
 
 
 def old_site(result: Result) -> str:
-    found = next((each for each in result.reasons if each.code in _OLD_SITE), None)
+    """What to expect of the adapted model where the given one was trained."""
+    found = next((reason for reason in result.reasons if reason.code in _OLD_SITE), None)
     if found is None:
         return ""
     text = _OLD_SITE[found.code].format(**found.values)
@@ -181,24 +184,32 @@ def old_site(result: Result) -> str:
 
 
 def notes(result: Result) -> list[str]:
-    return [_NOTES[each.code].format(**each.values) for each in result.reasons if each.code in _NOTES]
+    """The reasons that are neither warnings nor about a site."""
+    return [_NOTES[reason.code].format(**reason.values) for reason in result.reasons if reason.code in _NOTES]
 
 
 def warnings(result: Result, is_adapted_on_offer: bool) -> list[str]:
-    """What only the adapted model would cost is left out once that model is set aside."""
-    sampled, classes = len(result.neighbours), known_classes(result.classes)
-    before, after = (each[:, : len(classes)] for each in (result.before, result.after))
-    misfits = round(len(review.misfits(before[:sampled], result.neighbours)) * len(after) / sampled)
+    """The warnings among the reasons. What only the adapted model would cost is left out once it is set aside."""
+    codes = set(_WARNINGS)
+    if result.has_two_models and not is_adapted_on_offer:
+        codes -= _OF_THE_ADAPTED
+    of_reading = [reason.values["warning"] for reason in result.reasons if reason.code == "reading"]
+    losses = [_WARNINGS[reason.code].format(**reason.values) for reason in result.reasons if reason.code in codes]
+    return [*of_reading, *losses]
+
+
+def share_warnings(result: Result) -> list[str]:
+    """The warnings about how the predictions fall into classes, such as one class taking nearly all."""
+    classes = known_classes(result.classes)
+    before = result.before[:, : len(classes)]
+    after = result.after[:, : len(classes)]
+    misfits = 0
     # `auto` has its own, better count of the images that are of no class.
-    misfits = misfits if classes == result.classes and result.unknown is None else 0
+    if classes == result.classes and result.unknown is None:
+        sampled = len(result.neighbours)
+        misfits = round(len(review.misfits(before[:sampled], result.neighbours)) * len(after) / sampled)
     shares = result.shares[: len(classes)]
-    of_reading = [each.values["warning"] for each in result.reasons if each.code == "reading"]
-    codes = _WARNINGS.keys() if is_adapted_on_offer or not result.has_two_models else _WARNINGS.keys() - _OF_THE_ADAPTED
-    losses = [_WARNINGS[each.code].format(**each.values) for each in result.reasons if each.code in codes]
-    if result.find:
-        # The other warnings are about one class being nearly all, which is what --find expects.
-        return [*of_reading, *losses]
-    earlier = sum(each.values["images"] for each in result.reasons if each.code == "recalled")
-    predicted = before.argmax(1), after.argmax(1)
-    found = review.warnings_about(*predicted, shares, misfits, classes, result.was_judged, earlier)
-    return [*of_reading, *losses, *found]
+    earlier = sum(reason.values["images"] for reason in result.reasons if reason.code == "recalled")
+    return list(
+        review.warnings_about(before.argmax(1), after.argmax(1), shares, misfits, classes, result.was_judged, earlier)
+    )

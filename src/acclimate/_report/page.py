@@ -7,13 +7,15 @@ from markupsafe import Markup
 
 from acclimate._report.view import View
 
-_START, _END = "<!-- evidence -->", "<!-- end of evidence -->"
+_START = "<!-- evidence -->"
+_END = "<!-- end of evidence -->"
 # The evidence before this mark follows the verdict, and the rest follows the summary.
 _FOLD = "<!-- fold -->"
 
 
 @cache
 def templates() -> Environment:
+    """The Jinja environment, which escapes every value."""
     return Environment(
         loader=PackageLoader("acclimate._report"),
         autoescape=True,
@@ -24,12 +26,12 @@ def templates() -> Environment:
 
 
 def render_report(view: View, appendix: str, is_live: bool = False) -> str:
-    """In the labelling page, the report `is_live`, and has buttons in the place of commands."""
+    """The whole page. In the labelling page it `is_live`, and has buttons in the place of commands."""
     opening, _, rest = appendix.rpartition(_FOLD)
     parts = {"opening": Markup(_START + opening + _END), "appendix": Markup(_START + rest + _END)}
     return templates().get_template("report.html").render(view=view, is_live=is_live, **parts)
 
 
 def appendix_in(report: str) -> str:
-    """Empty for the report of an earlier release."""
+    """The appendix that `render_report` was given, taken back out of its page. Empty if there is none."""
     return _FOLD.join(part.partition(_END)[0] for part in report.split(_START)[1:])

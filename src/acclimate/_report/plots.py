@@ -28,11 +28,12 @@ def _png(figure: Figure) -> bytes:
 
 
 def _literal(name: str) -> str:
-    """Matplotlib reads text between dollar signs as a formula."""
+    """A class name as a tick label: shortened, and with no dollar signs, which Matplotlib reads as a formula."""
     return (name if len(name) <= 30 else name[:29] + "…").replace("$", r"\$")
 
 
 def domain_map(points: np.ndarray, is_target: np.ndarray) -> bytes:
+    """The source's and the target's images as points in a plane."""
     figure, (panel,) = _panels(1, 5.5, 4)
     for name, rows in (("source", ~is_target), ("target", is_target)):
         panel.scatter(points[rows, 0], points[rows, 1], s=12, linewidths=0, alpha=0.85, label=name)
@@ -63,6 +64,7 @@ def confidence_histogram(confidence: np.ndarray) -> bytes:
 
 
 def accuracy_by_labels(curves: Mapping[str, Mapping[int, float]]) -> bytes:
+    """The accuracy against the number of labels, for each way of choosing them."""
     figure, (panel,) = _panels(1, 9, 4)
     for title, curve in curves.items():
         panel.plot(list(curve), list(curve.values()), "--" if "random" in title else "-", marker=".", label=title)
@@ -72,11 +74,12 @@ def accuracy_by_labels(curves: Mapping[str, Mapping[int, float]]) -> bytes:
 
 
 def accuracy_by_epoch(groups: Mapping[str, Mapping[str, Sequence[Sequence[float]]]]) -> bytes:
-    """A panel for each group. A row's line is the mean over its seeds, and its band their range."""
+    """The accuracy during training, in a panel for each group. A line is a mean over seeds, and its band a range."""
     figure, panels = _panels(len(groups), 1 + 4 * len(groups), 4.2)
     for panel, rows in zip(panels, groups.values(), strict=True):
         for title, by_seed in rows.items():
-            values, epochs = np.array(by_seed), range(len(by_seed[0]))
+            values = np.array(by_seed)
+            epochs = range(len(by_seed[0]))
             (line,) = panel.plot(epochs, values.mean(0), label=title.replace("$", r"\$"))
             panel.fill_between(epochs, values.min(0), values.max(0), color=line.get_color(), alpha=0.15, linewidth=0)
         panel.set(xlabel="epoch", ylabel="target accuracy, %")
@@ -85,6 +88,7 @@ def accuracy_by_epoch(groups: Mapping[str, Mapping[str, Sequence[Sequence[float]
 
 
 def early_time_curves(curves: Mapping[str, Mapping[str, Sequence[float]]], source_accuracy: float) -> bytes:
+    """How accuracy and memorisation change while a model trains on noisy labels."""
     titles = {
         "accuracy": "Accuracy on all images, %",
         "mislabelled_accuracy": "Accuracy on the mislabelled images, %",

@@ -1,4 +1,4 @@
-"""What a RUN's folder knows beside its `Result`."""
+"""Where a run stands, given its answers so far, and the steps that its owner can take next."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,10 +10,11 @@ from acclimate._analysis.checks import Check, FindCheck, Judgement
 
 @dataclass(frozen=True)
 class RunStatus:
-    """`folder` is absolute, or None for a run that was not saved.
+    """What a run's folder knows beside its `Result`.
 
     Attributes:
-        model: The name of the model that was given.
+        folder: An absolute path, or None for a run that was not saved.
+        model: The name of the model that was given, if it has one. `site` is that of the images' site.
         can_check: Whether the check has an image left that is not answered. `can_teach` is the same for teaching.
         labels: How many labels the run used.
         image_files: Those that the run read.
@@ -22,8 +23,8 @@ class RunStatus:
     """
 
     folder: Path | None
-    model: str
-    site: str
+    model: str | None
+    site: str | None
     date: str
     labels: int
     judgement: Judgement

@@ -6,49 +6,59 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from acclimate._analysis.checks import Check, FindCheck
+from acclimate._analysis.checks import Check
 from acclimate._data.labels.labelled import UNKNOWN
 from acclimate._errors import listing
-from acclimate._report import check_wording, experts, find_wording, notes, wording
+from acclimate._report import check_wording, notes
 from acclimate._report.class_figures import (
     ClassFigure,
     ConfidenceFigure,
     class_figures,
     confidence_figures,
-    losing_classes,
 )
+from acclimate._report.kinds import ClassifyingWords, words_for
 from acclimate._report.status import ADAPT, TAKE, TEACH, Action, Advice, NextStep, RunStatus
 from acclimate._result import OWNER_CHOSE, UNCHANGED, UNSURE, Result
 
 _LOSING_CLASSES_NAMED = 3
-# What stands for the model and the site in the run of an earlier release.
-_UNNAMED = "unnamed"
 _SOURCE_UNKNOWN = "Nothing is known of the images that your model was trained on, so the new one may do worse on those."
 
 
 def counted(count: int, noun: str) -> str:
+    """A count with its noun, such as "1 image" or "1,200 images"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 @dataclass(frozen=True)
 class View:
+    """All that is said of a run, from its result and where it stands. A sentence that does not apply is empty."""
+
     result: Result
     status: RunStatus
 
+    @cached_property
+    def words(self) -> ClassifyingWords:
+        return words_for(self.result)
+
     @property
     def is_measured(self) -> bool:
+        """Whether the check has enough answers to go by."""
         return check_wording.is_telling(self.status.check)
 
     @cached_property
     def advice(self) -> Advice:
         """The verdict and the one next step, for every screen and file."""
-        advice = self._advice_by_evidence()
+        advice = self.words.advice(self.status.judgement, self.status.check if self.is_measured else None)
         action, step = self._possible_step(advice)
         return replace(advice, action=action, step=step)
 
     def _possible_step(self, advice: Advice) -> NextStep:
-        """Only a model that is known to be worse is more urgent than an update. No step leads to an empty screen."""
-        status, step = self.status, (advice.action, advice.step)
+        """The advised step, or another if the run is out of date or that step's screen would be empty.
+
+        Only a model that is known to be worse is more urgent than an update.
+        """
+        status = self.status
+        step = (advice.action, advice.step)
         if self.staleness and advice.action is not Action.KEEP_ORIGINAL:
             return Action.UPDATE, "update the model"
         if advice.action is Action.CHECK and not status.can_check:
@@ -56,18 +66,9 @@ class View:
             step = TEACH if is_in_doubt else TAKE
         return ADAPT if step[0] is Action.TEACH and not status.can_teach else step
 
-    def _advice_by_evidence(self) -> Advice:
-        result, judgement = self.result, self.status.judgement
-        check = self.status.check if self.is_measured else None
-        if isinstance(check, FindCheck) and (measured := check_wording.advice_to_find(result, check)):
-            return measured
-        if result.find and result.is_adapted:
-            return find_wording.advice(result, judgement)
-        return wording.advice(result, judgement, check if isinstance(check, Check) else None)
-
     @property
     def recommended(self) -> str:
-        """The name of that model's folder."""
+        """The model to use, by the name of its folder."""
         return "teacher-model" if self.status.judgement.prefers_teacher else "model"
 
     @property
@@ -83,8 +84,8 @@ class View:
         result = self.result
         if not self.is_adapted_on_offer:
             return ""
-        losses = [f"at the site “{each.values['site']}”" for each in result.reasons if each.code == "site-lost"]
-        if not result.find and (classes := losing_classes(result, self._truth)):
+        losses = [f"at the site “{reason.values['site']}”" for reason in result.reasons if reason.code == "site-lost"]
+        if classes := self.words.losing_classes(self._truth):
             losses.append(f"on {listing((f'“{name}”' for name in classes), _LOSING_CLASSES_NAMED)}")
         lost = f"The adapted model seems to lose accuracy {' and '.join(losses)}." if losses else ""
         unknown = _SOURCE_UNKNOWN if result.reason("source-not-kept") else ""
@@ -92,29 +93,32 @@ class View:
 
     @property
     def subject(self) -> str:
+        """Which model, site, date and images the run is about."""
         status = self.status
         used = counted(status.labels, "label") if status.labels else "no labels"
         images = counted(len(self.result.hashes), "image")
-        is_named = {status.model, status.site} != {_UNNAMED}
-        what = f"Model “{status.model}” at the site “{status.site}”," if is_named else "This run was made"
+        what = f"Model “{status.model}” at the site “{status.site}”," if status.model else "This run was made"
         return f"{what} on {status.date}, with {images} and {used}."
 
     @property
     def staleness(self) -> str:
-        newer = [counted(self.status.newer_answers, "newer answer")] if self.status.newer_answers else []
-        newer += ["newer options"] if self.status.has_newer_choices else []
+        """Why the result is out of date, or nothing if it is not."""
+        newer = []
+        if self.status.newer_answers:
+            newer.append(counted(self.status.newer_answers, "newer answer"))
+        if self.status.has_newer_choices:
+            newer.append("newer options")
         return f"This result is out of date: it was made without your {' and '.join(newer)}." if newer else ""
 
     @property
     def grounds(self) -> str:
-        if self.result.find and self.result.is_adapted:
-            return find_wording.grounds(self.result)
-        is_settled = self.status.judgement.confirmed is not None or self.is_measured
-        return "" if is_settled or self.result.reason(OWNER_CHOSE) else wording.grounds(self.result)
+        """What the decision rests on."""
+        return self.words.grounds(is_settled=self.status.judgement.confirmed is not None or self.is_measured)
 
     @property
     def _truth(self) -> dict[int, str]:
-        return dict(check.truth) if isinstance(check := self.status.check, Check) else {}
+        check = self.status.check
+        return dict(check.truth) if isinstance(check, Check) else {}
 
     @cached_property
     def classes(self) -> list[ClassFigure]:
@@ -126,31 +130,26 @@ class View:
 
     @property
     def has_expected_accuracy(self) -> bool:
-        """Where the accuracy of all the images cannot be estimated, that of the surer ones cannot be either."""
+        """Whether to show the accuracy to expect at each confidence. That takes an estimate for all the images."""
         return bool(self.result.estimates) and self.result.expected is not None
 
     @property
     def skips(self) -> str:
         check = self.status.check
-        return (
-            f"It leaves out the {check.skipped} that you skipped, so it may be too high."
-            if check and check.skipped
-            else ""
-        )
+        if not (check and check.skipped):
+            return ""
+        return f"It leaves out the {check.skipped} that you skipped, so it may be too high."
 
     @property
     def weaknesses(self) -> list[str]:
         """The classes that the check shows to do badly, the worst in full, and the images that are of none."""
-        weak = [each for each in self.classes if each.does_badly and each.is_measured]
-        sentences = [_measured_weakness(each) for each in weak[:1]]
-        if rest := weak[1:]:
-            sentences.append(f"It also does badly on {listing(f'“{each.name}”' for each in rest)}.")
-        named = set(self.result.answers.values()) - {UNKNOWN, *(each.name for each in weak)}
-        if unlearned := [
-            f"“{each.name}”"
-            for each in self.classes
-            if each.name in named and not each.after and self.result.is_adapted
-        ]:
+        weak = [figure for figure in self.classes if figure.does_badly and figure.is_measured]
+        sentences = [_measured_weakness(weak[0])] if weak else []
+        if weak[1:]:
+            sentences.append(f"It also does badly on {listing(f'“{figure.name}”' for figure in weak[1:])}.")
+        named = set(self.result.answers.values()) - {UNKNOWN, *(figure.name for figure in weak)}
+        unlearned = [f"“{figure.name}”" for figure in self.classes if figure.name in named and not figure.after]
+        if unlearned and self.result.is_adapted:
             sentences.append(
                 f"It has not learned {listing(unlearned)} from your answers. Label more such images, or choose the "
                 "class under Options as a rare one to catch."
@@ -174,6 +173,7 @@ class View:
 
     @property
     def next_command(self) -> str:
+        """The shell command that takes the next step."""
         if self.advice.action is Action.TAKE:
             return self.serving_command(self.recommended)
         if self.advice.action is Action.ADAPT:
@@ -181,7 +181,7 @@ class View:
         return shlex.join(["acclimate", "label", str(self.status.folder)])
 
     def serving_command(self, model: str) -> str:
-        """It names the run's own images, if their files are still there, so that it runs as it stands."""
+        """A command that predicts with this model. It names the run's images if they are there, and so runs as is."""
         files = self.status.image_files
         is_there = len({Path(file).anchor for file in files}) == 1 and Path(files[0]).exists()
         images = os.path.commonpath(files) if is_there else "images"
@@ -191,26 +191,27 @@ class View:
         return shlex.join(["acclimate", "export", self.place(model), "-o", f"{model}.onnx"])
 
     def place(self, name: str) -> str:
+        """Where a model of the run is: its folder, or for a run that was not saved its attribute of `Run`."""
         return str(self.status.folder / name) if self.status.folder else f"run.{name.replace('-', '_')}"
 
     @property
     def served(self) -> str:
         """Which model the run hands over."""
-        result, place = self.result, self.place("model")
+        result = self.result
+        place = self.place("model")
         if not result.is_adapted:
             own = "only imitates your model." if result.reason("imitation") else "is your model, unchanged."
             other = f" The adapted one is {self.place('best-guess')}." if result.has_two_models else ""
             return f"{place} {own}{other}"
         if result.chosen == UNCHANGED and result.first_decision != UNSURE:
-            return f"{place} is your model, with " + (
-                "a new threshold." if result.find else f"the class {UNKNOWN} added."
-            )
+            return f"{place} is your model, with {self.words.addition}."
         return f"{place} is the adapted model."
 
     @property
     def teacher_model(self) -> str:
         """Where the model on the teacher is, and what it costs. It is not offered once answers have refuted it."""
-        teacher, judgement = self.result.teacher, self.status.judgement
+        teacher = self.result.teacher
+        judgement = self.status.judgement
         if teacher is None or (judgement.teacher and judgement.teacher.is_better is False):
             return ""
         built = f"{self.place('teacher-model')} learned the same on {teacher.backbone}"
@@ -223,6 +224,7 @@ class View:
 
     @property
     def recommendation(self) -> str:
+        """Which model the run hands over, and the one on the teacher if that is to be preferred."""
         teacher = self.result.teacher
         if not (teacher and self.status.judgement.prefers_teacher):
             return self.served
@@ -231,31 +233,32 @@ class View:
 
     @property
     def remarks(self) -> list[str]:
+        """Hints about rare classes, and what the adapted model means for the other sites."""
         result = self.result
-        rare = find_wording.suggestion(result) if result.was_judged and not result.find else ""
         elsewhere = [notes.old_site(result), notes.other_sites(result)] if self.is_adapted_on_offer else []
-        return list(filter(None, [rare, *elsewhere]))
+        return list(filter(None, [self.words.suggestion(), *elsewhere]))
 
     @cached_property
     def warnings(self) -> list[str]:
-        return notes.warnings(self.result, self.is_adapted_on_offer)
+        return [*notes.warnings(self.result, self.is_adapted_on_offer), *self.words.share_warnings()]
 
     @property
     def notes(self) -> list[str]:
         """What the report says under its first screen."""
-        return list(filter(None, [self.grounds, self.teacher_model, *self.remarks, *experts.details(self.result)]))
+        return list(filter(None, [self.grounds, self.teacher_model, *self.remarks, *self.words.details()]))
 
     @property
     def verdict(self) -> str:
         """The report's first screen, a line for each part."""
-        threshold = self.grounds if self.result.find else ""
+        threshold = self.grounds if self.words.has_grounds_in_verdict else ""
         headline = f"{self.advice.headline} {self.costs}".strip()
         lines = [headline, self.subject, self.staleness, self.advice.figure, threshold, " ".join(self.weaknesses)]
         return "\n".join(filter(None, [*lines, self.recommendation, self.next_step]))
 
 
 def _measured_weakness(figure: ClassFigure) -> str:
-    right, checked = figure.said[figure.name], figure.said.total()
+    right = figure.said[figure.name]
+    checked = figure.said.total()
     if figure.name == UNKNOWN:
         return f"It gives a class to {checked - right} of the {checked} checked images that are of no known class."
     return (

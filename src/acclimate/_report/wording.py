@@ -26,35 +26,40 @@ _ASSUMED = (
 
 
 def advice(result: Result, judgement: Judgement, check: Check | None) -> Advice:
-    """`check` is given only once it has enough answers to go by."""
+    """The advice on a classifier. `check` is given only once it has enough answers to go by."""
     measured = check_wording.accuracy_of_recommended(result, judgement, check) if check else None
-    is_poor = bool(measured and measured.is_surely_under(POOR))
-    is_shown = is_poor or bool(measured and measured.is_surely_over(POOR))
     accuracies = check_wording.accuracies(result, judgement, check) if check else ""
     figure = " ".join(filter(None, [tallies(judgement), accuracies]))
     if result.reason(OWNER_CHOSE):
         headline, step = _of_a_choice(result, judgement)
     elif judgement.confirmed:
         headline = f"Confirmed: {_name(judgement)} is better than yours here."
-        headline += " But it is still poor, so do not rely on it yet." if is_poor else ""
+        if measured and measured.is_surely_under(POOR):
+            headline += " But it is still poor, so do not rely on it yet."
         is_in_place = judgement.prefers_teacher or result.is_adapted
         step = _by_accuracy(measured, check) if is_in_place else USE_ADAPTED
     elif judgement.confirmed is False:
-        headline, step = _refuted(result), KEEP_ORIGINAL if result.is_adapted else TEACH
+        headline = _refuted(result)
+        step = KEEP_ORIGINAL if result.is_adapted else TEACH
     elif judgement.needs_answers or judgement.skipped or result.has_two_models:
-        headline, step = _unconfirmed(result, judgement), CONFIRM if judgement.needs_answers else CHECK
+        headline = _unconfirmed(result, judgement)
+        step = CONFIRM if judgement.needs_answers else CHECK
     else:
         headline, step = _of_keeping(result, check)
+    return Advice(headline, figure, _is_unreliable(result, judgement, measured), *step)
 
+
+def _is_unreliable(result: Result, judgement: Judgement, measured: Figure | None) -> bool:
+    """Whether the model that is handed over may well be poor. What answers have shown overrules the run's own guess."""
     if judgement.confirmed is False and result.is_adapted:
-        is_unreliable = True
-    elif is_shown and (judgement.confirmed is not None or not result.is_adapted):
-        is_unreliable = is_poor
-    elif judgement.confirmed:
-        is_unreliable = result.estimates.get("after", 1) < POOR
-    else:
-        is_unreliable = result.unreliable or is_poor
-    return Advice(headline, figure, is_unreliable, *step)
+        return True
+    is_poor = bool(measured and measured.is_surely_under(POOR))
+    is_shown = is_poor or bool(measured and measured.is_surely_over(POOR))
+    if is_shown and (judgement.confirmed is not None or not result.is_adapted):
+        return is_poor
+    if judgement.confirmed:
+        return result.estimates.get("after", 1) < POOR
+    return result.unreliable or is_poor
 
 
 def _by_accuracy(measured: Figure | None, check: Check | None) -> NextStep:
@@ -95,7 +100,8 @@ def _unconfirmed(result: Result, judgement: Judgement) -> str:
 
 
 def _of_a_choice(result: Result, judgement: Judgement) -> tuple[str, NextStep]:
-    is_better = judgement.adapted and judgement.adapted.is_better
+    """The headline and the next step, once the owner has chosen which model is handed over."""
+    is_better = judgement.adapted.is_better if judgement.adapted else None
     chosen = "You chose the adapted model" if result.is_adapted else "You chose to keep your original model"
     if is_better is None:
         headline = f"{chosen}, which is unconfirmed." if result.is_adapted else f"{chosen}."
@@ -108,6 +114,7 @@ def _of_a_choice(result: Result, judgement: Judgement) -> tuple[str, NextStep]:
 
 
 def _of_keeping(result: Result, check: Check | None) -> tuple[str, NextStep]:
+    """The headline and the next step, for a run that made no new model."""
     headline = "Keep your model: nothing was clearly better."
     if few := result.reason("too-few"):
         headline = "Keep your model: it takes at least {fewest} images to judge a change.".format(**few.values)
@@ -131,7 +138,9 @@ def tallies(judgement: Judgement) -> str:
 
 def grounds(result: Result) -> str:
     """What the run's decision rests on, where that is in doubt."""
-    doubts = [_DOUBTS[each.code] for each in result.reasons if each.code in _DOUBTS and result.decision == UNSURE]
+    doubts = []
+    if result.decision == UNSURE:
+        doubts = [_DOUBTS[reason.code] for reason in result.reasons if reason.code in _DOUBTS]
     if result.unreliable and not (doubts or _assumption(result)):
         doubts = ["There is little evidence that its predictions are right."]
     return " ".join(filter(None, [*doubts, _assumption(result)]))

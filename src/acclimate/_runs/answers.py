@@ -10,19 +10,23 @@ from acclimate._data.tables.answers import ANSWERS_FILE, CHECK_FILE, Answer, Ans
 from acclimate._data.tables.text import class_named
 from acclimate._result import Result
 from acclimate._runs.choices import Choices
+from acclimate._runs.training_labels import answers_that_teach
 
 SKIPPED = ""
 
 
 @dataclass(frozen=True)
 class Answers:
-    """An image is known by its content hash, in hexadecimal. Each mapping has the oldest answer first.
+    """The answers about one run's images, and the options that were chosen on its page.
+
+    An image is known by its content hash, in hexadecimal. Each mapping has the oldest answer first.
 
     Attributes:
         given: The page's answers for teaching.
         bulk: Those of them that the user picked out, and was not asked about.
         checked: The page's answers for measuring.
         kept: The labels that the run had from elsewhere.
+        training: The labels that an update would learn from, with the images that were skipped.
         problem: Why a row of one of the tables is left out.
     """
 
@@ -31,15 +35,17 @@ class Answers:
     bulk: frozenset[str]
     checked: dict[str, str]
     kept: dict[str, str]
+    training: dict[str, str]
     problem: str
 
     @classmethod
     def none(cls) -> Self:
-        return cls(Choices(), {}, frozenset(), {}, {}, "")
+        return cls(Choices(), {}, frozenset(), {}, {}, {}, "")
 
     @classmethod
-    def read(cls, result: Result, folder: Path) -> Self:
-        choices, own = Choices.read(folder), set(result.ids)
+    def read(cls, result: Result, folder: Path, check_teaches: bool) -> Self:
+        choices = Choices.read(folder)
+        own = set(result.ids)
         problems: list[str] = []
         names = {SKIPPED, UNKNOWN, *choices.classes(result)}
 
@@ -52,14 +58,25 @@ class Answers:
             )
             return [row for row in rows if row.content and row not in strange]
 
-        tables = about_the_run(ANSWERS_FILE), about_the_run(CHECK_FILE)
-        given, checked = ({row.content: class_named(row.label, names) for row in rows} for rows in tables)
-        bulk = frozenset(row.content for row in tables[0] if row.is_bulk)
+        def by_image(rows: list[Answer]) -> dict[str, str]:
+            return {row.content: class_named(row.label, names) for row in rows}
+
+        given = about_the_run(ANSWERS_FILE)
+        checked = about_the_run(CHECK_FILE)
         kept = {key: label for _, label, key in result.labels if key in own}
-        return cls(choices, given, bulk, checked, kept, next(iter(problems), ""))
+        return cls(
+            choices=choices,
+            given=by_image(given),
+            bulk=frozenset(row.content for row in given if row.is_bulk),
+            checked=by_image(checked),
+            kept=kept,
+            training=kept | by_image(answers_that_teach(given, checked if check_teaches else [])),
+            problem=problems[0] if problems else "",
+        )
 
     @property
     def taught(self) -> dict[str, str]:
+        """The labels that were given for teaching, on the page or elsewhere."""
         return self.kept | self.given
 
     @property
@@ -67,11 +84,14 @@ class Answers:
         """`taught`, without the labels in bulk."""
         return {key: label for key, label in self.taught.items() if key not in self.bulk}
 
+    def labels_now(self, result: Result) -> dict[str, str]:
+        """The labels as they stand, to compare with those that the run used."""
+        # A search learns from its check's answers too. Only one that has changed since makes it out of date.
+        used_of_check = {key: self.checked[key] for key in result.answered if key in self.checked}
+        return used_of_check | self.kept | {key: label for key, label in self.given.items() if label}
+
     def newer_than(self, result: Result, confirming: Collection[str]) -> int:
         """How many labels have been given, changed or taken back since the run, but for those `confirming` it."""
-        now = self.kept | {key: label for key, label in self.given.items() if label}
-        # A search learns from its check's answers too. Only one that has changed since makes it out of date.
-        now = {key: self.checked[key] for key in result.answered if key in self.checked} | now
-        # An earlier release recorded which images were answered, but not how.
-        used = self.kept | {key: result.answers.get(key, now.get(key, UNKNOWN)) for key in result.answered}
+        now = self.labels_now(result)
+        used = self.kept | result.answers
         return sum(now.get(key) != used.get(key) for key in now | used if key not in confirming)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import asdict
+from enum import Enum, auto
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,8 +16,19 @@ from acclimate._result import Result
 from acclimate._runs.answers import SKIPPED, Answers
 
 
+class Measured(Enum):
+    """The models that a check measures."""
+
+    ORIGINAL = auto()
+    ADAPTED = auto()
+    TEACHER = auto()
+
+
 class CheckSample(Protocol):
-    """An image is known by its content hash, in hexadecimal."""
+    """The images that a run's models are measured on. An image is known by its content hash, in hexadecimal.
+
+    Each kind of sample makes its own type of check, and is given back only that.
+    """
 
     @property
     def reserved(self) -> Collection[str]:
@@ -25,14 +37,19 @@ class CheckSample(Protocol):
     def to_ask(self, answers: Answers) -> list[str]:
         """The images of the sample, answered or not, in the order of asking."""
 
-    def teaching(self, answers: Answers) -> dict[str, str]:
-        """The answers that an update learns from."""
-
     def measure(self, answers: Answers, gone: Collection[str] = ()) -> Check | FindCheck | None:
-        """The images that are `gone` will never be asked about."""
+        """What the answers show, or None before the first. The images that are `gone` will never be asked about."""
+
+    def as_json(self, check: Any) -> dict[str, Any]:
+        """The check's figures, as `run.json` gives them. "after" is the adapted model or the best guess."""
+
+    def figures_of(self, check: Any, model: Measured) -> dict[str, Any] | None:
+        """The check's figures for one model, as its history gives them. None if that model was not measured."""
 
 
 class RandomSample:
+    """The check of a classifier: its accuracy on a simple random sample that it was not taught."""
+
     def __init__(self, result: Result) -> None:
         self._result = result
         self.reserved = {result.ids[row]: row for row in check_rows(result)}
@@ -41,24 +58,24 @@ class RandomSample:
         taught = {*answers.taught, *self._result.answered}
         return [key for key in self.reserved if key not in taught]
 
-    def teaching(self, answers: Answers) -> dict[str, str]:
-        return answers.taught
-
     def measure(self, answers: Answers, gone: Collection[str] = ()) -> Check | None:
-        """An image of no known class counts too, as a mistake of any model that gives it one."""
-        result, sample = self._result, self.to_ask(answers)
+        """Measure each model's accuracy. An image of no known class is a mistake of any model that gives it one."""
+        result = self._result
+        sample = self.to_ask(answers)
         truth = {self.reserved[key]: answers.checked[key] for key in sample if answers.checked.get(key)}
         if not truth:
             return None
         skipped = [self.reserved[key] for key in sample if answers.checked.get(key) == SKIPPED]
         left = sum(key not in answers.checked and key not in gone for key in sample)
-        rows, labels = list(truth), np.array(list(truth.values()))
+        rows = list(truth)
+        labels = np.array(list(truth.values()))
 
         def accuracy(said: np.ndarray) -> Figure:
             right = int((said[rows] == labels).sum())
             return Figure(right / len(rows), accuracy_interval(right, len(rows), len(skipped)))
 
-        before, after = result.named(result.before), result.named(result.as_if_unseen)
+        before = result.named(result.before)
+        after = result.named(result.as_if_unseen)
         lead = (after[rows] == labels).astype(int) - (before[rows] == labels)
         # Where the two models agree, a skipped image is a tie whatever it shows.
         disputed = int((before[skipped] != after[skipped]).sum())
@@ -70,16 +87,26 @@ class RandomSample:
             teacher = accuracy(np.array(result.classes)[result.teacher.predicted])
         return Check(truth, accuracy(before), accuracy(after), difference, left, len(skipped), teacher)
 
+    def as_json(self, check: Check) -> dict[str, Any]:
+        result = self._result
+        before = tallies(result, result.before, check.truth)
+        after = tallies(result, result.as_if_unseen, check.truth)
+        recalls = {}
+        for name, said in after.items():
+            images = said.total()
+            recalls[name] = {"images": images, "before": before[name][name] / images, "after": said[name] / images}
+        return {
+            "images": check.images,
+            "skipped": check.skipped,
+            "before": asdict(check.before),
+            "after": asdict(check.after),
+            "difference": asdict(check.difference),
+            "recall": recalls,
+            "teacher_model": asdict(check.teacher) if check.teacher else None,
+        }
 
-def as_json(result: Result, check: Check | FindCheck) -> dict[str, Any]:
-    """The check's figures, as `run.json` gives them. "after" is the adapted model or the best guess."""
-    if isinstance(check, FindCheck):
-        return asdict(check)
-    figures = {name: asdict(getattr(check, name)) for name in ("before", "after", "difference")}
-    before, after = (tallies(result, each, check.truth) for each in (result.before, result.as_if_unseen))
-    recalls = {
-        name: {"images": said.total(), "before": before[name][name] / said.total(), "after": said[name] / said.total()}
-        for name, said in after.items()
-    }
-    of_teacher = check.teacher and asdict(check.teacher)
-    return {"images": check.images, "skipped": check.skipped, **figures, "recall": recalls, "teacher_model": of_teacher}
+    def figures_of(self, check: Check, model: Measured) -> dict[str, Any] | None:
+        own = {Measured.ORIGINAL: check.before, Measured.ADAPTED: check.after, Measured.TEACHER: check.teacher}[model]
+        if own is None:
+            return None
+        return {"images": check.images, "skipped": check.skipped, "accuracy": own.value, "interval": list(own.interval)}

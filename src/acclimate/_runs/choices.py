@@ -18,7 +18,7 @@ CHOICES_FILE = "label-choices.json"
 
 
 class Choices(BaseModel):
-    """Each that is None stays as the run had it. The others but `new_classes` are arguments of `adapt`."""
+    """The options of the page. One that is None stays as the run had it. All but `new_classes` are `adapt`'s."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -44,10 +44,11 @@ class Choices(BaseModel):
 
     @property
     def arguments(self) -> dict[str, Any]:
+        """The arguments of `adapt` that have been chosen."""
         return self.model_dump(exclude={"new_classes"}, exclude_none=True)
 
     def classes(self, result: Result) -> list[str]:
-        """Those that an answer may name."""
+        """The classes that an answer may name."""
         return list(dict.fromkeys([*known_classes(result.classes), *self.new_classes]))
 
     def newer_than(self, request: RunRequest) -> dict[str, Any]:
@@ -58,11 +59,12 @@ class Choices(BaseModel):
         return {name: value for name, value in self.arguments.items() if value != was.get(name)}
 
     def applied_to(self, spec: RunSpec, needs_auto: bool) -> RunSpec:
-        """Only `auto` takes these choices, so with one it takes the place of a named method."""
+        """The spec for an update. Only `auto` takes these choices, so with one it replaces a named method."""
         spec = replace(spec, **self.arguments)
-        spec = replace(spec, false_alarms=None) if self.find == [] else spec
-        if spec.keep_source or spec.find:
-            spec = replace(spec, tune=spec.tune and "head")
+        if self.find == []:
+            spec = replace(spec, false_alarms=None)
+        if spec.tune and (spec.keep_source or spec.find):
+            spec = replace(spec, tune="head")
         if spec.method != AUTO and (needs_auto or self.unknown or self.keep_source or self.find or self.prior):
             return replace(spec, method=AUTO, plugins=(), settings={}, recipe=None, tune=None, epochs=None)
         return spec

@@ -2,64 +2,84 @@
 
 import zlib
 from collections.abc import Collection
+from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 
 from acclimate._analysis.checks import Alarms, FindCheck
 from acclimate._analysis.strata import Strata
 from acclimate._core.ranking import UNLABELLED
-from acclimate._result import Result
+from acclimate._result import Result, SearchResult, StoredEvidence
 from acclimate._runs.answers import SKIPPED, Answers
+from acclimate._runs.check import Measured
 
 
 class StratifiedSample:
-    """A search may ask about any image, since the likeliest finds must not be held back for the check."""
+    """The `CheckSample` of a search. It reserves no image, since the likeliest finds must not be held back."""
 
     reserved = ()
 
-    def __init__(self, result: Result) -> None:
-        self._result, self._strata = result, _strata_of(result)
+    def __init__(self, result: Result, search: SearchResult) -> None:
+        self._result = result
+        self._search = search
+        self._strata = _strata_of(result, search)
 
     def to_ask(self, answers: Answers) -> list[str]:
         asked = answers.asked
-        return [key for row in self._strata.order if (key := self._result.ids[row]) not in asked]
-
-    def teaching(self, answers: Answers) -> dict[str, str]:
-        """The check's finds are precious, and the next run draws a sample of its own."""
-        return answers.taught | answers.checked | answers.asked
+        keys = (self._result.ids[row] for row in self._strata.order)
+        return [key for key in keys if key not in asked]
 
     def measure(self, answers: Answers, gone: Collection[str] = ()) -> FindCheck | None:
+        """Estimate each model's recall and false alarms."""
         result = self._result
-        assert result.find
-        sought = result.find.classes
+        sought = self._search.classes
         if not answers.checked.keys() - answers.asked.keys():
             return None
         said = dict(answers.checked)
         said |= {key: label or said.get(key, SKIPPED) for key, label in answers.asked.items()}
+        # For each row that was asked about, whether it is a find, or None if it was skipped.
         finds = {row: said[key] in sought if said[key] else None for row, key in enumerate(result.ids) if key in said}
         strata = self._strata.without({row for row, key in enumerate(result.ids) if key in gone and key not in said})
-        if not (counted := [answer for part in strata.counted(finds) for answer in part.values()]):
+        counted = [is_find for stratum in strata.counted(finds) for is_find in stratum.values()]
+        if not counted:
             return None
-        is_alarm_now = np.isin(result.named(result.likeliest), sought)
+
+        def alarms(is_alarm: np.ndarray) -> Alarms:
+            recall = strata.alarm_share(finds, is_alarm, True)
+            false_alarms = strata.alarm_share(finds, is_alarm, False)
+            return Alarms(recall, false_alarms)
+
+        was_alarm = np.isin(result.named(result.before), sought)
+        is_alarm = np.isin(result.named(result.likeliest), sought)
         # The model has learned the labelled images, so those are scored as if it had not.
-        is_alarm_now[list(strata.known)] = result.find.scores[list(strata.known)] > 0
-        before, after = (
-            Alarms(*(strata.alarm_share(finds, is_alarm, of_sought) for of_sought in (True, False)))
-            for is_alarm in (np.isin(result.named(result.before), sought), is_alarm_now)
-        )
-        found, skipped = sum(counted) + sum(strata.known.values()), sum(map(len, strata.skipped(finds)))
-        return FindCheck(len(counted), found, skipped, before, after)
+        is_alarm[list(strata.known)] = self._search.scores[list(strata.known)] > 0
+        found = sum(counted) + sum(strata.known.values())
+        skipped = sum(map(len, strata.skipped(finds)))
+        return FindCheck(len(counted), found, skipped, alarms(was_alarm), alarms(is_alarm))
+
+    def as_json(self, check: FindCheck) -> dict[str, Any]:
+        return asdict(check)
+
+    def figures_of(self, check: FindCheck, model: Measured) -> dict[str, Any] | None:
+        if model is Measured.TEACHER:
+            return None
+        alarms = check.before if model is Measured.ORIGINAL else check.after
+        return {"images": check.images, "found": check.found} | asdict(alarms)
 
 
-def _strata_of(result: Result) -> Strata:
-    """One image stands for each scene. Every run draws a sample of its own, so no earlier answer has shaped it."""
-    assert result.find
-    scenes = dict(zip(map(bytes, result.evidence["hashes"]), result.evidence["rows"].tolist(), strict=True))
-    firsts = {scenes.get(key, key): row for row, key in reversed(list(enumerate(map(bytes, result.hashes))))}
+def _strata_of(result: Result, search: SearchResult) -> Strata:
+    """Stratify one image of each scene. Every run draws a sample of its own, so no earlier answer has shaped it."""
+    evidence = StoredEvidence(result.evidence)
+    first_rows: dict[int | bytes, int] = {}
+    for row, key in reversed(list(enumerate(map(bytes, result.hashes)))):
+        first_rows[evidence.scenes.get(key, key)] = row
     # An image that was labelled in bulk may never have been looked at, so it can be asked about like any other.
-    bulk = set(np.ravel(result.evidence.get("bulk_rows", ())).tolist())
-    labels = {
-        scene: label for scene, label in enumerate(result.evidence["search/own/labels"].tolist()) if scene not in bulk
+    bulk = evidence.bulk_rows
+    is_find: dict[int | bytes, bool] = {
+        scene: label >= 0
+        for scene, label in enumerate(evidence.search_labels)
+        if label != UNLABELLED and scene not in bulk
     }
-    known = {row: label >= 0 for scene, row in firsts.items() if (label := labels.get(scene, UNLABELLED)) != UNLABELLED}
-    return Strata.of(result.find.scores, known, sorted(firsts.values()), zlib.crc32(result.find.scores.tobytes()))
+    known = {row: is_find[scene] for scene, row in first_rows.items() if scene in is_find}
+    return Strata.of(search.scores, known, sorted(first_rows.values()), zlib.crc32(search.scores.tobytes()))

@@ -7,19 +7,20 @@ import numpy as np
 import torch
 
 from acclimate._core.ranking import OTHER, UNLABELLED, Ranker, RankingData
-from acclimate._result import Result
+from acclimate._result import Result, StoredEvidence
 from acclimate._runs.questions import SUGGESTIONS, Question, Questions
 
 
 class SearchQuestions:
+    """Chooses the images to label in a search. It is used like `Questions`."""
+
     def __init__(self, result: Result) -> None:
         assert result.find
-        spaces = dict.fromkeys(key.rpartition("/")[0] for key in result.evidence if key.startswith("search/"))
-        self._views = [RankingData.from_arrays(result.evidence, space) for space in spaces]
+        evidence = StoredEvidence(result.evidence)
+        self._views = [RankingData.from_arrays(result.evidence, prefix) for prefix in evidence.search_prefixes]
         self._rankers = [Ranker(view, torch.arange(len(view))) for view in self._views]
         self._index = {row.tobytes(): index for index, row in enumerate(result.hashes)}
-        rows = zip(map(bytes, result.evidence["hashes"]), result.evidence["rows"].tolist(), strict=True)
-        self._rows = {key: row for key, row in rows if key in self._index}
+        self._rows = {key: row for key, row in evidence.scenes.items() if key in self._index}
         self._places = {result.classes.index(name): place for place, name in enumerate(result.find.classes)}
         self._result = result
 
@@ -28,12 +29,12 @@ class SearchQuestions:
         return Questions(self._result)
 
     def contradicted(self, answers: Mapping[bytes, int]) -> dict[bytes, int]:
-        """A find always looks unlikely, being rare, so only the other answers are doubted."""
+        """The answers that seem wrong. A find always looks unlikely, being rare, so only the others are doubted."""
         others = {key for key, label in answers.items() if label not in self._places}
         return {key: rival for key, rival in self._by_class.contradicted(answers).items() if key in others}
 
     def next(self, answers: Mapping[bytes, int], count: int, passed: Collection[bytes] = ()) -> list[Question]:
-        """Images are named by their hashes. Those in `passed` are not asked, nor any frame of the same scene."""
+        """The likeliest finds that are still unlabelled, one of each scene. No scene in `passed` is asked about."""
         given = [
             (self._rows[key], self._places.get(label, OTHER)) for key, label in answers.items() if key in self._rows
         ]
@@ -48,9 +49,9 @@ class SearchQuestions:
         keys = {row: key for key, row in reversed(self._rows.items())}
         ranked = [row for row in here[torch.as_tensor(scores).argsort(descending=True)].tolist() if row not in done]
         indices = [self._index[keys[row]] for row in ranked[:count]]
-        return [Question(each, np.argsort(-self._result.after[each])[:SUGGESTIONS].tolist()) for each in indices]
+        return [Question(index, np.argsort(-self._result.after[index])[:SUGGESTIONS].tolist()) for index in indices]
 
     @staticmethod
     def _with_answers(view: RankingData, here: torch.Tensor, rows: torch.Tensor, said: torch.Tensor) -> torch.Tensor:
-        """The labels of earlier days stay. Those of these images are the answers alone, since one may be taken back."""
+        """Each scene's label. Earlier days keep theirs. Today's are the answers alone, as one may be taken back."""
         return view.labels.index_fill(0, here, UNLABELLED).scatter_reduce(0, rows, said, "amax")

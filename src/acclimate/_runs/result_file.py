@@ -6,13 +6,14 @@ Its keys are stored data, so they stay as they are whatever the fields are calle
 import io
 import json
 import zlib
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from acclimate._data.reading import UNRECORDED_PIXELS, Pixels
+from acclimate._data.reading import Pixels
 from acclimate._errors import UsageError, first_line
 from acclimate._files import write_bytes
 from acclimate._result import Reason, Result, SearchResult, TeacherResult, Tried
@@ -33,8 +34,8 @@ class RunRequest:
         files: The absolute paths of the images' files. There are none for images that were in memory.
         pixels: How those were read.
         run: Where the run was written.
-        listed: The rows of its predictions, if they were recorded.
-        questions: The path of each image to confirm it on, by content hash, if they were recorded.
+        listed: The rows of its predictions.
+        questions: The path of each image to confirm it on, by content hash.
     """
 
     arguments: dict[str, Any]
@@ -42,11 +43,12 @@ class RunRequest:
     files: list[str]
     pixels: Pixels
     run: str
-    listed: Listed | None
-    questions: dict[str, str] | None
+    listed: Listed
+    questions: dict[str, str]
 
 
 def write_result(path: Path, result: Result, request: RunRequest | None) -> None:
+    """Store the arrays under their own names, and all else as one JSON text."""
     arrays: dict[str, np.ndarray] = {}
     facts: dict[str, Any] = {}
     for name, value in _flattened(result, request).items():
@@ -62,8 +64,14 @@ def write_result(path: Path, result: Result, request: RunRequest | None) -> None
     write_bytes(path, content.getvalue())
 
 
-def read_result(path: Path) -> tuple[Result, RunRequest | None]:
-    """Raises UsageError if the file is damaged or missing."""
+def read_result(
+    path: Path, upgraded: Callable[[dict[str, Any]], dict[str, Any]] = dict
+) -> tuple[Result, RunRequest | None]:
+    """Read what `write_result` wrote. `upgraded` may change the stored values before they are given their types.
+
+    Raises:
+        UsageError: The file is damaged or missing.
+    """
     try:
         with np.load(path) as saved:
             arrays = dict(saved)
@@ -76,7 +84,8 @@ def read_result(path: Path) -> tuple[Result, RunRequest | None]:
                 values[name][inner] = array
             else:
                 values[name] = array
-        return _result_in(values), _request_in(values.get("request"))
+        values = upgraded(values)
+        return _result_in(values), _request_in(values["request"])
     except MemoryError:
         raise
     except Exception as error:
@@ -87,6 +96,7 @@ def read_result(path: Path) -> tuple[Result, RunRequest | None]:
 
 
 def _flattened(result: Result, request: RunRequest | None) -> dict[str, Any]:
+    """Every value, under the key that it is stored with."""
     values = {field.name: getattr(result, field.name) for field in fields(result) if field.name != "teacher"}
     values["pool"] = values.pop("evidence")
     values |= {"find": {}, "scores": None, "trade": [], "by_teacher": None, "request": {}}
@@ -98,8 +108,7 @@ def _flattened(result: Result, request: RunRequest | None) -> dict[str, Any]:
         values["reasons"] = [*result.reasons, Reason(_TEACHER_MODEL, result.teacher.as_json())]
         values["by_teacher"] = result.teacher.predicted
     if request:
-        values["request"] = {name: value for name, value in vars(request).items() if value is not None}
-        values["request"]["pixels"] = request.pixels.model_dump(mode="json")
+        values["request"] = vars(request) | {"pixels": request.pixels.model_dump(mode="json")}
     return values
 
 
@@ -111,29 +120,22 @@ def _result_in(values: dict[str, Any]) -> Result:
         "find": None,
         "evidence": values["pool"],
     }
-    if values.get("find"):
+    if values["find"]:
         parts["find"] = SearchResult(**values["find"], scores=values["scores"], trade=values["trade"])
     for reason in reasons:
         if reason.code == _TEACHER_MODEL:
-            parts["teacher"] = TeacherResult(**_known(TeacherResult, reason.values), predicted=values.get("by_teacher"))
+            parts["teacher"] = TeacherResult(**_known(TeacherResult, reason.values), predicted=values["by_teacher"])
     return Result(**_known(Result, values | parts))
 
 
-def _request_in(stored: dict[str, Any] | None) -> RunRequest | None:
+def _request_in(stored: dict[str, Any]) -> RunRequest | None:
     if not stored:
         return None
-    return RunRequest(
-        arguments=stored["arguments"],
-        choices=stored.get("choices", {}),
-        files=stored["files"],
-        pixels=Pixels(**stored["pixels"]) if "pixels" in stored else UNRECORDED_PIXELS,
-        run=stored["run"],
-        listed=stored.get("listed"),
-        questions=stored.get("questions"),
-    )
+    return RunRequest(**_known(RunRequest, stored | {"pixels": Pixels(**stored["pixels"])}))
 
 
 def _known(kind: type, values: dict[str, Any]) -> dict[str, Any]:
+    """Those of the values that are fields of this dataclass."""
     return {field.name: values[field.name] for field in fields(kind) if field.name in values}
 
 

@@ -20,7 +20,7 @@ _LONGEST_SITE_NAME = 100
 
 
 class RunKind(StrEnum):
-    """Each has a strategy of its own."""
+    """The kinds of run. Each has a strategy of its own."""
 
     AUTO = "auto"
     FIND = "find"
@@ -77,28 +77,27 @@ class RunSpec:
 
     @property
     def keeps_source(self) -> bool:
-        """Where the user said nothing, every site is kept, as far as --tune allows."""
+        """Whether the model must keep its other sites. That is the default, as far as --tune allows."""
         return self.keep_source is not False
 
     @property
     def teacher_name(self) -> str | None:
-        """None for a run that uses no teacher."""
+        """The teacher to load, or None for a run that uses none."""
         return self.teacher if self.is_auto and self.teacher != "none" else None
 
     @property
     def stated_prior(self) -> StrPath | Mapping[str, float] | None:
-        """None if `prior` only spells out what the method would assume anyway."""
+        """The prior that the user gave, or None if it only spells out what the method would assume anyway."""
         assumed = "estimate" if self.is_auto else "uniform"
         return None if self.prior == assumed else self.prior
 
     def as_json(self) -> dict[str, Any]:
-        """With absolute paths, so that it holds in any working folder."""
+        """The spec as it is stored. Its paths are absolute, so that it holds in any working folder."""
         places = {name: _located(getattr(self, name)) for name in ("source", "teacher", "namer", "backbone")}
         reading = self.reading.model_dump(mode="json") | {"image_folder": _located(self.reading.image_folder)}
-        whole = {each.name: getattr(self, each.name) for each in fields(self)} | places | {"reading": reading}
-        return json.loads(
-            json.dumps(whole | {"plugins": list(self.plugins), "settings": dict(self.settings)}, default=str)
-        )
+        whole = {option.name: getattr(self, option.name) for option in fields(self)} | places | {"reading": reading}
+        whole |= {"plugins": list(self.plugins), "settings": dict(self.settings)}
+        return json.loads(json.dumps(whole, default=str))
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:
@@ -111,9 +110,11 @@ def name_of(given: Any) -> str | None:
 
 
 def checked_site_name(given: object) -> str | None:
+    """A site's name as it is stored. Raises UsageError for one that is empty, too long or not printable."""
     if given is None:
         return None
-    if not (0 < len(name := clean_name(given)) <= _LONGEST_SITE_NAME and name.isprintable()):
+    name = clean_name(given)
+    if not (0 < len(name) <= _LONGEST_SITE_NAME and name.isprintable()):
         raise UsageError(
             f"--site takes a name of 1 to {_LONGEST_SITE_NAME} characters on one line, not {name[:120]!r}."
         )
@@ -121,6 +122,7 @@ def checked_site_name(given: object) -> str | None:
 
 
 def _located(given: StrPath | None) -> str | None:
+    """The absolute path of a file or folder that exists. Anything else, such as a hub name, stays as it is."""
     if given is None:
         return None
     path = Path(given).expanduser()
