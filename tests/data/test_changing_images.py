@@ -21,7 +21,7 @@ from acclimate._data.reading import Pixels
 from acclimate._engine import predictor, runtime
 from acclimate._engine.activations import Encoder
 from acclimate._fitting.workbench import Workbench
-from acclimate._runs.writing import write_run
+from acclimate._runs.folder import RunFolder
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 PIXELS, LABELS = shape_images(24, seed=5)
@@ -201,8 +201,7 @@ def test_a_dataset_that_augments_at_random_is_read_and_shares_no_hash_with_a_fix
 
 def test_a_run_that_loses_an_image_after_training_starts_again(shapes, camera, tmp_path, monkeypatch):
     gone = camera / "down/004.png"
-    monkeypatch.setattr(
-        "acclimate._api.adapt.write_run", lambda *given: (gone.unlink(missing_ok=True), write_run(*given))
-    )
+    write = RunFolder.write
+    monkeypatch.setattr(RunFolder, "write", lambda *given: (gone.unlink(missing_ok=True), write(*given)))
     run = acclimate.adapt(shapes.model, camera, tmp_path / "run", method="shot", epochs=2, skip_bad=True)
     assert list(run.predictions.skipped) == [str(gone)]

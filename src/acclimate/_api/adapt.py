@@ -30,11 +30,9 @@ from acclimate._output.folder import Output
 from acclimate._output.guard import files_of
 from acclimate._output.layout import BEST_GUESS, GIVEN, MODEL, RUN_FILES, TEACHER_MODEL, UNADAPTED, run_around
 from acclimate._progress import Stage, is_first_process, reach
-from acclimate._runs.confirming import Disagreements
+from acclimate._runs.folder import RunFolder
+from acclimate._runs.record import RunRecord, listed
 from acclimate._runs.spec import RunKind, RunSpec, checked_site_name, name_of
-from acclimate._runs.switching import as_answers_say
-from acclimate._runs.viewing import readable_answers, view_of, viewed_details
-from acclimate._runs.writing import listed, predictions_of, request_of, write_run
 
 STRATEGIES: dict[RunKind, Callable[[Context], Adaptation]] = {
     RunKind.AUTO: run_auto,
@@ -164,25 +162,24 @@ def run_adaptation(spec: RunSpec, plan: Plan | None, inputs: Inputs, output: Out
         result = result_of(context, adaptation, losses)
         details = details_of(context, adaptation, result, models)
         details["timings"] = context.provenance.timings()
+        record = RunRecord.of(result, details)
 
         # The folder may hold answers about these images that settle the run already.
-        answers = readable_answers(result, path)
-        disagreements = Disagreements(result)
-        models, result = as_answers_say(models, result, disagreements.judge(answers))
+        answers = RunFolder.answers_for(record, path)
+        record, models = record.as_answers_say(models, answers)
         details["model_id"] = models[MODEL].id
 
         target = context.data.target
         rows = inputs.listed or listed(target)
-        predictions = predictions_of(result, rows, models[MODEL].classes, models[MODEL].find, target.skipped)
-        request = (
-            request_of(context.provenance.spec, target, disagreements, rows, path, inputs.choices) if path else None
-        )
-        view = view_of(result, request, details, path, answers)
-        details |= viewed_details(view)
-        if output and request and is_first_process():
+        predictions = record.predictions(rows, models[MODEL].classes, models[MODEL].find, target.skipped)
+        if path:
+            record = record.with_request(context.provenance.spec, target, rows, path, inputs.choices)
+        view = record.view(path, answers)
+        details |= record.details_in(view)
+        if output and is_first_process():
             _write_models(output, models, inputs, context.provenance.model_folder)
             data = replace(adaptation.data, source=context.data.source)
-            write_run(output, view, request, predictions, data, details, context.provenance.started)
+            RunFolder.write(output, record, view, predictions, data, context.provenance.started)
         reach(Stage.PUBLISHING)
 
     model = models[MODEL]._at(path)
@@ -195,7 +192,7 @@ def run_adaptation(spec: RunSpec, plan: Plan | None, inputs: Inputs, output: Out
         warnings=view.warnings,
         details=details,
         path=path,
-        _result=result,
+        _result=record.result,
         best_guess=others.get(BEST_GUESS),
         teacher_model=others.get(TEACHER_MODEL),
     )

@@ -21,7 +21,7 @@ from acclimate._models.storage import MODEL_FILE, model_folder, read_classes_and
 from acclimate._output.folder import Output
 from acclimate._output.layout import EARLIER, GIVEN, MODEL_FILES, UNADAPTED, files_of_model, run_around, stored_id
 from acclimate._publishing import read_whole
-from acclimate._runs.inheritance import StoredRun, memory_in
+from acclimate._runs.inheritance import memory_with_answers
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def _opened(model: Any) -> tuple[Path | None, list[str], Memory]:
     else:
         given = as_model(model)
         folder, classes, memory = given._folder, given.classes, given._memory
-    return folder, known_classes(classes), memory_in(StoredRun.around(folder), memory, classes)
+    return folder, known_classes(classes), memory_with_answers(folder, memory, classes)
 
 
 def _site_rows(sites: Sequence[Site], classes: list[str]) -> Iterator[dict[str, Any]]:

@@ -15,8 +15,6 @@ from acclimate._core.space import Space
 # The space of a model whose original is lost and that was adapted to this site, so that it was taught the
 # other opinions' mistakes.
 EVERY_SPACE = "every"
-# The opinions in a pool of the first releases that say anything new, with their names and spaces now.
-_EARLY_OPINIONS = {"model": ("model", "model"), "profile, as is": ("profile", "teacher"), "namer": ("namer", "namer")}
 
 
 class StoredLogits(NamedTuple):
@@ -149,14 +147,9 @@ class Evidence:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
-        if "records" in arrays:
-            records = [(each["name"], each) for each in json.loads(arrays["records"].item())]
-        else:
-            records = [(key, {"name": name, "space": space}) for key, (name, space) in _EARLY_OPINIONS.items()]
+        records = json.loads(arrays["records"].item())
         opinions = tuple(
-            Opinion(logits=torch.tensor(arrays[f"opinions/{key}"]), **record)
-            for key, record in records
-            if f"opinions/{key}" in arrays
+            Opinion(logits=torch.tensor(arrays[f"opinions/{record['name']}"]), **record) for record in records
         )
         rest = {each.name: torch.tensor(arrays[each.name]) for each in fields(cls) if each.name in arrays}
         return cls(opinions, Space(torch.tensor(arrays["features"])), **rest)

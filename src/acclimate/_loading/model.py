@@ -70,9 +70,9 @@ class Model(ReadFromFiles):
     def _memory_with_answers(self) -> Memory:
         """Its memory, with whatever the RUN that it was read from adds."""
         # Reading a RUN's answers takes libraries that predicting has no need of.
-        from acclimate._runs.inheritance import StoredRun, memory_in
+        from acclimate._runs.inheritance import memory_with_answers
 
-        return memory_in(StoredRun.around(self._folder), self._memory, self.classes)
+        return memory_with_answers(self._folder, self._memory, self.classes)
 
     def _files_read(self) -> list[Path]:
         return self._home
