@@ -11,8 +11,8 @@ from pydantic import BaseModel, Field, ValidationError
 
 from acclimate._errors import UsageError
 from acclimate._files import write_json
+from acclimate._runs.links import ADDRESS_FILE
 
-_FILE = ".label-address.json"
 _REMEMBERED = 5
 
 
@@ -25,7 +25,7 @@ class EarlierAddresses(BaseModel):
     @classmethod
     def read(cls, folder: Path) -> Self:
         with suppress(OSError, ValidationError):
-            return cls.model_validate_json((folder / _FILE).read_bytes())
+            return cls.model_validate_json((folder / ADDRESS_FILE).read_bytes())
         return cls()
 
     def had(self, token: str) -> bool:
@@ -35,7 +35,7 @@ class EarlierAddresses(BaseModel):
         """Make and record the token of a new start. An open page sends the last one to whoever next has the port."""
         token = secrets.token_urlsafe(24)
         with suppress(OSError):
-            write_json(folder / _FILE, {"port": port, "digests": [_digest(token), *self.digests][:_REMEMBERED]})
+            write_json(folder / ADDRESS_FILE, {"port": port, "digests": [_digest(token), *self.digests][:_REMEMBERED]})
         return token
 
 

@@ -25,6 +25,7 @@ from acclimate._output.layout import (
     REPORT_FILE,
     RESULT_FILE,
     RUN_FILE,
+    RUN_FILES,
     TEACHER_MODEL,
     UNADAPTED,
     link_model,
@@ -33,20 +34,23 @@ from acclimate._output.layout import (
 from acclimate._output.locking import locked, tidy
 from acclimate._output.predictions import Predictions
 from acclimate._progress import say
-from acclimate._publishing import Version, read_whole, version_of
+from acclimate._publishing import Version, is_changing, read_whole, version_of
 from acclimate._report.appendix import render_appendix
 from acclimate._report.page import appendix_in, render_report
 from acclimate._report.view import View
 from acclimate._result import Result
 from acclimate._runs import tables
 from acclimate._runs.answers import Answers
-from acclimate._runs.choices import Choices
+from acclimate._runs.choices import CHOICES_FILE, Choices
+from acclimate._runs.links import ADDRESS_FILE, remove_linked_work_folder, remove_stray_links
 from acclimate._runs.record import RunRecord
 from acclimate._runs.result_file import Listed, RunRequest, write_result
 from acclimate._runs.switching import moves_of
 from acclimate._runs.training_labels import TrainingLabels
 from acclimate._runs.upgrade import Upgrade, not_for_labelling, read_upgraded
 
+# Those that the page and `confirm` rewrite one by one. The others change only together, as a new version.
+_REWRITTEN = (RUN_FILE, REPORT_FILE, CONFIRM_FILE, ANSWERS_FILE, CHECK_FILE, CHOICES_FILE, ADDRESS_FILE)
 _REPLACED_BY_A_SWITCH = (
     *(f"{model}/{name}" for model in (GIVEN, UNADAPTED, BEST_GUESS, MODEL) for name in MODEL_FILES),
     PREDICTIONS_FILE,
@@ -108,6 +112,12 @@ class RunFolder:
             report = (place / REPORT_FILE).read_text("utf-8") if (place / REPORT_FILE).is_file() else ""
             return RunFolder(path, version_of(path), record, upgrade, report)
 
+        # Nothing is changed in a folder that is no run.
+        if (path / RUN_FILE).is_file() or is_changing(path):
+            remove_linked_work_folder(path)
+            remove_stray_links(path, _REWRITTEN)
+        if is_changing(path):
+            remove_stray_links(path, RUN_FILES)
         tidy(path)
         return read_whole(path, read)
 
@@ -158,6 +168,8 @@ class RunFolder:
         assert record.request
         questions = record.request.questions
         predictions.save(output.staging / PREDICTIONS_FILE)
+        # The old table is about to be read, and may be copied.
+        remove_stray_links(output.path, [CONFIRM_FILE])
         tables.write_questions(output, questions.values())
         write_result(output.staging / RESULT_FILE, record.result, record.request)
         to_label, to_label_file = tables.write_label_next(output, record, data)
@@ -165,6 +177,7 @@ class RunFolder:
         appendix = render_appendix(record.result, data.target, questions, to_label, to_label_file, record.facts)
         record.details["timings"]["total"] = time.monotonic() - started
         _write_view(output.staging, view, record.details, appendix)
+        _remove_links_in_the_way(output)
 
     @property
     def result(self) -> Result:
@@ -272,6 +285,7 @@ class RunFolder:
             view = record.view(self.path, self.answers(is_strict=False))
             details = self._stored_details() | {"model_id": stored_id(staging / MODEL)} | record.details_in(view)
             _write_view(staging, view, details, self.appendix)
+            _remove_links_in_the_way(output)
 
     def guard(self, output: Output) -> None:
         """Let a job replace this version and no other. Such a job is short, so it is not resumed after a failure."""
@@ -281,6 +295,13 @@ class RunFolder:
     def _stored_details(self) -> dict[str, Any]:
         """`run.json` as it is now, and not upgraded. Its `format_version` also stands for the rest of the run."""
         return json.loads((self.path / RUN_FILE).read_bytes())
+
+
+def _remove_links_in_the_way(output: Output) -> None:
+    """Make it safe to publish the staged files, and to delete those of a model that goes."""
+    staged = [file.relative_to(output.staging).as_posix() for file in output.staging.rglob("*") if file.is_file()]
+    models = [f"{model}/{MODEL_FILE}" for model in (GIVEN, UNADAPTED, BEST_GUESS, TEACHER_MODEL, MODEL)]
+    remove_stray_links(output.path, [*models, *staged])
 
 
 def _write_view(place: Path, view: View, details: Mapping[str, Any], appendix: str) -> None:
