@@ -33,20 +33,22 @@ def test_the_figures_of_a_ranking():
     assert (found.recall, found.false_alarms, found.recall_at_rate) == (0.75, 0.1, 0.5)
     assert found.roc_auc == pytest.approx((10 + 18 + 19 + 20) / 80)
     assert found.average_precision == pytest.approx((1 + 2 / 3 + 3 / 5 + 4 / 14) / 4)
-    assert result.precision == {"crack": 3 / 5, "good": 18 / 19} and result.commonest_class_accuracy == 20 / 24
+    assert result.precision == {"crack": 3 / 5, "good": 18 / 19}
+    assert result.commonest_class_accuracy == 20 / 24
     assert acclimate.evaluate(scorer(18.2), RANKED, find="crack", false_alarms="10%").detection.recall_at_rate == 0.75
 
 
 def test_a_model_is_not_called_better_without_the_class_that_it_lost():
     result = acclimate.evaluate(scorer(20.5), RANKED, against=scorer(0.5))
-    assert result.against.lost_classes == ["crack"] and result.rare_classes == ["crack"]
+    assert result.against.lost_classes == ["crack"]
+    assert result.rare_classes == ["crack"]
     text = evaluation_text(result)
-    assert (
-        "finds fewer of “crack” (25% against 100%). In accuracy alone it is better" in text and "--find crack" in text
-    )
+    assert "finds fewer of “crack” (25% against 100%). In accuracy alone it is better" in text
+    assert "--find crack" in text
     assert "Always answering “good” would score 83.3%" in text
     text = evaluation_text(acclimate.evaluate(scorer(20.5), RANKED, against=scorer(0.5), find="crack"))
-    assert "Of 1,000 such images, 167 are ones to find" in text and "--find" not in text
+    assert "Of 1,000 such images, 167 are ones to find" in text
+    assert "--find" not in text
 
 
 def test_images_of_one_kind_give_the_figure_that_they_can():
@@ -70,7 +72,8 @@ def test_a_surge_exits_4(line, cli, tmp_path, monkeypatch):
     for share, status in ((0.05, 0), (0.4, 4)):
         np.save(tmp_path / "today.npy", parts(100, 9, share, site=2)[0])
         shown = cli("drift", "model", tmp_path / "today.npy", "--json")
-        assert shown.code == status and json.loads(shown.out)["surged"] == bool(status)
+        assert shown.code == status
+        assert json.loads(shown.out)["surged"] == bool(status)
 
 
 @pytest.mark.parametrize(
@@ -107,7 +110,8 @@ def test_the_check_measures_the_recall_and_the_run_records_it(line, tmp_path, mo
     figures = json.loads((tmp_path / "run.json").read_text())["measured"]
     later = acclimate.evaluate(line.run.model, line.later).detection
     # A random sample of this size would hold six.
-    assert figures["images"] == 120 and figures["found"] >= 20
+    assert figures["images"] == 120
+    assert figures["found"] >= 20
     for name in ("recall", "false_alarms"):
         low, high = figures["after"][name]["interval"]
         assert low < getattr(later, name) < high
@@ -115,10 +119,12 @@ def test_the_check_measures_the_recall_and_the_run_records_it(line, tmp_path, mo
     recorded = acclimate.history(tmp_path).steps[-1]["measurements"]["check"]["recall"]
     assert json.loads(json.dumps(recorded)) == figures["after"]["recall"]
     again = acclimate.adapt(line.model, points, tmp_path, source=line.source, find="0", force=True)
-    assert json.loads(json.dumps(again.measured["after"])) == figures["after"] and "Measured with 120" in again.verdict
+    assert json.loads(json.dumps(again.measured["after"])) == figures["after"]
+    assert "Measured with 120" in again.verdict
 
     # The check's finds teach the next model, whose own check starts afresh.
     assert not updated(session)["error"]
     state = session.state()
     assert session.run.result.find.found == figures["found"] == state["found"]
-    assert state["check"]["done"] == 0 and json.loads((tmp_path / "run.json").read_text())["measured"] is None
+    assert state["check"]["done"] == 0
+    assert json.loads((tmp_path / "run.json").read_text())["measured"] is None

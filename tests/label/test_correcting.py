@@ -28,11 +28,14 @@ def test_a_group_is_renamed_from_the_report_and_the_check_is_untouched(project, 
         page.click(f"#classes button[title='{true_name}']")
     page.wait(lambda: len({row["label"] for row in page.served.rows()}) == 2)
     labelled = {row["content_hash"] for row in page.served.rows() if row["how"] == "bulk"}
-    assert len(labelled) > 30 and labelled.isdisjoint(page.served.session.run.sample.reserved)
+    assert len(labelled) > 30
+    assert labelled.isdisjoint(page.served.session.run.sample.reserved)
     page.update()
-    assert accuracy(project / "run", project / "images") > 0.9 and page.served.record["labels"] == len(labelled)
+    assert accuracy(project / "run", project / "images") > 0.9
+    assert page.served.record["labels"] == len(labelled)
     assert acclimate.load(project / "run")._memory.bulk == set(map(bytes.fromhex, labelled))
-    assert page.served.session.state()["check"]["goal"] and not page.errors()
+    assert page.served.session.state()["check"]["goal"]
+    assert not page.errors()
 
 
 def test_a_slip_is_pointed_out_and_changed_in_place(misled, shapes, open_page):
@@ -46,7 +49,8 @@ def test_a_slip_is_pointed_out_and_changed_in_place(misled, shapes, open_page):
     page.browser.refresh()
     page.wait_for("#contradicted", "1")
     page.click("#last")
-    assert len(page.tiles) == 12 and page.tiles[0] == slip
+    assert len(page.tiles) == 12
+    assert page.tiles[0] == slip
     assert f"looks like {served.truth(slip)}" in page.text(".tile.contradicted")
 
     page.click(".tile .select")
@@ -86,7 +90,8 @@ def test_none_of_these_teaches_rejection_and_a_group_of_unknowns_becomes_a_class
     page.answer_truly(12)
     nones = [row["path"] for row in page.served.rows() if row["label"] == "(unknown)"]
     kinds = "".join("x" if row["path"] in nones else "." for row in page.served.rows()[8:])
-    assert "xxxxx" not in kinds and page.text("#left").startswith("20 labelled")
+    assert "xxxxx" not in kinds
+    assert page.text("#left").startswith("20 labelled")
     page.click("#notice-offer button")
     page.update()
     assert set(acclimate.predict(run, nones).labels) == {"(unknown)"}
@@ -116,8 +121,10 @@ def test_none_of_these_teaches_rejection_and_a_group_of_unknowns_becomes_a_class
     page.served.teach_truly(12)
     page.update()
     assert acclimate.load(run).classes == ["across", "down", "slant", "square", "(unknown)"]
-    assert acclimate.predict(run, later / "square").labels.count("square") > 21 and accuracy(run, later) > 0.8
-    assert acclimate.load(run / "unadapted-model").classes == ["across", "down", "slant"] and not page.errors()
+    assert acclimate.predict(run, later / "square").labels.count("square") > 21
+    assert accuracy(run, later) > 0.8
+    assert acclimate.load(run / "unadapted-model").classes == ["across", "down", "slant"]
+    assert not page.errors()
     # The new class is the model's own from now on.
     assert accuracy(acclimate.adapt(run, later, teacher=None, tune="head").model, later) > 0.8
 
@@ -132,7 +139,8 @@ def test_a_few_labels_of_a_new_class_keep_its_other_images_from_being_unknown():
     known = {"likeness": torch.where(kinds < 3, 0.9, 0.0), "unknown_rows": nones}
     evidence = Evidence((Opinion("model", logits, "model"),), Space(features), rows, kinds[rows], **known)
     rejected = find_unknowns(evidence).rejected.float()
-    assert rejected[kinds == 3].mean() < 0.2 and rejected[kinds == 4].mean() > 0.9
+    assert rejected[kinds == 3].mean() < 0.2
+    assert rejected[kinds == 4].mean() > 0.9
 
 
 def test_making_a_class_of_one_kind_of_stranger_leaves_the_other_kind_unknown():

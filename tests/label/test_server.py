@@ -50,7 +50,8 @@ def test_it_serves_only_this_runs_images_to_the_holder_of_the_address(project, s
     image = json.loads(served.fetch("state")[1])["teach"]["queue"][0]["id"]
     shown = Image.open(io.BytesIO(served.fetch(f"images/large/{image}")[1]))
     original = Image.open(path_of(served.session, image))
-    assert (shown.format, original.format) == ("PNG", "TIFF") and shown.tobytes() == original.tobytes()
+    assert (shown.format, original.format) == ("PNG", "TIFF")
+    assert shown.tobytes() == original.tobytes()
     assert served.fetch("state", Host="example.org")[0] == 400
     missing = "images/large/" + "0" * 64, "images/large/..%2Frun.json", "run.json", "downloads/run.json"
     assert [served.fetch(path)[0] for path in missing] == [404] * 4
@@ -69,7 +70,8 @@ def test_two_servers_and_a_repeated_answer_double_nothing(project, serve):
     put(second, "teach", last, "(unknown)", was=first.truth(last))
     answer_some(second, "teach", 1, "")
     rows = rows_of(project / "run/label-answers.csv")
-    assert [row["label"] for row in rows][1:] == ["(unknown)", ""] and len({row["path"] for row in rows}) == 3
+    assert [row["label"] for row in rows][1:] == ["(unknown)", ""]
+    assert len({row["path"] for row in rows}) == 3
     options = {"labelled": project / "run/label-answers.csv", "method": "shot", "epochs": 1}
     assert acclimate.adapt(project / "run", project / "images", **options).details["inputs"]["labelled"][:2] == "1 "
 
@@ -98,7 +100,8 @@ def test_moved_images_get_the_remedy_and_keep_their_answers(project, serve, cli)
     answer_some(serve(project / "run"), "teach", 3)
     moved = (project / "images").rename(project / "elsewhere")
     refused = cli("label", project / "run")
-    assert refused.code == 2 and "--images IMAGES" in refused.err
+    assert refused.code == 2
+    assert "--images IMAGES" in refused.err
     assert Session(project / "run", moved).state()["teach"]["done"] == 3
     assert all(Path(row["path"]).is_file() for row in rows_of(project / "run/label-answers.csv"))
 
@@ -106,9 +109,11 @@ def test_moved_images_get_the_remedy_and_keep_their_answers(project, serve, cli)
 def test_a_taken_port_and_an_old_run_get_the_remedy(project, cli):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         refused = cli("label", project / "run", "--port", taken.getsockname()[1])
-    assert refused.code == 2 and "Choose another --port" in refused.err
+    assert refused.code == 2
+    assert "Choose another --port" in refused.err
     old = cli("label", Path(__file__).parents[1] / "models/format-1-runs/finished")
-    assert old.code == 2 and "acclimate adapt MODEL IMAGES" in old.err
+    assert old.code == 2
+    assert "acclimate adapt MODEL IMAGES" in old.err
 
 
 def test_a_named_method_on_an_archive_is_labelled_and_run_again(shapes, serve, tmp_path):

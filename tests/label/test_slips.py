@@ -171,10 +171,12 @@ def test_a_silent_server_is_reported_and_gets_the_answer_when_it_returns(project
     page.press("3")
     page.wait_for("#notices", "1 answer will be saved when it does")
     page.press("3")
-    assert "not taken" in page.text("#hint") and not answers_of(page)
+    assert "not taken" in page.text("#hint")
+    assert not answers_of(page)
     returned.set(), page.network()
     page.wait_for("#left", "1 labelled")
-    assert answers_of(page) == {first: "a, b"} and not page.text("#notices")
+    assert answers_of(page) == {first: "a, b"}
+    assert not page.text("#notices")
 
 
 def test_on_a_phone_an_answer_that_cannot_be_saved_is_asked_again_in_view_of_the_error(project, open_page):
@@ -188,7 +190,9 @@ def test_on_a_phone_an_answer_that_cannot_be_saved_is_asked_again_in_view_of_the
     assert page.image == first
     parts = [page.find(selector).rect for selector in ("#notices", "#image", ".class:last-child", "#unknown")]
     edges = [edge for part in parts for edge in (part["y"], part["y"] + part["height"])]
-    assert edges == sorted(edges) and edges[-1] <= 700 and parts[1]["height"] > 120
+    assert edges == sorted(edges)
+    assert edges[-1] <= 700
+    assert parts[1]["height"] > 120
     assert page.browser.execute_script("return document.documentElement.scrollWidth") == 390
     page.find("#question .brightness").send_keys(Keys.END)
     assert page.find("#image").value_of_css_property("filter") == "brightness(8)"
@@ -219,4 +223,5 @@ def test_of_a_thousand_classes_each_keeps_its_key_and_is_found_by_its_start(open
     tenth, eleventh = (text.split()[1] for text in first_keys[9:11])
     assert list(answers_of(page).values()) == ["no_vehicles", "priority_road", "Kind_730", tenth, eleventh]
     page.go("check")
-    assert keys() == first_keys and not page.errors()
+    assert keys() == first_keys
+    assert not page.errors()

@@ -40,9 +40,11 @@ def test_a_failure_is_explained_and_stays_in_view(taught, open_page):
     page.wait_for("#notices", "does not match its checksum")
     page.go("teach")
     page.answer_truly(1)
-    assert "The model was not updated" in page.text("#notices") and files_in(taught) == before
+    assert "The model was not updated" in page.text("#notices")
+    assert files_in(taught) == before
     page.click("#notice-update button")
-    assert not page.text("#notices") and page.text("#update-step") == "The update failed"
+    assert not page.text("#notices")
+    assert page.text("#update-step") == "The update failed"
 
 
 def test_an_update_can_be_cancelled_and_outlives_a_dropped_connection(taught, open_page, gate):
@@ -54,7 +56,8 @@ def test_an_update_can_be_cancelled_and_outlives_a_dropped_connection(taught, op
     page.wait_for("#update-step", "Cancelling")
     gate.release()
     page.wait_for("#update-step", "Cancelled")
-    assert files_in(taught) == before and not (taught / ".unfinished").exists()
+    assert files_in(taught) == before
+    assert not (taught / ".unfinished").exists()
 
     page.click("#update")
     page.wait_for("#update-step", "Looking at the images")
@@ -62,7 +65,9 @@ def test_an_update_can_be_cancelled_and_outlives_a_dropped_connection(taught, op
     page.wait_for("#notices", "the update may have stopped")
     gate.release(), page.network()
     page.wait_for("#update-step", "Updated")
-    assert page.screen == "teach" and not page.text("#notices") and page.served.record["labels"] == 1
+    assert page.screen == "teach"
+    assert not page.text("#notices")
+    assert page.served.record["labels"] == 1
 
 
 def test_a_command_that_is_killed_in_an_update_has_lost_nothing_and_says_so(project, open_page):
@@ -81,9 +86,11 @@ def test_a_command_that_is_killed_in_an_update_has_lost_nothing_and_says_so(proj
                 time.sleep(0.01)
         finally:
             server.kill()
-    assert address.startswith("http://127.0.0.1:") and files_in(run) == before
+    assert address.startswith("http://127.0.0.1:")
+    assert files_in(run) == before
     page = open_page(run, "teach")
     page.wait_for("#notices", "It was interrupted")
     assert page.text("#left").startswith("1 labelled")
     page.update()
-    assert not page.text("#notices") and page.served.record["labels"] == 1
+    assert not page.text("#notices")
+    assert page.served.record["labels"] == 1

@@ -27,17 +27,22 @@ def check_truly(served, count):
 def test_a_kept_model_is_taught_updated_and_checked(project, serve, request, kind):
     page = Page(request.getfixturevalue(kind), served := serve(project / "run"))
     page.wait_for("#verdict h1", "Keep your model")
-    assert "no labels" in page.text("#subject") and not page.find("#switch")
+    assert "no labels" in page.text("#subject")
+    assert not page.find("#switch")
     page.go("teach")
     page.answer_truly(9)
-    assert page.text("#left") == "9 labelled, 39 to go" and page.browser.title == "acclimate"
+    assert page.text("#left") == "9 labelled, 39 to go"
+    assert page.browser.title == "acclimate"
 
     page.browser.back()
     page.wait_for("#staleness", "without your 9 newer answers")
-    assert served.record["out_of_date"] and "9 newer answers" in (project / "run/report.html").read_text("utf-8")
+    assert served.record["out_of_date"]
+    assert "9 newer answers" in (project / "run/report.html").read_text("utf-8")
     page.go("check")
     page.update()
-    assert page.screen == "check" and "Accuracy" in page.text("#figures") and not page.find(".picked")
+    assert page.screen == "check"
+    assert "Accuracy" in page.text("#figures")
+    assert not page.find(".picked")
     page.press(Keys.ENTER)
     place = page.find(".class").rect
     page.answer_truly(3)
@@ -49,8 +54,11 @@ def test_a_kept_model_is_taught_updated_and_checked(project, serve, request, kin
 
     page.click("#step-action")
     page.wait_for("#figure", "Measured accuracy on")
-    assert "9 labels" in page.text("#subject") and not page.find("#staleness") and not page.text("#notices")
-    assert served.record["verdict"].startswith(page.text("#verdict h1")) and served.record["measured"]["images"] > 10
+    assert "9 labels" in page.text("#subject")
+    assert not page.find("#staleness")
+    assert not page.text("#notices")
+    assert served.record["verdict"].startswith(page.text("#verdict h1"))
+    assert served.record["measured"]["images"] > 10
     assert f"acclimate predict {project / 'run/model'} " in page.text("#take")
 
 
@@ -63,15 +71,18 @@ def test_a_worse_model_is_named_as_such_everywhere_and_the_old_comes_back(misled
     headline = "Refuted: your answers do not favour the adapted model, so keep your own."
     page.wait_for("#conclusion", headline)
     record = page.served.record
-    assert record["verdict"].startswith(headline) and record["confirmed"] is False
+    assert record["verdict"].startswith(headline)
+    assert record["confirmed"] is False
     assert headline in (run / "report.html").read_text("utf-8")
     page.go("result")
     page.wait_for("#verdict h1", headline)
     assert "Measured accuracy" in page.text("#thresholds")
     page.wait_for("#served", "is your model, unchanged")
-    assert page.text("#verdict h1") == headline and page.served.record["decision"] == "keep"
+    assert page.text("#verdict h1") == headline
+    assert page.served.record["decision"] == "keep"
     assert acclimate.load(run).id == acclimate.load(shapes.model).id == page.served.record["model_id"]
-    assert acclimate.load(run / "best-guess").id == adapted and accuracy(run, misled / "images") > 0.9
+    assert acclimate.load(run / "best-guess").id == adapted
+    assert accuracy(run, misled / "images") > 0.9
 
     page.browser.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(tmp_path)})
     for name in ("model.zip", "predictions.csv", "model.onnx"):
@@ -87,8 +98,10 @@ def test_a_worse_model_is_named_as_such_everywhere_and_the_old_comes_back(misled
 
     page.click("#switch")
     page.wait_for("#served", "is the adapted model")
-    assert "It does badly on “" in page.text("#weaknesses") and page.served.record["unreliable"]
-    assert acclimate.load(run).id == adapted and not page.errors()
+    assert "It does badly on “" in page.text("#weaknesses")
+    assert page.served.record["unreliable"]
+    assert acclimate.load(run).id == adapted
+    assert not page.errors()
 
 
 def test_after_keeping_the_original_every_screen_and_the_download_are_of_that_model(
@@ -162,7 +175,8 @@ def test_after_unsure_the_check_can_bring_in_the_best_guess(shapes, open_page, t
     check_truly(page.served, 30)
     page.browser.refresh()
     page.wait_for("#verdict h1", "Confirmed")
-    assert acclimate.load(tmp_path / "run").id == run.best_guess.id and accuracy(tmp_path / "run", images) > 0.8
+    assert acclimate.load(tmp_path / "run").id == run.best_guess.id
+    assert accuracy(tmp_path / "run", images) > 0.8
     page.go("check")
     page.wait_for("#placeholder", "nothing more to ask")
 
@@ -185,7 +199,8 @@ def test_a_rare_class_is_chosen_searched_for_and_measured(shapes, open_page, tmp
     page.go("teach")
     assert page.text("#left") == "0 labelled, 0 found, confirming the new model"
     page.answer_truly(16)
-    assert page.text("#left") == "16 labelled, 8 found, 32 to go" and "you look for" in page.text("#help")
+    assert page.text("#left") == "16 labelled, 8 found, 32 to go"
+    assert "you look for" in page.text("#help")
     page.update()
     page.go("result")
     page.wait_for("#figure", "8 of the 8 finds")
@@ -193,7 +208,6 @@ def test_a_rare_class_is_chosen_searched_for_and_measured(shapes, open_page, tmp
     check_truly(page.served, 10)
     page.go("check")
     page.answer_truly(1)
-    assert "Recall, adapted\t100%" in page.text("#figure-rows") and "catches most of “slant”" in page.text(
-        "#conclusion"
-    )
+    assert "Recall, adapted\t100%" in page.text("#figure-rows")
+    assert "catches most of “slant”" in page.text("#conclusion")
     assert not page.errors()

@@ -56,7 +56,8 @@ def test_a_checkpoint_from_before_sites_gives_way_to_the_earlier_images(tmp_path
     for file in checkpoints:
         state = torch.load(file)
         torch.save(state | {"components": {key: each[:-1] for key, each in state["components"].items()}}, file)
-    assert checkpoints and acclimate.adapt(first, points[4:], tmp_path, epochs=1).details["labels"] == 8
+    assert checkpoints
+    assert acclimate.adapt(first, points[4:], tmp_path, epochs=1).details["labels"] == 8
 
 
 @pytest.fixture
@@ -69,9 +70,11 @@ def released(tmp_path, monkeypatch):
 def test_a_released_run_opens_whole(released):
     stored = [line.split(",") for line in Path("run/predictions.csv").read_text().splitlines()[1:]]
     model, found = acclimate.load("run"), acclimate.history("run")
-    assert model.has_profile and model.predict("images").labels == [row[1] for row in stored]
+    assert model.has_profile
+    assert model.predict("images").labels == [row[1] for row in stored]
     assert [(site["status"], site["labels"]) for site in found.sites] == [("served", 0), ("served", 16)]
-    assert found.sites[1]["measured"]["images"] == 5 and found.steps[-1]["labels"] == 16
+    assert found.sites[1]["measured"]["images"] == 5
+    assert found.steps[-1]["labels"] == 16
     assert acclimate.drift("run/model", "images").site == "site-1"
     acclimate.profile("run", "images", "run", teacher="teacher", force=True)
     assert acclimate.history("run").sites[1] == found.sites[1]
@@ -81,7 +84,8 @@ def test_a_released_runs_labels_outlive_its_images(released):
     shutil.rmtree("images")
     tomorrow = write_folders(Path("images"), *shape_images(45, seed=5, shifted=True))
     run = acclimate.adapt("run", tomorrow, **released)
-    assert (run.site, run.details["labels"]) == ("site-1", 16) and not run._result.labels
+    assert (run.site, run.details["labels"]) == ("site-1", 16)
+    assert not run._result.labels
     assert acclimate.adapt(run.model, shape_images(45, seed=6, shifted=True)[0], **released).details["labels"] == 16
 
 
@@ -89,7 +93,8 @@ def test_a_released_run_is_labelled_and_updated(released):
     paths = [line.split(",")[0] for line in Path("run/predictions.csv").read_text().splitlines()]
     session, was = Session(Path("run")), acclimate.load("run").id
     assert [session.state()[mode]["done"] for mode in ("teach", "check")] == [16, 5]
-    assert not updated(session)["error"] and acclimate.load("run/earlier-model").id == was
+    assert not updated(session)["error"]
+    assert acclimate.load("run/earlier-model").id == was
     assert json.loads(Path("run/run.json").read_text())["labels"] == 16
     assert [line.split(",")[0] for line in Path("run/predictions.csv").read_text().splitlines()] == paths
 
@@ -135,7 +140,8 @@ def test_a_run_with_sites_is_confirmed_and_updated_under_the_new_default(with_si
     acclimate.confirm("run")
     paths = Path("run/confirm.csv").read_text().splitlines()[1:]
     Path("run/confirm.csv").write_text("\n".join(["path,label", *(path + Path(path).parent.name for path in paths)]))
-    assert paths and acclimate.confirm("run").confirmed is not None
+    assert paths
+    assert acclimate.confirm("run").confirmed is not None
     session = Session(Path("run"))
     # The run recorded the teacher's folder on the machine that made it.
     session.run.request.arguments["teacher"] = "teacher"

@@ -34,23 +34,22 @@ def test_the_page_in_a_browser(run, browser, tmp_path):
     browser.get(shutil.copy(run.path / "report.html", tmp_path / "alone.html").as_uri())
     ask = browser.execute_script
     first_screen, text = ask("return [document.querySelector('#verdict').innerText, document.body.textContent]")
-    assert "unconfirmed" in first_screen.splitlines()[0] and "--prior source" in text
-    assert (
-        not re.search("--|RUN|namer|opinion|BatchNorm", first_screen) and f"acclimate label {run.path}" in first_screen
-    )
+    assert "unconfirmed" in first_screen.splitlines()[0]
+    assert "--prior source" in text
+    assert not re.search("--|RUN|namer|opinion|BatchNorm", first_screen)
+    assert f"acclimate label {run.path}" in first_screen
     assert f"“site-1”, on {run.details['date'][:10]}" in first_screen
     assert all(
         line.split(", with `")[0] in " ".join(first_screen.split())
         for line in run.verdict.splitlines()
         if "/model is" not in line
     )
-    assert (
-        "is not an accuracy" in text
-        and "only 60 images" in text
-        and "is not an accuracy" not in ask("return document.body.innerText")
-    )
+    assert "is not an accuracy" in text
+    assert "only 60 images" in text
+    assert "is not an accuracy" not in ask("return document.body.innerText")
     assert all(name in text for name in [*NAMES, "<b>empty.png"])
-    assert browser.title == "acclimate report" and ask("return document.querySelectorAll('h1, script').length") == 1
+    assert browser.title == "acclimate report"
+    assert ask("return document.querySelectorAll('h1, script').length") == 1
     sections = ask("return [...document.querySelectorAll('section')].map(s => s.id)")
     assert ask("return document.querySelector('#next-step').getBoundingClientRect().bottom < window.innerHeight")
     for row in browser.find_elements("css selector", ".of-adapted .class"):

@@ -69,7 +69,8 @@ WRONG = (TRUTH + 1) % 3
 )
 def test_only_answers_make_a_model_better_and_the_advice_says_what_to_do(before, after, answered, words, action):
     view = viewed(result_of(before, after, estimates={"before": 0.5, "after": 0.9}), answered)
-    assert words in view.advice.headline and view.advice.action is action
+    assert words in view.advice.headline
+    assert view.advice.action is action
     assert ("Measured" in view.advice.figure) == (answered >= 10)
     assert "stimate" not in view.verdict
     assert "'/my runs/one" in view.next_step
@@ -145,7 +146,8 @@ def test_images_of_no_class_count_against_the_model_and_are_counted_once():
     facts = {"unknown": np.arange(COUNT) < 45, "reasons": [Reason("seem-unknown", {"share": 0.25})]}
     result = result_of(WRONG, TRUTH, expected=np.full(COUNT, 0.96), **facts)
     view = viewed(result, 0)
-    assert view.confidences[4].expected == pytest.approx(0.96 * 0.75) and "45 images seem" in view.verdict
+    assert view.confidences[4].expected == pytest.approx(0.96 * 0.75)
+    assert "45 images seem" in view.verdict
     assert not view.warnings
     assert viewed(result, 20, truth="(unknown)").status.check.after.value == 0
 
@@ -156,7 +158,8 @@ def test_an_answer_that_is_new_changed_or_taken_back_makes_it_out_of_date():
     result = result_of(WRONG, TRUTH, answered=list(used), answers=used)
     assert not viewed(result, 0, given=used | {fourth: ""}).staleness
     view = viewed(result, 0, given={first: "glass", second: "metal", fourth: "glass"})
-    assert "3 newer answers" in view.staleness and view.advice.action is Action.UPDATE
+    assert "3 newer answers" in view.staleness
+    assert view.advice.action is Action.UPDATE
 
 
 def test_no_accuracy_is_expected_of_the_surer_images_where_none_is_estimated_of_all():

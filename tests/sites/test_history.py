@@ -29,23 +29,29 @@ def test_history_shows_each_step_and_its_command_goes_back(labelled_run, shapes,
     assert (trained["action"], trained["images"], trained["id"]) == ("train", 90, acclimate.load(shapes.model).id)
     assert (taught["id"], taught["parent"], last["parent"]) == (first.id, trained["id"], first.id)
     assert (last["site"], last["images"], last["labels"], last["spec"]["epochs"]) == ("line 1", 60, 10, 2)
-    assert taught["measurements"]["check"]["images"] == 6 and taught["date"] <= last["date"]
+    assert taught["measurements"]["check"]["images"] == 6
+    assert taught["date"] <= last["date"]
 
     shutil.rmtree("run")
     text = cli("history", "run-2").out
-    assert "checked on 6 images" in text and f"decision: {last['decision']}" in text
+    assert "checked on 6 images" in text
+    assert f"decision: {last['decision']}" in text
     assert cli(*shlex.split(text.splitlines()[-1])[1:]).code == 0
     back = acclimate.load(f"model-{first.id}")
-    assert back.id == first.id and (back.predict("today").probabilities == first.predict("today").probabilities).all()
+    assert back.id == first.id
+    assert (back.predict("today").probabilities == first.predict("today").probabilities).all()
 
     shutil.copytree("run-2/model", "elsewhere/deployed")
     command = ("history", "run-2", "--back-to", trained["id"][:6], "-o", "elsewhere/deployed")
-    assert "--force" in cli(*command).err and cli(*command, "--force").code == 0
+    assert "--force" in cli(*command).err
+    assert cli(*command, "--force").code == 0
     assert acclimate.load("elsewhere/deployed").id == trained["id"]
     assert acclimate.load("elsewhere/deployed/earlier-model").id == last["id"]
     shutil.rmtree("run-2")
     lost = cli("history", "elsewhere/deployed/earlier-model", "--back-to", first.id, "-o", "nowhere")
-    assert lost.code == 2 and "cannot be found" in lost.err and not Path("nowhere").exists()
+    assert lost.code == 2
+    assert "cannot be found" in lost.err
+    assert not Path("nowhere").exists()
 
 
 def test_a_deployed_copy_goes_back_to_yesterdays_model(labelled_run, camera, quick):
@@ -59,7 +65,8 @@ def test_a_deployed_copy_goes_back_to_yesterdays_model(labelled_run, camera, qui
 
 def test_an_update_can_be_undone_but_never_inside_its_run(labelled_run, cli):
     ((replaced, folder),) = acclimate.history("run").others.items()
-    assert folder.endswith("earlier-model") and f"{replaced}  in " in cli("history", "run").out
+    assert folder.endswith("earlier-model")
+    assert f"{replaced}  in " in cli("history", "run").out
     assert acclimate.history("run", back_to=replaced, output="back").id == replaced
     assert "is a part of the run" in cli("history", "run", "--back-to", replaced, "-o", "run/model", "--force").err
 
@@ -89,7 +96,8 @@ def test_exports_state_the_identity_and_a_bare_one_nothing_else(shapes, camera, 
     assert cli("export", "run", "-o", "shared", "--bare").code == 0
     assert {file.name for file in Path("shared").iterdir()} == {"model.json", "weights.safetensors"}
     assert not any(word in Path("shared/model.json").read_text() for word in ("secret", "trained_on"))
-    assert acclimate.load("shared").id == identity and acclimate.load("shared").classes == SHAPES
+    assert acclimate.load("shared").id == identity
+    assert acclimate.load("shared").classes == SHAPES
 
     advice = cli("drift", "a.onnx", "today").err.splitlines()
     command = shlex.split(advice[-2].replace("SOURCE", str(shapes.source)))[1:]
@@ -100,7 +108,8 @@ def test_exports_state_the_identity_and_a_bare_one_nothing_else(shapes, camera, 
 def test_a_profile_that_was_deleted_is_missed_aloud(shapes, camera, capsys):
     acclimate.profile(shapes.model, shapes.source, "model", teacher=ROOT / "tests/models/released-run/teacher")
     Path("model/profile.safetensors").unlink()
-    assert not acclimate.load("model").has_profile and "has lost its profile" in capsys.readouterr().err
+    assert not acclimate.load("model").has_profile
+    assert "has lost its profile" in capsys.readouterr().err
 
 
 def test_adapt_prints_its_record_as_json(shapes, camera, cli):
@@ -123,7 +132,8 @@ def test_an_error_is_json_too(line, cause, shapes, camera, cli):
     acclimate.adapt(shapes.model, camera.day(1), method="adabn").model.save("run")
     Path("today/000.png").write_bytes(Path("today/000.png").read_bytes()[:200])
     failed = cli(*line.split(), "--json")
-    assert failed.code == json.loads(failed.out)["status"] == 2 and cause in json.loads(failed.out)["error"]
+    assert failed.code == json.loads(failed.out)["status"] == 2
+    assert cause in json.loads(failed.out)["error"]
 
 
 def test_the_example_logs_a_run_to_mlflow(labelled_run, monkeypatch):

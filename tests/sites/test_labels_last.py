@@ -34,9 +34,13 @@ def test_labels_stay_with_their_pictures_when_the_files_are_overwritten(start, l
     taught = acclimate.load("run")._memory.labels
     shutil.copytree("run/model", "copied")
     run = acclimate.adapt(start, camera.day(2), **quick)
-    assert run.details["labels"] == 10 and run.model._memory.labels == taught
-    assert taught.keys().isdisjoint(map(bytes, run._result.hashes)) and not run._result.labels
-    assert "resemble the site “site-1”" in notes_of(run) and "know nothing" not in notes_of(run) and not run.unreliable
+    assert run.details["labels"] == 10
+    assert run.model._memory.labels == taught
+    assert taught.keys().isdisjoint(map(bytes, run._result.hashes))
+    assert not run._result.labels
+    assert "resemble the site “site-1”" in notes_of(run)
+    assert "know nothing" not in notes_of(run)
+    assert not run.unreliable
 
 
 def test_answers_that_no_update_has_used_outlive_their_pictures(labelled_run, camera, quick):
@@ -52,17 +56,21 @@ def test_a_table_that_is_filled_in_labels_the_pictures_that_it_asked_about(shape
     assert acclimate.evaluate("run", table).images == 9
     camera.day(2)
     run = acclimate.adapt("run", "today", labelled=table, **quick)
-    assert run.details["labels"] == 9 and not run._result.labels
+    assert run.details["labels"] == 9
+    assert not run._result.labels
     assert "still holds the picture that was labelled" in cli("evaluate", "run", table).err
     refused = cli("adapt", shapes.model, "today", "-o", "other", "--teacher", "none", "--labelled", table)
-    assert refused.code == 2 and "now hold other pictures" in refused.err
+    assert refused.code == 2
+    assert "now hold other pictures" in refused.err
 
 
 def test_the_table_to_label_takes_class_numbers_and_spares_the_check(shapes, camera, quick):
     run = acclimate.adapt(shapes.model, camera.day(1), "run", **quick)
     asked = rows_of("run/label-next.csv")
     checked = {run._result.hashes[row].tobytes().hex() for row in check_rows(run._result)}
-    assert len(checked) > 10 and asked and checked.isdisjoint(row["content_hash"] for row in asked)
+    assert len(checked) > 10
+    assert asked
+    assert checked.isdisjoint(row["content_hash"] for row in asked)
     rows = [[row["path"], str(number), "", row["content_hash"]] for number, row in enumerate(asked[:3])]
     Path("numbers.csv").write_text(table_text(list(asked[0]), rows))
     again = acclimate.adapt(shapes.model, "today", labelled="numbers.csv", **quick)
@@ -71,15 +79,18 @@ def test_the_table_to_label_takes_class_numbers_and_spares_the_check(shapes, cam
 
 def test_a_table_of_another_sites_labels_does_not_vouch(labelled_run, camera, quick):
     run = acclimate.adapt("run", shape_images(60, seed=2)[0], labelled="run/label-answers.csv", **quick)
-    assert run.details["labels"] == 0 and labels_by_site(run) == {"source": 0, "site-1": 10, "site-2": 0}
+    assert run.details["labels"] == 0
+    assert labels_by_site(run) == {"source": 0, "site-1": 10, "site-2": 0}
 
 
 def test_force_keeps_a_copy_of_a_model_that_labels_taught(labelled_run, shapes, cli):
     taught, before = acclimate.load("run").id, set(Path("run").glob("earlier-model*"))
     forced = cli("adapt", shapes.model, "today", "-o", "run", "--force", "--method", "adabn")
     (copy,) = set(Path("run").glob("earlier-model*")) - before
-    assert f"is kept, with them, in {copy}" in forced.err and len(rows_of("run/label-answers.csv")) == 10
-    assert acclimate.load(copy).id == taught and labels_by_site(copy)["site-1"] == 10
+    assert f"is kept, with them, in {copy}" in forced.err
+    assert len(rows_of("run/label-answers.csv")) == 10
+    assert acclimate.load(copy).id == taught
+    assert labels_by_site(copy)["site-1"] == 10
     assert json.loads(Path("run/run.json").read_text())["labels"] == 0
 
     shutil.copytree(copy, "deployed")
@@ -103,7 +114,8 @@ def test_a_page_on_an_older_run_follows_the_newer_one(labelled_run, shapes, came
 def test_answers_about_a_run_that_was_replaced_vouch_for_nothing(labelled_run, shapes, camera, quick, update):
     acclimate.adapt(shapes.model, camera.day(2, shifted=False), "run", force=True, **quick)
     camera.answer(labelled_run, 2)
-    assert not update(labelled_run)["error"] and json.loads(Path("run/run.json").read_text())["labels"] == 2
+    assert not update(labelled_run)["error"]
+    assert json.loads(Path("run/run.json").read_text())["labels"] == 2
     assert len(rows_of("run/label-answers.csv")) == 12
 
 
@@ -116,7 +128,8 @@ def test_an_open_page_never_shows_or_learns_a_picture_that_took_anothers_name(la
     for action in (labelled_run.update, lambda: give(labelled_run, "teach", asked, "down")):
         with pytest.raises(acclimate.UsageError, match="Only 0 of the run's 60 images"):
             action()
-    assert acclimate.load("run").id == before and len(rows_of("run/label-answers.csv")) == 10
+    assert acclimate.load("run").id == before
+    assert len(rows_of("run/label-answers.csv")) == 10
 
 
 def test_an_update_keeps_the_paths_and_their_order(shapes, camera, quick, update):
@@ -133,7 +146,8 @@ def test_an_update_after_keep_can_take_an_answer_back(shapes, camera, quick, upd
     assert acclimate.adapt(shapes.model, camera.day(1, shifted=False), "run", **quick).decision == "keep"
     camera.answer(session := Session(Path("run")), 4), update(session)
     give(session, "teach", next(iter(session.run.answers().given)), None), update(session)
-    assert len(acclimate.load("run")._memory.labels) == 3 and len(acclimate.history("run").steps) == 2
+    assert len(acclimate.load("run")._memory.labels) == 3
+    assert len(acclimate.history("run").steps) == 2
 
 
 @given(st.lists(st.text("'=+-@x1", min_size=1, max_size=4), min_size=1, max_size=3))
@@ -149,7 +163,8 @@ def test_a_class_that_begins_with_an_apostrophe_is_answered_and_taught(shapes, c
     session = Session(Path("run"))
     for label in ("'=x", "=x"):
         give(session, "teach", session.state()["teach"]["queue"][0]["id"], label)
-    assert not update(session)["error"] and sorted(acclimate.load("run")._memory.labels.values()) == ["'=x", "=x"]
+    assert not update(session)["error"]
+    assert sorted(acclimate.load("run")._memory.labels.values()) == ["'=x", "=x"]
 
 
 def test_labels_past_each_limit_get_a_notice(monkeypatch):
@@ -160,7 +175,9 @@ def test_labels_past_each_limit_get_a_notice(monkeypatch):
     points, labels = blobs(100, seed=1, shift=1)
     run = acclimate.adapt(linear_model(*blobs(240, 0)), points, labelled=(points[:40], labels[:40]), epochs=1)
     said = " ".join(run.warnings)
-    assert "all 40 labels, but only 20" in said and "keeps only 30" in said and "room to remember" in said
+    assert "all 40 labels, but only 20" in said
+    assert "keeps only 30" in said
+    assert "room to remember" in said
 
 
 def test_renamed_classes_keep_their_labels_and_dropped_ones_are_named(labelled_run, camera, quick, capsys):
@@ -175,6 +192,8 @@ def test_renamed_classes_keep_their_labels_and_dropped_ones_are_named(labelled_r
 def test_labels_count_after_the_trunk_has_changed(labelled_run, camera, quick):
     pixels, labels = shape_images(60, seed=9, shifted=True)
     tuned = acclimate.adapt("run", camera.day(2), method="adabn")
-    assert tuned.details["labels"] == 0 and labels_by_site(tuned)["site-1"] == 10
+    assert tuned.details["labels"] == 0
+    assert labels_by_site(tuned)["site-1"] == 10
     run = acclimate.adapt(tuned, camera.day(3), **quick | {"tune": "all"})
-    assert run.details["labels"] == 10 and accuracy(run, (pixels, labels)) > 0.9
+    assert run.details["labels"] == 10
+    assert accuracy(run, (pixels, labels)) > 0.9

@@ -23,5 +23,6 @@ export function singleClick(action) {
 }
 
 export function answerText(label) {
-  return label === SKIPPED ? "skipped" : label === UNKNOWN ? "none of these" : label;
+  if (label === SKIPPED) return "skipped";
+  return label === UNKNOWN ? "none of these" : label;
 }

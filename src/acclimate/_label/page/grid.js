@@ -163,7 +163,8 @@ function renderTiles() {
     const shown = $("tiles").children[place];
     shown.classList.toggle("contradicted", Boolean(rival));
     shown.firstChild.setAttribute("aria-pressed", selected.has(id));
-    shown.querySelector("span").textContent = answer === null ? "" : answerText(answer) + (rival ? `, but it looks like ${rival}` : "");
+    const doubt = rival ? `, but it looks like ${rival}` : "";
+    shown.querySelector("span").textContent = answer === null ? "" : answerText(answer) + doubt;
   });
   if (images.length < content?.images.length) $("tiles").append(moreButton);
 }

@@ -146,7 +146,8 @@ function render() {
   renderLast();
   renderStanding();
   const guesses = mode === "teach" && !isConfirming() ? (question?.suggestions ?? []) : undefined;
-  const help = isConfirming() ? HELP_TO_CONFIRM : (state.found === null ? HELP : HELP_TO_FIND)[mode];
+  const helpByMode = state.found === null ? HELP : HELP_TO_FIND;
+  const help = isConfirming() ? HELP_TO_CONFIRM : helpByMode[mode];
   showPicker({ pick: answer, isEnabled: Boolean(question), guesses, help });
 }
 
