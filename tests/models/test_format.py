@@ -99,6 +99,21 @@ def test_a_released_run_is_labelled_and_updated(released):
     assert [line.split(",")[0] for line in Path("run/predictions.csv").read_text().splitlines()] == paths
 
 
+def test_a_released_run_is_still_whole_after_a_switch_has_rewritten_it(released):
+    predictions = [line.split(",")[:2] for line in Path("run/predictions.csv").read_text().splitlines()]
+    was = acclimate.history("run").sites
+    for is_adapted in (False, True):
+        Session(Path("run")).hand_over(is_adapted)
+    assert [line.split(",")[:2] for line in Path("run/predictions.csv").read_text().splitlines()] == predictions
+    assert acclimate.history("run").sites == was
+
+
+def test_a_run_that_has_no_result_cannot_be_labelled(tmp_path):
+    run = shutil.copytree(Path(__file__).with_name("format-1-runs") / "finished", tmp_path / "run")
+    with pytest.raises(acclimate.UsageError, match="from an earlier acclimate"):
+        acclimate.confirm(run)
+
+
 def test_force_over_a_released_run_keeps_its_labels_with_the_copy(released):
     acclimate.adapt(acclimate.load("run/unadapted-model")._at(None), "images", "run", force=True, **released)
     assert acclimate.history("run/earlier-model").sites[1]["labels"] == 16

@@ -104,8 +104,6 @@ class RunFolder:
                 details = json.loads((place / RUN_FILE).read_bytes())
             except ValueError as error:
                 raise UsageError(f"{path / RUN_FILE} is damaged: {first_line(error)}") from None
-            if not (place / RESULT_FILE).exists():
-                raise not_for_labelling(path)
             record, upgrade = read_upgraded(path, place, details)
             if record.request is None:
                 raise not_for_labelling(path)

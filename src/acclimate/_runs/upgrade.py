@@ -62,6 +62,8 @@ def read_upgraded(folder: Path, place: Path, details: dict[str, Any]) -> tuple[R
     if details.get("format_version") != 1:
         result, request = read_result(file)
         return RunRecord.of(result, details, request), Upgrade(Schema.CURRENT)
+    if not file.exists():
+        raise not_for_labelling(folder)
     result, request = read_result(file, _upgraded_values)
     result = _with_used_answers(result, folder)
     defaults = {
