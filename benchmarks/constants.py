@@ -33,7 +33,7 @@ OTHER_VALUES = {
     "whitening_power": (0.2, 0.5),
     "neighbour_share": (0.4, 0.8),
     "sharpness": (3, 8),
-    "relearned_weight": (0.35, 1.4),
+    "ridge_weight": (0.35, 1.4),
     "usual_chance": (0.7, 0.9),
     "clear_groups": (0.2, 0.45),
     "noise": (1, 4),

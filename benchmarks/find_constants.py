@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from left_out import best_value
 
-from acclimate._adapt.find.views import guide_of
+from acclimate._adapt.find.ranking_data import guide_of
 from acclimate._bench.cases import field_cases
 from acclimate._bench.image_sets import Reader
 from acclimate._bench.runner import Runner

@@ -21,7 +21,7 @@ from acclimate._core.unknown import find_unknowns
 
 # Each constant, with the values that are tried. The shipped one must be among them.
 CONSTANTS = {
-    "_core.unknown._LEAST_FIT": (0.25, 0.35, 0.45),
+    "_core.unknown._LEAST_TYPICALITY": (0.25, 0.35, 0.45),
     "_core.unknown._DOUBT": (0, 0.25, 0.5),
     "_core.unknown._ODD_SHARE": (0.05, 0.1, 0.2),
     "_core.unknown._DOUBTFUL_SHARE": (0.02, 0.035, 0.05),

@@ -29,7 +29,7 @@ if _TYPE_CHECKING:
     from acclimate._api.threshold import threshold
     from acclimate._api.train import train
     from acclimate._bench.command import BenchResult, bench
-    from acclimate._data.pixels.preprocessing import Preprocessing
+    from acclimate._data.preprocessing import Preprocessing
     from acclimate._data.reading import Reading
     from acclimate._fitting.registry import MethodInfo, methods
     from acclimate._label.command import label
@@ -88,7 +88,7 @@ __all__ = [
 # Imported on first use, since torch takes seconds and `--help` must not.
 _LAZY = {
     "_analysis.detection": ("Detection",),
-    "_data.pixels.preprocessing": ("Preprocessing",),
+    "_data.preprocessing": ("Preprocessing",),
     "_data.reading": ("Reading",),
     "_api.classes": ("select_classes",),
     "_fitting.registry": ("MethodInfo", "methods"),

@@ -241,9 +241,7 @@ def test_skew_gives_back_the_class_shares_that_debiasing_takes_away():
 
 def test_the_ridge_regression_finds_a_class_direction_that_neighbours_miss():
     space, logits = Space(torch.cat([saying(TRUTH, 2), noise(9, 30)], 1)), saying(TRUTH, 1) + noise(10)
-    with_it, without = (
-        refined_labelling(space, logits, replace(CONFIG, relearned_weight=weight)) for weight in (0.7, 0)
-    )
+    with_it, without = (refined_labelling(space, logits, replace(CONFIG, ridge_weight=weight)) for weight in (0.7, 0))
     assert share_saying(with_it, TRUTH) > share_saying(without, TRUTH) + 0.02
 
 

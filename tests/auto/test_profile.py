@@ -9,7 +9,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from support import SHAPES, blobs, notes_of, shape_images, tiny_transformer
 
 import acclimate
-from acclimate._adapt.auto.opinions import profiles_opinion
+from acclimate._adapt.auto.opinions import lda_opinion
 from acclimate._models.profile import Profile
 from acclimate._models.profile_file import profiles_as_bytes
 
@@ -143,5 +143,5 @@ def test_what_varies_widely_at_a_site_does_not_pass_for_a_second_class():
     # Every image is of the first class, and the light moves half of the features that tell the classes apart.
     light = 2 * torch.randn(300, 1, generator=generator) * ((torch.arange(64) >= 4) & (torch.arange(64) < 20))
     target = torch.randn(300, 64, generator=generator) + light
-    plain, adjusted = profile.log_likelihoods(target), profiles_opinion(profile, target).logits
+    plain, adjusted = profile.log_likelihoods(target), lda_opinion(profile, target).logits
     assert adjusted.argmax(1).float().mean() < 0.9 * plain.argmax(1).float().mean()

@@ -14,7 +14,6 @@ from torchvision.datasets import ImageFolder
 
 import acclimate
 from acclimate import UsageError
-from acclimate._data import restarting
 from acclimate._data.images import open_images
 from acclimate._data.pixels import sources, versions
 from acclimate._data.reading import Pixels
@@ -103,7 +102,7 @@ def test_the_rest_of_a_batch_keep_their_own_predictions(shapes, camera, after_th
 
 @pytest.mark.parametrize(("held_bytes", "ends"), [(2**20, True), (0, False)])
 def test_a_camera_that_never_stops(held_bytes, ends, shapes, camera, after_the_check, monkeypatch):
-    monkeypatch.setattr(restarting, "_HELD_BYTES", held_bytes)
+    monkeypatch.setattr(versions, "_HELD_BYTES", held_bytes)
     after_the_check(*(file.unlink for file in sorted(camera.glob("down/*"))))
     if ends:
         assert acclimate.evaluate(shapes.model, camera, skip_bad=True).images == 23

@@ -13,8 +13,8 @@ from pydicom.data import get_testdata_file
 from support import shape_images
 
 from acclimate import Reading, UsageError
+from acclimate._data.formats import decode, dicom
 from acclimate._data.images import open_images
-from acclimate._data.pixels import decode, dicom
 from acclimate._data.reading import Pixels, ReadingRules
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -18,10 +18,10 @@ from support import posix_only, shape_images
 from torchvision import transforms
 
 import acclimate
+from acclimate._data.augment import augment
+from acclimate._data.formats import decode
 from acclimate._data.images import open_images
-from acclimate._data.pixels import decode
-from acclimate._data.pixels.augment import augment
-from acclimate._data.pixels.preprocessing import canvas, centre
+from acclimate._data.preprocessing import canvas, centre
 from acclimate._data.reading import ReadingRules
 
 COLOUR = Image.fromarray(shape_images(1, seed=3, shifted=True)[0][0, :, :20])

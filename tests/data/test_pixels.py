@@ -274,6 +274,7 @@ def test_the_cache_keeps_two_scales_of_one_file_apart(tmp_path, shapes):
 
 def test_a_model_that_records_no_scale_reads_16_bits_in_full_and_warns(tmp_path, shapes, capsys):
     description = json.loads((shutil.copytree(shapes.model, tmp_path / "old") / "model.json").read_text())
+    description["format_version"] = 1
     del description["pixels"]
     (tmp_path / "old/model.json").write_text(json.dumps(description))
     samples = deep(COLOUR, 4095)

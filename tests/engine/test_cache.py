@@ -10,7 +10,7 @@ from support import SHAPES, shape_images
 
 import acclimate
 from acclimate._data.images import open_images
-from acclimate._data.pixels.preprocessing import canvas, centre
+from acclimate._data.preprocessing import canvas, centre
 from acclimate._engine import activations, cache, runtime
 from acclimate._engine.activations import Encoder
 from acclimate._engine.loop import Loop
@@ -18,7 +18,7 @@ from acclimate._fitting.fit import Data, fit_target
 from acclimate._fitting.plan import Request, plan_adaptation
 from acclimate._fitting.workbench import Workbench
 from acclimate._loading.load import as_model
-from acclimate._models.seam import FreezeBoundary
+from acclimate._models.freeze_boundary import FreezeBoundary
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 

@@ -13,9 +13,10 @@ from support import shape_images, tiny_timm, tiny_transformer, write_folders
 
 import acclimate
 from acclimate._analysis.tsne import tsne
+from acclimate._data.formats import decode
 from acclimate._data.images import open_images
-from acclimate._data.pixels import decode, sources
-from acclimate._data.pixels.preprocessing import canvas
+from acclimate._data.pixels import sources
+from acclimate._data.preprocessing import canvas
 
 COMMANDS = """
 import json, sys

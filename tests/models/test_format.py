@@ -51,7 +51,7 @@ def test_a_checkpoint_from_before_sites_gives_way_to_the_earlier_images(tmp_path
         acclimate.adapt(first, points[4:], tmp_path, epochs=1)
     record = json.loads((job := tmp_path / ".unfinished/job.json").read_text())
     del record["identity"]["labelled"], record["identity"]["site"]
-    job.write_text(json.dumps(record))
+    job.write_text(json.dumps(record | {"format_version": 1}))
     checkpoints = list(tmp_path.rglob("*.pt"))
     for file in checkpoints:
         state = torch.load(file)

@@ -7,7 +7,6 @@ from support import SHAPES, randomise_statistics, shape_images
 from torch import nn
 
 import acclimate
-from acclimate._models.importing.behaviour import refuse_unsteady_network
 
 PIXELS = shape_images(12, seed=0)[0]
 INPUTS = torch.randint(256, (3, 3, 8, 8), generator=torch.Generator().manual_seed(0)) / 255
@@ -31,9 +30,7 @@ class Single(nn.Module):
 
 
 def wrapped(module):
-    model = acclimate.wrap(module, SHAPES, preprocessing=acclimate.Preprocessing(size=8))
-    refuse_unsteady_network(model._classifier, "the module")
-    return model
+    return acclimate.wrap(module, SHAPES, preprocessing=acclimate.Preprocessing(size=8))
 
 
 @pytest.mark.parametrize("flattening", FLATTENINGS)

@@ -94,7 +94,7 @@ def test_a_reading_option_that_matches_nothing_in_the_check_is_refused(file, lab
 
 def test_one_answer_for_all_is_chance_however_rare_the_other_class():
     labels = np.array([0] * 55 + [1] * 5)
-    marking = trial.Marking(labels)
+    marking = trial.BalancedAccuracy(labels)
     assert marking.score(labels * 0) == 0.5
     assert marking.is_clearly_better(labels, labels * 0)
     assert not marking.is_clearly_better(np.r_[labels[:-1], 0], np.r_[labels[:-4], [0] * 4])
@@ -114,7 +114,7 @@ def test_adapt_doubts_a_collapse_without_labels(white, std, sign, labelled, tmp_
 
 
 def test_a_sound_model_is_not_tried_in_other_ways_even_on_one_class(tmp_path, labelled, monkeypatch, no_student):
-    monkeypatch.delattr(trial.Runs, "run")
+    monkeypatch.delattr(trial.TrialLogits, "run")
     model = acclimate.import_model(nearest_colour(tmp_path / "a.onnx", 1), classes=CLASSES, mean=[0], std=[1], bgr=True)
     for images, source in ((labelled, labelled), (pictures([0] * 12), None)):
         assert "preprocessing" not in "".join(acclimate.adapt(model, images, source=source, **QUICK).warnings)

@@ -10,7 +10,7 @@ from torch import nn
 
 import acclimate
 from acclimate._models.architectures import Architecture
-from acclimate._models.seam import FreezeBoundary
+from acclimate._models.freeze_boundary import FreezeBoundary
 from acclimate._models.top import Top
 from acclimate._models.trunk import Trunk
 

@@ -20,7 +20,7 @@ from torch import nn
 
 import acclimate
 from acclimate._data.images import open_images
-from acclimate._data.pixels.preprocessing import canvas, centre, input_shape
+from acclimate._data.preprocessing import canvas, centre, input_shape
 from acclimate._data.reading import ReadingRules
 from acclimate._models.alarm import Alarm, SiteScores
 from acclimate._models.onnx_preprocessing import add_preprocessing, as_served

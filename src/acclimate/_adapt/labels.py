@@ -12,7 +12,7 @@ from acclimate._adapt.opening import Opened
 from acclimate._data.images import Images, absolute_name
 from acclimate._data.labels.labelled import Labelled, known_classes, with_unknown
 from acclimate._data.labels.target_labels import (
-    Given,
+    TargetLabels,
     by_hash,
     from_answers,
     merged,
@@ -85,7 +85,7 @@ def by_kind(labelled: Labelled | None, classes: list[str]) -> tuple[Labelled | N
     return known or None, unknown.images or None
 
 
-def open_given(given: Sequence[Any], target: Images, classes: list[str]) -> list[Given]:
+def open_given(given: Sequence[Any], target: Images, classes: list[str]) -> list[TargetLabels]:
     """Open each set of labels that the user gave, and refuse sets that contradict each other."""
     parts = [_opened(labels, target, with_unknown(classes)) for labels in given]
     refuse_contradictions([part.pictured for part in parts if part.pictured])
@@ -93,7 +93,7 @@ def open_given(given: Sequence[Any], target: Images, classes: list[str]) -> list
 
 
 def gather_labels(
-    given: Sequence[Given],
+    given: Sequence[TargetLabels],
     opened: Opened,
     output: Path | None,
     classes: list[str],
@@ -165,7 +165,7 @@ def _only_from_page(new: Sequence[Labelled], output: Path | None, replaced: Inhe
     return from_page - lasting
 
 
-def _opened(given: Any, target: Images, classes: list[str]) -> Given:
+def _opened(given: Any, target: Images, classes: list[str]) -> TargetLabels:
     """Open one set of labels. Those of a run's `label-next.csv` count only for the pictures that it asked about."""
     found = open_target_labels(given, target, classes)
     is_asked = isinstance(given, str | Path) and Path(given).name.startswith("label-next")
@@ -177,7 +177,7 @@ def _opened(given: Any, target: Images, classes: list[str]) -> Given:
     if len(same) == len(part):
         return found
     say(f"Leaving out {len(part) - len(same)} labels of {given}, whose files now hold other pictures.")
-    return Given(part.subset(same) or None)
+    return TargetLabels(part.subset(same) or None)
 
 
 def _with_run(

@@ -8,10 +8,9 @@ from acclimate._adapt.context import Context
 from acclimate._adapt.remembering import Visit, after_adapting, after_keeping, on_the_teacher, remembered
 from acclimate._loading.model import Model
 from acclimate._models.classifier import Classifier
-from acclimate._models.lineage import new_step
+from acclimate._models.lineage import new_step, with_images
 from acclimate._models.original import Original
 from acclimate._models.sites import Memory, Status
-from acclimate._models.trained_on import with_images
 from acclimate._output.layout import BEST_GUESS, GIVEN, MODEL, TEACHER_MODEL, UNADAPTED
 from acclimate._result import ADOPT, KEEP, MUCH_LOST, Reason
 from acclimate._sites.forgetting import SiteChange, site_change, source_cost

@@ -18,7 +18,7 @@ from acclimate._adapt.prior import given_prior, source_prior
 from acclimate._data.images import Images
 from acclimate._data.labels.labelled import Labelled, known_classes, open_labelled
 from acclimate._data.labels.target_labels import by_hash
-from acclimate._data.unmatched import refuse_unmatched
+from acclimate._data.reading import refuse_unmatched
 from acclimate._errors import UsageError
 from acclimate._files import StrPath
 from acclimate._fitting.fit import Data

@@ -15,7 +15,7 @@ from acclimate._core.space import Space
 from acclimate._data.labels.target_labels import by_hash
 from acclimate._environment import describe_environment
 from acclimate._loading.model import Model
-from acclimate._loading.near_chance import WORKED_OUT, preprocessing_warning, was_good_on_its_source
+from acclimate._loading.near_chance import LabelKind, preprocessing_warning, was_good_on_its_source
 from acclimate._models.storage import FORMAT_VERSION
 from acclimate._output.layout import MODEL, RUN_FILE
 from acclimate._report import experts, notes
@@ -95,8 +95,8 @@ def _preprocessing_doubts(context: Context, likeliest: np.ndarray) -> Iterator[R
         return
     # A named method's labels are not weighed against the model's, and so are no evidence against it.
     labels = likeliest.argmax(1) if context.spec.is_auto else None
-    images, name = data.target, WORKED_OUT
-    for labelled, title in ((data.labelled, "the labelled images"), (data.source, "the source images")):
+    images, name = data.target, LabelKind.PREDICTED
+    for labelled, title in ((data.labelled, LabelKind.TARGET), (data.source, LabelKind.SOURCE)):
         if labelled and len(np.unique(labelled.labels)) > 1:
             images, labels, name = labelled.images, labelled.labels, title
     if warning := preprocessing_warning(context.workbench, context.given, images, labels, name):

@@ -16,9 +16,9 @@ from acclimate._adapt.prepare import Inputs, prepare
 from acclimate._adapt.reporting import details_of, result_of
 from acclimate._api.run import Run
 from acclimate._data.labels.target_labels import as_several
+from acclimate._data.pixels.versions import restarting_without_lost_images
 from acclimate._data.reading import Reading, as_reading
-from acclimate._data.restarting import restarting_without_lost_images
-from acclimate._data.tables.frames import as_mapping
+from acclimate._data.tables.records import as_mapping
 from acclimate._defaults import DEFAULT_BUDGET, DEFAULT_NAMER, DEFAULT_TEACHER
 from acclimate._files import StrPath
 from acclimate._fitting.plan import Plan

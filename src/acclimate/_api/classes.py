@@ -6,8 +6,8 @@ from functools import partial
 
 from acclimate._data.images import as_path
 from acclimate._data.labels.labelled import UNKNOWN, known_classes
+from acclimate._data.names import clean_name, likeness_key
 from acclimate._data.tables.class_files import read_names
-from acclimate._data.tables.text import clean_name, likeness_key
 from acclimate._errors import UsageError
 from acclimate._files import StrPath
 from acclimate._loading.class_names import index_of_class

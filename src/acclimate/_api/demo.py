@@ -11,7 +11,7 @@ from acclimate._api.adapt import adapt
 from acclimate._api.evaluate import evaluate
 from acclimate._api.run import Run
 from acclimate._api.train import train
-from acclimate._data.pixels.digits import handwritten_digits, printed_digits
+from acclimate._data.digits import handwritten_digits, printed_digits
 from acclimate._files import StrPath, write_bytes
 from acclimate._models.architectures import SMALL_CNN
 from acclimate._output.folder import Output

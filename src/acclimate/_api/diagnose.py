@@ -17,9 +17,8 @@ from acclimate._analysis.tsne import tsne
 from acclimate._data.images import Images, open_images
 from acclimate._data.labels.labelled import Labelled, open_labelled
 from acclimate._data.labels.target_labels import rules_like
-from acclimate._data.reading import Reading
-from acclimate._data.restarting import restarting_without_lost_images
-from acclimate._data.unmatched import refuse_unmatched
+from acclimate._data.pixels.versions import restarting_without_lost_images
+from acclimate._data.reading import Reading, refuse_unmatched
 from acclimate._engine.component import Batch
 from acclimate._engine.neighbours import all_nearest
 from acclimate._errors import UsageError
@@ -29,7 +28,7 @@ from acclimate._fitting.plan import ComponentSpec, Plan, Request, check_groups, 
 from acclimate._fitting.workbench import Workbench
 from acclimate._loading.load import as_model
 from acclimate._loading.model import Model
-from acclimate._methods.given_labels import GivenLabels
+from acclimate._methods.pseudo_labels import GivenLabels
 from acclimate._models.classifier import Classifier
 from acclimate._output.folder import Output, resumable
 from acclimate._progress import is_first_process

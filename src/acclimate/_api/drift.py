@@ -13,9 +13,8 @@ from torch import Tensor
 from acclimate._api.drift_estimates import accuracy_at_site, accuracy_by_opinions, measured_accuracy, shares_at
 from acclimate._api.drift_verdict import movement_verdict, surge_at, surge_verdict, unserved_verdict
 from acclimate._data.images import Images, open_images
-from acclimate._data.reading import Reading
-from acclimate._data.restarting import restarting_without_lost_images
-from acclimate._data.unmatched import refuse_unmatched
+from acclimate._data.pixels.versions import restarting_without_lost_images
+from acclimate._data.reading import Reading, refuse_unmatched
 from acclimate._errors import UsageError, listing
 from acclimate._files import StrPath
 from acclimate._fitting.registry import AUTO

@@ -1,13 +1,12 @@
 """The class shares and the accuracy that `drift` estimates."""
 
 from acclimate._adapt.auto.gathering import FEWEST_IMAGES, gather
-from acclimate._adapt.auto.opinions import as_it_is, by_likelihood
+from acclimate._adapt.auto.opinions import model_opinion, profile_opinion
 from acclimate._adapt.context import Context
 from acclimate._adapt.labels import LabelSet
 from acclimate._analysis.shares import Shares, estimate_shares
-from acclimate._core.calibration import inverse_temperature
 from acclimate._core.deciding import decide
-from acclimate._core.estimating import accuracy_from_agreement
+from acclimate._core.estimating import accuracy_from_agreement, inverse_temperature
 from acclimate._data.images import Images
 from acclimate._fitting.fit import Data
 from acclimate._fitting.workbench import Workbench
@@ -104,5 +103,5 @@ def accuracy_by_opinions(
         teacher=teacher,
     )
     serving = model._classifier.known_part() if was_adapted(model) else None
-    evidence = gather(context, (as_it_is, by_likelihood), serving).evidence
+    evidence = gather(context, (model_opinion, profile_opinion), serving).evidence
     return decide(evidence).estimate(evidence.to_beat).value

@@ -10,10 +10,8 @@ import numpy as np
 from acclimate._analysis import metrics
 from acclimate._analysis.detection import Detection, detection
 from acclimate._data.labels.labelled import UNKNOWN, Labelled, open_labelled, with_unknown
-from acclimate._data.pixels.versions import GONE, LostImageError
-from acclimate._data.reading import Reading
-from acclimate._data.restarting import restarting_without_lost_images
-from acclimate._data.unmatched import refuse_unmatched
+from acclimate._data.pixels.versions import GONE, LostImageError, restarting_without_lost_images
+from acclimate._data.reading import Reading, refuse_unmatched
 from acclimate._errors import UsageError
 from acclimate._files import StrPath
 from acclimate._fitting.workbench import Workbench
@@ -22,7 +20,7 @@ from acclimate._loading.load import as_model
 from acclimate._loading.model import Model
 from acclimate._models.alarm import DEFAULT_RATE, checked_rate, scores_of
 from acclimate._models.classifier import Classifier
-from acclimate._models.trained_on import count_known
+from acclimate._models.lineage import count_known
 from acclimate._progress import muted, say
 
 _CONFUSIONS = 5

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from acclimate._data.images import streamed_sources
-from acclimate._data.pixels.preprocessing import Preprocessing, input_shape
+from acclimate._data.preprocessing import Preprocessing, input_shape
 from acclimate._data.reading import NO_RULES
 from acclimate._engine.predictor import Predictor
 from acclimate._engine.runtime import get_runtime
@@ -126,7 +126,7 @@ class ExportCheck:
 def _predicted(classifier: Classifier, pictures: Pictures) -> Tensor:
     """The logits that `predict` gives, on the CPU."""
     source, origin = next(streamed_sources(pictures, NO_RULES))
-    answers = silently(Predictor(classifier).answers(source, origin, get_runtime("cpu")))
+    answers = silently(Predictor(classifier).outputs(source, origin, get_runtime("cpu")))
     return torch.cat([answer.logits for answer in answers])
 
 

@@ -3,12 +3,12 @@
 import numpy as np
 
 from acclimate._data.labels.labelled import Labelled
-from acclimate._data.pixels.preprocessing import Preprocessing
+from acclimate._data.preprocessing import Preprocessing
 from acclimate._engine.runtime import get_runtime
 from acclimate._errors import UsageError, listing
 from acclimate._models.importing.conventions import changed_settings, difference
 from acclimate._models.importing.settings import CHECK_ORDER, Hints, Imported, Statement
-from acclimate._models.importing.trial import Marking, Trial
+from acclimate._models.importing.trial import BalancedAccuracy, Trial
 from acclimate._progress import say
 
 _SHOWN = 6
@@ -117,7 +117,7 @@ def _refuse_wrong_order(trial: Trial, classes: list[str]) -> None:
         )
 
 
-def _fitting_order(marking: Marking, predicted: np.ndarray, classes: int) -> np.ndarray:
+def _fitting_order(marking: BalancedAccuracy, predicted: np.ndarray, classes: int) -> np.ndarray:
     """The class for each of the model's outputs that best fits the labels, by linear assignment."""
     from scipy.optimize import linear_sum_assignment
 

@@ -9,9 +9,8 @@ import numpy as np
 from acclimate._api.import_check import checked_on
 from acclimate._data.images import as_path
 from acclimate._data.labels.labelled import open_labelled
-from acclimate._data.pixels.preprocessing import Preprocessing
-from acclimate._data.reading import Reading, as_reading
-from acclimate._data.unmatched import refuse_unmatched
+from acclimate._data.preprocessing import Preprocessing
+from acclimate._data.reading import Reading, as_reading, refuse_unmatched
 from acclimate._errors import UsageError
 from acclimate._files import StrPath
 from acclimate._fitting.plan import parse_options
@@ -20,7 +19,7 @@ from acclimate._loading.model import Model
 from acclimate._loading.not_models import refuse_folder_of_models, refuse_unless_path
 from acclimate._models.hub_files import is_hub_name
 from acclimate._models.identity import memory_of_export
-from acclimate._models.importing.behaviour import refuse_unsteady_network
+from acclimate._models.importing.behaviour import check_batching
 from acclimate._models.importing.conventions import as_flags
 from acclimate._models.importing.formats import refuse_unread_format
 from acclimate._models.importing.hub_models import drop_overruled_processor, import_hub_model
@@ -87,7 +86,7 @@ def import_model(
     imported = _imported(checkpoint, arch, hints)
     classifier = imported.classifier
     if not classifier.can_only_be_asked:
-        refuse_unsteady_network(classifier, checkpoint)
+        check_batching(classifier, checkpoint)
     classifier.pixels = classifier.pixels.overruled_by(as_reading(reading))
     if check is not None:
         rules = Model(classifier)._rules(reading, skip_bad=False)

@@ -10,8 +10,7 @@ import numpy as np
 
 from acclimate._data.images import streamed_sources
 from acclimate._data.pixels.sources import Source
-from acclimate._data.reading import Reading
-from acclimate._data.unmatched import refuse_unmatched
+from acclimate._data.reading import Reading, refuse_unmatched
 from acclimate._errors import UsageError
 from acclimate._files import StrPath, atomic, encoded
 from acclimate._loading.load import as_model

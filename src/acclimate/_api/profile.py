@@ -7,9 +7,8 @@ from typing import Any
 from acclimate._data.images import Images, open_images
 from acclimate._data.labels.label_sources import has_labels
 from acclimate._data.labels.labelled import Labelled, open_labelled
-from acclimate._data.reading import Reading, ReadingRules
-from acclimate._data.restarting import restarting_without_lost_images
-from acclimate._data.unmatched import refuse_unmatched
+from acclimate._data.pixels.versions import restarting_without_lost_images
+from acclimate._data.reading import Reading, ReadingRules, refuse_unmatched
 from acclimate._defaults import DEFAULT_TEACHER
 from acclimate._errors import UsageError, listing
 from acclimate._files import StrPath, file_identity
@@ -18,7 +17,7 @@ from acclimate._frozen.profiling import make_profiles
 from acclimate._frozen.teacher import Teacher
 from acclimate._loading.load import as_model
 from acclimate._loading.model import Model
-from acclimate._loading.near_chance import preprocessing_warning
+from acclimate._loading.near_chance import LabelKind, preprocessing_warning
 from acclimate._models.memory_files import add_profiles
 from acclimate._models.profile import Profile
 from acclimate._models.profile_file import PROFILE_FILE
@@ -121,7 +120,7 @@ def _profiles_of(workbench: Workbench, model: Model, data: Labelled | Images, te
         say(
             "These images have no labels that name the model's classes, so its own predictions stand in for the labels."
         )
-    if warning := preprocessing_warning(workbench, model, images, labels, "the source images"):
+    if warning := preprocessing_warning(workbench, model, images, labels, LabelKind.SOURCE):
         say(f"Warning: {warning}")
     if not isinstance(teacher, Teacher):
         teacher = Teacher(str(teacher), workbench.runtime)

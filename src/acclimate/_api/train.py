@@ -8,9 +8,8 @@ import numpy as np
 
 from acclimate._data.images import Images
 from acclimate._data.labels.labelled import Labelled, open_labelled
-from acclimate._data.reading import Reading, ReadingRules, as_reading
-from acclimate._data.restarting import restarting_without_lost_images
-from acclimate._data.unmatched import refuse_unmatched
+from acclimate._data.pixels.versions import restarting_without_lost_images
+from acclimate._data.reading import Reading, ReadingRules, as_reading, refuse_unmatched
 from acclimate._defaults import DEFAULT_TEACHER
 from acclimate._errors import UsageError, first_line, listing
 from acclimate._files import StrPath
@@ -25,11 +24,10 @@ from acclimate._loading.model import Model
 from acclimate._methods.gsfda import GatedSourceTraining
 from acclimate._methods.supervised import SourceTraining
 from acclimate._models.classifier import Classifier
-from acclimate._models.lineage import new_step
+from acclimate._models.lineage import new_step, with_images
 from acclimate._models.profile import Profile
 from acclimate._models.sites import Memory
 from acclimate._models.storage import write_model
-from acclimate._models.trained_on import with_images
 from acclimate._output.folder import Output, resumable
 from acclimate._output.layout import MODEL_FILES
 from acclimate._progress import is_first_process, say

@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 
 from acclimate import Model, Run
-from acclimate._adapt.auto.opinions import profiles_opinion
+from acclimate._adapt.auto.opinions import lda_opinion
 from acclimate._bench.image_sets import Labelled
 from acclimate._bench.tables import SOURCE_ONLY
 from acclimate._core.config import CONFIG, Config
 from acclimate._core.deciding import decide
 from acclimate._core.evidence import Evidence
-from acclimate._core.hypotheses import explain
+from acclimate._core.hypotheses import hypotheses_of
 from acclimate._core.space import Space
 from acclimate._files import write_bytes
 from acclimate._models.profile import Profile
@@ -147,7 +147,7 @@ def saved_cases(folder: Path, row: str = "auto") -> Iterator[SavedCase]:
 def candidate_accuracies(case: SavedCase) -> dict[str, float]:
     """The accuracy in % of each labelling that the run could choose: the source model's, and each hypothesis's."""
     accuracies = {UNCHANGED: case.before}
-    for hypothesis in explain(case.evidence, CONFIG):
+    for hypothesis in hypotheses_of(case.evidence, CONFIG):
         accuracies[hypothesis.assumes.value] = case.accuracy(hypothesis.probabilities)
     return accuracies
 
@@ -173,7 +173,7 @@ def _evidence_under(config: Config, case: SavedCase) -> Evidence:
     if (config.neighbours, config.whitening_power) != (space.config.neighbours, space.config.whitening_power):
         evidence = replace(evidence, space=Space(space.features, config))
     if case.profile and config.target_spread != CONFIG.target_spread:
-        again = profiles_opinion(case.profile, space.features, config)
+        again = lda_opinion(case.profile, space.features, config)
         opinions = tuple(again if opinion.name == again.name else opinion for opinion in evidence.opinions)
         evidence = replace(evidence, opinions=opinions)
     return evidence

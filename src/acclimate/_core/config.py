@@ -32,7 +32,7 @@ class Config:
     # Logits with a spread of 1 are multiplied by this to give probabilities.
     sharpness: float = 5.0
     # The weight of the leave-one-out ridge regression, beside the vote's 1.
-    relearned_weight: float = 0.7
+    ridge_weight: float = 0.7
 
     # Deciding
     # How likely the usual shares are, where nothing rules either hypothesis out.

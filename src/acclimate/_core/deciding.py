@@ -10,7 +10,7 @@ from torch import Tensor
 from acclimate._core.config import CONFIG, Config
 from acclimate._core.estimating import Estimate, Kappas, best_agreement, estimate, kappas_of, weight_of_labels
 from acclimate._core.evidence import Evidence, Opinion
-from acclimate._core.hypotheses import Assumption, Hypothesis, explain, mixture
+from acclimate._core.hypotheses import Assumption, Hypothesis, hypotheses_of, mixture
 from acclimate._core.labels import GaussianProcess, as_sure_as, keeping_rare_classes, with_corrections
 from acclimate._core.logits import in_unit_scale
 from acclimate._core.scorers import agreement
@@ -141,7 +141,7 @@ def decide(evidence: Evidence, config: Config = CONFIG) -> Decision:
 
 def _from_opinions(evidence: Evidence, config: Config) -> Decision:
     """The mixture of the hypotheses' labellings, which is as certain as the opinions agree."""
-    hypotheses = explain(evidence, config)
+    hypotheses = hypotheses_of(evidence, config)
     probabilities = mixture(hypotheses)
     kappas = kappas_of(evidence, config)
     best_kappa = best_agreement(evidence, kappas, probabilities)
@@ -222,9 +222,9 @@ def _with_labels(decision: Decision) -> Decision:
     config = decision.config
     rows = evidence.label_rows
     labels = evidence.labels
-    process = corrector_for(decision)
+    process = label_regression(decision)
     corrected = process.corrected(rows, labels)
-    out_of_fold = process.unaided_scores(rows, labels).argmax(1)
+    out_of_fold = process.out_of_fold_scores(rows, labels).argmax(1)
 
     # The model in service may have been fitted to these labels, so it is credited only where its original is right too.
     was_right = (evidence.model.logits[rows].argmax(1) == labels) & (evidence.to_beat[rows] == labels)
@@ -273,7 +273,7 @@ def _with_bulk_labels(decision: Decision, bulk: Evidence) -> Decision:
     return decision
 
 
-def corrector_for(decision: Decision) -> GaussianProcess:
+def label_regression(decision: Decision) -> GaussianProcess:
     """The regression on the labels, which starts from the labellings of a decision that was made without them."""
     labellings = [decision.probabilities, *(hypothesis.probabilities for hypothesis in decision.hypotheses)]
     return GaussianProcess(decision.evidence, labellings, decision.config)

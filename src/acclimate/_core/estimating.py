@@ -1,9 +1,11 @@
-"""Estimating accuracy without true labels, and measuring how far the opinions bear each other out."""
+"""Estimating accuracy without true labels, from how far the opinions agree, and calibrating a model to it."""
 
 import math
+from bisect import bisect_left
 from dataclasses import dataclass
 from itertools import combinations
 
+import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
@@ -16,6 +18,10 @@ from acclimate._core.voting import label_spreading
 
 Kappas = dict[tuple[Opinion, Opinion], float]
 _SUREST = 0.99
+# The inverse temperatures that are tried.
+_FACTORS = np.geomspace(0.01, 100, 50_001)
+# Equal confidences would no longer rank the images.
+_LEAST_ABOVE_CHANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -98,3 +104,14 @@ def estimate(
     high = (value + max(accuracies)) / 2
     margin = config.range_width * uncertainty**2 + 1 / math.sqrt(len(rows))
     return Estimate(value, max(0.0, low - margin), min(1.0, high + margin))
+
+
+def inverse_temperature(logits: Tensor, accuracy: float) -> float:
+    """Temperature scaling: the factor for the logits that makes their mean confidence equal to this accuracy."""
+    chance = 1 / logits.shape[1]
+    wanted = max(accuracy, chance + _LEAST_ABOVE_CHANCE * (1 - chance))
+
+    def confidence(factor: float) -> float:
+        return float((factor * logits).softmax(1).max(1).values.mean())
+
+    return float(_FACTORS[bisect_left(_FACTORS[:-1], wanted, key=confidence)])

@@ -39,7 +39,7 @@ class Hypothesis:
         return shares_of(self.probabilities)
 
 
-def explain(evidence: Evidence, config: Config) -> list[Hypothesis]:
+def hypotheses_of(evidence: Evidence, config: Config) -> list[Hypothesis]:
     """The hypotheses that the images do not rule out: the usual shares, moved shares, or else the user's prior."""
     space = evidence.space
     if_usual = refined_labelling(space, debiased_vote(evidence, config), config)

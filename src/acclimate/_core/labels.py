@@ -93,7 +93,7 @@ class GaussianProcess:
         given = functional.one_hot(labels, scores.shape[1]).float()
         return functional.normalize(scores.clamp_min(1e-4), p=1).index_copy(0, rows, given)
 
-    def unaided_scores(self, rows: Tensor, labels: Tensor) -> Tensor:
+    def out_of_fold_scores(self, rows: Tensor, labels: Tensor) -> Tensor:
         """Each labelled image's out-of-fold scores: without its own label, or another of its scene."""
         scores = self._labellings[0][rows]
         folds = rows.unique(return_inverse=True)[1] % _FOLDS

@@ -21,7 +21,7 @@ from acclimate._core.voting import debiased_vote, label_spreading
 from acclimate._models.profile import origin_of
 
 # The typicality under which an image is of no known class.
-_LEAST_FIT = 0.35
+_LEAST_TYPICALITY = 0.35
 # How much of its typicality an image loses if the vote on it is wholly unsure.
 _DOUBT = 0.25
 # Any target has about this share of odd images of known classes. A share beyond it raises the threshold.
@@ -49,10 +49,10 @@ class Unknowns:
 
 def find_unknowns(evidence: Evidence) -> Unknowns:
     """The rows whose typicality is under a threshold, which rises with the signs that there are unknowns."""
-    typicality = torch.maximum(unaided_fit(evidence), _typicality_in_new_classes(evidence))
+    typicality = torch.maximum(typicality_of(evidence), _typicality_in_new_classes(evidence))
     typicality = _with_labels(evidence, typicality)
-    poor_share = float((typicality < _LEAST_FIT + 0.1).float().mean())
-    threshold = min(_MOST_THRESHOLD, _LEAST_FIT + max(0.0, poor_share - _ODD_SHARE))
+    poor_share = float((typicality < _LEAST_TYPICALITY + 0.1).float().mean())
+    threshold = min(_MOST_THRESHOLD, _LEAST_TYPICALITY + max(0.0, poor_share - _ODD_SHARE))
     if len(evidence.unknown_rows):
         # The user says that there are unknowns, and each label of a class shields its look-alikes from a stricter bar.
         asked_for, _ = evidence.split_by_bulk()
@@ -62,11 +62,11 @@ def find_unknowns(evidence: Evidence) -> Unknowns:
 
 
 def unknown_chance(evidence: Evidence, typicality: Tensor) -> Tensor:
-    """Each row's chance of being of no known class, from the labels and from what `unaided_fit` gave."""
+    """Each row's chance of being of no known class, from the labels and from what `typicality_of` gave."""
     return (1 - _with_labels(evidence, typicality) / _LABELLED_TYPICALITY).clamp(0, 1)
 
 
-def unaided_fit(evidence: Evidence) -> Tensor:
+def typicality_of(evidence: Evidence) -> Tensor:
     """Each row's typicality, averaged with its neighbours', before any label corrects it."""
     space = evidence.space
     logits = in_unit_scale(debiased_vote(evidence, CONFIG))

@@ -94,6 +94,6 @@ def refined_labelling(space: Space, logits: Tensor, config: Config) -> Tensor:
     for _ in range(_REFINING_ROUNDS):
         from_others = space.leave_one_out_ridge(one_hot(labelling))
         # Where nearly all the images are of one class, the regression has little to say, and is not scaled up.
-        votes = logits + config.relearned_weight * debiased(from_others) / spread(torch.eye(logits.shape[1]))
+        votes = logits + config.ridge_weight * debiased(from_others) / spread(torch.eye(logits.shape[1]))
         labelling = label_spreading(space, votes / spread(votes), config)
     return labelling

@@ -1,1 +1,1 @@
-"""Finding, decoding, labelling and augmenting images."""
+"""Finding, decoding, labelling and augmenting images. `open_images` and `open_labelled` are the ways in."""

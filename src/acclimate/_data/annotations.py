@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from acclimate._data.formats.samples import UnreadableImageError
 from acclimate._data.pixels.finding import FolderContents
-from acclimate._data.pixels.samples import UnreadableImageError
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import FileSource
 from acclimate._data.reading import ReadingRules

@@ -16,21 +16,19 @@ import torch
 from PIL import Image
 
 from acclimate._data.annotations import refuse_box_folder, warn_of_masks
+from acclimate._data.formats.samples import UnreadableImageError
+from acclimate._data.formats.unread import refuse_unread_files
 from acclimate._data.pixels.archives import is_one_image
 from acclimate._data.pixels.finding import is_image_file, scan
-from acclimate._data.pixels.samples import UnreadableImageError
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import FileSource, MixedSource, Source
-from acclimate._data.pixels.unread import refuse_unread_files
 from acclimate._data.pixels.versions import GONE, shared_versions
 from acclimate._data.python_inputs import memory_source
-from acclimate._data.reading import NO_RULES, ReadingRules
+from acclimate._data.reading import NO_RULES, OPTIONS, PIXEL_OPTIONS, ReadingRules, refuse_unmatched
 from acclimate._data.splits import note_if_one_split
 from acclimate._data.tables.listings import read_listing
-from acclimate._data.tables.locating import table_source
-from acclimate._data.tables.packed import is_packed, packed_source
+from acclimate._data.tables.locating import is_packed, packed_source, table_source
 from acclimate._data.tables.parquet import parquet_source, shards_in
-from acclimate._data.unmatched import OPTIONS, PIXEL_OPTIONS, refuse_unmatched
 from acclimate._data.wording import counted, spoken
 from acclimate._errors import UsageError
 from acclimate._progress import progress, say

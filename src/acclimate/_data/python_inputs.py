@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from PIL import Image
 
-from acclimate._data.pixels.decode import is_encoded
+from acclimate._data.formats.decode import is_encoded
 from acclimate._data.pixels.in_memory import PICTURE_KEYS, MemorySource
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import FileSource, Source
 from acclimate._data.reading import ReadingRules
 from acclimate._data.tables.columns import ID_TITLES, PATH_TITLES
-from acclimate._data.tables.frames import FRAME_PATH, by_position, frame_columns, is_frame
 from acclimate._data.tables.listings import read_listing
 from acclimate._data.tables.locating import table_source
+from acclimate._data.tables.records import FRAME_PATH, by_position, frame_columns, is_frame
 from acclimate._data.tables.text import columns_titled
 from acclimate._errors import UsageError, listing
 

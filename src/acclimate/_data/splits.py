@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from acclimate._data.names import label_text, likeness_key
 from acclimate._data.reading import ReadingRules
-from acclimate._data.tables.text import label_text, likeness_key
 from acclimate._errors import UsageError, listing
 
 SPLIT_FOLDERS = {"train", "training", "val", "valid", "validation", "test", "testing"}

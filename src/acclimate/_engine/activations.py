@@ -12,16 +12,15 @@ from functools import cached_property, partial
 
 import torch
 
+from acclimate._data.augment import DRAWS_PER_IMAGE, Augmentation, augment
 from acclimate._data.images import Images
-from acclimate._data.pixels.augment import DRAWS_PER_IMAGE, Augmentation, augment
-from acclimate._data.pixels.cropping import warn_of_crop
-from acclimate._data.pixels.preprocessing import Preprocessing, canvas, centre, note_if_unstated, stack
+from acclimate._data.preprocessing import Preprocessing, canvas, centre, note_if_unstated, stack, warn_of_crop
 from acclimate._engine.cache import CachedOutputs, EvictedError, trim
 from acclimate._engine.precision import Precision, in_precision, pass_size_in, possible_precision
 from acclimate._engine.quantised import can_quantise
 from acclimate._engine.runtime import Runtime
 from acclimate._engine.shared_pass import shared_pass
-from acclimate._models.seam import FreezeBoundary, Tune
+from acclimate._models.freeze_boundary import FreezeBoundary, Tune
 from acclimate._models.trunk import Trunk
 from acclimate._transfer import sent_to
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from acclimate._data.pixels.augment import DRAWS_PER_IMAGE
+from acclimate._data.augment import DRAWS_PER_IMAGE
 from acclimate._engine.activations import Activations, Encoder
 from acclimate._engine.component import Batch, Step
 from acclimate._engine.passes import batch_norms, statistics_kept

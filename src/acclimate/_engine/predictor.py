@@ -8,13 +8,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from acclimate._data.formats.samples import UnreadableImageError
 from acclimate._data.images import readable_rows
-from acclimate._data.pixels.batches import decoded
-from acclimate._data.pixels.cropping import warn_of_crop
-from acclimate._data.pixels.preprocessing import canvas, centre, note_if_unstated, stack
-from acclimate._data.pixels.samples import UnreadableImageError
-from acclimate._data.pixels.sources import FileSource, Source
+from acclimate._data.pixels.sources import FileSource, Source, decoded
 from acclimate._data.pixels.versions import LostImageError
+from acclimate._data.preprocessing import canvas, centre, note_if_unstated, stack, warn_of_crop
 from acclimate._engine.runtime import Runtime
 from acclimate._models.classifier import Classifier
 from acclimate._progress import progress, say
@@ -39,7 +37,7 @@ class Predictor:
         self._classifier = classifier
         self._is_prepared = False
 
-    def answers(self, source: Source, origin: str, runtime: Runtime) -> Iterator[BatchOutput]:
+    def outputs(self, source: Source, origin: str, runtime: Runtime) -> Iterator[BatchOutput]:
         """Each batch's features and logits, in the order given.
 
         All images are checked before the first batch, so a bad one costs no long wait.

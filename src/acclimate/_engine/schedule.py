@@ -10,7 +10,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from torch import nn
 from torch.optim import SGD, AdamW, Optimizer
 
-from acclimate._data.pixels.augment import Augmentation
+from acclimate._data.augment import Augmentation
 from acclimate._engine.component import BaseOptions
 
 

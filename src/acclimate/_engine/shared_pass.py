@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from torch import Tensor
 
 from acclimate._data.images import Images
-from acclimate._data.pixels.batches import decoded
-from acclimate._data.pixels.preprocessing import stack
+from acclimate._data.pixels.sources import decoded
+from acclimate._data.preprocessing import stack
 from acclimate._engine.runtime import Runtime
 from acclimate._progress import progress
 

@@ -7,7 +7,7 @@ from numbers import Integral
 import torch
 
 from acclimate._data.images import Images
-from acclimate._data.pixels.preprocessing import of_whole_pictures
+from acclimate._data.preprocessing import of_whole_pictures
 from acclimate._defaults import DEFAULT_BACKBONE
 from acclimate._errors import UsageError
 from acclimate._fitting.plan import Request

@@ -19,7 +19,7 @@ from acclimate._fitting.recipes import (
 from acclimate._fitting.registry import METHODS, PLUGINS, find_method, find_plugin
 from acclimate._methods.supervised import SourceTraining
 from acclimate._models.architectures import SMALL_CNN
-from acclimate._models.seam import Tune
+from acclimate._models.freeze_boundary import Tune
 
 _FROM_THE_LOOP = {Capability.SOURCE, Capability.VIEWS}
 _SOURCE_LOOP = {"loop.epochs": 20, "loop.min_steps": 10}

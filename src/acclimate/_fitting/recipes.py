@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from acclimate._data.pixels.preprocessing import Preprocessing, at_size
+from acclimate._data.preprocessing import Preprocessing, at_size
 from acclimate._engine.component import PAPER_DATASETS, Paper
 from acclimate._errors import UsageError, listing
 

@@ -13,7 +13,7 @@ from acclimate._engine.component import Batch
 from acclimate._engine.passes import forward_pass
 from acclimate._engine.runtime import get_runtime
 from acclimate._models.classifier import Classifier
-from acclimate._models.seam import Tune
+from acclimate._models.freeze_boundary import Tune
 
 _KEPT_ENCODERS = 3
 

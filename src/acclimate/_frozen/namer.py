@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from acclimate._data.images import Images
-from acclimate._data.pixels.preprocessing import canvas, centre, of_whole_pictures
+from acclimate._data.preprocessing import canvas, centre, of_whole_pictures
 from acclimate._engine.cache import CachedOutputs, EvictedError
 from acclimate._engine.precision import fastest_precision, in_precision, pass_size_in, possible_precision
 from acclimate._engine.quantised import can_quantise

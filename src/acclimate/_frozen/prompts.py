@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from acclimate._data.images import as_path
-from acclimate._data.tables.pairs import read_pairs
-from acclimate._data.tables.text import class_named, clean_name
+from acclimate._data.names import clean_name
+from acclimate._data.tables.class_files import read_pairs
+from acclimate._data.tables.text import class_named
 from acclimate._errors import UsageError, listing
 from acclimate._progress import say
 

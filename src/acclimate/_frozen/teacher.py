@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from acclimate._data.images import Images
-from acclimate._data.pixels.preprocessing import Preprocessing, at_size, input_shape, of_whole_pictures
+from acclimate._data.preprocessing import Preprocessing, at_size, input_shape, of_whole_pictures
 from acclimate._engine.activations import Encoder, cached_features, feature_cache
 from acclimate._engine.cache import CachedOutputs
 from acclimate._engine.cached_record import cached_bytes, cached_record

@@ -13,10 +13,9 @@ from acclimate._data.images import check_source
 from acclimate._data.labels.labelled import UNKNOWN
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.tables.answers import ANSWERS_FILE, Answer
-from acclimate._data.tables.consistency import refuse_two_labels
-from acclimate._data.tables.frames import is_frame
-from acclimate._data.tables.listings import Row, read_listing, table_path
+from acclimate._data.tables.listings import Row, read_listing, refuse_two_labels, table_path
 from acclimate._data.tables.locating import listed_source
+from acclimate._data.tables.records import is_frame
 from acclimate._data.tables.text import class_named
 from acclimate._errors import UsageError, listing
 from acclimate._files import StrPath

@@ -9,7 +9,7 @@ from acclimate._data.images import Images, check_source, open_images
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import FileSource, MixedSource, Source
 from acclimate._data.reading import ReadingRules, as_reading
-from acclimate._data.tables.packed import is_packed, packed_source
+from acclimate._data.tables.locating import is_packed, packed_source
 from acclimate._errors import UsageError
 from acclimate._progress import muted, say
 from acclimate._runs.folder import RunFolder

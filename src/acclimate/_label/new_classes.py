@@ -6,8 +6,9 @@ from pydantic import BaseModel
 
 from acclimate._data.labels.labelled import UNKNOWN
 from acclimate._data.limits import check_class_count
+from acclimate._data.names import clean_name, likeness_key
 from acclimate._data.tables.answers import ANSWERS_FILE, CHECK_FILE, Answer
-from acclimate._data.tables.text import class_named, clean_name, likeness_key
+from acclimate._data.tables.text import class_named
 from acclimate._errors import UsageError
 from acclimate._label.opened import OpenRun
 from acclimate._runs.choices import Choices

@@ -17,7 +17,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Mount, Route
 
-from acclimate._data.pixels.decode import UnreadableImageError
+from acclimate._data.formats.decode import UnreadableImageError
 from acclimate._errors import UsageError
 from acclimate._files import encoded
 from acclimate._label.addresses import EarlierAddresses

@@ -7,8 +7,8 @@ from typing import Any
 
 from acclimate._data.images import as_path
 from acclimate._data.labels.labelled import known_classes
+from acclimate._data.names import clean_name
 from acclimate._data.tables.class_files import read_classes
-from acclimate._data.tables.text import clean_name
 from acclimate._errors import UsageError, listing
 from acclimate._files import StrPath
 from acclimate._models.classifier import checked_classes

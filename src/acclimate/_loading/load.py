@@ -10,7 +10,7 @@ from typing import Any
 from torch import nn
 
 from acclimate._data.labels.opinion_tables import is_opinion_table
-from acclimate._data.pixels.preprocessing import Preprocessing
+from acclimate._data.preprocessing import Preprocessing
 from acclimate._data.reading import Pixels, Reading, as_reading
 from acclimate._errors import UsageError
 from acclimate._files import StrPath
@@ -20,7 +20,7 @@ from acclimate._models.architectures import Architecture
 from acclimate._models.classifier import split_network
 from acclimate._models.hub_files import is_hub_name
 from acclimate._models.identity import memory_of_export
-from acclimate._models.importing.behaviour import refuse_unsteady_network
+from acclimate._models.importing.behaviour import check_batching
 from acclimate._models.importing.formats import refuse_unread_format
 from acclimate._models.importing.hub_models import import_hub_model
 from acclimate._models.importing.onnx_files import import_onnx
@@ -117,8 +117,7 @@ def wrap(
         preprocessing = Preprocessing(mean=(0,), std=(1,)) if _takes_grey(module) else Preprocessing()
     architecture = Architecture(library="custom", name=type(module).__name__, head=head)
     classifier = split_network(copy.deepcopy(module).cpu(), architecture, classes, preprocessing)
-    # A module may keep something from its first input.
-    refuse_unsteady_network(copy.deepcopy(classifier), architecture.name)
+    check_batching(classifier, architecture.name)
     return Model(classifier.changed(pixels=Pixels().overruled_by(as_reading(reading))))
 
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from acclimate._data.images import streamed_sources
-from acclimate._data.pixels.preprocessing import Preprocessing, is_unstated
 from acclimate._data.pixels.sources import Source
+from acclimate._data.preprocessing import Preprocessing, is_unstated
 from acclimate._data.reading import Reading, ReadingRules, as_reading
 from acclimate._engine.predictor import Predictor
 from acclimate._engine.runtime import get_runtime
@@ -212,7 +212,7 @@ class Model(ReadFromFiles):
 
         def batches() -> Iterator[Predictions]:
             for source, origin in sources:
-                for names, features, logits, skipped in self._predictor.answers(source, origin, runtime):
+                for names, features, logits, skipped in self._predictor.outputs(source, origin, runtime):
                     yield Predictions._of(
                         names,
                         logits.softmax(1).numpy(),

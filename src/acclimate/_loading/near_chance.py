@@ -4,25 +4,41 @@ The tests are our own heuristics. The first look is at predictions that the comm
 fails it is run with other preprocessing.
 """
 
+from enum import Enum
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from acclimate._data.images import Images
-from acclimate._data.pixels.preprocessing import Preprocessing, canvas
+from acclimate._data.preprocessing import Preprocessing, canvas
 from acclimate._fitting.workbench import Workbench
 from acclimate._loading.model import Model
 from acclimate._models.classifier import Classifier
 from acclimate._models.importing.conventions import difference, other_colours
-from acclimate._models.importing.trial import MOST_IMAGES, Marking, Runs, Trial, few_of_each, is_near_chance
+from acclimate._models.importing.trial import (
+    MOST_IMAGES,
+    BalancedAccuracy,
+    Trial,
+    TrialLogits,
+    few_of_each,
+    is_near_chance,
+)
 
-WORKED_OUT = "the labels that this run worked out"
 # A model has collapsed if it gives this share of the images one class.
 _COLLAPSED_SHARE = 0.9
 # In logits. A trained network tells pictures from noise by more than this.
 _FLAT = 0.5
 # In nats: that of sure answers, a tenth of which are of a second class.
 _INFORMATIVE = 0.3
+
+
+class LabelKind(Enum):
+    """The labels that a model is scored on, each with what a warning calls them."""
+
+    PREDICTED = "the labels that this run worked out"
+    TARGET = "the labelled images"
+    SOURCE = "the source images"
 
 
 def was_good_on_its_source(model: Model) -> bool:
@@ -35,19 +51,15 @@ def was_good_on_its_source(model: Model) -> bool:
 
 
 def preprocessing_warning(
-    workbench: Workbench, model: Model, images: Images, labels: np.ndarray | None, name: str
+    workbench: Workbench, model: Model, images: Images, labels: np.ndarray | None, kind: LabelKind
 ) -> str | None:
-    """A warning that names better preprocessing, if the model's own seems wrong for these images.
-
-    Args:
-        name: What to call the labelled images.
-    """
+    """A warning that names better preprocessing, if the model's own seems wrong for these images."""
     classifier = model._classifier.known_part()
     # What acclimate has trained or taught has learned with the preprocessing that it has.
     if model._training is not None or canvas(images, 0, classifier.preprocessing).is_floating_point():
         return None
     if labels is not None:
-        warning = _warning_from_labels(workbench, classifier, images, labels, name)
+        warning = _warning_from_labels(workbench, classifier, images, labels, kind)
         if warning:
             return warning
     sample = images.subset(range(min(len(images), MOST_IMAGES)))
@@ -55,24 +67,24 @@ def preprocessing_warning(
 
 
 def _warning_from_labels(
-    workbench: Workbench, classifier: Classifier, images: Images, labels: np.ndarray, name: str
+    workbench: Workbench, classifier: Classifier, images: Images, labels: np.ndarray, kind: LabelKind
 ) -> str | None:
     """Warn if the model is near chance on the labels, and other preprocessing lifts it above that."""
     known = np.flatnonzero(labels < len(classifier.classes))
     rows = known[few_of_each(labels[known])]
     images = images.subset(rows)
     labels = labels[rows]
-    if len(np.unique(labels)) < 2 or not Marking(labels).is_near_chance(workbench.predict(classifier, images)):
+    if len(np.unique(labels)) < 2 or not BalancedAccuracy(labels).is_near_chance(workbench.predict(classifier, images)):
         return None
     own = classifier.preprocessing
     trial = Trial(classifier, images, labels, workbench.runtime.device)
     # Other sizes are most of the cost, and labels that may themselves be wrong are not worth it.
-    winner = trial.winner(own, kept={"size": own.size} if name == WORKED_OUT else {})
+    winner = trial.winner(own, kept={"size": own.size} if kind is LabelKind.PREDICTED else {})
     if trial.is_near_chance(winner):
         return None
     return (
-        f"The model's preprocessing is probably wrong. On {name}, the model scores {trial.score(own):.0%}, where "
-        f"chance is {trial.marking.chance:.0%}, and it scores {trial.score(winner):.0%} with "
+        f"The model's preprocessing is probably wrong. On {kind.value}, the model scores {trial.score(own):.0%}, "
+        f"where chance is {trial.marking.chance:.0%}, and it scores {trial.score(winner):.0%} with "
         f"{difference(winner, own)}. {_remedy(classifier, winner)}"
     )
 
@@ -86,7 +98,7 @@ def _warning_from_collapse(workbench: Workbench, classifier: Classifier, images:
     """
     logits = workbench.forward_pass(classifier, images, with_features=False).logits.cpu()
     share = float(logits.argmax(1).bincount().max()) / len(logits)
-    runs = Runs(classifier, images, workbench.runtime.device)
+    runs = TrialLogits(classifier, images, workbench.runtime.device)
     if share < _COLLAPSED_SHARE:
         return None
     own = classifier.preprocessing
@@ -109,7 +121,7 @@ def _takes_bytes(preprocessing: Preprocessing) -> bool:
     return max(preprocessing.std) < 1 / 30
 
 
-def _is_blind(logits: Tensor, runs: Runs, example: Tensor, preprocessing: Preprocessing) -> bool:
+def _is_blind(logits: Tensor, runs: TrialLogits, example: Tensor, preprocessing: Preprocessing) -> bool:
     """Whether the commonest class leads by much the same for every picture and for noise."""
     noise = torch.randint(256, (1, *example.shape), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     with_noise = torch.cat([logits, runs.answer(noise, preprocessing)])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from torch import nn
 
-from acclimate._data.pixels.finding import natural_key
+from acclimate._data.names import natural_key
 from acclimate._errors import UsageError, listing
 from acclimate._models.importing.statements import table_in
 from acclimate._models.importing.unused_weights import holds_weights

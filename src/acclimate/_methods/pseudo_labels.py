@@ -1,4 +1,4 @@
-"""What the methods that train on one label per image share."""
+"""Training on one label for each image: the base of SHOT and self-training, and the control in `diagnose`."""
 
 from typing import Any
 
@@ -26,3 +26,13 @@ class PseudoLabelMethod(Component):
     def losses(self, step: Step) -> dict[str, Tensor]:
         assert step.pseudo_labels is not None
         return {"pseudo_label": self.label_weight * functional.cross_entropy(step.target.logits, step.pseudo_labels)}
+
+
+class GivenLabels(PseudoLabelMethod):
+    """Cross-entropy to labels that came from elsewhere, such as the teacher."""
+
+    name = "distil"
+
+    def __init__(self, options: Any, setup: Setup, labels: Tensor) -> None:
+        super().__init__(options, setup)
+        self.labels.copy_(labels)

@@ -14,9 +14,9 @@ from torch import Tensor, nn
 from acclimate._files import write_bytes
 from acclimate._models.architectures import Architecture
 from acclimate._models.memory_files import MODEL_FILE, checksum
-from acclimate._models.stable_names import under_hub_names
 from acclimate._models.tensor_files import weights_as_bytes
 from acclimate._models.trunk import Trunk
+from acclimate._models.weights import under_hub_names
 from acclimate._publishing import second_name
 from acclimate._records import Stored
 

@@ -11,9 +11,9 @@ from torch.nn import functional
 
 from acclimate._data.labels.labelled import known_classes
 from acclimate._data.limits import check_class_count
-from acclimate._data.pixels.preprocessing import Preprocessing
+from acclimate._data.names import clean_name
+from acclimate._data.preprocessing import Preprocessing
 from acclimate._data.reading import Pixels
-from acclimate._data.tables.text import clean_name
 from acclimate._errors import UsageError, listing
 from acclimate._models.alarm import Alarm
 from acclimate._models.architectures import Architecture

@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import Field, NonNegativeInt
 from torch import Tensor, nn
 
-from acclimate._data.pixels.finding import natural_key
+from acclimate._data.names import natural_key
 from acclimate._data.wording import counted
 from acclimate._errors import UsageError, listing
 from acclimate._models.tensor_files import under

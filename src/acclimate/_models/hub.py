@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
-from acclimate._data.pixels.preprocessing import Preprocessing, at_size
+from acclimate._data.preprocessing import Preprocessing, at_size
 from acclimate._errors import UsageError, first_line, listing
 from acclimate._host import quiet_transformers
 from acclimate._models.architectures import SMALL_CNN, Architecture, build_network, without_pooler

@@ -1,13 +1,18 @@
-"""The steps that made a model: each training, import, adaptation and change of classes."""
+"""How a model was made: its steps, such as each adaptation, and short hashes of the images it learned from."""
 
+import base64
 import hashlib
 import json
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
 MOST_STEPS = 1000
+_SHORT_HASH_BYTES = 6
+# Hashes are random, so the lowest are a fair sample of a larger set.
+_MOST_HASHES = 20_000
 
 
 class HistoryStep(BaseModel):
@@ -48,10 +53,25 @@ def new_step(action: str, made: object, parent: HistoryStep | None = None, **fac
     return HistoryStep(id=short_id(identity), action=action, date=date, parent=parent_id, **facts)
 
 
-def arguments_from_format_1(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Upgrade the arguments of `adapt`. A `keep_source` of false only meant that the flag was not given."""
-    return arguments | {"keep_source": arguments.get("keep_source") or None}
-
-
 def short_id(checksum: str) -> str:
     return checksum[:12]
+
+
+def with_images(training: Mapping[str, Any] | None, **kinds: Iterable[bytes]) -> dict[str, Any]:
+    """A record that holds the images of `training` and these, which are `labelled` or `unlabelled`."""
+    packed = {}
+    for kind, hashes in kinds.items():
+        keys = _known(training, kind) | {key[:_SHORT_HASH_BYTES] for key in hashes}
+        packed[kind] = base64.b64encode(b"".join(sorted(keys)[:_MOST_HASHES])).decode()
+    return {"trained_on": packed}
+
+
+def count_known(training: Mapping[str, Any] | None, kind: str, hashes: Iterable[bytes]) -> int:
+    """How many of these images the record of training holds as `labelled`, or as `unlabelled`."""
+    known = _known(training, kind)
+    return sum(key[:_SHORT_HASH_BYTES] in known for key in hashes)
+
+
+def _known(training: Mapping[str, Any] | None, kind: str) -> set[bytes]:
+    packed = base64.b64decode((training or {}).get("trained_on", {}).get(kind, ""))
+    return {packed[start : start + _SHORT_HASH_BYTES] for start in range(0, len(packed), _SHORT_HASH_BYTES)}

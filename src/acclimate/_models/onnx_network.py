@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from acclimate._data.pixels.preprocessing import Preprocessing
+from acclimate._data.preprocessing import Preprocessing
 from acclimate._errors import UsageError, first_line
 from acclimate._models.onnx_preprocessing import as_served
 from acclimate._models.onnx_runtime import session_of

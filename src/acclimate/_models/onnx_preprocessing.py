@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from acclimate._data.pixels.preprocessing import Preprocessing, input_shape, resized_shape
+from acclimate._data.preprocessing import Preprocessing, input_shape, resized_shape
 
 IMAGES = "images"
 PROBABILITIES = "probabilities"

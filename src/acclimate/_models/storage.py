@@ -13,7 +13,7 @@ from pydantic import Base64Bytes, BaseModel, Field, ValidationError
 from safetensors.torch import load
 from torch import Tensor, nn
 
-from acclimate._data.pixels.preprocessing import Preprocessing
+from acclimate._data.preprocessing import Preprocessing
 from acclimate._data.reading import Pixels
 from acclimate._errors import UsageError, first_line
 from acclimate._files import write_bytes, write_json
@@ -33,12 +33,11 @@ from acclimate._models.memory_files import (
 from acclimate._models.original import Original, OriginalRecord
 from acclimate._models.sites import Memory
 from acclimate._models.sites_file import SITES_FILE
-from acclimate._models.stable_names import under_current_names
 from acclimate._models.tensor_files import prefixed, under, weights_as_bytes
 from acclimate._models.top import Top, TopShape
 from acclimate._models.trunk import Trunk
 from acclimate._models.upgrade import memory_from_format_1, record_from_format_1
-from acclimate._models.weights import load_strictly
+from acclimate._models.weights import load_strictly, under_current_names
 from acclimate._version import __version__
 
 FORMAT_VERSION = 2

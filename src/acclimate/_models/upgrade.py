@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from acclimate._data.reading import UNRECORDED_PIXELS
-from acclimate._models.lineage import HistoryStep, arguments_from_format_1, short_id
+from acclimate._models.lineage import HistoryStep, short_id
 from acclimate._models.memory_files import (
     WEIGHTS_FILE,
     Manifest,
@@ -110,3 +110,8 @@ def _from_before_sites(last_site: Profile | None, weights: str, training: Mappin
         if was_adapted:
             step = step.model_copy(update={"site": site.name})
     return memory.with_step(step)
+
+
+def arguments_from_format_1(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Upgrade the arguments of `adapt`. A `keep_source` of false only meant that the flag was not given."""
+    return arguments | {"keep_source": arguments.get("keep_source") or None}

@@ -1,12 +1,21 @@
-"""Fitting a checkpoint's weights into a network, strictly."""
+"""Loading weights into a network strictly, whatever their keys have been renamed to.
+
+transformers renames layers between its versions, but always reads the names that its hub checkpoints use. So a model
+folder holds a transformers trunk under those names.
+"""
 
 import re
+import tempfile
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
+from safetensors.torch import load
 from torch import Tensor, nn
 
 from acclimate._errors import UsageError, listing
+from acclimate._host import quiet_transformers
 
 _WRAPPER_PREFIXES = ("module.", "model.", "_orig_mod.")
 _NOT_OF_THE_NETWORK = re.compile(
@@ -115,3 +124,24 @@ def refuse_broken_weights(module: nn.Module, origin: str) -> None:
             f"{origin} has NaN or infinite weights, in {listing(broken, 4)}. Its training probably diverged: "
             "use an earlier checkpoint."
         )
+
+
+@quiet_transformers()
+def under_hub_names(network: Any) -> dict[str, Tensor]:
+    """A transformers network's weights, as `save_pretrained` writes them."""
+    with tempfile.TemporaryDirectory() as folder:
+        network.save_pretrained(folder)
+        shards = [load(shard.read_bytes()) for shard in Path(folder).glob("*.safetensors")]
+    return {key: value for shard in shards for key, value in shard.items()}
+
+
+@quiet_transformers()
+def under_current_names(network: Any, weights: dict[str, Tensor], options: dict[str, Any]) -> dict[str, Tensor]:
+    """Undo `under_hub_names`.
+
+    Only the weights that were given come back, so that a strict load still sees what is missing.
+    """
+    loaded, report = type(network).from_pretrained(
+        None, config=network.config, state_dict=weights, output_loading_info=True, **options
+    )
+    return {key: value for key, value in loaded.state_dict().items() if key not in report["missing_keys"]}

@@ -9,12 +9,12 @@ from torch import Tensor
 
 from acclimate._analysis.check_sample import check_rows
 from acclimate._core.config import CONFIG
-from acclimate._core.deciding import corrector_for, decide
+from acclimate._core.deciding import decide, label_regression
 from acclimate._core.evidence import Evidence, Opinion
 from acclimate._core.labels import MOST_LABELS
 from acclimate._core.logits import log_of
 from acclimate._core.space import Space
-from acclimate._core.unknown import unaided_fit, unknown_chance
+from acclimate._core.unknown import typicality_of, unknown_chance
 from acclimate._frozen.near_duplicates import mean_distance
 from acclimate._result import Result, StoredEvidence
 
@@ -60,7 +60,7 @@ class Questions:
         evidence = labelled.without_labels()
         decision = decide(evidence)
         self._evidence = evidence
-        self._corrector = corrector_for(decision)
+        self._corrector = label_regression(decision)
         # Where the result rests on the class shares, the images that the hypotheses dispute settle them.
         said = torch.stack([hypothesis.probabilities.argmax(1) for hypothesis in decision.hypotheses])
         self._is_disputed = (said != said[0]).any(0) & (decision.rests_on is not None)
@@ -79,7 +79,7 @@ class Questions:
 
     @cached_property
     def _fit(self) -> Tensor:
-        return unaided_fit(self._evidence)
+        return typicality_of(self._evidence)
 
     def _with_answers(self, answers: Mapping[bytes, int]) -> Evidence:
         pairs = [
@@ -94,7 +94,7 @@ class Questions:
         evidence = self._with_answers(answers)
         if len(evidence.labels) < CONFIG.enough_labels:
             return {}
-        scores = self._corrector.unaided_scores(evidence.label_rows, evidence.labels)
+        scores = self._corrector.out_of_fold_scores(evidence.label_rows, evidence.labels)
         best, rivals = scores.max(1)
         is_doubted = best - scores.gather(1, evidence.labels[:, None])[:, 0] > _CONTRADICTING_MARGIN
         doubted = dict(zip(evidence.label_rows[is_doubted].tolist(), rivals[is_doubted].tolist(), strict=True))

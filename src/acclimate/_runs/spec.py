@@ -8,8 +8,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, Self
 
+from acclimate._data.names import clean_name
 from acclimate._data.reading import Reading, as_reading
-from acclimate._data.tables.text import clean_name
 from acclimate._defaults import DEFAULT_BUDGET, DEFAULT_NAMER, DEFAULT_TEACHER
 from acclimate._errors import UsageError
 from acclimate._files import StrPath

@@ -23,8 +23,8 @@ from acclimate._errors import UsageError
 from acclimate._frozen.profiling import own_space
 from acclimate._frozen.teacher import Teacher
 from acclimate._models.classifier import Classifier
-from acclimate._models.lineage import arguments_from_format_1
 from acclimate._models.sites import Memory, Site, Status
+from acclimate._models.upgrade import arguments_from_format_1
 from acclimate._output.layout import BEST_GUESS, PREDICTIONS_FILE, RESULT_FILE, TEACHER_MODEL
 from acclimate._result import ADOPT, UNSURE, Result, StoredEvidence
 from acclimate._runs.answers import Answers

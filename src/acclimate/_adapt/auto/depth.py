@@ -14,11 +14,11 @@ from torch import Tensor
 from acclimate._adapt.context import Context
 from acclimate._adapt.plans import stated_epochs
 from acclimate._data.images import Images
-from acclimate._data.pixels.preprocessing import canvas, centre
+from acclimate._data.preprocessing import canvas, centre
 from acclimate._engine.activations import Encoder
 from acclimate._engine.cached_record import cached_record
 from acclimate._models.classifier import Classifier
-from acclimate._models.seam import FreezeBoundary, Tune
+from acclimate._models.freeze_boundary import FreezeBoundary, Tune
 from acclimate._progress import say
 from acclimate._records import Stored
 from acclimate._result import Reason

@@ -7,9 +7,8 @@ from torch import Tensor
 
 from acclimate._adapt.auto.gathering import SiteEvidence
 from acclimate._adapt.auto.student import Student
-from acclimate._core.calibration import inverse_temperature
 from acclimate._core.deciding import Decision
-from acclimate._core.estimating import Estimate, accuracy_from_belief, class_recalls
+from acclimate._core.estimating import Estimate, accuracy_from_belief, class_recalls, inverse_temperature
 from acclimate._core.hypotheses import Assumption, mixture
 from acclimate._core.labels import MOST_LABELS
 from acclimate._errors import listing

@@ -31,7 +31,7 @@ _MOST_NAMED = 1000
 Asker = Callable[[Context], Opinion | Reason | None]
 
 
-def as_it_is(context: Context) -> Opinion:
+def model_opinion(context: Context) -> Opinion:
     """The opinion of the user's original model.
 
     An adapted model has learned the other opinions, so it would only bear them out, and has no vote.
@@ -69,12 +69,12 @@ def _space_of_original(context: Context) -> str:
     return "model"
 
 
-def by_likelihood(context: Context) -> Opinion | None:
+def profile_opinion(context: Context) -> Opinion | None:
     """The opinion of the source's profile, if the model has one in the teacher's features."""
-    return profiles_opinion(context.profile, context.features()) if context.profile else None
+    return lda_opinion(context.profile, context.features()) if context.profile else None
 
 
-def profiles_opinion(profile: Profile, features: Tensor, config: Config = CONFIG) -> Opinion:
+def lda_opinion(profile: Profile, features: Tensor, config: Config = CONFIG) -> Opinion:
     """Linear discriminant analysis with a profile's class means, and some of the target's covariance beside its own.
 
     Where one class dominates, the images differ most in light or pose, which must not pass for a second class.
@@ -124,7 +124,7 @@ def shot_opinion(context: Context) -> Opinion | Reason:
 
 
 # The model's comes first.
-OPINIONS: tuple[Asker, ...] = (as_it_is, by_likelihood, namer_opinion)
+OPINIONS: tuple[Asker, ...] = (model_opinion, profile_opinion, namer_opinion)
 
 
 def ask(context: Context, askers: Iterable[Asker]) -> tuple[list[Opinion], list[Reason]]:

@@ -9,7 +9,7 @@ from torch import Tensor
 from acclimate._adapt.auto.gathering import SiteEvidence
 from acclimate._adapt.auto.head import FrozenBackbone
 from acclimate._adapt.find.other_classes import SCALE, OtherClasses, joined_head, layer_for_others
-from acclimate._adapt.find.views import SiteRows, Standardised, guide_of, sites_of, standardise
+from acclimate._adapt.find.ranking_data import SiteRows, Standardised, guide_of, sites_of, standardise
 from acclimate._core.config import CONFIG
 from acclimate._core.ranking import Ranking, caught_share, cross_fitted
 from acclimate._core.voting import model_trust

@@ -16,7 +16,7 @@ from acclimate._adapt.auto.teacher_model import classes_on_teacher, teacher_resu
 from acclimate._adapt.context import Context
 from acclimate._adapt.find.candidates import Candidate, FittedRanking, Goal, as_given, fit_rankings, on_the_ranking
 from acclimate._adapt.find.other_classes import label_other_classes
-from acclimate._adapt.find.views import labels_of
+from acclimate._adapt.find.ranking_data import labels_of
 from acclimate._analysis.surge import excess_of
 from acclimate._core.ranking import UNLABELLED
 from acclimate._core.unknown import find_unknowns
@@ -24,7 +24,7 @@ from acclimate._data.images import Images
 from acclimate._errors import listing
 from acclimate._frozen.near_duplicates import scenes
 from acclimate._models.alarm import DEFAULT_RATE, FEWEST_FINDS, Alarm, check_enough, scores_of, umbrella_threshold
-from acclimate._models.trained_on import count_known
+from acclimate._models.lineage import count_known
 from acclimate._result import ADOPT, KEEP, UNCHANGED, Reason, SearchResult, Tried
 
 RANKED = "new ranking"

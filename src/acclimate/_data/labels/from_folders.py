@@ -6,19 +6,20 @@ from contextlib import suppress
 from pathlib import Path
 
 from acclimate._data.annotations import refuse_box_folder, warn_of_masks
+from acclimate._data.formats.unread import refuse_unread_files
 from acclimate._data.labels.found import FoundLabels
 from acclimate._data.labels.from_tables import from_listing, from_parquet
 from acclimate._data.labels.not_classes import are_sites
+from acclimate._data.names import clean_name, label_text, likeness_key
 from acclimate._data.pixels.finding import entries, find_images, scan
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import FileSource
-from acclimate._data.pixels.unread import refuse_unread_files
 from acclimate._data.reading import Reading
 from acclimate._data.splits import SPLIT_FOLDERS, training_split
 from acclimate._data.tables.listings import TABLE_SUFFIXES, Listing, read_listing
 from acclimate._data.tables.locating import match_files
 from acclimate._data.tables.parquet import shards_in
-from acclimate._data.tables.text import clean_name, columns_titled, label_text, likeness_key
+from acclimate._data.tables.text import columns_titled
 from acclimate._data.wording import spoken
 from acclimate._errors import UsageError, listing
 from acclimate._progress import say

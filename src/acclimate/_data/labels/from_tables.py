@@ -9,15 +9,22 @@ from acclimate._data.labels.found import FoundLabels, numbers_of
 from acclimate._data.labels.from_values import from_values, label_title
 from acclimate._data.labels.not_classes import refuse_compounds, rows_with_labels
 from acclimate._data.limits import check_class_count
+from acclimate._data.names import clean_name, label_text
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import Source
 from acclimate._data.splits import SPLIT_FOLDERS, training_split
 from acclimate._data.tables.columns import SPLIT_TITLES
-from acclimate._data.tables.consistency import refuse_look_alikes, refuse_two_labels
-from acclimate._data.tables.listings import Listing, Row, read_listing, table_path
+from acclimate._data.tables.listings import (
+    Listing,
+    Row,
+    read_listing,
+    refuse_look_alikes,
+    refuse_two_labels,
+    table_path,
+)
 from acclimate._data.tables.locating import table_source
 from acclimate._data.tables.parquet import column_of, parquet_source, plain_titles, split_rows, stored_classes
-from acclimate._data.tables.text import clean_name, columns_titled, label_text
+from acclimate._data.tables.text import columns_titled
 from acclimate._errors import UsageError, listing
 from acclimate._progress import say
 

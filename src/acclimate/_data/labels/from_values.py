@@ -11,14 +11,15 @@ from torch.utils.data import ConcatDataset, Dataset, Subset
 
 from acclimate._data.labels.found import FoundLabels, numbers_of
 from acclimate._data.labels.not_classes import refuse_compounds
+from acclimate._data.names import clean_name, half_width, label_text
 from acclimate._data.pixels.archives import open_archive
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import Source
 from acclimate._data.python_inputs import as_items, memory_source, picture_key
 from acclimate._data.reading import ReadingRules
 from acclimate._data.tables.columns import TRUTH_TITLES, asked_columns
-from acclimate._data.tables.frames import by_position
-from acclimate._data.tables.text import clean_name, columns_titled, half_width, label_text
+from acclimate._data.tables.records import by_position
+from acclimate._data.tables.text import columns_titled
 from acclimate._data.wording import ONE_LABEL_ONLY
 from acclimate._errors import UsageError, listing
 

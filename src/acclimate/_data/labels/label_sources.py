@@ -11,6 +11,7 @@ from acclimate._data.labels.found import FoundLabels
 from acclimate._data.labels.from_folders import export_in, from_folder, tables_in
 from acclimate._data.labels.from_tables import from_listing, from_parquet
 from acclimate._data.labels.from_values import from_archive, from_memory
+from acclimate._data.names import clean_name, label_text
 from acclimate._data.pixels.archives import is_archive, open_archive
 from acclimate._data.pixels.finding import find_images, is_image_file
 from acclimate._data.pixels.scale import Scale
@@ -19,7 +20,6 @@ from acclimate._data.reading import Reading
 from acclimate._data.splits import note_if_one_split
 from acclimate._data.tables.listings import Listing, read_listing
 from acclimate._data.tables.parquet import holds_pictures, plain_titles, shards_in, stored_classes
-from acclimate._data.tables.text import clean_name, label_text
 
 
 def find_labels(given: Any, classes: Sequence[str], scale: Scale) -> FoundLabels:

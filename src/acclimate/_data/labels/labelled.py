@@ -13,11 +13,9 @@ from acclimate._data.labels.found import FoundLabels
 from acclimate._data.labels.label_sources import find_labels
 from acclimate._data.labels.summary import say_counts, warn_of_contradictions, warn_of_odd_classes
 from acclimate._data.limits import check_class_count
-from acclimate._data.pixels.finding import natural_key
+from acclimate._data.names import clean_name, natural_key
 from acclimate._data.pixels.scale import Scale
-from acclimate._data.reading import NO_RULES, ReadingRules
-from acclimate._data.tables.text import clean_name
-from acclimate._data.unmatched import OPTIONS
+from acclimate._data.reading import NO_RULES, OPTIONS, ReadingRules
 from acclimate._data.wording import counted, spoken
 from acclimate._errors import UsageError, listing
 from acclimate._progress import say

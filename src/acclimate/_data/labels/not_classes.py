@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
-from acclimate._data.tables.text import half_width
+from acclimate._data.names import half_width
 from acclimate._data.wording import ONE_LABEL_ONLY, counted
 from acclimate._errors import UsageError, listing
 from acclimate._progress import say

@@ -12,14 +12,13 @@ import numpy as np
 from acclimate._data.images import Images
 from acclimate._data.labels.labelled import UNKNOWN
 from acclimate._data.limits import check_class_count
-from acclimate._data.pixels.finding import natural_key
+from acclimate._data.names import clean_name, label_text, natural_key
 from acclimate._data.reading import Reading
 from acclimate._data.tables.columns import TRUTH_TITLES
-from acclimate._data.tables.consistency import refuse_look_alikes
-from acclimate._data.tables.frames import is_frame
-from acclimate._data.tables.listings import Listing, read_listing, table_path
+from acclimate._data.tables.listings import Listing, read_listing, refuse_look_alikes, table_path
 from acclimate._data.tables.locating import match_files
-from acclimate._data.tables.text import class_named, clean_name, columns_titled, label_text, plain_title
+from acclimate._data.tables.records import is_frame
+from acclimate._data.tables.text import class_named, columns_titled, plain_title
 from acclimate._errors import UsageError, listing
 from acclimate._progress import say
 

@@ -7,7 +7,7 @@ from statistics import median
 
 from acclimate._data.images import Images
 from acclimate._data.labels.not_classes import are_sites, compounds, doubtful_classes
-from acclimate._data.tables.text import likeness_key
+from acclimate._data.names import likeness_key
 from acclimate._data.wording import ONE_LABEL_ONLY, counted
 from acclimate._errors import listing
 from acclimate._progress import say

@@ -13,15 +13,15 @@ import numpy as np
 from acclimate._data.images import Images, as_path, check_source
 from acclimate._data.labels.labelled import UNKNOWN, Labelled, open_labelled
 from acclimate._data.labels.summary import say_counts
+from acclimate._data.names import clean_name
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import FileSource, MixedSource
 from acclimate._data.reading import ReadingRules
 from acclimate._data.tables.answers import CHECK_FILE, content_hash
-from acclimate._data.tables.consistency import refuse_two_labels
-from acclimate._data.tables.frames import is_frame
-from acclimate._data.tables.listings import Listing, Row, read_listing
+from acclimate._data.tables.listings import Listing, Row, read_listing, refuse_two_labels
 from acclimate._data.tables.locating import listed_source
-from acclimate._data.tables.text import class_named, clean_name
+from acclimate._data.tables.records import is_frame
+from acclimate._data.tables.text import class_named
 from acclimate._errors import UsageError, listing
 from acclimate._progress import say
 
@@ -59,14 +59,14 @@ def rules_like(target: Images) -> ReadingRules:
 
 
 @dataclass(frozen=True)
-class Given:
+class TargetLabels:
     """Labels with their pictures, and the class of each content hash whose picture is gone."""
 
     pictured: Labelled | None
     gone: dict[bytes, str] = field(default_factory=dict)
 
 
-def open_target_labels(given: Any, target: Images, classes: Sequence[str]) -> Given:
+def open_target_labels(given: Any, target: Images, classes: Sequence[str]) -> TargetLabels:
     """Read one set of labels for the target: a table of answers, or anything that `open_labelled` reads."""
     path = None if isinstance(given, Labelled) else as_path(given)
     if path and path.name == CHECK_FILE:
@@ -81,7 +81,7 @@ def open_target_labels(given: Any, target: Images, classes: Sequence[str]) -> Gi
             if answers.pictured:
                 say_counts(answers.pictured.counts, path)
             return answers
-    return Given(_matched_by_pixels(open_labelled(given, classes, rules), target))
+    return TargetLabels(_matched_by_pixels(open_labelled(given, classes, rules), target))
 
 
 def _holds_answers(table: Listing, names: set[str]) -> bool:
@@ -106,7 +106,7 @@ def _check_answers(rows: Sequence[Row], path: Path, names: set[str], classes: Se
     refuse_two_labels(path, [row for row in rows if row.label])
 
 
-def from_answers(rows: Sequence[Row], table: Path, target: Images, classes: Sequence[str]) -> Given:
+def from_answers(rows: Sequence[Row], table: Path, target: Images, classes: Sequence[str]) -> TargetLabels:
     """The labels in rows that carry a content hash, and so outlive their files. Rows of no class are passed over."""
     places = {key.hex(): index for index, key in enumerate(target.hashes)}
     numbers = {clean_name(name): number for number, name in enumerate(classes)}
@@ -125,7 +125,7 @@ def from_answers(rows: Sequence[Row], table: Path, target: Images, classes: Sequ
             gone[content_hash(row, table)] = classes[label]
         else:
             say(f"Leaving out the label on line {row.line} of {table}, since {row.path} cannot be read.")
-    return Given(_assembled(labels, classes, str(table)), gone)
+    return TargetLabels(_assembled(labels, classes, str(table)), gone)
 
 
 def _still_there(row: Row, table: Path, scale: Scale) -> Images | None:

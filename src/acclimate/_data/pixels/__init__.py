@@ -1,1 +1,1 @@
-"""Finding image files, and turning them into a model's input."""
+"""Where a set's pixels come from: folders, files and arrays, all read in one range from black to white."""

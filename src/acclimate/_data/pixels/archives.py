@@ -13,9 +13,9 @@ from typing import IO, Any
 import numpy as np
 import torch
 
+from acclimate._data.formats.samples import UnreadableImageError, check_array_size
 from acclimate._data.limits import MAX_ARRAY_BYTES
 from acclimate._data.pixels.in_memory import MemorySource
-from acclimate._data.pixels.samples import UnreadableImageError, check_array_size
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.versions import CHANGED, stamp_of
 from acclimate._data.splits import chosen_splits

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from acclimate._data.pixels.samples import Samples
+from acclimate._data.formats.samples import Samples
 
 # White in 0..1, and in 8, 10, 12, 14 and 16 bits.
 _WHITES = (1, 255, 1023, 4095, 16383, 65535)

@@ -11,8 +11,9 @@ from pathlib import Path
 
 from PIL import Image
 
-from acclimate._data.pixels import decode
-from acclimate._data.pixels.unread import UnreadFormat, unread_format
+from acclimate._data.formats import decode
+from acclimate._data.formats.unread import UnreadFormat, unread_format
+from acclimate._data.names import natural_key
 from acclimate._data.wording import counted, spoken
 from acclimate._errors import UsageError, listing
 from acclimate._progress import say
@@ -50,11 +51,6 @@ def is_image_name(name: str) -> bool:
 def is_image_file(path: Path) -> bool:
     """Whether a file is an image, by its name or, for DICOM, by its content."""
     return is_image_name(path.name) or decode.is_dicom_image(path)
-
-
-def natural_key(text: str) -> list[tuple[int, int, str]]:
-    """A key that sorts "2" before "10"."""
-    return [(0, int(part), part) if part.isdecimal() else (1, 0, part) for part in re.split(r"(\d+)", text)]
 
 
 def _is_read(file: Path) -> bool:

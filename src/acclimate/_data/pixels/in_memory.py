@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from acclimate._data.pixels.decode import is_encoded, read_encoded, read_opened
-from acclimate._data.pixels.samples import (
+from acclimate._data.formats.decode import is_encoded, read_encoded, read_opened
+from acclimate._data.formats.samples import (
     PLAIN_RANGES,
     Samples,
     UnreadableImageError,

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from PIL import Image
 
+from acclimate._data.formats.samples import PLAIN_RANGES, Samples, drawn, vanishes_on_white
 from acclimate._data.pixels.extent import Extent, extent_of
-from acclimate._data.pixels.samples import PLAIN_RANGES, Samples, drawn, vanishes_on_white
 from acclimate._data.reading import Pixels, ReadingRules
 from acclimate._progress import say
 

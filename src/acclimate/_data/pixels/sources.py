@@ -1,15 +1,16 @@
-"""Where pictures are read from: files, or rows of several sources."""
+"""The `Source` that pictures are read from, such as files, and decoding them a batch at a time."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import torch
 from PIL import Image
 
-from acclimate._data.pixels import decode
-from acclimate._data.pixels.samples import Samples, to_rgb
+from acclimate._data.formats import decode
+from acclimate._data.formats.samples import Samples, to_rgb
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.versions import FileVersions, naming_a_loss, shared_versions
 
@@ -17,6 +18,7 @@ from acclimate._data.pixels.versions import FileVersions, naming_a_loss, shared_
 ARCHIVE_ROW = re.compile(r"(.+\.(?:np[yz]|parquet))#(?:(\w+)/)?(\d+)", re.IGNORECASE)
 # About 500 MB.
 _MOST_KEPT_PIXELS = 125_000_000
+Read = TypeVar("Read")
 
 
 def files_named(names: Iterable[str]) -> Iterator[Path]:
@@ -168,3 +170,23 @@ class MixedSource:
     def tensor(self, row: int, any_float: bool) -> torch.Tensor | None:
         source, inner = self._picks[row]
         return source.tensor(inner, any_float)
+
+
+def decoded(
+    source: Source, read: Callable[[int], Read], batches: Sequence[Sequence[int]], device: torch.device
+) -> Iterator[tuple[Sequence[int], list[Read]]]:
+    """Yield each batch of indices with what `read` gives for them.
+
+    Files are decoded on all cores, and a batch ahead where a GPU does the rest.
+    """
+    if not isinstance(source, FileSource):
+        # A user's Dataset need not be safe across threads.
+        yield from ((batch, [read(index) for index in batch]) for batch in batches)
+        return
+    ahead = 0 if device.type == "cpu" else 1
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        started: list[list[Future[Read]]] = []
+        for position, batch in enumerate(batches):
+            for upcoming in batches[position + len(started) : position + ahead + 1]:
+                started.append([pool.submit(read, index) for index in upcoming])
+            yield batch, [future.result() for future in started.pop(0)]

@@ -1,22 +1,30 @@
-"""Reading a file as it was at first, although a camera may overwrite it while a command runs."""
+"""Reading a file as it was at first, although a camera may overwrite it, or starting again without it."""
 
+import functools
 import hashlib
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, ParamSpec, TypeVar
 
-from acclimate._data.pixels.decode import as_file
-from acclimate._data.pixels.samples import UnreadableImageError
+from acclimate._data.formats.decode import as_file
+from acclimate._data.formats.samples import UnreadableImageError
 from acclimate._errors import UsageError, first_line
+from acclimate._host import process_count
+from acclimate._progress import say
 
 CHANGED = "it has changed since it was first read"
 GONE = "no such file"
 # A larger file, such as a stack of which one page is wanted, is read in place and known by its stamp.
 _LARGEST_COPY = 64 * 2**20
 Stamp = tuple[int, int]
+_MOST_RESTARTS = 3
+# After a restart the files are held in memory, up to this size, so that a busy camera cannot force one after another.
+_HELD_BYTES = 2**30
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 class LostImageError(UnreadableImageError, UsageError):
@@ -114,3 +122,34 @@ class FileVersions:
 
 # Those of the running command, if all of its sets and attempts share them.
 shared_versions: ContextVar[FileVersions | None] = ContextVar("shared_versions", default=None)
+
+
+def restarting_without_lost_images(job: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Decorate a command so that, with `skip_bad`, it starts again when an image changes or goes.
+
+    It cannot just go on, since every step knows an image by its place in the set.
+
+    The new check leaves out all the files that have changed by then, and the cache has what was computed for the rest.
+    """
+
+    @functools.wraps(job)
+    def restarting(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        versions = FileVersions()
+        token = shared_versions.set(versions)
+        # Several processes could not agree on when to start again.
+        restarts = _MOST_RESTARTS if process_count() == 1 else 0
+        try:
+            for restart in range(restarts):
+                try:
+                    return job(*arguments, **options)
+                except LostImageError as error:
+                    if not error.may_skip:
+                        raise
+                    say(f"Checking the images again, since {error.name} can no longer be read: {error.reason}.")
+                if restart == 0:
+                    versions.room = _HELD_BYTES
+            return job(*arguments, **options)
+        finally:
+            shared_versions.reset(token)
+
+    return restarting

@@ -1,1 +1,1 @@
-"""Reading and writing the tables that name images."""
+"""Reading and writing tables. `listings.py` reads those that name images, and says how to add a format."""

@@ -7,7 +7,7 @@ from statistics import median
 
 from PIL import Image
 
-from acclimate._data.pixels.samples import Samples, UnreadableImageError
+from acclimate._data.formats.samples import Samples, UnreadableImageError
 from acclimate._errors import UsageError, listing
 
 _PREFIX = re.compile(r"^(?:boundingbox|bbox|box|bb|roi|rect)")

@@ -8,9 +8,10 @@ from typing import Any
 from xml.etree import ElementTree
 
 from acclimate._data.limits import MAX_XML_BYTES
+from acclimate._data.names import label_text
 from acclimate._data.tables.boxes import BoxesError
 from acclimate._data.tables.records import Record, record_cells
-from acclimate._data.tables.text import Cells, label_text, read_text
+from acclimate._data.tables.text import Cells, read_text
 from acclimate._errors import UsageError
 
 

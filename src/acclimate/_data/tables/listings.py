@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from acclimate._data.names import clean_name, half_width, likeness_key
 from acclimate._data.reading import NO_RULES, Reading
 from acclimate._data.splits import rows_of_split
 from acclimate._data.tables.boxes import Boxes, boxes_in, refuse_nested_shapes, refuse_several_boxes
@@ -32,11 +33,10 @@ from acclimate._data.tables.columns import (
     with_folders,
 )
 from acclimate._data.tables.exports import cvat_cells
-from acclimate._data.tables.frames import FRAME_PATH, frame_columns, is_frame
 from acclimate._data.tables.json_tables import json_cells
 from acclimate._data.tables.parquet import parquet_cells
-from acclimate._data.tables.records import choices_in, column_cells
-from acclimate._data.tables.text import DELIMITERS, Cells, cells_of, columns_titled, half_width, plain_title, read_text
+from acclimate._data.tables.records import FRAME_PATH, choices_in, column_cells, frame_columns, is_frame
+from acclimate._data.tables.text import DELIMITERS, Cells, cells_of, columns_titled, plain_title, read_text
 from acclimate._data.wording import ONE_LABEL_ONLY
 from acclimate._errors import UsageError, listing
 
@@ -294,3 +294,30 @@ def _refuse_boxes(path: Path, names: list[str], columns: dict[str, list[str]], c
     labels = [label for found in choices for label in found if label]
     # Shapes that are noted beside a label of the whole image do no harm.
     refuse_nested_shapes(path, {"label": labels} if labels else columns)
+
+
+def refuse_two_labels(path: Path, rows: Sequence[Row]) -> None:
+    """Refuse rows that give one image two labels."""
+    by_picture: dict[str, Row] = {}
+    for row in rows:
+        first = by_picture.setdefault(row.content or row.path, row)
+        if first.label != row.label:
+            raise UsageError(
+                f"{path}: {row.path} is {first.label!r} on line {first.line} and {row.label!r} on line {row.line}. "
+                f"{ONE_LABEL_ONLY}, so keep one of them. If they are two files, put their folders in their paths."
+            )
+
+
+def refuse_look_alikes(path: Path, rows: Sequence[Row]) -> None:
+    """Refuse rows that spell one class in two ways, such as "Cat" and "cat"."""
+    by_spelling: dict[str, Row] = {}
+    for row in rows:
+        by_spelling.setdefault(clean_name(row.label), row)
+    seen: dict[str, Row] = {}
+    for label, row in by_spelling.items():
+        first = seen.setdefault(likeness_key(label), row)
+        if first is not row:
+            raise UsageError(
+                f"{path}: {first.label!r} on line {first.line} and {label!r} on line {row.line} look like one class. "
+                "Spell one class one way, or give the two distinct names."
+            )

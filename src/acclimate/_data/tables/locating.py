@@ -11,16 +11,17 @@ from urllib.parse import unquote
 
 from PIL import Image
 
-from acclimate._data.pixels.decode import read_file
+from acclimate._data.formats.decode import read_file
+from acclimate._data.formats.samples import Samples, UnreadableImageError
+from acclimate._data.names import clean_name
+from acclimate._data.pixels.archives import is_archive, open_archive
 from acclimate._data.pixels.finding import find_images
-from acclimate._data.pixels.samples import Samples, UnreadableImageError
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import ARCHIVE_ROW, FileSource, MixedSource, Source
 from acclimate._data.reading import ReadingRules
 from acclimate._data.tables.boxes import boxes_in, refuse_small_boxes
 from acclimate._data.tables.listings import Listing, Row
-from acclimate._data.tables.packed import packed_source
-from acclimate._data.tables.text import clean_name
+from acclimate._data.tables.parquet import holds_pictures, is_parquet, parquet_source
 from acclimate._data.wording import spoken
 from acclimate._errors import UsageError, listing
 
@@ -180,3 +181,15 @@ def _namesakes(name: str, index: dict[str, list[Path]]) -> list[Path]:
             files = inside or files
         return files
     return []
+
+
+def is_packed(path: Path) -> bool:
+    """Whether a file holds many images, each of which is named by its row, as NumPy's and parquet files do."""
+    return is_archive(path) or holds_pictures(path)
+
+
+def packed_source(path: Path, split: str | None, scale: Scale) -> Source:
+    """The images of a NumPy or parquet file, or of one split of it."""
+    if is_parquet(path):
+        return parquet_source([path], split, scale)
+    return open_archive(path, split).source(scale)

@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from acclimate._data.formats.decode import read_encoded
 from acclimate._data.limits import MAX_ARRAY_BYTES, MAX_ROWS, MAX_TABLE_BYTES
-from acclimate._data.pixels.decode import read_encoded
-from acclimate._data.pixels.finding import natural_key, scan
+from acclimate._data.names import natural_key
+from acclimate._data.pixels.finding import scan
 from acclimate._data.pixels.in_memory import MemorySource
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import MixedSource, Source

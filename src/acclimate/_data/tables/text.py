@@ -3,13 +3,13 @@
 import csv
 import io
 import re
-import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from acclimate._data.formats.unread import refuse_unread_format
 from acclimate._data.limits import MAX_TABLE_BYTES
-from acclimate._data.pixels.unread import refuse_unread_format
+from acclimate._data.names import clean_name, label_text
 from acclimate._errors import UsageError
 
 LABEL_TITLES = ("label", "class", "classname", "category")
@@ -17,32 +17,6 @@ DELIMITERS = ",;\t"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 # Each row's line number and cells.
 Cells = list[tuple[int, list[str]]]
-
-
-def clean_name(name: object) -> str:
-    """A name in one spelling, since macOS and spreadsheets spell accents differently, and cells gather spaces."""
-    return unicodedata.normalize("NFC", str(name)).strip()
-
-
-def half_width(text: str) -> str:
-    """Text with any full-width digits and signs, as East Asian keyboards type them, in ASCII."""
-    return unicodedata.normalize("NFKC", text)
-
-
-def likeness_key(name: str) -> str:
-    """A key that is the same for two spellings of one class, such as "Cat" and "cat."."""
-    if len(name) <= 1 and not name.isdecimal():
-        # Single letters are classes in both cases, in character recognition.
-        return name
-    return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
-
-
-def label_text(label: object) -> str:
-    """A label as text, with a whole number as its digits: pandas may write 3 as 3.0, and np.savetxt as 3.000e+00."""
-    text = clean_name(label)
-    if re.fullmatch(r"\d(\.\d+)?[eE]\+0\d", text) and float(text).is_integer():
-        return str(int(float(text)))
-    return re.sub(r"^(\d+)\.0+$", r"\1", text)
 
 
 def class_named(label: object, classes: Collection[str]) -> str:

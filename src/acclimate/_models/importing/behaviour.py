@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from acclimate._data.pixels.preprocessing import at_size
+from acclimate._data.preprocessing import at_size
 from acclimate._errors import UsageError
 from acclimate._models.classifier import Classifier
 from acclimate._models.probes import probe_inputs
@@ -78,7 +78,7 @@ def always_sorts(ask: Ask, inputs: Tensor) -> bool:
     return steps.shape[1] > 0 and not ((steps > 0).any() and (steps < 0).any())
 
 
-def refuse_unsteady_network(classifier: Classifier, origin: object) -> None:
+def check_batching(classifier: Classifier, origin: object) -> None:
     """Refuse a PyTorch network whose answers vary, and mark one that must be given one image at a time.
 
     One that takes no pictures is not tested.

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from acclimate._data.pixels.preprocessing import Preprocessing, at_size, input_shape
+from acclimate._data.preprocessing import Preprocessing, at_size, input_shape
 from acclimate._models.processors import IMAGENET_MEAN, IMAGENET_STD, as_size
 
 ZERO_TO_ONE: dict[str, Any] = {"mean": (0.0,), "std": (1.0,)}

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from acclimate._data.pixels.preprocessing import input_shape
+from acclimate._data.preprocessing import input_shape
 from acclimate._errors import UsageError
 from acclimate._models.classifier import split_network
 from acclimate._models.hub import Pretrained, fetch

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from acclimate._data.pixels.preprocessing import Preprocessing
+from acclimate._data.preprocessing import Preprocessing
 from acclimate._errors import UsageError, listing
 from acclimate._models.architectures import Architecture, build_network
 from acclimate._models.classifier import Classifier, split_network

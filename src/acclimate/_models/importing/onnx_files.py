@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from acclimate._data.limits import MAX_ONNX_BYTES
-from acclimate._data.pixels.preprocessing import Preprocessing
+from acclimate._data.preprocessing import Preprocessing
 from acclimate._data.reading import Pixels
 from acclimate._errors import UsageError, first_line
 from acclimate._models.alarm import Alarm

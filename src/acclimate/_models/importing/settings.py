@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from acclimate._data.pixels.finding import natural_key
-from acclimate._data.pixels.preprocessing import Preprocessing, at_size, input_shape
+from acclimate._data.names import natural_key
+from acclimate._data.preprocessing import Preprocessing, at_size, input_shape
 from acclimate._errors import UsageError, listing
 from acclimate._models.classifier import Classifier, checked_classes
 from acclimate._models.processors import as_size

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from torch import Tensor, nn
 
-from acclimate._data.pixels.preprocessing import Preprocessing
+from acclimate._data.preprocessing import Preprocessing
 from acclimate._errors import UsageError
 from acclimate._models.architectures import Architecture, build_network
 from acclimate._models.classifier import Classifier, without_heads

@@ -10,7 +10,7 @@ from typing import Any, get_args
 from torch import Tensor
 
 from acclimate._data.limits import MAX_SETTINGS_BYTES
-from acclimate._data.pixels.preprocessing import Interpolation
+from acclimate._data.preprocessing import Interpolation
 from acclimate._errors import first_line
 from acclimate._models.importing.settings import Statement
 from acclimate._models.processors import as_size, processor_settings, saved_preprocessing

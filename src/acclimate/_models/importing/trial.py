@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from acclimate._data.images import Images
-from acclimate._data.pixels.preprocessing import Preprocessing, canvas, centre, input_shape
+from acclimate._data.preprocessing import Preprocessing, canvas, centre, input_shape
 from acclimate._errors import UsageError
 from acclimate._models.classifier import Classifier
 from acclimate._models.importing.conventions import other_colours, other_crops, other_sizes
@@ -43,7 +43,7 @@ def few_of_each(labels: np.ndarray) -> np.ndarray:
     return np.sort(order[np.argsort(turns, kind="stable")[:MOST_IMAGES]])
 
 
-class Marking:
+class BalancedAccuracy:
     """Balanced accuracy on some labels. Each class counts alike, so always giving one answer is only chance."""
 
     def __init__(self, labels: np.ndarray) -> None:
@@ -68,7 +68,7 @@ class Marking:
         return _is_clear(self.weights * ((predicted == self.labels).astype(float) - (other == self.labels)))
 
 
-class Runs:
+class TrialLogits:
     """A classifier's logits for a few pictures, under each preprocessing that it is asked about."""
 
     def __init__(self, classifier: Classifier, images: Images, device: torch.device) -> None:
@@ -125,8 +125,8 @@ class Trial:
 
     def __init__(self, classifier: Classifier, images: Images, labels: np.ndarray, device: torch.device) -> None:
         rows = few_of_each(labels)
-        self.marking = Marking(labels[rows])
-        self.runs = Runs(classifier, images.subset(rows), device)
+        self.marking = BalancedAccuracy(labels[rows])
+        self.runs = TrialLogits(classifier, images.subset(rows), device)
         self._own_size = images.picture(0).size[::-1]
 
     def predicted(self, preprocessing: Preprocessing) -> np.ndarray:

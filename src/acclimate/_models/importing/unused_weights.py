@@ -13,7 +13,7 @@ from acclimate._models.heads import output_counts
 from acclimate._models.hub import Pretrained
 from acclimate._models.importing.checkpoints import WeightsFile, read_checkpoint
 from acclimate._models.importing.settings import STRICT, Hints
-from acclimate._models.stable_names import under_hub_names
+from acclimate._models.weights import under_hub_names
 
 _WEIGHTS_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt")
 # Hidden files, and what a trainer saves to go on from.

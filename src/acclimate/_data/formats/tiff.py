@@ -11,7 +11,7 @@ import tifffile
 from PIL import Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
-from acclimate._data.pixels.samples import (
+from acclimate._data.formats.samples import (
     Samples,
     UnreadableImageError,
     check_size,
@@ -20,7 +20,7 @@ from acclimate._data.pixels.samples import (
     with_bands,
     with_hash_tag,
 )
-from acclimate._data.pixels.unread import RAW, SLIDES
+from acclimate._data.formats.unread import RAW, SLIDES
 from acclimate._data.reading import Pixels
 
 _THINNEST_STACK = 16

@@ -6,7 +6,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image
 
-from acclimate._data.pixels.samples import Samples, upright, with_hash_tag
+from acclimate._data.formats.samples import Samples, upright, with_hash_tag
 from acclimate._data.reading import Pixels
 
 _WHITE = 65535

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch.nn import functional
 
-from acclimate._data.pixels.preprocessing import Preprocessing, centre, margin, normalise
+from acclimate._data.preprocessing import Preprocessing, centre, margin, normalise
 from acclimate._transfer import sent_to
 
 # `jitter` never mirrors, since a mirrored digit, letter or road sign is another class. The rest are the papers'.

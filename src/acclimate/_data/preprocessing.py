@@ -4,6 +4,8 @@ It takes two steps. `canvas` resizes one picture, and crops it to the input's si
 `centre`, or `augment` in training, crops a batch of canvases to the input's size and normalises it.
 """
 
+import math
+from collections import Counter
 from collections.abc import Callable
 from typing import Annotated, Literal, Self
 
@@ -13,6 +15,7 @@ from PIL import Image
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from acclimate._data.images import Images
+from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import Source
 from acclimate._errors import UsageError
 from acclimate._progress import say
@@ -21,6 +24,11 @@ from acclimate._transfer import sent_to
 
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
 Level = Annotated[int, Field(ge=0, le=255)]
+# The usual crop, of 224 from 256, keeps 43% of a 16:9 frame. That is the widest that ordinary cameras give.
+_LEAST_AREA = 0.4
+_WIDEST = 2
+# A few panoramas among photographs are no fault of the model's.
+_SHARE_OF_PICTURES = 1 / 3
 
 
 class Preprocessing(Stored):
@@ -227,3 +235,36 @@ def normalise(pixels: torch.Tensor, preprocessing: Preprocessing) -> torch.Tenso
     mean = sent_to(torch.tensor(preprocessing.mean).view(-1, 1, 1), pixels.device)
     std = sent_to(torch.tensor(preprocessing.std).view(-1, 1, 1), pixels.device)
     return ((pixels / 255 - mean) / std).contiguous(memory_format=torch.channels_last)
+
+
+def warn_of_crop(scale: Scale, preprocessing: Preprocessing) -> None:
+    """Warn, once for the set that `scale` has seen, if the centre crop leaves out much of its pictures."""
+    if preprocessing.size is None or preprocessing.squash or preprocessing.pad:
+        return
+    aspects = scale.aspects
+    cut = Counter({aspect: count for aspect, count in aspects.items() if _loses_much(aspect, preprocessing)})
+    if not cut or cut.total() < _SHARE_OF_PICTURES * aspects.total():
+        return
+    typical = sorted(cut.elements())[cut.total() // 2]
+    side = math.sqrt(math.prod(input_shape(preprocessing)))
+    height = max(32, round(side * typical**-0.5))
+    width = max(32, round(side * typical**0.5))
+    scale.notices.warn_once(
+        "crop",
+        f"The model's centre crop drops much of {cut.total()} of the {aspects.total()} pictures. It keeps about "
+        f"{_kept_area(typical, preprocessing):.0%} of each, and the model never sees the rest. To keep it all, train "
+        f"with --squash, or with --image-size {height}x{width}, which has their shape. If your own model was trained "
+        "on whole pictures, import it with --squash, or with --pad 0 if they were padded.",
+    )
+
+
+def _loses_much(aspect: float, preprocessing: Preprocessing) -> bool:
+    height, width = input_shape(preprocessing)
+    stretch = aspect * height / width
+    return max(stretch, 1 / stretch) >= _WIDEST or _kept_area(aspect, preprocessing) < _LEAST_AREA
+
+
+def _kept_area(aspect: float, preprocessing: Preprocessing) -> float:
+    """The share of a picture that the crop keeps. `aspect` is its width over its height."""
+    height, width = resized_shape(preprocessing)
+    return math.prod(input_shape(preprocessing)) / max(height**2 * aspect, width**2 / aspect)

@@ -15,10 +15,10 @@ import numpy as np
 import pydicom
 from pydicom import Dataset, pixels, uid
 
+from acclimate._data.formats import dicom_codecs
+from acclimate._data.formats.samples import Samples, UnreadableImageError, check_size, of_pages, with_hash_tag
+from acclimate._data.formats.unread import SLIDES
 from acclimate._data.limits import MAX_IMAGE_BYTES
-from acclimate._data.pixels import dicom_codecs
-from acclimate._data.pixels.samples import Samples, UnreadableImageError, check_size, of_pages, with_hash_tag
-from acclimate._data.pixels.unread import SLIDES
 from acclimate._data.reading import Pixels
 
 # The preamble, the mark, and the element that gives the length of the file's meta information.

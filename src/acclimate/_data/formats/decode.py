@@ -23,11 +23,11 @@ import numpy as np
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 from PIL.TiffImagePlugin import TiffImageFile
 
+from acclimate._data.formats.deep import is_deep_colour_png, read_deep
+from acclimate._data.formats.samples import Samples, UnreadableImageError, check_size, of_array, with_bands
+from acclimate._data.formats.tiff import read_tiff
+from acclimate._data.formats.unread import RAW, unread_format
 from acclimate._data.limits import MAX_PIXELS
-from acclimate._data.pixels.deep import is_deep_colour_png, read_deep
-from acclimate._data.pixels.samples import Samples, UnreadableImageError, check_size, of_array, with_bands
-from acclimate._data.pixels.tiff import read_tiff
-from acclimate._data.pixels.unread import RAW, unread_format
 from acclimate._data.reading import Pixels
 from acclimate._errors import first_line
 
@@ -96,7 +96,7 @@ def _read_with_pillow(file: BinaryIO, start: bytes, asked: Pixels, needed_side: 
 def _read_dicom(file: BinaryIO, asked: Pixels) -> Samples:
     if not READS_DICOM:
         raise UnreadableImageError(DICOM_REMEDY)
-    from acclimate._data.pixels.dicom import read_dicom
+    from acclimate._data.formats.dicom import read_dicom
 
     return with_bands(read_dicom(file, asked), None)
 
@@ -123,7 +123,7 @@ def is_dicom_image(path: Path) -> bool:
         return False
     with suppress(OSError):
         if is_dicom(path):
-            from acclimate._data.pixels.dicom import holds_image
+            from acclimate._data.formats.dicom import holds_image
 
             return holds_image(path)
     return False
