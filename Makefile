@@ -3,7 +3,7 @@ BIN := .venv/bin
 LOWEST ?= .venv/lowest
 JOBS ?= 2
 
-.PHONY: demo test test-lowest
+.PHONY: demo test test-fast test-lowest
 
 demo: .venv/.installed
 	$(BIN)/acclimate demo -o acclimate-demo --force
@@ -14,6 +14,12 @@ test: .venv/.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n $(JOBS)
+
+# The losses, the statistics, the algorithms on arrays, the readers of images and tables, and the stored formats.
+test-fast: .venv/.installed
+	$(BIN)/pytest -n $(JOBS) tests/losses tests/analysis tests/data tests/report/test_view.py tests/find/test_rules.py \
+		tests/auto/test_core.py tests/auto/test_deciding.py tests/auto/test_head.py tests/methods/test_terms.py \
+		tests/models/test_format.py
 
 # The tests again, with the lowest version of each dependency that pyproject.toml allows.
 test-lowest:

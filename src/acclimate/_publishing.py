@@ -35,6 +35,8 @@ STAGING = "staging"
 _CURRENT = "current"
 _OLD = "old"
 _NAMES = "changing.json"
+# Tells the folder in which a change began from a copy of it.
+_ORIGIN = "origin"
 # Each is written anew with every version of a model or a run.
 _MARKERS = ("run.json", "model.json")
 _RESULT = "result.npz"
@@ -68,6 +70,7 @@ def publish(folder: Path, replaced: Iterable[str]) -> None:
         second_name(folder / name, old / name)
     _sync_folders(staging, staged)
     _sync_folders(old, present)
+    write_json(work / _ORIGIN, _origin(folder))
     write_json(work / _NAMES, names)
 
     # From here, `current` is the old version.
@@ -107,6 +110,7 @@ def settle(folder: Path) -> None:
     if not current.exists():
         return
     names = json.loads((work / _NAMES).read_bytes())
+    _refuse_foreign_names(folder, names)
     for name in names:
         _put(current, folder, name)
     _sync_folders(folder, names)
@@ -116,6 +120,23 @@ def settle(folder: Path) -> None:
         remove(work / _OLD)
         current.rename(work / _OLD)
     sync_folder(work)
+
+
+def _origin(folder: Path) -> list[str | int]:
+    return [str(folder.resolve()), folder.stat().st_ino]
+
+
+def _refuse_foreign_names(folder: Path, names: Iterable[str]) -> None:
+    """A folder that came from elsewhere must not make us write outside it, by its list of names or by its links."""
+    origin = folder / WORK / _ORIGIN
+    if origin.is_file() and json.loads(origin.read_bytes()) == _origin(folder):
+        return
+    for name in names:
+        if not _target(folder, name).parent.resolve().is_relative_to(folder.resolve()):
+            raise UsageError(
+                f"{folder} was copied while it was being written, and {name} in it leads out of the folder. Copy it "
+                "again from where it was made."
+            )
 
 
 def second_name(file: Path, name: Path) -> None:

@@ -257,3 +257,16 @@ def test_an_export_that_is_told_to_end_leaves_no_debris(name, tmp_path, cli, mon
     monkeypatch.setattr(os, "fsync", lambda _: signal.raise_signal(signal.SIGTERM))
     assert cli("export", tmp_path / "vit", "-o", tmp_path / "out" / name).code == 130
     assert hidden(tmp_path / "out") == []
+
+
+@posix_only
+@pytest.mark.parametrize("name", ["../private.txt", "elsewhere/private.txt"])
+def test_a_half_written_folder_from_a_stranger_changes_nothing_outside_it(name, tmp_path):
+    private, run = tmp_path / "private.txt", tmp_path / "run"
+    private.write_text("mine")
+    (run / ".unfinished/current").mkdir(parents=True)
+    (run / "elsewhere").symlink_to(tmp_path)
+    (run / ".unfinished/changing.json").write_text(f'["{name}"]')
+    with pytest.raises(acclimate.UsageError, match="leads out of the folder"), locked(run):
+        pass
+    assert private.read_text() == "mine"

@@ -15,14 +15,15 @@ from acclimate._data.limits import check_class_count
 from acclimate._data.names import clean_name, label_text, natural_key
 from acclimate._data.reading import Reading
 from acclimate._data.tables.columns import TRUTH_TITLES
-from acclimate._data.tables.listings import Listing, read_listing, refuse_look_alikes, table_path
+from acclimate._data.tables.listings import TABLE_SUFFIXES, Listing, read_listing, refuse_look_alikes, table_path
 from acclimate._data.tables.locating import match_files
 from acclimate._data.tables.records import is_frame
 from acclimate._data.tables.text import class_named, columns_titled, plain_title
 from acclimate._errors import UsageError, listing
 from acclimate._progress import say
 
-_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".parquet")
+# An .xml file in the place of a model is OpenVINO's, which has a message of its own.
+_SUFFIXES = set(TABLE_SUFFIXES) - {".xml"}
 _PREFIX = re.compile(r"^(p|prob|proba|probability|score|logit)[_ :.-]", re.IGNORECASE)
 _CONFIDENCE_TITLES = ("confidence", "probability", "score", "prob", "conf", "predictionscore", "predictionconfidence")
 # Beside one of these, a column `label` holds the truth, which adapting must not see.
