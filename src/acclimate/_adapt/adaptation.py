@@ -42,6 +42,7 @@ class Adaptation:
         before: The given model's outputs for the target. `after` has those of `model`.
         data: What was learned from.
         chosen: The name of the candidate that `model` is.
+        decision: ADOPT, KEEP or UNSURE. For `auto` it may differ from `Decision.outcome`, which judges no student.
         best_guess: The adapted model, where it was not adopted.
         kept_sites: The keys of the earlier sites that the adapted model was fitted to as well.
         to_store: Images of the site, with the opinions of them that cannot be had again, and their training targets.

@@ -180,6 +180,7 @@ def run_adaptation(spec: RunSpec, plan: Plan | None, inputs: Inputs, output: Out
             _write_models(output, models, inputs, context.provenance.model_folder)
             data = replace(adaptation.data, source=context.data.source)
             RunFolder.write(output, record, view, predictions, data, context.provenance.started)
+        # This only reports progress. Leaving the block is what publishes the staged files.
         reach(Stage.PUBLISHING)
 
     model = models[MODEL]._at(path)

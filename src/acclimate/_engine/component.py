@@ -16,7 +16,10 @@ PAPER_DATASETS = ("office31", "office-home", "visda", "domainnet")
 
 
 class Capability(StrEnum):
-    """What a component `needs` or `provides`. The value is how a message names it. Your own may be any string."""
+    """What a component `needs` or `provides`. The value is how a message names it. Your own may be any string.
+
+    `--prior` is refused unless a component provides DIVERSITY, whose term must then use `Setup.prior`.
+    """
 
     SOURCE = "source"
     VIEWS = "views"

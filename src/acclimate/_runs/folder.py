@@ -1,4 +1,4 @@
-"""`RunFolder`: the one reader and writer of a saved run."""
+"""`RunFolder`: the reader and writer of a saved run. The models of a new one are staged by `_api/adapt.py`."""
 
 import json
 import time

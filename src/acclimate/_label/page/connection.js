@@ -27,6 +27,7 @@ export const isUnsaved = (id) => unsaved.some(({ body }) => body.changes.some(({
 export const hasUnsaved = () => unsaved.length > 0;
 export const refresh = () => send("state");
 
+// With no `body` this is a GET, which no action takes. It would be repeated for ever, and hold up all later requests.
 // Resolves to the reply, or to null if the request was refused. `settled` gets that before the page is drawn again.
 export function send(path, body, settled = () => {}) {
   queue = queue.then(async () => {

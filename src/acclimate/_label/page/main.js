@@ -10,7 +10,8 @@ import { questionScreens } from "./questions.js";
 import { resultScreen } from "./result.js";
 import "./updating.js";
 
-// A screen has the `parts` of the page that it shows, and `render`. It may have `open` and `close`, and the actions of keyboard.js.
+// A screen has `parts`, the ids of the elements that it shows, of which the first takes the focus, and `render`, which runs
+// after every reply to `send`. It may have `open` and `close` and, if it shows the picker, the actions of keyboard.js.
 const SCREENS = { result: resultScreen, ...questionScreens, ...gridScreens, options: optionsScreen };
 const PARTS = new Set(Object.values(SCREENS).flatMap(({ parts }) => parts));
 
