@@ -18,6 +18,7 @@ from acclimate._engine.component import Capability
 from acclimate._errors import UsageError, listing
 from acclimate._fitting.fit import Data
 from acclimate._fitting.plan import Plan, Request
+from acclimate._fitting.registry import METHODS
 from acclimate._fitting.workbench import Workbench
 from acclimate._models.classifier import Classifier
 from acclimate._models.profile import Profile
@@ -66,9 +67,10 @@ def with_estimated_prior(workbench: Workbench, start: Classifier, data: Data) ->
 def with_prior(plan: Plan, request: Request) -> Plan:
     """The plan for a run with a prior other than the uniform one."""
     if not plan.provides(Capability.DIVERSITY):
+        able = [name for name, method in METHODS.items() if Capability.DIVERSITY in method.provides]
         raise UsageError(
             f"{plan.name} has no diversity term, so it cannot use the class shares of --prior. Leave --prior out, or "
-            "choose shot, nrc or gsfda."
+            f"choose one of: {listing(able)}."
         )
     # Centring features on the target is itself a push towards equal shares.
     if "loop.freeze_statistics" in request.settings:

@@ -25,8 +25,8 @@ from acclimate._result import Reason, Result
 _REVIEWED_IMAGES = 10_000
 
 
-def result_of(context: Context, adaptation: Adaptation, losses: Sequence[Reason]) -> Result:
-    """The run's one `Result`. `losses` are what its models lose or forget."""
+def result_of(context: Context, adaptation: Adaptation, notes_on_sites: Sequence[Reason]) -> Result:
+    """The run's one `Result`. `notes_on_sites` say what its models lose or forget."""
     target, estimates = context.data.target, adaptation.estimates
     classes = (adaptation.best_guess or adaptation.model).classes
     before, after, reviewed = adaptation.before, adaptation.after, slice(_REVIEWED_IMAGES)
@@ -65,7 +65,7 @@ def result_of(context: Context, adaptation: Adaptation, losses: Sequence[Reason]
             *adaptation.reasons,
             *_profile_notes(context),
             *context.notes,
-            *losses,
+            *notes_on_sites,
             *_input_notes(context),
         ],
         estimates=estimates.accuracies,

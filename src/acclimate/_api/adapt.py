@@ -146,7 +146,7 @@ def adapt(
     )
     inputs = Inputs(model, images, as_several(labelled), source, classes, teacher, namer)
     plan = checked_plan(spec, has_source=source is not None, has_labelled=bool(inputs.labelled))
-    folder = None if output is None else run_output(output, plan, force, inputs.places(spec))
+    folder = None if output is None else output_folder(output, plan, force, inputs.places(spec))
     return run_adaptation(spec, plan, inputs, folder, device)
 
 
@@ -158,8 +158,8 @@ def run_adaptation(spec: RunSpec, plan: Plan | None, inputs: Inputs, output: Out
         adaptation = STRATEGIES[context.spec.kind](context)
 
         reach(Stage.SAVING)
-        models, losses = models_of(context, adaptation)
-        result = result_of(context, adaptation, losses)
+        models, notes_on_sites = models_of(context, adaptation)
+        result = result_of(context, adaptation, notes_on_sites)
         details = details_of(context, adaptation, result, models)
         details["timings"] = context.provenance.timings()
         record = RunRecord.of(result, details)
@@ -199,7 +199,7 @@ def run_adaptation(spec: RunSpec, plan: Plan | None, inputs: Inputs, output: Out
     )
 
 
-def run_output(path: StrPath, plan: Plan | None, force: bool, inputs: Sequence[Any]) -> Output:
+def output_folder(path: StrPath, plan: Plan | None, force: bool, inputs: Sequence[Any]) -> Output:
     """The output folder of a run. A named method may add tables of its own to a run's files."""
     tables = [f"{choice.kind.table}.csv" for choice in plan.choices if choice.kind.table] if plan else []
     return Output(path, (*tables, *RUN_FILES), force, inputs)

@@ -8,7 +8,7 @@ from torch import nn
 
 from acclimate._adapt.plans import checked_plan
 from acclimate._adapt.prepare import Inputs
-from acclimate._api.adapt import run_adaptation, run_output
+from acclimate._api.adapt import output_folder, run_adaptation
 from acclimate._api.classes import with_new_classes
 from acclimate._data.labels.labelled import known_classes
 from acclimate._data.labels.target_labels import by_hash
@@ -52,7 +52,7 @@ def update(run: OpenRun, module: nn.Module | None, device: str) -> str:
         spec = replace(spec, source=None)
 
     plan = checked_plan(spec, spec.source is not None, bool(labelled))
-    output = run_output(run.path, plan, True, [])
+    output = output_folder(run.path, plan, True, [])
     run.guard(output)
     output.to_set_aside = [MODEL if run.has_model(UNADAPTED) else BEST_GUESS]
     inputs = Inputs(

@@ -106,7 +106,7 @@ export async function read(path, kind) {
 }
 
 async function untilAnswered(path, body) {
-  const options = body ? { method: "POST", body: JSON.stringify(body) } : {};
+  const options = path === "state" ? {} : { method: "POST", body: JSON.stringify(body ?? {}) };
   const timer = setTimeout(stall, PATIENCE_MILLISECONDS);
   for (;;) {
     const reply = await fetch(path, { ...options, signal: AbortSignal.timeout(TIMEOUT_MILLISECONDS) })
