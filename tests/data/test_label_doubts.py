@@ -257,7 +257,7 @@ def test_minus_one_is_no_label_in_an_array_and_in_a_list(tmp_path):
     [
         *("#recycle", "@Recycle", "@Recently-Snapshot", "$Recycle.Bin", "~snapshot", "lost+found", "RECYCLER"),
         *("System Volume Information", "FOUND.000", ".ipynb_checkpoints", "Photos Previews.lrdata", "Recycle Bin"),
-        *("@SomeNewNas", "#versions", "$Trash", "cat~"),
+        *("@SomeNewNas", "#versions", "$Trash", "cat~", "_gsdata_", "RecycleBin~1a2b.ffs_tmp"),
     ],
 )
 def test_a_folder_that_a_system_keeps_is_left_out_and_named(name, tmp_path, capsys):

@@ -20,10 +20,10 @@ from acclimate._progress import say
 
 _CLUTTER = {"Thumbs.db", "desktop.ini"}
 _SYSTEM_NAME = re.compile(
-    r"\..*|_vti_\w+|found\.\d{3}|trash-\d+|.+\.(?:lrdata|lrcat-data|cosessiondb)"
+    r"\..*|_vti_\w+|found\.\d{3}|trash-\d+|.+\.(?:lrdata|lrcat-data|cosessiondb|ffs_tmp)"
     r"|__macosx|__pycache__|\$recycle\.bin|@eadir|[@#]recycle|[@#~]snapshots?|@recently-snapshot|@tmp|lost\+found"
     r"|system volume information|network (?:trash folder|recycle bin.*)|temporary items|thevolumesettingsfolder"
-    r"|captureone|picasa originals|trashbox",
+    r"|captureone|picasa originals|trashbox|_gsdata_",
     re.IGNORECASE,
 )
 # Programs mark their folders so, to keep clear of the user's names. A lone "#", or "$5", is a class.
