@@ -47,6 +47,14 @@ def test_an_adapter_beside_its_base_is_named(place, folder):
             attempt(folder)
 
 
+@pytest.mark.parametrize("step", ["from a folder without the adapter_* files", "copy its preprocessor_config.json"])
+def test_the_advice_for_an_adapter_has_each_step_that_a_merge_needs(step, folder):
+    edit(folder / "adapter_config.json", peft_type="LORA")
+    with pytest.raises(acclimate.UsageError) as refusal:
+        acclimate.load(folder)
+    assert step in str(refusal.value)
+
+
 UNUSED = {
     "fewer layers in the config": lambda folder: edit(folder / "config.json", num_hidden_layers=1),
     "another version": lambda folder: torch.save(weights_of(folder) | other_head(folder), folder / "pytorch_model.bin"),

@@ -45,7 +45,9 @@ _EXPORTED_PROGRAM = _Format(
 _ADAPTER = _Format(
     "a folder with a PEFT adapter, whose weights acclimate does not apply",
     "Merge it into the model that it changes, and give a new folder that holds only the result:\n"
-    '  peft.PeftModel.from_pretrained(base_model, {quoted}).merge_and_unload().save_pretrained("merged")',
+    '  peft.PeftModel.from_pretrained(base_model, {quoted}).merge_and_unload().save_pretrained("merged")\n'
+    "Load base_model from a folder without the adapter_* files, or transformers attaches the adapter and the merge "
+    "fails. Then copy its preprocessor_config.json into the new folder.",
 )
 _ARCHIVE = _Format("a zip archive", "Unpack it, and give the model that is inside.")
 _PICKLE = _Format(
