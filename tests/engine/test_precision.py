@@ -92,6 +92,15 @@ def test_a_teacher_that_is_the_models_own_trunk_shares_its_fp32_pass(shapes, tmp
     np.testing.assert_array_equal(warm.predictions.probabilities, run.predictions.probabilities)
 
 
+def test_a_search_stores_its_site_in_the_precision_that_drift_reads(shapes, tmp_path, monkeypatch):
+    tiny_transformer(tmp_path, "dinov2")
+    monkeypatch.setenv("ACCLIMATE_PRECISION", "int8")
+    images, networks = grainy(*shape_images(60, seed=1, shifted=True))[0], {"teacher": tmp_path, "namer": None}
+    runs = [acclimate.adapt(shapes.model, images, **networks, **more) for more in ({}, {"find": "down"})]
+    plain, search = (next(iter(run.model._memory.sites[1].sample.features.values())) for run in runs)
+    assert torch.equal(plain, search)
+
+
 def test_a_threshold_on_the_teacher_does_not_depend_on_its_faster_precision(shapes, tmp_path, monkeypatch):
     tiny_transformer(tmp_path, "dinov2")
     images, scores = grainy(*shape_images(60, seed=1, shifted=True))[0], []

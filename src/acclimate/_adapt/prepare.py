@@ -183,16 +183,15 @@ def _recorded_prior(spec: RunSpec, classes: list[str], shares: Tensor | None) ->
 def _teacher(workbench: Workbench, spec: RunSpec, given: Any, opened: Opened) -> Teacher | None:
     if not (spec.teacher_name and opened.target.are_pictures):
         return None
-    teacher = given
-    if not isinstance(teacher, Teacher):
-        try:
-            teacher = Teacher.known_to(opened.memory, spec.teacher_name, workbench.runtime)
-        except UsageError as error:
-            raise UsageError(
-                f"{error}\nThis is the teacher, the pretrained network that tells auto which images look alike. To "
-                "adapt without one, pass --teacher none."
-            ) from None
-    return teacher.in_fp32() if spec.find else teacher
+    if isinstance(given, Teacher):
+        return given
+    try:
+        return Teacher.known_to(opened.memory, spec.teacher_name, workbench.runtime)
+    except UsageError as error:
+        raise UsageError(
+            f"{error}\nThis is the teacher, the pretrained network that tells auto which images look alike. To adapt "
+            "without one, pass --teacher none."
+        ) from None
 
 
 def _namer(workbench: Workbench, spec: RunSpec, given: Any) -> Namer | None:

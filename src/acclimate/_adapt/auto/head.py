@@ -53,6 +53,10 @@ class FrozenBackbone:
     @classmethod
     def of_teacher(cls, context: Context) -> "FrozenBackbone":
         """The teacher, under a linear head that is still blank."""
+        if context.teacher and context.spec.find:
+            # A threshold must be set in the precision that it is served in. What a site stores stays in the usual one,
+            # since `drift` would take the difference for a shift.
+            context = replace(context, teacher=context.teacher.in_fp32())
         assert context.teacher
         features = context.features()
         top = Top.from_linear(torch.zeros(len(context.student.classes), features.shape[1]), None)

@@ -46,7 +46,7 @@ def fit_teacher_model(
         assumes_shares=decision.rests_on is not None,
         is_expected_better=overall_gain > 0 and decision.is_trusted,
         can_replace=_can_replace(backbone, own),
-        predicted=classes_on_teacher(gathered, finished, target),
+        predicted=classes_on_teacher(gathered, backbone, finished, target),
     )
     return TeacherModel(finished, backbone.kept_sites, result)
 
@@ -73,12 +73,11 @@ def _source_gain(teacher: FrozenBackbone, own: FrozenBackbone) -> float:
     return min(0.0, own_error + leeway - teacher_error)
 
 
-def classes_on_teacher(gathered: SiteEvidence, model: Classifier, target: Images) -> np.ndarray:
+def classes_on_teacher(
+    gathered: SiteEvidence, backbone: FrozenBackbone, model: Classifier, target: Images
+) -> np.ndarray:
     """The class that a model on the teacher gives each image of the target, or -1 for one that was not sampled."""
-    context = gathered.context
-    assert context.teacher
-    features = context.teacher.features(gathered.images, context.original.classifier)
-    predicted = model.logits_from(features).argmax(1).numpy()
+    predicted = model.logits_from(backbone.read(gathered.images)).argmax(1).numpy()
     places = gathered.images.positions_of(target)
     return np.where(places >= 0, predicted[places], -1)
 

@@ -65,7 +65,7 @@ def run_search(context: Context) -> Adaptation:
     teacher_model = None
     if on_teacher:
         rival = _with_unknown(on_teacher.backbone, on_the_ranking(on_teacher, others, goal), is_odd)
-        predicted = classes_on_teacher(gathered, rival.classifier, target)
+        predicted = classes_on_teacher(gathered, on_teacher.backbone, rival.classifier, target)
         teacher_model = _teacher_model(gathered.context, rival, chosen, labels, predicted)
     elif context.teacher:
         rival = _with_unknown(own.backbone, candidates[RANKED], is_odd)
