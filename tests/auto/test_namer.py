@@ -99,7 +99,9 @@ def test_the_namer_sees_a_bounded_sample_and_the_rest_follow(shapes, networks, m
 
     monkeypatch.setattr(opinions, "_FEWEST_NAMED", 20)
     monkeypatch.setattr(Namer, "logits", logits)
-    monkeypatch.setattr("acclimate._frozen.teacher.Teacher.features", lambda _, seen, __: in_groups(labels[seen.rows]))
+    monkeypatch.setattr(
+        "acclimate._frozen.teacher.Teacher.features", lambda _, seen, student: in_groups(labels[seen.rows])
+    )
     run = acclimate.adapt(shapes.model, pixels, describe={"across": "a flat line"}, **networks)
     assert asked == [(pytest.approx(22, abs=2), ["a flat line", "a photo of a down.", "a photo of a slant."])]
     evidence = run._result.evidence
