@@ -110,6 +110,11 @@ def write_onnx(
     if classifier.alarm:
         program.model.metadata_props["find"] = json.dumps(classifier.alarm.summary)
     model = program.model_proto
+    # Some versions of ONNX Runtime's quantiser transpose a weight, and then fail on the shape that was noted for it.
+    weights = {tensor.name for tensor in model.graph.initializer}
+    shapes = [value for value in model.graph.value_info if value.name not in weights]
+    model.graph.ClearField("value_info")
+    model.graph.value_info.extend(shapes)
     data_path = onnx_data_file(classifier, path)
     if with_preprocessing:
         add_preprocessing(model, classifier.preprocessing)

@@ -106,7 +106,8 @@ def _prepare(steps: _Steps, preprocessing: Preprocessing) -> None:
     rows = _resampling(steps, preprocessing, sides, axis=0)
     columns = _resampling(steps, preprocessing, sides, axis=1)
     pixels = steps.cast(steps.Transpose(IMAGES, perm=[0, 3, 1, 2]), np.float64)
-    pixels = _as_levels(steps, steps.MatMul(pixels, steps.Transpose(columns)))
+    # Some versions of ONNX Runtime fuse a Transpose and a MatMul into an operator that they lack for float64.
+    pixels = _as_levels(steps, steps.Einsum(pixels, columns, equation="nchw,vw->nchv"))
     pixels = _as_levels(steps, steps.MatMul(rows, pixels))
     if preprocessing.pad:
         # A row of a matrix adds up to 1 inside the picture, and to 0 in the padding.
