@@ -207,9 +207,7 @@ def _identity(spec: RunSpec, settings: Settings, opened: Opened, data: Data) -> 
 
     The namer is no part of it, since a checkpoint of distilling is named by its targets.
     """
-    identity = settings | opened.fingerprints
-    sets = {"source": data.source, "labelled": data.labelled, "labelled unknown": data.unknown}
-    identity |= {name: images.fingerprint for name, images in sets.items() if images}
+    identity = settings | opened.fingerprints | data.fingerprints
     identity |= {"site": spec.site, "earlier images": opened.memory.fingerprint}
     if spec.stated_prior == "uniform":
         identity["prior"] = None

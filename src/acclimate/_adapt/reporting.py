@@ -162,9 +162,7 @@ def details_of(context: Context, adaptation: Adaptation, result: Result, models:
 
 def _input_fingerprints(context: Context, result: Result) -> dict[str, str]:
     data = context.data
-    sets = {"source": data.source, "labelled": data.labelled, "labelled unknown": data.unknown}
-    fingerprints = {**context.provenance.fingerprints}
-    fingerprints |= {name: images.fingerprint for name, images in sets.items() if images}
+    fingerprints = {**context.provenance.fingerprints, **data.fingerprints}
     used = len(result.evidence.get("labels", ()))
     remembered = used - len(data.labelled or ())
     if remembered > 0:

@@ -5,8 +5,7 @@ Each is a confidence sequence by betting. A mean m is ruled out once betting aga
 a chance of at most 5%. The stake is spread over bets of every size, both ways.
 """
 
-from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -22,8 +21,8 @@ def accuracy_interval(right: int, images: int, skipped: int = 0) -> tuple[float,
     The `skipped` images, which are not among the `images`, may all be wrong or all be right (Manski's bounds).
     """
     wrong = images - right
-    low = _interval({1.0: right, 0.0: wrong + skipped})[0]
-    high = _interval({1.0: right + skipped, 0.0: wrong})[1]
+    low = _interval(right, wrong + skipped)[0]
+    high = _interval(right + skipped, wrong)[1]
     return low, high
 
 
@@ -33,13 +32,16 @@ def difference_interval(wins: float, losses: float, images: int, skipped: int = 
     On each image that was `skipped`, either model may be the right one.
     """
     ties = images - wins - losses
-    low = _interval({1.0: wins, 0.0: losses + skipped, 0.5: ties})[0]
-    high = _interval({1.0: wins + skipped, 0.0: losses, 0.5: ties})[1]
+    low = _interval(wins, losses + skipped, ties)[0]
+    high = _interval(wins + skipped, losses, ties)[1]
     return 2 * low - 1, 2 * high - 1
 
 
-def _interval(counts: Mapping[float, float]) -> tuple[float, float]:
+# With no skips, both ends of an interval come from the same counts.
+@lru_cache(maxsize=16)
+def _interval(ones: float, zeros: float, halves: float = 0) -> tuple[float, float]:
     """The interval for the mean of values from 0 to 1, given how often each value was seen."""
+    counts = {1.0: ones, 0.0: zeros, 0.5: halves}
     log_wealth = np.sum([count * _log_payouts(value) for value, count in counts.items()], axis=0)
     against = np.logaddexp.reduce(log_wealth) - np.log(len(log_wealth))
     possible = _MEANS[(against < _LOG_ODDS) | (against == against.min())]

@@ -46,6 +46,12 @@ class Data:
     unknown: Images | None = None
     extra: Tensor | None = None
 
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        """Of each labelled set that there is, by its name in a run's record."""
+        sets = {"source": self.source, "labelled": self.labelled, "labelled unknown": self.unknown}
+        return {name: images.fingerprint for name, images in sets.items() if images}
+
 
 @dataclass(frozen=True)
 class Fitted:

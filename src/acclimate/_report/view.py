@@ -8,6 +8,7 @@ from pathlib import Path
 
 from acclimate._analysis.checks import Check
 from acclimate._data.labels.labelled import UNKNOWN
+from acclimate._data.wording import counted
 from acclimate._errors import listing
 from acclimate._report import check_wording, notes
 from acclimate._report.class_figures import (
@@ -22,11 +23,6 @@ from acclimate._result import OWNER_CHOSE, UNCHANGED, UNSURE, Result
 
 _LOSING_CLASSES_NAMED = 3
 _SOURCE_UNKNOWN = "Nothing is known of the images that your model was trained on, so the new one may do worse on those."
-
-
-def counted(count: int, noun: str) -> str:
-    """A count with its noun, such as "1 image" or "1,200 images"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 @dataclass(frozen=True)
