@@ -18,6 +18,7 @@ from PIL import Image
 
 import acclimate
 from acclimate._data.images import open_images
+from acclimate._data.preprocessing import canvas
 from acclimate._data.reading import Reading, ReadingRules
 
 # What undoes each of EXIF's orientations.
@@ -100,6 +101,20 @@ def test_every_way_in_gives_the_same_pixels(encode, bits, bands, orientation, se
                 others[-1].load()
         for given_as in others:
             np.testing.assert_array_equal(pixels(given_as), expected, err_msg=str(given_as)[:80])
+
+
+@pytest.mark.parametrize(
+    ("size", "side"), [((1800, 1350), 32), ((1800, 1350), 224), ((2100, 2000), 384), ((400, 300), 32)]
+)
+@pytest.mark.parametrize("form", ["JPEG", "PNG"])
+def test_a_large_photo_gives_a_network_the_same_input_by_every_way_in(form, size, side, tmp_path):
+    Image.fromarray(samples(8, 3)).resize(size, Image.Resampling.BICUBIC).save(content := io.BytesIO(), form)
+    file, *others = as_encoded(content.getvalue(), tmp_path)
+    preprocessing = acclimate.Preprocessing(size=side)
+    expected = canvas(open_images(file), 0, preprocessing)
+    with Image.open(file) as opened:
+        for given_as in [*others, opened, [np.asarray(opened)]]:
+            np.testing.assert_array_equal(canvas(open_images(given_as), 0, preprocessing), expected)
 
 
 def saved(mode, form):

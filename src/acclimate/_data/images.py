@@ -86,7 +86,7 @@ class Images:
         return self.source.is_picture(int(self.rows[0]))
 
     def picture(self, index: int, needed_side: int | None = None) -> Image.Image:
-        """An image in 8-bit RGB. With `needed_side`, a large JPEG may be decoded at a smaller size."""
+        """An image in 8-bit RGB. With `needed_side`, one that is many times larger is shrunk."""
         return self.source.picture(int(self.rows[index]), needed_side)
 
     def tensor(self, index: int, any_float: bool) -> torch.Tensor | None:

@@ -166,7 +166,9 @@ def canvas(
     else:
         height, width = input_shape(preprocessing)
         border = margin(preprocessing)
-        picture = _resize_and_crop(images.picture(index, max(height, width) + 2 * border), preprocessing)
+        # Nearest-neighbour resizing picks single pixels, which shrinking would have averaged.
+        needed_side = None if preprocessing.interpolation == "nearest" else max(height, width) + 2 * border
+        picture = _resize_and_crop(images.picture(index, needed_side), preprocessing)
     if len(preprocessing.mean) == 1:
         return torch.from_numpy(np.array(picture.convert("L")))[None]
     pixels = torch.from_numpy(np.array(picture)).permute(2, 0, 1)

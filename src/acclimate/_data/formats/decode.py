@@ -45,22 +45,19 @@ _START_BYTES = 132
 # With no preamble, a file opens with the group of its meta information, or that of its identification.
 _BARE_DICOM_STARTS = (b"\2\0", b"\x08\0", b"\0\x08")
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-# JPEG's reduced-size decoding changes pixels slightly, so it is kept for pictures many times too large.
-_DRAFT_HEADROOM = 4
-# A large picture is decoded at one size for every network that needs no more than the usual side.
-USUAL_SIDE = 256
-LARGE_SIDE = 640
+# Enough to keep a picture's aspect ratio.
+_CHECKED_SIDE = 64
 _BITS_TAG = 0x0102
 _ORIENTATION_TAG = 0x0112
 # The hashes of deep grey pictures in memory cover the types that Pillow gives them.
 _PILLOW_TYPES = {"I": "int32", "I;16B": ">u2"}
 
 
-def read_file(file: BinaryIO, asked: Pixels, needed_side: int | None = None) -> Image.Image | Samples:
+def read_file(file: BinaryIO, asked: Pixels, only_checking: bool = False) -> Image.Image | Samples:
     """Decode a file to its last pixel, with the reader that its first bytes call for.
 
-    `asked` chooses the bands and the page. With `needed_side`, a large JPEG may come out smaller. Any failure is an
-    `UnreadableImageError`.
+    `asked` chooses the bands and the page. With `only_checking`, a JPEG is decoded at a reduced size, which finds the
+    same damage sooner. Any failure is an `UnreadableImageError`.
     """
     path = Path(file.name)
     with _explained(path), _PIXEL_GUARD.at_our_limit():
@@ -78,18 +75,16 @@ def read_file(file: BinaryIO, asked: Pixels, needed_side: int | None = None) -> 
             return read_tiff(file, asked)
         if start.startswith(_BARE_DICOM_STARTS) and path.suffix.lower() in DICOM_SUFFIXES:
             return _read_dicom(file, asked)
-        return _read_with_pillow(file, start, asked, needed_side)
+        return _read_with_pillow(file, start, asked, only_checking)
 
 
-def _read_with_pillow(file: BinaryIO, start: bytes, asked: Pixels, needed_side: int | None) -> Image.Image | Samples:
+def _read_with_pillow(file: BinaryIO, start: bytes, asked: Pixels, only_checking: bool) -> Image.Image | Samples:
     with _open(file) as image:
         check_size(*image.size)
         if samples := read_deep(file, start, image, asked):
             return with_bands(samples, asked.bands)
-        if needed_side:
-            is_shared = needed_side <= USUAL_SIDE and min(image.size) >= LARGE_SIDE
-            side = LARGE_SIDE if is_shared else _DRAFT_HEADROOM * needed_side
-            image.draft(None, (side, side))
+        if only_checking:
+            image.draft(None, (_CHECKED_SIDE, _CHECKED_SIDE))
         return of_picture(image)
 
 

@@ -25,7 +25,7 @@ from acclimate._data.formats.samples import (
     with_bands,
 )
 from acclimate._data.pixels.scale import Scale
-from acclimate._data.pixels.sources import covering_white, plain_range
+from acclimate._data.pixels.sources import covering_white, plain_range, shrunk
 from acclimate._data.pixels.versions import CHANGED, explaining_file_errors, naming_a_loss
 from acclimate._errors import UsageError
 
@@ -217,6 +217,9 @@ class MemorySource:
         return row not in self._vectors
 
     def picture(self, row: int, needed_side: int | None = None) -> Image.Image:
+        return shrunk(self._whole_picture(row), needed_side)
+
+    def _whole_picture(self, row: int) -> Image.Image:
         item = self._checked_item(row)
         if isinstance(item, Image.Image):
             return to_rgb(item)

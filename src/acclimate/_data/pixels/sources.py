@@ -18,6 +18,10 @@ from acclimate._data.pixels.versions import FileVersions, naming_a_loss, shared_
 ARCHIVE_ROW = re.compile(r"(.+\.(?:np[yz]|parquet))#(?:(\w+)/)?(\d+)", re.IGNORECASE)
 # About 500 MB.
 _MOST_KEPT_PIXELS = 125_000_000
+# A large picture is shrunk to one size for every network whose input is no larger than this, so that they can share it.
+_USUAL_SIDE = 256
+# A shrunken picture keeps so many times the side that is needed, for the network's own resizing to work from.
+_HEADROOM = 2.5
 Read = TypeVar("Read")
 
 
@@ -47,10 +51,21 @@ class Source(Protocol):
         """Whether a row is a picture, and not a ready input of another shape, such as a feature vector."""
 
     def picture(self, row: int, needed_side: int | None = None) -> Image.Image:
-        """The very image that was checked. If that has changed or gone, it raises LostImageError."""
+        """The very image that was checked, `shrunk` for that side. If it has changed or gone: LostImageError."""
 
     def tensor(self, row: int, any_float: bool) -> torch.Tensor | None:
         """The item as a ready model input, or None where it is a picture to preprocess."""
+
+
+def shrunk(picture: Image.Image, needed_side: int | None) -> Image.Image:
+    """A picture that is many times larger than needed, with whole blocks of its pixels averaged. Any other as it is.
+
+    Every source shrinks its pictures here, so that a picture has the same pixels wherever it came from.
+    """
+    if needed_side is None:
+        return picture
+    factor = int(min(picture.size) / (_HEADROOM * max(needed_side, _USUAL_SIDE)))
+    return picture.reduce(factor) if factor > 1 else picture
 
 
 def covering_white(brightest: float) -> float:
@@ -83,16 +98,14 @@ class FileSource:
         # For each image that is not an ordinary picture.
         self._noted: dict[int, _Noted] = {}
         self._was_read = bytearray(len(paths))
-        # Large pictures as they were checked, since decoding one can take longer than a network does.
+        # Large pictures, shrunk when they were checked, since decoding one can take longer than a network does.
         self._kept: dict[int, Image.Image] = {}
         self._kept_pixels = 0
 
-    def _read(self, row: int, needed_side: int | None) -> Image.Image | Samples:
+    def _read(self, row: int, only_checking: bool = False) -> Image.Image | Samples:
         """Decode a row, and show it to the scale if this is the first time."""
-        if row in self._kept and needed_side and needed_side <= decode.USUAL_SIDE:
-            return self._kept[row]
         with self._versions.opened(self.names[row]) as file:
-            found = decode.read_file(file, self.scale.asked, needed_side)
+            found = decode.read_file(file, self.scale.asked, only_checking)
         if self._was_read[row]:
             return found
         if isinstance(found, Samples):
@@ -106,12 +119,12 @@ class FileSource:
 
     def check(self, row: int, hashed: bool = True) -> bytes:
         self._kept.pop(row, None)
-        found = self._read(row, needed_side=1)
+        will_keep = hashed and self._kept_pixels < _MOST_KEPT_PIXELS
+        found = self._read(row, only_checking=not will_keep)
         if not hashed:
             return b""
-        has_room = self._kept_pixels < _MOST_KEPT_PIXELS
-        if has_room and isinstance(found, Image.Image) and min(found.size) >= decode.LARGE_SIDE:
-            picture = to_rgb(found)
+        if will_keep and isinstance(found, Image.Image) and min(found.size) >= _HEADROOM * _USUAL_SIDE:
+            picture = shrunk(to_rgb(found), _USUAL_SIDE)
             self._kept[row] = picture
             self._kept_pixels += picture.width * picture.height
         return self._versions.content_hash(self.names[row])
@@ -135,9 +148,12 @@ class FileSource:
         return True
 
     def picture(self, row: int, needed_side: int | None = None) -> Image.Image:
+        if row in self._kept and needed_side and needed_side <= _USUAL_SIDE:
+            return self._kept[row].copy()
         with naming_a_loss(self.names[row], self.scale.rules.skip_bad):
-            found = self._read(row, needed_side)
-        return self.scale.picture(found) if isinstance(found, Samples) else to_rgb(found)
+            found = self._read(row)
+        picture = self.scale.picture(found) if isinstance(found, Samples) else to_rgb(found)
+        return shrunk(picture, needed_side)
 
     def tensor(self, row: int, any_float: bool) -> None:
         return None
