@@ -45,7 +45,7 @@ class Arrays:
     def __init__(self, case: RareCase) -> None:
         task, later = case.task, case.later.images
         source = runner.profiled(task, DEFAULT_TEACHER, case.seed)
-        arrays = runner.adapted(source, task.images, variant, case.seed, find=case.sought)._result.evidence
+        arrays = runner.adapted(source, task.images, variant, case.seed, find=case.sought)._result.evidence.arrays
         self.evidence = Evidence.from_arrays(arrays)
         self.classes = torch.from_numpy(np.isin(source.classes, case.sought))
         self.views = [RankingData.from_arrays(arrays, f"search/{space}") for space in ("own", "teacher")]

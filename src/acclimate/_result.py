@@ -95,25 +95,28 @@ class TeacherResult:
         return {name: value for name, value in vars(self).items() if name != "predicted" and value is not None}
 
 
+@dataclass(frozen=True, eq=False)
 class StoredEvidence:
-    """Typed access to the arrays of `Result.evidence`, for readers that need no tensors.
+    """The arrays that `auto` decided from, as a run stores them. Reading them needs no tensors.
 
     A row of the evidence is a scene: one image, which stands for its near-duplicates. The images are the run's own and
     those that the model remembers of the site. A named method leaves no evidence, and so has no images or scenes.
     """
 
-    def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
-        self._arrays = arrays
+    arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.arrays)
 
     @cached_property
     def hashes(self) -> list[bytes]:
         """The content hash of each image."""
-        return list(map(bytes, self._arrays.get("hashes", ())))
+        return list(map(bytes, self.arrays.get("hashes", ())))
 
     @cached_property
     def rows(self) -> list[int]:
         """The scene of each of `hashes`."""
-        return self._arrays["rows"].tolist() if self._arrays else []
+        return self.arrays["rows"].tolist() if self.arrays else []
 
     @cached_property
     def scenes(self) -> dict[bytes, int]:
@@ -123,44 +126,44 @@ class StoredEvidence:
     @property
     def features(self) -> np.ndarray:
         """A row for each scene."""
-        return self._arrays["features"]
+        return self.arrays["features"]
 
     @property
     def feature_space(self) -> str:
         """The identity of the network that gave the features."""
-        return self._arrays["feature_space"].item()
+        return self.arrays["feature_space"].item()
 
     @property
-    def has_labels(self) -> bool:
-        return len(self._arrays.get("labels", ())) > 0
+    def label_count(self) -> int:
+        return len(self.arrays.get("labels", ()))
 
     @property
     def bulk_rows(self) -> set[int]:
         """The scenes that the user picked out to label, and was not asked about."""
-        return set(np.ravel(self._arrays.get("bulk_rows", ())).tolist())
+        return set(np.ravel(self.arrays.get("bulk_rows", ())).tolist())
 
     @property
     def prior(self) -> np.ndarray | None:
         """The class shares, if the user gave them."""
-        return self._arrays.get("prior")
+        return self.arrays.get("prior")
 
     @property
     def usual_shares(self) -> np.ndarray | None:
         """The source's class shares, if they are known."""
-        return self._arrays.get("usual_shares")
+        return self.arrays.get("usual_shares")
 
     def has_opinion(self, name: str) -> bool:
-        return f"opinions/{name}" in self._arrays
+        return f"opinions/{name}" in self.arrays
 
     @property
     def search_prefixes(self) -> list[str]:
         """With --find, where the `RankingData` of each network is stored."""
-        return list(dict.fromkeys(key.rpartition("/")[0] for key in self._arrays if key.startswith("search/")))
+        return list(dict.fromkeys(key.rpartition("/")[0] for key in self.arrays if key.startswith("search/")))
 
     @property
     def search_labels(self) -> list[int]:
         """With --find, each scene's label as `RankingData` has it."""
-        return self._arrays["search/own/labels"].tolist()
+        return self.arrays["search/own/labels"].tolist()
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,7 +187,6 @@ class Result:
         expected: For auto, the chance that each prediction of the returned model is right.
         unknown: For auto, which images clearly seem to be of no known class.
         settings: Those that were settled only during the run.
-        evidence: The arrays that `auto` decided from, as they are stored. `StoredEvidence` reads them.
         labels: The path, class and content hash of each label that came with its picture, but for those `answered`.
         answered: The hashes whose labels came only from this RUN's own page, which may take an answer back.
         answers: The label of each of those.
@@ -212,7 +214,7 @@ class Result:
     reasons: list[Reason] = field(default_factory=list)
     history: list[dict[str, float]] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
-    evidence: dict[str, np.ndarray] = field(default_factory=dict)
+    evidence: StoredEvidence = field(default_factory=StoredEvidence)
     labels: list[list[str]] = field(default_factory=list)
     answered: list[str] = field(default_factory=list)
     site: str | None = None

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 
-from acclimate._analysis import curves, metrics, review
-from acclimate._analysis.domains import proxy_a_distance
-from acclimate._analysis.neighbours import neighbour_noise
+from acclimate._analysis import diagnostics, metrics, review
+from acclimate._analysis.diagnostics import neighbour_noise, proxy_a_distance
 
 
 def test_the_three_kinds_of_bad_neighbour():
@@ -15,15 +14,15 @@ def test_the_three_kinds_of_bad_neighbour():
 
 
 def test_curves_are_recorded_for_90_batches_and_then_every_third_of_an_epoch():
-    assert sorted(curves.early_time_steps(100, 200)) == [*range(1, 91), 120, 150, 180, 200]
-    scored = curves.score_trace(np.array([[0, 1, 1, 2]]), np.array([0, 0, 0, 2]), np.array([0, 1, 2, 1]))
+    assert sorted(diagnostics.early_time_steps(100, 200)) == [*range(1, 91), 120, 150, 180, 200]
+    scored = diagnostics.score_trace(np.array([[0, 1, 1, 2]]), np.array([0, 0, 0, 2]), np.array([0, 1, 2, 1]))
     assert scored == {"accuracy": [0.5], "mislabelled_accuracy": [1 / 3], "memorised": [1 / 3]}
 
 
 def test_bounded_noise_moves_only_the_wrong_labels_and_keeps_them_wrong():
     labels = np.arange(400) % 5
     given = np.where(np.arange(400) < 200, labels, (labels + 1) % 5)
-    noisy = curves.bounded_noise(given, labels, 5, seed=0)
+    noisy = diagnostics.bounded_noise(given, labels, 5, seed=0)
     assert ((noisy == labels) == (given == labels)).all()
     assert set(((noisy - labels) % 5)[200:]) == {1, 2, 3, 4}
 

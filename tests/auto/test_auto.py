@@ -12,7 +12,7 @@ import acclimate
 from acclimate._adapt.auto import batch_norm as statistics
 from acclimate._adapt.auto.depth import affordable_depth
 from acclimate._core import deciding
-from acclimate._core.scorers import silhouette
+from acclimate._core.space import silhouette
 from acclimate._data.images import open_images
 from acclimate._fitting.workbench import Workbench
 from acclimate._frozen import near_duplicates as duplicates

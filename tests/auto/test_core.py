@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from acclimate._adapt.auto.batch_norm import _is_sounder
-from acclimate._adapt.auto.targets import WeightedTargets
+from acclimate._adapt.auto.head import WeightedTargets
 from acclimate._bench.replay import SavedCase
 from acclimate._core.config import CONFIG
 from acclimate._core.deciding import Doubt, decide

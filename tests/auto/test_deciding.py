@@ -9,7 +9,7 @@ from support import accuracy, blobs, linear_model
 from torch import nn
 
 import acclimate
-from acclimate._core.scorers import kappa
+from acclimate._core.space import kappa
 from acclimate._data.images import open_images
 from acclimate._frozen.near_duplicates import scenes
 

@@ -7,7 +7,7 @@ from PIL import Image
 from support import SHAPES, accuracy, blobs, linear_model, shape_images
 
 import acclimate
-from acclimate._analysis.check_sample import check_rows
+from acclimate._analysis.checks import check_rows
 from acclimate._data.images import open_images
 from acclimate._runs.questions import Questions
 
@@ -93,7 +93,7 @@ def test_labels_match_the_rows_of_an_archive_by_content(scale, given, shapes, tm
         (tmp_path / "some" / SHAPES[labels[number]]).mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels[number]).save(tmp_path / "some" / SHAPES[labels[number]] / f"{number}.png")
     result = acclimate.adapt(shapes.model, tmp_path / "target.npz", labelled=labelled, **QUICK)._result
-    assert len(result.evidence["hashes"]) == 30
+    assert len(result.evidence.arrays["hashes"]) == 30
     assert sorted(path.rpartition("#")[2] for path, _, _ in result.labels) == list("012345")
 
 

@@ -11,7 +11,7 @@ from support import SHAPES, accuracy, blobs, linear_model, notes_of, shape_image
 from torch.nn import functional
 
 import acclimate
-from acclimate._analysis.check_sample import check_rows
+from acclimate._analysis.checks import check_rows
 from acclimate._data.images import open_images
 from acclimate._data.tables.answers import CHECK_FILE, AnswerTable
 from acclimate._engine.runtime import get_runtime

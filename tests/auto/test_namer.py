@@ -12,8 +12,7 @@ from acclimate._adapt.auto import opinions
 from acclimate._data.images import open_images
 from acclimate._engine.runtime import get_runtime
 from acclimate._frozen import namer
-from acclimate._frozen.namer import Namer
-from acclimate._frozen.prompts import given_descriptions, prompts
+from acclimate._frozen.namer import Namer, given_descriptions, prompts
 from acclimate._models import hub_files
 from acclimate._models.hub import fetch_image_text
 
@@ -104,7 +103,7 @@ def test_the_namer_sees_a_bounded_sample_and_the_rest_follow(shapes, networks, m
     )
     run = acclimate.adapt(shapes.model, pixels, describe={"across": "a flat line"}, **networks)
     assert asked == [(pytest.approx(22, abs=2), ["a flat line", "a photo of a down.", "a photo of a slant."])]
-    evidence = run._result.evidence
+    evidence = run._result.evidence.arrays
     assert (evidence["opinions/namer"].argmax(1)[evidence["rows"]] == labels[open_images(pixels).rows]).all()
     assert "and the class names" in notes_of(run)
     assert np.mean(np.array(SHAPES)[labels] == run.predictions.labels) > 0.9

@@ -14,7 +14,7 @@ from acclimate._adapt.prior import given_prior
 from acclimate._data.images import open_images
 from acclimate._data.labels.labelled import open_labelled
 from acclimate._data.tables.class_files import read_shares
-from acclimate._frozen.prompts import given_descriptions
+from acclimate._frozen.namer import given_descriptions
 
 PETS = ["cat", "dog"]
 

@@ -15,7 +15,7 @@ from torch.nn import functional
 import acclimate
 from acclimate._data.images import open_images
 from acclimate._frozen.teacher import Teacher
-from acclimate._runs.find_questions import SearchQuestions
+from acclimate._runs.search import SearchQuestions
 
 
 def found(model, labelled, **options):

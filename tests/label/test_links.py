@@ -4,9 +4,9 @@ import pytest
 from support import give
 
 import acclimate
-from acclimate._label.addresses import EarlierAddresses
+from acclimate._label.server import EarlierAddresses
 from acclimate._label.session import Session
-from acclimate._runs.choices import Choices
+from acclimate._runs.answers import Choices
 
 PRIVATE = "path,label,owner\na.png,down,me\n"
 FILES = [

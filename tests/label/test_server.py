@@ -16,8 +16,7 @@ from support import path_of, shape_images
 
 import acclimate
 from acclimate._label.command import serving
-from acclimate._label.keys import class_keys
-from acclimate._label.session import Session
+from acclimate._label.session import Session, class_keys
 
 
 def put(served, mode, image, label, was=None):

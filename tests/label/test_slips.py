@@ -10,8 +10,8 @@ from selenium.webdriver import ActionChains, Keys
 from support import give, shape_images
 
 import acclimate
-from acclimate._label.addresses import listening
 from acclimate._label.command import serving
+from acclimate._label.server import listening
 from acclimate._label.session import Session
 
 

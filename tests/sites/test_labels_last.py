@@ -15,7 +15,7 @@ from PIL import Image
 from support import accuracy, blobs, give, linear_model, notes_of, shape_images
 
 import acclimate
-from acclimate._analysis.check_sample import check_rows
+from acclimate._analysis.checks import check_rows
 from acclimate._data.tables.text import cells_of, table_text
 from acclimate._label import updating
 from acclimate._label.session import Session

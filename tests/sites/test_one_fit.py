@@ -74,7 +74,7 @@ def test_the_original_travels_with_the_model_and_alone_has_a_vote(tmp_path):
     run.model.save(tmp_path)
     copy = acclimate.load(tmp_path, module=LAYER)
     assert original_of(copy).fingerprint == MODEL._classifier.fingerprint
-    votes = [adapted(start, 3)._result.evidence["opinions/model"] for start in (copy, MODEL)]
+    votes = [adapted(start, 3)._result.evidence.arrays["opinions/model"] for start in (copy, MODEL)]
     np.testing.assert_allclose(*votes, atol=1e-5)
 
 

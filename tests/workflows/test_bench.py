@@ -282,7 +282,7 @@ def test_a_rare_class_is_scored_on_later_images_at_the_shipped_threshold(tmp_pat
 
 def test_accuracy_is_drawn_against_the_number_of_labels(tmp_path, cli, monkeypatch):
     # The baseline's schedule takes no option from `bench`, and has a thousand steps.
-    monkeypatch.setattr("acclimate._methods.with_source.WithSource.loop_settings", lambda _: {"epochs": 2})
+    monkeypatch.setattr("acclimate._methods.supervised.WithSource.loop_settings", lambda _: {"epochs": 2})
     write_domains(tmp_path / "data", ["a", "b"], 45)
     options = ("--backbone", "small-cnn", "--image-size", 8, "--teacher", "none", "--seeds", 0, "--pair", "a:b")
     shown = cli("bench", "folder", tmp_path / "data", "-o", tmp_path / "out", *options, "--labels", 3, 9, "--epochs", 4)

@@ -9,7 +9,7 @@ from acclimate._fitting.fit import Data
 from acclimate._fitting.recipes import Settings
 from acclimate._models.classifier import Classifier
 from acclimate._models.sample import Sample
-from acclimate._result import ADOPT, UNCHANGED, Reason, SearchResult, TeacherResult, Tried
+from acclimate._result import ADOPT, UNCHANGED, Reason, SearchResult, StoredEvidence, TeacherResult, Tried
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Adaptation:
         before: The given model's outputs for the target. `after` has those of `model`.
         data: What was learned from.
         chosen: The name of the candidate that `model` is.
-        decision: ADOPT, KEEP or UNSURE. For `auto` it may differ from `Decision.outcome`, which judges no student.
+        outcome: ADOPT, KEEP or UNSURE. For `auto` it may differ from `Decision.outcome`, which judges no student.
         best_guess: The adapted model, where it was not adopted.
         kept_sites: The keys of the earlier sites that the adapted model was fitted to as well.
         to_store: Images of the site, with the opinions of them that cannot be had again, and their training targets.
@@ -58,7 +58,7 @@ class Adaptation:
     data: Data
     chosen: str
     candidates: list[Tried]
-    decision: str = ADOPT
+    outcome: str = ADOPT
     unreliable: bool = False
     reasons: list[Reason] = field(default_factory=list)
     best_guess: Classifier | None = None
@@ -69,7 +69,7 @@ class Adaptation:
     estimates: Estimates = field(default_factory=Estimates)
     find: SearchResult | None = None
     settings: Settings = field(default_factory=dict)
-    evidence: dict[str, np.ndarray] = field(default_factory=dict)
+    evidence: StoredEvidence = field(default_factory=StoredEvidence)
     history: list[dict[str, float]] = field(default_factory=list)
     trace: np.ndarray | None = None
     tables: dict[str, np.ndarray] = field(default_factory=dict)

@@ -11,12 +11,15 @@ from torch import Tensor
 from acclimate._adapt.black_box import BlackBox
 from acclimate._adapt.labels import LabelSet
 from acclimate._data.images import Images
+from acclimate._data.labels.labelled import Labelled
 from acclimate._data.labels.target_labels import by_hash
 from acclimate._fitting.fit import Data, Fitted, StoppedError, fit_target
 from acclimate._fitting.plan import Plan
 from acclimate._fitting.recipes import Settings
 from acclimate._fitting.workbench import Workbench
 from acclimate._frozen.namer import Namer
+from acclimate._frozen.near_duplicates import scenes
+from acclimate._frozen.profiling import own_space
 from acclimate._frozen.teacher import Teacher
 from acclimate._loading.model import Model
 from acclimate._loading.originals import was_adapted
@@ -66,13 +69,14 @@ class Context:
         given: The user's model, which comes back if nothing is adopted. For a table, it is a model that imitates that.
         trainable: That model itself or, if it is a `black_box`, a network that has learned its answers.
         original: The model before any adaptation. It alone votes, so that no model bears out its own output.
-        student: The model that training starts from.
+        start: The model that training starts from.
         data: The target, the source if it was given, and the labels that count at this site.
         memory: The given model's sites, with the labels that have been given since.
         site: The site that the target counts towards. A new one is not in the memory yet.
+        site_labels: The labels with pictures that count at this site, those of no known class included.
         plan: That of a named method.
         notes: What was found while preparing, for the report.
-        checkpoint_ending: Sets the checkpoints of these rows and this student apart from the run's others.
+        checkpoint_ending: Sets the checkpoints of these rows and this start apart from the run's others.
     """
 
     spec: RunSpec
@@ -80,11 +84,12 @@ class Context:
     given: Model
     trainable: Classifier
     original: Original
-    student: Classifier
+    start: Classifier
     data: Data
     memory: Memory
     site: Site
     labels: LabelSet
+    site_labels: Labelled | None = None
     stored: StoredFeatures | None = None
     teacher: Teacher | None = None
     namer: Namer | None = None
@@ -93,6 +98,7 @@ class Context:
     notes: Sequence[Reason] = ()
     provenance: Provenance = field(default_factory=Provenance)
     checkpoint_ending: str = ""
+    _scenes: dict[tuple[str, str], Tensor] = field(default_factory=dict)
 
     @property
     def is_given_a_table(self) -> bool:
@@ -160,6 +166,18 @@ class Context:
         if not self.stored:
             return features
         return torch.cat([features, self.stored.in_space(self.teacher.space)])
+
+    def scenes(self, images: Images, model: Classifier | None = None) -> Tensor:
+        """For each image, the first one that it nearly repeats, or else itself.
+
+        With no teacher, this goes by the features of `model`, or else of the original.
+        """
+        model = model or self.original.classifier
+        key = images.fingerprint, self.teacher.space if self.teacher else own_space(model)
+        if key not in self._scenes:
+            features = self.teacher.features(images, model) if self.teacher else self.workbench.features(model, images)
+            self._scenes[key] = scenes(images, features)
+        return self._scenes[key]
 
     def backbone_features(self, model: Classifier) -> Tensor:
         """Each row's features in this model's backbone."""

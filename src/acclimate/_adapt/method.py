@@ -18,8 +18,8 @@ def run_method(context: Context) -> Adaptation:
     data = context.data
     assert plan
     if context.spec.prior == "estimate":
-        data = with_estimated_prior(context.workbench, context.student, data)
-    fitted = fit_target(context.workbench, context.student.changed(alarm=None), data, plan)
+        data = with_estimated_prior(context.workbench, context.start, data)
+    fitted = fit_target(context.workbench, context.start.changed(alarm=None), data, plan)
 
     changed = int((fitted.before.logits.argmax(1) != fitted.after.logits.argmax(1)).sum())
     summary = (plan.choices[0].kind.__doc__ or "").strip().partition("\n")[0]

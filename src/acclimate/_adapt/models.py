@@ -12,7 +12,7 @@ from acclimate._models.lineage import new_step, with_images
 from acclimate._models.original import Original
 from acclimate._models.sites import Memory, Status
 from acclimate._output.layout import BEST_GUESS, GIVEN, MODEL, TEACHER_MODEL, UNADAPTED
-from acclimate._result import ADOPT, KEEP, MUCH_LOST, Reason
+from acclimate._result import ADOPT, KEEP, Reason
 from acclimate._sites.forgetting import SiteChange, site_change, source_cost
 from acclimate._sites.limits import bounded
 
@@ -59,9 +59,9 @@ def _saved(
     is_new = classifier is not context.given._classifier
     if is_new or _is_given_a_stand_in(context):
         memory = replace(memory, original=context.original)
-    has_only_new_threshold = adaptation.find is not None and adaptation.decision == KEEP
+    has_only_new_threshold = adaptation.find is not None and adaptation.outcome == KEEP
     training = _training_record(visit) if is_new and not has_only_new_threshold else context.given._training
-    memory = _with_step(memory, visit, classifier, adaptation.decision, accuracy)
+    memory = _with_step(memory, visit, classifier, adaptation.outcome, accuracy)
     return Model(classifier, training, memory=memory), reasons + forgotten
 
 
@@ -132,13 +132,15 @@ def _changes_in_accuracy(
         source_images = source_images.subset(range(min(len(source_images), _MEASURED_SOURCE_IMAGES)))
     source, *others = context.memory.sites
     cost = source_cost(context.workbench, given, adapted, source, source_images)
-    is_lost = cost.values["before"] - cost.values["after"] > MUCH_LOST if cost.values else None
-    changes = [SiteChange(source, **cost.values, is_lost=is_lost)]
+    changes = [cost]
     for site in others:
         if site.status is not Status.SEEN and site.key != context.site.key:
             changes.append(site_change(site, given, adapted))
 
-    reasons = [cost]
+    reasons = [Reason("source-unknown")]
+    if cost.before is not None:
+        code = "source-accuracy" if source_images else "source-estimate"
+        reasons = [Reason(code, {"before": cost.before, "after": cost.after})]
     # A site that has changed its look is listed once, as it looked last.
     for name, change in {change.site.name: change for change in changes}.items():
         is_kept = change.site.key in adaptation.kept_sites

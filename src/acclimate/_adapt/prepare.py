@@ -25,9 +25,8 @@ from acclimate._fitting.fit import Data
 from acclimate._fitting.plan import Plan
 from acclimate._fitting.recipes import Settings
 from acclimate._fitting.workbench import Workbench
-from acclimate._frozen.namer import Namer
+from acclimate._frozen.namer import Namer, given_descriptions
 from acclimate._frozen.profiling import make_profiles
-from acclimate._frozen.prompts import given_descriptions
 from acclimate._frozen.teacher import Teacher
 from acclimate._loading.model import Model
 from acclimate._models.classifier import Classifier
@@ -121,14 +120,16 @@ def prepare(asked: RunSpec, plan: Plan | None, inputs: Inputs, output: Output | 
         today = seen_by(workbench, network, teacher, first)
         site, site_note = recognise(memory, today, len(network.classes), spec.site)
 
-        student, stored, notes = trainable, None, [site_note]
+        site_labels = labels.at(site, data.target)
+        start = trainable
+        stored = None
+        notes = [site_note]
         # A named method is a baseline, so it sees only the images and the labels that it is given.
         if spec.is_auto:
-            student = _student(spec, trainable, original, memory, site)
-            labels_here = labels.at(site, data.target)
-            labelled, of_no_class = by_kind(labels_here, network.classes)
+            start = _start(spec, trainable, original, memory, site)
+            labelled, of_no_class = by_kind(site_labels, network.classes)
             data = replace(data, labelled=labelled, unknown=of_no_class)
-            at_hand = {*data.target.hashes, *by_hash(labels_here)}
+            at_hand = {*data.target.hashes, *by_hash(site_labels)}
             earlier = lasting(site, first.hashes).without(at_hand)
             stored = StoredFeatures.of(earlier, site.labels, network.classes, first, today)
             notes += _notes_on_memory(spec, memory, site, stored, at_hand)
@@ -148,11 +149,12 @@ def prepare(asked: RunSpec, plan: Plan | None, inputs: Inputs, output: Output | 
             given=given,
             trainable=trainable,
             original=original,
-            student=student,
+            start=start,
             data=data,
             memory=memory,
             site=site,
             labels=labels,
+            site_labels=site_labels,
             stored=stored or None,
             teacher=teacher,
             namer=_namer(workbench, spec, inputs.namer),
@@ -227,8 +229,8 @@ def _with_labelled_pictures(
     return memory
 
 
-def _student(spec: RunSpec, trainable: Classifier, original: Original, memory: Memory, site: Site) -> Classifier:
-    """The original if that is possible. Other sites are stored in the given backbone's features, and need that one."""
+def _start(spec: RunSpec, trainable: Classifier, original: Original, memory: Memory, site: Site) -> Classifier:
+    """The model to train: the original, unless other sites are stored in the given backbone's features."""
     if _reads_alike(original, trainable):
         return original.classifier
     is_same_kind = original.classifier.trunk.architecture == trainable.trunk.architecture

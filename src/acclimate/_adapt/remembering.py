@@ -8,11 +8,10 @@ import torch
 
 from acclimate._adapt.adaptation import Adaptation
 from acclimate._adapt.context import Context
-from acclimate._analysis.check_sample import held_out_sample
+from acclimate._analysis.checks import held_out_sample
 from acclimate._data.images import Images
-from acclimate._data.labels.labelled import Labelled, known_classes
+from acclimate._data.labels.labelled import known_classes
 from acclimate._data.labels.target_labels import by_hash
-from acclimate._frozen.near_duplicates import scenes
 from acclimate._frozen.profiling import own_space
 from acclimate._models.classifier import Classifier
 from acclimate._models.profile import OWN
@@ -30,30 +29,25 @@ class Visit:
     """What a run has seen of its site, which each of its models is to remember.
 
     Attributes:
-        labels: Those that count at the site.
         images: One of each scene, and the labelled ones.
         seen: Those images, as the given model and the teacher see them.
     """
 
     context: Context
     adaptation: Adaptation
-    labels: Labelled | None
     images: Images
     seen: Sample
 
     @classmethod
     def of(cls, context: Context, adaptation: Adaptation) -> "Visit":
-        workbench = context.workbench
-        teacher = context.teacher
         network = context.trainable.known_part()
-        labels = context.labels.at(context.site, context.data.target)
+        labels = context.site_labels
         images = first_images(context.data.target)
-        features = teacher.features(images, network) if teacher else workbench.features(network, images)
-        images = images.subset(scenes(images, features).unique().numpy())
+        images = images.subset(context.scenes(images, network).unique().numpy())
         rest = labels.without(images) if labels else None
         if rest:
             images = images.joined(rest.subset(np.arange(min(len(rest), MOST_LABELLED_ROWS + 1))).images)
-        return cls(context, adaptation, labels, images, seen_by(workbench, network, teacher, images))
+        return cls(context, adaptation, images, seen_by(context.workbench, network, context.teacher, images))
 
 
 def remembered(visit: Visit, model: Classifier, accuracy: float | None, is_adapted: bool) -> Memory:
@@ -62,7 +56,7 @@ def remembered(visit: Visit, model: Classifier, accuracy: float | None, is_adapt
     model = model.known_part()
     site = context.memory.site(context.site.key) or context.site
     site = _with_todays_images(site, visit, model, is_adapted)
-    site = _with_labels(site, by_hash(visit.labels), model.classes)
+    site = _with_labels(site, by_hash(context.site_labels), model.classes)
     site = replace(
         site,
         name=context.site.name,
@@ -177,7 +171,7 @@ def after_keeping(memory: Memory, context: Context, adaptation: Adaptation) -> t
     site = memory.site(context.site.key)
     if site is None or site.is_served:
         return memory, []
-    is_sound = adaptation.decision == KEEP and not adaptation.unreliable
+    is_sound = adaptation.outcome == KEEP and not adaptation.unreliable
     if site.status is Status.LEFT and context.spec.keeps_source and is_sound:
         return memory.with_site(replace(site, status=Status.SERVED)), []
     return memory, [Reason("not-served")]

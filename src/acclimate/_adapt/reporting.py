@@ -27,9 +27,12 @@ _REVIEWED_IMAGES = 10_000
 
 def result_of(context: Context, adaptation: Adaptation, notes_on_sites: Sequence[Reason]) -> Result:
     """The run's one `Result`. `notes_on_sites` say what its models lose or forget."""
-    target, estimates = context.data.target, adaptation.estimates
+    target = context.data.target
+    estimates = adaptation.estimates
     classes = (adaptation.best_guess or adaptation.model).classes
-    before, after, reviewed = adaptation.before, adaptation.after, slice(_REVIEWED_IMAGES)
+    before = adaptation.before
+    after = adaptation.after
+    reviewed = slice(_REVIEWED_IMAGES)
 
     def for_every_class(values: Tensor) -> np.ndarray:
         """With a column for `(unknown)`, where only the new model has that output."""
@@ -37,14 +40,13 @@ def result_of(context: Context, adaptation: Adaptation, notes_on_sites: Sequence
 
     best_guess = None
     if adaptation.best_guess:
-        best_guess = context.workbench.forward_pass(adaptation.best_guess, target, False).probabilities.numpy(
-            force=True
-        )
+        guessed = context.workbench.forward_pass(adaptation.best_guess, target, with_features=False)
+        best_guess = guessed.probabilities.numpy(force=True)
     # A named method may have filled absent classes by force, so its own predictions cannot show them.
     witness = after if context.spec.is_auto else before
     shares = estimated_shares(Space(witness.features[reviewed]), witness.logits[reviewed])
     probabilities = for_every_class(after.probabilities)
-    labelled = context.labels.at(context.site, target)
+    labelled = context.site_labels
     answers = {key.hex(): label for key, label in sorted(by_hash(labelled).items()) if key in context.labels.answered}
     return Result(
         classes=classes,
@@ -58,7 +60,7 @@ def result_of(context: Context, adaptation: Adaptation, notes_on_sites: Sequence
         was_judged=context.spec.is_auto,
         chosen=adaptation.chosen,
         candidates=adaptation.candidates,
-        decision=adaptation.decision,
+        decision=adaptation.outcome,
         unreliable=adaptation.unreliable,
         reasons=[
             *_preprocessing_doubts(context, probabilities if best_guess is None else best_guess),
@@ -95,17 +97,21 @@ def _preprocessing_doubts(context: Context, likeliest: np.ndarray) -> Iterator[R
         return
     # A named method's labels are not weighed against the model's, and so are no evidence against it.
     labels = likeliest.argmax(1) if context.spec.is_auto else None
-    images, name = data.target, LabelKind.PREDICTED
+    images = data.target
+    name = LabelKind.PREDICTED
     for labelled, title in ((data.labelled, LabelKind.TARGET), (data.source, LabelKind.SOURCE)):
         if labelled and len(np.unique(labelled.labels)) > 1:
-            images, labels, name = labelled.images, labelled.labels, title
+            images = labelled.images
+            labels = labelled.labels
+            name = title
     if warning := preprocessing_warning(context.workbench, context.given, images, labels, name):
         yield Reason("reading", {"warning": warning})
 
 
 def _profile_notes(context: Context) -> Iterator[Reason]:
     """Why `auto` had no teacher, or no profile."""
-    teacher, own = context.teacher, context.memory.profile
+    teacher = context.teacher
+    own = context.memory.profile
     if context.spec.teacher_name and not teacher:
         yield Reason("not-pictures")
     if not context.spec.is_auto or context.profile:
@@ -128,7 +134,8 @@ def _input_notes(context: Context) -> Iterator[Reason]:
 
 def details_of(context: Context, adaptation: Adaptation, result: Result, models: Mapping[str, Model]) -> dict[str, Any]:
     """The parts of `run.json` that no answer can change."""
-    data, step = adaptation.data, models[MODEL]._memory.steps[-1]
+    data = adaptation.data
+    step = models[MODEL]._memory.steps[-1]
     settings = dict(context.provenance.settings)
     if context.spec.is_auto:
         settings |= {"namer": context.namer and context.namer.name, "chosen": result.chosen}
@@ -163,7 +170,7 @@ def details_of(context: Context, adaptation: Adaptation, result: Result, models:
 def _input_fingerprints(context: Context, result: Result) -> dict[str, str]:
     data = context.data
     fingerprints = {**context.provenance.fingerprints, **data.fingerprints}
-    used = len(result.evidence.get("labels", ()))
+    used = result.evidence.label_count
     remembered = used - len(data.labelled or ())
     if remembered > 0:
         fingerprints["labelled"] = f"{used} images, {remembered} of them remembered by the model"

@@ -67,8 +67,8 @@ def movement(site: Profile, features: Tensor) -> Movement:
     The shift is `‖mean(r)‖² / typical`, for each scene's whitened residual r that no change of class shares explains.
     It is drift over `0.06 + 2 (1 / n + 1 / m)`, for n scenes now and m images in the profile.
     """
-    typical = max(site.measured["typical"], 1e-9)
-    distances = site.distances(features) / max(site.measured["far"], 1e-9)
+    typical = max(site.validation.typical, 1e-9)
+    distances = site.distances(features) / max(site.validation.far, 1e-9)
     rows = _one_of_each_scene(site, features, typical)
     is_enough = len(rows) >= FEWEST_SCENES
 

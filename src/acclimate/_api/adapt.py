@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from acclimate._adapt.adaptation import Adaptation
@@ -25,10 +24,9 @@ from acclimate._fitting.plan import Plan
 from acclimate._loading.class_names import as_names
 from acclimate._loading.model import Model
 from acclimate._models.alarm import checked_rate
-from acclimate._models.backbone_files import SharedBackbones
 from acclimate._output.folder import Output
 from acclimate._output.guard import files_of
-from acclimate._output.layout import BEST_GUESS, GIVEN, MODEL, RUN_FILES, TEACHER_MODEL, UNADAPTED, run_around
+from acclimate._output.layout import BEST_GUESS, GIVEN, MODEL, RUN_FILES, TEACHER_MODEL, UNADAPTED
 from acclimate._progress import Stage, is_first_process, reach
 from acclimate._runs.folder import RunFolder
 from acclimate._runs.record import RunRecord, listed
@@ -153,6 +151,7 @@ def adapt(
 def run_adaptation(spec: RunSpec, plan: Plan | None, inputs: Inputs, output: Output | None, device: str) -> Run:
     """Make a run, for `adapt` or for an update on the labelling page."""
     path = output.path if output else None
+    # This locks the output folder. All that the block stages there is published in one step when it ends.
     with prepare(spec, plan, inputs, output, device) as context:
         reach(Stage.LEARNING)
         adaptation = STRATEGIES[context.spec.kind](context)
@@ -177,10 +176,9 @@ def run_adaptation(spec: RunSpec, plan: Plan | None, inputs: Inputs, output: Out
         view = record.view(path, answers)
         details |= record.details_in(view)
         if output and is_first_process():
-            _write_models(output, models, inputs, context.provenance.model_folder)
+            RunFolder.write_models(output, _to_save(models, inputs), context.provenance.model_folder)
             data = replace(adaptation.data, source=context.data.source)
             RunFolder.write(output, record, view, predictions, data, context.provenance.started)
-        # This only reports progress. Leaving the block is what publishes the staged files.
         reach(Stage.PUBLISHING)
 
     model = models[MODEL]._at(path)
@@ -205,11 +203,7 @@ def output_folder(path: StrPath, plan: Plan | None, force: bool, inputs: Sequenc
     return Output(path, (*tables, *RUN_FILES), force, inputs)
 
 
-def _write_models(output: Output, models: Mapping[str, Model], inputs: Inputs, given_folder: str | None) -> None:
-    """A backbone is stored once, and shared with the run that the given model is from."""
-    earlier_run = run_around(Path(given_folder)) if given_folder else None
-    backbones = SharedBackbones(filter(None, [output.path, earlier_run]))
-    for name, model in models.items():
-        is_the_given = name in (UNADAPTED, GIVEN)
-        saved = inputs.original if inputs.original and is_the_given else model
-        saved._write(output.staging / name, backbones)
+def _to_save(models: Mapping[str, Model], inputs: Inputs) -> dict[str, Model]:
+    """The run's models. Where the page has given the user's model new classes, the run keeps it as it was."""
+    as_given = {name: inputs.original for name in (UNADAPTED, GIVEN) if inputs.original and name in models}
+    return {**models, **as_given}

@@ -9,10 +9,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from acclimate._analysis import curves as early_time
-from acclimate._analysis.domains import MAP_IMAGES, evenly_spaced, proxy_a_distance
+from acclimate._analysis.diagnostics import (
+    MAP_IMAGES,
+    bounded_noise,
+    early_time_steps,
+    evenly_spaced,
+    neighbour_agreement,
+    neighbour_noise,
+    proxy_a_distance,
+    score_trace,
+)
 from acclimate._analysis.metrics import class_shares
-from acclimate._analysis.neighbours import neighbour_agreement, neighbour_noise
 from acclimate._analysis.tsne import tsne
 from acclimate._data.images import Images, open_images
 from acclimate._data.labels.labelled import Labelled, open_labelled
@@ -220,17 +227,15 @@ def _run_curves(
     for number, (title, plan) in enumerate(plans.items()):
         given = source_labels
         if title == _CONTROL:
-            given = early_time.bounded_noise(source_labels, truth.labels, len(truth.classes), plan.seed)
+            given = bounded_noise(source_labels, truth.labels, len(truth.classes), plan.seed)
             control = ComponentSpec(GivenLabels, GivenLabels.Options(), {"labels": torch.from_numpy(given)})
             plan = dataclasses.replace(plan, choices=[control])
-        fitted = fit_target(
-            workbench, classifier, Data(truth.images), plan, f"curve-{number}", early_time.early_time_steps
-        )
+        fitted = fit_target(workbench, classifier, Data(truth.images), plan, f"curve-{number}", early_time_steps)
         steps = list(fitted.record.trace)
         predictions = torch.stack(list(fitted.record.trace.values())).numpy()
         saved["steps"] = steps
         saved[title] = predictions
-        curves[title] = {"steps": steps, **early_time.score_trace(predictions, given, truth.labels)}
+        curves[title] = {"steps": steps, **score_trace(predictions, given, truth.labels)}
     content = io.BytesIO()
     np.savez_compressed(content, **saved)
     files["curves.npz"] = content.getvalue()

@@ -29,18 +29,18 @@ def shares_at(nearest: SiteMatch) -> Shares:
     """Estimate the images' class shares, from their calibrated likelihoods under the site's statistics."""
     statistics = nearest.statistics
     likelihoods = statistics.log_likelihoods(nearest.features[nearest.movement.rows])
-    accuracy = min(1 - statistics.measured.get("error", _USUAL_ERROR), _HIGHEST_ACCURACY)
-    sharpness = statistics.measured.get("sharpness") or inverse_temperature(likelihoods, accuracy)
+    error = statistics.validation.error
+    accuracy = min(1 - (_USUAL_ERROR if error is None else error), _HIGHEST_ACCURACY)
+    sharpness = statistics.validation.sharpness or inverse_temperature(likelihoods, accuracy)
     return estimate_shares(sharpness * likelihoods, statistics.counts)
 
 
 def measured_accuracy(site: Site) -> float | None:
     """The accuracy that a check measured at the site, if it had enough answers and too few skips to flatter it."""
-    check = site.measured or {}
-    images = check.get("images", 0)
-    if images < FEWEST_ANSWERS or check.get("skipped", 0) > images / 10:
+    check = site.measured
+    if check is None or check.images < FEWEST_ANSWERS or check.skipped > check.images / 10:
         return None
-    return check.get("accuracy")
+    return check.accuracy
 
 
 def accuracy_at_site(model: Model, nearest: SiteMatch, shares: Shares, seen: Sample) -> float | None:
@@ -75,7 +75,7 @@ def _accuracy_of_stored_classes(site: Site) -> float | None:
     """How often the classes that a site's statistics were learned from are right."""
     if site.is_source:
         # The classes of a profile that was made without labels are only the model's own.
-        has_labels = bool(site.profiles) and "error" in site.profiles[0].measured
+        has_labels = bool(site.profiles) and site.profiles[0].validation.error is not None
         return 1.0 if has_labels else None
     measured = measured_accuracy(site)
     return site.accuracy if measured is None else measured
@@ -95,7 +95,7 @@ def accuracy_by_opinions(
         given=model,
         trainable=network,
         original=original,
-        student=network,
+        start=network,
         data=Data(images),
         memory=memory,
         site=Site("", ""),

@@ -133,7 +133,7 @@ def _site_rows(sites: Sequence[Site], classes: list[str]) -> Iterator[dict[str, 
             "labels": len({key for look in looks for key in look.labels}),
             "shares": dict(zip(classes, (counts / counts.sum()).tolist(), strict=True)) if counts.any() else None,
             "estimated_accuracy": site.accuracy,
-            "measured": site.measured,
+            "measured": site.measured.as_json() if site.measured else None,
         }
 
 

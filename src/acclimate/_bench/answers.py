@@ -11,9 +11,9 @@ from acclimate._data.labels.target_labels import by_hash
 from acclimate._result import Result
 from acclimate._runs.answers import Answers
 from acclimate._runs.confirming import Disagreements
-from acclimate._runs.find_questions import SearchQuestions
 from acclimate._runs.questions import Questions
 from acclimate._runs.result_file import read_result
+from acclimate._runs.search import SearchQuestions
 from acclimate._runs.switching import is_against_answers
 
 _ORDERS = 10

@@ -122,13 +122,15 @@ def save_truth(path: Path, target: Labelled) -> None:
     """Save the true labels in a file beside the evidence, so that nothing which decides is ever handed them."""
     labels = dict(zip(target.images.hashes, target.labels.tolist(), strict=True))
     content = io.BytesIO()
-    np.save(content, np.array([labels.get(row.tobytes(), -1) for row in read_result(path)[0].evidence["hashes"]]))
+    np.save(
+        content, np.array([labels.get(row.tobytes(), -1) for row in read_result(path)[0].evidence.arrays["hashes"]])
+    )
     write_bytes(path.with_suffix(_TRUTH), content.getvalue())
 
 
 def saved_case(path: Path, record: dict[str, Any]) -> SavedCase:
     """Read what `save_evidence` and `save_truth` wrote."""
-    arrays = read_result(path)[0].evidence
+    arrays = read_result(path)[0].evidence.arrays
     evidence = Evidence.from_arrays(arrays)
     profile = None
     if path.with_suffix(_PROFILE).exists() and any(opinion.name == "profile" for opinion in evidence.opinions):

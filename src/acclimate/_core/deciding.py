@@ -13,7 +13,7 @@ from acclimate._core.evidence import Evidence, Opinion
 from acclimate._core.hypotheses import Assumption, Hypothesis, hypotheses_of, mixture
 from acclimate._core.labels import GaussianProcess, as_sure_as, keeping_rare_classes, with_corrections
 from acclimate._core.logits import in_unit_scale
-from acclimate._core.scorers import agreement
+from acclimate._core.space import agreement
 from acclimate._core.voting import label_spreading, nearness
 from acclimate._result import ADOPT, KEEP, POOR, UNSURE
 

@@ -13,7 +13,7 @@ from acclimate._core.config import Config
 from acclimate._core.evidence import Evidence, Opinion
 from acclimate._core.hypotheses import Assumption, Hypothesis
 from acclimate._core.logits import debiased, in_unit_scale
-from acclimate._core.scorers import kappa
+from acclimate._core.space import kappa
 from acclimate._core.voting import label_spreading
 
 Kappas = dict[tuple[Opinion, Opinion], float]

@@ -1,4 +1,4 @@
-"""A feature space in which predictions are spread and judged."""
+"""A feature space: spreading predictions between images that look alike, and judging a labelling without labels."""
 
 from functools import cached_property
 
@@ -9,10 +9,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from acclimate._core.config import CONFIG, Config
-from acclimate._core.scorers import silhouette
+from acclimate._core.logits import debiased
 from acclimate._engine.neighbours import all_nearest
 
 _WHITENED_WIDTH = 256
+_SHARPNESS = 2.0
+_NOISE = 0.3
 
 
 class NeighbourGraph:
@@ -111,3 +113,49 @@ class Space:
     def silhouette(self, predicted: Tensor) -> float:
         """How much closer the images of a class are to each other than to the next class."""
         return silhouette(self.centred, predicted)
+
+
+def kernel_ridge(known: Tensor, values: Tensor, wanted: Tensor) -> Tensor:
+    """Kernel ridge regression from unit vectors to `values`, with the kernel exp(s · (cosine − 1))."""
+    mean = values.mean(0)
+    gram = torch.exp(_SHARPNESS * (known @ known.T - 1))
+    weights = torch.linalg.solve(gram + _NOISE * torch.eye(len(known)), values - mean)
+    return torch.exp(_SHARPNESS * (wanted @ known.T - 1)) @ weights + mean
+
+
+def translated(features: Tensor, pairs_here: Tensor, pairs_there: Tensor) -> Tensor:
+    """Map features into another network's space, by regression on images that both networks have seen."""
+    mean = pairs_here.float().mean(0)
+    known = functional.normalize(pairs_here.float() - mean)
+    wanted = functional.normalize(features.float() - mean)
+    return kernel_ridge(known, pairs_there.float(), wanted)
+
+
+def agreement(first: Tensor, second: Tensor) -> float:
+    """How often two sets of scores favour the same class."""
+    return float((first.argmax(1) == second.argmax(1)).float().mean())
+
+
+def kappa(first: Tensor, second: Tensor) -> float:
+    """Cohen's kappa: agreement on a scale from chance at 0 to perfect at 1."""
+    shares = [torch.bincount(scores.argmax(1), minlength=scores.shape[1]) / len(scores) for scores in (first, second)]
+    chance = float(shares[0] @ shares[1])
+    return (agreement(first, second) - chance) / max(1 - chance, 1e-6)
+
+
+def correlation(first: Tensor, second: Tensor) -> float:
+    """Whether two sets of scores rise and fall together over the images. No bias towards a class affects it."""
+    return float(functional.cosine_similarity(debiased(first).flatten(), debiased(second).flatten(), dim=0))
+
+
+def silhouette(unit: Tensor, labels: Tensor) -> float:
+    """The mean cosine silhouette. Mean distances come from class sums, so the cost is linear in the images."""
+    classes, labels, sizes = labels.unique(return_inverse=True, return_counts=True)
+    if len(classes) < 2:
+        return 0.0
+    totals = unit @ unit.new_zeros(len(classes), unit.shape[1]).index_add_(0, labels, unit).T
+    own_total = totals.gather(1, labels[:, None])[:, 0] - unit.square().sum(1)
+    within = 1 - own_total / (sizes[labels] - 1).clamp_min(1)
+    between = (1 - totals / sizes).scatter_(1, labels[:, None], torch.inf).min(1).values
+    widths = (between - within) / torch.maximum(within, between).clamp_min(1e-6)
+    return float(widths.masked_fill(sizes[labels] == 1, 0).mean())

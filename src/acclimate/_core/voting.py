@@ -8,8 +8,7 @@ from torch import Tensor
 from acclimate._core.config import Config
 from acclimate._core.evidence import Evidence, Opinion
 from acclimate._core.logits import debiased, in_unit_scale, log_of, one_hot, skew, spread
-from acclimate._core.scorers import correlation
-from acclimate._core.space import Space
+from acclimate._core.space import Space, correlation
 
 _REFINING_ROUNDS = 2
 

@@ -19,7 +19,7 @@ from acclimate._engine.cache import CachedOutputs, EvictedError, trim
 from acclimate._engine.precision import Precision, in_precision, pass_size_in, possible_precision
 from acclimate._engine.quantised import can_quantise
 from acclimate._engine.runtime import Runtime
-from acclimate._engine.shared_pass import shared_pass
+from acclimate._engine.sharding import shared_pass
 from acclimate._models.freeze_boundary import FreezeBoundary, Tune
 from acclimate._models.trunk import Trunk
 from acclimate._transfer import sent_to

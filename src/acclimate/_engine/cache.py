@@ -13,10 +13,13 @@ import threading
 import uuid
 import weakref
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from functools import cache
+from importlib.metadata import version
 from itertools import groupby
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -26,12 +29,15 @@ from acclimate._cache_folder import activations_folder, cache_limit, trim_cache
 from acclimate._errors import UsageError
 from acclimate._files import write_bytes
 from acclimate._progress import say
+from acclimate._records import Stored
+from acclimate._version import __version__
 
 _KEY_BYTES = 32
 _MOST_UNSAVED_BYTES = 2**30
 # For more of a shard's rows than this, the whole file is read.
 _MOST_SLICED_ROWS = 8
 _open_outputs: "weakref.WeakSet[CachedOutputs]" = weakref.WeakSet()
+Record = TypeVar("Record", bound=Stored)
 
 
 class EvictedError(Exception):
@@ -174,3 +180,38 @@ def _unpacked(packed: torch.Tensor) -> list[bytes]:
 
 def _checksum(content: bytes) -> str:
     return f"{zlib.crc32(content):08x}"
+
+
+def cached_record(kind: type[Record], identity: Callable[[], str | None], make: Callable[[], Record]) -> Record:
+    """A record from the cache, or else from `make`, which is then cached.
+
+    `identity` names what the record is about, if it can. It is asked again after `make`, which may download that.
+    """
+    fields = str(list(kind.model_fields))
+    content = cached_bytes("records", fields, identity, lambda: make().model_dump_json().encode())
+    return kind.model_validate_json(content)
+
+
+def cached_bytes(part: str, kind: str, identity: Callable[[], str | None], make: Callable[[], bytes]) -> bytes:
+    """Like `cached_record` for any content, which is kept in that `part` of the cache."""
+
+    def keys(named: str | None) -> list[bytes]:
+        return [hashlib.sha256(f"{_versions()} {kind} {named}".encode()).digest()]
+
+    stored = CachedOutputs(part)
+    with suppress(EvictedError):
+        wanted = keys(identity())
+        stored.missing(wanted)
+        return stored.get(wanted).numpy().tobytes()
+    content = make()
+    # A cache that is full still serves.
+    with suppress(UsageError):
+        if named := identity():
+            stored.put(keys(named), torch.frombuffer(bytearray(content), dtype=torch.uint8)[None])
+    return content
+
+
+@cache
+def _versions() -> list[str]:
+    """The releases that a cached fact holds for. Another one may build the same network in another way."""
+    return [__version__, *map(version, ("torch", "timm", "transformers"))]

@@ -1,6 +1,7 @@
-"""Sharing the backbone's work between processes, so that the result is that of one process."""
+"""Sharing a backbone's work between processes, frozen or in training, so that the result is that of one process."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -8,7 +9,11 @@ from torch import Tensor, distributed
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from acclimate._data.images import Images
+from acclimate._data.pixels.sources import decoded
+from acclimate._data.preprocessing import stack
 from acclimate._engine.runtime import Runtime
+from acclimate._progress import progress
 
 
 def own_share(count: int, runtime: Runtime) -> slice:
@@ -95,3 +100,27 @@ def _batch_norm(
     if bias is not None:
         result = result + bias.view(shape)
     return result.to(values.dtype)
+
+
+def shared_pass(
+    images: Images,
+    rows: Sequence[int],
+    read: Callable[[int], Tensor],
+    compute: Callable[[Sequence[int], Tensor], Tensor],
+    runtime: Runtime,
+    batch_size: int,
+    title: str,
+) -> Iterator[tuple[Sequence[int], Tensor]]:
+    """Each batch of `rows` in order, with what `compute` makes of its pixels. Every process gets every batch."""
+    batches = [rows[start : start + batch_size] for start in range(0, len(rows), batch_size)]
+    own = decoded(images.source, read, batches[runtime.rank :: runtime.world_size], runtime.device)
+    with progress(title, len(rows)) as advance:
+        for _ in range(math.ceil(len(batches) / runtime.world_size)):
+            # In the last round, some processes may have no batch left.
+            computed = None
+            if own_batch := next(own, None):
+                batch, canvases = own_batch
+                computed = (batch, compute(batch, stack(canvases)))
+            for batch, outputs in filter(None, runtime.gather_objects(computed)):
+                advance(len(batch))
+                yield batch, outputs

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from acclimate._analysis.curves import epoch_ends
+from acclimate._analysis.diagnostics import epoch_ends
 from acclimate._data.images import Images
 from acclimate._data.labels.labelled import Labelled
 from acclimate._engine.activations import Activations, Encoder

@@ -15,13 +15,12 @@ from acclimate._methods.coral import CORAL
 from acclimate._methods.dann import DANN
 from acclimate._methods.elr import ELRAlone
 from acclimate._methods.gsfda import GSFDA
-from acclimate._methods.labelled_only import LabelledOnly
 from acclimate._methods.mcc import MCC
 from acclimate._methods.mdd import MDD
 from acclimate._methods.nrc import NRC
 from acclimate._methods.self_train import SelfTrain
 from acclimate._methods.shot import SHOT
-from acclimate._methods.supervised import SourceTraining
+from acclimate._methods.supervised import LabelledOnly, SourceTraining
 from acclimate._methods.tent import Tent
 from acclimate._methods.transpar import TransPar
 from acclimate._plugins.elr import ELRPlugin

@@ -39,13 +39,13 @@ def make_profiles(
         on_teacher = described(teacher.features(images, model), labels, classes, teacher.exact_name, teacher.space)
         profiles.insert(0, replace(on_teacher, preprocessing=teacher.preprocessing.model_dump_json()))
 
-    measured = dict(profiles[0].measured)
+    validation = profiles[0].validation
     if given is None:
         # Against the model's own predictions, no accuracy means anything.
-        measured.pop("error", None)
+        validation = replace(validation, error=None)
     else:
-        measured[f"accuracy of {model.fingerprint}"] = float((predicted == labels).float().mean())
-    return [replace(profiles[0], measured=measured), *profiles[1:]]
+        validation = replace(validation, accuracies={model.fingerprint: float((predicted == labels).float().mean())})
+    return [replace(profiles[0], validation=validation), *profiles[1:]]
 
 
 def _sample(source: Labelled | Images) -> tuple[Images, Tensor | None]:

@@ -10,8 +10,7 @@ from torch import Tensor
 from acclimate._data.images import Images
 from acclimate._data.preprocessing import Preprocessing, at_size, input_shape, of_whole_pictures
 from acclimate._engine.activations import Encoder, cached_features, feature_cache
-from acclimate._engine.cache import CachedOutputs
-from acclimate._engine.cached_record import cached_bytes, cached_record
+from acclimate._engine.cache import CachedOutputs, cached_bytes, cached_record
 from acclimate._engine.precision import fastest_precision, possible_precision
 from acclimate._engine.quantised import can_quantise
 from acclimate._engine.runtime import Runtime

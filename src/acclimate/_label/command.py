@@ -13,9 +13,8 @@ from torch import nn
 from acclimate._api.run import Run
 from acclimate._data.tables.answers import ANSWERS_FILE
 from acclimate._files import StrPath
-from acclimate._label.addresses import EarlierAddresses, listening
 from acclimate._label.opened import saved_folder
-from acclimate._label.server import make_app
+from acclimate._label.server import EarlierAddresses, listening, make_app
 from acclimate._label.session import Session
 from acclimate._progress import say
 

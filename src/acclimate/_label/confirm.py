@@ -19,8 +19,7 @@ from acclimate._data.tables.records import is_frame
 from acclimate._data.tables.text import class_named
 from acclimate._errors import UsageError, listing
 from acclimate._files import StrPath
-from acclimate._label.finding import find_images, reading_rules
-from acclimate._label.opened import OpenRun, saved_folder
+from acclimate._label.opened import OpenRun, find_images, reading_rules, saved_folder
 from acclimate._output.layout import CONFIRM_FILE
 from acclimate._progress import muted, say
 from acclimate._runs.answers import SKIPPED

@@ -11,7 +11,7 @@ from acclimate._data.tables.answers import ANSWERS_FILE, CHECK_FILE, Answer
 from acclimate._data.tables.text import class_named
 from acclimate._errors import UsageError
 from acclimate._label.opened import OpenRun
-from acclimate._runs.choices import Choices
+from acclimate._runs.answers import Choices
 
 _LONGEST_NAME = 100
 

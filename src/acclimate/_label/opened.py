@@ -1,19 +1,27 @@
-"""`OpenRun`: a run with its pictures, and all that the page works out from them only once."""
+"""`OpenRun`: a run with its images found again, and all that the page works out from them only once."""
 
+import io
+import os
+import shlex
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from acclimate._api.run import Run
-from acclimate._data.images import Images
+from acclimate._data.images import Images, absolute_name, check_source, open_images
+from acclimate._data.pixels.scale import Scale
+from acclimate._data.pixels.sources import FileSource, MixedSource, Source, files_named
+from acclimate._data.reading import ReadingRules, as_reading
+from acclimate._data.tables.locating import is_packed, packed_source
 from acclimate._errors import UsageError
 from acclimate._files import StrPath
-from acclimate._label.pictures import Pictures
+from acclimate._progress import muted, say
 from acclimate._report.groups import Groups
-from acclimate._result import StoredEvidence
 from acclimate._runs.check import CheckSample
-from acclimate._runs.find_questions import SearchQuestions
 from acclimate._runs.folder import RunFolder
 from acclimate._runs.questions import Questions
+from acclimate._runs.result_file import RunRequest
+from acclimate._runs.search import SearchQuestions
 
 
 def saved_folder(run: Run | StrPath) -> Path:
@@ -43,8 +51,97 @@ class OpenRun(RunFolder):
     def scene_count(self) -> int:
         """How many distinct images an update has to learn from. A named method has not counted near-duplicates."""
         result = self.result
-        return len(StoredEvidence(result.evidence).features) if result.evidence else len(set(result.ids))
+        return len(result.evidence.features) if result.evidence else len(set(result.ids))
 
     @cached_property
     def groups(self) -> Groups:
         return Groups(self.result, self.result.after)
+
+
+class Pictures:
+    """A run's images by their content hashes, in hexadecimal.
+
+    Attributes:
+        places: Each one's index in `images`.
+        are_overwritten: Whether a file is known to have changed since it was opened.
+    """
+
+    def __init__(self, images: Images) -> None:
+        self.images = images
+        self.places = {key.hex(): index for index, key in enumerate(images.hashes)}
+        self.paths = dict(zip((key.hex() for key in images.hashes), map(absolute_name, images.names), strict=True))
+        self._stamps = {path: _stamp(path) for path in self.paths.values()}
+        self.are_overwritten = False
+
+    def png(self, image: str, side: int) -> bytes:
+        """The picture as the model reads it. It is lossless, since a hairline crack must not be smoothed away.
+
+        Raises:
+            KeyError: There is no such picture, or another has taken its file's name and would get its label.
+        """
+        path = self.paths[image]
+        if _stamp(path) != self._stamps[path]:
+            self.are_overwritten = True
+            raise KeyError(image)
+        picture = self.images.picture(self.places[image], side // 2)
+        picture.thumbnail((side, side))
+        content = io.BytesIO()
+        picture.save(content, "PNG", compress_level=1)
+        return content.getvalue()
+
+    def look_for_changes(self) -> None:
+        self.are_overwritten = any(_stamp(path) != stamp for path, stamp in self._stamps.items())
+
+
+def _stamp(name: str) -> list[tuple[int, int]]:
+    """The size and the time of each file that an image is read from."""
+    files = (file.stat() for file in files_named([name]) if file.is_file())
+    return [(file.st_size, file.st_mtime_ns) for file in files]
+
+
+def find_images(run: RunFolder, given: Any = None) -> Images:
+    """Those of the run's images that are in `given`, or else still where the run saw them."""
+    folder = run.path
+    request = run.request
+    result = run.result
+    files = [_present(Path(file), Path(request.run), folder) for file in request.files]
+    if given is None and not files:
+        raise UsageError(f"The images of {folder} were in memory. Pass them again, as label(run, images=...).")
+    rules = reading_rules(request)
+    with muted():
+        found = open_images(given, rules) if given is not None else _opened(list(filter(None, files)), Scale(rules))
+    wanted = {row.tobytes() for row in result.hashes}
+    rows = [index for index, key in enumerate(found.hashes) if key in wanted] if found else []
+    if found is None or len(rows) < len(result.hashes) / 2:
+        where = os.path.commonpath(request.files) if given is None else given
+        if not isinstance(where, str | os.PathLike):
+            where = "the given data"
+        raise UsageError(
+            f"Only {len(rows)} of the run's {len(result.hashes)} images are in {where}. "
+            f"If they have moved, say where they are:\n  acclimate label {shlex.quote(str(folder))} --images IMAGES\n"
+            "Any answers that you have given are kept, and count when you next adapt this run."
+        )
+    if len(rows) < len(result.hashes):
+        say(f"{len(result.hashes) - len(rows)} of the run's images are gone or have changed, and are left out.")
+    images = found.subset(rows)
+    if not images.are_pictures:
+        raise UsageError(f"The inputs of {folder} are not pictures. Label them in its label-next.csv instead.")
+    return images
+
+
+def reading_rules(request: RunRequest) -> ReadingRules:
+    """The rules by which the run read its images."""
+    return ReadingRules(as_reading(request.arguments.get("reading")), request.pixels, skip_bad=True)
+
+
+def _present(file: Path, run_then: Path, run_now: Path) -> Path | None:
+    """Where a file is now, if anywhere. A whole project may have moved, with the run and the images side by side."""
+    beside = Path(os.path.relpath(file, run_then)) if file.anchor == run_then.anchor else file
+    return next((path for path in (file, Path(os.path.abspath(run_now / beside))) if path.is_file()), None)  # noqa: PTH100
+
+
+def _opened(files: list[Path], scale: Scale) -> Images | None:
+    sources: list[Source] = [packed_source(file, scale.rules.given.split, scale) for file in files if is_packed(file)]
+    sources.append(FileSource([file for file in files if not is_packed(file)], scale))
+    picks = [(source, row) for source in sources for row in range(len(source.names))]
+    return check_source(MixedSource(picks), "The run") if picks else None

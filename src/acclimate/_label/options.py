@@ -7,8 +7,7 @@ from acclimate._data.labels.labelled import UNKNOWN
 from acclimate._errors import UsageError
 from acclimate._label.opened import OpenRun
 from acclimate._models.alarm import DEFAULT_RATE, images_needed, lowest_rate, percent
-from acclimate._runs.answers import Answers
-from acclimate._runs.choices import Choices
+from acclimate._runs.answers import Answers, Choices
 
 
 def current_options(run: OpenRun, choices: Choices) -> dict[str, Any]:

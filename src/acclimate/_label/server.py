@@ -1,13 +1,20 @@
-"""The page's routes. All of them lie under a secret path, and answer only to a loopback name."""
+"""The page's address and routes. All of them lie under a secret path, and answer only to a loopback name.
 
+The address is kept, since a page that outlives its server must be able to hand its answers to the next one.
+"""
+
+import hashlib
 import secrets
+import socket
 import threading
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import asdict
 from importlib.resources import files
-from pathlib import PurePath
+from pathlib import Path, PurePath
+from typing import Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.middleware import Middleware
@@ -19,14 +26,14 @@ from starlette.routing import Mount, Route
 
 from acclimate._data.formats.decode import UnreadableImageError
 from acclimate._errors import UsageError
-from acclimate._files import encoded
-from acclimate._label.addresses import EarlierAddresses
+from acclimate._files import encoded, write_json
 from acclimate._label.downloads import DOWNLOADS
 from acclimate._label.grid import Selection
 from acclimate._label.new_classes import Renaming
 from acclimate._label.recording import Changes
 from acclimate._label.session import Session
-from acclimate._runs.choices import Choices
+from acclimate._runs.answers import Choices
+from acclimate._runs.links import ADDRESS_FILE
 
 _MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
 _SIDES = {"small": 160, "large": 1400, "full": 4096}
@@ -39,6 +46,30 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 Endpoint = Callable[[Request], Awaitable[Response]]
+_REMEMBERED = 5
+
+
+class EarlierAddresses(BaseModel):
+    """Where a run's page was last served. The tokens are kept as digests, so the file opens nothing."""
+
+    port: int = Field(0, ge=0, lt=2**16)
+    digests: list[str] = []
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        with suppress(OSError, ValidationError):
+            return cls.model_validate_json((folder / ADDRESS_FILE).read_bytes())
+        return cls()
+
+    def had(self, token: str) -> bool:
+        return _digest(token) in self.digests
+
+    def new_token(self, folder: Path, port: int) -> str:
+        """Make and record the token of a new start. An open page sends the last one to whoever next has the port."""
+        token = secrets.token_urlsafe(24)
+        with suppress(OSError):
+            write_json(folder / ADDRESS_FILE, {"port": port, "digests": [_digest(token), *self.digests][:_REMEMBERED]})
+        return token
 
 
 class _Handover(BaseModel):
@@ -155,3 +186,20 @@ def _refusal(_: Request, error: Exception) -> Response:
 
 def _not_found() -> Response:
     return PlainTextResponse("This run has no such file.", 404)
+
+
+def listening(folder: Path, port: int) -> socket.socket:
+    """A socket on the loopback address. With a `port` of 0, the run's last port if that is free, and else any."""
+    if not port:
+        with suppress(OSError):
+            return socket.create_server(("127.0.0.1", EarlierAddresses.read(folder).port))
+    try:
+        return socket.create_server(("127.0.0.1", port))
+    except (OSError, OverflowError) as error:
+        raise UsageError(
+            f"Cannot listen on port {port}, which may be in use ({error}). Choose another --port, or leave it out."
+        ) from None
+
+
+def _digest(token: str) -> str:
+    return hashlib.sha256(token.encode()).hexdigest()

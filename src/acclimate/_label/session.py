@@ -3,6 +3,7 @@
 import os
 import zlib
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
@@ -15,24 +16,22 @@ from acclimate._data.images import Images
 from acclimate._data.labels.labelled import UNKNOWN
 from acclimate._errors import UsageError
 from acclimate._label import asking, downloads
-from acclimate._label.finding import find_images
 from acclimate._label.grid import Selection, grid
-from acclimate._label.keys import class_keys
 from acclimate._label.new_classes import Renaming, rename_class
-from acclimate._label.opened import OpenRun
+from acclimate._label.opened import OpenRun, find_images
 from acclimate._label.options import choose, current_options
 from acclimate._label.recording import Changes, record
-from acclimate._label.updater import Updater
-from acclimate._label.updating import update
+from acclimate._label.updating import Updater, update
 from acclimate._output.locking import was_interrupted
 from acclimate._report.page import render_report
 from acclimate._report.view import View
-from acclimate._runs.answers import Answers
-from acclimate._runs.choices import Choices
+from acclimate._runs.answers import Answers, Choices
 from acclimate._runs.folder import RunFolder
 from acclimate._runs.switching import is_against_answers
 
 _EXAMPLES = 3
+_DIGITS = "1234567890"
+_SHIFTED = [f"⇧{digit}" for digit in _DIGITS]
 
 
 class Session:
@@ -171,3 +170,21 @@ def _class_rows(run: OpenRun, answers: Answers) -> list[dict[str, Any]]:
         {"name": name, "key": key, "count": after[name], "examples": examples.get(name, [])}
         for name, key in zip([*own, *added], class_keys(own, added, before), strict=True)
     ]
+
+
+def class_keys(own: Sequence[str], added: Sequence[str], counts: Counter[str]) -> list[str]:
+    """A keyboard key for each of the model's `own` classes, and then for each that the owner `added`.
+
+    Letters are left for searching. Where there are more classes than keys, those with the highest `counts` get one.
+    """
+    if all(len(name) == 1 and name.isascii() and name.isalnum() for name in own):
+        keys = {name: name for name in own}
+        free = _SHIFTED
+    else:
+        # Where a name starts with a digit, so must a search.
+        free = _SHIFTED if any(name[:1].isdecimal() for name in own) else [*_DIGITS, *_SHIFTED]
+        commonest = set(sorted(own, key=lambda name: -counts[name])[: len(free)])
+        keys = dict(zip((name for name in own if name in commonest), free, strict=False))
+        free = free[len(keys) :]
+    keys |= dict(zip(added, free, strict=False))
+    return [keys.get(name, "") for name in (*own, *added)]

@@ -46,7 +46,7 @@ def was_good_on_its_source(model: Model) -> bool:
     profile = model._profile
     if profile is None:
         return False
-    accuracies = [value for name, value in profile.measured.items() if name.startswith("accuracy of ")]
+    accuracies = profile.validation.accuracies.values()
     return any(not is_near_chance(accuracy, float(profile.shares.max())) for accuracy in accuracies)
 
 

@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from acclimate._engine.component import BaseOptions, Batch, Capability, Paper, Setup, Step
-from acclimate._methods.with_source import WithSource
+from acclimate._methods.supervised import WithSource
 from acclimate.losses import GradientReversal, dropout_variance
 
 _PASS_ROWS = 1024

@@ -5,8 +5,7 @@ from torch import Tensor
 
 from acclimate import losses
 from acclimate._engine.component import BaseOptions, Step
-from acclimate._methods.supervised import cross_entropy
-from acclimate._methods.with_source import WithSource
+from acclimate._methods.supervised import WithSource, cross_entropy
 
 
 class MCC(WithSource):

@@ -1,4 +1,4 @@
-"""Learning from true labels: source training, and the few labelled target images."""
+"""Learning from true labels: source training, the base of the methods that see the source, and a baseline."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 from torch.nn import functional
 
-from acclimate._engine.component import BaseOptions, Batch, Component, Paper, Step
+from acclimate._engine.component import BaseOptions, Batch, Capability, Component, Paper, Step
 
 
 def cross_entropy(batch: Batch | None, logits: Tensor | None = None, smoothing: float = 0.0) -> Tensor:
@@ -49,3 +49,40 @@ class LabelledTarget(Component):
 
     def losses(self, step: Step) -> dict[str, Tensor]:
         return {"labelled": cross_entropy(step.labelled)}
+
+
+class WithSource(Component):
+    """A method that adds a term of its own to the cross-entropy on labelled source images."""
+
+    needs = frozenset({Capability.SOURCE})
+
+    @classmethod
+    def loop_settings(cls, options: Any) -> dict[str, Any]:
+        # A trained model has no source error left to learn from. Dropout and decay give it some, and so keep it moving.
+        return {
+            "epochs": 10,
+            "min_steps": 100,
+            "decay": "cosine",
+            "lr": 0.03,
+            "weight_decay": 5e-3,
+            "feature_dropout": 0.5,
+        }
+
+    @classmethod
+    def new_top(cls, options: Any, paper: Paper | None) -> dict[str, Any] | None:
+        return {"neck": 256, "relu": True, "head": "linear"} if paper else None
+
+
+class LabelledOnly(Component):
+    """The baseline for SSDA and SSL: the adversarial methods' schedule, with no loss on unlabelled images."""
+
+    name = "labelled-only"
+    needs = frozenset({Capability.SOURCE})
+
+    @classmethod
+    def loop_settings(cls, options: Any) -> dict[str, Any]:
+        # The unlabelled images must not reach the model through BatchNorm, and without it a high rate diverges.
+        return WithSource.loop_settings(options) | {"freeze_statistics": True, "lr": 0.003}
+
+    def losses(self, step: Step) -> dict[str, Tensor]:
+        return {"source": cross_entropy(step.source)}

@@ -8,7 +8,7 @@ import torch
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 
-from acclimate._analysis.domains import domain_probe_error
+from acclimate._analysis.diagnostics import domain_probe_error
 from acclimate._engine.component import Batch, Epoch, Paper, Parts, Setup, Step
 from acclimate._methods.adversarial import Adversarial, AdversaryOptions
 from acclimate._methods.dann import DANN

@@ -1,7 +1,7 @@
 """A profile: statistics of a site's images in one network's features."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -19,6 +19,26 @@ _ENOUGH_HELD_OUT = 400
 _TYPICAL_SHARPNESS = 0.3
 
 
+@dataclass(frozen=True)
+class Validation:
+    """What images that a profile was not fitted to have shown of it.
+
+    Attributes:
+        error: The share of them that it misclassifies, if they have true labels.
+        typical: How far they lie from it on average, and `far` at the 99th percentile.
+        sharpness: The inverse temperature that calibrates its `log_likelihoods`.
+        accuracies: Of models on the profile's images, by their fingerprints.
+        accuracy: In the profile of another site than the source, the model's there, as estimated.
+    """
+
+    error: float | None = None
+    typical: float = 0.0
+    far: float = 0.0
+    sharpness: float | None = None
+    accuracies: Mapping[str, float] = field(default_factory=dict)
+    accuracy: float | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Profile:
     """A Gaussian for each class, with a shared covariance, as in linear discriminant analysis (LDA).
@@ -28,8 +48,6 @@ class Profile:
 
     Attributes:
         teacher: Its folder, or its name on the hub with its revision. `space` identifies its weights.
-        measured: Accuracies; how far held-out images lie, "typical" on average and "far" at the 99th percentile; and
-            the "sharpness", an inverse temperature, that calibrates `log_likelihoods` on them.
         covariance: Within a class, shared by all of them.
         counts: The images of each class.
         preprocessing: The teacher's own, as JSON, if that is known.
@@ -37,7 +55,7 @@ class Profile:
 
     teacher: str
     space: str
-    measured: dict[str, float]
+    validation: Validation
     mean: Tensor
     spread: Tensor
     axes: Tensor
@@ -47,15 +65,7 @@ class Profile:
     preprocessing: str | None = None
 
     @classmethod
-    def of(
-        cls,
-        features: Tensor,
-        labels: Tensor,
-        classes: int,
-        teacher: str,
-        space: str,
-        measured: dict[str, float] | None = None,
-    ) -> Self:
+    def of(cls, features: Tensor, labels: Tensor, classes: int, teacher: str, space: str) -> Self:
         """Fit a profile to N x D features and their classes."""
         mean = features.mean(0)
         spread = spread_of(features)
@@ -69,7 +79,7 @@ class Profile:
         means = sums / counts.clamp_min(1)[:, None]
         within = turned - means[labels]
         covariance = within.T @ within / len(within)
-        return cls(teacher, space, measured or {}, mean, spread, axes, means, covariance, counts)
+        return cls(teacher, space, Validation(), mean, spread, axes, means, covariance, counts)
 
     def over(self, moves: Mapping[int, int]) -> "Profile":
         """The profile of some of the classes. `moves` gives the new class of each, and two may become one."""
@@ -153,14 +163,14 @@ class Profile:
     @property
     def smoothed_error(self) -> float | None:
         """The error on held-out images, with two mistakes added, since none in a small sample proves little."""
-        error = self.measured.get("error")
+        error = self.validation.error
         if error is None:
             return None
         return error + 2 * _FOLDS / (int(self.counts.sum()) + 2 * _FOLDS) * (1 - error)
 
     def calibrated(self, log_likelihoods: Tensor) -> Tensor:
         """Apply temperature scaling, by the measured sharpness or else by a typical one."""
-        return self.measured.get("sharpness", _TYPICAL_SHARPNESS) * log_likelihoods
+        return (self.validation.sharpness or _TYPICAL_SHARPNESS) * log_likelihoods
 
     def _moved(self, features: Tensor) -> Tensor:
         """These images moved onto the source, feature by feature. That assumes the source's class shares."""
@@ -239,13 +249,13 @@ def described(features: Tensor, labels: Tensor, classes: int, teacher: str, spac
         truth.append(held_labels[:_ENOUGH_HELD_OUT])
         if sum(map(len, truth)) >= min(_ENOUGH_HELD_OUT, len(labels) - 1):
             break
-    measured = {
-        "error": errors[0],
-        "typical": float(torch.cat(typical).mean()),
-        "far": float(torch.cat(distances).quantile(0.99)),
-        "sharpness": _calibrating_sharpness(torch.cat(likelihoods), torch.cat(truth)),
-    }
-    return Profile.of(features, labels, classes, teacher, space, measured)
+    validation = Validation(
+        error=errors[0],
+        typical=float(torch.cat(typical).mean()),
+        far=float(torch.cat(distances).quantile(0.99)),
+        sharpness=_calibrating_sharpness(torch.cat(likelihoods), torch.cat(truth)),
+    )
+    return replace(Profile.of(features, labels, classes, teacher, space), validation=validation)
 
 
 def _calibrating_sharpness(log_likelihoods: Tensor, labels: Tensor) -> float:

@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from acclimate._data.labels.labelled import known_classes
-from acclimate._models.profile import Profile
+from acclimate._models.profile import Profile, Validation
 from acclimate._models.tensor_files import as_bytes, plain_copies, prefixed, under
 
 PROFILE_FILE = "profile.safetensors"
@@ -19,6 +19,7 @@ TEACHERS_PART = "source"
 OWN_PART = "own"
 # Room for a site's profile, which only `upgrade` makes use of.
 SITE_PART = "site"
+_ACCURACY_OF = "accuracy of "
 _PARTS = (TEACHERS_PART, OWN_PART, SITE_PART)
 
 
@@ -64,13 +65,19 @@ def profile_parts(profile: Profile) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """Split a profile into what is stored as JSON and what is stored as tensors."""
     values = {field.name: getattr(profile, field.name) for field in fields(profile)}
     arrays = {name: value for name, value in values.items() if isinstance(value, Tensor)}
-    facts = {name: value for name, value in values.items() if name not in arrays}
+    facts = {
+        "teacher": profile.teacher,
+        "space": profile.space,
+        "measured": _as_measured(profile.validation),
+        "preprocessing": profile.preprocessing,
+    }
     return facts, arrays
 
 
 def profile_from(facts: Mapping[str, Any], arrays: Mapping[str, Any], classes: int) -> Profile:
     """Undo `profile_parts`. Raises ValueError for a wrong shape, or a value that is not finite."""
-    profile = Profile(**facts, **arrays)
+    validation = _validation_from(facts["measured"])
+    profile = Profile(facts["teacher"], facts["space"], validation, **arrays, preprocessing=facts.get("preprocessing"))
     width, axes = profile.axes.shape
     shapes = {
         "mean": (width,),
@@ -84,9 +91,28 @@ def profile_from(facts: Mapping[str, Any], arrays: Mapping[str, Any], classes: i
         values = getattr(profile, name)
         if values.shape != shape or not values.isfinite().all():
             raise ValueError(f"its `{name}` cannot be used")
-    if not all(math.isfinite(profile.measured[name]) for name in {"typical", "far", *profile.measured}):
-        raise ValueError("its measurements cannot be used")
     return profile
+
+
+def _as_measured(validation: Validation) -> dict[str, float]:
+    figures = {name: value for name, value in vars(validation).items() if isinstance(value, int | float)}
+    return figures | {_ACCURACY_OF + model: accuracy for model, accuracy in validation.accuracies.items()}
+
+
+def _validation_from(measured: Mapping[str, float]) -> Validation:
+    if not all(map(math.isfinite, measured.values())):
+        raise ValueError("its measurements cannot be used")
+    accuracies = {
+        name.removeprefix(_ACCURACY_OF): value for name, value in measured.items() if name.startswith(_ACCURACY_OF)
+    }
+    return Validation(
+        error=measured.get("error"),
+        typical=measured["typical"],
+        far=measured["far"],
+        sharpness=measured.get("sharpness"),
+        accuracies=accuracies,
+        accuracy=measured.get("accuracy"),
+    )
 
 
 def _checksum(facts: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> str:

@@ -15,6 +15,7 @@ from acclimate._models.lineage import MOST_STEPS, HistoryStep
 from acclimate._models.original import Original
 from acclimate._models.profile import OWN, Profile, described
 from acclimate._models.sample import Sample
+from acclimate._records import Stored
 
 SOURCE = "source"
 FEWEST_FOR_STATISTICS = 10
@@ -30,6 +31,29 @@ class Status(StrEnum):
     SERVED = "served"
     LEFT = "left"
     SEEN = "seen"
+
+
+class SiteCheck(Stored):
+    """What a random sample of a site's images, labelled by a person, has shown of one model.
+
+    Attributes:
+        images: How many were answered. `skipped` could not be.
+        accuracy: A classifier's, with its 95% `interval`.
+        found: For a model that finds a rare class, how many were of it. `recall` and `false_alarms` each have a value
+            and an interval.
+    """
+
+    images: int
+    skipped: int = 0
+    accuracy: float | None = None
+    interval: tuple[float, float] | None = None
+    found: int | None = None
+    recall: dict[str, Any] | None = None
+    false_alarms: dict[str, Any] | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        """The figures that this kind of check has."""
+        return self.model_dump(mode="json", exclude_unset=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +77,7 @@ class Site:
     sample: Sample = field(default_factory=Sample.empty)
     labels: Mapping[bytes, str] = field(default_factory=dict)
     accuracy: float | None = None
-    measured: Mapping[str, Any] | None = None
+    measured: SiteCheck | None = None
     unadapted: frozenset[bytes] = frozenset()
     bulk: frozenset[bytes] = frozenset()
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from acclimate._data.labels.labelled import known_classes
 from acclimate._models.profile_file import profile_from, profile_parts
 from acclimate._models.sample import Sample
-from acclimate._models.sites import Site, Status
+from acclimate._models.sites import Site, SiteCheck, Status
 from acclimate._models.tensor_files import as_bytes, prefixed, under
 
 SITES_FILE = "sites.safetensors"
@@ -54,7 +54,7 @@ def _site_parts(site: Site) -> tuple[dict[str, Tensor], dict[str, Any]]:
         "key": site.key,
         "name": site.name,
         "accuracy": site.accuracy,
-        "measured": site.measured,
+        "measured": site.measured.as_json() if site.measured else None,
         "status": site.status,
         "spaces": list(sample.features),
         "opinions": list(sample.opinions),
@@ -94,7 +94,7 @@ def _site_from(tensors: Mapping[str, Tensor], record: Mapping[str, Any], classes
         sample=sample,
         labels=dict(zip(_unpacked(tensors["labelled"]), labels, strict=True)),
         accuracy=record["accuracy"],
-        measured=record["measured"],
+        measured=SiteCheck(**record["measured"]) if record["measured"] else None,
         unadapted=frozenset(_unpacked(tensors["unadapted"])),
         bulk=frozenset(_unpacked(tensors["bulk"])),
     )

@@ -104,7 +104,7 @@ def _from_before_sites(last_site: Profile | None, weights: str, training: Mappin
             name=memory.unused_name,
             status=Status.SERVED if was_adapted else Status.SEEN,
             profiles=(last_site,),
-            accuracy=last_site.measured.get("accuracy"),
+            accuracy=last_site.validation.accuracy,
         )
         memory = memory.with_site(site)
         if was_adapted:

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from acclimate._analysis import review
-from acclimate._analysis.check_sample import check_rows
-from acclimate._analysis.domains import MAP_IMAGES, evenly_spaced
+from acclimate._analysis.checks import check_rows
+from acclimate._analysis.diagnostics import MAP_IMAGES, evenly_spaced
 from acclimate._analysis.tsne import tsne
 from acclimate._data.images import Images
 from acclimate._data.labels.labelled import known_classes

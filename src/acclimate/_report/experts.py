@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from acclimate._report import notes
-from acclimate._result import UNCHANGED, Result, StoredEvidence
+from acclimate._result import UNCHANGED, Result
 
 _OUTCOMES = {
     "asked-for": "You asked for it.",
@@ -33,9 +33,9 @@ def method(result: Result) -> str:
         return f"It was adapted with {result.chosen}. Only --method auto compares the result with your original model."
     if result.chosen == UNCHANGED:
         return ""
-    evidence = StoredEvidence(result.evidence)
+    evidence = result.evidence
     heard = [words for name, words in _OPINIONS.items() if evidence.has_opinion(name)]
-    if evidence.has_labels:
+    if evidence.label_count:
         heard.append("your labels")
     if evidence.prior is not None:
         heard.append("the class shares that you gave")
@@ -57,7 +57,7 @@ def _estimate(result: Result) -> str:
 
 def _recalls(result: Result) -> str:
     """The recall of the classes that do worst. The report has a table of them all."""
-    if not (result.recalls and StoredEvidence(result.evidence).has_labels):
+    if not (result.recalls and result.evidence.label_count):
         return ""
     recalls = {name: recall["after"] for name, recall in result.recalls.items()}
     worst = sorted(recalls, key=recalls.__getitem__)[:_RECALLS_SHOWN]

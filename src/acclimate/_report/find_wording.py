@@ -11,7 +11,7 @@ from acclimate._analysis.sequential import accuracy_interval
 from acclimate._data.labels.labelled import known_classes
 from acclimate._models.alarm import FEWEST_FINDS, percent
 from acclimate._report.status import CONFIRM, Action, Advice
-from acclimate._result import KEEP, Result, SearchResult, StoredEvidence
+from acclimate._result import KEEP, Result, SearchResult
 
 SCORE_MEANING = (
     "The score is the share that a candidate catches of the labelled finds, and of the likeliest other "
@@ -88,7 +88,7 @@ def suggestion(result: Result) -> str:
     """For a run without --find, a hint to use it if a class seems rare."""
     classes = known_classes(result.classes)
     predicted = np.bincount(result.likeliest.argmax(1), minlength=len(result.classes))
-    evidence = StoredEvidence(result.evidence)
+    evidence = result.evidence
     sources = [evidence.prior, predicted, result.shares, evidence.usual_shares]
     shares = [dict(zip(classes, source.tolist(), strict=False)) for source in sources if source is not None]
     rare = next(filter(None, map(rare_classes, shares)), None)

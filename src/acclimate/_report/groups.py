@@ -6,7 +6,7 @@ import numpy as np
 
 from acclimate._analysis import review
 from acclimate._data.labels.labelled import UNKNOWN
-from acclimate._result import Result, StoredEvidence
+from acclimate._result import Result
 
 _MOST_GROUPED = 2000
 
@@ -26,7 +26,7 @@ class Groups:
     def _features(self) -> np.ndarray:
         """Unit features of the first images: the teacher's if it can be, as a model that is wrong groups badly."""
         result = self._result
-        evidence = StoredEvidence(result.evidence)
+        evidence = result.evidence
         rows = [evidence.scenes.get(bytes(key), -1) for key in result.hashes[: len(result.features)]]
         features = result.features if -1 in rows else evidence.features[rows]
         centred = features - features.mean(0)

@@ -7,10 +7,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from acclimate._analysis.check_sample import check_rows
-from acclimate._analysis.checks import Check, FindCheck
+from acclimate._analysis.checks import Check, FindCheck, check_rows
 from acclimate._analysis.sequential import accuracy_interval, difference_interval
 from acclimate._analysis.strata import Figure
+from acclimate._models.sites import SiteCheck
 from acclimate._report.class_figures import tallies
 from acclimate._result import Result
 from acclimate._runs.answers import SKIPPED, Answers
@@ -43,7 +43,7 @@ class CheckSample(Protocol):
     def as_json(self, check: Any) -> dict[str, Any]:
         """The check's figures, as `run.json` gives them. "after" is the adapted model or the best guess."""
 
-    def figures_of(self, check: Any, model: Measured) -> dict[str, Any] | None:
+    def figures_of(self, check: Any, model: Measured) -> SiteCheck | None:
         """The check's figures for one model, as its history gives them. None if that model was not measured."""
 
 
@@ -105,8 +105,8 @@ class RandomSample:
             "teacher_model": asdict(check.teacher) if check.teacher else None,
         }
 
-    def figures_of(self, check: Check, model: Measured) -> dict[str, Any] | None:
+    def figures_of(self, check: Check, model: Measured) -> SiteCheck | None:
         own = {Measured.ORIGINAL: check.before, Measured.ADAPTED: check.after, Measured.TEACHER: check.teacher}[model]
         if own is None:
             return None
-        return {"images": check.images, "skipped": check.skipped, "accuracy": own.value, "interval": list(own.interval)}
+        return SiteCheck(images=check.images, skipped=check.skipped, accuracy=own.value, interval=own.interval)

@@ -9,7 +9,7 @@ import numpy as np
 
 from acclimate._analysis.checks import Judgement
 from acclimate._analysis.paired_test import Tally, is_futile, paired_test, rules_out_harm
-from acclimate._result import OWNER_CHOSE, Result, StoredEvidence
+from acclimate._result import OWNER_CHOSE, Result
 from acclimate._runs.answers import SKIPPED, Answers
 from acclimate._runs.challengers import Challenger
 from acclimate._runs.kinds import kind_of
@@ -53,7 +53,7 @@ class Disagreements:
         for challenger in filter(None, [self._adapted, self._teacher]):
             is_open |= challenger.differs
         is_open &= self._is_seen_by_all
-        scenes: dict[str, int | str] = {key.hex(): row for key, row in StoredEvidence(result.evidence).scenes.items()}
+        scenes: dict[str, int | str] = {key.hex(): row for key, row in result.evidence.scenes.items()}
         closed = [*(key for *_, key in result.labels), *result.answered, *(ids[row] for row in self._check)]
         taken = {scenes.get(key, key) for key in closed}
         rows = []

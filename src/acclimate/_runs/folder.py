@@ -1,4 +1,4 @@
-"""`RunFolder`: the reader and writer of a saved run. The models of a new one are staged by `_api/adapt.py`."""
+"""`RunFolder`: the reader and writer of a saved run."""
 
 import json
 import time
@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from acclimate._data.images import Images
 from acclimate._data.tables.answers import ANSWERS_FILE, CHECK_FILE, Answer, AnswerTable
 from acclimate._errors import UsageError, first_line
 from acclimate._files import write_json, write_text
 from acclimate._fitting.fit import Data
+from acclimate._models.backbone_files import SharedBackbones
 from acclimate._models.storage import MODEL_FILE
 from acclimate._output.folder import Output
 from acclimate._output.layout import (
@@ -29,6 +30,7 @@ from acclimate._output.layout import (
     TEACHER_MODEL,
     UNADAPTED,
     link_model,
+    run_around,
     stored_id,
 )
 from acclimate._output.locking import locked, tidy
@@ -40,8 +42,7 @@ from acclimate._report.page import appendix_in, render_report
 from acclimate._report.view import View
 from acclimate._result import Result
 from acclimate._runs import tables
-from acclimate._runs.answers import Answers
-from acclimate._runs.choices import CHOICES_FILE, Choices
+from acclimate._runs.answers import CHOICES_FILE, Answers, Choices
 from acclimate._runs.links import ADDRESS_FILE, remove_linked_work_folder, remove_stray_links
 from acclimate._runs.record import RunRecord
 from acclimate._runs.result_file import Listed, RunRequest, write_result
@@ -58,6 +59,12 @@ _REPLACED_BY_A_SWITCH = (
     RESULT_FILE,
     RUN_FILE,
 )
+
+
+class _Saveable(Protocol):
+    """The public `Model`, which is in a higher layer."""
+
+    def _write(self, folder: Path, backbones: SharedBackbones | None = None) -> None: ...
 
 
 class RunFolder:
@@ -156,10 +163,18 @@ class RunFolder:
             return None
 
     @staticmethod
+    def write_models(output: Output, models: Mapping[str, _Saveable], given_folder: str | None) -> None:
+        """Stage a new run's models. A backbone is stored once, and shared with the run that the given model is from."""
+        earlier_run = run_around(Path(given_folder)) if given_folder else None
+        backbones = SharedBackbones(filter(None, [output.path, earlier_run]))
+        for name, model in models.items():
+            model._write(output.staging / name, backbones)
+
+    @staticmethod
     def write(
         output: Output, record: RunRecord, view: View, predictions: Predictions, data: Data, started: float
     ) -> None:
-        """Stage every file of a new run but its models. `output` publishes them all in one step.
+        """Stage the other files of a new run. `output` publishes them all in one step.
 
         The record's details already say what the view says. They get the total time since `started`.
         """

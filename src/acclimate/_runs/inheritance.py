@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -16,10 +16,9 @@ from acclimate._frozen.profiling import own_space
 from acclimate._frozen.teacher import Teacher
 from acclimate._models.classifier import Classifier
 from acclimate._models.sample import Sample
-from acclimate._models.sites import Memory, Site, Status
+from acclimate._models.sites import Memory, Site, SiteCheck, Status
 from acclimate._output.layout import MODEL, TEACHER_MODEL, stored_id
 from acclimate._progress import say
-from acclimate._result import StoredEvidence
 from acclimate._runs.check import Measured
 from acclimate._runs.folder import RunFolder
 from acclimate._runs.training_labels import bulk_after
@@ -75,10 +74,10 @@ class Inheritance:
         if not check:
             return memory
         *earlier, last = memory.steps
-        measured = last.model_copy(update={"measurements": last.measurements | {"check": check}})
+        measured = last.model_copy(update={"measurements": last.measurements | {"check": check.as_json()}})
         return replace(memory, steps=(*earlier, measured))
 
-    def _check(self) -> dict[str, Any] | None:
+    def _check(self) -> SiteCheck | None:
         """What the page's random sample says of this model."""
         which = Measured.ADAPTED
         if self.model == TEACHER_MODEL:
@@ -99,7 +98,7 @@ class Inheritance:
             return Sample.empty()
         probabilities = result.after if self.model == MODEL else result.likeliest
         by_hash = dict(zip(map(bytes, result.hashes), probabilities[:, : len(classifier.classes)], strict=True))
-        evidence = StoredEvidence(result.evidence)
+        evidence = result.evidence
         predicted = torch.tensor([int(np.argmax(by_hash.get(key, 0))) for key in evidence.hashes])
         return Sample.of(evidence.hashes, predicted, {str(space): torch.from_numpy(evidence.features[evidence.rows])})
 

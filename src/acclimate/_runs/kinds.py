@@ -8,13 +8,12 @@ from functools import cached_property
 
 import numpy as np
 
-from acclimate._analysis.check_sample import check_rows
+from acclimate._analysis.checks import check_rows
 from acclimate._result import Result, SearchResult
 from acclimate._runs.challengers import AlarmChallenger, ClassChallenger
 from acclimate._runs.check import CheckSample, RandomSample
-from acclimate._runs.find_check import StratifiedSample
-from acclimate._runs.find_questions import SearchQuestions
 from acclimate._runs.questions import Questions
+from acclimate._runs.search import SearchQuestions, StratifiedSample
 
 
 class Classifying:

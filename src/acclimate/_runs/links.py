@@ -20,7 +20,7 @@ from acclimate._output.layout import CONFIRM_FILE, PREDICTIONS_FILE, REPORT_FILE
 from acclimate._output.predictions import is_predictions_table
 from acclimate._progress import say
 from acclimate._publishing import WORK
-from acclimate._runs.choices import CHOICES_FILE, Choices
+from acclimate._runs.answers import CHOICES_FILE, Choices
 from acclimate._runs.tables import is_label_next
 
 ADDRESS_FILE = ".label-address.json"

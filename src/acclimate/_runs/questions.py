@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from acclimate._analysis.check_sample import check_rows
+from acclimate._analysis.checks import check_rows
 from acclimate._core.config import CONFIG
 from acclimate._core.deciding import decide, label_regression
 from acclimate._core.evidence import Evidence, Opinion
@@ -16,7 +16,7 @@ from acclimate._core.logits import log_of
 from acclimate._core.space import Space
 from acclimate._core.unknown import typicality_of, unknown_chance
 from acclimate._frozen.near_duplicates import mean_distance
-from acclimate._result import Result, StoredEvidence
+from acclimate._result import Result
 
 # How many scenes the questions are chosen among.
 _SAMPLE = 1500
@@ -179,8 +179,8 @@ def _doubt(scores: Tensor, covariance: Tensor, is_covering: bool) -> Tensor:
 def _evidence_of(result: Result) -> tuple[Evidence, dict[bytes, int]]:
     """The run's evidence, cut to a size that keeps each question quick, and the row of each image that it holds."""
     if result.evidence:
-        evidence = Evidence.from_arrays(result.evidence)
-        stored = StoredEvidence(result.evidence)
+        evidence = Evidence.from_arrays(result.evidence.arrays)
+        stored = result.evidence
         hashes = stored.hashes
         rows = stored.rows
     else:

@@ -16,7 +16,7 @@ import numpy as np
 from acclimate._data.reading import Pixels
 from acclimate._errors import UsageError, first_line
 from acclimate._files import write_bytes
-from acclimate._result import Reason, Result, SearchResult, TeacherResult, Tried
+from acclimate._result import Reason, Result, SearchResult, StoredEvidence, TeacherResult, Tried
 
 # Each image's name as the user gave it, with its row in the `Result`, in the order given.
 Listed = list[tuple[str, int]]
@@ -98,7 +98,7 @@ def read_result(
 def _flattened(result: Result, request: RunRequest | None) -> dict[str, Any]:
     """Every value, under the key that it is stored with."""
     values = {field.name: getattr(result, field.name) for field in fields(result) if field.name != "teacher"}
-    values["pool"] = values.pop("evidence")
+    values["pool"] = values.pop("evidence").arrays
     values |= {"find": {}, "scores": None, "trade": [], "by_teacher": None, "request": {}}
     if result.find:
         values["find"] = result.find.as_json()
@@ -118,7 +118,7 @@ def _result_in(values: dict[str, Any]) -> Result:
         "candidates": [Tried(**row) for row in values["candidates"]],
         "reasons": [reason for reason in reasons if reason.code != _TEACHER_MODEL],
         "find": None,
-        "evidence": values["pool"],
+        "evidence": StoredEvidence(values["pool"]),
     }
     if values["find"]:
         parts["find"] = SearchResult(**values["find"], scores=values["scores"], trade=values["trade"])

@@ -26,7 +26,7 @@ from acclimate._models.classifier import Classifier
 from acclimate._models.sites import Memory, Site, Status
 from acclimate._models.upgrade import arguments_from_format_1
 from acclimate._output.layout import BEST_GUESS, PREDICTIONS_FILE, RESULT_FILE, TEACHER_MODEL
-from acclimate._result import ADOPT, UNSURE, Result, StoredEvidence
+from acclimate._result import ADOPT, UNSURE, Result
 from acclimate._runs.answers import Answers
 from acclimate._runs.kinds import kind_of
 from acclimate._runs.record import RunRecord, listed
@@ -178,7 +178,7 @@ class Upgrade:
         """The network that the evidence's features came from. Where that was not recorded, it is inferred."""
         result = record.result
         if self.schema is Schema.CURRENT:
-            return StoredEvidence(result.evidence).feature_space
+            return result.evidence.feature_space
         codes = {reason.code for reason in result.reasons}
         teacher_name = record.details["settings"].get("teacher")
         if teacher_name and not codes & {"teacher-unsuited", "not-pictures"}:

@@ -12,7 +12,7 @@ from acclimate._frozen.profiling import own_space
 from acclimate._models.classifier import Classifier
 from acclimate._models.sample import Sample
 from acclimate._models.sites import Site
-from acclimate._result import MUCH_LOST, Reason
+from acclimate._result import MUCH_LOST
 from acclimate._sites.replay import REPLAYED
 
 # With fewer held-out images, a site is judged on those that were trained on too.
@@ -36,27 +36,29 @@ class SiteChange:
 
 def source_cost(
     workbench: Workbench, start: Classifier, adapted: Classifier, source: Site, images: Labelled | None
-) -> Reason:
+) -> SiteChange:
     """The accuracy on the source before and after: measured on its images, estimated from its profile, or not known."""
     start = start.for_domain("source")
     adapted = adapted.for_domain("source")
     if images:
-        before = workbench.accuracy(start, images)
-        after = workbench.accuracy(adapted, images)
-        return Reason("source-accuracy", {"before": before, "after": after})
+        return _change(source, workbench.accuracy(start, images), workbench.accuracy(adapted, images))
 
     profile = source.profile_in(own_space(start))
     if profile is None or source.profile_in(own_space(adapted)) is None:
-        return Reason("source-unknown")
+        return SiteChange(source)
     features, labels = profile.drawn(REPLAYED, seed=-1)
     # Real images are harder than the draws, by about as much as the profile itself errs on them.
-    profile_accuracy = 1 - profile.measured.get("error", 0)
+    profile_accuracy = 1 - (profile.validation.error or 0)
 
     def estimated(model: Classifier) -> float:
         on_draws = float((model.logits_from(features).argmax(1) == labels).float().mean())
         return accuracy_from_agreement(on_draws, profile_accuracy, len(profile.counts))
 
-    return Reason("source-estimate", {"before": estimated(start), "after": estimated(adapted)})
+    return _change(source, estimated(start), estimated(adapted))
+
+
+def _change(site: Site, before: float, after: float) -> SiteChange:
+    return SiteChange(site, before, after, is_lost=before - after > MUCH_LOST)
 
 
 def site_change(site: Site, start: Classifier, adapted: Classifier) -> SiteChange:

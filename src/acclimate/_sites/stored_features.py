@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from acclimate._core.regression import translated
+from acclimate._core.space import translated
 from acclimate._data.images import Images
 from acclimate._data.labels.labelled import with_unknown
 from acclimate._fitting.workbench import Workbench

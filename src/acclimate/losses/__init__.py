@@ -1,10 +1,17 @@
 """Losses for any training loop. They need only torch, take logits, and compute in fp32 or wider."""
 
-from acclimate.losses._adversarial import Discriminator, DomainLoss, GradientReversal, MarginDisparity
-from acclimate.losses._alignment import CORAL, MCC, Conditioning, certainty_weights
+from acclimate.losses._adversarial import (
+    CORAL,
+    MCC,
+    Conditioning,
+    Discriminator,
+    DomainLoss,
+    GradientReversal,
+    MarginDisparity,
+    certainty_weights,
+)
 from acclimate.losses._clustering import AaD, Diversity, Entropy, NeighbourAgreement
-from acclimate.losses._elr import ELR
-from acclimate.losses._noise import GCE, GJS, MAE, NCE, PLC, SL
+from acclimate.losses._noise import ELR, GCE, GJS, MAE, NCE, PLC, SL
 from acclimate.losses._uncertainty import (
     Aleatoric,
     BiasLoss,

@@ -13,7 +13,7 @@ from acclimate._adapt.auto.gathering import SiteEvidence
 from acclimate._adapt.auto.opinions import ask, shot_opinion
 from acclimate._core.evidence import Evidence, Opinion
 from acclimate._core.logits import debiased, in_unit_scale
-from acclimate._core.scorers import correlation
+from acclimate._core.space import correlation
 from acclimate._data.images import Images
 from acclimate._engine.cache import CachedOutputs, EvictedError
 from acclimate._engine.passes import batch_norms, reestimate_statistics
@@ -34,16 +34,16 @@ def with_adabn(gathered: SiteEvidence) -> SiteEvidence:
     context = gathered.context
     evidence = gathered.evidence
     depth, reasons = depth_for(context)
-    if depth is None or context.student is not context.original.classifier:
+    if depth is None or context.start is not context.original.classifier:
         return replace(gathered, reasons=gathered.reasons + reasons)
     no_gain = replace(gathered, reasons=[*gathered.reasons, Reason("statistics-no-gain")])
 
     # One batch is enough to see the usual failure, which saves two long passes. Groups cannot be judged on so few.
     if evidence.has_second_opinion:
-        preview = logits_on_own_statistics(context.workbench, context.student, context.data.target)
+        preview = logits_on_own_statistics(context.workbench, context.start, context.data.target)
         if not _is_sounder(preview, evidence.subset(torch.arange(len(preview)))):
             return no_gain
-    student = with_target_statistics(context.workbench, context.student, context.data.target)
+    student = with_target_statistics(context.workbench, context.start, context.data.target)
     logits = context.logits(student)
     if not _is_sounder(logits, evidence):
         return no_gain
@@ -53,7 +53,7 @@ def with_adabn(gathered: SiteEvidence) -> SiteEvidence:
     # SHOT, if it stands in for a second opinion, starts again from the new statistics.
     again = replace(
         context,
-        student=student,
+        start=student,
         original=Original.of(student, context.original.record),
         checkpoint_ending=f"-again{context.checkpoint_ending}",
     )
@@ -61,7 +61,7 @@ def with_adabn(gathered: SiteEvidence) -> SiteEvidence:
     return replace(
         gathered,
         evidence=replace(evidence, opinions=(*evidence.raw_opinions, renewed, *after_shot)),
-        student=student,
+        start=student,
         reasons=[*gathered.reasons, *reasons, Reason("restated")],
     )
 

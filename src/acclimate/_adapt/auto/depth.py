@@ -16,7 +16,7 @@ from acclimate._adapt.plans import stated_epochs
 from acclimate._data.images import Images
 from acclimate._data.preprocessing import canvas, centre
 from acclimate._engine.activations import Encoder
-from acclimate._engine.cached_record import cached_record
+from acclimate._engine.cache import cached_record
 from acclimate._models.classifier import Classifier
 from acclimate._models.freeze_boundary import FreezeBoundary, Tune
 from acclimate._progress import say
@@ -67,7 +67,7 @@ def depth_for(context: Context) -> tuple[Depth | None, list[Reason]]:
         return None, []
     if not context.may_change_backbone:
         return None, [Reason("trunk-kept")]
-    encoder = context.workbench.encoder(context.student, "head", images)
+    encoder = context.workbench.encoder(context.start, "head", images)
     depth = affordable_depth(encoder, len(images), spec.budget, stated_epochs(spec))
     if depth is None:
         return None, [Reason("small-budget")]
@@ -88,7 +88,7 @@ def over_budget(context: Context) -> list[Reason]:
     images = context.data.target
     if not spec.tunes_backbone:
         return []
-    encoder = context.workbench.encoder(context.student, "head", images)
+    encoder = context.workbench.encoder(context.start, "head", images)
     needed = _minutes_needed(encoder, len(images), stated_epochs(spec))
     minutes = needed.get("last" if spec.tune == "last" else "all", 0.0)
     if minutes <= spec.budget:

@@ -88,7 +88,7 @@ class Assessment:
                 shown["best_guess"] = of_student.accuracy
         recalls = {}
         if context.profile or len(decision.evidence.labels):
-            recalls = _recalls(decision, held_out, before.predicted, after.predicted, context.student.classes)
+            recalls = _recalls(decision, held_out, before.predicted, after.predicted, context.start.classes)
         return cls(decision, student, outcome, before, of_student, after, shown, recalls)
 
     @property

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from acclimate._adapt.auto.head import WeightedTargets
 from acclimate._adapt.auto.opinions import OPINIONS, Asker, ask, shot_opinion
-from acclimate._adapt.auto.targets import WeightedTargets
 from acclimate._adapt.context import Context
 from acclimate._core.config import CONFIG
 from acclimate._core.evidence import Evidence
@@ -16,7 +16,6 @@ from acclimate._core.logits import debiased, in_unit_scale
 from acclimate._core.space import Space
 from acclimate._core.voting import refined_labelling
 from acclimate._data.images import Images
-from acclimate._frozen.near_duplicates import scenes
 from acclimate._frozen.profiling import own_space
 from acclimate._models.classifier import Classifier
 from acclimate._models.sample import Sample
@@ -37,7 +36,7 @@ class SiteEvidence:
     Attributes:
         context: Has the same rows as the evidence, so its target is one image of each scene.
         images: All those that were gathered from. `rows` has the row of each.
-        student: The model to train: the context's, or that with new BatchNorm statistics.
+        start: The model to train: the context's, or that with new BatchNorm statistics.
         uses_teacher: Whether the evidence's features are the teacher's.
     """
 
@@ -45,7 +44,7 @@ class SiteEvidence:
     evidence: Evidence
     images: Images
     rows: Tensor
-    student: Classifier
+    start: Classifier
     uses_teacher: bool
     reasons: list[Reason]
 
@@ -103,7 +102,7 @@ def gather(context: Context, askers: Iterable[Asker] = OPINIONS, serving: Classi
     if len(context.data.target) < len(images):
         reasons.append(Reason("repeats", {"repeats": len(images) - len(context.data.target)}))
 
-    gathered = SiteEvidence(context, evidence, images, rows, context.student, context.teacher is not None, reasons)
+    gathered = SiteEvidence(context, evidence, images, rows, context.start, context.teacher is not None, reasons)
     if not evidence.has_second_opinion:
         gathered = _without_unsuited_teacher(_with_shot(gathered))
     return _with_labels(gathered)
@@ -112,7 +111,7 @@ def gather(context: Context, askers: Iterable[Asker] = OPINIONS, serving: Classi
 def on_a_sample(context: Context) -> Context:
     """The context with a target of a bounded size, which has every labelled image too."""
     data = context.data
-    size = max(_SAMPLE, _SAMPLE_PER_CLASS * len(context.student.classes))
+    size = max(_SAMPLE, _SAMPLE_PER_CLASS * len(context.start.classes))
     # Hashing has shuffled the images, so the first are a fair sample.
     sample = data.target.subset(np.arange(min(len(data.target), size)))
     for labelled in filter(None, [data.labelled.images if data.labelled else None, data.unknown]):
@@ -132,7 +131,7 @@ def sampling_notes(gathered: SiteEvidence, target: Images) -> list[Reason]:
 def _each_scene_once(context: Context) -> tuple[Context, Tensor]:
     """The context with one image of each scene, and each image's row in it. Too few scenes leave every image a row."""
     images = context.data.target
-    distinct, rows = scenes(images, context.features()[: len(images)]).unique(return_inverse=True)
+    distinct, rows = context.scenes(images).unique(return_inverse=True)
     is_too_few = len(distinct) + len(context.stored or ()) < FEWEST_IMAGES
     # A run resumes on the rows of its checkpoint. One whose name lacks "-distinct" has a row for every image.
     checkpoint = context.workbench.checkpoint("shot")
@@ -148,7 +147,7 @@ def _with_profile(evidence: Evidence, context: Context) -> Evidence:
     profile = context.profile
     if profile is None:
         return evidence
-    accuracy = profile.measured.get(f"accuracy of {context.original.fingerprint}")
+    accuracy = profile.validation.accuracies.get(context.original.fingerprint)
     return replace(
         evidence,
         usual_shares=profile.shares,

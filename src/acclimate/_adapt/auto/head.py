@@ -1,4 +1,4 @@
-"""One head for all of a model's sites, fitted on a frozen backbone's features."""
+"""One head for all of a model's sites, fitted to weighted pseudo-labels on a frozen backbone's features."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -8,9 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from acclimate._adapt.auto.targets import WeightedTargets
 from acclimate._adapt.context import Context
-from acclimate._core.logistic import Examples, LinearLayer, logistic_regression
+from acclimate._core.logistic import LABEL_WEIGHT, Examples, LinearLayer, logistic_regression
 from acclimate._data.images import Images
 from acclimate._frozen.profiling import own_space
 from acclimate._models.classifier import Classifier
@@ -24,6 +23,43 @@ from acclimate._sites import replay
 # smooths its mistakes away.
 _PENALTY = 0.02
 _PENALTY_ON_TEACHER = 0.08
+# A class's images are weighted by its size to a power. Without labels a class may be rare only because the labelling
+# is wrong, so the classes are only half evened out.
+_POWER_WITH_LABELS = -1.0
+_POWER_WITHOUT = -0.5
+# Added to the size of each class.
+_EXTRA_IMAGES = 4
+
+
+@dataclass(frozen=True)
+class WeightedTargets:
+    """Each row's class and sample weight. A row that is held out has the weight zero."""
+
+    classes: Tensor
+    weights: Tensor
+
+    @classmethod
+    def of(cls, probabilities: Tensor, label_rows: Tensor, has_stated_shares: bool = False) -> "WeightedTargets":
+        """From a labelling. A row weighs as much as its class is likely, and more if that class is rare."""
+        confidence, classes = probabilities.max(1)
+        weights = confidence.index_fill(0, label_rows, LABEL_WEIGHT)
+        if len(label_rows):
+            power = _POWER_WITH_LABELS
+        elif has_stated_shares:
+            power = 0.0
+        else:
+            power = _POWER_WITHOUT
+        # One class may be nearly all of a site. The student must still learn the others.
+        sizes = torch.bincount(classes, minlength=probabilities.shape[1])
+        balanced = weights * (sizes[classes] + _EXTRA_IMAGES) ** power
+        return cls(classes, balanced * weights.sum() / balanced.sum())
+
+    def without(self, is_held_out: Tensor) -> "WeightedTargets":
+        return replace(self, weights=self.weights.masked_fill(is_held_out, 0))
+
+    def on(self, features: Tensor) -> Examples:
+        """The examples to train on, given each row's features."""
+        return Examples(features, self.classes, self.weights).where(self.weights > 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +95,7 @@ class FrozenBackbone:
             context = replace(context, teacher=context.teacher.in_fp32())
         assert context.teacher
         features = context.features()
-        top = Top.from_linear(torch.zeros(len(context.student.classes), features.shape[1]), None)
+        top = Top.from_linear(torch.zeros(len(context.start.classes), features.shape[1]), None)
         model = context.teacher.with_top(top, context.data.target, context.original.classifier)
         read = partial(context.teacher.features, student=context.original.classifier)
         return cls(context, model, (context.teacher.space, own_space(model)), features, read)

@@ -16,10 +16,8 @@ from acclimate._adapt.plans import short_run
 from acclimate._core.config import CONFIG, Config
 from acclimate._core.evidence import EVERY_SPACE, Opinion, StoredLogits
 from acclimate._core.logits import centred
-from acclimate._core.regression import kernel_ridge
-from acclimate._core.space import Space
-from acclimate._frozen.namer import NamerUnavailableError
-from acclimate._frozen.prompts import prompts
+from acclimate._core.space import Space, kernel_ridge
+from acclimate._frozen.namer import NamerUnavailableError, prompts
 from acclimate._models.profile import Profile
 from acclimate._models.sample import as_stored
 from acclimate._result import Reason
@@ -91,7 +89,7 @@ def namer_opinion(context: Context) -> Opinion | Reason | None:
     if context.namer is None or context.teacher is None:
         return Reason("namer-off", {"flag": "--namer none" if context.teacher else "--teacher none"})
     descriptions = context.spec.describe if isinstance(context.spec.describe, Mapping) else {}
-    texts = prompts(context.student.classes, descriptions)
+    texts = prompts(context.start.classes, descriptions)
     if texts is None:
         return Reason("names-are-codes")
 

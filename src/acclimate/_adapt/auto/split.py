@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 
 from acclimate._adapt.auto.gathering import FEWEST_IMAGES, SiteEvidence
-from acclimate._adapt.auto.head import FrozenBackbone
+from acclimate._adapt.auto.head import FrozenBackbone, WeightedTargets
 from acclimate._adapt.auto.rejecting import with_unknown_output
-from acclimate._adapt.auto.targets import WeightedTargets
-from acclimate._analysis.check_sample import held_out_sample
+from acclimate._analysis.checks import held_out_sample
 from acclimate._core.unknown import find_unknowns
 from acclimate._models.classifier import Classifier
 from acclimate._models.sample import NO_CLASS

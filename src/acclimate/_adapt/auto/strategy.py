@@ -11,10 +11,9 @@ from acclimate._adapt.auto.batch_norm import with_adabn
 from acclimate._adapt.auto.depth import over_budget
 from acclimate._adapt.auto.findings import Assessment, candidates_of, findings_of, unchanged
 from acclimate._adapt.auto.gathering import FEWEST_IMAGES, SiteEvidence, gather, on_a_sample, sampling_notes
-from acclimate._adapt.auto.head import FrozenBackbone
+from acclimate._adapt.auto.head import FrozenBackbone, WeightedTargets
 from acclimate._adapt.auto.split import RowSplit
 from acclimate._adapt.auto.student import Student, fit_student
-from acclimate._adapt.auto.targets import WeightedTargets
 from acclimate._adapt.auto.teacher_model import fit_teacher_model
 from acclimate._adapt.context import Context
 from acclimate._core.deciding import Decision, decide
@@ -22,7 +21,7 @@ from acclimate._data.images import Images
 from acclimate._engine.component import Batch
 from acclimate._engine.passes import batch_norms
 from acclimate._models.classifier import Classifier
-from acclimate._result import ADOPT, KEEP, UNCHANGED, Reason
+from acclimate._result import ADOPT, KEEP, UNCHANGED, Reason, StoredEvidence
 
 # From this share of images that are clearly of no known class, the run suggests --unknown.
 _NOTABLE_UNKNOWNS = 0.03
@@ -62,7 +61,7 @@ def run_auto(context: Context) -> Adaptation:
 
     after = context.workbench.forward_pass(handover.model, target)
     reasons += known.reasons
-    reasons += findings_of(assessment, context.student.classes)
+    reasons += findings_of(assessment, context.start.classes)
     reasons += sampling_notes(gathered, target)
     reasons += _unknown_notes(gathered, split)
     if student and backbone.lacks_source:
@@ -75,7 +74,7 @@ def run_auto(context: Context) -> Adaptation:
         data=context.data,
         chosen=next(row.name for row in candidates if row.outcome == "chosen"),
         candidates=candidates,
-        decision=handover.decision,
+        outcome=handover.outcome,
         unreliable=decision.is_unreliable(assessment.after.accuracy.value, is_adapted),
         reasons=[reason for place, reason in enumerate(reasons) if reason not in reasons[:place]],
         best_guess=handover.best_guess,
@@ -84,7 +83,7 @@ def run_auto(context: Context) -> Adaptation:
         to_store=gathered.sample_to_store(all_targets),
         is_trusted=decision.is_trusted,
         estimates=_estimates(gathered, split, assessment, target, after.logits),
-        evidence=(gathered if split.is_unknown.any() else known).arrays(),
+        evidence=StoredEvidence((gathered if split.is_unknown.any() else known).arrays()),
         history=student.history if student else [],
     )
 
@@ -98,7 +97,7 @@ def _left_alone(context: Context, before: Batch) -> Adaptation:
         data=context.data,
         chosen=UNCHANGED,
         candidates=[replace(unchanged(), outcome="chosen")],
-        decision=KEEP,
+        outcome=KEEP,
         reasons=[Reason("too-few", {"fewest": FEWEST_IMAGES})],
     )
 
@@ -117,7 +116,7 @@ def _decide(gathered: SiteEvidence) -> tuple[SiteEvidence, Decision]:
     """Decide and, if the shift is large and AdaBN adds an opinion, decide again. The evidence used comes back too."""
     context = gathered.context
     decision = decide(gathered.evidence)
-    if not decision.is_large_shift or not batch_norms(context.student.trunk) or context.original.record.imitates:
+    if not decision.is_large_shift or not batch_norms(context.start.trunk) or context.original.record.imitates:
         return gathered, decision
     renewed = with_adabn(gathered)
     if renewed.evidence is not gathered.evidence:
@@ -168,7 +167,7 @@ def _backbone_on_all_rows(gathered: SiteEvidence, student: Student | None) -> Fr
     """The student's backbone, with the features of the rows of no known class too."""
     context = gathered.context
     if student is None:
-        return FrozenBackbone.of(context, context.student)
+        return FrozenBackbone.of(context, context.start)
     if student.backbone.context is context:
         return student.backbone
     return FrozenBackbone.of(context, student.backbone.model)
@@ -179,7 +178,7 @@ class _Handover:
     """What the user gets. These are fields of an `Adaptation`."""
 
     model: Classifier
-    decision: str
+    outcome: str
     best_guess: Classifier | None = None
 
 

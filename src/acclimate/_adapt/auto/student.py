@@ -9,8 +9,7 @@ from torch.nn import functional
 
 from acclimate._adapt.auto.depth import Depth, depth_for
 from acclimate._adapt.auto.gathering import SiteEvidence
-from acclimate._adapt.auto.head import FrozenBackbone
-from acclimate._adapt.auto.targets import WeightedTargets
+from acclimate._adapt.auto.head import FrozenBackbone, WeightedTargets
 from acclimate._adapt.context import Context
 from acclimate._adapt.plans import distillation, self_training
 from acclimate._core.deciding import Decision
@@ -44,7 +43,7 @@ def fit_student(gathered: SiteEvidence, decision: Decision, targets: WeightedTar
 
     No part of the student is trained on the rows that are `held_out`, which judge whether tuning helped.
     """
-    backbone = FrozenBackbone.of(gathered.context, gathered.student)
+    backbone = FrozenBackbone.of(gathered.context, gathered.start)
     head = Student(backbone, backbone.fit_head(targets))
     if not _needs_tuning(gathered, decision, head, targets):
         return head
@@ -83,7 +82,7 @@ def _distilled(
     """Distil the targets through the backbone, with ELR, and fit the head again. None if it diverges or does worse."""
     context = head.backbone.context
     rows = _rows_with_pixels(context, targets)
-    one_hot = functional.one_hot(targets.classes[rows], len(context.student.classes)).float()
+    one_hot = functional.one_hot(targets.classes[rows], len(context.start.classes)).float()
     weights = targets.weights[rows] / targets.weights[rows].mean()
     plan = distillation(context.spec, one_hot, weights, depth.tune, depth.epochs)
     # A resumed run may have other opinions, such as a namer that can now be downloaded.

@@ -1,6 +1,6 @@
 """RUN/teacher-model: a linear head on the teacher, whose features often generalise better than the model's own."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,9 +8,8 @@ from acclimate._adapt.adaptation import TeacherModel
 from acclimate._adapt.auto.depth import operations_for_an_image
 from acclimate._adapt.auto.findings import AccuracyEstimate, Assessment
 from acclimate._adapt.auto.gathering import SiteEvidence
-from acclimate._adapt.auto.head import FrozenBackbone
+from acclimate._adapt.auto.head import FrozenBackbone, WeightedTargets
 from acclimate._adapt.auto.split import RowSplit
-from acclimate._adapt.auto.targets import WeightedTargets
 from acclimate._adapt.context import Context
 from acclimate._data.images import Images
 from acclimate._models.classifier import Classifier
@@ -38,9 +37,8 @@ def fit_teacher_model(
     if decision.outcome == ADOPT:
         # Where a new model is called for anyway, what it does at the source counts too.
         overall_gain += _source_gain(backbone, own)
-    result = teacher_result(
-        gathered.context,
-        classifier,
+    result = replace(
+        teacher_costs(gathered.context, classifier),
         accuracy=round(estimate.accuracy.value, 3),
         gain=round(gain, 3),
         assumes_shares=decision.rests_on is not None,
@@ -64,8 +62,8 @@ def _source_gain(teacher: FrozenBackbone, own: FrozenBackbone) -> float:
     """How much more accurate a model on the teacher should be at the source, where that is kept and known."""
     if not (own.source and own.profile and teacher.profile):
         return 0.0
-    own_error = own.profile.measured.get("error", 0)
-    teacher_error = teacher.profile.measured.get("error", 0)
+    own_error = own.profile.validation.error or 0
+    teacher_error = teacher.profile.validation.error or 0
     if own_error >= teacher_error:
         return own_error - teacher_error
     # A backbone that was tuned on the source has seen its profile's images, so the held-out error may be the truer.
@@ -82,17 +80,16 @@ def classes_on_teacher(
     return np.where(places >= 0, predicted[places], -1)
 
 
-def teacher_result(context: Context, classifier: Classifier, **findings: Any) -> TeacherResult:
-    """The `findings` about a model on the teacher, with what it costs to serve beside the user's own."""
+def teacher_costs(context: Context, classifier: Classifier) -> TeacherResult:
+    """What a model on the teacher costs to serve, beside the user's own. The caller adds what it has found."""
     assert context.teacher
     target = context.data.target
-    work = operations_for_an_image(classifier, target) / operations_for_an_image(context.student, target)
+    work = operations_for_an_image(classifier, target) / operations_for_an_image(context.start, target)
     return TeacherResult(
         backbone=context.teacher.name,
         work=round(work, 1),
         megabytes=_megabytes(classifier),
-        own_megabytes=_megabytes(context.student),
-        **findings,
+        own_megabytes=_megabytes(context.start),
     )
 
 

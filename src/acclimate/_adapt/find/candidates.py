@@ -83,10 +83,10 @@ def fit_rankings(gathered: SiteEvidence, goal: Goal, labels: Tensor) -> tuple[Fi
     """A ranking in the model's own features, and one in the teacher's if those are others. One guide serves both."""
     context = gathered.context
     rate = goal.alarm.false_alarms
-    own = FrozenBackbone.of(context, context.student)
+    own = FrozenBackbone.of(context, context.start)
     own_sites = sites_of(own, labels, goal.is_sought, rate)
     in_own = standardise(own_sites, own.profile, goal.is_sought, goal.directions)
-    if context.teacher is None or context.teacher.is_trunk_of(context.student):
+    if context.teacher is None or context.teacher.is_trunk_of(context.start):
         guide = guide_of(gathered.evidence, in_own.data, goal.is_sought)
         return FittedRanking.of(own, own_sites, in_own.guided(guide)), None
 

@@ -7,8 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from acclimate._adapt.auto.gathering import FEWEST_IMAGES
-from acclimate._adapt.auto.head import FrozenBackbone
-from acclimate._adapt.auto.targets import WeightedTargets
+from acclimate._adapt.auto.head import FrozenBackbone, WeightedTargets
 from acclimate._core.deciding import decide
 from acclimate._core.evidence import Evidence
 from acclimate._core.logistic import LinearLayer

@@ -149,7 +149,7 @@ def _drawn_source(backbone: FrozenBackbone, is_sought: Tensor) -> Iterator[SiteR
 def _stored_sites(backbone: FrozenBackbone, is_sought: Tensor) -> Iterator[SiteRows]:
     """Each other site that the model was adapted to, and remembers in this backbone's features."""
     context = backbone.context
-    places = dict(zip(context.student.classes, _places(is_sought).tolist(), strict=True))
+    places = dict(zip(context.start.classes, _places(is_sought).tolist(), strict=True))
     for site in context.sites_to_keep:
         space = backbone.space_at(site)
         sample = site.sample.seen_in(space)

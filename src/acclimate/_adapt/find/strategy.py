@@ -12,7 +12,7 @@ from acclimate._adapt.auto.gathering import SiteEvidence, gather, on_a_sample, s
 from acclimate._adapt.auto.head import FrozenBackbone
 from acclimate._adapt.auto.opinions import OPINIONS, namer_opinion
 from acclimate._adapt.auto.rejecting import with_unknown_output
-from acclimate._adapt.auto.teacher_model import classes_on_teacher, teacher_result
+from acclimate._adapt.auto.teacher_model import classes_on_teacher, teacher_costs
 from acclimate._adapt.context import Context
 from acclimate._adapt.find.candidates import Candidate, FittedRanking, Goal, as_given, fit_rankings, on_the_ranking
 from acclimate._adapt.find.other_classes import label_other_classes
@@ -22,10 +22,9 @@ from acclimate._core.ranking import UNLABELLED
 from acclimate._core.unknown import find_unknowns
 from acclimate._data.images import Images
 from acclimate._errors import listing
-from acclimate._frozen.near_duplicates import scenes
 from acclimate._models.alarm import DEFAULT_RATE, FEWEST_FINDS, Alarm, check_enough, scores_of, umbrella_threshold
 from acclimate._models.lineage import count_known
-from acclimate._result import ADOPT, KEEP, UNCHANGED, Reason, SearchResult, Tried
+from acclimate._result import ADOPT, KEEP, UNCHANGED, Reason, SearchResult, StoredEvidence, Tried
 
 RANKED = "new ranking"
 _DESCRIPTIONS = {
@@ -87,21 +86,21 @@ def run_search(context: Context) -> Adaptation:
         data=context.data,
         chosen=name,
         candidates=_tried(gathered, candidates, name, goal),
-        decision=KEEP if name == UNCHANGED else ADOPT,
+        outcome=KEEP if name == UNCHANGED else ADOPT,
         unreliable=not _is_vouched_for(gathered, chosen, labels, target),
         reasons=reasons,
         teacher_model=teacher_model,
         kept_sites=chosen.sites,
         to_store=gathered.sample_to_store(others.targets),
         find=_search_result(gathered, chosen, labels, target, after.logits),
-        evidence=_arrays(gathered, own, trusted_on_teacher),
+        evidence=StoredEvidence(_arrays(gathered, own, trusted_on_teacher)),
     )
 
 
 def _goal_of(context: Context) -> Goal:
     """What to look for, and whether the given model's own ranking may stay."""
     alarm = Alarm(classes=tuple(context.spec.find), false_alarms=context.spec.false_alarms or DEFAULT_RATE)
-    is_sought = torch.from_numpy(alarm.among(context.student.classes))
+    is_sought = torch.from_numpy(alarm.among(context.start.classes))
     if context.black_box:
         return Goal(alarm, is_sought, can_keep=False)
     sites = (context.site, *context.sites_to_keep)
@@ -117,7 +116,7 @@ def _goal_of(context: Context) -> Goal:
 def _gather(context: Context, goal: Goal) -> SiteEvidence:
     """`gather`, once it is known that there are enough scenes for a threshold."""
     images = context.data.target
-    distinct = scenes(images, context.features()[: len(images)]).unique()
+    distinct = context.scenes(images).unique()
     check_enough(len(distinct) + len(context.stored or ()), goal.alarm.false_alarms)
     askers = list(OPINIONS)
     if (~goal.is_sought).sum() <= 1:
@@ -149,9 +148,8 @@ def _teacher_model(
 ) -> TeacherModel:
     """The `rival` on the teacher, compared with the chosen model. `predicted` is None if both have one backbone."""
     found, caught = rival.finds(labels)
-    result = teacher_result(
-        context,
-        rival.classifier,
+    result = replace(
+        teacher_costs(context, rival.classifier),
         is_expected_better=rival.caught >= chosen.caught + _CLEARLY_BETTER,
         can_replace=predicted is not None and chosen.sites <= rival.sites,
         predicted=predicted,

@@ -1,18 +1,25 @@
-"""The check of a run with --find: its recall and false alarms, from a sample that is stratified by score."""
+"""What a person is asked in a run with --find: the likeliest finds, and a check of the recall and false alarms.
+
+Each answer ranks the other images again. The check's sample is stratified by score.
+"""
 
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import asdict
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 
 from acclimate._analysis.checks import Alarms, FindCheck
 from acclimate._analysis.strata import Strata
-from acclimate._core.ranking import UNLABELLED
-from acclimate._result import Result, SearchResult, StoredEvidence
+from acclimate._core.ranking import OTHER, UNLABELLED, Ranker, RankingData
+from acclimate._models.sites import SiteCheck
+from acclimate._result import Result, SearchResult
 from acclimate._runs.answers import SKIPPED, Answers
 from acclimate._runs.check import Measured
+from acclimate._runs.questions import SUGGESTIONS, Question, Questions
 
 
 class StratifiedSample:
@@ -61,16 +68,16 @@ class StratifiedSample:
     def as_json(self, check: FindCheck) -> dict[str, Any]:
         return asdict(check)
 
-    def figures_of(self, check: FindCheck, model: Measured) -> dict[str, Any] | None:
+    def figures_of(self, check: FindCheck, model: Measured) -> SiteCheck | None:
         if model is Measured.TEACHER:
             return None
         alarms = check.before if model is Measured.ORIGINAL else check.after
-        return {"images": check.images, "found": check.found} | asdict(alarms)
+        return SiteCheck(images=check.images, found=check.found, **asdict(alarms))
 
 
 def _strata_of(result: Result, search: SearchResult) -> Strata:
     """Stratify one image of each scene. Every run draws a sample of its own, so no earlier answer has shaped it."""
-    evidence = StoredEvidence(result.evidence)
+    evidence = result.evidence
     first_rows: dict[int | bytes, int] = {}
     for row, key in reversed(list(enumerate(map(bytes, result.hashes)))):
         first_rows[evidence.scenes.get(key, key)] = row
@@ -83,3 +90,49 @@ def _strata_of(result: Result, search: SearchResult) -> Strata:
     }
     known = {row: is_find[scene] for scene, row in first_rows.items() if scene in is_find}
     return Strata.of(search.scores, known, sorted(first_rows.values()), zlib.crc32(search.scores.tobytes()))
+
+
+class SearchQuestions:
+    """Chooses the images to label in a search. It is used like `Questions`."""
+
+    def __init__(self, result: Result) -> None:
+        assert result.find
+        evidence = result.evidence
+        self._views = [RankingData.from_arrays(result.evidence.arrays, prefix) for prefix in evidence.search_prefixes]
+        self._rankers = [Ranker(view, torch.arange(len(view))) for view in self._views]
+        self._index = {row.tobytes(): index for index, row in enumerate(result.hashes)}
+        self._rows = {key: row for key, row in evidence.scenes.items() if key in self._index}
+        self._places = {result.classes.index(name): place for place, name in enumerate(result.find.classes)}
+        self._result = result
+
+    @cached_property
+    def _by_class(self) -> Questions:
+        return Questions(self._result)
+
+    def contradicted(self, answers: Mapping[bytes, int]) -> dict[bytes, int]:
+        """The answers that seem wrong. A find always looks unlikely, being rare, so only the others are doubted."""
+        others = {key for key, label in answers.items() if label not in self._places}
+        return {key: rival for key, rival in self._by_class.contradicted(answers).items() if key in others}
+
+    def next(self, answers: Mapping[bytes, int], count: int, passed: Collection[bytes] = ()) -> list[Question]:
+        """The likeliest finds that are still unlabelled, one of each scene. No scene in `passed` is asked about."""
+        given = [
+            (self._rows[key], self._places.get(label, OTHER)) for key, label in answers.items() if key in self._rows
+        ]
+        rows, said = torch.tensor(given, dtype=torch.long).reshape(-1, 2).T
+        here = torch.tensor(sorted(set(self._rows.values())))
+        # Neither network always sees the class better, so both are heard.
+        scores = sum(
+            ranker.fitted(self._with_answers(view, here, rows, said))(view.features[here]).amax(1)
+            for view, ranker in zip(self._views, self._rankers, strict=True)
+        )
+        done = {self._rows[key] for key in (*answers, *passed) if key in self._rows}
+        keys = {row: key for key, row in reversed(self._rows.items())}
+        ranked = [row for row in here[torch.as_tensor(scores).argsort(descending=True)].tolist() if row not in done]
+        indices = [self._index[keys[row]] for row in ranked[:count]]
+        return [Question(index, np.argsort(-self._result.after[index])[:SUGGESTIONS].tolist()) for index in indices]
+
+    @staticmethod
+    def _with_answers(view: RankingData, here: torch.Tensor, rows: torch.Tensor, said: torch.Tensor) -> torch.Tensor:
+        """Each scene's label. Earlier days keep theirs. Today's are the answers alone, as one may be taken back."""
+        return view.labels.index_fill(0, here, UNLABELLED).scatter_reduce(0, rows, said, "amax")
