@@ -37,7 +37,8 @@ def test_with_no_shift_the_model_comes_back_unchanged_with_the_reason(gaussians)
     points = blobs(200, seed=5)[0]
     run = acclimate.adapt(gaussians.model, points)
     np.testing.assert_array_equal(run.predictions.probabilities, gaussians.model.predict(points).probabilities)
-    assert "nothing was clearly better" in run.verdict
+    assert run.decision == "keep"
+    assert run._result.candidates[-1].outcome == "not-better"
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -107,7 +108,8 @@ def test_a_large_shift_is_tuned_deeper_when_the_budget_allows(budget, tries, sha
     assert kept.model._classifier.trunk.fingerprint() == acclimate.load(shapes.model)._classifier.trunk.fingerprint()
     assert "trunk-kept" in reasons_of(kept)
     run = acclimate.adapt(shapes.model, target[0], teacher=None, budget=budget, keep_source=False)
-    assert ("--tune all" in run.details["candidates"][-1]["description"]) == tries
+    first_layers = [next(model._classifier.trunk.parameters()) for model in (run.model, kept.model)]
+    assert torch.equal(*first_layers) != tries
     assert ("restated" in reasons_of(run)) == tries
     assert ("small-budget" in reasons_of(run)) != tries
     assert accuracy(run.model, target) > accuracy(shapes.model, target) + 0.25

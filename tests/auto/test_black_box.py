@@ -81,7 +81,7 @@ def test_an_onnx_model_comes_back_as_it_is_unless_a_student_is_adopted(tmp_path,
         acclimate.predict(tmp_path / "run", images).probabilities, model.predict(images).probabilities
     )
     taught = acclimate.adapt(model, images, backbone="small-cnn", method="shot", epochs=1).model
-    assert "small-cnn" in repr(taught)
+    assert taught._classifier.trunk.architecture.name == "small-cnn"
 
 
 def opinion(text, tmp_path, classes=None):

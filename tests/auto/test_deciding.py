@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from reasons import reasons_of
+from reasons import reasons_of, view_of
 from sklearn.metrics import cohen_kappa_score
 from support import accuracy, blobs, linear_model
 from torch import nn
@@ -12,6 +12,7 @@ import acclimate
 from acclimate._core.space import kappa
 from acclimate._data.images import open_images
 from acclimate._frozen.near_duplicates import scenes
+from acclimate._report.status import Action
 
 
 def by_stain(count, seed, is_target):
@@ -57,7 +58,7 @@ def test_a_random_network_never_gets_a_plain_use_it(seed, has_source, gaussians)
     torch.manual_seed(seed)
     model = acclimate.wrap(nn.Linear(16, 4), classes=range(4))
     run = acclimate.adapt(model, gaussians.target[0], source=gaussians.source if has_source else None, epochs=3)
-    assert not run.verdict.startswith("Use")
+    assert view_of(run).advice.action is not Action.TAKE
     assert run.decision != "adopt" or run.unreliable
 
 

@@ -1,4 +1,5 @@
 import csv
+import json
 
 import numpy as np
 import pytest
@@ -57,7 +58,7 @@ def write_table(path, files):
 
 
 def labels_used(run):
-    return int(run.details["inputs"].get("labelled", "0").split()[0])
+    return run.details["labels"]
 
 
 def test_labels_add_up_over_flags_and_rounds(shapes, cli, tmp_path):
@@ -67,7 +68,7 @@ def test_labels_add_up_over_flags_and_rounds(shapes, cli, tmp_path):
     )
     command = ("adapt", shapes.model, shapes.target, "-o", tmp_path / "run", "--teacher", "none", "--epochs", 1)
     cli(*command, "--labelled", first, "--labelled", second)
-    assert '"labelled": "7 images' in (tmp_path / "run/run.json").read_text()
+    assert json.loads((tmp_path / "run/run.json").read_text())["labels"] == 7
     again = acclimate.adapt(shapes.model, shapes.target, tmp_path / "run", labelled=third, force=True, **QUICK)
     assert labels_used(again) == 11 == labels_used(acclimate.adapt(tmp_path / "run", shapes.target, **QUICK))
     assert labels_used(acclimate.adapt(again, shapes.target, **QUICK)) == 11

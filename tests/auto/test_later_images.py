@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import torch
 from reasons import reasons_of
-from support import SHAPES, accuracy, blobs, linear_model, notes_of, shape_images, tiny_transformer
+from support import SHAPES, accuracy, blobs, linear_model, shape_images, tiny_transformer
 from torch.nn import functional
 
 import acclimate
@@ -16,6 +16,7 @@ from acclimate._data.images import open_images
 from acclimate._data.tables.answers import CHECK_FILE, AnswerTable
 from acclimate._engine.runtime import get_runtime
 from acclimate._frozen.teacher import Teacher
+from acclimate._report.class_figures import losing_classes
 from acclimate._runs.result_file import read_result
 
 
@@ -41,9 +42,9 @@ def test_a_target_of_nearly_one_class_is_not_cut_in_half_without_a_word(inspecti
     run = acclimate.adapt(model, points, source=source)
     assert accuracy(run.model, (points, labels)) >= accuracy(model, (points, labels)) > 0.85
     assert run.decision == "unsure"
-    assert "assumes that the classes are about as common" in notes_of(run)
-    assert "--prior source" in notes_of(run)
-    assert "unconfirmed" in run.verdict
+    assert reasons_of(run)["shares-assumed"]["assumes"] == "usual shares"
+    assert run.best_guess is not None
+    assert run.confirmed is None
 
 
 def test_the_shares_of_the_source_settle_it(inspection):
@@ -92,8 +93,8 @@ def test_labels_give_each_class_its_recall_and_a_loss_is_named(inspection):
     run = acclimate.adapt(model, points, source=source, labelled=(points[rows], labels[rows]))
     recalls = run.details["estimated_recall"]
     assert recalls["0"]["after"] > recalls["0"]["before"] + 0.2
-    assert "By your labels, it finds about" in notes_of(run)
-    assert "seems to lose accuracy on “1”" in run.verdict.splitlines()[0]
+    assert run.details["labels"] == len(rows)
+    assert losing_classes(run._result, {}) == ["1"]
     later = line(400, seed=2, rare=1, move=-1.5)
     assert 0.5 < accuracy(run.model, later) < accuracy(model, later)
 
@@ -127,7 +128,7 @@ def test_a_model_on_the_teacher_is_always_saved_and_recommended_where_it_is_bett
         assert len(saved.predict(images[:2])) == 2
         assert saved.id != run.model.id
         assert run.details["teacher_model"]["gain"] > 0.2
-        assert "times the computation" in run.verdict
+        assert run.details["teacher_model"]["work"] > 0
         rows = [
             (path, SHAPES[by_hash[bytes.fromhex(key)]])
             for key, path in read_result(run.path / "result.npz")[1].questions.items()

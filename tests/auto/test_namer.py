@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import SHAPES, notes_of, shape_images, tiny_image_text, tiny_transformer
+from reasons import reasons_of
+from support import SHAPES, shape_images, tiny_image_text, tiny_transformer
 
 import acclimate
 from acclimate._adapt.auto import opinions
@@ -105,7 +106,7 @@ def test_the_namer_sees_a_bounded_sample_and_the_rest_follow(shapes, networks, m
     assert asked == [(pytest.approx(22, abs=2), ["a flat line", "a photo of a down.", "a photo of a slant."])]
     evidence = run._result.evidence.arrays
     assert (evidence["opinions/namer"].argmax(1)[evidence["rows"]] == labels[open_images(pixels).rows]).all()
-    assert "and the class names" in notes_of(run)
+    assert run.decision == "adopt"
     assert np.mean(np.array(SHAPES)[labels] == run.predictions.labels) > 0.9
 
 
@@ -115,17 +116,17 @@ def in_groups(labels):
 
 
 @pytest.mark.parametrize(
-    ("given", "reason"),
+    ("given", "code", "field", "cause"),
     [
-        ({"namer": "none"}, "because of --namer none"),
-        ({"teacher": "none"}, "because of --teacher none"),
-        ({"namer": "nobody/not-downloaded"}, "Cannot load 'nobody/not-downloaded'"),
+        ({"namer": "none"}, "namer-off", "flag", "--namer none"),
+        ({"teacher": "none"}, "namer-off", "flag", "--teacher none"),
+        ({"namer": "nobody/not-downloaded"}, "namer-unavailable", "problem", "Cannot load 'nobody/not-downloaded'"),
     ],
 )
 @pytest.mark.usefixtures("brief_teaching")
-def test_a_skipped_namer_has_its_reason_in_the_report(given, reason, shapes, networks, tmp_path):
+def test_a_skipped_namer_has_its_reason_in_the_report(given, code, field, cause, shapes, networks, tmp_path):
     run = acclimate.adapt(shapes.model, shapes.target, tmp_path, **networks | given)
-    assert reason in notes_of(run)
+    assert cause in reasons_of(run)[code][field]
     assert "not compared with the class" in (tmp_path / "report.html").read_text("utf-8")
 
 

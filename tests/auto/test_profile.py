@@ -6,7 +6,7 @@ import pytest
 import torch
 from reasons import reasons_of
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from support import SHAPES, blobs, notes_of, shape_images, tiny_transformer
+from support import SHAPES, blobs, shape_images, tiny_transformer
 
 import acclimate
 from acclimate._adapt.auto.opinions import lda_opinion
@@ -89,7 +89,6 @@ def test_a_profile_is_added_in_place_and_travels(is_labelled, shapes, teacher, c
 
     run = acclimate.adapt(model, shapes.target, tmp_path / "run", teacher=teacher, namer=None)
     assert set(run.estimated_accuracy) == {"before", "after"}
-    assert "not a measurement" in notes_of(run)
     acclimate.adapt(model, shapes.target, method="shot", epochs=1).model.save(tmp_path / "shot")
     for folder in ("run/model", "shot"):
         assert torch.equal(*(acclimate.load(each)._profile.class_means for each in (tmp_path / folder, model)))

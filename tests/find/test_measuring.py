@@ -13,6 +13,7 @@ from acclimate._data.images import open_images
 from acclimate._data.tables.answers import Answer
 from acclimate._label.recording import Changes
 from acclimate._label.session import Session
+from acclimate._models.alarm import FEWEST_FINDS
 from acclimate._runs.training_labels import answers_that_teach
 
 
@@ -100,7 +101,8 @@ def test_the_check_measures_the_recall_and_the_run_records_it(line, tmp_path, mo
     truth = dict(zip(pictures.places, map(str, labels[pictures.images.rows]), strict=True))
     first, *rest = session.run.sample.to_ask(session.run.answers())[:120]
     give(session, "check", first, truth[first])
-    assert session.state()["check"]["conclusion"].startswith("Too few were found to know the recall")
+    assert session.state()["check"]["done"] == 1
+    assert json.loads((tmp_path / "run.json").read_text())["measured"]["found"] < FEWEST_FINDS
     session.record(Changes(mode="check", changes=[{"image": image, "label": truth[image]} for image in rest]))
     # Labels in bulk, however wrong, leave the measurement alone.
     unchecked = [image for image in truth if image not in (first, *rest)]
@@ -120,7 +122,7 @@ def test_the_check_measures_the_recall_and_the_run_records_it(line, tmp_path, mo
     assert json.loads(json.dumps(recorded)) == figures["after"]["recall"]
     again = acclimate.adapt(line.model, points, tmp_path, source=line.source, find="0", force=True)
     assert json.loads(json.dumps(again.measured["after"])) == figures["after"]
-    assert "Measured with 120" in again.verdict
+    assert again.measured["images"] == 120
 
     # The check's finds teach the next model, whose own check starts afresh.
     assert not updated(session)["error"]

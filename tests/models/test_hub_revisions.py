@@ -9,8 +9,9 @@ from importlib import import_module
 import pytest
 import torch
 from huggingface_hub import constants, get_session, hf_hub_download
+from reasons import reasons_of
 from safetensors.torch import load_file, save_file
-from support import notes_of, tiny_image_text, tiny_timm, tiny_transformer
+from support import tiny_image_text, tiny_timm, tiny_transformer
 
 import acclimate
 from acclimate._defaults import DEFAULT_NAMER, DEFAULT_TEACHER, PINNED_REVISIONS
@@ -145,7 +146,7 @@ def test_drift_keeps_the_teacher_that_the_profile_was_made_with(change, is_cache
 def test_adapt_keeps_it_too_and_records_it(profiled, hub, versions, shapes):
     move_main(hub, versions / "weights")
     run = acclimate.adapt(profiled, shapes.target, teacher=TEACHER, namer=None, budget=0)
-    assert "profile (the summary of its training images) was not used" not in notes_of(run)
+    assert {"other-teacher", "changed-teacher"}.isdisjoint(reasons_of(run))
     assert acclimate.history(run.model).steps[-1]["spec"]["teacher"] == f"{TEACHER}@{FIRST}"
 
 
@@ -173,7 +174,7 @@ def test_a_teachers_folder_that_has_changed_is_said_to_have(versions, shapes, tm
     shutil.copy(versions / "weights/model.safetensors", folder)
     with pytest.raises(acclimate.UsageError, match="has changed since the profile was made"):
         acclimate.drift(model, shapes.source)
-    assert "has changed" in notes_of(acclimate.adapt(model, shapes.target, teacher=folder, namer=None, budget=0))
+    assert "changed-teacher" in reasons_of(acclimate.adapt(model, shapes.target, teacher=folder, namer=None, budget=0))
 
 
 @pytest.mark.parametrize(

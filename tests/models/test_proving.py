@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper, parser
+from reasons import reasons_of
 from support import tiny_timm, write_folders
 
 import acclimate
@@ -117,7 +118,7 @@ def test_a_sound_model_is_not_tried_in_other_ways_even_on_one_class(tmp_path, la
     monkeypatch.delattr(trial.TrialLogits, "run")
     model = acclimate.import_model(nearest_colour(tmp_path / "a.onnx", 1), classes=CLASSES, mean=[0], std=[1], bgr=True)
     for images, source in ((labelled, labelled), (pictures([0] * 12), None)):
-        assert "preprocessing" not in "".join(acclimate.adapt(model, images, source=source, **QUICK).warnings)
+        assert "reading" not in reasons_of(acclimate.adapt(model, images, source=source, **QUICK))
 
 
 def test_profile_names_the_preprocessing(file, labelled, tmp_path, capsys):

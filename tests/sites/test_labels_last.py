@@ -12,7 +12,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from support import accuracy, blobs, give, linear_model, notes_of, shape_images
+from reasons import reasons_of
+from support import accuracy, blobs, give, linear_model, shape_images
 
 import acclimate
 from acclimate._analysis.checks import check_rows
@@ -38,8 +39,8 @@ def test_labels_stay_with_their_pictures_when_the_files_are_overwritten(start, l
     assert run.model._memory.labels == taught
     assert taught.keys().isdisjoint(map(bytes, run._result.hashes))
     assert not run._result.labels
-    assert "resemble the site “site-1”" in notes_of(run)
-    assert "know nothing" not in notes_of(run)
+    assert reasons_of(run)["site-resembled"] == {"site": "site-1"}
+    assert "model-guesses" not in reasons_of(run)
     assert not run.unreliable
 
 
@@ -174,10 +175,10 @@ def test_labels_past_each_limit_get_a_notice(monkeypatch):
     monkeypatch.setattr("acclimate._sites.limits.MOST_LABELS", 30)
     points, labels = blobs(100, seed=1, shift=1)
     run = acclimate.adapt(linear_model(*blobs(240, 0)), points, labelled=(points[:40], labels[:40]), epochs=1)
-    said = " ".join(run.warnings)
-    assert "all 40 labels, but only 20" in said
-    assert "keeps only 30" in said
-    assert "room to remember" in said
+    reasons = reasons_of(run)
+    assert reasons["many-labels"] == {"labels": 40, "most": 20}
+    assert reasons["labels-forgotten"] == {"site": "site-1", "labels": 40, "kept": 30}
+    assert reasons["features-forgotten"]["labels"] == 40
 
 
 def test_renamed_classes_keep_their_labels_and_dropped_ones_are_named(labelled_run, camera, quick, capsys):

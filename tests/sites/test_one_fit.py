@@ -6,10 +6,12 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from reasons import reasons_of
 from support import accuracy, blobs, grainy, linear_model, shape_images, tiny_transformer
 
 import acclimate
 from acclimate._loading.originals import original_of
+from acclimate._result import Reason
 
 LAYER = torch.nn.Linear(16, 4)
 
@@ -78,14 +80,14 @@ def test_the_original_travels_with_the_model_and_alone_has_a_vote(tmp_path):
     np.testing.assert_allclose(*votes, atol=1e-5)
 
 
-def test_with_no_profile_the_originals_head_keeps_much_of_the_source_and_the_headline_says_so():
+def test_with_no_profile_the_originals_head_keeps_much_of_the_source_and_the_run_says_so():
     points = seen_by(1, 160, 1)[0]
     kept, alone = (acclimate.adapt(MODEL, points, prior="uniform", keep_source=flag) for flag in (None, False))
     later = seen_by(0, 400, 99)
     assert accuracy(kept, later) > accuracy(alone, later) + 0.05
     assert accuracy(kept, seen_by(1, 400, 99)) > 0.93
-    assert "Nothing is known of the images that your model was trained on" in kept.verdict.splitlines()[0]
-    assert "Nothing is known" not in alone.verdict
+    assert "source-not-kept" in reasons_of(kept)
+    assert "source-not-kept" not in reasons_of(alone)
 
 
 def test_a_site_with_no_estimate_gets_no_figure_but_its_loss_is_still_named():
@@ -93,8 +95,8 @@ def test_a_site_with_no_estimate_gets_no_figure_but_its_loss_is_still_named():
     second = acclimate.adapt(first, seen_by(2, 160, 2)[0], prior="uniform", keep_source=False)
     assert second.details["earlier_sites"][1] == {"site": "north", "before": None, "after": None, "kept": False}
     assert accuracy(second, seen_by(1, 400, 99)) < 0.8
-    assert "“north”" in second.verdict.splitlines()[0]
-    assert any("“north”" in warning for warning in second.warnings)
+    assert Reason("site-lost", {"site": "north"}) in second._result.reasons
+    assert second.decision == "adopt"
     assert acclimate.history(second).sites[1]["status"] == "left"
 
 

@@ -27,6 +27,11 @@ def write_domains(root, names, count=12):
     return root
 
 
+def saved_cells(output):
+    """The predictions of each run, with the time of writing, which shows a run that was made again."""
+    return {(path.name, path.stat().st_mtime_ns) for path in output.glob("predictions/*")}
+
+
 def test_tables_spread_sweep_oracle_and_going_on(tmp_path, cli, monkeypatch):
     write_domains(tmp_path / "data", ["amazon/images", "dslr/images", "webcam/images"])
     command = ["bench", "office31", tmp_path / "data", "-o", tmp_path / "out"]
@@ -45,13 +50,17 @@ def test_tables_spread_sweep_oracle_and_going_on(tmp_path, cli, monkeypatch):
     assert (tmp_path / "out/curves.png").read_bytes()[1:4] == b"PNG"
     np.testing.assert_allclose(curves[:, [0, -1]].T, [source_only["seeds"], shot["seeds"]])
 
+    cells = saved_cells(tmp_path / "out")
+    assert cli(*command, "--sweep", "elr.beta=0.7", "--pair", "dslr:webcam").code == 0
+    assert saved_cells(tmp_path / "out") == cells
     swept = cli(*command, "--sweep", "elr.beta=0.5,0.7", "--pair", "dslr:webcam")
     assert "| shot+elr elr.beta=0.5 |" in swept.out
-    assert swept.err.count("elr.beta=0.5") == 2
-    assert "beta=0.7" not in swept.err
+    after_sweep = saved_cells(tmp_path / "out")
+    assert len(after_sweep - cells) == 2
     monkeypatch.setattr(runner, "train", None)
     assert cli(*command).out == first.out
-    assert "shot+elr:" not in cli(*["bench", *command[1:9], "--seeds", 1, *command[12:]]).err
+    assert cli(*command[:9], "--seeds", 1, *command[12:]).code == 0
+    assert saved_cells(tmp_path / "out") == after_sweep
 
 
 @pytest.mark.parametrize(
@@ -246,7 +255,8 @@ def test_the_fields_are_scored_as_a_user_would_score_them_and_replayed(tmp_path,
         **quick,
     )
     assert "| cells: cells-a → cells-b |" in result.markdown
-    assert "0 of 2" in result.markdown
+    assert [(row["harmed"], row["cases"]) for row in result.results["harm"]] == [(0, 2), (0, 2)]
+    assert "| auto | 0 of 2 |" in result.markdown
 
     source, target = (tmp_path / "field/cells" / name for name in ("cells-a", "cells-b"))
     run = acclimate.adapt(acclimate.train(source, backbone="small-cnn", image_size=16), target, teacher=None)
@@ -315,14 +325,16 @@ class Mine(extend.Component):
     exec(code, {"extend": extend, "torch": torch, "__name__": "notebook"})
 
 
-def test_a_cell_is_run_again_only_once_its_methods_code_or_the_precision_has_changed(tmp_path, monkeypatch, capsys):
+def test_a_cell_is_run_again_only_once_its_methods_code_or_the_precision_has_changed(tmp_path, monkeypatch):
     root, runs = write_domains(tmp_path / "data", ["a", "b"]), []
     for weight, precision in ((1.0, "fp32"), (1.0, "fp32"), (2.0, "fp32"), (2.0, "bf16")):
         monkeypatch.setenv("ACCLIMATE_PRECISION", precision)
         define_method(monkeypatch, weight)
+        before = saved_cells(tmp_path / "out")
         acclimate.bench("folder", root, tmp_path / "out", methods=["mine"], pairs=["a:b"], **QUICK)
-        runs.append(capsys.readouterr().err.count("mine:"))
-    assert runs == [1, 0, 1, 1]
+        runs.append(len(saved_cells(tmp_path / "out") - before))
+    # The first time, the source model's cell is made too.
+    assert runs == [2, 0, 1, 1]
 
 
 def test_a_registered_method_runs_under_the_papers_recipe_with_its_own_settings(shapes, monkeypatch):

@@ -7,6 +7,7 @@ import onnxruntime
 import pytest
 import torch
 from PIL import Image
+from reasons import reasons_of, view_of
 from support import SHAPES, accuracy, blobs, linear_model, shape_images, tiny_transformer, write_folders
 
 import acclimate
@@ -50,7 +51,7 @@ def test_an_adapted_model_is_calibrated_and_so_are_its_exports(labels, tmp_path)
     assert calibration_error(said.confidences, right) < 0.15
     exported = run.model.unwrap()(torch.from_numpy(fresh[0])).softmax(1).detach()
     np.testing.assert_allclose(exported, said.probabilities, atol=1e-4)
-    assert "0.9 or more" in (tmp_path / "report.html").read_text("utf-8")
+    assert view_of(run).has_expected_accuracy
 
 
 def test_unknowns_are_labelled_on_new_images_and_only_with_the_flag(gaussians):
@@ -59,7 +60,7 @@ def test_unknowns_are_labelled_on_new_images_and_only_with_the_flag(gaussians):
         acclimate.adapt(gaussians.model, target[0], source=gaussians.source, unknown=flag, epochs=4)
         for flag in (False, True)
     )
-    assert "seem to be of no known class" in plain.verdict
+    assert "seem-unknown" in reasons_of(plain)
     assert "(unknown)" not in plain.predictions.labels
     assert acclimate.evaluate(plain, fresh).h_score == 0
     assert acclimate.evaluate(run, fresh, against=plain).h_score > 0.9
@@ -91,7 +92,7 @@ def test_a_blank_frame_is_unknown_in_the_saved_model_and_its_export(shapes, cli,
     Image.new("RGB", (40, 30), (9, 9, 9)).save(tmp_path / "blank.png")
     assert ",(unknown)," in cli("predict", tmp_path / "run", tmp_path / "blank.png").out
     assert accuracy(tmp_path / "run", shapes.source) > 0.85
-    assert "Group 1" in (tmp_path / "run/report.html").read_text("utf-8")
+    assert 'data-group="1"' in (tmp_path / "run/report.html").read_text("utf-8")
     assert "the last is (unknown)" in cli("export", tmp_path / "run", "-o", tmp_path / "model.onnx").err
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
@@ -189,7 +190,7 @@ def test_one_model_keeps_both_sites(has_images):
     plain, both = (acclimate.adapt(model, target[0], keep_source=flag, **options) for flag in (False, None))
     forgot = accuracy(plain, blobs(400, seed=2))
     assert forgot < 0.9
-    assert "lose accuracy at the site “source”" in plain.verdict.splitlines()[0]
+    assert reasons_of(plain)["site-lost"] == {"site": "source"}
     assert plain.details["source_accuracy" if has_images else "source_estimate"]["after"] == pytest.approx(
         forgot, abs=0.08
     )

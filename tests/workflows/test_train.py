@@ -57,10 +57,14 @@ def test_distinct_images_are_split_as_if_there_were_no_scenes():
 def test_the_held_out_figure_counts_a_scene_once(tmp_path, cli):
     frames, scene = frames_of([5] * 6)
     result = cli("train", write_folders(tmp_path / "a", frames, scene % 2), "-o", tmp_path / "model", *QUICK_FLAGS)
+    model = acclimate.load(tmp_path / "model")
+    assert (model._training["held_out_images"], model._training["held_out_scenes"]) == (10, 2)
     # Wilson's intervals for none, one and two of two.
-    intervals = {0: "0.0% to 65.8%", 0.5: "9.5% to 90.5%", 1: "34.2% to 100.0%"}
-    accuracy = acclimate.load(tmp_path / "model").held_out_accuracy
-    assert f"{accuracy:.1%} on 10 images of 2 scenes (95% interval {intervals[accuracy]})." in result.out
+    low, high = {0: (0, 0.658), 0.5: (0.095, 0.905), 1: (0.342, 1)}[model.held_out_accuracy]
+    assert model._training["held_out_interval"] == pytest.approx([low, high], abs=5e-4)
+    assert (
+        f"{model.held_out_accuracy:.1%} on 10 images of 2 scenes (95% interval {low:.1%} to {high:.1%})." in result.out
+    )
 
 
 def test_a_class_with_no_scene_to_spare_gets_a_warning(capsys):
