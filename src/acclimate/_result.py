@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
@@ -37,6 +38,58 @@ class Tried:
     outcome: str
     score: float | None = None
     labelled_right: int | None = None
+
+
+class Aspect(StrEnum):
+    """What can change in how images look."""
+
+    BRIGHTNESS = "brightness"
+    CONTRAST = "contrast"
+    SHARPNESS = "sharpness"
+    COLOUR = "colour"
+    SIZE = "size"
+
+
+class CameraFault(StrEnum):
+    """What is wrong with a frame that shows nothing, or nothing new."""
+
+    BLACK = "black"
+    BLANK = "blank"
+    FROZEN = "frozen"
+
+
+@dataclass(frozen=True)
+class Change:
+    """One way in which images look different from a site's.
+
+    Attributes:
+        aspect: "brightness", "contrast", "sharpness", "colour" or "size".
+        direction: What they now are, such as "darker", "blurrier" or "bluer".
+        ratio: Now over before. For a tint, it is the gain of the channel that rose most over the one that fell most.
+    """
+
+    aspect: Aspect
+    direction: str
+    ratio: float
+
+
+@dataclass(frozen=True)
+class Spread:
+    """One measure, for a box plot: its 5th, 25th, 50th, 75th and 95th percentile at a site `before`, and `now`."""
+
+    aspect: Aspect
+    title: str
+    before: list[float]
+    now: list[float]
+
+
+@dataclass(frozen=True)
+class AppearanceShift:
+    """How some images look, beside those of the site with this name."""
+
+    site: str
+    changes: list[Change]
+    spreads: list[Spread]
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,6 +246,7 @@ class Result:
         site: The key of the images' site, in the model's memory.
         trace: With `loop.trace`, the predicted classes after each epoch.
         first_decision: The run's own, where answers or the owner have since changed which model it hands over.
+        appearance: How the images look beside the nearest site's, if that is known.
     """
 
     classes: list[str]
@@ -229,6 +283,7 @@ class Result:
     answers: dict[str, str] = field(default_factory=dict)
     teacher: TeacherResult | None = None
     first_decision: str | None = None
+    appearance: AppearanceShift | None = None
 
     @cached_property
     def ids(self) -> list[str]:

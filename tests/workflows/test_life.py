@@ -164,6 +164,7 @@ def test_the_command_compares_with_the_last_site(method, profiled, shapes, cli, 
     calm, alarmed = cli("drift", profiled, same), cli("drift", profiled, moved, "--json")
     assert (calm.code, alarmed.code) == (0, 3)
     assert calm.out.splitlines()[4].endswith("odd.png")
+    assert "1 of the 46 images checked (2%) is blank" in calm.out
     assert json.loads(alarmed.out)["drifted"] is True
     assert list(json.loads(alarmed.out)["shares"]) == SHAPES
     acclimate.adapt(profiled, shapes.target, tmp_path / "run", method=method, teacher=tmp_path / "teacher", namer=None)

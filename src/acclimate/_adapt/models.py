@@ -24,11 +24,12 @@ def models_of(context: Context, adaptation: Adaptation) -> tuple[dict[str, Model
     given = context.given._classifier
     changes, reasons = _effects_elsewhere(context, adaptation)
     # A profile in no teacher's space serves only the run that made it.
-    profiles = (context.memory if context.memory.profile else context.labels.inherited).source.profiles
-    context = replace(context, memory=context.memory.with_profiles(profiles))
+    source = (context.memory if context.memory.profile else context.labels.inherited).source
+    context = replace(context, memory=context.memory.with_source(source.profiles, source.appearance))
     visit = Visit.of(context, adaptation)
 
-    as_given = Model(given, context.given._training, memory=context.labels.inherited.with_profiles(profiles))
+    inherited = context.labels.inherited.with_source(source.profiles, source.appearance)
+    as_given = Model(given, context.given._training, memory=inherited)
     models = {GIVEN if adaptation.model is given else UNADAPTED: as_given}
     accuracies = adaptation.estimates.accuracies
     models[MODEL], losses = _saved(visit, adaptation.model, accuracies.get("after"), changes)

@@ -15,6 +15,7 @@ from acclimate._adapt.labels import LabelSet, by_kind, gather_labels, open_given
 from acclimate._adapt.opening import Opened, completed_by_model, open_model_and_target
 from acclimate._adapt.plans import settings_of
 from acclimate._adapt.prior import given_prior, source_prior
+from acclimate._analysis.camera_faults import FEWEST_FRAMES
 from acclimate._data.images import Images
 from acclimate._data.labels.labelled import Labelled, known_classes, open_labelled
 from acclimate._data.labels.target_labels import by_hash
@@ -26,7 +27,7 @@ from acclimate._fitting.plan import Plan
 from acclimate._fitting.recipes import Settings
 from acclimate._fitting.workbench import Workbench
 from acclimate._frozen.namer import Namer, given_descriptions
-from acclimate._frozen.profiling import make_profiles
+from acclimate._frozen.profiling import make_profiles, source_appearance
 from acclimate._frozen.teacher import Teacher
 from acclimate._loading.model import Model
 from acclimate._models.classifier import Classifier
@@ -36,12 +37,14 @@ from acclimate._models.sites import Memory, Site
 from acclimate._output.folder import Output, resumable
 from acclimate._output.layout import MODEL
 from acclimate._progress import Stage, reach
-from acclimate._result import Reason
+from acclimate._report import appearance_wording
+from acclimate._result import CameraFault, Reason
 from acclimate._runs.result_file import Listed
 from acclimate._runs.spec import RunSpec, name_of
 from acclimate._sites.limits import lasting
 from acclimate._sites.matching import first_images, recognise
 from acclimate._sites.stored_features import StoredFeatures, seen_by
+from acclimate._sites.survey import Survey
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,10 @@ def prepare(asked: RunSpec, plan: Plan | None, inputs: Inputs, output: Output | 
     new_labels = open_given(inputs.labelled, opened.target, classes)
     refuse_unmatched(opened.rules, has_labels=source is not None or bool(inputs.labelled))
     spec = replace(completed_by_model(asked, opened), describe=descriptions)
+    known = opened.memory
+    if spec.is_auto and source:
+        known = known.with_source(known.source.profiles, source_appearance(source))
+    survey = _survey(opened.target, known, spec.site)
     teacher = _teacher(workbench, spec, inputs.teacher, opened)
     labels = gather_labels(new_labels, opened, run_folder, classes, teacher, spec.is_auto)
     labelled, of_no_class = by_kind(labels.pictured, classes)
@@ -113,17 +120,23 @@ def prepare(asked: RunSpec, plan: Plan | None, inputs: Inputs, output: Output | 
         memory = labels.memory
         if spec.is_auto and source:
             profiled = original.classifier if _reads_alike(original, trainable) else trainable.known_part()
-            memory = memory.with_profiles(make_profiles(workbench, profiled, source, teacher))
+            memory = memory.with_source(make_profiles(workbench, profiled, source, teacher), known.source.appearance)
         network = trainable.known_part()
         memory = _with_labelled_pictures(memory, labels, data.target, partial(seen_by, workbench, network, teacher))
         first = first_images(data.target)
         today = seen_by(workbench, network, teacher, first)
-        site, site_note = recognise(memory, today, len(network.classes), spec.site)
+        recognition = recognise(memory, today, len(network.classes), spec.site)
+        site = recognition.site
+        # An update's memory also has the site that the run itself made, of these very images.
+        earlier_sites = [other for other in memory.sites if known.site(other.key)]
+        nearest = recognition.nearest_of(earlier_sites, today, len(network.classes)) if survey.frames else None
 
         site_labels = labels.at(site, data.target)
         start = trainable
         stored = None
-        notes = [site_note]
+        notes = [recognition.reason]
+        if survey.faulty.count:
+            notes.append(Reason("faulty-frames", {"faulty": appearance_wording.faulty_count(survey.faulty)}))
         # A named method is a baseline, so it sees only the images and the labels that it is given.
         if spec.is_auto:
             start = _start(spec, trainable, original, memory, site)
@@ -161,8 +174,24 @@ def prepare(asked: RunSpec, plan: Plan | None, inputs: Inputs, output: Output | 
             black_box=opened.black_box,
             plan=plan,
             notes=notes,
+            survey=survey,
+            appearance_shift=survey.shift_from(nearest) if nearest else None,
             provenance=Provenance(recorded, settings, opened.fingerprints, model_folder, run_folder, started, checked),
         )
+
+
+def _survey(target: Images, memory: Memory, name: str | None) -> Survey:
+    """Survey the target, beside the site of this name or else all of them. Refuse it if its camera is at fault.
+
+    Mostly frozen frames may be a new site's still scene. They count as one image, so the others are still learned from.
+    """
+    named = [site for site in memory.sites if name and site.name == memory.spelling_of(name)]
+    survey = Survey.of(target, named or memory.sites)
+    faulty = survey.faulty
+    has_others = round((1 - faulty.share) * len(target)) >= FEWEST_FRAMES
+    if faulty.camera_fault and not (faulty.camera_fault is CameraFault.FROZEN and has_others):
+        raise UsageError(f"{appearance_wording.camera_fault(faulty)} Nothing was adapted.")
+    return survey
 
 
 def _class_shares(spec: RunSpec, classes: list[str], memory: Memory, source: Labelled | None) -> Tensor | None:

@@ -80,9 +80,12 @@ def _with_todays_images(site: Site, visit: Visit, model: Classifier, is_adapted:
         # An earlier teacher's features are then the ones that will outlast the backbone.
         spaces |= site.sample.features.keys() - visit.seen.features.keys()
     unadapted: frozenset[bytes] = frozenset()
-    if site.is_served and not is_adapted:
-        # Or runs that change nothing would, batch by batch, move the images that `drift` compares with.
+    # Or runs that change nothing would, batch by batch, move the images that `drift` compares with.
+    stays_put = site.is_served and not is_adapted
+    if stays_put:
         unadapted = site.unadapted.union(today.rows.keys() - site.sample.rows.keys())
+    if not site.is_source and not (stays_put and site.appearance):
+        site = replace(site, appearance=context.survey.added_to(site.appearance))
 
     # The given model's features show how the stored ones map to this model's.
     in_both = replace(today, features={**visit.seen.features, **today.features})

@@ -87,6 +87,7 @@ def result_of(context: Context, adaptation: Adaptation, notes_on_sites: Sequence
         history=adaptation.history,
         trace=adaptation.trace,
         tables=adaptation.tables,
+        appearance=context.appearance_shift,
     )
 
 

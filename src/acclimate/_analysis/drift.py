@@ -39,7 +39,6 @@ class Movement:
         far_share: The share of the scenes that are outliers.
         rows: One image of each scene.
         have_shares_moved: Whether the predicted class shares differ from the site's.
-        distances: Each image's distance from the site, where 1 is the site's edge.
     """
 
     has_drifted: bool | None
@@ -48,7 +47,6 @@ class Movement:
     far_share: float
     rows: list[int]
     have_shares_moved: bool
-    distances: np.ndarray
 
     @property
     def is_alike(self) -> bool:
@@ -68,7 +66,7 @@ def movement(site: Profile, features: Tensor) -> Movement:
     It is drift over `0.06 + 2 (1 / n + 1 / m)`, for n scenes now and m images in the profile.
     """
     typical = max(site.validation.typical, 1e-9)
-    distances = site.distances(features) / max(site.validation.far, 1e-9)
+    distances = distances_from(site, features)
     rows = _one_of_each_scene(site, features, typical)
     is_enough = len(rows) >= FEWEST_SCENES
 
@@ -87,7 +85,12 @@ def movement(site: Profile, features: Tensor) -> Movement:
         has_drifted = far_share > _MANY_FAR
 
     have_shares_moved = is_enough and _have_shares_moved(site, features[rows])
-    return Movement(has_drifted, shift, threshold, far_share, rows, have_shares_moved, distances.numpy())
+    return Movement(has_drifted, shift, threshold, far_share, rows, have_shares_moved)
+
+
+def distances_from(site: Profile, features: Tensor) -> Tensor:
+    """Each image's distance from the site, where 1 is the site's edge."""
+    return site.distances(features) / max(site.validation.far, 1e-9)
 
 
 def _one_of_each_scene(site: Profile, features: Tensor, typical: float) -> list[int]:

@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from acclimate._analysis.diagnostics import evenly_spaced
+from acclimate._analysis.drift import distances_from
 from acclimate._api.drift_estimates import accuracy_at_site, accuracy_by_opinions, measured_accuracy, shares_at
-from acclimate._api.drift_verdict import movement_verdict, surge_at, surge_verdict, unserved_verdict
+from acclimate._api.drift_verdict import movement_verdict, on_pixels, surge_at, surge_verdict, unserved_verdict
 from acclimate._data.images import Images, open_images
 from acclimate._data.pixels.versions import restarting_without_lost_images
 from acclimate._data.reading import Reading, refuse_unmatched
 from acclimate._errors import UsageError, listing
-from acclimate._files import StrPath
+from acclimate._files import StrPath, write_bytes
 from acclimate._fitting.registry import AUTO
 from acclimate._fitting.workbench import Workbench
 from acclimate._frozen.teacher import Teacher
@@ -25,9 +27,15 @@ from acclimate._loading.model import Model
 from acclimate._models.profile import OWN
 from acclimate._models.sample import Sample
 from acclimate._models.sites import Memory, Site
+from acclimate._output.guard import check_file
+from acclimate._progress import is_first_process, say
+from acclimate._report import appearance_wording
+from acclimate._report.drift_page import is_drift_page, render_drift
+from acclimate._result import CameraFault, Change
 from acclimate._runs.spec import checked_site_name
 from acclimate._sites.matching import COMPARED, SiteMatch, nearest_first
 from acclimate._sites.stored_features import seen_by
+from acclimate._sites.survey import Survey
 
 _UNUSUAL_IMAGES = 10
 
@@ -37,8 +45,9 @@ class Drift:
     """How some images compare with the nearest of the sites that a model serves.
 
     Attributes:
-        drifted: Whether it is time to adapt again. None where the images are too few to tell.
-        verdict: The same in plain words, with what to do.
+        drifted: Whether it is time to adapt again. None where the images are too few to tell. With a
+            `camera_fault` it is True, but the camera needs mending and not the model.
+        verdict: The same in plain words, with what to do and what has changed.
         reference: "source" if that is the nearest site, and otherwise "last adaptation".
         shift: How far their mean has moved in ways that no change of class shares explains. 1 is the distance of a
             typical image from its class. Over `threshold`, it is drift.
@@ -55,6 +64,11 @@ class Drift:
         sought_share: Its share of these images, with a 95% interval in `sought_interval`. They count the share that
             labels have found at the site and all that is beyond it, but not what usually goes unnoticed.
         is_measured: Whether `estimated_accuracy` is what a check measured at the site, for images that look like these.
+        changes: How their brightness, contrast, sharpness, colour and size differ from the site's, where they clearly
+            do. None where the images are too few, the camera is at fault, or the model does not know the site's.
+        camera_fault: "black", "blank" or "frozen", if at least half of the images are such frames, and ten or more.
+        faulty_frames: Each such frame among those that were read, with its fault. They make up `faulty_share`. Short
+            of a `camera_fault`, they are left out of every other figure but `unusual`.
     """
 
     drifted: bool | None
@@ -77,26 +91,34 @@ class Drift:
     sought_share: float | None
     sought_interval: tuple[float, float] | None
     is_measured: bool
+    changes: list[Change] | None
+    camera_fault: CameraFault | None
+    faulty_frames: dict[str, CameraFault]
+    faulty_share: float
 
 
 @restarting_without_lost_images
 def drift(
     model: Model | StrPath,
     images: Any,
+    output: StrPath | None = None,
     *,
     teacher: StrPath | None = None,
     device: str = "auto",
     skip_bad: bool = False,
     reading: Reading | None = None,
     site: str | None = None,
+    force: bool = False,
 ) -> Drift:
     """Compare images with the sites that the model serves: where it was trained, or has been adapted to.
 
     It needs no labels. Of more than 2,000 images, a random 2,000 are read.
 
     Args:
+        output: An HTML file to write, with the verdict and a chart of how the images look beside the site's.
         teacher: Where the network that the model's profile was made with is now, if it was a folder and has moved.
         site: Compare only with the site of this name.
+        force: Overwrite `output` even if it is not an earlier page of `drift`.
 
     Raises:
         UsageError: The model has no profile and has not been adapted, or it knows no such site.
@@ -106,15 +128,26 @@ def drift(
     memory = given._memory_with_answers()
     classes = given._classifier.known_part().classes
     wanted = _sites_to_compare(memory, checked_site_name(site))
-    if not any(map(_can_be_compared, wanted)):
+    if not any(site.can_be_compared for site in wanted):
         raise _nothing_to_compare(model, given)
 
     rules = given._rules(reading, skip_bad)
     whole = open_images(images, rules)
     refuse_unmatched(rules, has_labels=False)
-    sample = whole.subset(np.arange(min(len(whole), COMPARED)))
-    loaded_teacher = _teacher(workbench, memory, teacher, sample)
-    seen = _in_every_space(workbench, given, loaded_teacher, wanted, sample)
+    page = None if output is None else Path(output).expanduser()
+    if page:
+        check_file(page, [model, given, images, whole], force, is_drift_page)
+    read = whole.subset(evenly_spaced(len(whole), COMPARED))
+    survey = Survey.of(read, wanted, COMPARED)
+    faulty = survey.faulty
+    loaded_teacher = _teacher(workbench, memory, teacher, read)
+    all_seen = _in_every_space(workbench, given, loaded_teacher, wanted, read)
+    # A few faulty frames must not make a good batch drift.
+    rows = faulty.sound_rows
+    if faulty.camera_fault or not len(rows):
+        rows = np.arange(len(read))
+    sample = read.subset(rows)
+    seen = all_seen.subset(rows.tolist())
 
     matches = nearest_first(wanted, seen, len(classes))
     if not matches:
@@ -122,10 +155,13 @@ def drift(
     nearest = matches[0]
     movement = nearest.movement
     shifts = _shift_by_site(matches)
-    surge = surge_at(workbench, given, nearest, sample)
+    surge = None if faulty.camera_fault else surge_at(workbench, given, nearest, sample)
 
     drifted: bool | None
-    if surge and surge.is_clear:
+    if faulty.camera_fault:
+        drifted = True
+        verdict = appearance_wording.camera_fault(faulty)
+    elif surge and surge.is_clear:
         drifted = False
         verdict = surge_verdict(surge, given.find, nearest.site)
     elif site is not None and not nearest.site.is_served:
@@ -137,16 +173,26 @@ def drift(
         verdict = movement_verdict(nearest, resembled, len(shifts))
     is_steady = drifted is False
 
+    appearance = None
+    if not faulty.camera_fault:
+        appearance = survey.shift_from(nearest.site)
+        verdict = " ".join([verdict, *on_pixels(appearance, faulty, is_steady)])
+        if survey.frames and not nearest.site.appearance:
+            say(_appearance_unknown(model, given, nearest.site))
+    if page and is_first_process():
+        write_bytes(page, render_drift(verdict, is_steady, appearance).encode())
+
     shares = shares_at(nearest)
     accuracy = None
     # A model that finds a rare class is not judged by its accuracy.
-    if drifted is not None and not given._classifier.alarm:
+    if drifted is not None and not given._classifier.alarm and not faulty.camera_fault:
         if is_steady:
             accuracy = accuracy_at_site(given, nearest, shares, seen)
         if accuracy is None:
             accuracy = accuracy_by_opinions(workbench, given, memory, loaded_teacher, sample)
 
     counts = nearest.statistics.counts
+    distances = distances_from(nearest.statistics, all_seen.features[nearest.statistics.space])
     return Drift(
         drifted=drifted,
         verdict=verdict,
@@ -156,7 +202,7 @@ def drift(
         unusual_share=movement.far_share,
         only_shares_moved=movement.have_shares_moved and is_steady,
         shares=_pairs_by_class(classes, counts / counts.sum(), shares.estimate),
-        unusual=_most_unusual(sample.names, movement.distances),
+        unusual=_most_unusual(read.names, distances.numpy()),
         estimated_accuracy=accuracy,
         images=len(whole),
         scenes=len(movement.rows),
@@ -168,17 +214,17 @@ def drift(
         sought_share=surge.share if surge else None,
         sought_interval=surge.interval if surge else None,
         is_measured=is_steady and accuracy is not None and accuracy == measured_accuracy(nearest.site),
+        changes=appearance.changes if appearance else None,
+        camera_fault=faulty.camera_fault,
+        faulty_frames={name: kind for name, kind in zip(read.names, faulty.kinds, strict=False) if kind},
+        faulty_share=faulty.share,
     )
-
-
-def _can_be_compared(site: Site) -> bool:
-    return bool(site.profiles or site.sample)
 
 
 def _sites_to_compare(memory: Memory, name: str | None) -> list[Site]:
     """The sites that the model serves, or the looks of the one that --site names."""
     if name is None:
-        served = [site for site in memory.sites if site.is_served and _can_be_compared(site)]
+        served = [site for site in memory.sites if site.is_served and site.can_be_compared]
         # A model that remembers nothing of where it was adapted can only be compared with its profile.
         return served or [memory.source]
     looks = [site for site in memory.sites if site.name == memory.spelling_of(name)]
@@ -190,15 +236,29 @@ def _sites_to_compare(memory: Memory, name: str | None) -> list[Site]:
 
 def _nothing_to_compare(model: Any, given: Model) -> UsageError:
     """The error for a model with no profile, with the command that adds one."""
-    name = os.fspath(model) if isinstance(model, str | os.PathLike) else str(given._place or "MODEL")
-    # Only a MODEL or a RUN can take a profile in place.
-    output = name if given._folder or name == "MODEL" else f"{Path(name).stem}-with-profile"
+    name, output = _places_to_profile(model, given)
     command = shlex.join(["acclimate", "profile", name, "SOURCE", "-o", output])
     then = "" if output == name else f"\nThen give {output} to `acclimate drift`."
     return UsageError(
         "The model has no profile (statistics of its training images), so there is nothing to compare these images "
         f"with. Add one from its training images, with or without their labels:\n  {command}{then}"
     )
+
+
+def _appearance_unknown(model: Any, given: Model, site: Site) -> str:
+    """The notice for a site whose appearance the model lacks, with what adds it."""
+    remedy = "adapt the model to that site again."
+    if site.is_source:
+        name, output = _places_to_profile(model, given)
+        remedy = "run: " + shlex.join(["acclimate", "profile", name, "SOURCE", "-o", output, "--force"])
+    return f"The model does not know how the images of “{site.name}” look. To be told what has changed, {remedy}"
+
+
+def _places_to_profile(model: Any, given: Model) -> tuple[str, str]:
+    """What to call the model in a command that gives it a profile, and that command's output."""
+    name = os.fspath(model) if isinstance(model, str | os.PathLike) else str(given._place or "MODEL")
+    # Only a MODEL or a RUN can take a profile in place.
+    return name, name if given._folder or name == "MODEL" else f"{Path(name).stem}-with-profile"
 
 
 def _teacher(workbench: Workbench, memory: Memory, given: Any, images: Images) -> Teacher | None:

@@ -1,16 +1,20 @@
 """The verdict of `drift` in words, and its test for a surge: much more of the positive class than is usual."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from acclimate._analysis.camera_faults import FaultyFrames
 from acclimate._analysis.drift import FEWEST_SCENES, movement
 from acclimate._analysis.surge import excess_of
 from acclimate._data.images import Images
 from acclimate._fitting.workbench import Workbench
 from acclimate._loading.model import Model
 from acclimate._models.sites import Site, Status
+from acclimate._report.appearance_wording import faulty_count, what_changed
 from acclimate._report.find_wording import sought
+from acclimate._result import AppearanceShift
 from acclimate._sites.matching import SiteMatch
 
 # "Much commoner" is by at least this share of the images, and at least twice the usual share.
@@ -91,6 +95,14 @@ def movement_verdict(nearest: SiteMatch, resembled: Site | None, site_count: int
         )
     advice = "Check which site they are from." if resembled.is_served else _why_not_served(resembled)
     return f"Drift: these images look unlike {unlike}. They resemble “{resembled.name}”. {advice}"
+
+
+def on_pixels(shift: AppearanceShift | None, faulty: FaultyFrames, is_steady: bool) -> Iterator[str]:
+    """The sentences that follow a verdict: what has changed, and how many frames were faulty."""
+    if shift and (shift.changes or not is_steady):
+        yield what_changed(shift)
+    if faulty.count:
+        yield f"Check the camera: {faulty_count(faulty)}."
 
 
 def unserved_verdict(site: Site) -> str:

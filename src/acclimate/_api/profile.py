@@ -13,7 +13,7 @@ from acclimate._defaults import DEFAULT_TEACHER
 from acclimate._errors import UsageError, listing
 from acclimate._files import StrPath, file_identity
 from acclimate._fitting.workbench import Workbench
-from acclimate._frozen.profiling import make_profiles
+from acclimate._frozen.profiling import make_profiles, source_appearance
 from acclimate._frozen.teacher import Teacher
 from acclimate._loading.load import as_model
 from acclimate._loading.model import Model
@@ -73,14 +73,16 @@ def profile(
         folder.spare([data])
 
     made = _profiles_of(workbench, given, data, teacher)
-    profiled = Model(given._classifier, given._training, None, given._memory_with_answers().with_profiles(made))
+    appearance = source_appearance(data)
+    memory = given._memory_with_answers().with_source(made, appearance)
+    profiled = Model(given._classifier, given._training, None, memory)
     if output is None or home is None:
         return profiled._saved_in(folder)
     if is_first_process():
         with editing_model(home, given.id):
             # Another command may have added a profile in the meantime.
             check_file(home / PROFILE_FILE, [source], force)
-            add_profiles(home, made, classifier.classes)
+            add_profiles(home, made, classifier.classes, appearance)
     return profiled._at(Path(output))
 
 

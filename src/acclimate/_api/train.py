@@ -18,7 +18,7 @@ from acclimate._fitting.fit import fit_source
 from acclimate._fitting.plan import Plan, Request, plan_source_training
 from acclimate._fitting.workbench import Workbench
 from acclimate._frozen.held_out import HeldOut, by_image, by_scene
-from acclimate._frozen.profiling import make_profiles
+from acclimate._frozen.profiling import make_profiles, source_appearance
 from acclimate._frozen.teacher import Teacher
 from acclimate._loading.model import Model
 from acclimate._methods.gsfda import GatedSourceTraining
@@ -107,8 +107,9 @@ def train(
         }
         measurements = {"held_out_accuracy": training["held_out_accuracy"]}
         step = new_step("train", classifier.fingerprint, images=len(data), measurements=measurements)
-        profiles = _profiles_if_possible(workbench, classifier, data) if profile else []
-        memory = Memory(steps=(step,)).with_profiles(profiles)
+        memory = Memory(steps=(step,))
+        if profile and (profiles := _profiles_if_possible(workbench, classifier, data)):
+            memory = memory.with_source(profiles, source_appearance(data))
         if folder and is_first_process():
             write_model(classifier, folder.staging, training, memory)
     return Model(classifier, training, folder.path if folder else None, memory)

@@ -9,7 +9,9 @@ from torch import Tensor
 from acclimate._data.images import Images
 from acclimate._data.labels.labelled import Labelled
 from acclimate._fitting.workbench import Workbench
+from acclimate._frozen.frames import measured_frames
 from acclimate._frozen.teacher import Teacher
+from acclimate._models.appearance import Appearance
 from acclimate._models.classifier import Classifier
 from acclimate._models.profile import OWN, Profile, described
 
@@ -46,6 +48,12 @@ def make_profiles(
     else:
         validation = replace(validation, accuracies={model.fingerprint: float((predicted == labels).float().mean())})
     return [replace(profiles[0], validation=validation), *profiles[1:]]
+
+
+def source_appearance(source: Labelled | Images) -> Appearance:
+    """How the source's pictures look, to be stored with its profiles."""
+    images = source if isinstance(source, Images) else source.images
+    return Appearance(measured_frames(images).to_remember().measures)
 
 
 def _sample(source: Labelled | Images) -> tuple[Images, Tensor | None]:

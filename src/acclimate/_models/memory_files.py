@@ -11,6 +11,7 @@ from torch import Tensor
 
 from acclimate._errors import UsageError, first_line
 from acclimate._files import write_bytes
+from acclimate._models.appearance import Appearance
 from acclimate._models.lineage import HistoryStep
 from acclimate._models.profile import OWN, Profile
 from acclimate._models.profile_file import (
@@ -18,6 +19,7 @@ from acclimate._models.profile_file import (
     PROFILE_FILE,
     SITE_PART,
     TEACHERS_PART,
+    StoredProfiles,
     check_profile_file,
     profiles_as_bytes,
     profiles_from,
@@ -64,7 +66,7 @@ def write_memory(folder: Path, memory: Memory, classes: Sequence[str], weight_fi
     checksums = dict(weight_files)
     source = memory.source
     if memory.profile:
-        content = profiles_as_bytes(_as_parts(source.profiles), classes, weight_files[WEIGHTS_FILE])
+        content = profiles_as_bytes(_as_parts(source.profiles), classes, weight_files[WEIGHTS_FILE], source.appearance)
         write_bytes(folder / PROFILE_FILE, content)
     if len(memory.sites) > 1 or source.sample or source.labels or not source.is_served:
         content = sites_as_bytes(memory.sites)
@@ -73,16 +75,18 @@ def write_memory(folder: Path, memory: Memory, classes: Sequence[str], weight_fi
     return Manifest(checksums=checksums, has_profile=memory.profile is not None, steps=list(memory.steps))
 
 
-def add_profiles(folder: Path, profiles: Sequence[Profile], classes: Sequence[str]) -> None:
-    """Replace the source's profiles in a stored model, and change nothing else."""
+def add_profiles(
+    folder: Path, profiles: Sequence[Profile], classes: Sequence[str], appearance: Appearance | None = None
+) -> None:
+    """Replace the source's profiles and appearance in a stored model, and change nothing else."""
     path = folder / PROFILE_FILE
     parts = _as_parts(profiles)
     if path.exists():
-        stored = profiles_from(*from_bytes(path.read_bytes()), classes)
+        stored = profiles_from(*from_bytes(path.read_bytes()), classes).parts
         if SITE_PART in stored:
             parts[SITE_PART] = stored[SITE_PART]
     weights = checksum((folder / WEIGHTS_FILE).read_bytes())
-    write_bytes(path, profiles_as_bytes(parts, classes, weights))
+    write_bytes(path, profiles_as_bytes(parts, classes, weights, appearance))
 
 
 def _as_parts(profiles: Sequence[Profile]) -> dict[str, Profile]:
@@ -99,10 +103,10 @@ def read_memory(folder: Path, manifest: Manifest, classes: Sequence[str]) -> Mem
     return memory_from(sites, manifest.steps, profiles)
 
 
-def memory_from(sites: Sequence[Site], steps: Sequence[HistoryStep], profiles: Mapping[str, Profile]) -> Memory:
-    """Join what three files hold. `profiles` are the parts of the profile's file."""
-    of_source = [profiles[part] for part in (TEACHERS_PART, OWN_PART) if part in profiles]
-    return Memory(tuple(sites), tuple(steps)).with_profiles(of_source)
+def memory_from(sites: Sequence[Site], steps: Sequence[HistoryStep], profiles: StoredProfiles) -> Memory:
+    """Join what three files hold."""
+    of_source = [profiles.parts[part] for part in (TEACHERS_PART, OWN_PART) if part in profiles.parts]
+    return Memory(tuple(sites), tuple(steps)).with_source(of_source, profiles.appearance)
 
 
 def read_profiles(
@@ -110,13 +114,13 @@ def read_profiles(
     manifest: Manifest,
     classes: Sequence[str],
     upgrade: Callable[[dict[str, Tensor], dict[str, Any]], dict[str, Any]] | None = None,
-) -> dict[str, Profile]:
-    """The parts of a model's profile file, if it has one. `upgrade` brings the file's facts up to date."""
+) -> StoredProfiles:
+    """The content of a model's profile file, if it has one. `upgrade` brings the file's facts up to date."""
     path = folder / PROFILE_FILE
     if not path.exists():
         if manifest.has_profile:
             say(f"{folder} has lost its {PROFILE_FILE}. Unless you deleted that, copy the whole folder again.")
-        return {}
+        return StoredProfiles()
     try:
         tensors, facts = from_bytes(path.read_bytes())
         if upgrade:

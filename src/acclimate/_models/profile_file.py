@@ -1,16 +1,18 @@
-"""`profile.safetensors`: the source as the teacher sees it, and as the model's own trunk does."""
+"""`profile.safetensors`: the source as the teacher sees it and as the model's own trunk does, and its appearance."""
 
 import hashlib
 import json
 import math
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from acclimate._data.labels.labelled import known_classes
+from acclimate._models.appearance import Appearance
 from acclimate._models.profile import Profile, Validation
 from acclimate._models.tensor_files import as_bytes, plain_copies, prefixed, under
 
@@ -19,17 +21,30 @@ TEACHERS_PART = "source"
 OWN_PART = "own"
 # Room for a site's profile, which only `upgrade` makes use of.
 SITE_PART = "site"
+APPEARANCE = "appearance"
 _ACCURACY_OF = "accuracy of "
 _PARTS = (TEACHERS_PART, OWN_PART, SITE_PART)
 
 
-def profiles_as_bytes(parts: Mapping[str, Profile], classes: Sequence[str], weights: str) -> bytes:
+@dataclass(frozen=True)
+class StoredProfiles:
+    """What the file holds: the profile in each of its `parts` that has one, and the source's appearance."""
+
+    parts: Mapping[str, Profile] = field(default_factory=dict)
+    appearance: Appearance = field(default_factory=Appearance)
+
+
+def profiles_as_bytes(
+    parts: Mapping[str, Profile], classes: Sequence[str], weights: str, appearance: Appearance | None = None
+) -> bytes:
     """The file's content, for the model whose weights have the checksum `weights`."""
     tensors: dict[str, Tensor] = {}
     facts: dict[str, Any] = {part: {} for part in _PARTS}
     for part, profile in parts.items():
         facts[part], arrays = profile_parts(profile)
         tensors |= prefixed(f"{part}.", arrays)
+    if appearance:
+        tensors[APPEARANCE] = torch.from_numpy(appearance.measures)
     facts["classes"] = _checksum_of_classes(classes)
     return as_bytes(tensors, json.dumps(signed(tensors, facts, weights)))
 
@@ -53,12 +68,13 @@ def check_profile_file(
         raise ValueError("it belongs to another model")
 
 
-def profiles_from(
-    tensors: Mapping[str, Tensor], facts: Mapping[str, Any], classes: Sequence[str]
-) -> dict[str, Profile]:
-    """The profile in each part of the file that has one."""
+def profiles_from(tensors: Mapping[str, Tensor], facts: Mapping[str, Any], classes: Sequence[str]) -> StoredProfiles:
+    """Undo `profiles_as_bytes`."""
     count = len(known_classes(classes))
-    return {part: profile_from(facts[part], under(f"{part}.", tensors), count) for part in _PARTS if facts[part]}
+    parts = {part: profile_from(facts[part], under(f"{part}.", tensors), count) for part in _PARTS if facts[part]}
+    if APPEARANCE not in tensors:
+        return StoredProfiles(parts)
+    return StoredProfiles(parts, Appearance(tensors[APPEARANCE].numpy()))
 
 
 def profile_parts(profile: Profile) -> tuple[dict[str, Any], dict[str, Tensor]]:

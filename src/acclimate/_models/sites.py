@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from acclimate._data.labels.labelled import UNKNOWN
+from acclimate._models.appearance import Appearance
 from acclimate._models.lineage import MOST_STEPS, HistoryStep
 from acclimate._models.original import Original
 from acclimate._models.profile import OWN, Profile, described
@@ -68,6 +69,7 @@ class Site:
         measured: The check's figures here, for as long as the model is the one that was checked.
         unadapted: Images that came while the site was served, and that the model has not been adapted to.
         bulk: The pictures that the user picked out to label, and was not asked about.
+        appearance: How its pictures look. The source's is made, stored and replaced with its profiles.
     """
 
     key: str
@@ -80,6 +82,7 @@ class Site:
     measured: SiteCheck | None = None
     unadapted: frozenset[bytes] = frozenset()
     bulk: frozenset[bytes] = frozenset()
+    appearance: Appearance = field(default_factory=Appearance)
 
     @property
     def is_source(self) -> bool:
@@ -88,6 +91,11 @@ class Site:
     @property
     def is_served(self) -> bool:
         return self.status is Status.SERVED
+
+    @property
+    def can_be_compared(self) -> bool:
+        """Whether anything is known of its images."""
+        return bool(self.profiles or self.sample)
 
     @property
     def has_own_name(self) -> bool:
@@ -195,6 +203,10 @@ class Memory:
     def with_profiles(self, profiles: Sequence[Profile]) -> "Memory":
         """A copy with these as the source's profiles."""
         return self.with_site(replace(self.source, profiles=tuple(profiles)))
+
+    def with_source(self, profiles: Sequence[Profile], appearance: Appearance) -> "Memory":
+        """A copy with all that profiling has found of the source."""
+        return self.with_site(replace(self.source, profiles=tuple(profiles), appearance=appearance))
 
     def with_step(self, step: HistoryStep) -> "Memory":
         """A copy with one more step. Past the limit, the first step stays and those after it go."""

@@ -1,4 +1,4 @@
-"""`sites.safetensors`: each site's sample and labels."""
+"""`sites.safetensors`: each site's sample, labels and appearance."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from acclimate._data.labels.labelled import known_classes
-from acclimate._models.profile_file import profile_from, profile_parts
+from acclimate._models.appearance import Appearance
+from acclimate._models.profile_file import APPEARANCE, profile_from, profile_parts
 from acclimate._models.sample import Sample
 from acclimate._models.sites import Site, SiteCheck, Status
 from acclimate._models.tensor_files import as_bytes, prefixed, under
@@ -44,8 +45,11 @@ def _site_parts(site: Site) -> tuple[dict[str, Tensor], dict[str, Any]]:
     }
     tensors |= {f"features{place}": values for place, values in enumerate(sample.features.values())}
     tensors |= {f"opinion{place}": logits for place, logits in enumerate(sample.opinions.values())}
+    # The source's appearance and profiles have a file of their own.
+    if site.appearance and not site.is_source:
+        tensors[APPEARANCE] = torch.from_numpy(site.appearance.measures)
+        tensors["measured"] = _packed(site.appearance.hashes)
     profiles = []
-    # The source's profiles have a file of their own.
     for place, profile in enumerate(() if site.is_source else site.profiles):
         facts, arrays = profile_parts(profile)
         profiles.append(facts)
@@ -86,6 +90,9 @@ def _site_from(tensors: Mapping[str, Tensor], record: Mapping[str, Any], classes
         for place, facts in enumerate(record["profiles"])
     )
     labels = [record["names"][number] for number in tensors["labels"].tolist()]
+    appearance = Appearance()
+    if APPEARANCE in tensors:
+        appearance = Appearance(tensors[APPEARANCE].numpy(), _unpacked(tensors["measured"]))
     return Site(
         key=record["key"],
         name=record["name"],
@@ -97,6 +104,7 @@ def _site_from(tensors: Mapping[str, Tensor], record: Mapping[str, Any], classes
         measured=SiteCheck(**record["measured"]) if record["measured"] else None,
         unadapted=frozenset(_unpacked(tensors["unadapted"])),
         bulk=frozenset(_unpacked(tensors["bulk"])),
+        appearance=appearance,
     )
 
 

@@ -56,7 +56,7 @@ def memory_from_format_1(folder: Path, manifest: Manifest, classes: Sequence[str
 
     profiles = read_profiles(folder, manifest, classes, with_checksums)
     if not manifest.steps:
-        memory = _from_before_sites(profiles.get(SITE_PART), weights, training or {})
+        memory = _from_before_sites(profiles.parts.get(SITE_PART), weights, training or {})
         return memory_from(memory.sites, memory.steps, profiles)
     sites = Memory().sites
     if SITES_FILE in manifest.checksums:

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from acclimate._result import AppearanceShift
+
 _COLOURS = [
     "#1f77b4",
     "#ff7f0e",
@@ -23,6 +25,8 @@ _COLOURS = [
 ]
 _MOST_STEPS = 5
 _MOST_IN_LEGEND = 20
+_BEFORE = "#566170"
+_NOW = "#1f6fb2"
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,46 @@ class Map:
 
     panels: dict[str, list[Series]]
     legend: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Box:
+    """One box and its whiskers. `places` are those of its five percentiles, in percent of the axis."""
+
+    colour: str
+    median: float
+    places: list[float]
+
+
+@dataclass(frozen=True)
+class BoxPlot:
+    """One measure, before and now. `change` is the word for how it has moved, if it has."""
+
+    title: str
+    change: str
+    ticks: list[float]
+    boxes: list[Box]
+
+
+@dataclass(frozen=True)
+class BoxPlots:
+    """A panel for each measure, with the colour of each set of images."""
+
+    panels: list[BoxPlot]
+    legend: dict[str, str]
+
+
+def box_plots(shift: AppearanceShift) -> BoxPlots:
+    """How some images look, beside a site's."""
+    changes = {change.aspect: change.direction for change in shift.changes}
+    panels = []
+    for spread in shift.spreads:
+        # From zero, so that a trifling difference looks trifling.
+        axis = ticks([0, 1, *spread.before, *spread.now])
+        pairs = ((_BEFORE, spread.before), (_NOW, spread.now))
+        boxes = [Box(colour, values[2], _placed(values, 0, axis[-1]).tolist()) for colour, values in pairs]
+        panels.append(BoxPlot(spread.title, changes.get(spread.aspect, ""), axis, boxes))
+    return BoxPlots(panels, {f"“{shift.site}” (above)": _BEFORE, "these images (below)": _NOW})
 
 
 def loss_curves(history: Sequence[Mapping[str, float]]) -> LineChart:

@@ -65,6 +65,7 @@ _SITES = {
     "may-be-that-site": "If these images are from there, adapt again with --site and that name.",
 }
 _WARNINGS = {
+    "faulty-frames": "This may be a camera fault: {faulty}. Check the camera.",
     "site-lost": "The adapted model does worse than yours at “{site}”.",
     "site-changed": (
         "These images look unlike the earlier ones of “{site}”. The model keeps those and their labels, and learns "

@@ -10,7 +10,7 @@ from acclimate._analysis.checks import Check
 from acclimate._data.labels.labelled import UNKNOWN
 from acclimate._data.wording import counted
 from acclimate._errors import listing
-from acclimate._report import check_wording, notes
+from acclimate._report import appearance_wording, charts, check_wording, notes
 from acclimate._report.class_figures import (
     ClassFigure,
     ConfidenceFigure,
@@ -234,6 +234,17 @@ class View:
         elsewhere = [notes.old_site(result), notes.other_sites(result)] if self.is_adapted_on_offer else []
         return list(filter(None, [self.words.suggestion(), *elsewhere]))
 
+    @property
+    def what_changed(self) -> str:
+        """How the images look beside those of the nearest site."""
+        shift = self.result.appearance
+        return appearance_wording.what_changed(shift) if shift else ""
+
+    @property
+    def appearance_plots(self) -> charts.BoxPlots | None:
+        shift = self.result.appearance
+        return charts.box_plots(shift) if shift else None
+
     @cached_property
     def warnings(self) -> list[str]:
         return [*notes.warnings(self.result, self.is_adapted_on_offer), *self.words.share_warnings()]
@@ -241,7 +252,8 @@ class View:
     @property
     def notes(self) -> list[str]:
         """What the report says under its first screen."""
-        return list(filter(None, [self.grounds, self.teacher_model, *self.remarks, *self.words.details()]))
+        details = [self.what_changed, *self.words.details()]
+        return list(filter(None, [self.grounds, self.teacher_model, *self.remarks, *details]))
 
     @property
     def verdict(self) -> str:

@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from acclimate._data.reading import Pixels
 from acclimate._errors import UsageError, first_line
 from acclimate._files import write_bytes
-from acclimate._result import Reason, Result, SearchResult, StoredEvidence, TeacherResult, Tried
+from acclimate._result import AppearanceShift, Reason, Result, SearchResult, StoredEvidence, TeacherResult, Tried
 
 # Each image's name as the user gave it, with its row in the `Result`, in the order given.
 Listed = list[tuple[str, int]]
@@ -122,6 +123,8 @@ def _result_in(values: dict[str, Any]) -> Result:
     }
     if values["find"]:
         parts["find"] = SearchResult(**values["find"], scores=values["scores"], trade=values["trade"])
+    if values.get("appearance"):
+        parts["appearance"] = TypeAdapter(AppearanceShift).validate_python(values["appearance"])
     for reason in reasons:
         if reason.code == _TEACHER_MODEL:
             parts["teacher"] = TeacherResult(**_known(TeacherResult, reason.values), predicted=values["by_teacher"])

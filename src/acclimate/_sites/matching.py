@@ -43,8 +43,31 @@ def nearest_first(sites: Iterable[Site], images: Sample, classes: int) -> list[S
     return sorted(found, key=lambda match: (not match.movement.is_alike, match.movement.excess))
 
 
-def recognise(memory: Memory, images: Sample, classes: int, name: str | None) -> tuple[Site, Reason]:
-    """The site that these images count towards, and why. `name` is the user's. A new site is not in the memory yet."""
+@dataclass(frozen=True)
+class Recognition:
+    """The site that some images count towards, and why. A new site is not in the memory yet.
+
+    Attributes:
+        compared: The memory's sites, the nearest first. It is empty where the site was known without comparing.
+    """
+
+    site: Site
+    reason: Reason
+    compared: list[SiteMatch]
+
+    def nearest_of(self, sites: list[Site], images: Sample, classes: int) -> Site | None:
+        """Of these sites, the one that the images count towards, or else are nearest to."""
+        keys = {site.key for site in sites}
+        if self.site.key in keys:
+            return self.site
+        if len(sites) == 1:
+            return sites[0]
+        matches = self.compared or nearest_first(sites, images, classes)
+        return next((match.site for match in matches if match.site.key in keys), None)
+
+
+def recognise(memory: Memory, images: Sample, classes: int, name: str | None) -> Recognition:
+    """Match these images to a site. `name` is the user's."""
     if name:
         name = memory.spelling_of(name)
     alike = [site for site in memory.sites if _has_most_of(site, images)]
@@ -53,7 +76,13 @@ def recognise(memory: Memory, images: Sample, classes: int, name: str | None) ->
     compared = [] if is_known else nearest_first(memory.sites, images, classes)
     alike += [match.site for match in compared if match.movement.is_alike]
     new = Site(_unused_key(memory, images), name or memory.unused_name)
+    return Recognition(*_chosen(memory, name, new, alike, compared), compared)
 
+
+def _chosen(
+    memory: Memory, name: str | None, new: Site, alike: list[Site], compared: list[SiteMatch]
+) -> tuple[Site, Reason]:
+    """One of the sites that the images are `alike` or that has the user's name, or else the `new` one."""
     if name is None:
         if alike:
             return alike[0], Reason("site-resembled", {"site": alike[0].name})

@@ -129,6 +129,10 @@ def threshold(
 def drift(
     model: shared.ModelArgument,
     images: shared.ImagesArgument,
+    output: Annotated[
+        str | None,
+        Option("--output", "-o", metavar="FILE.html", help="Also write a page with a chart of what has changed."),
+    ] = None,
     as_json: shared.Json = False,
     site: Annotated[
         str | None,
@@ -146,13 +150,16 @@ def drift(
     ] = None,
     device: shared.Device = "auto",
     skip_bad: shared.SkipBad = False,
+    force: Annotated[
+        bool, Option("--force", help="Overwrite the output even if it is not an earlier page of this command.")
+    ] = False,
     reading: Any = None,
 ) -> None:
-    """Say whether new images have drifted, so that you should adapt.
+    """Say whether new images have drifted, and what has changed.
 
     It compares IMAGES with the sites that the model serves: where it was trained, or has been adapted to. It needs no
-    labels. It exits 0 with no drift, 3 with drift, and 2 if it cannot tell. For a model that was made with --find, it
-    exits 4 if the rare class has become much commoner.
+    labels. It exits 0 with no drift, 3 with drift or a camera fault, and 2 if it cannot tell. For a model that was made
+    with --find, it exits 4 if the rare class has become much commoner.
     """
     found = acclimate.drift(**passed_on(locals(), as_json=None))
     if as_json:
