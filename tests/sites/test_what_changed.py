@@ -80,12 +80,12 @@ def test_adapt_warns_of_a_mostly_still_scene_and_drift_then_knows_it(model):
     still = np.concatenate([DARK[:1].repeat(60, 0), DARK])
     run = acclimate.adapt(model, still, site="yard", **QUICK)
     assert run._result.reason("faulty-frames")
-    assert acclimate.drift(run, still, site="yard").camera_fault is None
+    assert acclimate.drift(run, still).camera_fault is None
 
 
 def test_the_report_says_and_shows_what_changed(run):
     report = (run.path / "report.html").read_text("utf-8")
-    assert "Beside the images of “source”, these are darker" in report
+    assert "Compared with the images of “source”, these are darker" in report
     assert '<b class="bad">darker</b>' in report
 
 

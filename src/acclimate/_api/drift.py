@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from acclimate._analysis.camera_faults import FaultyFrames
 from acclimate._analysis.diagnostics import evenly_spaced
 from acclimate._analysis.drift import distances_from
 from acclimate._api.drift_estimates import accuracy_at_site, accuracy_by_opinions, measured_accuracy, shares_at
@@ -138,14 +139,11 @@ def drift(
     if page:
         check_file(page, [model, given, images, whole], force, is_drift_page)
     read = whole.subset(evenly_spaced(len(whole), COMPARED))
-    survey = Survey.of(read, wanted, COMPARED)
+    survey = Survey.of(read, wanted if site else memory.sites, COMPARED)
     faulty = survey.faulty
     loaded_teacher = _teacher(workbench, memory, teacher, read)
     all_seen = _in_every_space(workbench, given, loaded_teacher, wanted, read)
-    # A few faulty frames must not make a good batch drift.
-    rows = faulty.sound_rows
-    if faulty.camera_fault or not len(rows):
-        rows = np.arange(len(read))
+    rows = _rows_to_compare(faulty, len(read))
     sample = read.subset(rows)
     seen = all_seen.subset(rows.tolist())
 
@@ -232,6 +230,13 @@ def _sites_to_compare(memory: Memory, name: str | None) -> list[Site]:
         names = listing(dict.fromkeys(repr(site.name) for site in memory.sites), 30)
         raise UsageError(f"The model knows no site {name!r}, only {names}. Leave --site out to compare with all.")
     return [site for site in looks if site.is_served] or looks
+
+
+def _rows_to_compare(faulty: FaultyFrames, count: int) -> np.ndarray:
+    """The sound frames, so that a few faulty ones do not make a good batch drift. Of any other batch, all `count`."""
+    if faulty.camera_fault or not len(faulty.sound_rows):
+        return np.arange(count)
+    return faulty.sound_rows
 
 
 def _nothing_to_compare(model: Any, given: Model) -> UsageError:

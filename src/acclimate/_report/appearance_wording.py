@@ -12,12 +12,12 @@ _FAULTS = {
 
 def what_changed(shift: AppearanceShift) -> str:
     """One sentence on how the images differ from the site's."""
-    beside = f"Beside the images of “{shift.site}”, these"
+    opening = f"Compared with the images of “{shift.site}”, these"
     if not shift.changes:
-        return f"{beside} show no clear change in brightness, contrast, sharpness, colour or size."
+        return f"{opening} show no clear change in brightness, contrast, sharpness, colour or size."
     *others, last = map(_with_figure, shift.changes)
     changes = f"{', '.join(others)} and {last}" if others else last
-    return f"{beside} are {changes}."
+    return f"{opening} are {changes}."
 
 
 def _with_figure(change: Change) -> str:
