@@ -37,10 +37,12 @@ if _TYPE_CHECKING:
     from acclimate._loading.load import load, wrap
     from acclimate._loading.model import Model
     from acclimate._output.predictions import Prediction, Predictions
+    from acclimate._result import Change
 
 __all__ = [
     "BenchResult",
     "CacheInfo",
+    "Change",
     "Comparison",
     "Confirmation",
     "Confusion",
@@ -95,6 +97,7 @@ _LAZY = {
     "_api.adapt": ("adapt",),
     "_api.run": ("Run",),
     "_api.drift": ("Drift", "drift"),
+    "_result": ("Change",),
     "_bench.command": ("BenchResult", "bench"),
     "_api.demo": ("DemoResult", "demo"),
     "_api.diagnose": ("diagnose",),

@@ -80,7 +80,8 @@ def test_gjs_caches_two_different_augmented_views(shapes, computed, empty_cache)
     for _ in range(2):
         acclimate.adapt(shapes.model, shapes.target, method="self-train", plugins=["gjs"], epochs=1)
     assert len(computed) == 3 * 60
-    assert len({shard.stem[-8:] for shard in empty_cache.rglob("*.safetensors")}) == 3
+    # The fourth has the pictures' own measures.
+    assert len({shard.stem[-8:] for shard in empty_cache.rglob("*.safetensors")}) == 4
 
 
 @pytest.mark.parametrize(

@@ -12,13 +12,15 @@ from acclimate._engine import onnx_graph
 from acclimate._engine.cache import CachedOutputs
 from acclimate._engine.precision import fastest_precision, in_precision
 from acclimate._engine.runtime import get_runtime
+from acclimate._frozen.frames import CACHED_AS
 from acclimate._frozen.teacher import Teacher
 from acclimate._models.architectures import Architecture
 from acclimate._models.trunk import Trunk
 
 
 def cached_passes(cache):
-    return [folder for folder in cache.glob("*/*") if folder != CachedOutputs("records")._folder]
+    others = [CachedOutputs(part)._folder for part in ("records", CACHED_AS)]
+    return [folder for folder in cache.glob("*/*") if folder not in others]
 
 
 def features(monkeypatch, precision, teacher, images, student):

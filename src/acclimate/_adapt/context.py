@@ -27,9 +27,10 @@ from acclimate._models.classifier import Classifier
 from acclimate._models.original import Original
 from acclimate._models.profile import Profile
 from acclimate._models.sites import Memory, Site, Status
-from acclimate._result import Reason
+from acclimate._result import AppearanceShift, Reason
 from acclimate._runs.spec import RunSpec
 from acclimate._sites.stored_features import StoredFeatures
+from acclimate._sites.survey import Survey
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ class Context:
         site_labels: The labels with pictures that count at this site, those of no known class included.
         plan: That of a named method.
         notes: What was found while preparing, for the report.
+        survey: The pixels of a sample of the target. `appearance_shift` compares them with the nearest site's.
         checkpoint_ending: Sets the checkpoints of these rows and this start apart from the run's others.
     """
 
@@ -96,6 +98,8 @@ class Context:
     black_box: BlackBox | None = None
     plan: Plan | None = None
     notes: Sequence[Reason] = ()
+    survey: Survey = field(default_factory=Survey)
+    appearance_shift: AppearanceShift | None = None
     provenance: Provenance = field(default_factory=Provenance)
     checkpoint_ending: str = ""
     _scenes: dict[tuple[str, str], Tensor] = field(default_factory=dict)

@@ -32,7 +32,7 @@ def show_table(text: str) -> None:
 
 def drift_text(found: "Drift") -> str:
     """What `drift` prints: the verdict, and the figures behind it where it is about a shift."""
-    if found.drifted is None or found.surged:
+    if found.drifted is None or found.surged or found.camera_fault:
         return found.verdict
     lines = [
         found.verdict,

@@ -91,7 +91,8 @@ def _start(run: OpenRun, latest: Memory, module: nn.Module | None) -> Model:
     own = load(run.path / name, module=module)
     # A profile may have been added to the RUN since.
     profiles = own._memory.source.profiles or latest.source.profiles
-    return Model(own._classifier, own._training, memory=own._memory.with_profiles(profiles))
+    appearance = own._memory.source.appearance or latest.source.appearance
+    return Model(own._classifier, own._training, memory=own._memory.with_source(profiles, appearance))
 
 
 def _over_classes(shares: Mapping[str, float], classes: Sequence[str], added: Sequence[str]) -> dict[str, float]:

@@ -60,12 +60,17 @@ class Source(Protocol):
 def shrunk(picture: Image.Image, needed_side: int | None) -> Image.Image:
     """A picture that is many times larger than needed, with whole blocks of its pixels averaged. Any other as it is.
 
-    Every source shrinks its pictures here, so that a picture has the same pixels wherever it came from.
+    Every source shrinks its pictures here, so that a picture has the same pixels wherever it came from. A shrunken
+    one has the size that it had in `info["whole_size"]`.
     """
     if needed_side is None:
         return picture
     factor = int(min(picture.size) / (_HEADROOM * max(needed_side, _USUAL_SIDE)))
-    return picture.reduce(factor) if factor > 1 else picture
+    if factor <= 1:
+        return picture
+    smaller = picture.reduce(factor)
+    smaller.info["whole_size"] = picture.size
+    return smaller
 
 
 def covering_white(brightest: float) -> float:
