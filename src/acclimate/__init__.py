@@ -20,6 +20,7 @@ if _TYPE_CHECKING:
     from acclimate._api.diagnose import diagnose
     from acclimate._api.drift import Drift, drift
     from acclimate._api.evaluate import Comparison, Confusion, Evaluation, evaluate
+    from acclimate._api.explain import ExplainedPrediction, Explanation, explain
     from acclimate._api.export import export
     from acclimate._api.history import History, history
     from acclimate._api.import_model import import_model
@@ -49,6 +50,8 @@ __all__ = [
     "DivergedError",
     "Drift",
     "Evaluation",
+    "ExplainedPrediction",
+    "Explanation",
     "History",
     "MethodInfo",
     "Model",
@@ -68,6 +71,7 @@ __all__ = [
     "diagnose",
     "drift",
     "evaluate",
+    "explain",
     "export",
     "extend",
     "history",
@@ -101,6 +105,7 @@ _LAZY = {
     "_api.evaluate": ("Comparison", "Confusion", "Evaluation", "evaluate"),
     "_label.command": ("label",),
     "_label.confirm": ("Confirmation", "confirm"),
+    "_api.explain": ("ExplainedPrediction", "Explanation", "explain"),
     "_api.export": ("export",),
     "_api.import_model": ("import_model",),
     "_api.history": ("History", "history"),

@@ -28,6 +28,8 @@ from acclimate._output.folder import Output
 from acclimate._output.guard import files_of
 from acclimate._output.layout import BEST_GUESS, GIVEN, MODEL, RUN_FILES, TEACHER_MODEL, UNADAPTED
 from acclimate._progress import Stage, is_first_process, reach
+from acclimate._report.appendix import MappingModel
+from acclimate._report.view import View
 from acclimate._runs.folder import RunFolder
 from acclimate._runs.record import RunRecord, listed
 from acclimate._runs.spec import RunKind, RunSpec, checked_site_name, name_of
@@ -178,7 +180,8 @@ def run_adaptation(spec: RunSpec, plan: Plan | None, inputs: Inputs, output: Out
         if output and is_first_process():
             RunFolder.write_models(output, _to_save(models, inputs), context.provenance.model_folder)
             data = replace(adaptation.data, source=context.data.source)
-            RunFolder.write(output, record, view, predictions, data, context.provenance.started)
+            mapping_model = _mapping_model(context, view, models)
+            RunFolder.write(output, record, view, predictions, data, context.provenance.started, mapping_model)
         reach(Stage.PUBLISHING)
 
     model = models[MODEL]._at(path)
@@ -201,6 +204,16 @@ def output_folder(path: StrPath, plan: Plan | None, force: bool, inputs: Sequenc
     """The output folder of a run. A named method may add tables of its own to a run's files."""
     tables = [f"{choice.kind.table}.csv" for choice in plan.choices if choice.kind.table] if plan else []
     return Output(path, (*tables, *RUN_FILES), force, inputs)
+
+
+def _mapping_model(context: Context, view: View, models: Mapping[str, Model]) -> MappingModel | None:
+    """The model whose heat maps the report shows. Only a search has any, so no other run loads the teacher for it."""
+    if not (view.result.find and context.data.target.are_pictures):
+        return None
+    device = context.workbench.runtime.device
+    if view.recommended == TEACHER_MODEL:
+        return MappingModel(TEACHER_MODEL, models[TEACHER_MODEL]._classifier, device)
+    return MappingModel("the adapted model", models.get(BEST_GUESS, models[MODEL])._classifier, device)
 
 
 def _to_save(models: Mapping[str, Model], inputs: Inputs) -> dict[str, Model]:

@@ -7,7 +7,7 @@ It takes two steps. `canvas` resizes one picture, and crops it to the input's si
 import math
 from collections import Counter
 from collections.abc import Callable
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -29,6 +29,18 @@ _LEAST_AREA = 0.4
 _WIDEST = 2
 # A few panoramas among photographs are no fault of the model's.
 _SHARE_OF_PICTURES = 1 / 3
+
+
+class Area(NamedTuple):
+    """A rectangle, in shares of a picture's width and height."""
+
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+
+WHOLE_PICTURE = Area(0, 0, 1, 1)
 
 
 class Preprocessing(Stored):
@@ -175,24 +187,49 @@ def canvas(
     return pixels.flip(0) if preprocessing.bgr else pixels
 
 
+def seen_area(size: tuple[int, int], preprocessing: Preprocessing) -> Area:
+    """Where the model's input lies on a picture of this width and height. A letterbox reaches beyond the picture."""
+    if preprocessing.size is None:
+        return WHOLE_PICTURE
+    height, width = input_shape(preprocessing)
+    new_width, new_height = _resized_size(size, preprocessing)
+    left, top = _crop_corner(new_width, new_height, preprocessing)
+    if preprocessing.pad:
+        (new_width, new_height), corner = _fitted(size, new_width, new_height)
+        left -= corner[0]
+        top -= corner[1]
+    return Area(left / new_width, top / new_height, (left + width) / new_width, (top + height) / new_height)
+
+
+def _resized_size(size: tuple[int, int], preprocessing: Preprocessing) -> tuple[int, int]:
+    """The width and the height that a picture is resized or padded to, before the crop."""
+    width, height = size
+    new_height, new_width = resized_shape(preprocessing)
+    if preprocessing.pad or preprocessing.squash:
+        return new_width, new_height
+    # Rounded as torchvision rounds, or timm for a box, so that an imported model sees the pixels it was trained on.
+    to_pixels: Callable[[float], int] = round if isinstance(preprocessing.resize, tuple) else int
+    if width * new_height > height * new_width:
+        return to_pixels(new_height * width / height), new_height
+    return new_width, to_pixels(new_width * height / width)
+
+
+def _crop_corner(new_width: int, new_height: int, preprocessing: Preprocessing) -> tuple[int, int]:
+    """The left and the top of the model's input, in a resized picture."""
+    height, width = input_shape(preprocessing)
+    offset: Callable[[float], int] = int if preprocessing.floor_crop else round
+    return offset((new_width - width) / 2), offset((new_height - height) / 2)
+
+
 def _resize_and_crop(picture: Image.Image, preprocessing: Preprocessing) -> Image.Image:
     """The centre of the resized picture, at the input's size plus the margin."""
     height, width = input_shape(preprocessing)
     border = margin(preprocessing)
-    new_height, new_width = resized_shape(preprocessing)
+    new_width, new_height = _resized_size(picture.size, preprocessing)
     resample = Image.Resampling[preprocessing.interpolation.upper()]
     if preprocessing.pad:
         picture = _letterboxed(picture, new_width, new_height, preprocessing.pad, resample)
-    elif not preprocessing.squash:
-        # Rounded as torchvision rounds, or timm for a box, so that an imported model sees the pixels it was trained on.
-        to_pixels: Callable[[float], int] = round if isinstance(preprocessing.resize, tuple) else int
-        if picture.width * new_height > picture.height * new_width:
-            new_width = to_pixels(new_height * picture.width / picture.height)
-        else:
-            new_height = to_pixels(new_width * picture.height / picture.width)
-    offset: Callable[[float], int] = int if preprocessing.floor_crop else round
-    left = offset((new_width - width) / 2) - border
-    top = offset((new_height - height) / 2) - border
+    left, top = (edge - border for edge in _crop_corner(new_width, new_height, preprocessing))
     right = left + width + 2 * border
     bottom = top + height + 2 * border
     if max(new_width, new_height) > 64 * max(height, width):
@@ -206,12 +243,17 @@ def _resize_and_crop(picture: Image.Image, preprocessing: Preprocessing) -> Imag
 def _letterboxed(
     picture: Image.Image, width: int, height: int, colour: tuple[int, int, int], resample: Image.Resampling
 ) -> Image.Image:
-    fitted_width = max(1, min(width, round(height * picture.width / picture.height)))
-    fitted_height = max(1, min(height, round(width * picture.height / picture.width)))
+    fitted_size, corner = _fitted(picture.size, width, height)
     padded = Image.new("RGB", (width, height), colour)
-    corner = (width - fitted_width) // 2, (height - fitted_height) // 2
-    padded.paste(picture.resize((fitted_width, fitted_height), resample), corner)
+    padded.paste(picture.resize(fitted_size, resample), corner)
     return padded
+
+
+def _fitted(size: tuple[int, int], width: int, height: int) -> tuple[tuple[int, int], tuple[int, int]]:
+    """The size of a picture inside a letterbox, and its top left corner there."""
+    fitted_width = max(1, min(width, round(height * size[0] / size[1])))
+    fitted_height = max(1, min(height, round(width * size[1] / size[0])))
+    return (fitted_width, fitted_height), ((width - fitted_width) // 2, (height - fitted_height) // 2)
 
 
 def stack(canvases: list[torch.Tensor]) -> torch.Tensor:

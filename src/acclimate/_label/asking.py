@@ -22,15 +22,19 @@ _SKIPPED_FOR = 20
 def teaching(run: OpenRun, answers: Answers, view: View) -> dict[str, Any]:
     """The state of the Teach screen. The questions that confirm the run come first."""
     judgement = view.status.judgement
-    is_confirming = judgement.needs_answers and view.advice.action is Action.CONFIRM
     return {
-        "queue": _to_confirm(judgement.waiting, answers) if is_confirming else _to_teach(run, answers),
+        "queue": _to_confirm(judgement.waiting, answers) if is_confirming(view) else _to_teach(run, answers),
         "last": _last(answers.given),
         "done": len(_as_numbers(run, answers)),
         "goal": _GOAL,
-        "is_confirming": is_confirming,
+        "is_confirming": is_confirming(view),
         "conclusion": view.advice.headline if judgement.confirmed is not None else "",
     }
+
+
+def is_confirming(view: View) -> bool:
+    """Whether Teach is asking the questions that confirm the run."""
+    return view.status.judgement.needs_answers and view.advice.action is Action.CONFIRM
 
 
 def _to_confirm(waiting: Sequence[str], answers: Answers) -> list[dict[str, Any]]:
@@ -54,6 +58,7 @@ def _to_teach(run: OpenRun, answers: Answers) -> list[dict[str, Any]]:
     }
     # Once nothing else is left, the skipped images come round again.
     keys = list(suggestions) or [key for key in (*due, *resting) if key not in run.gone][:_QUEUE]
+    run.suggested.update(suggestions)
     return [{"id": key, "answer": answers.given.get(key), "suggestions": suggestions.get(key, [])} for key in keys]
 
 

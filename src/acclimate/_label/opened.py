@@ -17,6 +17,7 @@ from acclimate._errors import UsageError
 from acclimate._files import StrPath
 from acclimate._progress import muted, say
 from acclimate._report.groups import Groups
+from acclimate._report.pictures import reduced
 from acclimate._runs.check import CheckSample
 from acclimate._runs.folder import RunFolder
 from acclimate._runs.questions import Questions
@@ -33,11 +34,16 @@ def saved_folder(run: Run | StrPath) -> Path:
 
 
 class OpenRun(RunFolder):
-    """A `RunFolder` whose images have been found."""
+    """A `RunFolder` whose images have been found.
+
+    Attributes:
+        suggested: The images that Teach has offered with the model's guess.
+    """
 
     def __init__(self, run: RunFolder, images: Images) -> None:
         super().__init__(run.path, run.version, run.record, run.upgrade, run.report, images)
         self.pictures = Pictures(images)
+        self.suggested: set[str] = set()
 
     @property
     def sample(self) -> CheckSample:
@@ -83,8 +89,7 @@ class Pictures:
         if _stamp(path) != self._stamps[path]:
             self.are_overwritten = True
             raise KeyError(image)
-        picture = self.images.picture(self.places[image], side // 2)
-        picture.thumbnail((side, side))
+        picture = reduced(self.images, self.places[image], side)
         content = io.BytesIO()
         picture.save(content, "PNG", compress_level=1)
         return content.getvalue()

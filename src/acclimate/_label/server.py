@@ -126,6 +126,11 @@ def make_app(session: Session, token: str, earlier: EarlierAddresses) -> Starlet
             return _not_found()
         return Response(content, headers={"Cache-Control": "private, max-age=86400"}, media_type="image/png")
 
+    def heat_map(request: Request) -> Response:
+        with lock:
+            job = session.heat_map(request.path_params["id"])
+        return JSONResponse(job())
+
     def part(request: Request) -> Response:
         name = request.path_params.get("name", "index.html")
         if name not in parts:
@@ -148,6 +153,7 @@ def make_app(session: Session, token: str, earlier: EarlierAddresses) -> Starlet
         Route("/grid", grid),
         Route("/downloads/{name}", download),
         Route("/images/{size}/{id}", image),
+        Route("/maps/{id}", heat_map),
         Route("/", part),
         Route("/{name}", part),
     ]

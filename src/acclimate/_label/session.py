@@ -3,7 +3,7 @@
 import os
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
@@ -15,7 +15,7 @@ from torch import nn
 from acclimate._data.images import Images
 from acclimate._data.labels.labelled import UNKNOWN
 from acclimate._errors import UsageError
-from acclimate._label import asking, downloads
+from acclimate._label import asking, downloads, maps
 from acclimate._label.grid import Selection, grid
 from acclimate._label.new_classes import Renaming, rename_class
 from acclimate._label.opened import OpenRun, find_images
@@ -37,7 +37,7 @@ _SHIFTED = [f"⇧{digit}" for digit in _DIGITS]
 class Session:
     """One run, open on the labelling page. Each public method is a request of the page.
 
-    The server makes one call at a time, but for `download`.
+    The server makes one call at a time, but for `download` and the job that `heat_map` returns.
     """
 
     def __init__(self, folder: Path, images: Any = None, module: nn.Module | None = None, device: str = "auto") -> None:
@@ -45,6 +45,7 @@ class Session:
         self._given_images = images
         self._module = module
         self._device = device
+        self._maps = maps.Maps(module, device)
         run = RunFolder.open(folder)
         self._open(run, find_images(run, images))
         self.updater = Updater(was_interrupted(folder))
@@ -116,6 +117,23 @@ class Session:
     def grid(self, selection: Selection) -> dict[str, Any]:
         run = self._current()
         return grid(run, run.answers(), selection)
+
+    def heat_map(self, image: str) -> Callable[[], dict[str, str]]:
+        """Check that an image may show its map, and return the job of making it, which no answer need wait for."""
+        run = self._current()
+        answers = run.answers()
+        view = run.view(answers)
+        if image not in run.pictures.places:
+            raise UsageError("This run has no such image. Reload the page.")
+        maps.refuse_if_swaying(run, answers, view, image)
+        if self.updater.status.is_running:
+            raise UsageError("There is no heat map during an update.")
+
+        def job() -> dict[str, str]:
+            with self.updater.networks:
+                return self._maps.layer(run, maps.model_to_map(run, view), image)
+
+        return job
 
     def record(self, changes: Changes) -> dict[str, str | None]:
         return record(self._current(), changes)

@@ -17,6 +17,7 @@ RESULT_FILE = "result.npz"
 PREDICTIONS_FILE = "predictions.csv"
 REPORT_FILE = "report.html"
 CONFIRM_FILE = "confirm.csv"
+EXPLANATION_FILE = "explanation.html"
 
 # The model folders of a RUN.
 MODEL = "model"
@@ -77,6 +78,12 @@ def stored_id(model: Path) -> str | None:
     if steps := _steps(model):
         return steps[-1].get("id")
     return id_without_steps(model)
+
+
+def is_wrapped(model: Path) -> bool:
+    """Whether the model in a folder is a wrapped module, which can be opened only with its code."""
+    architecture = _lenient_json(model / MODEL_FILE).get("architecture")
+    return isinstance(architecture, dict) and architecture.get("library") == "custom"
 
 
 def _ids(steps: list[dict[str, Any]]) -> list[Any]:

@@ -1,7 +1,5 @@
 """The report's pictures and charts, and its section for experts."""
 
-import base64
-import io
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -9,6 +7,7 @@ from pathlib import PurePath
 from typing import Any
 
 import numpy as np
+import torch
 
 from acclimate._analysis import review
 from acclimate._analysis.checks import check_rows
@@ -16,16 +15,19 @@ from acclimate._analysis.diagnostics import MAP_IMAGES, evenly_spaced
 from acclimate._analysis.tsne import tsne
 from acclimate._data.images import Images
 from acclimate._data.labels.labelled import known_classes
-from acclimate._report import charts, experts, notes
+from acclimate._engine.heat_maps import NoMapError, picture_map
+from acclimate._models.classifier import Classifier
+from acclimate._report import charts, experts, notes, pictures
 from acclimate._report.groups import Groups
 from acclimate._report.kinds import words_for
 from acclimate._report.page import templates
 from acclimate._result import Result
 
-_THUMBNAIL_SIDE = 128
+_MAP_SIDE = 224
 _MOST_GALLERIES = 40
 # How many pictures each part of the report shows.
 _THUMBNAILS = 24
+_MAPPED_FINDS = 12
 _CHANGES = 16
 _TYPICAL = 6
 _DOUBTFUL = 3
@@ -57,20 +59,39 @@ class Gallery:
     doubtful: list[Card]
 
 
+@dataclass(frozen=True)
+class MappingModel:
+    """The model whose heat maps a search's likeliest finds show. `name` is what the report calls it."""
+
+    name: str
+    classifier: Classifier
+    device: torch.device
+
+
 class _Cards:
     """Makes the cards of a run's images. Those that `images` lacks are left out."""
 
     def __init__(self, result: Result, images: Images) -> None:
         self._result = result
+        self._images = images
         self._names = images.names
         self._places = {key.hex(): place for place, key in enumerate(images.hashes)}
         self._before = result.named(result.before).tolist()
         self._after = result.named(result.likeliest).tolist()
-        self._thumbnail = cache(partial(_thumbnail, images)) if images.are_pictures else None
+        self._thumbnail = cache(partial(pictures.thumbnail, images)) if images.are_pictures else None
 
     def of(self, rows: Iterable[int]) -> list[Card]:
         present = [row for row in rows if self._result.ids[row] in self._places]
         return [self._card(row) for row in present[:_THUMBNAILS]]
+
+    def maps_of(self, cards: Sequence[Card], model: MappingModel) -> list[str]:
+        """Each card's picture under its heat map, as a data URL. Raises NoMapError if the model allows none."""
+        maps = []
+        for card in cards:
+            place = self._places[card.id]
+            found = picture_map(model.classifier, self._images, place, model.device)
+            maps.append(pictures.data_url(pictures.with_map(pictures.at_side(self._images, place, _MAP_SIDE), found)))
+        return maps
 
     def _card(self, row: int) -> Card:
         key = self._result.ids[row]
@@ -86,6 +107,7 @@ def render_appendix(
     to_label: Sequence[int],
     to_label_file: str,
     facts: Mapping[str, Any],
+    mapping_model: MappingModel | None = None,
 ) -> str:
     """The part of the report that no answer changes, as HTML. `images` may lack some of the run's.
 
@@ -115,7 +137,7 @@ def render_appendix(
         result=result,
         subject="the adapted model" if result.has_two_models else "your model",
         trade_curve=_trade_curve(result),
-        likeliest_finds=cards.of(np.argsort(-result.find.scores)) if result.find else [],
+        finds=_likeliest_finds(result, cards, mapping_model),
         models=models,
         changed_count=len(changed),
         changed=cards.of(_to_show(result, changed, questions)),
@@ -132,6 +154,22 @@ def render_appendix(
         to_label_file=to_label_file,
         facts=facts,
     )
+
+
+def _likeliest_finds(result: Result, cards: _Cards, model: MappingModel | None) -> dict[str, Any]:
+    """The template's values for a search's highest scores. The first few have maps, or else a note says why not."""
+    likeliest = cards.of(np.argsort(-result.find.scores)) if result.find else []
+    maps = []
+    note = ""
+    if model:
+        try:
+            maps = cards.maps_of(likeliest[:_MAPPED_FINDS], model)
+            note = (
+                f"The heat maps are those of {model.name}. Yellow speaks most for a find, and grey stripes went unseen."
+            )
+        except NoMapError as error:
+            note = str(error)
+    return {"mapped": list(zip(likeliest, maps, strict=False)), "others": likeliest[len(maps) :], "note": note}
 
 
 def _seen_by(model: str, result: Result, probabilities: np.ndarray, cards: _Cards) -> dict[str, Any]:
@@ -173,11 +211,3 @@ def _trade_curve(result: Result) -> charts.LineChart | None:
     rates = [row["false_alarms"] for row in search.trade]
     recalls = [row["caught"] / search.found for row in search.trade]
     return charts.trade_curve(rates, recalls, search.false_alarms)
-
-
-def _thumbnail(images: Images, index: int) -> str:
-    picture = images.picture(index, _THUMBNAIL_SIDE // 2)
-    picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
-    content = io.BytesIO()
-    picture.save(content, "JPEG", quality=85)
-    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"

@@ -37,7 +37,7 @@ from acclimate._output.locking import locked, tidy
 from acclimate._output.predictions import Predictions
 from acclimate._progress import say
 from acclimate._publishing import Version, is_changing, read_whole, version_of
-from acclimate._report.appendix import render_appendix
+from acclimate._report.appendix import MappingModel, render_appendix
 from acclimate._report.page import appendix_in, render_report
 from acclimate._report.view import View
 from acclimate._result import Result
@@ -172,7 +172,13 @@ class RunFolder:
 
     @staticmethod
     def write(
-        output: Output, record: RunRecord, view: View, predictions: Predictions, data: Data, started: float
+        output: Output,
+        record: RunRecord,
+        view: View,
+        predictions: Predictions,
+        data: Data,
+        started: float,
+        mapping_model: MappingModel | None,
     ) -> None:
         """Stage the other files of a new run. `output` publishes them all in one step.
 
@@ -187,7 +193,9 @@ class RunFolder:
         write_result(output.staging / RESULT_FILE, record.result, record.request)
         to_label, to_label_file = tables.write_label_next(output, record, data)
         tables.write_method_tables(output, record.result, data)
-        appendix = render_appendix(record.result, data.target, questions, to_label, to_label_file, record.facts)
+        appendix = render_appendix(
+            record.result, data.target, questions, to_label, to_label_file, record.facts, mapping_model
+        )
         record.details["timings"]["total"] = time.monotonic() - started
         _write_view(output.staging, view, record.details, appendix)
         _remove_links_in_the_way(output)

@@ -233,6 +233,39 @@ def label(
 
 @app.command()
 @with_reading_flags
+def explain(
+    model: shared.ModelArgument,
+    images: shared.ImagesArgument,
+    output: shared.Output,
+    labelled: Annotated[
+        list[str] | None,
+        Option(
+            "--labelled",
+            metavar="LABELLED",
+            help="Labelled images to look for similar ones among. A run adds its own labels and answers, and its "
+            "--source. Repeatable.",
+        ),
+    ] = None,
+    device: shared.Device = "auto",
+    skip_bad: shared.SkipBad = False,
+    force: shared.Force = False,
+    reading: Any = None,
+) -> None:
+    """Show why a model gives each image its class.
+
+    It writes one page, and a PNG for each of at most 500 images. The page has the prediction, a heat map and the most
+    similar labelled images. For a run, it puts the original and the adapted model side by side.
+    """
+    explained = acclimate.explain(**passed_on(locals()))
+    from acclimate._data.wording import counted
+    from acclimate._output.layout import EXPLANATION_FILE
+
+    page = Path(output, EXPLANATION_FILE).expanduser().absolute()
+    show(f"Explained {counted(len(explained), 'image')}. The page is {page}.")
+
+
+@app.command()
+@with_reading_flags
 def train(
     labelled: shared.LabelledArgument,
     output: shared.Output,

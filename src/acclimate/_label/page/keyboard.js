@@ -1,10 +1,11 @@
 // The keys. `screen` is the one that is open, which may offer `undo`, `skip`, `enlarge` and `labelEnlarged`.
 import { $, UNKNOWN } from "./dom.js";
+import { MAP_KEY, toggleMap } from "./maps.js";
 import { classWithKey, closeSearch, moveCursor, pick, pickMarked } from "./picker.js";
 import { closeViewer, enlarged } from "./viewer.js";
 
 export function handleKey(event, screen) {
-  if (!screen?.parts.includes("picker") || event.isComposing) return;
+  if (!(screen?.parts.includes("picker") || enlarged()) || event.isComposing) return;
   const action = enlarged() ? actionInViewer(event, screen) : actionFor(event, screen);
   if (!action) return;
   event.preventDefault();
@@ -16,6 +17,8 @@ export function handleKey(event, screen) {
 function actionInViewer(event, screen) {
   if (event.ctrlKey || event.metaKey || event.altKey) return undefined;
   if (event.key === "+") return closeViewer;
+  if (event.key === MAP_KEY) return toggleMap;
+  if (!screen.labelEnlarged) return undefined;
   const name = event.key === "-" ? UNKNOWN : classMeant(event);
   return name === undefined ? undefined : () => screen.labelEnlarged(enlarged(), name) && closeViewer();
 }
@@ -33,6 +36,7 @@ function actionFor(event, screen) {
     ArrowLeft: screen.undo,
     ArrowRight: screen.skip,
     "+": screen.enlarge,
+    [MAP_KEY]: toggleMap,
     "-": () => pick(UNKNOWN),
     "/": () => $("search").focus(),
   }[key];

@@ -3,6 +3,7 @@ import { BUTTON_TEXTS, act } from "./actions.js";
 import { reportConflicts } from "./conflicts.js";
 import { hasUnsaved, isStalled, isUnsaved, onChange, refresh, saveAnswers, state } from "./connection.js";
 import { $, SKIPPED, answerText, element, fill, imageAddress, singleClick } from "./dom.js";
+import { allowMaps, placeMap } from "./maps.js";
 import { showPicker } from "./picker.js";
 import { enlarge } from "./viewer.js";
 
@@ -13,12 +14,12 @@ const SURPRISE_MILLISECONDS = 1200;
 const RETRY_MILLISECONDS = 2000;
 const HINT_MILLISECONDS = 1500;
 const HELP = {
-  teach: "Which class is this? Enter accepts the marked guess. Each answer steers the next questions.",
+  teach: "Which class is this? Enter accepts the marked guess, and “.” shows a heat map. Each answer steers the next questions.",
   check: "Which class is this? These images are drawn at random, and your answers only measure the model.",
 };
 const HELP_TO_CONFIRM = "Which class is this? The models disagree on it. A few answers will show which is right more often.";
 const HELP_TO_FIND = {
-  teach: "Which class is this? The images that are likeliest to be what you look for come first.",
+  teach: "Which class is this? The images that are likeliest to be what you look for come first. “.” shows a heat map.",
   check: "Which class is this? These images are drawn at random, more often from the high scores. They measure this model, and teach the next.",
 };
 
@@ -38,6 +39,8 @@ export const questionScreens = Object.fromEntries(
 function close() {
   mode = framed = null;
   $("standing").hidden = true;
+  placeMap("question", undefined);
+  allowMaps(true);
 }
 
 // The image on show stays, whatever the server would now ask first. But an updated run may no longer check it.
@@ -145,7 +148,10 @@ function render() {
   renderCount(question);
   renderLast();
   renderStanding();
-  const guesses = mode === "teach" && !isConfirming() ? (question?.suggestions ?? []) : undefined;
+  const isBlind = mode === "check" || isConfirming();
+  placeMap("question", isBlind ? undefined : question?.id);
+  allowMaps(!isBlind);
+  const guesses = isBlind ? undefined : (question?.suggestions ?? []);
   const helpByMode = state.found === null ? HELP : HELP_TO_FIND;
   const help = isConfirming() ? HELP_TO_CONFIRM : helpByMode[mode];
   showPicker({ pick: answer, isEnabled: Boolean(question), guesses, help });

@@ -1,5 +1,6 @@
 // Enlarging an image, and the brightness of all of them.
 import { $, imageAddress } from "./dom.js";
+import { placeMap } from "./maps.js";
 
 const brightnessSliders = document.querySelectorAll(".brightness");
 let shown;
@@ -16,6 +17,7 @@ export function enlarge(id) {
   $("zoom").value = 1;
   zoom();
   $("viewer").showModal();
+  placeMap("viewer", id);
 }
 
 // The middle of the view stays where it is.
@@ -28,6 +30,7 @@ function zoom() {
 }
 
 $("zoom").oninput = zoom;
+$("viewer").onclose = () => placeMap("viewer", enlarged());
 for (const slider of brightnessSliders) {
   slider.oninput = () => {
     document.body.style.setProperty("--brightness", 2 ** slider.value);

@@ -1,0 +1,115 @@
+"""Heat maps: which parts of an image raise a classifier's score. Every map that is shown comes from `heat_map`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from acclimate._data.images import Images
+from acclimate._data.preprocessing import WHOLE_PICTURE, Area, canvas, centre, seen_area
+from acclimate._engine.spatial_layers import Axis, Grid, spatial_layers
+from acclimate._errors import UsageError, first_line
+from acclimate._models.classifier import Classifier
+
+# Any size will do, since only a picture's shape is asked for.
+_SHAPE_SIDE = 256
+
+
+class NoMapError(UsageError):
+    """A model allows no heat map. The message says why, in words for its owner."""
+
+
+@dataclass(frozen=True, eq=False)
+class HeatMap:
+    """How much each part of an image speaks for some classes.
+
+    Attributes:
+        values: An even grid of any size over the network's input. Only the differences between them have a meaning.
+        area: Where that input lies on the picture.
+    """
+
+    values: np.ndarray
+    classes: Sequence[str]
+    area: Area = WHOLE_PICTURE
+
+
+def picture_map(classifier: Classifier, images: Images, index: int, device: torch.device) -> HeatMap:
+    """The heat map of one of the images, with its place on the picture. Raises NoMapError if there is none."""
+    if not images.are_pictures:
+        raise NoMapError("There is no heat map, since the inputs are not pictures.")
+    preprocessing = classifier.preprocessing
+    pixels = canvas(images, index, preprocessing)
+    classifier.trunk.placed(device)
+    found = heat_map(classifier.to(device).eval(), centre(pixels[None].to(device), preprocessing))
+    if pixels.is_floating_point():
+        # An input that came ready is neither resized nor cropped.
+        return found
+    return replace(found, area=seen_area(images.picture(index, _SHAPE_SIDE).size, preprocessing))
+
+
+def heat_map(classifier: Classifier, inputs: Tensor) -> HeatMap:
+    """The map of the sought classes if the classifier has an alarm, and otherwise of the class that it predicts.
+
+    Args:
+        inputs: A batch of one preprocessed image, on the classifier's device.
+
+    Raises:
+        NoMapError: The network is a black box, has no spatial layer, or gives no gradients.
+    """
+    if classifier.can_only_be_asked:
+        raise NoMapError(
+            "This model allows no heat map, since it is an ONNX file, which only gives answers. Import the network "
+            "that it was exported from to get one."
+        )
+    try:
+        with torch.inference_mode(False), torch.enable_grad():
+            return _hires_cam(classifier, inputs)
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:
+        raise NoMapError(
+            f"This model allows no heat map, since its network gives no gradients: {first_line(error)}"
+        ) from error
+
+
+def _hires_cam(classifier: Classifier, inputs: Tensor) -> HeatMap:
+    """HiResCAM (Draelos and Carin, 2020) at the last spatial layer that the score depends on.
+
+    A cell's value is its activations times their gradients. Behind a class token, that layer is the input of the last
+    attention. We first take the mean cell off the activations, so a value is what the score would lose, to first order,
+    if that cell were an average one.
+    """
+    height, width = inputs.shape[-2:]
+    # The weights may be frozen, and the network may change its input in place.
+    tracked = inputs.clone().requires_grad_().clone()
+    with spatial_layers(classifier.trunk.network, height, width) as layers:
+        logits = classifier(tracked)[0]
+    classes = classifier.alarm.classes if classifier.alarm else [classifier.classes[int(logits.argmax())]]
+    is_mapped = torch.tensor([name in classes for name in classifier.classes])
+    logits = logits.cpu()
+    score = logits[is_mapped].max() - logits[~is_mapped].max()
+
+    for layer in reversed(layers):
+        (gradients,) = torch.autograd.grad(score, layer.output, retain_graph=True, allow_unused=True)
+        if gradients is not None and layer.by_cell(gradients).any():
+            activations = layer.by_cell(layer.output.detach())
+            values = ((activations - activations.mean(0)) * layer.by_cell(gradients)).sum(1)
+            return HeatMap(_at_each_pixel(values.float().cpu(), layer.grid, height, width).numpy(), classes)
+    raise NoMapError(
+        "This model allows no heat map, since its answer cannot be traced to any layer that is laid out over the image."
+    )
+
+
+def _at_each_pixel(values: Tensor, grid: Grid, height: int, width: int) -> Tensor:
+    """Interpolate the cells' values over the input, with each at its cell's true centre."""
+
+    def places(axis: Axis, pixels: int) -> Tensor:
+        cells = ((torch.arange(pixels) + 0.5) / pixels - axis.first) / axis.step
+        return (2 * cells + 1) / axis.cells - 1
+
+    points = torch.stack(torch.meshgrid(places(grid.columns, width), places(grid.rows, height), indexing="xy"), 2)
+    cells = values.nan_to_num(0, 0, 0).view(1, 1, *grid.shape)
+    return functional.grid_sample(cells, points[None], "bicubic", "border", align_corners=False)[0, 0]
