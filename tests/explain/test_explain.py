@@ -1,5 +1,6 @@
 """The `explain` command: its models, its similar images, and its files."""
 
+import json
 import re
 import shutil
 from pathlib import Path
@@ -7,7 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from pretend_device import pretend_device
 from support import SHAPES, give, grainy, path_of, posix_only, shape_images, write_folders
+from torch import nn
 
 import acclimate
 from acclimate._api import similar_images
@@ -69,6 +72,36 @@ def test_a_run_that_hands_over_the_original_shows_its_best_guess_beside_it(run, 
         "Original model",
         "Adapted model (not adopted)",
     ]
+
+
+def test_the_model_on_the_teacher_is_shown_only_where_it_is_recommended(run, few, tmp_path):
+    copy = shutil.copytree(run.path, tmp_path / "run")
+    shutil.copytree(copy / "model", copy / "teacher-model")
+    assert "teacher-model" not in acclimate.explain(copy, few, tmp_path / "without")[0].models
+    (copy / "run.json").write_text(json.dumps(run.details | {"recommended": "teacher-model"}))
+    assert "teacher-model" in acclimate.explain(copy, few, tmp_path / "with")[0].models
+
+
+def test_the_run_of_a_wrapped_model_opens_from_memory_or_with_its_module(shapes, few, tmp_path):
+    network = nn.Sequential(nn.Conv2d(3, 4, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 3))
+    run = acclimate.adapt(acclimate.wrap(network, SHAPES), shapes.target, tmp_path / "run", method="shot", epochs=1)
+    from_memory = acclimate.explain(run, few, tmp_path / "memory")
+    from_folder = acclimate.explain(run.path, few, tmp_path / "folder", module=network)
+    assert list(from_memory[0].models) == ["unadapted-model", "model"]
+    assert from_memory[0].models["model"].peak == from_folder[0].models["model"].peak
+
+
+@pytest.mark.parametrize("stored", ["released-run/run", "run-with-sites/run"])
+def test_a_run_of_an_earlier_release_is_explained(stored, few, tmp_path):
+    explained = acclimate.explain(Path(__file__).parents[1] / "models" / stored, few, tmp_path / "out")
+    assert explained[0].models["model"].peak
+
+
+def test_it_runs_on_an_accelerator(run, few, tmp_path):
+    with pretend_device() as device:
+        explained = acclimate.explain(run.path, few, tmp_path / "out")
+    assert device.calls_on_device
+    assert explained[0].models["model"].peak
 
 
 def test_a_runs_labels_answers_and_source_are_at_hand(run, few, tmp_path):

@@ -30,7 +30,7 @@ MARKS = {"light": (104, 36), "dark": (56, 84)}
 RADIUS = 9
 # About one cell of a map.
 NEAR = 18
-SCALING = {"mean": (0.5,) * 3, "std": (0.25,) * 3}
+SCALING = {"mean": (0.25,) * 3, "std": (0.25,) * 3}
 FITS = {
     "crop": Preprocessing(size=64, resize=72, **SCALING),
     "squash": Preprocessing(size=64, squash=True, **SCALING),
@@ -42,7 +42,7 @@ HUB_SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2
 
 
 def convolutional(channels=3):
-    stages = (nn.Conv2d(inputs, 16, 3, 2, 1) for inputs in (channels, 16, 16))
+    stages = (nn.Conv2d(inputs, 64, 3, 2, 1) for inputs in (channels, 64, 64))
     layers = [layer for stage in stages for layer in (stage, nn.ReLU(inplace=True))]
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
 
@@ -91,7 +91,7 @@ NETWORKS = {
 def marked(*marks):
     picture = Image.new("RGB", SIZE, (128, 128, 128))
     for mark in marks:
-        ImageDraw.Draw(picture).circle(MARKS[mark], RADIUS, "white" if mark == "light" else "black")
+        ImageDraw.Draw(picture).circle(MARKS[mark], RADIUS, "yellow" if mark == "light" else "blue")
     return picture
 
 
@@ -105,8 +105,7 @@ def telling_marks_apart(make_network, preprocessing, favoured="light"):
         torch.manual_seed(0)
         trunk = Trunk(make_network(), Architecture(library="custom", name="network")).eval()
         plain, *features = (trunk(inputs_of(marked(*marks), preprocessing)) for marks in ((), ["light"], ["dark"]))
-    directions = torch.cat(features) - plain
-    weight = directions / directions.square().sum(1, keepdim=True)
+    weight = torch.linalg.pinv(torch.cat(features) - plain).T
     bias = 10 * torch.tensor([name == favoured for name in MARKS]) - weight @ plain[0]
     return Classifier(trunk, linear_top(weight, bias), list(MARKS), preprocessing)
 
@@ -143,7 +142,7 @@ def test_a_model_with_an_alarm_maps_the_sought_class_even_with_no_alarm():
 
 def test_a_map_goes_through_a_neck():
     classifier = telling_marks_apart(convolutional, FITS["crop"])
-    necked = Top(TopShape(inputs=16, neck=8), 2).with_layer(*classifier.top.as_layer())
+    necked = Top(TopShape(inputs=64, neck=8), 2).with_layer(*classifier.top.as_layer())
     assert miss(classifier.with_top(necked), "light") < NEAR
 
 
@@ -208,7 +207,7 @@ class Detached(nn.Module):
         super().__init__()
         self.cut = cut
         self.backbone = convolutional()
-        self.head = nn.Linear(16, 2)
+        self.head = nn.Linear(64, 2)
 
     def forward(self, inputs):
         return self.head(self.cut(self.backbone(inputs)))

@@ -71,7 +71,7 @@ def test_the_key_lays_the_map_over_the_image_except_in_a_test_of_the_model(open_
     page = open_page(misled / "run", "teach")
     assert page.image
     page.press(".")
-    assert not page.find("#question-map-button").is_displayed()
+    assert not page.find("#question-map-button").is_enabled()
     assert page.text("#question-caption") == ""
 
     confirm(page.served)

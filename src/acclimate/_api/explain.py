@@ -16,7 +16,7 @@ from acclimate._api.similar_images import Neighbour, SimilarImages, candidates_a
 from acclimate._data.images import Images, check_source, streamed_sources
 from acclimate._data.labels.target_labels import as_several
 from acclimate._data.pixels.sources import MixedSource, Source
-from acclimate._data.pixels.versions import restarting_without_lost_images
+from acclimate._data.pixels.versions import LostImageError, restarting_without_lost_images
 from acclimate._data.reading import Reading, ReadingRules, refuse_unmatched
 from acclimate._engine.heat_maps import HeatMap, NoMapError, picture_map
 from acclimate._errors import UsageError
@@ -207,7 +207,11 @@ def _predicted(model: Model, images: Images, device: str) -> Predictions:
     """What `predict` gives for the images, in the order in which they were given."""
     source = MixedSource([(images.source, row) for row in sorted(images.rows.tolist())])
     batches = model._batches([(source, "The images")], images, top_k=1, embeddings=True, device=device, quiet=False)
-    return Predictions._joined(batches)
+    predictions = Predictions._joined(batches)
+    # Leaving out an image that has changed since it was opened would put the rest out of step.
+    for name, reason in predictions.skipped.items():
+        raise LostImageError(name, reason, may_skip=True)
+    return predictions
 
 
 def _example(neighbour: Neighbour) -> page.Example:

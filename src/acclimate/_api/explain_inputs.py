@@ -21,7 +21,6 @@ from acclimate._output.layout import BEST_GUESS, MODEL, RUN_FILE, TEACHER_MODEL,
 from acclimate._progress import muted, say
 from acclimate._result import Result
 from acclimate._runs.folder import RunFolder
-from acclimate._runs.spec import RunSpec
 
 
 @dataclass(frozen=True)
@@ -130,13 +129,13 @@ def _of_the_run(subject: Subject, images: Images, classes: list[str]) -> Labelle
 
 def _source(model: Model, classes: list[str]) -> Labelled | None:
     """The images that `--source` named when the model was last adapted, if they are still there."""
-    stored = model._memory.steps[-1].spec
-    spec = RunSpec.from_json(stored) if stored else RunSpec()
-    if not (spec.source and Path(spec.source).exists()):
+    spec = model._memory.steps[-1].spec or {}
+    source = spec.get("source")
+    if not (source and Path(source).exists()):
         return None
-    rules = model._rules(spec.reading, skip_bad=True)
+    rules = model._rules(spec.get("reading"), skip_bad=True)
     try:
-        return open_labelled(spec.source, classes, rules.following(rules.stored))
+        return open_labelled(source, classes, rules.following(rules.stored))
     except UsageError as error:
         say(f"The source images cannot be read, so they are left out. {first_line(error)}")
         return None

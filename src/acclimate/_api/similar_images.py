@@ -82,4 +82,4 @@ class SimilarImages:
 def _has_same_pixels(neighbour: Neighbour, images: Images, index: int) -> bool:
     """One picture has two hashes if it is saved in two formats, or is both a file and an array."""
     are_pictures = images.are_pictures and neighbour.images.are_pictures
-    return are_pictures and np.array_equal(neighbour.images.picture(neighbour.place), images.picture(index))
+    return are_pictures and neighbour.images.picture(neighbour.place).tobytes() == images.picture(index).tobytes()

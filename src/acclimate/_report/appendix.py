@@ -164,9 +164,7 @@ def _likeliest_finds(result: Result, cards: _Cards, model: MappingModel | None) 
     if model:
         try:
             maps = cards.maps_of(likeliest[:_MAPPED_FINDS], model)
-            note = (
-                f"The heat maps are those of {model.name}. Yellow speaks most for a find, and grey stripes went unseen."
-            )
+            note = f"The heat maps are those of {model.name}, which does not see striped parts. Yellow marks the peak."
         except NoMapError as error:
             note = str(error)
     return {"mapped": list(zip(likeliest, maps, strict=False)), "others": likeliest[len(maps) :], "note": note}

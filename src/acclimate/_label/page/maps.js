@@ -40,8 +40,8 @@ function render() {
     // A new element, or the last image's map would stay until this one had loaded.
     if (picture.firstChild?.src !== layer) picture.replaceChildren(...(layer ? [Object.assign(new Image(), { src: layer, alt: "" })] : []));
     $(`${place}-caption`).textContent = caption ?? "";
-    button.hidden = !isAllowed;
-    button.setAttribute("aria-pressed", isOn);
+    button.disabled = !isAllowed;
+    button.setAttribute("aria-pressed", isOn && isAllowed);
     if (key && !made.has(key)) fetchMap(key, id);
   }
 }

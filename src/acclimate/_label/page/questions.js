@@ -14,12 +14,12 @@ const SURPRISE_MILLISECONDS = 1200;
 const RETRY_MILLISECONDS = 2000;
 const HINT_MILLISECONDS = 1500;
 const HELP = {
-  teach: "Which class is this? Enter accepts the marked guess, and “.” shows a heat map. Each answer steers the next questions.",
+  teach: "Which class is this? Enter accepts the marked guess, and the key “.” shows a heat map.",
   check: "Which class is this? These images are drawn at random, and your answers only measure the model.",
 };
 const HELP_TO_CONFIRM = "Which class is this? The models disagree on it. A few answers will show which is right more often.";
 const HELP_TO_FIND = {
-  teach: "Which class is this? The images that are likeliest to be what you look for come first. “.” shows a heat map.",
+  teach: "Which class is this? The likeliest finds come first. The key “.” shows a heat map.",
   check: "Which class is this? These images are drawn at random, more often from the high scores. They measure this model, and teach the next.",
 };
 
