@@ -29,6 +29,7 @@ from acclimate._output.predictions import Predictions
 from acclimate._progress import is_first_process, progress, say
 from acclimate._report import explanation as page
 from acclimate._report import pictures
+from acclimate._runs.record import listed
 
 MOST_IMAGES = 500
 
@@ -102,9 +103,8 @@ def explain(
     at_hand = list(labelled_at_hand(subject, sets, target))
     refuse_unmatched(rules, has_labels=bool(sets))
 
-    order = target.given_order.tolist()
-    names = target.names
-    files = page.png_names([names[index] for index in order]) if target.are_pictures else []
+    names = [name for name, _ in listed(target)]
+    files = page.png_names(names) if target.are_pictures else []
     replaced = [*page.png_names_in(path / EXPLANATION_FILE), *files, EXPLANATION_FILE]
     folder = Output(path, replaced, force, [model, target, *(data for _, data in at_hand)])
     with folder.working():
@@ -113,24 +113,9 @@ def explain(
             name: _Column(subject.models[name], title, target, candidates, workbench, device)
             for name, title in subject.titles.items()
         }
-        explanations = []
-        entries = []
-        with progress("Explaining", len(order)) as advance:
-            for row, index in enumerate(order):
-                file = files[row] if files else None
-                picture = pictures.at_side(target, index, page.SIDE) if file else None
-                explained = {name: column.explained(row, index, picture) for name, column in columns.items()}
-                panels = [panel for _, panel in explained.values()]
-                if file and picture and is_first_process():
-                    write_bytes(folder.staging / file, page.png_of(names[index], picture, panels))
-                entries.append(page.render_entry(names[index], file, picture, panels))
-                predictions = {name: prediction for name, (prediction, _) in explained.items()}
-                explanations.append(
-                    Explanation(path=names[index], png=path / file if file else None, models=predictions)
-                )
-                advance(1)
-        counts = [(origin, len(data)) for origin, data in candidates]
+        explanations, entries = _explain_each(target, columns, files, folder)
         has_maps = any(said.peak for explanation in explanations for said in explanation.models.values())
+        counts = [(origin, len(data)) for origin, data in candidates]
         if is_first_process():
             write_text(folder.staging / EXPLANATION_FILE, page.render_page(entries, has_maps, counts, target.skipped))
 
@@ -201,6 +186,29 @@ class _Column:
             similar=[(example.path, example.label) for example in examples],
         )
         return prediction, panel
+
+
+def _explain_each(
+    images: Images, columns: dict[str, _Column], files: list[str], folder: Output
+) -> tuple[list[Explanation], list[str]]:
+    """Each image's result and its part of the page. Its PNG is staged at once, so no pictures pile up in memory."""
+    explanations = []
+    entries = []
+    with progress("Explaining", len(images)) as advance:
+        for row, (name, index) in enumerate(listed(images)):
+            file = files[row] if files else None
+            picture = pictures.at_side(images, index, page.SIDE) if file else None
+            predictions = {}
+            panels = []
+            for model, column in columns.items():
+                predictions[model], panel = column.explained(row, index, picture)
+                panels.append(panel)
+            if file and picture and is_first_process():
+                write_bytes(folder.staging / file, page.png_of(name, picture, panels))
+            entries.append(page.render_entry(name, file, picture, panels))
+            explanations.append(Explanation(path=name, png=folder.path / file if file else None, models=predictions))
+            advance(1)
+    return explanations, entries
 
 
 def _predicted(model: Model, images: Images, device: str) -> Predictions:

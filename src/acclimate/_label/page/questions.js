@@ -19,7 +19,7 @@ const HELP = {
 };
 const HELP_TO_CONFIRM = "Which class is this? The models disagree on it. A few answers will show which is right more often.";
 const HELP_TO_FIND = {
-  teach: "Which class is this? The likeliest finds come first. The key “.” shows a heat map.",
+  teach: "Which class is this? What you look for should come first. The key “.” shows a heat map.",
   check: "Which class is this? These images are drawn at random, more often from the high scores. They measure this model, and teach the next.",
 };
 
