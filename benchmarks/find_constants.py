@@ -2,8 +2,8 @@
 
 Usage: python benchmarks/find_constants.py FIELDS RESULTS_FOLDER CLASS...
 
-It takes the cases of `bench find` at a share of 5%, and scores the ranking in each network's features, at its own
-threshold, with no labels and with 48. Each constant is tried at two other values with the rest fixed.
+It takes the cases of `bench find` at a share of 5%, and scores the ranking in each network's features, at the new
+site's own threshold, with no labels and with 48. Each constant is tried at two other values with the rest fixed.
 """
 
 import argparse
@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from left_out import best_value
+from torch.nn import functional
 
 from acclimate._adapt.find.ranking_data import guide_of
 from acclimate._bench.cases import field_cases
@@ -29,7 +30,7 @@ from acclimate._models.alarm import DEFAULT_RATE, umbrella_threshold
 from acclimate._progress import muted
 
 # The keys are fields of RANKING.
-OTHER_VALUES = {"shrinkage": (1.5, 6.0), "feedback": (0.3, 0.5), "prior_finds": (1.0, 4.0)}
+OTHER_VALUES = {"shrinkage": (1.5, 6.0), "feedback": (0.35, 0.65), "prior_finds": (1.0, 4.0), "oddness": (0.0, 0.8)}
 parser = argparse.ArgumentParser()
 parser.add_argument("fields", type=Path)
 parser.add_argument("folder", type=Path)
@@ -45,33 +46,42 @@ class Arrays:
     def __init__(self, case: RareCase) -> None:
         task, later = case.task, case.later.images
         source = runner.profiled(task, DEFAULT_TEACHER, case.seed)
-        arrays = runner.adapted(source, task.images, variant, case.seed, find=case.sought)._result.evidence.arrays
+        run = runner.adapted(source, task.images, variant, case.seed, find=case.sought)
+        arrays = run._result.evidence.arrays
         self.evidence = Evidence.from_arrays(arrays)
         self.classes = torch.from_numpy(np.isin(source.classes, case.sought))
         self.views = [RankingData.from_arrays(arrays, f"search/{space}") for space in ("own", "teacher")]
         truth = torch.from_numpy(np.where(case.is_sought(task.target), 0, OTHER))
         self.truth = self.views[0].labels.scatter_reduce(0, torch.from_numpy(arrays["rows"]), truth, "amax")
-        teacher_profile, own_profile = source._memory.source.profiles
+        _, own_profile, patch_profile = source._memory.source.profiles
+        own = torch.from_numpy(runner.networks.features(source, later))
+        patches = runner.networks.teacher(DEFAULT_TEACHER).features_with_patches(later, source._classifier)
+        oddness = run.teacher_model._classifier.top.neck(patches)[:, -1]
         self.later = [
-            own_profile.standardised(torch.from_numpy(runner.networks.features(source, later))),
-            teacher_profile.standardised(runner.networks.teacher_features(DEFAULT_TEACHER, later, source)),
+            replace(self.views[0], features=own_profile.standardised(own)),
+            replace(self.views[1], features=patch_profile.standardised(patches), oddness=oddness),
         ]
         self.is_sought = torch.from_numpy(case.is_sought(case.later))
 
     def recalls(self, config: RankingConfig) -> list[float]:
         guide = guide_of(self.evidence, self.views[1], self.classes, config)
-        views = [replace(view, guide=guide) for view in self.views]
-        rankers, labels = [Ranker(view, torch.arange(len(view)), config) for view in views], views[0].labels.clone()
+        views = [replace(view, guide=functional.pad(guide, (0, 0, 0, len(view) - len(guide)))) for view in self.views]
+        rankers = [Ranker(view, torch.arange(len(view)), config) for view in views]
+        labels = views[0].labels.clone()
         for _ in range(LABELS // AT_A_TIME):
-            scores = sum(each.fitted(labels)(view.features).amax(1) for each, view in zip(rankers, views, strict=True))
-            asked = scores.masked_fill(labels != UNLABELLED, -torch.inf).topk(AT_A_TIME).indices
+            scores = sum(
+                ranker.fitted(labels).scores(view).amax(1) for ranker, view in zip(rankers, views, strict=True)
+            )
+            asked = (
+                scores.masked_fill((labels != UNLABELLED) | (views[0].sites > 0), -torch.inf).topk(AT_A_TIME).indices
+            )
             labels[asked] = self.truth[asked]
         found = []
         for given in (views[0].labels, labels):
             for view, later in zip(views, self.later, strict=True):
                 ranking, unseen = cross_fitted(replace(view, labels=given), config)
-                threshold = umbrella_threshold(unseen.amax(1)[given < 0].numpy(), DEFAULT_RATE)
-                found.append(100 * float((ranking(later[self.is_sought]).amax(1) > threshold).float().mean()))
+                threshold = umbrella_threshold(unseen.amax(1)[(given < 0) & (view.sites == 0)].numpy(), DEFAULT_RATE)
+                found.append(100 * float((ranking.scores(later, self.is_sought).amax(1) > threshold).float().mean()))
         return found
 
 

@@ -235,7 +235,7 @@ def test_merged_classes_take_a_threshold():
 
 
 def test_a_model_on_the_teacher_is_recommended_where_it_catches_more(shapes, tmp_path, monkeypatch):
-    tiny_transformer(tmp_path / "teacher", "dinov2")
+    tiny_transformer(tmp_path / "teacher", "vit")
     images, real = shape_images(120, seed=4)[0], Teacher.features
     # Only the teacher can see which images are the finds.
     labels = np.where(np.random.default_rng(0).permutation(120) < 8, 2, 0)

@@ -11,7 +11,7 @@ from acclimate._analysis.strata import Figure
 from acclimate._report.check_wording import advice_to_find
 from acclimate._report.page import render_report
 from acclimate._report.status import Action
-from acclimate._result import Reason, Result, SearchResult, TeacherResult
+from acclimate._result import Reason, Result, SearchResult, StoredEvidence, TeacherResult
 from acclimate._runs.answers import Answers
 from acclimate._runs.check import RandomSample
 from acclimate._runs.record import RunRecord
@@ -39,7 +39,7 @@ def result_of(before, after, **facts):
         True,
         "labels",
         [],
-        evidence=evidence,
+        evidence=StoredEvidence(evidence),
         **facts,
     )
 

@@ -26,10 +26,11 @@ from acclimate._loading.originals import was_adapted
 from acclimate._models.classifier import Classifier
 from acclimate._models.original import Original
 from acclimate._models.profile import Profile
+from acclimate._models.sample import Sample
 from acclimate._models.sites import Memory, Site, Status
 from acclimate._result import AppearanceShift, Reason
 from acclimate._runs.spec import RunSpec
-from acclimate._sites.stored_features import StoredFeatures
+from acclimate._sites.stored_features import StoredFeatures, seen_by
 from acclimate._sites.survey import Survey
 
 
@@ -132,6 +133,10 @@ class Context:
         if profile and self.teacher and self.teacher.space == profile.space:
             return profile
         return None
+
+    def seen_by(self, model: Classifier, images: Images) -> Sample:
+        """The features of these images that a site is to remember. Only a search needs those of the patches."""
+        return seen_by(self.workbench, model, self.teacher, images, with_patches=bool(self.spec.find))
 
     @property
     def sites_to_keep(self) -> list[Site]:

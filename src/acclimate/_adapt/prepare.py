@@ -32,6 +32,7 @@ from acclimate._frozen.teacher import Teacher
 from acclimate._loading.model import Model
 from acclimate._models.classifier import Classifier
 from acclimate._models.original import Original
+from acclimate._models.profile import PATCHES
 from acclimate._models.sample import Sample
 from acclimate._models.sites import Memory, Site
 from acclimate._output.folder import Output, resumable
@@ -120,11 +121,16 @@ def prepare(asked: RunSpec, plan: Plan | None, inputs: Inputs, output: Output | 
         memory = labels.memory
         if spec.is_auto and source:
             profiled = original.classifier if _reads_alike(original, trainable) else trainable.known_part()
-            memory = memory.with_source(make_profiles(workbench, profiled, source, teacher), known.source.appearance)
+            # Only a search reads the patches' profile, which takes the longest. Another run keeps the model's own.
+            profiles = make_profiles(workbench, profiled, source, teacher, with_patches=bool(spec.find))
+            if all(profile.teacher != PATCHES for profile in profiles):
+                profiles += [profile for profile in memory.source.profiles if profile.teacher == PATCHES]
+            memory = memory.with_source(profiles, known.source.appearance)
         network = trainable.known_part()
-        memory = _with_labelled_pictures(memory, labels, data.target, partial(seen_by, workbench, network, teacher))
+        features_of = partial(seen_by, workbench, network, teacher, with_patches=bool(spec.find))
+        memory = _with_labelled_pictures(memory, labels, data.target, features_of)
         first = first_images(data.target)
-        today = seen_by(workbench, network, teacher, first)
+        today = features_of(first)
         recognition = recognise(memory, today, len(network.classes), spec.site)
         site = recognition.site
         # An update's memory also has the site that the run itself made, of these very images.

@@ -14,14 +14,15 @@ from acclimate._data.labels.labelled import known_classes
 from acclimate._data.labels.target_labels import by_hash
 from acclimate._frozen.profiling import own_space
 from acclimate._models.classifier import Classifier
-from acclimate._models.profile import OWN
+from acclimate._models.patches import PATCH_SPACE
+from acclimate._models.profile import OWN, PATCHES
 from acclimate._models.sample import NO_TARGET, Sample
 from acclimate._models.sites import FEWEST_FOR_STATISTICS, Memory, Site, Status
 from acclimate._result import KEEP, Reason
 from acclimate._sites.forgetting import SiteChange
 from acclimate._sites.limits import MOST_LABELLED_ROWS
 from acclimate._sites.matching import first_images
-from acclimate._sites.stored_features import completed, seen_by
+from acclimate._sites.stored_features import completed
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Visit:
         rest = labels.without(images) if labels else None
         if rest:
             images = images.joined(rest.subset(np.arange(min(len(rest), MOST_LABELLED_ROWS + 1))).images)
-        return cls(context, adaptation, images, seen_by(context.workbench, network, context.teacher, images))
+        return cls(context, adaptation, images, context.seen_by(network, images))
 
 
 def remembered(visit: Visit, model: Classifier, accuracy: float | None, is_adapted: bool) -> Memory:
@@ -74,7 +75,7 @@ def remembered(visit: Visit, model: Classifier, accuracy: float | None, is_adapt
 def _with_todays_images(site: Site, visit: Visit, model: Classifier, is_adapted: bool) -> Site:
     """Add the visit's images. Only a model that was adapted to the site may change its earlier images' classes."""
     context = visit.context
-    today = seen_by(context.workbench, model, context.teacher, visit.images)
+    today = context.seen_by(model, visit.images)
     spaces = set(today.features)
     if not context.teacher:
         # An earlier teacher's features are then the ones that will outlast the backbone.
@@ -154,16 +155,22 @@ def after_adapting(memory: Memory, changes: Sequence[SiteChange], kept: Collecti
 def on_the_teacher(memory: Memory, teacher: str, model: Classifier) -> Memory:
     """The memory for a `model` whose backbone is the teacher, so that the features in that space are its own too."""
     own = own_space(model)
+    # What is known of the patches is kept for a later search. A model on them has no other features.
+    read = own if model.trunk.architecture.pools_patches else teacher
     for site in memory.sites:
-        sample = site.sample.in_spaces([teacher])
-        if teacher in sample.features:
-            sample = replace(sample, features=dict.fromkeys([teacher, own], sample.features[teacher]))
-            classes = model.known_part().logits_from(sample.features[teacher].nan_to_num()).argmax(1)
-            sample = replace(sample, classes=torch.where(sample.has(teacher), classes, sample.classes))
+        of_patches = [space for space in site.sample.features if space.endswith(PATCH_SPACE)]
+        sample = site.sample.in_spaces([teacher, *of_patches])
+        if read in sample.features:
+            sample = replace(sample, features={**sample.features, own: sample.features[read]})
+            classes = model.known_part().logits_from(sample.features[own].nan_to_num()).argmax(1)
+            sample = replace(sample, classes=torch.where(sample.has(own), classes, sample.classes))
         memory = memory.with_site(_with_labels(replace(site, sample=sample), {}, known_classes(model.classes)))
-    if profile := memory.source.profile_in(teacher):
-        return memory.with_profiles([profile, replace(profile, teacher=OWN, space=own)])
-    return memory.with_profiles([memory.profile] if memory.profile else [])
+    profiles = [memory.profile] if memory.profile else []
+    if read == teacher and (profile := memory.source.profile_in(teacher)):
+        profiles = [profile, replace(profile, teacher=OWN, space=own)]
+    return memory.with_profiles(
+        [*profiles, *(profile for profile in memory.source.profiles if profile.teacher == PATCHES)]
+    )
 
 
 def after_keeping(memory: Memory, context: Context, adaptation: Adaptation) -> tuple[Memory, list[Reason]]:

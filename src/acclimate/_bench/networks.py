@@ -26,10 +26,12 @@ from acclimate._fitting.backbones import untrained
 from acclimate._fitting.workbench import Workbench
 from acclimate._frozen.held_out import by_scene
 from acclimate._frozen.namer import Namer
+from acclimate._frozen.profiling import own_space
 from acclimate._frozen.teacher import Teacher
 from acclimate._models.alarm import DEFAULT_RATE as DEFAULT_RATE
 from acclimate._models.alarm import scores_of
 from acclimate._models.top import Top
+from acclimate._models.trunk import Trunk
 
 
 class Networks:
@@ -39,6 +41,7 @@ class Networks:
         self._workbench = Workbench(device)
         self.precision = fastest_precision(self._workbench.runtime)
         self._teachers: dict[str, Teacher] = {}
+        self._trunks: dict[str, Trunk] = {}
         self._namers: dict[str, Namer] = {}
 
     def teacher(self, name: str) -> Any:
@@ -75,8 +78,12 @@ class Networks:
         classifier = model._classifier
         if classifier.trunk is source._classifier.trunk or not self.teacher(teacher).is_trunk_of(classifier):
             return self._workbench.forward_pass(classifier, images, with_features=False).logits.numpy(force=True)
-        seeing = self.teacher(teacher).in_fp32() if classifier.alarm else self.teacher(teacher)
-        return classifier.logits_from(seeing.features(images, source._classifier)).numpy()
+        if classifier.alarm:
+            # A threshold is judged in fp32, in which it is served.
+            trunk = self._trunks.setdefault(own_space(classifier), classifier.trunk)
+            served = self._workbench.forward_pass(classifier.changed(trunk=trunk), images, with_features=False)
+            return served.logits.numpy(force=True)
+        return classifier.logits_from(self.teacher_features(teacher, images, source)).numpy()
 
     def alarms(self, model: Model, images: Images, source: Model, teacher: str, sought: Sequence[str]) -> np.ndarray:
         """Whether the model takes each image for one of the `sought` classes, at its own threshold."""

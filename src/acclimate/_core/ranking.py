@@ -3,6 +3,9 @@
 The weights are M⁻¹δ. M is the source's covariance plus the target's, heavily shrunk. δ starts as the source's direction
 from the other classes to the sought one. It moves towards the images that a first guess ranks highest, and then to
 those that labels confirm. No step assumes how common the class is.
+
+Where an image's oddness is known, it is added to the score. Its weight is our own heuristic: it grows as far as the
+images that rank highest are odd ones too, and it fades as labelled finds show what to look for.
 """
 
 import math
@@ -33,9 +36,11 @@ class RankingConfig:
     # What is added to the covariance's diagonal, in multiples of its mean variance.
     shrinkage: float = 3.0
     # The weight of the images that the guide ranks highest, beside the source's direction.
-    feedback: float = 0.4
+    feedback: float = 0.5
     # All that is known without labels counts as much as this many labelled finds.
     prior_finds: float = 2.0
+    # The usual weight of an image's oddness, beside its linear score. It ranges from half of this to 1.5 times it.
+    oddness: float = 0.5
 
 
 RANKING = RankingConfig()
@@ -51,6 +56,8 @@ class RankingData:
         sites: Each row's site. Only the first, 0, has a guide.
         source_directions: For each sought class, from the source's other images to its own. Zero if that is not known.
         source_spread: Rows whose outer products add up to the source's covariance within a class.
+        oddness: How unlike its site's usual images each row is, in standard deviations, if that is known.
+        is_drawn: Which rows are draws from the source's profile, if any are.
     """
 
     features: Tensor
@@ -59,33 +66,37 @@ class RankingData:
     sites: Tensor
     source_directions: Tensor
     source_spread: Tensor
+    oddness: Tensor | None = None
+    is_drawn: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.features)
 
     def arrays(self, prefix: str) -> dict[str, np.ndarray]:
-        return {f"{prefix}/{name}": values.numpy() for name, values in vars(self).items()}
+        return {f"{prefix}/{name}": values.numpy() for name, values in vars(self).items() if values is not None}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], prefix: str) -> Self:
-        return cls(*(torch.tensor(arrays[f"{prefix}/{field.name}"]) for field in fields(cls)))
+        keys = {field.name: f"{prefix}/{field.name}" for field in fields(cls)}
+        return cls(**{name: torch.tensor(arrays[key]) for name, key in keys.items() if key in arrays})
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """A linear score for each sought class. The site's images score 0 on average, with a spread of 1."""
+    """A score for each sought class. In its linear part, the site's images score 0 on average, with a spread of 1."""
 
     weight: Tensor
     bias: Tensor
+    oddness_weight: Tensor
 
-    def __call__(self, features: Tensor) -> Tensor:
-        return features @ self.weight.T + self.bias
+    def scores(self, data: RankingData, rows: Tensor | slice = slice(None)) -> Tensor:
+        linear = data.features[rows] @ self.weight.T + self.bias
+        return linear if data.oddness is None else linear + data.oddness[rows, None] * self.oddness_weight
 
     @classmethod
     def mean(cls, rankings: Sequence["Ranking"]) -> "Ranking":
-        weights = [ranking.weight for ranking in rankings]
-        biases = [ranking.bias for ranking in rankings]
-        return cls(torch.stack(weights).mean(0), torch.stack(biases).mean(0))
+        parts = zip(*(vars(ranking).values() for ranking in rankings), strict=True)
+        return cls(*(torch.stack(part).mean(0) for part in parts))
 
 
 class Ranker:
@@ -107,7 +118,8 @@ class Ranker:
         self._site_moves = _SITE_MOVE * (means[1:] - means[0])
 
         # M is spreadᵀ · spread + ridge · I, and is never formed.
-        sample = _at_most(_MOST_ROWS, self._centred)
+        # The source's covariance is in it already, so its draws would only crowd out the target's images.
+        sample = _at_most(_MOST_ROWS, self._centred if data.is_drawn is None else self._centred[~data.is_drawn[rows]])
         self._spread = torch.cat([data.source_spread, sample / len(sample) ** 0.5])
         self._ridge = (config.shrinkage * self._spread.square().sum() / features.shape[1]).clamp_min(_TINY)
         gram = (self._spread @ self._spread.T).double() + self._ridge * torch.eye(len(self._spread))
@@ -120,13 +132,24 @@ class Ranker:
         is_found = (labels == torch.arange(len(start))[:, None]).float()
         found = is_found.sum(1, keepdim=True)
         towards_finds = self._unit(is_found @ self._centred)
-        direction = torch.lerp(start, towards_finds, found / (found + self._config.prior_finds))
+        trust_in_labels = found / (found + self._config.prior_finds)
+        direction = torch.lerp(start, towards_finds, trust_in_labels)
 
         false_alarms = self._centred[labels == OTHER][:_MOST_ROWS]
         weight = self._avoiding(self._solved(direction), false_alarms)
         spread = (self._centred[self._is_here] @ weight.T).square().mean(0).sqrt().clamp_min(_TINY)
         weight = weight / spread[:, None]
-        return Ranking(weight, -weight @ self._mean)
+        return Ranking(weight, -weight @ self._mean, (1 - trust_in_labels[:, 0]) * self._oddness_weight(weight))
+
+    def _oddness_weight(self, weight: Tensor) -> Tensor:
+        """For each sought class, by how odd the images are that this linear score ranks highest."""
+        if self._data.oddness is None:
+            return torch.zeros(len(weight))
+        oddness = self._data.oddness[self._rows][self._is_here]
+        scores = self._centred[self._is_here] @ weight.T
+        highest = scores.softmax(0)
+        agreement = oddness @ highest / (scores * highest).sum(0).clamp_min(_TINY)
+        return self._config.oddness * (0.5 + agreement.clamp(0, 1))
 
     @cached_property
     def _direction_without_labels(self) -> Tensor:
@@ -182,7 +205,7 @@ def cross_fitted(data: RankingData, config: RankingConfig = RANKING) -> tuple[Ra
     scores = torch.empty_like(data.guide)
     for fold in range(_FOLDS):
         rankings.append(Ranker(data, (folds != fold).nonzero()[:, 0], config).fitted(data.labels))
-        scores[folds == fold] = rankings[-1](data.features[folds == fold])
+        scores[folds == fold] = rankings[-1].scores(data, folds == fold)
     return Ranking.mean(rankings), scores
 
 

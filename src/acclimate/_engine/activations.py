@@ -20,6 +20,8 @@ from acclimate._engine.precision import Precision, in_precision, pass_size_in, p
 from acclimate._engine.quantised import can_quantise
 from acclimate._engine.runtime import Runtime
 from acclimate._engine.sharding import shared_pass
+from acclimate._models.architectures import Architecture
+from acclimate._models.backbone_files import TrunkFacts
 from acclimate._models.freeze_boundary import FreezeBoundary, Tune
 from acclimate._models.trunk import Trunk
 from acclimate._transfer import sent_to
@@ -54,9 +56,8 @@ class Activations:
         return self._read(index)
 
 
-def _identity(preprocessing: Preprocessing, fingerprint: str, precision: Precision, stage_name: str = "") -> str:
+def _identity(preprocessing: Preprocessing, fingerprint: str, precision: Precision, boundary: str) -> str:
     """All that a frozen part's output depends on, apart from the image. Stored caches are found by this text."""
-    boundary = f"stage {stage_name}" if stage_name else "features "
     rounding = "" if precision == "fp32" else f" in {precision}"
     return f"{preprocessing.model_dump_json()} {boundary} {fingerprint}{rounding}"
 
@@ -65,9 +66,15 @@ def _cached_outputs(identity: str, is_preprocessed: bool = False, view: str = ""
     return CachedOutputs(f"{identity} {is_preprocessed} {view}")
 
 
-def feature_cache(preprocessing: Preprocessing, fingerprint: str, precision: Precision) -> CachedOutputs:
-    """The part of the cache in which an `Encoder` of the backbone with this fingerprint leaves its features."""
-    return _cached_outputs(_identity(preprocessing, fingerprint, precision))
+def _feature_boundary(architecture: Architecture) -> str:
+    return "patches" if architecture.has_patches else "features "
+
+
+def feature_cache(preprocessing: Preprocessing, trunk: TrunkFacts, precision: Precision) -> CachedOutputs:
+    """The part of the cache in which an `Encoder` of this backbone leaves its features."""
+    return _cached_outputs(
+        _identity(preprocessing, trunk.fingerprint, precision, _feature_boundary(trunk.architecture))
+    )
 
 
 def cached_features(outputs: CachedOutputs, pictures: Images, runtime: Runtime) -> torch.Tensor | None:
@@ -121,11 +128,17 @@ class Encoder:
             if trunk.architecture.library == "custom":
                 # Weights do not tell apart two modules whose code differs.
                 fingerprint += hashlib.sha256(response.cpu().numpy().tobytes()).hexdigest()
-            self.identity = _identity(preprocessing, fingerprint, self._precision, self.seam.stage_name)
+            stage = self.seam.stage_name
+            boundary = f"stage {stage}" if stage else _feature_boundary(trunk.architecture)
+            self.identity = _identity(preprocessing, fingerprint, self._precision, boundary)
+        # The patches cost next to nothing in the same pass, so they are cached for a later search in any case.
+        self._caches_patches = self.seam.position == "features" and trunk.architecture.has_patches
 
     @cached_property
     def _frozen_part(self) -> Callable[[torch.Tensor], torch.Tensor]:
         """The layers before the boundary. Converting their precision takes a second or two, so it waits for a use."""
+        if self._caches_patches:
+            return in_precision(self.seam.trunk.with_patches(), self._precision)
         return self.seam.before if self._precision == "fp32" else in_precision(self.seam.trunk, self._precision)
 
     def _canvas(self, images: Images, index: int) -> torch.Tensor:
@@ -163,11 +176,11 @@ class Encoder:
 
         def read(index: torch.Tensor) -> torch.Tensor:
             try:
-                return outputs.get([images.hashes[row] for row in index.tolist()])
+                rows = outputs.get([images.hashes[row] for row in index.tolist()])
             except EvictedError:
                 rows = torch.cat([computed(part.tolist()) for part in index.split(self.pass_size)])
                 outputs.put([images.hashes[row] for row in index.tolist()], rows)
-                return rows
+            return rows[:, : self.width] if self._caches_patches else rows
 
         stored = Activations(len(images), read)
         result = self._resident_if_small(stored)

@@ -11,6 +11,7 @@ from acclimate._models.onnx_runtime import session_of
 
 # The domain of ONNX Runtime's own operators.
 _CONTRIB = "com.microsoft"
+_TO_THE_END = 2**62
 
 
 def has_vnni() -> bool:
@@ -68,6 +69,10 @@ class Graph:
 
     def first_token(self, tokens: str) -> str:
         return self.node("Gather", tokens, torch.tensor([0]), axis=1)
+
+    def later_tokens(self, tokens: str) -> str:
+        """All but the first."""
+        return self.node("Slice", tokens, torch.tensor([1]), torch.tensor([_TO_THE_END]), torch.tensor([1]))
 
     def session(self, output: str, width: int) -> Any:
         """An ONNX Runtime session from one image's tokens, 1 x tokens x `width`, to the value named `output`."""

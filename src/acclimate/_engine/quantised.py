@@ -38,15 +38,24 @@ def can_quantise(network: Any) -> bool:
 
 @torch.no_grad()
 def quantised(trunk: Trunk) -> Trunk:
-    """A copy of a backbone whose blocks run in int8. It gives the pooled output, and no other."""
+    """A copy of a backbone whose blocks run in int8. It gives what the backbone does, and no other output."""
     blocks = next(module for module in trunk.modules() if isinstance(module, nn.ModuleList))
-    onnx_blocks = _OnnxBlocks(_session_for(blocks, trunk.network.config))
+    onnx_blocks = _OnnxBlocks(_session_for(blocks, trunk.network.config, trunk.architecture.pools_patches))
     replacements: dict[int, nn.Module] = {id(blocks): nn.ModuleList([onnx_blocks])}
     for module in trunk.modules():
         if isinstance(module, nn.MultiheadAttention):
             replacements[id(module)] = _AttentionPooling(module)
     # deepcopy takes what its memo holds for a module, and so never copies the blocks' weights.
-    return copy.deepcopy(trunk, replacements)
+    return _Int8Trunk(copy.deepcopy(trunk.network, replacements), trunk.architecture)
+
+
+class _Int8Trunk(Trunk):
+    """A backbone whose blocks are `_OnnxBlocks`."""
+
+    def _tokens(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        # The blocks give the halfway patches in the place of the last ones.
+        tokens = self.network(inputs).last_hidden_state
+        return tokens[:, 0], tokens[:, 1:]
 
 
 class _OnnxBlocks(nn.Module):
@@ -86,8 +95,11 @@ class _AttentionPooling(nn.Module):
         return attention.out_proj(values.flatten(1))[:, None], None
 
 
-def _session_for(blocks: nn.ModuleList, config: Any) -> Any:
-    """An ONNX Runtime session that rotates the tokens, runs the blocks, and rotates the tokens back."""
+def _session_for(blocks: nn.ModuleList, config: Any, with_patches: bool) -> Any:
+    """An ONNX Runtime session that rotates the tokens, runs the blocks, and rotates the tokens back.
+
+    `with_patches`, DINOv2's last class token is followed by its patch tokens from half the depth.
+    """
     # onnx is slow to import, and a warm run builds no graph.
     from acclimate._engine.onnx_graph import Graph
 
@@ -97,13 +109,17 @@ def _session_for(blocks: nn.ModuleList, config: Any) -> Any:
     signs = 2.0 * torch.randint(2, (len(mixer),), generator=torch.Generator().manual_seed(0)) - 1
     # With its first sign positive, this rotation keeps each token's mean, so a LayerNorm does not notice it.
     basis = mixer * signs.index_fill(0, torch.tensor(0), 1) @ mixer
-    tokens = graph.rotated("tokens", basis, width)
+    depths = [graph.rotated("tokens", basis, width)]
     for block in blocks:
         # DINOv2's pooled output is its class token, so the last block need compute no other.
         class_token_only = block is blocks[-1] and config.model_type == "dinov2"
         writer = _BlockWriter(graph, block, basis, config)
-        tokens = writer.mlp(writer.attention(tokens, class_token_only))
-    return graph.session(graph.rotated(tokens, basis, width), width)
+        depths.append(writer.mlp(writer.attention(depths[-1], class_token_only)))
+    tokens = graph.rotated(depths[-1], basis, width)
+    if with_patches:
+        patches = graph.rotated(graph.later_tokens(depths[len(blocks) // 2]), basis, width)
+        tokens = graph.node("Concat", tokens, patches, axis=1)
+    return graph.session(tokens, width)
 
 
 class _BlockWriter:

@@ -1,6 +1,5 @@
 """Carrying out a plan: source training, and adaptation by one method."""
 
-import copy
 import dataclasses
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -226,7 +225,7 @@ def _starting_top(given: Top, plan: Plan, encoder: Encoder, streams: Streams) ->
     """A new neck and head if the plan asks for them. Otherwise a copy, with an identity neck if it has none."""
     if plan.new_top:
         return Top(TopShape(inputs=encoder.width, **plan.new_top), given.class_count)
-    top = copy.deepcopy(given)
+    top = given.without_oddness()
     if not top.shape.neck:
         # The head was fitted to the source's statistics, so those are the ones to keep where they are known.
         rows = streams.target.activations

@@ -13,7 +13,10 @@ from acclimate._frozen.frames import measured_frames
 from acclimate._frozen.teacher import Teacher
 from acclimate._models.appearance import Appearance
 from acclimate._models.classifier import Classifier
-from acclimate._models.profile import OWN, Profile, described
+from acclimate._models.patches import with_residuals
+from acclimate._models.profile import OWN, PATCHES, Profile, described
+from acclimate._models.sites import FEWEST_FOR_STATISTICS
+from acclimate._models.trunk import space_of
 
 # Means and a shared covariance gain little from more.
 _SAMPLE = 3000
@@ -22,13 +25,17 @@ _LEAST_PER_CLASS = 10
 
 def own_space(model: Classifier) -> str:
     """The name under which features of this model's backbone are stored."""
-    return f"{model.trunk.identity()} {model.preprocessing}"
+    return space_of(model.trunk.identity(), model.preprocessing, model.trunk.architecture.pools_patches)
 
 
 def make_profiles(
-    workbench: Workbench, model: Classifier, source: Labelled | Images, teacher: Teacher | None
+    workbench: Workbench,
+    model: Classifier,
+    source: Labelled | Images,
+    teacher: Teacher | None,
+    with_patches: bool = True,
 ) -> list[Profile]:
-    """Profile the source in the teacher's space, if there is one, and in the model's own.
+    """Profile the source in the teacher's space, if there is one, in the model's own, and in that of the patches.
 
     Images with no labels take the model's predictions. The first profile records the model's accuracy.
     """
@@ -36,7 +43,20 @@ def make_profiles(
     predicted = torch.from_numpy(workbench.predict(model, images))
     labels = predicted if given is None else given
     classes = len(model.classes)
-    profiles = [described(workbench.features(model, images), labels, classes, OWN, own_space(model))]
+    is_enough = len(images) >= FEWEST_FOR_STATISTICS
+
+    def of_patches(features: Tensor, space: str) -> Profile:
+        made = described(features, labels, classes, PATCHES, space)
+        return with_residuals(made, features) if is_enough else made
+
+    own = workbench.features(model, images)
+    if model.trunk.architecture.pools_patches:
+        profiles = [of_patches(own, own_space(model))]
+    else:
+        profiles = [described(own, labels, classes, OWN, own_space(model))]
+        if with_patches and teacher and teacher.has_patches and is_enough:
+            features = teacher.features_with_patches(images, model)
+            profiles.append(of_patches(features, teacher.patch_space(images, model)))
     if teacher:
         on_teacher = described(teacher.features(images, model), labels, classes, teacher.exact_name, teacher.space)
         profiles.insert(0, replace(on_teacher, preprocessing=teacher.preprocessing.model_dump_json()))

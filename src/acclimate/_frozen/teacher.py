@@ -1,6 +1,5 @@
 """The teacher: a frozen second backbone, which knows what looks alike but no class names."""
 
-import copy
 import math
 from functools import cached_property
 
@@ -18,9 +17,10 @@ from acclimate._models.backbone_files import TrunkFacts, UnloadedTrunk, backbone
 from acclimate._models.classifier import Classifier
 from acclimate._models.hub import Pretrained, fetch
 from acclimate._models.hub_files import cached_revisions, exact_name, files_of, on_the_hub, stamp_of
+from acclimate._models.patches import PARTS
 from acclimate._models.sites import Memory
 from acclimate._models.top import Top
-from acclimate._models.trunk import Trunk, identity_of
+from acclimate._models.trunk import Trunk, identity_of, space_of
 from acclimate._records import Stored
 
 
@@ -84,12 +84,6 @@ class Teacher:
         revisions = (text.partition("@")[2] for text in recorded if text.startswith(f"{place.name}@"))
         return cls(name, runtime, next(revisions, None))
 
-    def in_fp32(self) -> "Teacher":
-        """A copy that runs in fp32, as a served model does. Fewer bits would shift the scores against a threshold."""
-        exact = copy.copy(self)
-        exact._precision = "fp32"
-        return exact
-
     def __str__(self) -> str:
         return self.name
 
@@ -121,31 +115,49 @@ class Teacher:
 
     def is_shared_with(self, student: Classifier, images: Images) -> bool:
         """Whether the student's features are the teacher's own."""
+        return self._reads_as(student, images) and not student.trunk.architecture.pools_patches
+
+    def _reads_as(self, student: Classifier, images: Images) -> bool:
         return self.is_trunk_of(student) and self._preprocessing_for(images, student) == student.preprocessing
+
+    def patch_space(self, images: Images, student: Classifier) -> str:
+        """The name under which `features_with_patches` are stored, which is that of a model on them."""
+        return space_of(self._summary.trunk.identity, self._preprocessing_for(images, student), pools_patches=True)
+
+    @property
+    def has_patches(self) -> bool:
+        return self._summary.trunk.architecture.has_patches
 
     def features(self, images: Images, student: Classifier) -> Tensor:
         """The teacher's features of these images, at a size that suits the student's."""
+        outputs = self.features_with_patches(images, student)
+        return outputs.chunk(PARTS, 1)[0].contiguous() if self.has_patches else outputs
+
+    def features_with_patches(self, images: Images, student: Classifier) -> Tensor:
+        """`features`, followed by the extremes of the patches if it `has_patches`. One pass gives both."""
         preprocessing = self._preprocessing_for(images, student)
         # The model's own backbone has to run in fp32 anyway, and one pass is faster than two.
-        is_shared = self.is_shared_with(student, images)
+        is_shared = self._reads_as(student, images)
         precision = "fp32" if is_shared else possible_precision(self._precision, self._summary.is_quantisable)
         key = preprocessing, precision
         if key not in self._encoders:
-            cache = feature_cache(preprocessing, self._summary.trunk.fingerprint, precision)
+            cache = feature_cache(preprocessing, self._summary.trunk, precision)
             cached = cached_features(self._caches.setdefault(key, cache), images, self._runtime)
             if cached is not None:
                 return cached
+            trunk = self._trunk.with_patches() if self.has_patches else self._trunk
             self._encoders[key] = Encoder(
-                self._trunk, preprocessing, "head", self._runtime, images, True, precision, "the teacher"
+                trunk, preprocessing, "head", self._runtime, images, True, precision, "the teacher"
             )
         return self._encoders[key].activations(images)[torch.arange(len(images))].cpu()
 
-    def with_top(self, top: Top, images: Images, student: Classifier) -> Classifier:
-        """A model in the student's place, whose top reads what `features` gives."""
+    def with_top(self, top: Top, images: Images, student: Classifier, pools_patches: bool = False) -> Classifier:
+        """A model in the student's place, whose top reads what `features` or `features_with_patches` gives."""
         if self.is_shared_with(student, images):
-            return student.with_top(top)
+            return student.changed(trunk=student.trunk.with_patches() if pools_patches else student.trunk, top=top)
         facts = self._summary.trunk
-        marked = facts.model_copy(update={"architecture": facts.architecture.model_copy(update={"was_teacher": True})})
+        architecture = facts.architecture.model_copy(update={"was_teacher": True, "pools_patches": pools_patches})
+        marked = facts.model_copy(update={"architecture": architecture})
         trunk = UnloadedTrunk(marked, self._file, lambda: self._trunk.network)
         return student.changed(trunk=trunk, top=top, preprocessing=self._preprocessing_for(images, student))
 

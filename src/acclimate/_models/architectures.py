@@ -18,7 +18,7 @@ SMALL_CNN = "small-cnn"
 class Architecture(Stored):
     """A network's description, which is enough to build it again with no download."""
 
-    OPTIONAL = ("second_head", "single_logit", "replaced", "grey_stem", "was_teacher", "one_at_a_time")
+    OPTIONAL = ("second_head", "single_logit", "replaced", "grey_stem", "was_teacher", "one_at_a_time", "pools_patches")
 
     library: Literal["acclimate", "timm", "torchvision", "transformers", "custom", "onnx"]
     name: str
@@ -38,10 +38,17 @@ class Architecture(Stored):
     was_teacher: bool = False
     # The network fails on a batch, or answers it differently, so each image goes through alone.
     one_at_a_time: bool = False
+    # Its features are its class token with the extremes of its patches, as `patches.py` has them.
+    pools_patches: bool = False
     # A transformers model's image processor settings, to hand back on export.
     processor: dict[str, Any] = {}
     # Where the weights came from, for people to read.
     origin: str | None = None
+
+    @property
+    def has_patches(self) -> bool:
+        """Whether it is a bare DINOv2, which can give the extremes of its patches beside its class token."""
+        return self.library == "transformers" and self.name == "dinov2" and not self.heads
 
     @property
     def heads(self) -> list[str]:

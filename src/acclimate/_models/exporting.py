@@ -34,6 +34,8 @@ def original_network(classifier: Classifier) -> nn.Module:
     """The network that the model came from, with the neck folded into its last layer."""
     architecture = classifier.trunk.architecture
     _refuse_if_asked(classifier)
+    if architecture.pools_patches:
+        raise UsageError("This model also reads the patches of its backbone, which needs a graph. Export it as ONNX.")
     if not classifier.top.is_linear:
         raise UsageError("This model's neck has a ReLU, so it does not fold into one layer. Export it as ONNX.")
     if classifier.top.shape.groups:

@@ -13,9 +13,10 @@ from acclimate._errors import UsageError, first_line
 from acclimate._files import write_bytes
 from acclimate._models.appearance import Appearance
 from acclimate._models.lineage import HistoryStep
-from acclimate._models.profile import OWN, Profile
+from acclimate._models.profile import OWN, PATCHES, Profile
 from acclimate._models.profile_file import (
     OWN_PART,
+    PATCHES_PART,
     PROFILE_FILE,
     SITE_PART,
     TEACHERS_PART,
@@ -90,7 +91,8 @@ def add_profiles(
 
 
 def _as_parts(profiles: Sequence[Profile]) -> dict[str, Profile]:
-    return {OWN_PART if profile.teacher == OWN else TEACHERS_PART: profile for profile in profiles}
+    parts = {OWN: OWN_PART, PATCHES: PATCHES_PART}
+    return {parts.get(profile.teacher, TEACHERS_PART): profile for profile in profiles}
 
 
 def read_memory(folder: Path, manifest: Manifest, classes: Sequence[str]) -> Memory:
@@ -105,7 +107,7 @@ def read_memory(folder: Path, manifest: Manifest, classes: Sequence[str]) -> Mem
 
 def memory_from(sites: Sequence[Site], steps: Sequence[HistoryStep], profiles: StoredProfiles) -> Memory:
     """Join what three files hold."""
-    of_source = [profiles.parts[part] for part in (TEACHERS_PART, OWN_PART) if part in profiles.parts]
+    of_source = [profiles.parts[part] for part in (TEACHERS_PART, OWN_PART, PATCHES_PART) if part in profiles.parts]
     return Memory(tuple(sites), tuple(steps)).with_source(of_source, profiles.appearance)
 
 

@@ -11,7 +11,8 @@ from torch.nn.functional import cross_entropy, normalize, pad
 
 # In the place of a teacher's name.
 OWN = "the model's own"
-# These keep three profiles under 10 MB together, for any teacher and any number of classes.
+PATCHES = "the teacher's patches"
+# These keep a profile under 3.3 MB, for any teacher and any number of classes.
 _MOST_AXES = 512
 _MOST_VALUES = 760_000
 _FOLDS = 5
@@ -29,6 +30,7 @@ class Validation:
         sharpness: The inverse temperature that calibrates its `log_likelihoods`.
         accuracies: Of models on the profile's images, by their fingerprints.
         accuracy: In the profile of another site than the source, the model's there, as estimated.
+        residual: In a profile of patches, their median log residual from its principal components, and its spread.
     """
 
     error: float | None = None
@@ -37,6 +39,8 @@ class Validation:
     sharpness: float | None = None
     accuracies: Mapping[str, float] = field(default_factory=dict)
     accuracy: float | None = None
+    residual: float | None = None
+    residual_spread: float | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,6 +19,7 @@ from acclimate._models.tensor_files import as_bytes, plain_copies, prefixed, und
 PROFILE_FILE = "profile.safetensors"
 TEACHERS_PART = "source"
 OWN_PART = "own"
+PATCHES_PART = "patches"
 # Room for a site's profile, which only `upgrade` makes use of.
 SITE_PART = "site"
 APPEARANCE = "appearance"
@@ -71,7 +72,8 @@ def check_profile_file(
 def profiles_from(tensors: Mapping[str, Tensor], facts: Mapping[str, Any], classes: Sequence[str]) -> StoredProfiles:
     """Undo `profiles_as_bytes`."""
     count = len(known_classes(classes))
-    parts = {part: profile_from(facts[part], under(f"{part}.", tensors), count) for part in _PARTS if facts[part]}
+    present = [part for part in (*_PARTS, PATCHES_PART) if facts.get(part)]
+    parts = {part: profile_from(facts[part], under(f"{part}.", tensors), count) for part in present}
     if APPEARANCE not in tensors:
         return StoredProfiles(parts)
     return StoredProfiles(parts, Appearance(tensors[APPEARANCE].numpy()))
@@ -128,6 +130,8 @@ def _validation_from(measured: Mapping[str, float]) -> Validation:
         sharpness=measured.get("sharpness"),
         accuracies=accuracies,
         accuracy=measured.get("accuracy"),
+        residual=measured.get("residual"),
+        residual_spread=measured.get("residual_spread"),
     )
 
 

@@ -14,7 +14,7 @@ from acclimate._data.labels.labelled import UNKNOWN
 from acclimate._models.appearance import Appearance
 from acclimate._models.lineage import MOST_STEPS, HistoryStep
 from acclimate._models.original import Original
-from acclimate._models.profile import OWN, Profile, described
+from acclimate._models.profile import OWN, PATCHES, Profile, described
 from acclimate._models.sample import Sample
 from acclimate._records import Stored
 
@@ -160,7 +160,7 @@ class Memory:
     @property
     def profile(self) -> Profile | None:
         """The source, as a teacher sees it."""
-        return next((profile for profile in self.source.profiles if profile.teacher != OWN), None)
+        return next((profile for profile in self.source.profiles if profile.teacher not in (OWN, PATCHES)), None)
 
     @property
     def labels(self) -> dict[bytes, str]:

@@ -9,6 +9,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
+from acclimate._models.patches import Oddness, UsualImages
 from acclimate._records import Stored
 
 Domain = Literal["source", "target"]
@@ -21,7 +22,7 @@ _ROW_LENGTH = 3**-0.5
 class TopShape(Stored):
     """The layers of a neck and head, as a model folder records them."""
 
-    OPTIONAL = ("groups",)
+    OPTIONAL = ("groups", "oddness")
 
     inputs: PositiveInt
     neck: PositiveInt | None = None
@@ -31,6 +32,8 @@ class TopShape(Stored):
     gate: Domain | None = None
     # Where classes were merged, the class of each of the head's outputs. A class's probability is the sum of theirs.
     groups: tuple[NonNegativeInt, ...] | None = None
+    # The number of sites in an `Oddness` neck, which takes the place of any other.
+    oddness: PositiveInt | None = None
 
 
 class WeightNormLinear(nn.Module):
@@ -101,6 +104,9 @@ class Top(nn.Module):
         if shape.neck:
             linear = nn.Linear(shape.inputs, shape.neck)
             self.neck = nn.Sequential(linear, nn.BatchNorm1d(shape.neck), nn.ReLU() if shape.relu else nn.Identity())
+        if shape.oddness:
+            self.neck = Oddness.blank(shape.oddness, shape.inputs)
+            self.width += 1
         self.head: nn.Module
         outputs = len(shape.groups) if shape.groups else class_count
         if shape.head == "two-layer":
@@ -120,6 +126,21 @@ class Top(nn.Module):
             top = cls(TopShape(inputs=weight.shape[1]), len(weight))
         top.head = linear_layer(weight, torch.zeros(len(weight)) if bias is None else bias)
         return top
+
+    def with_oddness(self, sites: Sequence[UsualImages], weights: Tensor) -> "Top":
+        """A copy of a top with no neck, which adds an image's oddness to each logit, times that class's weight."""
+        top = self.with_outputs(lambda weight, bias: (torch.cat([weight, weights[:, None]], 1), bias))
+        top.shape = self.shape.model_copy(update={"oddness": len(sites)})
+        top.neck = Oddness(sites)
+        top.width += 1
+        return top
+
+    def without_oddness(self) -> "Top":
+        """A copy that takes every image for a usual one, and so has no `Oddness` neck."""
+        if not self.shape.oddness:
+            return copy.deepcopy(self)
+        weight, bias = self._last_layer()
+        return Top.from_linear(weight[:, :-1], bias).grouped(self.shape.groups)
 
     def forward(self, trunk_features: Tensor) -> tuple[Tensor, Tensor]:
         """The neck's features and the logits."""
@@ -164,8 +185,8 @@ class Top(nn.Module):
 
     @property
     def is_linear(self) -> bool:
-        """Whether it has no ReLU, and so can be `folded`."""
-        return not self.shape.relu and self.shape.head != "two-layer"
+        """Whether it has no ReLU and no oddness, and so can be `folded`."""
+        return not (self.shape.relu or self.shape.oddness) and self.shape.head != "two-layer"
 
     def folded(self) -> "Top":
         """The same function as one linear layer: its value at zero, and its gradient for each class."""

@@ -15,6 +15,7 @@ from torch import nn
 from acclimate._errors import UsageError, first_line
 from acclimate._models.architectures import Architecture
 from acclimate._models.heads import output_counts
+from acclimate._models.patches import PATCH_SPACE, with_extremes
 
 _RESIZE = "interpolate_pos_encoding"
 # What a head's place does with its input during this thread's pass, from the head's number.
@@ -66,6 +67,9 @@ class Trunk(nn.Module):
 
     def _outputs(self, inputs: torch.Tensor) -> torch.Tensor:
         """Run the network to its end."""
+        if self.architecture.pools_patches:
+            patch = self.architecture.config["patch_size"]
+            return with_extremes(*self._tokens(inputs), inputs.shape[2] // patch, inputs.shape[3] // patch)
         options: dict[str, Any] = dict(self._options)
         if self.architecture.library == "custom":
             # A user's forward may call `view`, which channels-last tensors do not allow.
@@ -76,6 +80,17 @@ class Trunk(nn.Module):
             patches = (inputs.shape[2] // patch) * (inputs.shape[3] // patch)
             options["noise"] = torch.arange(patches, device=inputs.device).expand(len(inputs), -1)
         return self._vectors(self.network(inputs, **options))
+
+    def _tokens(self, inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The last block's class token, and the patch tokens at half the depth, which still describe local texture."""
+        network: Any = self.network
+        outputs = network(inputs, output_hidden_states=True)
+        halfway = outputs.hidden_states[network.config.num_hidden_layers // 2]
+        return outputs.pooler_output, network.layernorm(halfway[:, 1:])
+
+    def with_patches(self) -> "Trunk":
+        """The same network, with the extremes of its patches after its usual features. It must have `has_patches`."""
+        return Trunk(self.network, self.architecture.model_copy(update={"pools_patches": True}))
 
     def _tapped(
         self, inputs: torch.Tensor, answer: Callable[[int, torch.Tensor], torch.Tensor]
@@ -229,6 +244,11 @@ def _running_statistics_in_use(network: nn.Module) -> Iterator[None]:
     finally:
         for layer in layers:
             layer.training = True
+
+
+def space_of(identity: str, preprocessing: object, pools_patches: bool) -> str:
+    """The name under which the features of a backbone with this identity are stored."""
+    return f"{identity} {preprocessing}{PATCH_SPACE if pools_patches else ''}"
 
 
 def identity_of(tensors: Iterable[torch.Tensor]) -> str:

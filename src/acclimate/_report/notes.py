@@ -19,6 +19,14 @@ _NOTES = {
         "The model has no profile, which is a summary of its training images. If you have those images, add one with "
         "`acclimate profile`: adapting is then more reliable, and the accuracy can be estimated."
     ),
+    "profile-without-patches": (
+        "The search went by whole images, since the model's profile has no statistics of patches. A new one, from "
+        "`acclimate profile --force`, lets teacher-model find smaller defects."
+    ),
+    "sites-without-patches": (
+        "The search went by whole images, since the model remembers too few patches from {sites}. Once it has been "
+        "adapted there with --find, teacher-model can find smaller defects."
+    ),
     "namer-off": "The images were not compared with the class names, because of {flag}.",
     "names-are-codes": (
         "The images were not compared with the class names, since the class names are codes. You can say what each "

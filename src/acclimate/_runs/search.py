@@ -123,7 +123,7 @@ class SearchQuestions:
         here = torch.tensor(sorted(set(self._rows.values())))
         # Neither network always sees the class better, so both are heard.
         scores = sum(
-            ranker.fitted(self._with_answers(view, here, rows, said))(view.features[here]).amax(1)
+            ranker.fitted(self._with_answers(view, here, rows, said)).scores(view, here).amax(1)
             for view, ranker in zip(self._views, self._rankers, strict=True)
         )
         done = {self._rows[key] for key in (*answers, *passed) if key in self._rows}

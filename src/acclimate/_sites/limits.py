@@ -60,6 +60,6 @@ def _losses(site: Site, trimmed: Site) -> Iterator[Reason]:
     facts = {"site": site.name, "labels": len(site.labels)}
     if len(trimmed.labels) < len(site.labels):
         yield Reason("labels-forgotten", facts | {"kept": len(trimmed.labels)})
-    kept = len(trimmed.sample.only(site.labels))
-    if kept < len(site.sample.only(site.labels)):
+    kept = len(trimmed.sample.only(trimmed.labels))
+    if kept < len(site.sample.only(trimmed.labels)):
         yield Reason("features-forgotten", facts | {"kept": kept})

@@ -1,7 +1,8 @@
 """A site's earlier images, of which only features are left, made ready to stand beside today's."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -13,25 +14,33 @@ from acclimate._fitting.workbench import Workbench
 from acclimate._frozen.profiling import own_space
 from acclimate._frozen.teacher import Teacher
 from acclimate._models.classifier import Classifier
+from acclimate._models.patches import PATCH_SPACE
 from acclimate._models.sample import Sample
 
 _MOST_PAIRS = 1000
 
 
-def seen_by(workbench: Workbench, model: Classifier, teacher: Teacher | None, images: Images) -> Sample:
-    """The images with the model's classes, in the teacher's space first and then in the model's own."""
+def seen_by(
+    workbench: Workbench, model: Classifier, teacher: Teacher | None, images: Images, with_patches: bool = False
+) -> Sample:
+    """The images with the model's classes: in the teacher's space first, then in the model's own, then by patches."""
     features = {teacher.space: teacher.features(images, model)} if teacher else {}
     features[own_space(model)] = workbench.features(model, images)
+    if with_patches and teacher and teacher.has_patches:
+        features[teacher.patch_space(images, model)] = teacher.features_with_patches(images, model)
     return Sample.of(images.hashes, torch.from_numpy(workbench.predict(model, images)), features)
 
 
 def completed(sample: Sample, today: Sample) -> Sample:
     """The sample with features in each of today's spaces, for every row that has them in any.
 
-    A new network never saw the earlier images, but today's are of the same site and show how the spaces map.
+    A new network never saw the earlier images, but today's are of the same site and show how the spaces map. Patches
+    are never made up in this way, since no other features show what is odd in an image.
     """
     pairs = today.subset(range(min(len(today), _MOST_PAIRS)))
     for space, there in pairs.features.items():
+        if space.endswith(PATCH_SPACE):
+            continue
         for other, here in pairs.features.items():
             lacking = sample.where(~sample.has(space) & sample.has(other))
             if lacking:
@@ -80,9 +89,13 @@ class StoredFeatures:
 
     def in_backbone(self, workbench: Workbench, model: Classifier) -> Tensor:
         """The rows' features in this model's backbone: as stored, or else mapped from another space."""
-        space = own_space(model)
-        if space in self.sample.features:
+        return self.in_or_mapped_to(own_space(model), partial(workbench.features, model))
+
+    def in_or_mapped_to(self, space: str, read: Callable[[Images], Tensor]) -> Tensor:
+        """The rows' features in a space. Any that are lacking are mapped there, by what `read` gives for today's."""
+        has = self.sample.has(space)
+        if has.all() and space in self.sample.features:
             return self.in_space(space)
         other, here = next(iter(self.today.features.items()))
-        there = workbench.features(model, self.images)
-        return translated(self.in_space(other), here[:_MOST_PAIRS], there[:_MOST_PAIRS])
+        mapped = translated(self.in_space(other), here[:_MOST_PAIRS], read(self.images)[:_MOST_PAIRS])
+        return torch.where(has[:, None], self.in_space(space), mapped) if has.any() else mapped

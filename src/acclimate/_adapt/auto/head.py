@@ -89,16 +89,31 @@ class FrozenBackbone:
     @classmethod
     def of_teacher(cls, context: Context) -> "FrozenBackbone":
         """The teacher, under a linear head that is still blank."""
-        if context.teacher and context.spec.find:
-            # A threshold must be set in the precision that it is served in. What a site stores stays in the usual one,
-            # since `drift` would take the difference for a shift.
-            context = replace(context, teacher=context.teacher.in_fp32())
         assert context.teacher
         features = context.features()
         top = Top.from_linear(torch.zeros(len(context.start.classes), features.shape[1]), None)
         model = context.teacher.with_top(top, context.data.target, context.original.classifier)
         read = partial(context.teacher.features, student=context.original.classifier)
         return cls(context, model, (context.teacher.space, own_space(model)), features, read)
+
+    @classmethod
+    def of_patches(cls, context: Context) -> "FrozenBackbone":
+        """The teacher with the extremes of its patches, under a linear head that is still blank."""
+        assert context.teacher
+        target = context.data.target
+        original = context.original.classifier
+        space = context.teacher.patch_space(target, original)
+        read = partial(context.teacher.features_with_patches, student=original)
+        features = read(target)
+        if context.stored:
+            features = torch.cat([features, context.stored.in_or_mapped_to(space, read)])
+        top = Top.from_linear(torch.zeros(len(context.start.classes), features.shape[1]), None)
+        model = context.teacher.with_top(top, target, original, pools_patches=True)
+        return cls(context, model, (space,), features, read)
+
+    @property
+    def pools_patches(self) -> bool:
+        return self.model.trunk.architecture.pools_patches
 
     def fit_head(self, targets: WeightedTargets) -> Classifier:
         """The model with a new head: one logistic regression on this site's targets, and on every other site."""
@@ -132,7 +147,8 @@ class FrozenBackbone:
     @property
     def _penalty(self) -> float:
         teacher = self.context.teacher
-        return _PENALTY_ON_TEACHER if teacher and teacher.space in self.spaces else _PENALTY
+        is_teacher = self.pools_patches or (teacher and teacher.space in self.spaces)
+        return _PENALTY_ON_TEACHER if is_teacher else _PENALTY
 
     def logits(self, model: Classifier) -> Tensor:
         """The logits for the context's rows, of a model on this backbone."""

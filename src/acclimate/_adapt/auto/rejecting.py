@@ -9,6 +9,7 @@ from acclimate._adapt.auto.head import FrozenBackbone
 from acclimate._data.images import Images, open_images
 from acclimate._data.labels.labelled import UNKNOWN
 from acclimate._models.classifier import Classifier
+from acclimate._models.patches import PARTS
 from acclimate._models.sample import NO_CLASS, as_stored
 
 _WEIGHT_DECAY = 3e-3
@@ -32,6 +33,10 @@ def with_unknown_output(
     with torch.no_grad():
         inputs = top.last_inputs(features)
         best = top(features)[1].max(1).values
+    if backbone.pools_patches:
+        # An odd patch is the mark of a find. Whether an image is of no known class goes by the class token alone.
+        inputs = inputs.clone()
+        inputs[:, features.shape[1] // PARTS :] = 0
     mean = inputs.mean(0)
     scale = inputs.var(0).mean().sqrt().clamp_min(1e-9)
     weight, bias = _regression((inputs - mean) / scale, best, wanted)

@@ -9,11 +9,11 @@ from torch import Tensor
 from acclimate._adapt.auto.gathering import SiteEvidence
 from acclimate._adapt.auto.head import FrozenBackbone
 from acclimate._adapt.find.other_classes import SCALE, OtherClasses, joined_head, layer_for_others
-from acclimate._adapt.find.ranking_data import SiteRows, Standardised, guide_of, sites_of, standardise
+from acclimate._adapt.find.ranking_data import SiteRows, Standardised, guide_of, sites_of, standardise, with_oddness
 from acclimate._core.config import CONFIG
 from acclimate._core.ranking import Ranking, caught_share, cross_fitted
 from acclimate._core.voting import model_trust
-from acclimate._models.alarm import Alarm, SiteScores, scores_of
+from acclimate._models.alarm import Alarm, SiteScores, images_needed, scores_of
 from acclimate._models.classifier import Classifier
 
 
@@ -69,36 +69,86 @@ class FittedRanking:
     ranking: Ranking
     scores: Tensor
 
-    @classmethod
-    def of(cls, backbone: FrozenBackbone, sites: Sequence[SiteRows], standardised: Standardised) -> "FittedRanking":
-        ranking, scores = cross_fitted(standardised.data)
-        return cls(backbone, sites, standardised, ranking, scores.amax(1))
-
     @property
     def features(self) -> Tensor:
         return torch.cat([site.features for site in self.sites])
 
 
-def fit_rankings(gathered: SiteEvidence, goal: Goal, labels: Tensor) -> tuple[FittedRanking, FittedRanking | None]:
-    """A ranking in the model's own features, and one in the teacher's if those are others. One guide serves both."""
-    context = gathered.context
-    rate = goal.alarm.false_alarms
-    own = FrozenBackbone.of(context, context.start)
-    own_sites = sites_of(own, labels, goal.is_sought, rate)
-    in_own = standardise(own_sites, own.profile, goal.is_sought, goal.directions)
-    if context.teacher is None or context.teacher.is_trunk_of(context.start):
-        guide = guide_of(gathered.evidence, in_own.data, goal.is_sought)
-        return FittedRanking.of(own, own_sites, in_own.guided(guide)), None
+@dataclass(frozen=True)
+class _Rows:
+    """All the sites' rows in one backbone's features, before there is a guide."""
 
-    teacher = FrozenBackbone.of_teacher(context)
-    teacher_sites = sites_of(teacher, labels, goal.is_sought, rate)
-    in_teacher = standardise(teacher_sites, teacher.profile, goal.is_sought)
-    guiding = in_teacher if teacher.profile and gathered.uses_teacher else in_own
-    guide = guide_of(gathered.evidence, guiding.data, goal.is_sought)
-    return (
-        FittedRanking.of(own, own_sites, in_own.guided(guide)),
-        FittedRanking.of(teacher, teacher_sites, in_teacher.guided(guide)),
-    )
+    backbone: FrozenBackbone
+    sites: Sequence[SiteRows]
+    standardised: Standardised
+
+    @classmethod
+    def of(
+        cls, backbone: FrozenBackbone, sites: Sequence[SiteRows], goal: Goal, directions: Sequence[Sequence[float]] = ()
+    ) -> "_Rows":
+        standardised = standardise(sites, backbone.profile, goal.is_sought, directions)
+        if backbone.pools_patches:
+            standardised = with_oddness(standardised, sites, backbone.profile, backbone.context.spec.seed)
+        return cls(backbone, sites, standardised)
+
+    def fitted(self, guide: Tensor) -> FittedRanking:
+        standardised = self.standardised.guided(guide)
+        ranking, scores = cross_fitted(standardised.data)
+        return FittedRanking(self.backbone, self.sites, standardised, ranking, scores.amax(1))
+
+
+@dataclass(frozen=True)
+class Rankings:
+    """A ranking in the model's own features, and one in the teacher's if those are others.
+
+    Attributes:
+        lacking_patches: The keys of the sites whose patches are not known, if that is why the teacher's has none.
+    """
+
+    own: FittedRanking
+    on_teacher: FittedRanking | None = None
+    lacking_patches: Sequence[str] = ()
+
+
+def fit_rankings(gathered: SiteEvidence, goal: Goal, labels: Tensor) -> Rankings:
+    """Fit both rankings. One guide serves them."""
+    context = gathered.context
+    backbone = FrozenBackbone.of(context, context.start)
+    own = _Rows.of(backbone, sites_of(backbone, labels, goal.is_sought, goal.alarm.false_alarms), goal, goal.directions)
+    teacher, lacking = _on_the_teacher(own, goal, labels)
+    guiding = teacher if teacher and gathered.uses_teacher and _guides_better(teacher, own, goal) else own
+    guide = guide_of(gathered.evidence, guiding.standardised.data, goal.is_sought)
+    return Rankings(own.fitted(guide), teacher.fitted(guide) if teacher else None, lacking)
+
+
+def _guides_better(teacher: _Rows, own: _Rows, goal: Goal) -> bool:
+    """Whether the teacher's features know the source, or else have odd patches where nothing gives a direction."""
+    if teacher.backbone.profile:
+        return True
+    return teacher.backbone.pools_patches and not (own.backbone.profile or goal.directions)
+
+
+def _on_the_teacher(own: _Rows, goal: Goal, labels: Tensor) -> tuple[_Rows | None, list[str]]:
+    """The rows in the teacher's features, unless those are the model's own, and the sites that lack patches.
+
+    Patches are used if that loses no site, since one threshold must hold at them all.
+    """
+    context = own.backbone.context
+    if context.teacher is None or own.backbone.pools_patches:
+        return None, []
+    rate = goal.alarm.false_alarms
+    is_own = context.teacher.is_trunk_of(context.start)
+    whole = own.backbone if is_own else FrozenBackbone.of_teacher(context)
+    sites = own.sites if is_own else sites_of(whole, labels, goal.is_sought, rate)
+    lacking = []
+    if context.teacher.has_patches:
+        patches = FrozenBackbone.of_patches(context)
+        with_patches = sites_of(patches, labels, goal.is_sought, rate)
+        known = {site.key for site in with_patches if site.sets_threshold.sum() >= images_needed(rate)}
+        lacking = [site.key for site in sites if site.key not in known]
+        if not lacking:
+            return _Rows.of(patches, with_patches, goal), []
+    return (None if is_own else _Rows.of(whole, sites, goal)), lacking
 
 
 def as_given(gathered: SiteEvidence, own: FittedRanking, goal: Goal) -> Candidate:
@@ -117,6 +167,9 @@ def on_the_ranking(fitted: FittedRanking, others: OtherClasses, goal: Goal) -> C
     for_sought = fitted.standardised.as_layer(fitted.ranking)
     for_others = layer_for_others(fitted.backbone, others)
     top, best_other = joined_head(for_sought, for_others, is_sought, fitted.features)
+    if fitted.standardised.usual:
+        weights = torch.zeros(len(is_sought)).masked_scatter(is_sought, SCALE * fitted.ranking.oddness_weight)
+        top = top.with_oddness(fitted.standardised.usual, weights)
     return _with_threshold(model.with_top(top), SCALE * fitted.scores - best_other, fitted, goal)
 
 
@@ -126,7 +179,7 @@ def _with_threshold(
     """Give the classifier the alarm that follows from its `scores`, which are for the rows of all the sites."""
     by_site = scores.split([len(site.labels) for site in fitted.sites])
     sites = {
-        site.key: SiteScores(others=_rounded(own[site.labels < 0]), found=_rounded(own[site.labels >= 0]))
+        site.key: SiteScores(others=_rounded(own[site.sets_threshold]), found=_rounded(own[site.labels >= 0]))
         for site, own in zip(fitted.sites, by_site, strict=True)
     }
     alarm = goal.alarm.model_copy(update={"sites": sites, "directions": fitted.standardised.directions})

@@ -23,6 +23,7 @@ from acclimate._core.ranking import (
 )
 from acclimate._core.voting import model_trust
 from acclimate._models.alarm import images_needed
+from acclimate._models.patches import UsualImages, usual_images
 from acclimate._models.profile import Profile, spread_of
 from acclimate._models.sites import Status
 
@@ -31,20 +32,41 @@ _SOURCE_DRAWS = 1000
 
 @dataclass(frozen=True)
 class SiteRows:
-    """One site's images, as a backbone's own features, with the labels that a `RankingData` takes."""
+    """One site's images, as a backbone's own features, with the labels that a `RankingData` takes.
+
+    Attributes:
+        is_real: For each row, whether the backbone gave its features. The others were drawn, or mapped from another.
+    """
 
     key: str
     features: Tensor
     labels: Tensor
+    is_real: Tensor
+
+    @property
+    def is_drawn(self) -> bool:
+        """Whether this is the source, as draws from its profile."""
+        return not self.is_real.any()
+
+    @property
+    def sets_threshold(self) -> Tensor:
+        """Which rows show how high an image that should raise no alarm may score. Draws do, for want of real ones."""
+        is_other = self.labels < 0
+        return is_other if self.is_drawn else is_other & self.is_real
 
 
 @dataclass(frozen=True)
 class Standardised:
-    """A ranking's data, with the mean and the spread that lead back to the backbone's own features."""
+    """A ranking's data, with the mean and the spread that lead back to the backbone's own features.
+
+    Attributes:
+        usual: Each site's usual images, if the data has their oddness.
+    """
 
     data: RankingData
     mean: Tensor
     spread: Tensor
+    usual: Sequence[UsualImages] = ()
 
     def guided(self, guide: Tensor) -> "Standardised":
         """The same with this guide, which is for the first site's rows."""
@@ -78,12 +100,21 @@ def _places(is_sought: Tensor) -> Tensor:
 
 
 def guide_of(evidence: Evidence, data: RankingData, is_sought: Tensor, config: RankingConfig = RANKING) -> Tensor:
-    """A first guess at the finds, from the source's direction in this data, and the model as far as it is trusted."""
-    ranker = Ranker(data, torch.arange(len(data)), replace(config, feedback=0))
-    without_labels = ranker.fitted(torch.full_like(data.labels, UNLABELLED))
-    by_source = without_labels(data.features[: len(evidence)])
+    """A first guess at the finds, from the source's direction in this data, and the model as far as it is trusted.
+
+    For a class of which the source has shown no example, the odd images take that direction's place.
+    """
+    here = slice(len(evidence))
+    ranker = Ranker(data, torch.arange(len(data)), replace(config, feedback=0, oddness=0))
+    by_source = ranker.fitted(torch.full_like(data.labels, UNLABELLED)).scores(data, here)
     logits = evidence.model.logits
     by_model = _z_scores(logits[:, is_sought] - logits[:, ~is_sought].amax(1, keepdim=True))
+    if data.oddness is not None:
+        is_new = ~data.source_directions.any(1)
+        by_source = torch.where(is_new, data.oddness[here, None], by_source)
+        if len(data.source_spread):
+            # There is a profile, so the model has not seen the class either.
+            by_model = by_model.masked_fill(is_new, 0)
     return _z_scores(by_source + model_trust(evidence, CONFIG) * by_model)
 
 
@@ -115,8 +146,33 @@ def standardise(
         sites=torch.cat([torch.full_like(site.labels, number) for number, site in enumerate(sites)]),
         source_directions=directions,
         source_spread=source_spread,
+        is_drawn=torch.cat([torch.full_like(site.is_real, site.is_drawn) for site in sites]),
     )
     return Standardised(data, mean, spread)
+
+
+def with_oddness(
+    standardised: Standardised, sites: Sequence[SiteRows], profile: Profile | None, seed: int
+) -> Standardised:
+    """Add each row's oddness: at its own site as if it were unseen, or at another site if it is less odd there."""
+    usual = []
+    at_own_site = []
+    for site in sites:
+        if profile and site.is_drawn:
+            # Draws from a Gaussian have no patches that could be odd, so their oddness is drawn too.
+            usual.append(UsualImages.of_profile(profile))
+            at_own_site.append(torch.randn(len(site.labels), generator=torch.Generator().manual_seed(seed)))
+        else:
+            fitted, held_out = usual_images(site.features, site.sets_threshold)
+            usual.append(fitted)
+            at_own_site.append(held_out.masked_fill(~site.is_real, 0))
+    oddness = []
+    for site, own, least in zip(sites, usual, at_own_site, strict=True):
+        if not site.is_drawn:
+            elsewhere = [other.oddness(site.features) for other in usual if other is not own]
+            least = torch.stack([least, *elsewhere]).amin(0)
+        oddness.append(least)
+    return replace(standardised, data=replace(standardised.data, oddness=torch.cat(oddness)), usual=usual)
 
 
 def _source_directions(profile: Profile, is_sought: Tensor) -> Tensor:
@@ -131,7 +187,16 @@ def sites_of(backbone: FrozenBackbone, labels: Tensor, is_sought: Tensor, rate: 
     """The target's site with its `labels`, and then each other that is known well enough to set a threshold for."""
     others = [*_drawn_source(backbone, is_sought), *_stored_sites(backbone, is_sought)]
     usable = [site for site in others if (site.labels < 0).sum() >= images_needed(rate)]
-    return [SiteRows(backbone.context.site.key, backbone.features, labels), *usable]
+    return [SiteRows(backbone.context.site.key, backbone.features, labels, _real_rows(backbone)), *usable]
+
+
+def _real_rows(backbone: FrozenBackbone) -> Tensor:
+    """For each of the context's rows, False if it is a stored image whose patches were never seen."""
+    context = backbone.context
+    real = torch.ones(len(context), dtype=torch.bool)
+    if backbone.pools_patches and context.stored:
+        real[context.stored_rows] = context.stored.sample.has(backbone.spaces[0])
+    return real
 
 
 def _drawn_source(backbone: FrozenBackbone, is_sought: Tensor) -> Iterator[SiteRows]:
@@ -143,7 +208,12 @@ def _drawn_source(backbone: FrozenBackbone, is_sought: Tensor) -> Iterator[SiteR
     counts = profile.counts.masked_fill(is_sought, 0)
     if counts.any():
         features, classes = replace(profile, counts=counts).drawn(_SOURCE_DRAWS, context.spec.seed)
-        yield SiteRows(context.memory.source.key, features, torch.full_like(classes, UNLABELLED))
+        yield SiteRows(
+            context.memory.source.key,
+            features,
+            torch.full_like(classes, UNLABELLED),
+            torch.zeros(len(classes), dtype=torch.bool),
+        )
 
 
 def _stored_sites(backbone: FrozenBackbone, is_sought: Tensor) -> Iterator[SiteRows]:
@@ -156,4 +226,4 @@ def _stored_sites(backbone: FrozenBackbone, is_sought: Tensor) -> Iterator[SiteR
         if site.status is Status.SEEN or site.is_source or not sample:
             continue
         labels = [places.get(site.labels[key], OTHER) if key in site.labels else UNLABELLED for key in sample.hashes]
-        yield SiteRows(site.key, sample.features[space].float(), torch.tensor(labels))
+        yield SiteRows(site.key, sample.features[space].float(), torch.tensor(labels), sample.has(space))

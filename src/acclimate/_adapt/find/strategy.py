@@ -1,6 +1,6 @@
 """`auto` for a rare class: fit a ranking in each network, set its threshold, and take the one that catches the most."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -24,6 +24,7 @@ from acclimate._data.images import Images
 from acclimate._errors import listing
 from acclimate._models.alarm import DEFAULT_RATE, FEWEST_FINDS, Alarm, check_enough, scores_of, umbrella_threshold
 from acclimate._models.lineage import count_known
+from acclimate._models.sites import SOURCE
 from acclimate._result import ADOPT, KEEP, UNCHANGED, Reason, SearchResult, StoredEvidence, Tried
 
 RANKED = "new ranking"
@@ -31,7 +32,7 @@ _DESCRIPTIONS = {
     UNCHANGED: "Your model's own ranking, with a threshold for this site.",
     RANKED: "A ranking that is fitted to this site, with its threshold.",
 }
-# The gain in the share of finds caught that the model on the teacher needs, to be preferred.
+# The gain in the share of finds caught that it takes to prefer the model that is usually the worse choice.
 _CLEARLY_BETTER = 0.05
 # So many images are compared with the site's earlier scores, to see a surge of finds.
 _COMPARED = 2000
@@ -48,7 +49,9 @@ def run_search(context: Context) -> Adaptation:
     check_enough(int((labels < 0).sum()), goal.alarm.false_alarms)
 
     # Fit the rankings, and label the other classes on the rows that are not suspected of being finds.
-    own, on_teacher = fit_rankings(gathered, goal, labels)
+    rankings = fit_rankings(gathered, goal, labels)
+    own = rankings.own
+    on_teacher = rankings.on_teacher
     trusted_on_teacher = on_teacher if gathered.uses_teacher else None
     is_suspect = _suspects(trusted_on_teacher or own, labels, goal)
     others = label_other_classes(gathered.evidence, goal.is_sought, is_suspect)
@@ -78,6 +81,7 @@ def run_search(context: Context) -> Adaptation:
     if own.backbone.lacks_source and not context.site.is_source:
         reasons.append(Reason("source-not-kept"))
     reasons += sampling_notes(gathered, target)
+    reasons += _patch_notes(context, rankings.lacking_patches)
     reasons += _cautions(context, goal)
     return Adaptation(
         model=chosen.classifier,
@@ -148,9 +152,11 @@ def _teacher_model(
 ) -> TeacherModel:
     """The `rival` on the teacher, compared with the chosen model. `predicted` is None if both have one backbone."""
     found, caught = rival.finds(labels)
+    # With patches the teacher nearly always catches more. Without, it must earn its greater cost.
+    lead = -_CLEARLY_BETTER if rival.classifier.top.shape.oddness else _CLEARLY_BETTER
     result = replace(
         teacher_costs(context, rival.classifier),
-        is_expected_better=rival.caught >= chosen.caught + _CLEARLY_BETTER,
+        is_expected_better=predicted is not None and rival.caught >= chosen.caught + lead,
         can_replace=predicted is not None and chosen.sites <= rival.sites,
         predicted=predicted,
         found=found,
@@ -207,6 +213,15 @@ def _arrays(gathered: SiteEvidence, own: FittedRanking, on_teacher: FittedRankin
     if on_teacher:
         arrays |= on_teacher.standardised.data.arrays("search/teacher")
     return arrays
+
+
+def _patch_notes(context: Context, lacking: Sequence[str]) -> Iterator[Reason]:
+    """What it would take to rank by patches, where the sites with these keys prevent that."""
+    if SOURCE in lacking:
+        yield Reason("profile-without-patches")
+    names = [f"“{site.name}”" for site in context.memory.sites if site.key in lacking and not site.is_source]
+    if names:
+        yield Reason("sites-without-patches", {"sites": listing(names)})
 
 
 def _cautions(context: Context, goal: Goal) -> Iterator[Reason]:

@@ -111,7 +111,10 @@ def _scored(runner: Runner, case: RareCase, variant: Variant) -> Record:
     rows = {"the source model": figures(source), "by hand, with 48 random labels": _by_hand(runner, source, case)}
     for labels, run in (("no labels", first), (f"{LABELS} labels", second)):
         recommended = run.teacher_model if run.teacher_model and run.recommended == "teacher-model" else run.model
-        for name, model in (("own architecture", run.model), ("recommended model", recommended)):
+        models = {"own architecture": run.model, "teacher-model": run.teacher_model, "recommended model": recommended}
+        for name, model in models.items():
+            if model is None:
+                continue
             row = figures(model) | {"decision": run.decision, "unreliable": run.unreliable}
             # A target can have too few images for so low a rate.
             with suppress(UsageError):
