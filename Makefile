@@ -17,7 +17,7 @@ test: .venv/.installed
 
 # The losses, the statistics, the algorithms on arrays, the readers of images and tables, and the stored formats.
 test-fast: .venv/.installed
-	$(BIN)/pytest -n $(JOBS) tests/losses tests/analysis tests/report/test_view.py tests/find/test_rules.py \
+	$(BIN)/pytest -n $(JOBS) tests/losses tests/analysis tests/report/test_view.py tests/report/test_messages.py tests/find/test_rules.py \
 		tests/data/test_pixels.py tests/data/test_labels.py tests/data/test_label_formats.py \
 		tests/auto/test_core.py tests/auto/test_deciding.py tests/auto/test_head.py tests/methods/test_terms.py \
 		tests/models/test_format.py

@@ -3,8 +3,8 @@
 Usage: python benchmarks/daily.py COMMIT SOURCE TARGET [--rounds N] [--job NAME]...
 
 SOURCE is a labelled folder, and TARGET a folder of 500 images or more. Each version trains its own ResNet-18 on a
-sample of the source. The large photos are 60 of the target's, enlarged and given a camera's grain. The times and
-the ratios are the medians of the rounds.
+sample of the source. The large photos are 60 of the target's, enlarged and given a camera's grain. `--find` seeks
+the first class. The times and the ratios are the medians of the rounds.
 """
 
 import argparse
@@ -27,6 +27,7 @@ TRIES = {"warm": 3, "predict": 3}
 JOBS = {
     "cold": "a cold `auto` on 500 images",
     "warm": "the same, with a warm cache",
+    "find": "a cold `--find` on those images",
     "photos": "a cold `auto` on 60 photos of 12 megapixels",
     "predict": "`predict` on one file",
 }
@@ -70,7 +71,8 @@ def timed(job: str, code: Path, model: Path, work: Path, cache: Path) -> float:
         return seconds(code, cache, "predict", model, sample(work / "images", 1)[0])
     with tempfile.TemporaryDirectory(dir=work) as output:
         images = work / ("photos" if job == "photos" else "images")
-        return seconds(code, cache, "adapt", model, images, "-o", Path(output, "run"))
+        options = ["--find", min(path.name for path in (work / "source").iterdir())] if job == "find" else []
+        return seconds(code, cache, "adapt", model, images, "-o", Path(output, "run"), *options)
 
 
 def one_round(versions: dict[Path, Path], work: Path) -> dict[str, np.ndarray]:
