@@ -23,6 +23,7 @@ from acclimate._core.logistic import Examples
 from acclimate._core.space import Space
 from acclimate._core.voting import debiased_vote, refined_labelling, weights_of
 from acclimate._models.profile import Profile
+from acclimate._result import StoredEvidence
 from acclimate._runs.questions import Questions
 from acclimate._sites.replay import moved_source
 
@@ -186,7 +187,9 @@ def test_the_first_questions_are_disputed_and_a_dozen_answers_settle_the_shares(
         evidence_of(leaning(), leaning()),
         np.random.default_rng(0).integers(0, 256, (COUNT, 32), dtype=np.uint8),
     )
-    result = SimpleNamespace(evidence=evidence.arrays() | {"hashes": hashes, "rows": np.arange(COUNT)}, hashes=hashes)
+    result = SimpleNamespace(
+        evidence=StoredEvidence(evidence.arrays() | {"hashes": hashes, "rows": np.arange(COUNT)}), hashes=hashes
+    )
     result.held_out_rows = None
     asked = torch.tensor([question.index for question in Questions(result).next({}, 12)])
     assert (TRUTH[asked[:8]] != 0).all()

@@ -45,8 +45,13 @@ def test_a_runs_result(tmp_path):
     hashes, said, neighbours = noise(200, 32), np.eye(2), np.zeros((2, 1), int)
     result = Result(["a", "b"], hashes, said, said, said, neighbours, np.ones(2) / 2, True, "labels", [])
     write_result(path := tmp_path / "result.npz", result, None)
-    whole = vars(read_result(path)[0])
-    readings, refused = readings_of_damaged(path, lambda file: vars(read_result(file)[0]))
+
+    def read(file):
+        found, _ = read_result(file)
+        return vars(found) | {"evidence": found.evidence.arrays}
+
+    whole = read(path)
+    readings, refused = readings_of_damaged(path, read)
     np.testing.assert_equal(readings, [whole] * len(readings))
     assert readings
     assert refused > 150

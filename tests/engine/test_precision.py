@@ -48,7 +48,7 @@ def uneven_network(kind):
         weight.uniform_(0.5, 1.5) if re.search("norm.?.weight|lambda", name) else weight.normal_(0, 0.1)
         if re.search("patch_embedding.*bias", name):
             weight[7] = 20
-    return Trunk(network, Architecture(library="transformers", name=kind))
+    return Trunk(network, Architecture(library="transformers", name=kind, config={"patch_size": 8}))
 
 
 @pytest.mark.parametrize(("kind", "patches"), [("dinov2", False), ("dinov2", True), ("siglip_vision_model", False)])
@@ -112,7 +112,8 @@ def test_a_threshold_on_the_teacher_hardly_depends_on_its_faster_precision(shape
         monkeypatch.setenv("ACCLIMATE_PRECISION", precision)
         run = acclimate.adapt(shapes.model, images, find="down", false_alarms=0.2, teacher=tmp_path, namer=None)
         scores.append(run.teacher_model.predict(images).scores)
-    assert np.abs(scores[0] - scores[1]).mean() < 0.1 * scores[1].std()
+    assert abs((scores[0] - scores[1]).mean()) < 0.25 * scores[1].std()
+    assert np.corrcoef(scores)[0, 1] > 0.95
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def test_without_feedback_the_ranking_is_fishers_discriminant():
     scores = points @ np.linalg.solve(
         covariance + 2 * covariance.trace() / 6 * np.eye(6), view.source_directions[0].numpy()
     )
-    assert found(view.features)[:, 0].numpy() == pytest.approx((scores - scores.mean()) / scores.std(), abs=1e-4)
+    assert found.scores(view)[:, 0].numpy() == pytest.approx((scores - scores.mean()) / scores.std(), abs=1e-4)
 
 
 def test_feedback_finds_a_rare_group_and_not_a_wide_nuisance():
@@ -50,7 +50,7 @@ def test_labels_that_mean_nothing_do_not_raise_their_own_scores():
     labels = torch.full((100,), OTHER).index_fill(0, torch.arange(20), 0)
     view = view_of(100, 300, labels)
     ranking, unseen = cross_fitted(view)
-    assert ranking(view.features)[:20].mean() > 1 > 0.4 > unseen[:20].mean()
+    assert ranking.scores(view)[:20].mean() > 1 > 0.4 > unseen[:20].mean()
 
 
 def test_the_threshold_is_an_order_statistic():

@@ -41,7 +41,7 @@ UNSURE = replace(KEPT, decision="unsure", best_guess=RIGHT)
 VALUES = {
     **{"site": "north", "like": "south", "sites": "north, south", "class": "glass", "classes": "glass, metal"},
     **{"teacher": "large", "backbone": "small", "run": "shot", "flag": "--namer none", "assumes": "usual shares"},
-    **{"problem": "It cannot be loaded", "warning": "The images are very dark."},
+    **{"problem": "It cannot be loaded", "warning": "The images are very dark.", "faulty": "9 are black"},
     **{"labels": 40, "kept": 30, "most": 20, "images": 240, "searched": 120, "repeats": 7, "fewest": 10},
     **{"before": 0.9, "after": 0.6, "share": 0.2, "assumed": 0.5, "other": 0.1, "minutes": 12.5, "budget": 5},
 }

@@ -69,11 +69,19 @@ def test_a_few_black_frames_are_named_and_move_no_figure(model):
 
 
 @pytest.mark.parametrize("frames", [BLACK, np.full_like(BLACK, 128), USUAL[:1].repeat(20, 0)])
-@pytest.mark.parametrize("options", [QUICK, {"method": "shot"}])
-def test_adapt_refuses_a_broken_camera_and_writes_nothing(frames, options, model, tmp_path):
-    with pytest.raises(acclimate.UsageError, match="Camera fault"):
-        acclimate.adapt(model, frames, tmp_path / "run", site="door", **options)
-    assert not (tmp_path / "run").exists()
+@pytest.mark.parametrize("options", [{}, {"find": "down", "false_alarms": 0.2}])
+def test_auto_calls_a_broken_camera_a_fault_and_makes_no_site_of_it(frames, options, model, tmp_path):
+    run = acclimate.adapt(model, frames, tmp_path / "run", site="door", **QUICK, **options)
+    assert run.decision == "keep"
+    assert run.verdict.startswith("Camera fault: 20 of the 20 images")
+    assert "Camera fault" in (run.path / "report.html").read_text("utf-8")
+    assert [site["name"] for site in acclimate.history(run.path).sites] == ["source"]
+
+
+def test_a_named_method_only_warns_of_a_broken_camera(model):
+    run = acclimate.adapt(model, BLACK, method="shot", epochs=1)
+    assert run.decision == "adopt"
+    assert run._result.reason("faulty-frames")
 
 
 def test_adapt_warns_of_a_mostly_still_scene_and_drift_then_knows_it(model):

@@ -79,6 +79,7 @@ class Context:
         plan: That of a named method.
         notes: What was found while preparing, for the report.
         survey: The pixels of a sample of the target. `appearance_shift` compares them with the nearest site's.
+        is_camera_broken: Whether most of them are faulty frames, from which `auto` learns and remembers nothing.
         checkpoint_ending: Sets the checkpoints of these rows and this start apart from the run's others.
     """
 
@@ -100,6 +101,7 @@ class Context:
     plan: Plan | None = None
     notes: Sequence[Reason] = ()
     survey: Survey = field(default_factory=Survey)
+    is_camera_broken: bool = False
     appearance_shift: AppearanceShift | None = None
     provenance: Provenance = field(default_factory=Provenance)
     checkpoint_ending: str = ""

@@ -140,8 +140,9 @@ def prepare(asked: RunSpec, plan: Plan | None, inputs: Inputs, output: Output | 
         site_labels = labels.at(site, data.target)
         start = trainable
         stored = None
-        notes = [recognition.reason]
-        if survey.faulty.count:
+        is_camera_broken = spec.is_auto and _is_camera_broken(survey, data.target, known)
+        notes = [] if is_camera_broken else [recognition.reason]
+        if survey.faulty.count and not is_camera_broken:
             notes.append(Reason("faulty-frames", {"faulty": appearance_wording.faulty_count(survey.faulty)}))
         # A named method is a baseline, so it sees only the images and the labels that it is given.
         if spec.is_auto:
@@ -181,23 +182,30 @@ def prepare(asked: RunSpec, plan: Plan | None, inputs: Inputs, output: Output | 
             plan=plan,
             notes=notes,
             survey=survey,
-            appearance_shift=survey.shift_from(nearest) if nearest else None,
+            is_camera_broken=is_camera_broken,
+            appearance_shift=survey.shift_from(nearest) if nearest and not is_camera_broken else None,
             provenance=Provenance(recorded, settings, opened.fingerprints, model_folder, run_folder, started, checked),
         )
 
 
 def _survey(target: Images, memory: Memory, name: str | None) -> Survey:
-    """Survey the target, beside the site of this name or else all of them. Refuse it if its camera is at fault.
+    """Survey the target, beside the site of this name or else all of them."""
+    named = [site for site in memory.sites if name and site.name == memory.spelling_of(name)]
+    return Survey.of(target, named or memory.sites)
+
+
+def _is_camera_broken(survey: Survey, target: Images, memory: Memory) -> bool:
+    """Whether the images are so surely a camera's fault that nothing may be learned from them.
 
     Mostly frozen frames may be a new site's still scene. They count as one image, so the others are still learned from.
+    Blank ones may be what the model is for, unless its sites' pictures are known.
     """
-    named = [site for site in memory.sites if name and site.name == memory.spelling_of(name)]
-    survey = Survey.of(target, named or memory.sites)
     faulty = survey.faulty
-    has_others = round((1 - faulty.share) * len(target)) >= FEWEST_FRAMES
-    if faulty.camera_fault and not (faulty.camera_fault is CameraFault.FROZEN and has_others):
-        raise UsageError(f"{appearance_wording.camera_fault(faulty)} Nothing was adapted.")
-    return survey
+    if faulty.camera_fault is CameraFault.FROZEN:
+        return round((1 - faulty.share) * len(target)) < FEWEST_FRAMES
+    if faulty.camera_fault is CameraFault.BLANK:
+        return any(site.appearance for site in memory.sites)
+    return faulty.camera_fault is not None
 
 
 def _class_shares(spec: RunSpec, classes: list[str], memory: Memory, source: Labelled | None) -> Tensor | None:

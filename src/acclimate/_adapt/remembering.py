@@ -54,6 +54,8 @@ class Visit:
 def remembered(visit: Visit, model: Classifier, accuracy: float | None, is_adapted: bool) -> Memory:
     """The memory with today's images and labels, as this model sees them."""
     context = visit.context
+    if context.is_camera_broken:
+        return context.memory
     model = model.known_part()
     site = context.memory.site(context.site.key) or context.site
     site = _with_todays_images(site, visit, model, is_adapted)
@@ -179,7 +181,7 @@ def after_keeping(memory: Memory, context: Context, adaptation: Adaptation) -> t
     A site that the model had left is served again, if the user wants it kept and the run finds nothing to mend.
     """
     site = memory.site(context.site.key)
-    if site is None or site.is_served:
+    if site is None or site.is_served or context.is_camera_broken:
         return memory, []
     is_sound = adaptation.outcome == KEEP and not adaptation.unreliable
     if site.status is Status.LEFT and context.spec.keeps_source and is_sound:

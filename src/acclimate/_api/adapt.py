@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from acclimate._adapt.adaptation import Adaptation
-from acclimate._adapt.auto.strategy import run_auto
+from acclimate._adapt.auto.strategy import run_auto, run_on_broken_camera
 from acclimate._adapt.context import Context
 from acclimate._adapt.find.strategy import run_search
 from acclimate._adapt.method import run_method
@@ -156,7 +156,8 @@ def run_adaptation(spec: RunSpec, plan: Plan | None, inputs: Inputs, output: Out
     # This locks the output folder. All that the block stages there is published in one step when it ends.
     with prepare(spec, plan, inputs, output, device) as context:
         reach(Stage.LEARNING)
-        adaptation = STRATEGIES[context.spec.kind](context)
+        strategy = run_on_broken_camera if context.is_camera_broken else STRATEGIES[context.spec.kind]
+        adaptation = strategy(context)
 
         reach(Stage.SAVING)
         models, notes_on_sites = models_of(context, adaptation)

@@ -8,6 +8,7 @@ from acclimate._result import Result
 
 _NOTES = {
     "too-few": "Nothing was adapted, because it takes at least {fewest} images to judge a change.",
+    "camera-fault": "Nothing was learned from these images, and the model does not remember them.",
     "sampled": "To save time, it learned from a random {searched:,} of the {images:,} images.",
     "repeats": "Near-identical images were counted once, which left out {repeats:,} of them.",
     "not-pictures": "These inputs are not pictures, so no pretrained network (--teacher, --namer) was used.",

@@ -4,7 +4,18 @@ from acclimate._analysis.checks import Check, Judgement
 from acclimate._analysis.paired_test import Tally
 from acclimate._analysis.strata import Figure
 from acclimate._report import check_wording
-from acclimate._report.status import CHECK, CONFIRM, GO_ON, KEEP_ORIGINAL, TAKE, TEACH, USE_ADAPTED, Advice, NextStep
+from acclimate._report.status import (
+    CHECK,
+    CONFIRM,
+    GO_ON,
+    KEEP_ORIGINAL,
+    TAKE,
+    TEACH,
+    USE_ADAPTED,
+    Action,
+    Advice,
+    NextStep,
+)
 from acclimate._result import OWNER_CHOSE, POOR, UNCHANGED, UNSURE, Result
 
 _DOUBTS = {
@@ -115,6 +126,9 @@ def _of_a_choice(result: Result, judgement: Judgement) -> tuple[str, NextStep]:
 
 def _of_keeping(result: Result, check: Check | None) -> tuple[str, NextStep]:
     """The headline and the next step, for a run that made no new model."""
+    if fault := result.reason("camera-fault"):
+        headline = "Camera fault: {faulty}. This is not a new site, so your model was kept.".format(**fault.values)
+        return headline, (Action.ADAPT, "mend the camera, and adapt again to the images that it then takes")
     headline = "Keep your model: nothing was clearly better."
     if few := result.reason("too-few"):
         headline = "Keep your model: it takes at least {fewest} images to judge a change.".format(**few.values)

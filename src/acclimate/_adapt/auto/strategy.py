@@ -18,9 +18,9 @@ from acclimate._adapt.auto.teacher_model import fit_teacher_model
 from acclimate._adapt.context import Context
 from acclimate._core.deciding import Decision, decide
 from acclimate._data.images import Images
-from acclimate._engine.component import Batch
 from acclimate._engine.passes import batch_norms
 from acclimate._models.classifier import Classifier
+from acclimate._report.appearance_wording import faulty_count
 from acclimate._result import ADOPT, KEEP, UNCHANGED, Reason, StoredEvidence
 
 # From this share of images that are clearly of no known class, the run suggests --unknown.
@@ -30,10 +30,10 @@ _NOTABLE_UNKNOWNS = 0.03
 def run_auto(context: Context) -> Adaptation:
     """Label the site's images from all the evidence, and fit one model to them and to every other site."""
     target = context.data.target
-    before = context.workbench.forward_pass(context.given._classifier, target)
     sampled = on_a_sample(context)
     if len(sampled) < FEWEST_IMAGES:
-        return _left_alone(context, before)
+        return _left_alone(context, Reason("too-few", {"fewest": FEWEST_IMAGES}))
+    before = context.workbench.forward_pass(context.given._classifier, target)
     reasons = over_budget(sampled)
 
     # Gather the evidence, and set aside the rows of no known class and those to hold out.
@@ -88,8 +88,15 @@ def run_auto(context: Context) -> Adaptation:
     )
 
 
-def _left_alone(context: Context, before: Batch) -> Adaptation:
-    """The result for a target that is too small to judge."""
+def run_on_broken_camera(context: Context) -> Adaptation:
+    """Hand the given model back, since black, blank or frozen frames would only spoil it."""
+    reason = Reason("camera-fault", {"faulty": faulty_count(context.survey.faulty)})
+    return replace(_left_alone(context, reason), unreliable=True)
+
+
+def _left_alone(context: Context, reason: Reason) -> Adaptation:
+    """The result for a target from which nothing can be learned."""
+    before = context.workbench.forward_pass(context.given._classifier, context.data.target)
     return Adaptation(
         model=context.given._classifier,
         before=before,
@@ -98,7 +105,7 @@ def _left_alone(context: Context, before: Batch) -> Adaptation:
         chosen=UNCHANGED,
         candidates=[replace(unchanged(), outcome="chosen")],
         outcome=KEEP,
-        reasons=[Reason("too-few", {"fewest": FEWEST_IMAGES})],
+        reasons=[reason],
     )
 
 
