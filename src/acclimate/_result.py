@@ -102,6 +102,7 @@ class SearchResult:
         found: How many of the `labels` name such a class. `caught` of those raise an alarm, scored as if unseen.
         scenes: How many distinct images there are.
         scores: Each image's score, as if it were unseen. Over zero is an alarm.
+        teacher_scores: The same by `teacher-model`, if that may be recommended and has scored every image.
         trade: The operating points: for each of several rates, the alarms and the finds that are caught.
     """
 
@@ -113,9 +114,10 @@ class SearchResult:
     scenes: int
     scores: np.ndarray
     trade: list[dict[str, float]]
+    teacher_scores: np.ndarray | None = None
 
     def as_json(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "scores"}
+        return {name: value for name, value in vars(self).items() if name not in ("scores", "teacher_scores")}
 
 
 @dataclass(frozen=True, eq=False)

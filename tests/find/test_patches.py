@@ -1,6 +1,8 @@
 """`--find` on the teacher's patches: a speck that the class token misses, and all that the model then goes through."""
 
+import re
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from reasons import reasons_of
-from support import tiny_transformer
+from support import tiny_transformer, write_folders
 
 import acclimate
 from acclimate._api.classes import with_new_classes
@@ -19,6 +21,8 @@ from acclimate._data.images import open_images
 from acclimate._engine.heat_maps import picture_map
 from acclimate._models.patches import Oddness, usual_images, with_extremes
 from acclimate._models.profile import PATCHES
+from acclimate._runs.answers import Answers
+from acclimate._runs.folder import RunFolder
 from acclimate._runs.search import SearchQuestions
 
 SIDE = 32
@@ -96,6 +100,23 @@ def test_a_profile_alone_lets_it_find_specks_within_the_rate(line):
     assert recall > 0.8
     assert false_alarms < 0.08
     assert alarms(line.run.teacher_model, tiles(200, seed=3, defects=0.1))[1] < 0.08
+
+
+def test_the_report_and_the_check_are_those_of_the_recommended_model(line, tmp_path):
+    target = tiles(160, seed=10, tint=(25, 10, -20))
+    write_folders(tmp_path / "images", target.images, (target.labels == "good").astype(int), ["defect", "good"])
+    run = acclimate.adapt(
+        line.model, tmp_path / "images", tmp_path / "run", find="defect", false_alarms=0.1, **line.options
+    )
+    finds = (run.path / "report.html").read_text("utf-8").partition('id="finds"')[2]
+    assert re.findall(r'<figure title="[^"]*\W(defect|good)\W', finds)[:8] == ["defect"] * 8
+
+    images = open_images(tmp_path / "images")
+    truth = {key.hex(): Path(name).parent.name for key, name in zip(images.hashes, images.names, strict=True)}
+    folder = RunFolder.open(run.path)
+    view = folder.view(replace(Answers.none(), checked=truth))
+    assert view.status.check.teacher_model.recall.value == 1
+    assert "the model on the teacher catches 100%" in view.verdict
 
 
 def test_an_older_profile_ranks_whole_images_and_says_what_a_new_one_adds(line):

@@ -103,6 +103,7 @@ class FindCheck:
     skipped: int
     before: Alarms
     after: Alarms
+    teacher_model: Alarms | None = None
 
 
 def check_sample(hashes: np.ndarray) -> list[int]:

@@ -213,7 +213,7 @@ def _mapping_model(context: Context, view: View, models: Mapping[str, Model]) ->
         return None
     device = context.workbench.runtime.device
     if view.recommended == TEACHER_MODEL:
-        return MappingModel(TEACHER_MODEL, models[TEACHER_MODEL]._classifier, device)
+        return MappingModel(TEACHER_MODEL, models[TEACHER_MODEL]._classifier, device, view.result.find.teacher_scores)
     return MappingModel("the adapted model", models.get(BEST_GUESS, models[MODEL])._classifier, device)
 
 

@@ -1,7 +1,7 @@
 """The report's pictures and charts, and its section for experts."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import PurePath
 from typing import Any
@@ -61,11 +61,16 @@ class Gallery:
 
 @dataclass(frozen=True)
 class MappingModel:
-    """The model whose heat maps a search's likeliest finds show. `name` is what the report calls it."""
+    """The model whose heat maps a search's likeliest finds show. `name` is what the report calls it.
+
+    Attributes:
+        scores: Its own for the run's images, by which the finds are chosen, if those are not the search's.
+    """
 
     name: str
     classifier: Classifier
     device: torch.device
+    scores: np.ndarray | None = None
 
 
 class _Cards:
@@ -158,7 +163,12 @@ def render_appendix(
 
 def _likeliest_finds(result: Result, cards: _Cards, model: MappingModel | None) -> dict[str, Any]:
     """The template's values for a search's highest scores. The first few have maps, or else a note says why not."""
-    likeliest = cards.of(np.argsort(-result.find.scores)) if result.find else []
+    likeliest = []
+    if model and model.scores is not None and result.teacher:
+        classes = dict(zip(result.ids, np.array(result.classes)[result.teacher.predicted].tolist(), strict=True))
+        likeliest = [replace(card, after=classes[card.id]) for card in cards.of(np.argsort(-model.scores))]
+    elif result.find:
+        likeliest = cards.of(np.argsort(-result.find.scores))
     maps = []
     note = ""
     if model:

@@ -8,7 +8,7 @@ from acclimate._analysis.strata import Figure
 from acclimate._models.alarm import FEWEST_FINDS, percent
 from acclimate._report.find_wording import sought
 from acclimate._report.status import GO_ON, KEEP_ORIGINAL, TAKE, TEACH, Advice
-from acclimate._result import Result
+from acclimate._result import Result, SearchResult
 
 # With fewer answers, an interval runs nearly from 0 to 100%.
 FEWEST_ANSWERS = 10
@@ -53,19 +53,23 @@ def skips(check: Check | FindCheck | None) -> str:
     return f"That leaves out the {check.skipped} that you skipped, so the ranges are wider."
 
 
-def advice_to_find(result: Result, check: FindCheck) -> Advice | None:
+def advice_to_find(result: Result, judgement: Judgement, check: FindCheck) -> Advice | None:
     """The advice on a search, from its measured recall and false alarms. None until both are measured."""
     assert result.find
     own = check.after if result.is_adapted else check.before
+    subject = "it"
+    if judgement.prefers_teacher and check.teacher_model:
+        own = check.teacher_model
+        subject = "the model on the teacher"
     rate = result.find.false_alarms
     if not (own.recall and own.false_alarms):
         return None
     names = sought(result.find.classes)
     figure = (
-        f"Measured with {check.images} answers: it catches {_with_range(own.recall)} of {names}, and raises an alarm "
-        f"on {_with_range(own.false_alarms, _tenths)} of the other images. {skips(check)}"
+        f"Measured with {check.images} answers: {subject} catches {_with_range(own.recall)} of {names}, and raises an "
+        f"alarm on {_with_range(own.false_alarms, _tenths)} of the other images. {skips(check)}"
     ).strip()
-    if result.is_adapted and check.before.beats(check.after, rate):
+    if result.is_adapted and check.before.beats(own, rate):
         return Advice(_IS_WORSE, figure, True, *KEEP_ORIGINAL)
     if own.false_alarms.is_surely_over(rate):
         headline = f"The check shows more than the {percent(rate)} of false alarms that you allowed. Do not rely on it."
@@ -94,9 +98,11 @@ def accuracy_table(result: Result, check: Check | None) -> FigureTable:
     return FigureTable("Accuracy", rows)
 
 
-def recall_table(check: FindCheck | None) -> FigureTable:
+def recall_table(search: SearchResult, check: FindCheck | None) -> FigureTable:
     unmeasured = Alarms(None, None)
     models = {"original": check.before if check else unmeasured, "adapted": check.after if check else unmeasured}
+    if search.teacher_scores is not None:
+        models["on the teacher"] = (check.teacher_model if check else None) or unmeasured
     rows = [_row(f"Recall, {name}", alarms.recall, _whole) for name, alarms in models.items()]
     rows += [_row(f"False alarms, {name}", alarms.false_alarms, _tenths) for name, alarms in models.items()]
     return FigureTable("Measure", rows)

@@ -66,7 +66,9 @@ class FindingWords(ClassifyingWords):
         self._search = search
 
     def advice(self, judgement: Judgement, check: Check | FindCheck | None) -> Advice:
-        measured = check_wording.advice_to_find(self._result, check) if isinstance(check, FindCheck) else None
+        measured = (
+            check_wording.advice_to_find(self._result, judgement, check) if isinstance(check, FindCheck) else None
+        )
         if measured:
             return measured
         if self._result.is_adapted:
@@ -89,7 +91,7 @@ class FindingWords(ClassifyingWords):
         return []
 
     def figure_table(self, check: Check | FindCheck | None) -> FigureTable:
-        return check_wording.recall_table(check if isinstance(check, FindCheck) else None)
+        return check_wording.recall_table(self._search, check if isinstance(check, FindCheck) else None)
 
     def details(self) -> list[str]:
         return experts.details(self._result, "")

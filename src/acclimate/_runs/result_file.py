@@ -105,6 +105,7 @@ def _flattened(result: Result, request: RunRequest | None) -> dict[str, Any]:
         values["find"] = result.find.as_json()
         values["trade"] = values["find"].pop("trade")
         values["scores"] = result.find.scores
+        values["teacher_scores"] = result.find.teacher_scores
     if result.teacher:
         values["reasons"] = [*result.reasons, Reason(_TEACHER_MODEL, result.teacher.as_json())]
         values["by_teacher"] = result.teacher.predicted
@@ -122,7 +123,12 @@ def _result_in(values: dict[str, Any]) -> Result:
         "evidence": StoredEvidence(values["pool"]),
     }
     if values["find"]:
-        parts["find"] = SearchResult(**values["find"], scores=values["scores"], trade=values["trade"])
+        parts["find"] = SearchResult(
+            **values["find"],
+            scores=values["scores"],
+            trade=values["trade"],
+            teacher_scores=values.get("teacher_scores"),
+        )
     if values.get("appearance"):
         parts["appearance"] = TypeAdapter(AppearanceShift).validate_python(values["appearance"])
     for reason in reasons:

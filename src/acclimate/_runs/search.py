@@ -57,21 +57,33 @@ class StratifiedSample:
             false_alarms = strata.alarm_share(finds, is_alarm, False)
             return Alarms(recall, false_alarms)
 
-        was_alarm = np.isin(result.named(result.before), sought)
-        is_alarm = np.isin(result.named(result.likeliest), sought)
-        # The model has learned the labelled images, so those are scored as if it had not.
-        is_alarm[list(strata.known)] = self._search.scores[list(strata.known)] > 0
+        def as_if_unseen(names: np.ndarray, scores: np.ndarray) -> Alarms:
+            """A new model has learned the labelled images, so those are scored as if it had not."""
+            is_alarm = np.isin(names, sought)
+            is_alarm[list(strata.known)] = scores[list(strata.known)] > 0
+            return alarms(is_alarm)
+
+        before = alarms(np.isin(result.named(result.before), sought))
+        after = as_if_unseen(result.named(result.likeliest), self._search.scores)
+        teacher = None
+        if result.teacher and self._search.teacher_scores is not None:
+            teacher = as_if_unseen(np.array(result.classes)[result.teacher.predicted], self._search.teacher_scores)
         found = sum(counted) + sum(strata.known.values())
         skipped = sum(map(len, strata.skipped(finds)))
-        return FindCheck(len(counted), found, skipped, alarms(was_alarm), alarms(is_alarm))
+        return FindCheck(len(counted), found, skipped, before, after, teacher)
 
     def as_json(self, check: FindCheck) -> dict[str, Any]:
         return asdict(check)
 
     def figures_of(self, check: FindCheck, model: Measured) -> SiteCheck | None:
-        if model is Measured.TEACHER:
+        by_model = {
+            Measured.ORIGINAL: check.before,
+            Measured.ADAPTED: check.after,
+            Measured.TEACHER: check.teacher_model,
+        }
+        alarms = by_model[model]
+        if alarms is None:
             return None
-        alarms = check.before if model is Measured.ORIGINAL else check.after
         return SiteCheck(images=check.images, found=check.found, **asdict(alarms))
 
 
@@ -89,7 +101,9 @@ def _strata_of(result: Result, search: SearchResult) -> Strata:
         if label != UNLABELLED and scene not in bulk
     }
     known = {row: is_find[scene] for scene, row in first_rows.items() if scene in is_find}
-    return Strata.of(search.scores, known, sorted(first_rows.values()), zlib.crc32(search.scores.tobytes()))
+    # Either model may be the one that is used, so the alarms of both are sampled the most.
+    scores = search.scores if search.teacher_scores is None else np.maximum(search.scores, search.teacher_scores)
+    return Strata.of(scores, known, sorted(first_rows.values()), zlib.crc32(search.scores.tobytes()))
 
 
 class SearchQuestions:

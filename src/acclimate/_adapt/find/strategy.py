@@ -65,10 +65,14 @@ def run_search(context: Context) -> Adaptation:
     is_odd = find_unknowns(gathered.evidence).rejected & ~is_suspect if context.spec.unknown else None
     chosen = _with_unknown(own.backbone, candidates[name], is_odd)
     teacher_model = None
+    teacher_scores = None
     if on_teacher:
         rival = _with_unknown(on_teacher.backbone, on_the_ranking(on_teacher, others, goal), is_odd)
         predicted = classes_on_teacher(gathered, on_teacher.backbone, rival.classifier, target)
         teacher_model = _teacher_model(gathered.context, rival, chosen, labels, predicted)
+        places = gathered.images.positions_of(target)
+        if teacher_model.result.can_replace and (places >= 0).all():
+            teacher_scores = rival.scores[gathered.rows].float().numpy()[places]
     elif context.teacher:
         rival = _with_unknown(own.backbone, candidates[RANKED], is_odd)
         teacher_model = _teacher_model(gathered.context, rival, chosen, labels, predicted=None)
@@ -96,7 +100,7 @@ def run_search(context: Context) -> Adaptation:
         teacher_model=teacher_model,
         kept_sites=chosen.sites,
         to_store=gathered.sample_to_store(others.targets),
-        find=_search_result(gathered, chosen, labels, target, after.logits),
+        find=replace(_search_result(gathered, chosen, labels, target, after.logits), teacher_scores=teacher_scores),
         evidence=StoredEvidence(_arrays(gathered, own, trusted_on_teacher)),
     )
 
