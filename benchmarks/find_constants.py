@@ -57,9 +57,10 @@ class Arrays:
         own = torch.from_numpy(runner.networks.features(source, later))
         patches = runner.networks.teacher(DEFAULT_TEACHER).features_with_patches(later, source._classifier)
         oddness = run.teacher_model._classifier.top.neck(patches)[:, -1]
+        factors = torch.tensor([2**0.5, 1, 1]).repeat_interleave(patches.shape[1] // 3)
         self.later = [
             replace(self.views[0], features=own_profile.standardised(own)),
-            replace(self.views[1], features=patch_profile.standardised(patches), oddness=oddness),
+            replace(self.views[1], features=patch_profile.standardised(patches) * factors, oddness=oddness),
         ]
         self.is_sought = torch.from_numpy(case.is_sought(case.later))
 

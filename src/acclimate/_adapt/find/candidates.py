@@ -88,7 +88,9 @@ class _Rows:
     ) -> "_Rows":
         standardised = standardise(sites, backbone.profile, goal.is_sought, directions)
         if backbone.pools_patches:
-            standardised = with_oddness(standardised, sites, backbone.profile, backbone.context.spec.seed)
+            standardised = with_oddness(
+                standardised.with_class_token_doubled(), sites, backbone.profile, backbone.context.spec.seed
+            )
         return cls(backbone, sites, standardised)
 
     def fitted(self, guide: Tensor) -> FittedRanking:

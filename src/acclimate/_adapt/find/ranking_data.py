@@ -21,9 +21,9 @@ from acclimate._core.ranking import (
     RankingData,
     starting_directions,
 )
-from acclimate._core.voting import model_trust
+from acclimate._core.voting import model_trust, nearness
 from acclimate._models.alarm import images_needed
-from acclimate._models.patches import UsualImages, usual_images
+from acclimate._models.patches import PARTS, UsualImages, usual_images
 from acclimate._models.profile import Profile, spread_of
 from acclimate._models.sites import Status
 
@@ -73,6 +73,18 @@ class Standardised:
         padded = functional.pad(guide, (0, 0, 0, len(self.data) - len(guide)))
         return replace(self, data=replace(self.data, guide=padded))
 
+    def with_class_token_doubled(self) -> "Standardised":
+        """The same for features with patches, whose class token then has as much variance as all their extremes."""
+        factors = torch.ones_like(self.spread)
+        factors[: len(factors) // PARTS] = (PARTS - 1) ** 0.5
+        data = replace(
+            self.data,
+            features=self.data.features * factors,
+            source_directions=self.data.source_directions * factors,
+            source_spread=self.data.source_spread * factors,
+        )
+        return replace(self, data=data, spread=self.spread / factors)
+
     @property
     def directions(self) -> tuple[tuple[float, ...], ...]:
         """The directions that its ranking starts from, in the backbone's own features and rounded for storing."""
@@ -109,13 +121,14 @@ def guide_of(evidence: Evidence, data: RankingData, is_sought: Tensor, config: R
     by_source = ranker.fitted(torch.full_like(data.labels, UNLABELLED)).scores(data, here)
     logits = evidence.model.logits
     by_model = _z_scores(logits[:, is_sought] - logits[:, ~is_sought].amax(1, keepdim=True))
+    trust = model_trust(evidence, CONFIG)
     if data.oddness is not None:
-        is_new = ~data.source_directions.any(1)
-        by_source = torch.where(is_new, data.oddness[here, None], by_source)
+        by_source = torch.where(data.source_directions.any(1), by_source, data.oddness[here, None])
         if len(data.source_spread):
-            # There is a profile, so the model has not seen the class either.
-            by_model = by_model.masked_fill(is_new, 0)
-    return _z_scores(by_source + model_trust(evidence, CONFIG) * by_model)
+            # Beside a profile of patches, the model only helps near its source, and with a class that it has seen.
+            trust = nearness(evidence.model, CONFIG)
+            by_model = by_model.masked_fill(~data.source_directions.any(1), 0)
+    return _z_scores(by_source + trust * by_model)
 
 
 def _z_scores(scores: Tensor) -> Tensor:
