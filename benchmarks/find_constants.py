@@ -30,7 +30,7 @@ from acclimate._models.alarm import DEFAULT_RATE, umbrella_threshold
 from acclimate._progress import muted
 
 # The keys are fields of RANKING.
-OTHER_VALUES = {"shrinkage": (1.5, 6.0), "feedback": (0.35, 0.65), "prior_finds": (1.0, 4.0), "oddness": (0.0, 0.8)}
+OTHER_VALUES = {"shrinkage": (1.5, 6.0), "feedback": (0.25, 0.5), "prior_finds": (1.0, 4.0), "oddness": (0.0, 0.8)}
 parser = argparse.ArgumentParser()
 parser.add_argument("fields", type=Path)
 parser.add_argument("folder", type=Path)

@@ -36,7 +36,7 @@ class RankingConfig:
     # What is added to the covariance's diagonal, in multiples of its mean variance.
     shrinkage: float = 3.0
     # The weight of the images that the guide ranks highest, beside the source's direction.
-    feedback: float = 0.5
+    feedback: float = 0.35
     # All that is known without labels counts as much as this many labelled finds.
     prior_finds: float = 2.0
     # The usual weight of an image's oddness, beside its linear score. It ranges from half of this to 1.5 times it.

@@ -18,7 +18,7 @@ from acclimate._adapt.find.candidates import Candidate, FittedRanking, Goal, as_
 from acclimate._adapt.find.other_classes import label_other_classes
 from acclimate._adapt.find.ranking_data import labels_of
 from acclimate._analysis.surge import excess_of
-from acclimate._core.ranking import UNLABELLED
+from acclimate._core.ranking import RANKING, UNLABELLED
 from acclimate._core.unknown import find_unknowns
 from acclimate._data.images import Images
 from acclimate._errors import listing
@@ -34,6 +34,7 @@ _DESCRIPTIONS = {
 }
 # The gain in the share of finds caught that it takes to prefer the model that is usually the worse choice.
 _CLEARLY_BETTER = 0.05
+_FINDS_BY_CHANCE = 2
 # So many images are compared with the site's earlier scores, to see a surge of finds.
 _COMPARED = 2000
 
@@ -156,11 +157,14 @@ def _teacher_model(
 ) -> TeacherModel:
     """The `rival` on the teacher, compared with the chosen model. `predicted` is None if both have one backbone."""
     found, caught = rival.finds(labels)
-    # With patches the teacher nearly always catches more. Without, it must earn its greater cost.
-    lead = -_CLEARLY_BETTER if rival.classifier.top.shape.oddness else _CLEARLY_BETTER
+    needed_lead = _CLEARLY_BETTER
+    if rival.classifier.top.shape.oddness:
+        # With patches the teacher nearly always catches more, and a find or two against it may be chance.
+        by_chance = _FINDS_BY_CHANCE / (found + RANKING.prior_finds) if found else 0
+        needed_lead = -max(_CLEARLY_BETTER, by_chance)
     result = replace(
         teacher_costs(context, rival.classifier),
-        is_expected_better=predicted is not None and rival.caught >= chosen.caught + lead,
+        is_expected_better=predicted is not None and rival.caught >= chosen.caught + needed_lead,
         can_replace=predicted is not None and chosen.sites <= rival.sites,
         predicted=predicted,
         found=found,
