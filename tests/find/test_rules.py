@@ -53,6 +53,22 @@ def test_labels_that_mean_nothing_do_not_raise_their_own_scores():
     assert ranking.scores(view)[:20].mean() > 1 > 0.4 > unseen[:20].mean()
 
 
+def test_a_site_that_needs_a_higher_threshold_is_lowered_and_the_first_keeps_its_order():
+    view = view_of(1000, 20)
+    view.sites[500:] = 1
+    view.features[500:] *= 2
+    view.features[500:, -1] += 30
+
+    def thresholds_of(scores):
+        return torch.stack([part.quantile(0.95) for part in scores.split(500)])
+
+    _, shared = cross_fitted(view)
+    _, levelled = cross_fitted(view, thresholds_of=thresholds_of)
+    assert thresholds_of(shared[:, 0]).diff() > 1
+    assert thresholds_of(levelled[:, 0]).diff().abs() < 0.2
+    assert np.corrcoef(shared[:500, 0], levelled[:500, 0])[0, 1] > 0.99
+
+
 def test_the_threshold_is_an_order_statistic():
     # P(Binomial(100, 0.05) < 4) is 0.258, and P(Binomial(100, 0.05) < 5) is 0.436.
     assert umbrella_threshold(np.arange(1, 101), 0.05) == pytest.approx(97, abs=0.01)

@@ -9,8 +9,8 @@ images that rank highest are odd ones too, and it fades as labelled finds show w
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Self
 
@@ -165,12 +165,19 @@ class Ranker:
     def _avoiding(self, weight: Tensor, false_alarms: Tensor) -> Tensor:
         """The weights as if M also held these rows, and the moves between the sites, which one threshold must serve."""
         rows = torch.cat([false_alarms, self._site_moves])
-        if not len(rows):
-            return weight
+        return weight - self._scoring(rows, rows @ weight.T) if len(rows) else weight
+
+    def lowered(self, ranking: Ranking, by_site: Tensor) -> Ranking:
+        """The ranking with each other site's scores lower by so much, as far as the features tell the sites apart."""
+        change = self._scoring(self._site_moves, _SITE_MOVE * by_site[:, None])
+        return replace(ranking, weight=ranking.weight - change, bias=ranking.bias + change @ self._mean)
+
+    def _scoring(self, rows: Tensor, scores: Tensor) -> Tensor:
+        """Ridge regression under M: the weights that give these rows such scores, and change others' the least."""
         typical = _at_most(32, self._centred)
         length = (typical * self._solved(typical)).sum(1).mean().clamp_min(_TINY)
         solved = self._solved(rows)
-        return weight - torch.linalg.solve(solved @ rows.T + length * torch.eye(len(rows)), rows @ weight.T).T @ solved
+        return torch.linalg.solve(solved @ rows.T + length * torch.eye(len(rows)), scores).T @ solved
 
     def _solved(self, vectors: Tensor) -> Tensor:
         """Each row times M⁻¹, by Woodbury's identity, so that wide features cost little."""
@@ -196,17 +203,32 @@ def _rising(centred: Tensor, guide: Tensor) -> Tensor:
     return guide.T @ centred / len(centred)
 
 
-def cross_fitted(data: RankingData, config: RankingConfig = RANKING) -> tuple[Ranking, Tensor]:
-    """The mean of five rankings, and each row's scores from the one that never saw it, its label or its features."""
+def cross_fitted(
+    data: RankingData, config: RankingConfig = RANKING, thresholds_of: Callable[[Tensor], Tensor] | None = None
+) -> tuple[Ranking, Tensor]:
+    """The mean of five rankings, and each row's scores from the one that never saw it, its label or its features.
+
+    Args:
+        thresholds_of: Each site's own threshold, from all the rows' scores. With it, a site that needs a higher one
+            than the first site has its scores lowered, so that sharing a threshold costs the first site little.
+    """
     # Each fold gets its share of the finds.
     order = torch.argsort(data.labels, stable=True)
     folds = torch.empty_like(order).index_copy(0, order, torch.arange(len(data)) % _FOLDS)
-    rankings = []
-    scores = torch.empty_like(data.guide)
-    for fold in range(_FOLDS):
-        rankings.append(Ranker(data, (folds != fold).nonzero()[:, 0], config).fitted(data.labels))
-        scores[folds == fold] = rankings[-1].scores(data, folds == fold)
-    return Ranking.mean(rankings), scores
+    rankers = [Ranker(data, (folds != fold).nonzero()[:, 0], config) for fold in range(_FOLDS)]
+    rankings = [ranker.fitted(data.labels) for ranker in rankers]
+
+    def out_of_fold(rankings: Sequence[Ranking]) -> Tensor:
+        scores = torch.empty_like(data.guide)
+        for fold, ranking in enumerate(rankings):
+            scores[folds == fold] = ranking.scores(data, folds == fold)
+        return scores
+
+    if thresholds_of and data.sites.any():
+        thresholds = thresholds_of(out_of_fold(rankings).amax(1))
+        excess = (thresholds[1:] - thresholds[0]).clamp_min(0)
+        rankings = [ranker.lowered(ranking, excess) for ranker, ranking in zip(rankers, rankings, strict=True)]
+    return Ranking.mean(rankings), out_of_fold(rankings)
 
 
 def caught_share(is_alarm: Tensor, data: RankingData, trust: float = 1.0) -> float:

@@ -13,7 +13,7 @@ from acclimate._adapt.find.ranking_data import SiteRows, Standardised, guide_of,
 from acclimate._core.config import CONFIG
 from acclimate._core.ranking import Ranking, caught_share, cross_fitted
 from acclimate._core.voting import model_trust
-from acclimate._models.alarm import Alarm, SiteScores, images_needed, scores_of
+from acclimate._models.alarm import Alarm, SiteScores, images_needed, scores_of, umbrella_threshold
 from acclimate._models.classifier import Classifier
 
 
@@ -93,9 +93,13 @@ class _Rows:
             )
         return cls(backbone, sites, standardised)
 
-    def fitted(self, guide: Tensor) -> FittedRanking:
+    def fitted(self, guide: Tensor, rate: float) -> FittedRanking:
+        def thresholds_of(scores: Tensor) -> Tensor:
+            by_site = zip(self.sites, scores.split([len(site.labels) for site in self.sites]), strict=True)
+            return torch.tensor([umbrella_threshold(own[site.sets_threshold].numpy(), rate) for site, own in by_site])
+
         standardised = self.standardised.guided(guide)
-        ranking, scores = cross_fitted(standardised.data)
+        ranking, scores = cross_fitted(standardised.data, thresholds_of=thresholds_of)
         return FittedRanking(self.backbone, self.sites, standardised, ranking, scores.amax(1))
 
 
@@ -115,12 +119,13 @@ class Rankings:
 def fit_rankings(gathered: SiteEvidence, goal: Goal, labels: Tensor) -> Rankings:
     """Fit both rankings. One guide serves them."""
     context = gathered.context
+    rate = goal.alarm.false_alarms
     backbone = FrozenBackbone.of(context, context.start)
-    own = _Rows.of(backbone, sites_of(backbone, labels, goal.is_sought, goal.alarm.false_alarms), goal, goal.directions)
+    own = _Rows.of(backbone, sites_of(backbone, labels, goal.is_sought, rate), goal, goal.directions)
     teacher, lacking = _on_the_teacher(own, goal, labels)
     guiding = teacher if teacher and gathered.uses_teacher and _guides_better(teacher, own, goal) else own
     guide = guide_of(gathered.evidence, guiding.standardised.data, goal.is_sought)
-    return Rankings(own.fitted(guide), teacher.fitted(guide) if teacher else None, lacking)
+    return Rankings(own.fitted(guide, rate), teacher.fitted(guide, rate) if teacher else None, lacking)
 
 
 def _guides_better(teacher: _Rows, own: _Rows, goal: Goal) -> bool:
