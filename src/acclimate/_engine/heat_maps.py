@@ -1,7 +1,8 @@
 """Heat maps: which parts of an image raise a classifier's score. Every map that is shown comes from `heat_map`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 import torch
@@ -10,12 +11,13 @@ from torch.nn import functional
 
 from acclimate._data.images import Images
 from acclimate._data.preprocessing import WHOLE_PICTURE, Area, canvas, centre, seen_area
-from acclimate._engine.spatial_layers import Axis, Grid, spatial_layers
+from acclimate._engine.spatial_layers import Axis, Grid, SpatialLayer, spatial_layers
 from acclimate._errors import UsageError, first_line
 from acclimate._models.classifier import Classifier
 
 # Any size will do, since only a picture's shape is asked for.
 _SHAPE_SIDE = 256
+_TINY = 1e-20
 
 
 class NoMapError(UsageError):
@@ -92,15 +94,25 @@ def _hires_cam(classifier: Classifier, inputs: Tensor) -> HeatMap:
     logits = logits.cpu()
     score = logits[is_mapped].max() - logits[~is_mapped].max()
 
+    # The halfway patches reach the score directly, and all the patches through the class token.
+    paths = 2 if classifier.trunk.architecture.pools_patches else 1
+    maps = [_at_each_pixel(values, grid, height, width) for values, grid in islice(_cell_values(score, layers), paths)]
+    if not maps:
+        raise NoMapError(
+            "This model allows no heat map, since its answer cannot be traced to any layer that is laid out over the "
+            "image."
+        )
+    return HeatMap(torch.stack([values / values.std().clamp_min(_TINY) for values in maps]).sum(0).numpy(), classes)
+
+
+def _cell_values(score: Tensor, layers: Sequence[SpatialLayer]) -> Iterator[tuple[Tensor, Grid]]:
+    """What each cell adds to the score, for each layer that it depends on, from the last."""
     for layer in reversed(layers):
         (gradients,) = torch.autograd.grad(score, layer.output, retain_graph=True, allow_unused=True)
         if gradients is not None and layer.by_cell(gradients).any():
             activations = layer.by_cell(layer.output.detach())
             values = ((activations - activations.mean(0)) * layer.by_cell(gradients)).sum(1)
-            return HeatMap(_at_each_pixel(values.float().cpu(), layer.grid, height, width).numpy(), classes)
-    raise NoMapError(
-        "This model allows no heat map, since its answer cannot be traced to any layer that is laid out over the image."
-    )
+            yield values.float().cpu(), layer.grid
 
 
 def _at_each_pixel(values: Tensor, grid: Grid, height: int, width: int) -> Tensor:

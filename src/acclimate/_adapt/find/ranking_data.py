@@ -28,6 +28,8 @@ from acclimate._models.profile import Profile, spread_of
 from acclimate._models.sites import Status
 
 _SOURCE_DRAWS = 1000
+# New source images score further out than draws do: they have heavier tails, and the profile was not fitted to them.
+_DRAWS_WIDENED = 1.4
 
 
 @dataclass(frozen=True)
@@ -174,7 +176,8 @@ def with_oddness(
         if profile and site.is_drawn:
             # Draws from a Gaussian have no patches that could be odd, so their oddness is drawn too.
             usual.append(UsualImages.of_profile(profile))
-            at_own_site.append(torch.randn(len(site.labels), generator=torch.Generator().manual_seed(seed)))
+            generator = torch.Generator().manual_seed(seed)
+            at_own_site.append(_DRAWS_WIDENED * torch.randn(len(site.labels), generator=generator))
         else:
             fitted, held_out = usual_images(site.features, site.sets_threshold)
             usual.append(fitted)
@@ -221,6 +224,7 @@ def _drawn_source(backbone: FrozenBackbone, is_sought: Tensor) -> Iterator[SiteR
     counts = profile.counts.masked_fill(is_sought, 0)
     if counts.any():
         features, classes = replace(profile, counts=counts).drawn(_SOURCE_DRAWS, context.spec.seed)
+        features = torch.lerp(features.mean(0), features, _DRAWS_WIDENED)
         yield SiteRows(
             context.memory.source.key,
             features,
