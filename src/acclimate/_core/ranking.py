@@ -26,6 +26,8 @@ _FOLDS = 5
 _MOST_ROWS = 1000
 # A move between two sites counts as much as a false alarm that lies this many times further out.
 _SITE_MOVE = 10.0
+# Lowering a site's scores also spreads them a little, so one round does not bring its threshold all the way down.
+_LEVELLING_ROUNDS = 3
 _TINY = 1e-9
 
 
@@ -225,9 +227,10 @@ def cross_fitted(
         return scores
 
     if thresholds_of and data.sites.any():
-        thresholds = thresholds_of(out_of_fold(rankings).amax(1))
-        excess = (thresholds[1:] - thresholds[0]).clamp_min(0)
-        rankings = [ranker.lowered(ranking, excess) for ranker, ranking in zip(rankers, rankings, strict=True)]
+        for _ in range(_LEVELLING_ROUNDS):
+            thresholds = thresholds_of(out_of_fold(rankings).amax(1))
+            excess = (thresholds[1:] - thresholds[0]).clamp_min(0)
+            rankings = [ranker.lowered(ranking, excess) for ranker, ranking in zip(rankers, rankings, strict=True)]
     return Ranking.mean(rankings), out_of_fold(rankings)
 
 

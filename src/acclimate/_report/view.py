@@ -224,7 +224,8 @@ class View:
         teacher = self.result.teacher
         if not (teacher and self.status.judgement.prefers_teacher):
             return self.served
-        work = f"which takes {teacher.work:.1f} times the computation"
+        caught = f"catches {teacher.caught} of the {teacher.found} finds and " if teacher.found else ""
+        work = f"which {caught}takes {teacher.work:.1f} times the computation"
         return f"{self.served} Recommended: {self.place('teacher-model')}, {work}."
 
     @property
