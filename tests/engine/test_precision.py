@@ -14,6 +14,7 @@ from acclimate._engine.precision import fastest_precision, in_precision
 from acclimate._engine.runtime import get_runtime
 from acclimate._frozen.frames import CACHED_AS
 from acclimate._frozen.teacher import Teacher
+from acclimate._models.alarm import scores_of
 from acclimate._models.architectures import Architecture
 from acclimate._models.trunk import Trunk
 
@@ -107,13 +108,18 @@ def test_a_search_stores_its_site_in_the_precision_that_drift_reads(shapes, tmp_
 
 def test_a_threshold_on_the_teacher_hardly_depends_on_its_faster_precision(shapes, tmp_path, monkeypatch):
     tiny_transformer(tmp_path, "dinov2")
-    images, scores = grainy(*shape_images(60, seed=1, shifted=True))[0], []
-    for precision in ("int8", "fp32"):
-        monkeypatch.setenv("ACCLIMATE_PRECISION", precision)
-        run = acclimate.adapt(shapes.model, images, find="down", false_alarms=0.2, teacher=tmp_path, namer=None)
-        scores.append(run.teacher_model.predict(images).scores)
-    assert abs((scores[0] - scores[1]).mean()) < 0.25 * scores[1].std()
-    assert np.corrcoef(scores)[0, 1] > 0.95
+    monkeypatch.setenv("ACCLIMATE_PRECISION", "int8")
+    images = grainy(*shape_images(60, seed=1, shifted=True))[0]
+    model = acclimate.adapt(
+        shapes.model, images, find="down", false_alarms=0.2, teacher=tmp_path, namer=None
+    ).teacher_model
+    opened = open_images(images)
+    fast = Teacher(str(tmp_path), get_runtime("cpu")).features_with_patches(
+        opened, acclimate.load(shapes.model)._classifier
+    )
+    logits = model._classifier.logits_from(fast[opened.given_order]).numpy()
+    served = model.predict(images).scores
+    assert 0 < np.abs(scores_of(logits, np.isin(model.classes, "down")) - served).mean() < 0.1 * served.std()
 
 
 @pytest.mark.parametrize(
