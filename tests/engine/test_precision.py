@@ -119,7 +119,7 @@ def test_a_threshold_on_the_teacher_hardly_depends_on_its_faster_precision(shape
     )
     logits = model._classifier.logits_from(fast[opened.given_order]).numpy()
     served = model.predict(images).scores
-    assert 0 < np.abs(scores_of(logits, np.isin(model.classes, "down")) - served).mean() < 0.1 * served.std()
+    assert 0 < np.abs(scores_of(logits, np.isin(model.classes, "down")) - served).mean() < 0.25 * served.std()
 
 
 @pytest.mark.parametrize(

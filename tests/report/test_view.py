@@ -118,7 +118,9 @@ def test_a_run_with_nothing_left_to_ask_sends_nobody_to_an_empty_screen():
 def test_the_verdict_on_a_search_follows_the_range_of_its_recall(recall, action):
     alarms = Alarms(recall, Figure(0.04, (0.01, 0.1)))
     result = result_of(WRONG, TRUTH, find=SearchResult(["metal"], 0.05, 0, 0, 0, COUNT, np.zeros(COUNT), []))
-    advice = advice_to_find(result, Judgement(), FindCheck(20, 5, 0, alarms, alarms))
+    advice = advice_to_find(
+        result, Judgement(None, None, False, None, (), (), frozenset()), FindCheck(20, 5, 0, alarms, alarms)
+    )
     assert advice.action is action
     assert ("misses most" in advice.headline) == (action is Action.TEACH)
 
