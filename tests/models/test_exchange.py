@@ -191,7 +191,7 @@ def test_a_model_on_a_transformers_backbone_opens_without_it(kind, tmp_path, sha
 
 
 def test_onnx_has_a_dynamic_batch_and_its_metadata_and_large_weights_go_beside_it(tmp_path, shapes, monkeypatch):
-    monkeypatch.setattr(exporting, "_LARGEST_ONNX", 1000)
+    monkeypatch.setattr("acclimate._engine.onnx_export.writing._LARGEST_ONNX", 1000)
     model = acclimate.load(shapes.model)
     session = onnxruntime.InferenceSession(acclimate.export(model, tmp_path / "m.onnx"))
     inputs = torch.randn(5, 3, 16, 16)

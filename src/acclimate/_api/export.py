@@ -2,7 +2,9 @@
 
 import io
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +18,8 @@ from acclimate._data.images import streamed_sources
 from acclimate._data.labels.labelled import UNKNOWN
 from acclimate._data.preprocessing import Preprocessing, input_shape
 from acclimate._data.reading import NO_RULES, UNRECORDED_PIXELS
+from acclimate._engine.onnx_export.rounding import Rounding, session_with_features
+from acclimate._engine.onnx_export.writing import OnnxOptions, onnx_data_file, write_onnx
 from acclimate._engine.predictor import Predictor
 from acclimate._engine.runtime import get_runtime
 from acclimate._errors import UsageError, first_line
@@ -24,11 +28,11 @@ from acclimate._host import quiet_transformers
 from acclimate._loading.load import as_model
 from acclimate._loading.model import Model
 from acclimate._models.classifier import Classifier
-from acclimate._models.exporting import onnx_data_file, write_onnx
 from acclimate._models.hub import fetch
 from acclimate._models.identity import ID_KEY
 from acclimate._models.lineage import HistoryStep
 from acclimate._models.onnx_network import input_type, open_session
+from acclimate._models.onnx_preprocessing import IMAGES
 from acclimate._models.probes import inputs_of, probe_pictures
 from acclimate._models.sites import Memory
 from acclimate._models.storage import read_model
@@ -47,6 +51,10 @@ _TOLERANCE = 1e-3
 _TOLERANCE_FROM_PIXELS = 1e-2
 # An output of probabilities has lost smaller differences to float32's rounding.
 _LEAST_PROBABILITY = 1e-6
+# For an int8 backbone, as a share of the differences between the test pictures' features. DINOv2's is a fifth.
+_TOLERANCE_IN_INT8 = 0.5
+# How many times its rate a threshold's false alarms may seem to reach in int8. Test pictures tell that only roughly.
+_ALARM_LEEWAY = 2
 _UNSTATED_SIDE = 64
 
 Pictures = list[Image.Image]
@@ -59,6 +67,7 @@ def export(
     force: bool = False,
     bare: bool = False,
     with_preprocessing: bool = False,
+    int8: bool = False,
 ) -> Path:
     """Write a model for use without acclimate. The output's suffix sets the format.
 
@@ -70,11 +79,15 @@ def export(
         bare: Write a MODEL folder in the same way, for sharing a model without anything about its images.
         with_preprocessing: Make the ONNX file take 8-bit RGB pixels of any size, as N x H x W x 3, and give
             probabilities. Without this, it takes preprocessed inputs and gives logits.
+        int8: Round the ONNX file's transformer to 8 bits, which makes it smaller, and faster on a CPU. A few labels
+            near a tie change. It is refused for a convolutional network, and where it would upset a `find` threshold.
     """
     path = Path(output).expanduser()
     suffix = path.suffix.lower()
     if with_preprocessing and suffix != ".onnx":
         raise UsageError("Only an ONNX file can hold its preprocessing. End the name in .onnx.")
+    if int8 and suffix != ".onnx":
+        raise UsageError("Only an ONNX file can be in int8. End the name in .onnx.")
     if bare and suffix not in _FORMATS:
         _save_bare(as_model(model), Output(path, MODEL_FILES, force, [model]))
         return path
@@ -86,7 +99,7 @@ def export(
     if model._classifier.rejects:
         say(f"The model has {len(model.classes)} outputs, and the last is {UNKNOWN}. Whatever loads it needs as many.")
     if suffix == ".onnx":
-        _save_onnx(model, path, force, with_preprocessing)
+        _save_onnx(model, path, force, OnnxOptions(int8, with_preprocessing))
     elif suffix:
         _save_weights(model, path)
     else:
@@ -94,13 +107,21 @@ def export(
     return path
 
 
-def _save_onnx(model: Model, path: Path, force: bool, with_preprocessing: bool) -> None:
+def _save_onnx(model: Model, path: Path, force: bool, options: OnnxOptions) -> None:
     """Write an ONNX file, with a second file beside it if the weights are too many for one."""
-    if weights := onnx_data_file(model._classifier, path):
+    if weights := onnx_data_file(model._classifier, path, options):
         check_file(weights, [model], force)
         say(f"The weights are too many for one ONNX file, so they go in {weights}. Keep the two together.")
-    write_onnx(model._classifier, path, {ID_KEY: model.id}, with_preprocessing, ExportCheck(model, path).of_onnx)
-    if with_preprocessing and model.reading.pixel_range not in (None, UNRECORDED_PIXELS.pixel_range):
+    check = ExportCheck(model, path)
+
+    def prove(file: Path) -> None:
+        if options.int8:
+            check.of_int8(file).check_threshold(_ALARM_LEEWAY)
+        else:
+            check.of_onnx(file)
+
+    write_onnx(model._classifier, model.id, path, options, prove)
+    if options.with_preprocessing and model.reading.pixel_range not in (None, UNRECORDED_PIXELS.pixel_range):
         say(f"The file takes 8-bit pixels. Scale deeper images to 0..255 first, from {model.reading.pixel_range}.")
 
 
@@ -168,19 +189,39 @@ class ExportCheck:
     def of_onnx(self, file: Path) -> None:
         """Check an ONNX file, which takes either 8-bit pixels or preprocessed inputs."""
         session = open_session(file)
-        name = session.get_inputs()[0].name
+        tolerance = _TOLERANCE_FROM_PIXELS if input_type(session) is np.uint8 else _TOLERANCE
+        self._compare(lambda pictures: self._outputs(session, pictures)[:1], tolerance)
 
-        def from_pixels(pictures: Pictures) -> Tensor:
-            return torch.from_numpy(session.run(None, {name: np.array(pictures)})[0]).log()
+    @torch.no_grad()
+    def of_int8(self, file: Path) -> Rounding:
+        """Check an int8 ONNX file, and return what its rounding does to the test pictures.
 
-        def from_inputs(pictures: Pictures) -> Tensor:
-            inputs = inputs_of(pictures, self._classifier.preprocessing).contiguous()
-            return torch.from_numpy(session.run(None, {name: inputs.numpy()})[0])
+        Its backbone's features must be near the model's, and all that follows them must be exact.
+        """
+        session = session_with_features(file)
+        trunk = self._classifier.trunk.placed(torch.device("cpu"))
+        exact = []
+        rounded = []
+        for pictures in self._batches():
+            with self._running():
+                logits, *_, features = self._outputs(session, pictures)
+            self._require_agreement([logits], self._classifier.logits_from(features), _TOLERANCE)
+            exact.append(trunk(inputs_of(pictures, self._classifier.preprocessing)))
+            rounded.append(features)
+        rounding = Rounding(self._classifier, torch.cat(exact), torch.cat(rounded))
+        if not rounding.relative_error <= _TOLERANCE_IN_INT8:
+            raise UsageError("In int8, this network's features are too far from those of `predict`. Serve it in fp32.")
+        return rounding
 
-        if input_type(session) is np.uint8:
-            self._compare(lambda pictures: [from_pixels(pictures)], _TOLERANCE_FROM_PIXELS)
+    def _outputs(self, session: Any, pictures: Pictures) -> list[Tensor]:
+        """An ONNX file's outputs, with the first as logits."""
+        takes_pixels = input_type(session) is np.uint8
+        if takes_pixels:
+            batch = np.array(pictures)
         else:
-            self._compare(lambda pictures: [from_inputs(pictures)])
+            batch = inputs_of(pictures, self._classifier.preprocessing).contiguous().numpy()
+        scores, *others = map(torch.from_numpy, session.run(None, {IMAGES: batch}))
+        return [scores.log() if takes_pixels else scores, *others]
 
     def of_network(self, network: nn.Module, preprocessing: Preprocessing | None = None) -> None:
         """Check a network of the original class, with the weights that were written."""
@@ -222,18 +263,24 @@ class ExportCheck:
                     raise
                 say(f"{self._path} was not run, since the module refuses the test pictures. {first_line(error)}")
                 return
-            try:
+            with self._running():
                 possible_logits = run(pictures)
-            except Exception as error:
-                raise UsageError(
-                    f"The export does not run, so {self._path} was not written: {first_line(error)}"
-                ) from None
-            allowed = tolerance * max(1, float(expected.abs().max()))
-            if not any(_agree(logits, expected, allowed) for logits in possible_logits):
-                raise UsageError(
-                    f"The export answers test pictures differently from `predict`, so {self._path} was not written. "
-                    "Try another format."
-                )
+            self._require_agreement(possible_logits, expected, tolerance)
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise UsageError(f"The export does not run, so {self._path} was not written: {first_line(error)}") from None
+
+    def _require_agreement(self, possible_logits: list[Tensor], expected: Tensor, tolerance: float) -> None:
+        allowed = tolerance * max(1, float(expected.abs().max()))
+        if not any(_agree(logits, expected, allowed) for logits in possible_logits):
+            raise UsageError(
+                f"The export answers test pictures differently from `predict`, so {self._path} was not written. "
+                "Try another format."
+            )
 
     def _batches(self) -> Iterator[Pictures]:
         """The test pictures: several wide ones, and one tall one alone."""

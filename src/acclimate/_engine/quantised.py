@@ -39,9 +39,8 @@ def can_quantise(network: Any) -> bool:
 @torch.no_grad()
 def quantised(trunk: Trunk) -> Trunk:
     """A copy of a backbone whose blocks run in int8. It gives what the backbone does, and no other output."""
-    blocks = next(module for module in trunk.modules() if isinstance(module, nn.ModuleList))
-    onnx_blocks = _OnnxBlocks(_session_for(blocks, trunk.network.config, trunk.architecture.pools_patches))
-    replacements: dict[int, nn.Module] = {id(blocks): nn.ModuleList([onnx_blocks])}
+    onnx_blocks = _OnnxBlocks(_session_for(trunk))
+    replacements: dict[int, nn.Module] = {id(_blocks_of(trunk)): nn.ModuleList([onnx_blocks])}
     for module in trunk.modules():
         if isinstance(module, nn.MultiheadAttention):
             replacements[id(module)] = _AttentionPooling(module)
@@ -95,31 +94,44 @@ class _AttentionPooling(nn.Module):
         return attention.out_proj(values.flatten(1))[:, None], None
 
 
-def _session_for(blocks: nn.ModuleList, config: Any, with_patches: bool) -> Any:
-    """An ONNX Runtime session that rotates the tokens, runs the blocks, and rotates the tokens back.
-
-    `with_patches`, DINOv2's last class token is followed by its patch tokens from half the depth.
-    """
+def _session_for(trunk: Trunk) -> Any:
+    """An ONNX Runtime session that runs a backbone's blocks on one image's tokens."""
     # onnx is slow to import, and a warm run builds no graph.
-    from acclimate._engine.onnx_graph import Graph
+    from acclimate._engine.onnx_graph import Graph, floats
 
-    graph = Graph()
+    graph = Graph("blocks", stays_here=True)
+    config: Any = trunk.network.config
+    shape = [1, None, config.hidden_size]
+    return graph.session(floats("tokens", shape), floats(add_blocks(graph, "tokens", trunk), shape))
+
+
+def add_blocks(graph: "Graph", tokens: str, trunk: Trunk) -> str:
+    """Add the steps that rotate one image's tokens, run a backbone's blocks, and rotate the tokens back.
+
+    DINOv2 gives only its last class token. If it pools its patches, their tokens from half the depth follow that.
+    """
+    blocks = _blocks_of(trunk)
+    config: Any = trunk.network.config
     width = config.hidden_size
     mixer = _hadamard(width, _FOLDED_CHANNELS)
     signs = 2.0 * torch.randint(2, (len(mixer),), generator=torch.Generator().manual_seed(0)) - 1
     # With its first sign positive, this rotation keeps each token's mean, so a LayerNorm does not notice it.
     basis = mixer * signs.index_fill(0, torch.tensor(0), 1) @ mixer
-    depths = [graph.rotated("tokens", basis, width)]
+    depths = [graph.rotated(tokens, basis, width)]
     for block in blocks:
         # DINOv2's pooled output is its class token, so the last block need compute no other.
         class_token_only = block is blocks[-1] and config.model_type == "dinov2"
         writer = _BlockWriter(graph, block, basis, config)
         depths.append(writer.mlp(writer.attention(depths[-1], class_token_only)))
     tokens = graph.rotated(depths[-1], basis, width)
-    if with_patches:
+    if trunk.architecture.pools_patches:
         patches = graph.rotated(graph.later_tokens(depths[len(blocks) // 2]), basis, width)
         tokens = graph.node("Concat", tokens, patches, axis=1)
-    return graph.session(tokens, width)
+    return tokens
+
+
+def _blocks_of(trunk: Trunk) -> nn.ModuleList:
+    return next(module for module in trunk.modules() if isinstance(module, nn.ModuleList))
 
 
 class _BlockWriter:

@@ -20,6 +20,7 @@ IMAGES = "images"
 PROBABILITIES = "probabilities"
 NETWORK_INPUT = "preprocessed"
 NETWORK_OUTPUT = "logits"
+EMBEDDINGS = "embeddings"
 _PREFIX = "acclimate.preprocessing/"
 _LUMA = np.array([19595, 38470, 7471]) / 2**16
 # Pillow rounds a filter's weights to this many parts.
@@ -56,7 +57,10 @@ class _Steps:
 
 
 def add_preprocessing(model: Any, preprocessing: Preprocessing) -> None:
-    """Make a graph from NETWORK_INPUT to NETWORK_OUTPUT take N x H x W x 3 bytes, and give probabilities."""
+    """Make a graph from NETWORK_INPUT to NETWORK_OUTPUT take N x H x W x 3 bytes, and give probabilities.
+
+    Any later output stays as it is.
+    """
     from onnx import TensorProto, helper
 
     steps = _Steps()
@@ -65,10 +69,10 @@ def add_preprocessing(model: Any, preprocessing: Preprocessing) -> None:
     steps.nodes[-1].output[0] = NETWORK_INPUT
     softmax = helper.make_node("Softmax", [NETWORK_OUTPUT], [PROBABILITIES], f"{_PREFIX}softmax", axis=1)
     classes = graph.output[0].type.tensor_type.shape.dim[1].dim_value
-    graph.value_info.extend([*graph.input, *graph.output])
+    graph.value_info.extend([*graph.input, graph.output[0]])
     _replace(graph.node, [*steps.nodes, *graph.node, softmax])
     _replace(graph.input, [helper.make_tensor_value_info(IMAGES, TensorProto.UINT8, ["batch", "height", "width", 3])])
-    _replace(graph.output, [helper.make_tensor_value_info(PROBABILITIES, TensorProto.FLOAT, ["batch", classes])])
+    graph.output[0].CopyFrom(helper.make_tensor_value_info(PROBABILITIES, TensorProto.FLOAT, ["batch", classes]))
 
 
 def as_served(inputs: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:

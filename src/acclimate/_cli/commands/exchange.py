@@ -232,6 +232,14 @@ def export(
             "returns probabilities.",
         ),
     ] = False,
+    int8: Annotated[
+        bool,
+        Option(
+            "--int8",
+            help="For ONNX: round a transformer, such as the teacher's model, to 8 bits. The file is a quarter of the "
+            "size and faster on a CPU, and a few labels near a tie change.",
+        ),
+    ] = False,
     force: shared.Force = False,
 ) -> None:
     """Write a model as ONNX or weights, for use without acclimate."""

@@ -34,6 +34,7 @@ from acclimate._models.importing.settings import (
 )
 from acclimate._models.importing.statements import folder_of, statements_beside, table_in
 from acclimate._models.onnx_network import OnnxNetwork, fixed_batch, input_type, open_session
+from acclimate._models.onnx_preprocessing import EMBEDDINGS
 from acclimate._models.probes import probe_inputs
 from acclimate._models.processors import as_size
 from acclimate._models.trunk import Trunk
@@ -89,6 +90,8 @@ def import_onnx(path: Path, hints: Hints) -> Imported:
     names = _class_names(path, None if own else path.parent, statements, hints)
 
     outputs = possible_scores(model, session, hints.options.get(OUTPUT), path)
+    if own:
+        outputs = [scores for scores in outputs if scores.output != EMBEDDINGS] or outputs
     config, settled, widths = _first_that_runs(graph, config, layouts, outputs, statements, hints)
     inputs = probe_inputs(settled.preprocessing)
     scores = chosen_scores(_without_sorted(graph, config, widths, inputs, path), len(names), path)
