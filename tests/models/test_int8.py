@@ -36,7 +36,9 @@ def on_dinov2(patches=False):
     torch.manual_seed(0)
     sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 40, "patch_size": 8}
     network = transformers.Dinov2Model(transformers.Dinov2Config(**sizes, initializer_range=0.1))
-    architecture = Architecture(library="transformers", name="dinov2", config=sizes, pools_patches=patches)
+    architecture = Architecture(
+        library="transformers", name="dinov2", config=sizes, pools_patches=patches, was_teacher=True
+    )
     top = Top(TopShape(inputs=96 if patches else 32), len(SHAPES))
     return Classifier(Trunk(randomise_statistics(network), architecture), top, SHAPES, STEPS)
 
@@ -195,6 +197,7 @@ def test_load_takes_the_logits_though_the_embeddings_are_as_many(tmp_path):
     [
         ("sure", "images", "int8"),
         ("sure", "memory", "int8"),
+        ("sure", "teacher's memory", "int8"),
         ("sure", "none", "fp32"),
         ("tied", "images", "fp32"),
         ("tied", "memory", "fp32"),
@@ -214,8 +217,9 @@ def test_int8_is_served_only_where_the_labels_are_shown_to_hold(head, evidence, 
     if head == "threshold":
         classifier = classifier.with_alarm(with_threshold(spread=50).alarm)
     memory = Memory()
-    if evidence == "memory":
-        sample = Sample.of(images.hashes, torch.zeros(len(images)), {own_space(classifier): features})
+    spaces = {"memory": own_space(classifier), "teacher's memory": classifier.trunk.identity()}
+    if evidence in spaces:
+        sample = Sample.of(images.hashes, torch.zeros(len(images)), {spaces[evidence]: features})
         memory = memory.with_site(Site("a", "a", Status.SERVED, sample=sample))
     model = acclimate.Model(classifier, memory=memory)
     served = write_served(model, tmp_path / "a.onnx", images if evidence == "images" else None)

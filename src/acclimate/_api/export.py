@@ -54,7 +54,7 @@ _LEAST_PROBABILITY = 1e-6
 # For an int8 backbone, as a share of the differences between the test pictures' features. DINOv2's is a fifth.
 _TOLERANCE_IN_INT8 = 0.5
 # How many times its rate a threshold's false alarms may seem to reach in int8. Test pictures tell that only roughly.
-_ALARM_LEEWAY = 2
+_ALARM_LEEWAY = 1.5
 _UNSTATED_SIDE = 64
 
 Pictures = list[Image.Image]

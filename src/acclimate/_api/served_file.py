@@ -1,6 +1,7 @@
 """The ONNX file that a deployment serves: in int8 where the model's labels hold, and otherwise in fp32."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -41,46 +42,43 @@ def write_served(model: Model, path: Path, images: Images | None = None) -> Serv
     """Write the file to serve, from preprocessed `images` to `logits` and `embeddings`. It is checked as any export is.
 
     int8's error is measured on some of the `images`, or without them on the test pictures. It is then tried on those
-    images, and on each site's stored features.
+    images, and on each site's stored features. The head was fitted to the latter, so they understate the change: they
+    catch a head that magnifies the error, and not a site with many images near a tie.
     """
     check = ExportCheck(model, path)
+    write = partial(write_onnx, model._classifier, model.id, path)
+
+    def prove_int8(file: Path) -> str:
+        return _show_that_labels_hold(model, file, check.of_int8(file), images)
+
     try:
-        trial = _Int8Trial(model, check, images)
-        write_onnx(model._classifier, model.id, path, OnnxOptions(int8=True, with_embeddings=True), trial.prove)
+        return ServedFile("int8", write(OnnxOptions(int8=True, with_embeddings=True), prove_int8))
     except UsageError as refusal:
-        write_onnx(model._classifier, model.id, path, OnnxOptions(with_embeddings=True), check.of_onnx)
-        return ServedFile("fp32", str(refusal))
-    return ServedFile("int8", trial.finding)
+        reason = str(refusal)
+    write(OnnxOptions(with_embeddings=True), check.of_onnx)
+    return ServedFile("fp32", reason)
 
 
-class _Int8Trial:
-    """Shows that a model's labels hold in an int8 file, and raises UsageError where that cannot be shown."""
-
-    def __init__(self, model: Model, check: ExportCheck, images: Images | None) -> None:
-        self._classifier = model._classifier
-        self._check = check
-        self._images = None
-        if images is not None and len(images) >= _FEWEST_IMAGES:
-            self._images = images.subset(np.arange(min(len(images), _MOST_IMAGES)))
-        self._stored = _stored_features(model)
-        self.finding = ""
-        if self._images is None and self._classifier.alarm:
-            raise UsageError(f"Only {_FEWEST_IMAGES} or more real images can show that its threshold holds in int8.")
-        if self._images is None and not self._stored:
-            raise UsageError("There are too few images, given or remembered, to show that its labels hold in int8.")
-
-    def prove(self, file: Path) -> None:
-        rounding = self._check.of_int8(file)
-        sites = self._stored
-        if self._images is not None:
-            rounding = _rounding_of(self._classifier, file, self._images)
-            sites = [rounding.exact, *sites]
+def _show_that_labels_hold(model: Model, file: Path, on_probes: Rounding, images: Images | None) -> str:
+    """Say how many labels an int8 file changes. Raises UsageError if those are too many, or cannot be told."""
+    rounding = on_probes
+    sites = _stored_features(model)
+    basis = "the images that it remembers"
+    if images is not None and len(images) >= _FEWEST_IMAGES:
+        sample = images.subset(np.arange(min(len(images), _MOST_IMAGES)))
+        rounding = _rounding_of(model._classifier, file, sample)
         rounding.check_threshold(_ALARM_LEEWAY)
-        changed = max(map(rounding.changed_share, sites))
-        basis = "the images that it remembers" if self._images is None else f"{len(self._images)} images"
-        self.finding = f"Going by {basis}, int8 changes about {changed:.1%} of a site's labels."
-        if changed > _MOST_CHANGED:
-            raise UsageError(f"{self.finding} The limit is {_MOST_CHANGED:.0%}.")
+        sites.append(rounding.exact)
+        basis = f"{len(sample)} images"
+    elif model._classifier.alarm:
+        raise UsageError(f"It takes {_FEWEST_IMAGES} new images to show that a threshold holds in int8.")
+    if not sites:
+        raise UsageError("There are too few images, given or remembered, to show that its labels hold in int8.")
+    changed = max(map(rounding.changed_share, sites))
+    finding = f"Going by {basis}, int8 changes about {changed:.1%} of a site's labels."
+    if changed > _MOST_CHANGED:
+        raise UsageError(f"{finding} The limit is {_MOST_CHANGED:.0%}.")
+    return finding
 
 
 def _stored_features(model: Model) -> list[Tensor]:

@@ -72,7 +72,7 @@ def round_linear_layers(traced: ModelProto, image: Tensor) -> None:
     if _size(matrices[name] for name in names) <= _LEAST_SHARE * _size(graph.initializer):
         raise UsageError(
             "int8 would not speed this network up. It is for a transformer's linear layers, and convolutions need "
-            "images to calibrate on. Export it in fp32, and give that file to ONNX Runtime's quantize_static."
+            "images to calibrate on. Serve it in fp32, or give that file to ONNX Runtime's quantize_static."
         )
     for name in names:
         rounded, scales = int8_matrix(torch.tensor(numpy_helper.to_array(matrices[name])).T)

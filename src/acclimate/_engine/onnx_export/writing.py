@@ -2,11 +2,11 @@
 
 import copy
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import onnx
 from onnx import ModelProto, helper
@@ -31,6 +31,8 @@ _LARGEST_ONNX = 1500 * 2**20
 # Shapes and other small constants must stay in the graph.
 _LARGEST_INLINE = 1024
 
+Proof = TypeVar("Proof")
+
 
 @dataclass(frozen=True)
 class OnnxOptions:
@@ -48,9 +50,9 @@ class OnnxOptions:
 
 
 def write_onnx(
-    classifier: Classifier, model_id: str, path: Path, options: OnnxOptions, prove: Callable[[Path], object]
-) -> None:
-    """Write a classifier as ONNX. The file takes the place of `path` only once `prove` has accepted it."""
+    classifier: Classifier, model_id: str, path: Path, options: OnnxOptions, prove: Callable[[Path], Proof]
+) -> Proof:
+    """Write a classifier as ONNX. It takes the place of `path` once `prove` accepts it, whose answer is returned."""
     _refuse_if_unfit(classifier)
     model = _backbone(classifier, NETWORK_INPUT if options.with_preprocessing else IMAGES, options.int8)
     _append_top(model, classifier, options.with_embeddings)
@@ -62,11 +64,12 @@ def write_onnx(
     with atomic(path) as file, atomic(data_path) if data_path else nullcontext() as data_file:
         locations = _move_weights_out(model, data_file) if data_file else []
         onnx.save(model, file, format="protobuf")
-        prove(file)
+        proof = prove(file)
         if data_path:
             for location in locations:
                 location.value = data_path.name
             onnx.save(model, file, format="protobuf")
+    return proof
 
 
 def _refuse_if_unfit(classifier: Classifier) -> None:
@@ -110,7 +113,7 @@ def _append_top(model: ModelProto, classifier: Classifier, with_embeddings: bool
     graph.append_to(model.graph)
 
 
-def _metadata(classifier: Classifier, options: OnnxOptions) -> Mapping[str, str]:
+def _metadata(classifier: Classifier, options: OnnxOptions) -> dict[str, str]:
     metadata = {
         "classes": json.dumps(classifier.classes),
         "preprocessing": classifier.preprocessing.model_dump_json(),
