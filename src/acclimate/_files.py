@@ -142,6 +142,11 @@ def errors_naming(path: Path) -> Iterator[None]:
         raise
 
 
+def normalised(path: StrPath) -> Path:
+    """A path from the root, with no `..`. Unlike `resolve`, it keeps the names of links, and touches no disk."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
+
+
 def file_identity(path: Path) -> tuple[int, int] | str | None:
     """A key that is the same for every spelling of a file and every link to it. None where there is no file."""
     try:

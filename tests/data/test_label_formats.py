@@ -41,9 +41,9 @@ def cvat(images):
     return f'<?xml version="1.0" encoding="utf-8"?><annotations><version>1.1</version>{images}</annotations>'
 
 
-def coco(**extra):
+def coco():
     images = [{"id": stem, "file_name": f"{stem}.png"} for stem in TRUTH]
-    annotations = [{"image_id": stem, "category_id": ord(label[0]), **extra} for stem, label in TRUTH.items()]
+    annotations = [{"image_id": stem, "category_id": ord(label[0])} for stem, label in TRUTH.items()]
     categories = [{"id": ord(name[0]), "name": name} for name in ("dog", "cat")]
     return json.dumps({"images": images, "annotations": annotations, "categories": categories})
 
@@ -112,10 +112,8 @@ def test_a_flat_folder_is_labelled_by_the_table_in_it(root):
         ("a.json", json.dumps([task("d", "cat", "dog")]), "several labels"),
         ("a.json", json.dumps({"images": [], "categories": []}), "a record for each image"),
         ("a.jsonl", TABLES["metadata.jsonl"] + "{", "line 4: this is not JSON"),
-        ("a.json", coco(bbox=[0, 0, 2, 2]), "a COCO file, which labels boxes"),
         ("a.xml", cvat('<image name="d.png"><box label="cat"/></image>'), "a CVAT export, which labels boxes"),
         ("a.xml", cvat('<image name="d.png"><tag label="cat"/><tag label="dog"/></image>'), "multi-label"),
-        ("a.xml", "<annotation><object/></annotation>", "Pascal VOC"),
         ("a.xml", TABLES["annotations.xml"][:-9], "not well-formed XML"),
         ("a.csv", 'path,label\n007.png,"cat\nd.png,dog\n', "line 2: a quotation mark is never closed"),
         ("a.zip", "PK", "an archive. Unpack it"),

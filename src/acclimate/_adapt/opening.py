@@ -3,13 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 from acclimate._adapt.black_box import BlackBox
-from acclimate._data.images import Images, as_path, open_images
+from acclimate._data.boxes.layouts import BoxRequest
+from acclimate._data.boxes.sets import BoxSet, boxes_in, find_boxes
+from acclimate._data.images import Images, open_images
+from acclimate._data.labels.detections import read_detections
 from acclimate._data.labels.labelled import UNKNOWN
-from acclimate._data.labels.opinion_tables import is_opinion_table, read_opinion
-from acclimate._data.reading import ReadingRules
+from acclimate._data.labels.opinion_tables import TableOpinion, is_opinion_table, read_opinion
+from acclimate._data.python_inputs import as_path
+from acclimate._data.reading import Reading, ReadingRules
+from acclimate._data.tables.listings import table_path
+from acclimate._data.tables.records import FRAME_PATH, is_box_records
 from acclimate._defaults import DEFAULT_BACKBONE
 from acclimate._errors import UsageError
 from acclimate._files import StrPath
@@ -17,7 +24,7 @@ from acclimate._fitting.backbones import untrained
 from acclimate._fitting.plan import Request
 from acclimate._fitting.workbench import Workbench
 from acclimate._loading.class_names import given_classes, sought_classes
-from acclimate._loading.load import as_model
+from acclimate._loading.load import as_model, is_detections
 from acclimate._loading.model import Model
 from acclimate._loading.originals import original_of
 from acclimate._models.alarm import DEFAULT_RATE, check_enough
@@ -37,12 +44,14 @@ class Opened:
         model: None for a table of predictions.
         network: The model's own or, for a `black_box`, a backbone that has yet to learn its answers.
         rules: Those by which the target was read.
+        box_file: The file or the folder of the target's boxes, if it has one.
     """
 
     model: Model | None
     network: Classifier
     target: Images
     rules: ReadingRules
+    box_file: Path | None
     black_box: BlackBox | None = None
 
     @cached_property
@@ -61,6 +70,10 @@ class Opened:
             "images": self.target.fingerprint,
             "backbone": self.network.fingerprint,
         }
+
+    def recorded_reading(self, asked: Reading) -> Reading:
+        """The options to record. They say where the boxes came from, also where no flag did."""
+        return asked.model_copy(update={"boxes": self.box_file}) if self.box_file else asked
 
     def models(self, workbench: Workbench, seed: int) -> tuple[Model, Classifier, Original]:
         """A context's `given`, `trainable` and `original`. For a black box, this trains a network to imitate it."""
@@ -86,28 +99,66 @@ class Opened:
 def open_model_and_target(
     workbench: Workbench, spec: RunSpec, model: Any, images: Any, classes: StrPath | Sequence[str] | None
 ) -> Opened:
-    """A table, an ONNX file, or any model with `--backbone`, becomes a black box."""
-    if is_opinion_table(model):
+    """A table, a detector's boxes, an ONNX file, or any model with `--backbone`, becomes a black box."""
+    if is_opinion_table(model) or is_box_records(model) or is_detections(model):
         rules = ReadingRules(spec.reading, skip_bad=spec.skip_bad)
-        target = open_images(images, rules)
-        names = None if classes is None else given_classes(classes)
+        target, boxes, opinion = _target_and_opinion(as_path(model) or model, images, classes, rules)
         given = None
-        black_box = BlackBox(read_opinion(as_path(model) or model, target, names, rules.given))
+        black_box = BlackBox(opinion)
     else:
         if classes is not None:
             raise UsageError(
-                "--classes is only for a table of predictions. To change the classes of a model, use "
-                "`acclimate classes`."
+                "--classes is only for a table of predictions or a detector's boxes. To change the classes of a model, "
+                "use `acclimate classes`."
             )
         given = as_model(model)
+        _refuse_another_margin(given, spec.reading.margin)
         rules = given._rules(spec.reading, spec.skip_bad, partial(workbench.predict, given._classifier))
-        target = open_images(images, rules)
+        boxes = find_boxes(images, rules)
+        target = open_images(boxes or images, rules)
         if not (spec.backbone or given._classifier.can_only_be_asked):
-            return Opened(given, given._classifier.changed(pixels=target.scale.pixels), target, rules)
+            return Opened(given, given._classifier.changed(pixels=target.scale.pixels), target, rules, _file_of(boxes))
         black_box = BlackBox(original_of(given).classifier)
     backbone = str(spec.backbone or DEFAULT_BACKBONE)
     network = untrained(workbench, backbone, None, Request(seed=spec.seed), black_box.classes, target)
-    return Opened(given, network, target, rules, black_box)
+    return Opened(given, network, target, rules, _file_of(boxes), black_box)
+
+
+def _target_and_opinion(
+    table: Any, images: Any, classes: StrPath | Sequence[str] | None, rules: ReadingRules
+) -> tuple[Images, BoxSet | None, TableOpinion]:
+    """The images, and a table's predictions for them. Without --boxes, a detector's own boxes are the images."""
+    request = BoxRequest(rules, is_sure=is_detections(table), is_detections=True)
+    detections = None if rules.given._wants_whole_frames else boxes_in(images, table, request)
+    names = None if classes is None else given_classes(classes, may_be_one=detections is not None)
+    boxes = detections if detections and not rules.given._gives_boxes else find_boxes(images, rules)
+    target = open_images(boxes or images, rules)
+    if detections:
+        return target, boxes, read_detections(detections, target, names)
+    if boxes:
+        raise UsageError(
+            f"{table_path(table)} has predictions for whole images, and {boxes.origin} has boxes. Give it the columns "
+            "`x1,y1,x2,y2`, or pass --boxes none."
+        )
+    return target, None, read_opinion(table, target, names, rules.given)
+
+
+def _file_of(boxes: BoxSet | None) -> Path | None:
+    return boxes.origin if boxes and boxes.origin is not FRAME_PATH else None
+
+
+def _refuse_another_margin(model: Model, margin: float | None) -> None:
+    """A site's features and labels are those of crops. With another margin, the same boxes would be other images."""
+    stored = model._classifier.pixels.margin
+    if (
+        None not in (margin, stored)
+        and margin != stored
+        and any(site.sample or site.labels for site in model._memory.sites)
+    ):
+        raise UsageError(
+            f"The model's sites and labels are those of crops with a margin of {stored:g}, and would not hold for "
+            "others. Leave --margin out, or adapt the original model with it. `acclimate history` leads back to that."
+        )
 
 
 def completed_by_model(spec: RunSpec, opened: Opened) -> RunSpec:

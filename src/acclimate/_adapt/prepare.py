@@ -157,6 +157,7 @@ def prepare(asked: RunSpec, plan: Plan | None, inputs: Inputs, output: Output | 
         # The record holds what was in the files that were named, since those may change.
         recorded = replace(
             asked,
+            reading=opened.recorded_reading(asked.reading),
             describe=descriptions,
             prior=_recorded_prior(spec, classes, shares),
             backbone=spec.backbone if opened.model else None,

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from acclimate._core.logits import shares_of
 from acclimate._core.space import Space
-from acclimate._data.images import as_path
 from acclimate._data.labels.labelled import Labelled
+from acclimate._data.python_inputs import as_path
 from acclimate._data.tables.class_files import SHARE_TITLES, read_pairs, read_shares
 from acclimate._data.tables.text import class_named
 from acclimate._engine.component import Capability

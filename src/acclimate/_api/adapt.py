@@ -77,8 +77,9 @@ def adapt(
     """Adapt a model to unlabelled images. The model that is passed in does not change.
 
     Args:
-        model: A Model, a Run, anything that `load` opens, or a table of a model's predictions for these images.
-        images: A folder, a list file, an .npz, an array or a Dataset. Labels in it are never read.
+        model: A Model, a Run, anything that `load` opens, a table of a model's predictions for these images, or a
+            detector's boxes in them.
+        images: A folder, a list file, an .npz, boxes, an array or a Dataset. Labels in it are never read.
         output: A folder for the model, its predictions and the report. With one, an interrupted run resumes.
         method: "auto" checks its own result, and may return the model unchanged. `acclimate.methods()` lists the rest.
         plugins: Plug-ins to add to a named method, such as ["elr"].
@@ -107,7 +108,7 @@ def adapt(
         force: Overwrite a finished run in `output`.
         backbone: Train a new model on this backbone from `model`'s predictions, and adapt that one. An ONNX model or a
             table is always treated so, by default with DINOv2-small.
-        classes: For a table of predictions, all the model's classes, as a list or a file.
+        classes: For a table of predictions or a detector, all the model's classes, as a list or a file.
         reading: How to read image files and tables, where they do not say so themselves.
         site: The name of the camera or place that the images come from. Without it, they count towards the known site
             that they resemble, or else make a new one.
@@ -188,6 +189,7 @@ def run_adaptation(spec: RunSpec, plan: Plan | None, inputs: Inputs, output: Out
     model = models[MODEL]._at(path)
     others = {name: other._at(path and path / name) for name, other in models.items()}
     files_read = [file for place in (model, *inputs.places(spec)) for file in files_of(place)]
+    files_read += target.scale.rules.box_inputs
     return Run(
         model=model,
         predictions=replace(predictions, _inputs=files_read),

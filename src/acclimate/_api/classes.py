@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from acclimate._data.images import as_path
 from acclimate._data.labels.labelled import UNKNOWN, known_classes
 from acclimate._data.names import clean_name, likeness_key
+from acclimate._data.python_inputs import as_path
 from acclimate._data.tables.class_files import read_names
 from acclimate._errors import UsageError
 from acclimate._files import StrPath

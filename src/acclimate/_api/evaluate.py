@@ -139,8 +139,8 @@ def evaluate(
     comparison = None
     if rival:
         rivals_data = data
-        if rival._classifier.pixels != classifier.pixels:
-            # Each model reads deep images in its own way.
+        if not rival._classifier.pixels.reads_like(classifier.pixels):
+            # Each model reads deep images and boxes in its own way.
             with muted():
                 again = open_labelled(labelled, data.classes, replace(rules, stored=rival._classifier.pixels))
                 rivals_data = _same_images(again, data)

@@ -17,6 +17,7 @@ from acclimate._data.images import Images, check_source, streamed_sources
 from acclimate._data.labels.target_labels import as_several
 from acclimate._data.pixels.sources import MixedSource, Source
 from acclimate._data.pixels.versions import LostImageError, restarting_without_lost_images
+from acclimate._data.places import Box, Place
 from acclimate._data.reading import Reading, ReadingRules, refuse_unmatched
 from acclimate._engine.heat_maps import HeatMap, NoMapError, picture_map
 from acclimate._errors import UsageError
@@ -56,11 +57,13 @@ class Explanation:
     """One image of the result of `explain`.
 
     Attributes:
+        path: Its name or, for a box, its frame's. `box` is then its `x1, y1, x2, y2` in pixels.
         png: The file that shows its heat maps, or None for an input that is not a picture.
         models: Each model's prediction, by the name of its folder in the run. A model by itself is "model".
     """
 
     path: str
+    box: Box | None
     png: Path | None
     models: dict[str, ExplainedPrediction]
 
@@ -206,7 +209,9 @@ def _explain_each(
             if file and picture and is_first_process():
                 write_bytes(folder.staging / file, page.png_of(name, picture, panels))
             entries.append(page.render_entry(name, file, picture, panels))
-            explanations.append(Explanation(path=name, png=folder.path / file if file else None, models=predictions))
+            place = Place.of(name)
+            png = folder.path / file if file else None
+            explanations.append(Explanation(path=place.file, box=place.box, png=png, models=predictions))
             advance(1)
     return explanations, entries
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from acclimate._data.images import as_path
 from acclimate._data.labels.labelled import Labelled, open_labelled
 from acclimate._data.preprocessing import Preprocessing
+from acclimate._data.python_inputs import as_path
 from acclimate._data.reading import Reading, as_reading, refuse_unmatched
 from acclimate._engine.runtime import get_runtime
 from acclimate._errors import UsageError, listing
@@ -76,7 +76,7 @@ def import_model(
         ema: Where the checkpoint has both, take the averaged weights and not the raw ones.
         activation: What lies between the layers of a head that has several. The default is "relu".
         arch_options: Further arguments of the architecture's constructor, such as {"transform_input": True}.
-        reading: The pixel range, the bands and the page of the images that it was trained on.
+        reading: The pixel range, the bands, the page and the margin of the images that it was trained on.
     """
     refuse_unless_path(checkpoint)
     folder = None if output is None else Output(output, MODEL_FILES, force, [checkpoint, classes, check])

@@ -2,21 +2,25 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from acclimate._data.boxes.sets import find_boxes
 from acclimate._data.images import streamed_sources
+from acclimate._data.pixels.crops import BoxSource
 from acclimate._data.pixels.sources import Source
 from acclimate._data.reading import Reading, refuse_unmatched
 from acclimate._errors import UsageError
 from acclimate._files import StrPath, atomic, encoded
 from acclimate._loading.load import as_model
 from acclimate._loading.model import Model
+from acclimate._output.corrected_boxes import CorrectedBoxes
 from acclimate._output.guard import check_file
 from acclimate._output.predictions import Predictions, is_predictions_table
+from acclimate._progress import muted
 
 
 def predict(
@@ -32,6 +36,7 @@ def predict(
     quiet: bool = False,
     reading: Reading | None = None,
     sort: bool = False,
+    write_boxes: StrPath | None = None,
 ) -> Predictions:
     """Classify images, and write the table to `output` if it is given. `Model.predict` has the other arguments.
 
@@ -39,6 +44,8 @@ def predict(
         embeddings: True to keep them in the result, or an .npy file to write them to as well.
         force: Replace a file that is not an earlier predictions table. An input is never replaced.
         sort: For a model that was made with `find`, put the likeliest finds first.
+        write_boxes: For boxes, a file or a folder in which to write them back in their own format, with the model's
+            classes and without those that it calls "(unknown)".
     """
     batches = written_batches(
         model,
@@ -52,6 +59,7 @@ def predict(
         quiet=quiet,
         reading=reading,
         sort=sort,
+        write_boxes=write_boxes,
     )
     return Predictions._joined(batches)
 
@@ -69,6 +77,7 @@ def written_batches(
     quiet: bool = False,
     reading: Reading | None = None,
     sort: bool = False,
+    write_boxes: StrPath | None = None,
 ) -> Iterator[Predictions]:
     """`predict`, a batch at a time. Each is yielded once it is written. The files take their places after the last."""
     table = None if output is None else Path(output).expanduser()
@@ -76,10 +85,23 @@ def written_batches(
     opened = as_model(model)
     rules = opened._rules(reading, skip_bad)
 
+    boxes = None
+    corrected = None
+    if write_boxes is not None:
+        path = _boxes_output(write_boxes, table)
+        with muted() if quiet else nullcontext():
+            boxes = find_boxes(images, rules)
+        if boxes is None:
+            raise UsageError("--write-boxes writes boxes back in their own format, and there are none. Pass --boxes.")
+        corrected = CorrectedBoxes(path, boxes, opened.classes, rules, [model, images], force)
+
     def checked_sources() -> Iterator[tuple[Source, str]]:
         """The images' files are known only as they are opened, so the outputs are checked against each source."""
-        for source, origin in streamed_sources(images, rules):
+        for source, origin in streamed_sources(boxes or images, rules):
+            if corrected:
+                corrected.expect(source.names)
             if table:
+                _refuse_box_format(table, source)
                 check_file(table, [model, images, source], force, is_predictions_table)
             if array:
                 check_file(array, [model, images, source], force)
@@ -103,7 +125,27 @@ def written_batches(
                 append_text(batch.to_csv(header=number == 0))
             if append_rows and batch.embeddings is not None:
                 append_rows(batch.embeddings)
+            if corrected:
+                corrected.add(batch)
             yield batch
+        if corrected:
+            with muted() if quiet else nullcontext():
+                corrected.write()
+
+
+def _boxes_output(given: StrPath, table: Path | None) -> Path:
+    path = Path(given).expanduser()
+    if table is not None and table.resolve() == path.resolve():
+        raise UsageError(f"The table and the boxes cannot both go in {path}. Give each a name of its own.")
+    return path
+
+
+def _refuse_box_format(table: Path, source: Source) -> None:
+    """Whoever gives -o such a name for boxes expects their own format, and not a table."""
+    if isinstance(source, BoxSource) and table.suffix.lower() in ("", ".json", ".xml", ".yaml"):
+        raise UsageError(
+            f"-o writes a CSV table, so give it a name in .csv. For the boxes' own format, pass --write-boxes {table}."
+        )
 
 
 def _embeddings_file(embeddings: bool | StrPath, table: Path | None) -> Path | None:

@@ -13,9 +13,10 @@ import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter
 
 from acclimate import Reading
-from acclimate._data.images import Images, as_path, open_images
+from acclimate._data.images import Images, open_images
 from acclimate._data.labels.labelled import UNKNOWN, Labelled, open_labelled, open_some_classes
 from acclimate._data.pixels.finding import entries
+from acclimate._data.python_inputs import as_path
 from acclimate._data.reading import ReadingRules, as_reading, refuse_unmatched
 from acclimate._data.tables.class_files import read_classes
 from acclimate._files import StrPath, write_bytes

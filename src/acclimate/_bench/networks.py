@@ -17,7 +17,7 @@ from acclimate import Model
 from acclimate._api.classes import with_new_classes as with_new_classes
 from acclimate._bench.image_sets import Images, Labelled
 from acclimate._bench.variants import Request
-from acclimate._data.tables.text import table_text
+from acclimate._data.tables.text import image_table_text
 from acclimate._engine.precision import fastest_precision
 from acclimate._engine.runtime import get_runtime
 from acclimate._environment import describe_environment
@@ -120,7 +120,7 @@ class Networks:
             cells = probabilities.tolist()
         rows = ([name, *row] for name, row in zip(images.names, cells, strict=True))
         path = folder / f"{form}.csv"
-        write_text(path, table_text(["path", *titles], rows))
+        write_text(path, image_table_text(titles, rows))
         return path
 
 

@@ -38,6 +38,33 @@ _PIXELS = {
         ),
     ],
 }
+_BOXES = {
+    "boxes": Annotated[
+        str | None,
+        Option(
+            metavar="FILE|DIR|none",
+            help="Boxes to cut from the images, each of which then counts as an image: a table with the columns path, "
+            "x1, y1, x2 and y2, or YOLO's, COCO's, Pascal VOC's or MegaDetector's files. Default: those of a data set "
+            "in its usual layout. With none, its frames are read whole.",
+        ),
+    ],
+    "margin": Annotated[
+        float | None,
+        Option(
+            metavar="SHARE",
+            help="How much of the frame to keep on each side of a box, as a share of the box's size, such as 0.1. "
+            "Default: the margin that the model stores, or else 0.",
+        ),
+    ],
+    "min_confidence": Annotated[
+        float | None,
+        Option(
+            metavar="SHARE",
+            help="Leave out the boxes whose confidence is lower. Default: for MegaDetector, the typical threshold that "
+            "its file states, or 0.2. For other formats, 0.",
+        ),
+    ],
+}
 _TABLES = {
     "path_column": Annotated[
         str | None,
@@ -63,7 +90,7 @@ _TABLES = {
         str | None,
         Option(
             metavar="NAME",
-            help="The split to read from a table, an .npz or parquet files that hold several, such as train.",
+            help="The split to read from a table, an .npz, parquet files or a data set of boxes, such as train.",
         ),
     ],
 }
@@ -115,6 +142,6 @@ def _loaded(extensions: list[str] | None) -> dict[str, Any]:
 
 
 # The command gets these flags as one `Reading`, in its parameter `reading`.
-with_reading_flags = _taking(_PIXELS | _TABLES, _reading)
+with_reading_flags = _taking(_PIXELS | _BOXES | _TABLES, _reading)
 # The extensions are loaded before the command runs, and it gets nothing.
 with_extensions = _taking(_EXTENSIONS, _loaded)

@@ -20,7 +20,8 @@ ImagesArgument = Annotated[
     str,
     Argument(
         metavar="IMAGES",
-        help="The images: a folder, which is searched at any depth, a file that lists them, or an .npz.",
+        help="The images: a folder, which is searched at any depth, a file that lists them, an .npz, or a file or "
+        "a data set of boxes.",
     ),
 ]
 LabelledArgument = Annotated[
@@ -28,7 +29,7 @@ LabelledArgument = Annotated[
     Argument(
         metavar="LABELLED",
         help="Labelled images: a folder with a subfolder for each class, a table with the columns path and label, "
-        "a list file, or an .npz.",
+        "a list file, an .npz, or a file or a data set of boxes.",
     ),
 ]
 Output = Annotated[str, Option("--output", "-o", metavar="DIR", help="The folder to write the result in.")]

@@ -1,7 +1,6 @@
 """The unlabelled image set: all that adaptation is ever given of the target."""
 
 import hashlib
-import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,15 +14,17 @@ import numpy as np
 import torch
 from PIL import Image
 
-from acclimate._data.annotations import refuse_box_folder, warn_of_masks
+from acclimate._data.boxes.sets import BoxSet, find_boxes, whole_frames
 from acclimate._data.formats.samples import UnreadableImageError
 from acclimate._data.formats.unread import refuse_unread_files
+from acclimate._data.masks import warn_of_masks
 from acclimate._data.pixels.archives import is_one_image
+from acclimate._data.pixels.crops import BoxSource
 from acclimate._data.pixels.finding import is_image_file, scan
 from acclimate._data.pixels.scale import Scale
-from acclimate._data.pixels.sources import FileSource, MixedSource, Source
+from acclimate._data.pixels.sources import FileSource, MixedSource, Source, ThreadSafeSource
 from acclimate._data.pixels.versions import GONE, shared_versions
-from acclimate._data.python_inputs import memory_source
+from acclimate._data.python_inputs import as_path, memory_source
 from acclimate._data.reading import NO_RULES, OPTIONS, PIXEL_OPTIONS, ReadingRules, refuse_unmatched
 from acclimate._data.splits import note_if_one_split
 from acclimate._data.tables.listings import read_listing
@@ -35,6 +36,7 @@ from acclimate._progress import progress, say
 
 _CHECK_CHUNK = 512
 _STREAMED_CHUNK = 32
+_STREAMED_BOXES = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,29 +118,24 @@ def absolute_name(name: str) -> str:
     return name if re.fullmatch(r"#\d+", name) else str(Path(name).absolute())
 
 
-def as_path(given: Any) -> Path | None:
-    """The existing path that `given` names, or None if it is data in memory."""
-    if not isinstance(given, str | os.PathLike):
-        return None
-    path = Path(given).expanduser()
-    if not path.exists():
-        raise UsageError(f"{path} does not exist. Check the path.")
-    return path
-
-
 def open_images(given: Any, rules: ReadingRules = NO_RULES) -> Images:
-    """Read a folder, an image, a list file, a NumPy or parquet file, a list of paths, an array or a Dataset."""
+    """Read a folder, an image, a list file, a NumPy or parquet file, boxes, a list of paths, an array or a Dataset."""
     if isinstance(given, Images):
         # Whatever they were to apply to has been read.
         rules.matched.update(OPTIONS)
         return given
-    source, origin = _source_of(given, Scale(rules))
+    scale = Scale(rules)
+    if boxes := find_boxes(given, rules):
+        return check_source(boxes.source(scale), str(spoken(boxes.origin)))
+    source, origin = _source_of(given, scale)
     return check_source(source, origin)
 
 
 def _source_of(given: Any, scale: Scale) -> tuple[Source, str]:
-    """Where the images are, and what to call that in a message."""
+    """Where the whole images are, and what to call that in a message."""
     path = as_path(given)
+    if scale.rules.given._wants_whole_frames and (frames := whole_frames(given, scale.rules)):
+        return FileSource(frames, scale), str(spoken(path) or "The given data")
     if path is None:
         items = [given] if is_one_image(given) else given
         return memory_source(items, scale), "The given data"
@@ -158,7 +155,6 @@ def _source_at(path: Path, scale: Scale) -> Source:
         files = contents.images
         if not files and (shards := shards_in(path, reading.split)):
             return parquet_source(shards, reading.split, scale)
-        refuse_box_folder(contents, wants_labels=False)
         contents.say_left_out()
         if not files:
             refuse_unread_files(path)
@@ -175,14 +171,24 @@ class Chunk(MixedSource):
     """A few images of a longer stream, which may all be skipped."""
 
 
+class BoxChunk(BoxSource):
+    """The same, of boxes. A detector may well have found none at all."""
+
+
 def streamed_sources(given: Any, rules: ReadingRules) -> Iterator[tuple[Source, str]]:
     """Yield the images to predict for, as unchecked sources, each with its name for messages.
 
-    A generator gives a few images at a time, and the first few settle the scale. Anything else is one source.
+    A generator gives a few images at a time, and the first few settle the scale. So do very many boxes, whose crops
+    are then never all on the disk at once. Anything else is one source.
     """
     scale = Scale(rules)
     is_indexed = hasattr(given, "__len__") and not isinstance(given, torch.utils.data.IterableDataset)
-    if is_indexed or not isinstance(given, Iterable):
+    is_stream = isinstance(given, Iterable) and not is_indexed
+    if boxes := find_boxes(list(given) if is_stream and rules.given._gives_boxes else given, rules):
+        refuse_unmatched(rules, has_labels=False, options=["split"])
+        yield from _streamed_boxes(boxes, scale)
+        return
+    if not is_stream:
         source, origin = _source_of(given, scale)
         # A server passes one `Reading` with images of every kind, but only a split decides which images are meant.
         if len(source.names) > 1:
@@ -202,9 +208,25 @@ def streamed_sources(given: Any, rules: ReadingRules) -> Iterator[tuple[Source, 
             return
 
 
+def _streamed_boxes(boxes: BoxSet, scale: Scale) -> Iterator[tuple[Source, str]]:
+    origin = str(spoken(boxes.origin))
+    if 0 < len(boxes.cuts) <= _STREAMED_BOXES:
+        yield boxes.source(scale), origin
+        return
+    boxes.announce()
+    plainly_bad = [cut for cut in boxes.cuts if cut.is_plainly_bad]
+    if plainly_bad and not scale.rules.skip_bad:
+        # This stops the command now, and not after hours of work.
+        readable_rows(BoxChunk(plainly_bad, scale), origin, hashed=False)
+    for cuts in boxes.parts(_STREAMED_BOXES):
+        yield BoxChunk(cuts, scale), origin
+
+
 def check_source(source: Source, origin: str) -> Images:
     """Read and hash every image of a source, and return the readable ones as a set."""
     hashes, skipped = readable_rows(source, origin, hashed=True)
+    if not hashes:
+        raise UsageError(f"{origin} has no images that can be read.")
     for row, content_hash in hashes.items():
         # The same bytes are another picture when they are read in another range, or from another page.
         if reading := source.reading(row):
@@ -219,22 +241,27 @@ def readable_rows(source: Source, origin: str, hashed: bool) -> tuple[dict[int, 
     Returns the good rows with their hashes, and the names of the skipped ones with the reasons.
     """
     count = len(source.names)
-    if count == 0:
+    if count == 0 and not isinstance(source, BoxChunk):
         raise UsageError(f"{origin} holds no images. JPEG, PNG, WebP, BMP, TIFF and GIF files are read, at any depth.")
 
     results = _check_rows(source, hashed)
     bad = {source.names[row]: result for row, result in enumerate(results) if isinstance(result, str)}
-    can_go_on = len(bad) < count or isinstance(source, Chunk)
-    if versions := shared_versions.get():
-        bad |= dict.fromkeys(versions.gone_from(origin, source.names), GONE)
+    good = {row: result for row, result in enumerate(results) if isinstance(result, bytes)}
+    can_go_on = bool(good) or isinstance(source, Chunk | BoxChunk)
+    versions = shared_versions.get()
+    gone = versions.gone_from(origin, source.names) if versions else []
+    bad |= dict.fromkeys(gone, GONE)
     if bad:
+        # The boxes of a bad frame all go by its name.
+        lost = count - len(good) + len(gone)
+        noun, plural = ("box", "boxes") if isinstance(source, BoxSource) else ("image", "images")
         lines = "".join(f"\n  {name}: {reason}" for name, reason in bad.items())
         if not (source.scale.rules.skip_bad and can_go_on):
             remedy = "Repair or remove them" + (", or pass --skip-bad." if can_go_on else ".")
-            raise UsageError(f"{len(bad)} of {count} images cannot be read:{lines}\n{remedy}")
-        say(f"Skipping {counted(len(bad), 'unreadable image')}:{lines}")
+            raise UsageError(f"{lost} of {count} {plural} cannot be read:{lines}\n{remedy}")
+        say(f"Skipping {counted(lost, f'unreadable {noun}')}:{lines}")
     source.scale.announce()
-    return {row: result for row, result in enumerate(results) if isinstance(result, bytes)}, bad
+    return good, bad
 
 
 def _check_rows(source: Source, hashed: bool) -> list[bytes | str]:
@@ -249,8 +276,7 @@ def _check_rows(source: Source, hashed: bool) -> list[bytes | str]:
     count = len(source.names)
     results: list[bytes | str] = []
     with ThreadPoolExecutor(torch.get_num_threads()) as pool, progress("Checking images", count) as advance:
-        # A user's Dataset need not be safe across threads.
-        mapper: Any = pool.map if isinstance(source, FileSource) else map
+        mapper: Any = pool.map if isinstance(source, ThreadSafeSource) else map
         for start in range(0, count, _CHECK_CHUNK):
             rows = range(start, min(start + _CHECK_CHUNK, count))
             results += mapper(check, rows)

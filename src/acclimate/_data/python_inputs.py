@@ -10,16 +10,29 @@ import torch
 from PIL import Image
 
 from acclimate._data.formats.decode import is_encoded
+from acclimate._data.pixels.crops import source_of_places
 from acclimate._data.pixels.in_memory import PICTURE_KEYS, MemorySource
 from acclimate._data.pixels.scale import Scale
-from acclimate._data.pixels.sources import FileSource, Source
+from acclimate._data.pixels.sources import Source
+from acclimate._data.places import Place
 from acclimate._data.reading import ReadingRules
+from acclimate._data.tables.boxes import BoxesError, box_columns
 from acclimate._data.tables.columns import ID_TITLES, PATH_TITLES
 from acclimate._data.tables.listings import read_listing
 from acclimate._data.tables.locating import table_source
-from acclimate._data.tables.records import FRAME_PATH, by_position, frame_columns, is_frame
+from acclimate._data.tables.records import FRAME_PATH, by_position, frame_columns, is_box_records, is_frame
 from acclimate._data.tables.text import columns_titled
 from acclimate._errors import UsageError, listing
+
+
+def as_path(given: Any) -> Path | None:
+    """The existing path that `given` names, or None if it is data in memory."""
+    if not isinstance(given, str | os.PathLike):
+        return None
+    path = Path(given).expanduser()
+    if not path.exists():
+        raise UsageError(f"{path} does not exist. Check the path.")
+    return path
 
 
 def memory_source(given: Any, scale: Scale, first_number: int = 0) -> Source:
@@ -30,7 +43,7 @@ def memory_source(given: Any, scale: Scale, first_number: int = 0) -> Source:
     may_vary = not isinstance(items, np.ndarray | torch.Tensor | list | tuple)
     items = _pictures_of(items, scale.rules)
     if len(items) and _is_path(items[0]):
-        return FileSource(_paths(items), scale)
+        return source_of_places([Place.of(str(path)) for path in _paths(items)], scale)
     names = [f"#{first_number + row}" for row in range(len(items))]
     return MemorySource(items, names, scale, may_vary=may_vary)
 
@@ -41,6 +54,9 @@ def _pictures_of(items: Any, rules: ReadingRules) -> Any:
         return items
     first = items[0]
     if isinstance(first, dict) and not is_encoded(first):
+        columns = box_columns(list(map(str, first)))
+        if columns and columns.are_own and not rules.given._wants_whole_frames:
+            raise BoxesError("The data has boxes, but not as a DataFrame or a list of dicts that names their frames")
         key = picture_key(first, rules.given.path_column)
         if rules.given.path_column in first:
             rules.matched.add("path_column")
@@ -70,7 +86,9 @@ def as_items(given: Any) -> Any:
 
 
 def is_listing(given: Any) -> bool:
-    """Whether it is a DataFrame that names the images' files, and does not hold the pictures."""
+    """Whether it is a DataFrame or a list of boxes that names the images' files, and does not hold the pictures."""
+    if is_box_records(given):
+        return not any(map(_is_picture, given[0].values()))
     if not is_frame(given):
         return False
     first_row = {title: column[0] for title, column in frame_columns(given.head(1)).items() if column}

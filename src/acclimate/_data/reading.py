@@ -3,13 +3,29 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, ConfigDict, PositiveInt, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    PositiveInt,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    model_serializer,
+)
 
 from acclimate._errors import UsageError
 
+if TYPE_CHECKING:
+    from acclimate._data.pixels.crops import BoxSource
+
+# The value of --boxes that asks for whole frames.
+NO_BOXES = "none"
+# With more, a crop is nearly all surroundings, and the number is likelier to be pixels or a percentage.
+_WIDEST_MARGIN = 2
+_BOX_OPTIONS = ("boxes", "margin", "min_confidence")
 PIXEL_OPTIONS = ("pixel_range", "bands", "page")
 LABEL_OPTIONS = ("label_column", "first_label")
 _CAUSES = {
@@ -21,6 +37,8 @@ _CAUSES = {
     "pixel_range": "it is for images that are not 8-bit, and there are none",
     "bands": "it is for TIFF files, deep images and arrays with several bands, and there are none",
     "page": "it is for TIFF and DICOM stacks, and there are none",
+    "margin": "it is for boxes, and there are none. --boxes gives them",
+    "min_confidence": "it is for boxes that have confidences, and there are none",
 }
 OPTIONS = tuple(_CAUSES)
 # These say no more than what is done without them.
@@ -29,6 +47,8 @@ _PLAIN_VALUES: dict[str, list[object]] = {
     "bands": [(1, 2, 3)],
     "page": [1, "max"],
     "first_label": [0],
+    "margin": [0],
+    "min_confidence": [0],
 }
 
 
@@ -44,34 +64,60 @@ def _drawable(bands: tuple[int, ...]) -> tuple[int, ...]:
     return bands
 
 
+def _share_up_to(most: float) -> AfterValidator:
+    def checked(share: float) -> float:
+        if not 0 <= share <= most:
+            raise ValueError(f"give a share from 0 to {most}, such as 0.1")
+        return share
+
+    return AfterValidator(checked)
+
+
+Margin = Annotated[float, _share_up_to(_WIDEST_MARGIN)]
+Confidence = Annotated[float, _share_up_to(1)]
 Range = Annotated[tuple[float, float], AfterValidator(_rising)]
 Bands = Annotated[tuple[PositiveInt, ...], AfterValidator(_drawable)]
 Page = PositiveInt | Literal["max"]
 
 
-class Reading(BaseModel):
+class _Options(BaseModel):
+    """Options that models and runs store. Those for boxes are written only where they are set."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @model_serializer(mode="wrap")
+    def _without_unset(self, written: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {name: value for name, value in written(self).items() if value is not None or name not in _BOX_OPTIONS}
+
+
+class Reading(_Options):
     """What an image file or a table leaves open. Every function that reads them takes one, as `reading=`.
 
-    A model stores the first three from the images that it was trained on or adapted to, and uses them from then on.
+    A model stores the first four from the images that it was trained on or adapted to, and uses them from then on.
 
     Attributes:
         pixel_range: The values that are black and white, in images that are not 8-bit.
         bands: Those of a TIFF or an array that are red, green and blue, or the one that is grey. They count from 1.
         page: That of a stack, from 1, or "max" for each pixel's brightest value in any.
+        margin: How much of the frame to keep on each side of a box, as a share of the box's width or height.
+        boxes: The boxes to cut from the main images: a file, a folder, a DataFrame or a list of dicts. With "none",
+            the frames of a data set of boxes are read whole.
+        min_confidence: Boxes of a lower confidence are left out. By default only MegaDetector's faint ones are.
         path_column: The title of a table's column of images. `label_column` is that of its labels.
         image_folder: Where the images that a table names are.
         first_label: The number, 0 or 1, that stands for the first class, where labels are numbers and not names.
-        split: Which images to take from a table, an .npz or parquet files that hold several sets, such as "train".
+        split: Which images to take from a table, an .npz, parquet files or a data set of boxes, such as "train".
 
     Example:
         acclimate.train("cells.csv", reading=acclimate.Reading(pixel_range=(0, 4095), label_column="phase"))
     """
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
     pixel_range: Range | None = None
     bands: Bands | None = None
     page: Page | None = None
+    margin: Margin | None = None
+    boxes: Any = None
+    min_confidence: Confidence | None = None
     path_column: str | None = None
     label_column: str | None = None
     image_folder: Path | None = None
@@ -87,26 +133,41 @@ class Reading(BaseModel):
             why = problem["msg"].removeprefix("Value error, ")
             raise UsageError(f"--{name.replace('_', '-')} cannot be {values[name]!r}: {why}.") from None
 
+    @property
+    def _wants_whole_frames(self) -> bool:
+        return isinstance(self.boxes, str) and self.boxes == NO_BOXES
 
-class Pixels(BaseModel):
+    @property
+    def _gives_boxes(self) -> bool:
+        return self.boxes is not None and not self._wants_whole_frames
+
+
+class Pixels(_Options):
     """How a model's images were read. The model stores it, so that later images are read alike.
 
-    `pixel_range` holds for samples of `sample_type` or, with none, for all but 8-bit ones.
+    `pixel_range` holds for samples of `sample_type` or, with none, for all but 8-bit ones. `margin` is None until the
+    model has been given boxes or a margin.
     """
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     pixel_range: Range | None = None
     sample_type: str | None = None
     bands: Bands | None = None
     page: Page | None = None
+    margin: Margin | None = None
 
     def overruled_by(self, given: Reading) -> "Pixels":
-        """The same, with any range, bands or page that the user gave in place of its own."""
+        """The same, with any range, bands, page or margin that the user gave in place of its own."""
         changes: dict[str, Any] = {"bands": given.bands or self.bands, "page": given.page or self.page}
         if given.pixel_range:
             changes |= {"pixel_range": given.pixel_range, "sample_type": None}
+        if given.margin is not None:
+            changes["margin"] = given.margin
         return self.model_copy(update=changes)
+
+    def reads_like(self, other: "Pixels") -> bool:
+        """Whether the two give the same pictures. No margin is a margin of 0."""
+        is_same_margin = (self.margin or 0) == (other.margin or 0)
+        return is_same_margin and self.model_copy(update={"margin": other.margin}) == other
 
 
 # What it means for a model or a run to record no `Pixels`: 16-bit samples run to 65,535.
@@ -124,6 +185,8 @@ class ReadingRules:
         predict: The model's classes for some images, to check numeric labels against.
         skip_bad: Unreadable images are left out, and do not stop the command.
         matched: The options that have applied to one of the command's inputs so far. Copies of the rules share it.
+        box_inputs: The box files and the frames of all its inputs so far, which no output may replace. Shared too.
+        main_boxes: Its main images, if they are boxes and are read alike, so that labels for them decode no frame.
     """
 
     given: Reading = field(default_factory=Reading)
@@ -132,15 +195,19 @@ class ReadingRules:
     predict: Callable[[Any], np.ndarray] | None = None
     skip_bad: bool = False
     matched: set[str] = field(default_factory=set, compare=False)
+    box_inputs: set[Path] = field(default_factory=set, compare=False)
+    main_boxes: "BoxSource | None" = field(default=None, compare=False)
 
     @property
     def pixels(self) -> Pixels:
-        """The range, bands and page that are in force."""
+        """The range, bands, page and margin that are in force."""
         return self.stored.overruled_by(self.given)
 
     def following(self, pixels: Pixels) -> "ReadingRules":
-        """The same rules, with whatever `pixels` settles put before the user's own choice."""
-        settled = {name: None for name in ("pixel_range", "bands", "page") if getattr(pixels, name)}
+        """The rules for a further input: what `pixels` settles comes before the user's choice, and --boxes is spent."""
+        settled = {name: None for name in (*PIXEL_OPTIONS, "margin") if getattr(pixels, name) is not None}
+        if self.given._gives_boxes:
+            settled["boxes"] = None
         return replace(self, given=self.given.model_copy(update=settled), stored=pixels)
 
 

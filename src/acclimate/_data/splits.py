@@ -43,12 +43,18 @@ def note_if_one_split(path: Path, rules: ReadingRules) -> None:
         rules.matched.add("split")
 
 
+def split_kind(name: str) -> str | None:
+    """Whether a name such as `valid` or `val2017` is that of a "train", "val", "test" or "pool" split, if of any."""
+    match = _SPLIT_NAME.search(name)
+    return match.lastgroup if match else None
+
+
 def training_split(names: Sequence[str], are_splits: bool = False) -> str | None:
     """The name to train on, if these are names of splits. `are_splits` says that other signs have shown so.
 
     "train" alone is a vehicle, but beside "test" it is a split.
     """
-    kinds = {name: match.lastgroup for name in names if (match := _SPLIT_NAME.search(name))}
+    kinds = {name: kind for name in names if (kind := split_kind(name))}
     look_like_splits = len(set(kinds.values())) > 1 and 2 * len(kinds) >= len(names)
     if kinds and (are_splits or look_like_splits):
         return min(kinds, key=lambda name: kinds[name] != "train")

@@ -16,5 +16,5 @@ def counted(count: int, noun: str) -> str:
     """A count with its noun, such as "1 image" or "1,200 classes"."""
     if count == 1:
         return f"1 {noun}"
-    ending = "es" if noun.endswith("s") else "s"
+    ending = "es" if noun.endswith(("s", "x")) else "s"
     return f"{count:,} {noun}{ending}"

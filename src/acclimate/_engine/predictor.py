@@ -57,7 +57,7 @@ class Predictor:
                 features, logits = self._run(stack(canvases), runtime.device)
                 yield BatchOutput(names, features, logits, skipped)
                 skipped = {}
-        if skipped:
+        if skipped or not found:
             top = self._classifier.top
             yield BatchOutput([], torch.empty(0, top.width), torch.empty(0, top.class_count), skipped)
 

@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from acclimate._data.images import Images, as_path
+from acclimate._data.images import Images
 from acclimate._data.names import clean_name
 from acclimate._data.preprocessing import canvas, centre, of_whole_pictures
+from acclimate._data.python_inputs import as_path
 from acclimate._data.tables.class_files import read_pairs
 from acclimate._data.tables.text import class_named
 from acclimate._engine.cache import CachedOutputs, EvictedError

@@ -1,24 +1,22 @@
 """`confirm`: the page's first questions, answered in a table."""
 
-import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path, PurePath
 from typing import Any
 
 from acclimate._api.run import Run
-from acclimate._data.images import check_source
 from acclimate._data.labels.labelled import UNKNOWN
+from acclimate._data.labels.target_labels import each_readable
 from acclimate._data.pixels.scale import Scale
+from acclimate._data.places import Place
 from acclimate._data.tables.answers import ANSWERS_FILE, Answer
 from acclimate._data.tables.listings import Row, read_listing, refuse_two_labels, table_path
-from acclimate._data.tables.locating import listed_source
 from acclimate._data.tables.records import is_frame
 from acclimate._data.tables.text import class_named
 from acclimate._errors import UsageError, listing
-from acclimate._files import StrPath
+from acclimate._files import StrPath, normalised
 from acclimate._label.opened import OpenRun, find_images, reading_rules, saved_folder
 from acclimate._output.layout import CONFIRM_FILE
 from acclimate._progress import muted, say
@@ -55,8 +53,8 @@ def confirm(run: Run | StrPath, table: Any = None) -> Confirmation:
 
     Args:
         run: A run that was saved, or its folder.
-        table: A file or a DataFrame with the columns `path` and `label`. The default is the run's `confirm.csv`. It is
-            read up to its first empty label.
+        table: A file or a DataFrame with the columns `path` and `label`, and for boxes `x1,y1,x2,y2`. The default
+            is the run's `confirm.csv`. It is read up to its first empty label.
 
     Raises:
         UsageError: The table cannot be read, or names a class that the model lacks. No answer is then recorded.
@@ -94,7 +92,7 @@ def _opened(path: Path) -> RunFolder:
 def _answers_in(table: Any, run: RunFolder) -> dict[str, str]:
     """The class for each question that the table answers, by content hash."""
     path = table_path(table)
-    found = read_listing(table)
+    found = read_listing(table).with_places(path)
     if found.problem:
         raise UsageError(found.problem)
     rows = list(takewhile(lambda row: row.label, found.rows))
@@ -136,16 +134,14 @@ def _matched(rows: Sequence[Row], table: Path, run: RunFolder) -> list[tuple[Row
     """
     questions = run.request.questions
     by_path = {path: key for key, path in questions.items()}
-    file_names = {PurePath(path).name for path in questions.values()}
-    scale = Scale(reading_rules(run.request))
+    file_names = set(map(_file_name, questions.values()))
+    rows = [row for row in rows if _file_name(row.path) in file_names]
+    with muted():
+        pictures = each_readable(table, [row.path for row in rows], Scale(reading_rules(run.request)))
     matched = []
     for row in rows:
-        if PurePath(row.path).name not in file_names:
-            continue
-        asked = by_path.get(row.path) or by_path.get(os.path.abspath(table.parent / row.path))  # noqa: PTH100
-        key = asked
-        with suppress(UsageError), muted():
-            key = check_source(listed_source(table, [row.path], scale, False), row.path).hashes[0].hex()
+        asked = by_path.get(row.path) or by_path.get(str(normalised(table.parent / row.path)))
+        key = pictures[row.path].hashes[0].hex() if row.path in pictures else asked
         if key and key in questions:
             matched.append((row, key))
         elif asked:
@@ -154,6 +150,10 @@ def _matched(rows: Sequence[Row], table: Path, run: RunFolder) -> list[tuple[Row
                 "that row, or adapt again."
             )
     return matched
+
+
+def _file_name(name: str) -> str:
+    return PurePath(Place.of(name).file).name
 
 
 def _record(run: RunFolder, answers: Mapping[str, str]) -> None:

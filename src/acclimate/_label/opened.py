@@ -8,13 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from acclimate._api.run import Run
+from acclimate._data.boxes.frames import frames_among
+from acclimate._data.boxes.marks import Frame
+from acclimate._data.boxes.sets import frame_files
 from acclimate._data.images import Images, absolute_name, check_source, open_images
+from acclimate._data.pixels.crops import source_of_places
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import FileSource, MixedSource, Source, files_named
+from acclimate._data.places import Place
 from acclimate._data.reading import ReadingRules, as_reading
 from acclimate._data.tables.locating import is_packed, packed_source
 from acclimate._errors import UsageError
-from acclimate._files import StrPath
+from acclimate._files import StrPath, normalised
 from acclimate._progress import muted, say
 from acclimate._report.groups import Groups
 from acclimate._report.pictures import reduced
@@ -114,7 +119,12 @@ def find_images(run: RunFolder, given: Any = None) -> Images:
         raise UsageError(f"The images of {folder} were in memory. Pass them again, as label(run, images=...).")
     rules = reading_rules(request)
     with muted():
-        found = open_images(given, rules) if given is not None else _opened(list(filter(None, files)), Scale(rules))
+        if request.boxes:
+            found = _boxes_again(request, files if given is None else _frames_in(given, request, rules), Scale(rules))
+        elif given is None:
+            found = _opened(list(filter(None, files)), Scale(rules))
+        else:
+            found = open_images(given, rules)
     wanted = {row.tobytes() for row in result.hashes}
     rows = [index for index, key in enumerate(found.hashes) if key in wanted] if found else []
     if found is None or len(rows) < len(result.hashes) / 2:
@@ -136,13 +146,14 @@ def find_images(run: RunFolder, given: Any = None) -> Images:
 
 def reading_rules(request: RunRequest) -> ReadingRules:
     """The rules by which the run read its images."""
-    return ReadingRules(as_reading(request.arguments.get("reading")), request.pixels, skip_bad=True)
+    rules = ReadingRules(as_reading(request.arguments.get("reading")), request.pixels, skip_bad=True)
+    return rules.following(request.pixels) if request.boxes else rules
 
 
 def _present(file: Path, run_then: Path, run_now: Path) -> Path | None:
     """Where a file is now, if anywhere. A whole project may have moved, with the run and the images side by side."""
     beside = Path(os.path.relpath(file, run_then)) if file.anchor == run_then.anchor else file
-    return next((path for path in (file, Path(os.path.abspath(run_now / beside))) if path.is_file()), None)  # noqa: PTH100
+    return next((path for path in (file, normalised(run_now / beside)) if path.is_file()), None)
 
 
 def _opened(files: list[Path], scale: Scale) -> Images | None:
@@ -150,3 +161,20 @@ def _opened(files: list[Path], scale: Scale) -> Images | None:
     sources.append(FileSource([file for file in files if not is_packed(file)], scale))
     picks = [(source, row) for source in sources for row in range(len(source.names))]
     return check_source(MixedSource(picks), "The run") if picks else None
+
+
+def _frames_in(given: Any, request: RunRequest, rules: ReadingRules) -> list[Path | None]:
+    """Where each of the run's files is among the images that were given, if anywhere."""
+    found = frames_among(list(map(Frame, request.files)), frame_files(given, rules))
+    return [found[file][0] if file in found else None for file in request.files]
+
+
+def _boxes_again(request: RunRequest, files: list[Path | None], scale: Scale) -> Images | None:
+    """Cut the run's boxes out again, by their names. `files` says where each of the run's files is now."""
+    now = dict(zip(request.files, files, strict=True))
+    boxes = list(map(Place.of, request.boxes))
+    # A table of answers may name whole images beside the boxes.
+    whole = now.keys() - {str(Path(place.file)) for place in boxes}
+    places = [*boxes, *map(Place, sorted(whole))]
+    present = [place._replace(file=str(file)) for place in places if (file := now[str(Path(place.file))])]
+    return check_source(source_of_places(present, scale), "The run") if present else None

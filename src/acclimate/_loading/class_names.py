@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from acclimate._data.images import as_path
 from acclimate._data.labels.labelled import known_classes
 from acclimate._data.names import clean_name
+from acclimate._data.python_inputs import as_path
 from acclimate._data.tables.class_files import read_classes
 from acclimate._errors import UsageError, listing
 from acclimate._files import StrPath
@@ -63,11 +63,13 @@ def as_names(given: object) -> list[str]:
     return [clean_name(given)]
 
 
-def given_classes(classes: StrPath | Sequence[str]) -> list[str]:
-    """All of a model's class names, from --classes: a list, or a file of them."""
+def given_classes(classes: StrPath | Sequence[str], may_be_one: bool = False) -> list[str]:
+    """All of a model's class names, from --classes: a list, or a file of them. A detector `may_be_one` class's."""
     file = as_path(classes)
     names: Sequence[Any] = read_classes(file) if file else classes  # type: ignore[assignment]
     for index, name in enumerate(names):
         if name is None or not clean_name(name):
             raise UsageError(f"Class {index}, counting from 0, has a blank name. Give every output a name.")
+    if may_be_one and len(names) == 1:
+        return [clean_name(names[0])]
     return checked_classes(names)

@@ -9,6 +9,7 @@ from typing import Any
 
 from torch import nn
 
+from acclimate._data.boxes.layouts import holds_boxes
 from acclimate._data.labels.opinion_tables import is_opinion_table
 from acclimate._data.preprocessing import Preprocessing
 from acclimate._data.reading import Pixels, Reading, as_reading
@@ -49,6 +50,8 @@ def load(source: StrPath, *, module: nn.Module | None = None) -> Model:
     if model := read_whole(path, stored):
         return model
     _refuse_incomplete_folder(path)
+    if is_detections(path):
+        raise UsageError(f"{path} has boxes, and only `acclimate adapt` takes detections in the place of a model.")
     refuse_folder_of_models(path)
     if (path / "config.json").is_file():
         return Model(import_hub_model(str(path)).classifier, home=path, memory=memory_of_export(path))
@@ -62,6 +65,16 @@ def load(source: StrPath, *, module: nn.Module | None = None) -> Model:
         return Model(import_hub_model(str(source)).classifier)
     except UsageError as error:
         raise UsageError(f"{path} does not exist here, so it was tried as a hub name. {error}") from None
+
+
+def is_detections(given: Any) -> bool:
+    """Whether what was given as a model is a detector's boxes, in any form but a table or JSON."""
+    path = Path(given).expanduser() if isinstance(given, str | os.PathLike) else None
+    if path is None or not path.exists() or is_opinion_table(path):
+        return False
+    if path.is_dir() and (model_folder(path) or any((path / name).exists() for name in ("config.json", WORK))):
+        return False
+    return holds_boxes(path)
 
 
 def _refuse_incomplete_folder(path: Path) -> None:
@@ -108,7 +121,7 @@ def wrap(
         preprocessing: How pictures become inputs. Without it, float tensors and arrays go in as they are, and
             pictures go in at their own size, scaled to 0..1.
         head: The name of the last linear layer, where it is not the last one of that size to be defined.
-        reading: The pixel range, the bands and the page of the images that it was trained on.
+        reading: The pixel range, the bands, the page and the margin of the images that it was trained on.
     """
     if not isinstance(module, nn.Module):
         raise not_a_model(module, "acclimate.wrap takes a torch.nn.Module")

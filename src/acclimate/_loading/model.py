@@ -9,7 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from acclimate._data.images import streamed_sources
+from acclimate._data.pixels.crops import BoxSource
 from acclimate._data.pixels.sources import Source
+from acclimate._data.places import place_columns
 from acclimate._data.preprocessing import Preprocessing, is_unstated
 from acclimate._data.reading import Reading, ReadingRules, as_reading
 from acclimate._engine.predictor import Predictor
@@ -125,7 +127,7 @@ class Model(ReadFromFiles):
 
     @property
     def reading(self) -> Reading:
-        """How it reads image files: the pixel range, the bands and the page that it stores."""
+        """How it reads image files: the pixel range, the bands, the page and the margin that it stores."""
         return Reading(**self._classifier.pixels.model_dump(exclude={"sample_type"}))
 
     def _rules(self, reading: Any, skip_bad: bool, predict: Callable[[Any], Any] | None = None) -> ReadingRules:
@@ -166,7 +168,7 @@ class Model(ReadFromFiles):
 
         Args:
             images: One image (a path, a PIL image or an H x W x 3 array), a folder, a list file, an .npz, a list, an
-                array, a Dataset or a generator.
+                array, a Dataset, a generator, or a file or a data set of boxes.
             top_k: How many classes the result's tables give for each image.
             embeddings: Keep each image's features too.
             quiet: Show no progress and no notices.
@@ -212,6 +214,8 @@ class Model(ReadFromFiles):
 
         def batches() -> Iterator[Predictions]:
             for source, origin in sources:
+                columns = place_columns(source.names, has_boxes=isinstance(source, BoxSource))
+                files = [*inputs, *source.scale.rules.box_inputs]
                 for names, features, logits, skipped in self._predictor.outputs(source, origin, runtime):
                     yield Predictions._of(
                         names,
@@ -221,7 +225,8 @@ class Model(ReadFromFiles):
                         find=self.find,
                         top_k=top_k,
                         embeddings=features.numpy() if embeddings else None,
-                        inputs=inputs,
+                        inputs=files,
+                        columns=columns,
                     )
 
         return silently(batches()) if quiet else batches()

@@ -108,5 +108,6 @@ def files_of(given: Any) -> Iterator[Path]:
                     yield from folder.glob(pattern)
     elif isinstance(given, Source):
         yield from files_named(given.names)
+        yield from given.scale.rules.box_inputs
     elif isinstance(given, ReadFromFiles):
         yield from given._files_read()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, Self, SupportsIndex, overload
@@ -9,17 +10,18 @@ from typing import Any, NamedTuple, Self, SupportsIndex, overload
 import numpy as np
 
 from acclimate._data.pixels.sources import files_named
+from acclimate._data.places import PLACE_TITLES, Box, Place, place_columns, with_places
 from acclimate._data.tables.text import table_text
 from acclimate._errors import UsageError
 from acclimate._files import StrPath, write_text
 from acclimate._models.alarm import scores_from
 from acclimate._output.guard import ReadFromFiles, check_file, first_line_matches
 
-is_predictions_table = first_line_matches(r"path,label,confidence(,label_\d+,confidence_\d+)*(,score)?")
+is_predictions_table = first_line_matches(PLACE_TITLES + r",label,confidence(,label_\d+,confidence_\d+)*(,score)?")
 
 
 class Prediction(NamedTuple):
-    """One image's name, its predicted class, and that class's probability."""
+    """One image's name, or one box's frame's, its predicted class, and that class's probability."""
 
     path: str
     label: str
@@ -33,6 +35,8 @@ class Predictions(ReadFromFiles):
     A number gives one `Prediction`. A slice, a list of numbers or a mask gives `Predictions`.
 
     Attributes:
+        paths: Each image's name, or each box's frame's.
+        boxes: For each row, its `x1, y1, x2, y2` in pixels of the upright frame, or None for a whole image.
         probabilities: An array of images x classes, whose columns are `classes`.
         skipped: The images that `skip_bad` left out, each with the reason.
         top_k: How many classes the tables give for each image.
@@ -44,7 +48,8 @@ class Predictions(ReadFromFiles):
         predictions[predictions.confidences < 0.6].to_dataframe()
     """
 
-    paths: list[str] = field(repr=False)
+    _names: list[str] = field(repr=False)
+    _place_columns: Sequence[str] = field(repr=False)
     labels: list[str] = field(repr=False)
     confidences: np.ndarray = field(repr=False)
     probabilities: np.ndarray = field(repr=False)
@@ -58,7 +63,7 @@ class Predictions(ReadFromFiles):
     @classmethod
     def _of(
         cls,
-        paths: list[str],
+        names: list[str],
         probabilities: np.ndarray,
         classes: list[str],
         skipped: dict[str, str],
@@ -67,10 +72,16 @@ class Predictions(ReadFromFiles):
         top_k: int = 1,
         embeddings: np.ndarray | None = None,
         inputs: Sequence[Path] = (),
+        columns: Sequence[str] | None = None,
     ) -> Self:
-        """Predict each image's likeliest class. `inputs` are the files that `save` must not write over."""
+        """Predict each image's likeliest class.
+
+        `inputs` are the files that `save` must not write over. For one batch of many, `columns` are the
+        `place_columns` of them all.
+        """
         return cls(
-            paths=paths,
+            _names=names,
+            _place_columns=columns or place_columns(names),
             labels=[classes[best] for best in probabilities.argmax(1)],
             confidences=probabilities.max(1),
             probabilities=probabilities,
@@ -81,6 +92,14 @@ class Predictions(ReadFromFiles):
             _inputs=inputs,
             find=find,
         )
+
+    @cached_property
+    def paths(self) -> list[str]:
+        return [Place.of(name).file for name in self._names]
+
+    @cached_property
+    def boxes(self) -> list[Box | None]:
+        return [Place.of(name).box for name in self._names]
 
     @property
     def scores(self) -> np.ndarray:
@@ -105,7 +124,8 @@ class Predictions(ReadFromFiles):
         embeddings = [part.embeddings for part in parts if part.embeddings is not None]
         return replace(
             first,
-            paths=[path for part in parts for path in part.paths],
+            _names=[name for part in parts for name in part._names],
+            _place_columns=max((part._place_columns for part in parts), key=len),
             labels=[label for part in parts for label in part.labels],
             skipped={name: reason for part in parts for name, reason in part.skipped.items()},
             confidences=np.concatenate([part.confidences for part in parts]),
@@ -115,10 +135,10 @@ class Predictions(ReadFromFiles):
 
     def _files_read(self) -> Iterator[Path]:
         yield from self._inputs
-        yield from files_named([*self.paths, *self.skipped])
+        yield from files_named([*self._names, *self.skipped])
 
     def __len__(self) -> int:
-        return len(self.paths)
+        return len(self._names)
 
     @overload
     def __getitem__(self, index: int) -> Prediction: ...
@@ -130,7 +150,7 @@ class Predictions(ReadFromFiles):
         rows = np.arange(len(self))[index]
         return replace(
             self,
-            paths=[self.paths[row] for row in rows],
+            _names=[self._names[row] for row in rows],
             labels=[self.labels[row] for row in rows],
             confidences=self.confidences[rows],
             probabilities=self.probabilities[rows],
@@ -151,7 +171,7 @@ class Predictions(ReadFromFiles):
 
     @property
     def _columns(self) -> list[str]:
-        columns: list[str] = list(Prediction._fields)
+        columns = [*self._place_columns, "label", "confidence"]
         for rank in range(2, min(self.top_k, len(self.classes)) + 1):
             columns += [f"label_{rank}", f"confidence_{rank}"]
         if self.find:
@@ -159,18 +179,21 @@ class Predictions(ReadFromFiles):
         return columns
 
     def _rows(self) -> Iterable[Sequence[Any]]:
-        """The table's rows, to go under `_columns`."""
-        rows: Iterable[Sequence[Any]] = self
+        """The table's rows, each of which begins with its image's name."""
+        rows: Iterable[Sequence[Any]] = zip(self._names, self.labels, self.confidences.tolist(), strict=True)
         if self.top_k > 1:
-            rows = ([path, *chain.from_iterable(best)] for path, best in zip(self.paths, self.top(), strict=True))
+            rows = ([name, *chain.from_iterable(best)] for name, best in zip(self._names, self.top(), strict=True))
         if self.find:
             rows = ([*row, score] for row, score in zip(rows, self.scores.tolist(), strict=True))
         return rows
 
     def to_csv(self, *, header: bool = True) -> str:
-        """The table `path,label,confidence` as text, with `label_2,confidence_2` and so on up to `top_k`."""
+        """The table `path,label,confidence` as text, with `label_2,confidence_2` and so on up to `top_k`.
+
+        For boxes, `x1,y1,x2,y2` follow the path.
+        """
         rows = ([cell if isinstance(cell, str) else round(cell, 6) for cell in row] for row in self._rows())
-        return table_text(self._columns if header else (), rows)
+        return table_text(self._columns if header else (), with_places(rows, self._place_columns))
 
     def to_dataframe(self) -> Any:
         """The same table as a pandas DataFrame."""
@@ -178,7 +201,7 @@ class Predictions(ReadFromFiles):
             import pandas
         except ImportError:
             raise UsageError("A DataFrame needs pandas. Install it with `pip install pandas`.") from None
-        return pandas.DataFrame(list(self._rows()), columns=self._columns)
+        return pandas.DataFrame(list(with_places(self._rows(), self._place_columns)), columns=self._columns)
 
     def save(self, path: StrPath, *, force: bool = False) -> None:
         """Write the table. An earlier predictions table is replaced, and any other file only with `force`."""

@@ -11,6 +11,7 @@ from markupsafe import Markup
 from PIL import Image, ImageDraw, ImageFont
 
 from acclimate._data.pixels.sources import ARCHIVE_ROW
+from acclimate._data.places import Place
 from acclimate._data.wording import counted
 from acclimate._errors import printable
 from acclimate._files import encoded
@@ -72,7 +73,7 @@ def png_names(paths: Sequence[str]) -> list[str]:
     """A file name for each image: its number, which no other has, and the letters and digits of its own name."""
     names = []
     for number, path in enumerate(paths, 1):
-        stem = _name(path) if ARCHIVE_ROW.fullmatch(path) else PurePath(path).stem
+        stem = _name(path) if ARCHIVE_ROW.fullmatch(path) or Place.of(path).box else PurePath(path).stem
         letters = re.sub(r"\W+", "-", stem).strip("-")
         names.append(f"{number:03}-{letters[:_LONGEST_STEM]}.png")
     return names
@@ -119,7 +120,7 @@ def _on_one_line(text: str) -> str:
 
 
 def _name(path: str) -> str:
-    """An image's file name, with the split and the row if it is in an archive."""
+    """An image's file name, with its box, or with its split and row in an archive."""
     in_archive = ARCHIVE_ROW.fullmatch(path)
     file = in_archive[1] if in_archive else path
     return PurePath(file).name + path.removeprefix(file)

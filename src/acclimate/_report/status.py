@@ -18,6 +18,7 @@ class RunStatus:
         can_check: Whether the check has an image left that is not answered. `can_teach` is the same for teaching.
         labels: How many labels the run used.
         image_files: Those that the run read.
+        box_file: For a run of boxes, where those came from, or "" if they were in memory.
         newer_answers: How many have been given, changed or taken back since.
         has_newer_choices: Whether an option has been changed on the page since.
     """
@@ -34,6 +35,7 @@ class RunStatus:
     newer_answers: int = 0
     has_newer_choices: bool = False
     image_files: Sequence[str] = ()
+    box_file: str | None = None
 
 
 class Action(StrEnum):

@@ -173,15 +173,18 @@ class View:
         if self.advice.action is Action.TAKE:
             return self.serving_command(self.recommended)
         if self.advice.action is Action.ADAPT:
-            return shlex.join(["acclimate", "adapt", self.place(self.recommended), "MORE_IMAGES", "-o", "NEW_RUN"])
+            images = ["MORE_IMAGES"] if self.status.box_file is None else ["MORE_IMAGES", "--boxes", "MORE_BOXES"]
+            return shlex.join(["acclimate", "adapt", self.place(self.recommended), *images, "-o", "NEW_RUN"])
         return shlex.join(["acclimate", "label", str(self.status.folder)])
 
     def serving_command(self, model: str) -> str:
         """A command that predicts with this model. It names the run's images if they are there, and so runs as is."""
         files = self.status.image_files
         is_there = len({Path(file).anchor for file in files}) == 1 and Path(files[0]).exists()
-        images = os.path.commonpath(files) if is_there else "images"
-        return shlex.join(["acclimate", "predict", self.place(model), images, "-o", "predictions.csv"])
+        images = [os.path.commonpath(files) if is_there else "images"]
+        if self.status.box_file is not None:
+            images += ["--boxes", self.status.box_file or "BOXES"]
+        return shlex.join(["acclimate", "predict", self.place(model), *images, "-o", "predictions.csv"])
 
     def export_command(self, model: str) -> str:
         return shlex.join(["acclimate", "export", self.place(model), "-o", f"{model}.onnx"])

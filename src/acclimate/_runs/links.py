@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 from fnmatch import fnmatch
 from pathlib import Path
 
+from acclimate._data.places import PLACE_TITLES
 from acclimate._data.tables.answers import ANSWERS_FILE, CHECK_FILE
 from acclimate._errors import UsageError
 from acclimate._files import destination
@@ -28,8 +29,8 @@ _HEAD_BYTES = 4096
 
 
 def _table_with(*columns: str) -> Callable[[Path], bool]:
-    """Recognises a table by its header, also as a spreadsheet saves it. Each column is a regular expression."""
-    return first_line_matches("[,;\t]".join(f'"?{column}"?' for column in columns))
+    """Recognises a table by its header, also as a spreadsheet saves it. These patterns follow the image's place."""
+    return first_line_matches("[,;\t]".join([PLACE_TITLES, *(f'"?{column}"?' for column in columns)]))
 
 
 def _json_with(*keys: str) -> Callable[[Path], bool]:
@@ -50,7 +51,7 @@ def _is_result(path: Path) -> bool:
         return "facts.npy" in archive.namelist()
 
 
-_is_answer_table = _table_with("path", "label", "content_hash.*")
+_is_answer_table = _table_with("label", "content_hash.*")
 # How to recognise each of a run's files. The first pattern that a name matches counts.
 _KINDS: dict[str, Callable[[Path], object]] = {
     RUN_FILE: _json_with("format_version", "settings", "verdict"),
@@ -64,10 +65,10 @@ _KINDS: dict[str, Callable[[Path], object]] = {
     PREDICTIONS_FILE: is_predictions_table,
     ANSWERS_FILE: _is_answer_table,
     CHECK_FILE: _is_answer_table,
-    f"*{CONFIRM_FILE}": _table_with("path", "label"),
+    f"*{CONFIRM_FILE}": _table_with("label"),
     "label-next*.csv": is_label_next,
     # A named method's own tables.
-    "*.csv": _table_with("path", "domain.*"),
+    "*.csv": _table_with("domain.*"),
 }
 
 

@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 
 from acclimate._data.images import Images, absolute_name
 from acclimate._data.pixels.sources import files_named
+from acclimate._data.places import Place
 from acclimate._output.layout import GIVEN, TEACHER_MODEL
 from acclimate._output.predictions import Predictions
 from acclimate._report.status import RunStatus
@@ -67,6 +68,7 @@ class RunRecord:
             run=str(path.absolute()),
             listed=rows,
             questions={target.hashes[row].hex(): names[row] for row in self.disagreements.rows},
+            boxes=sorted(name for name in names if Place.of(name).box),
         )
         return replace(self, request=request)
 
@@ -114,6 +116,7 @@ class RunRecord:
             newer_answers=answers.newer_than(self.result, judgement.used) if answers else 0,
             has_newer_choices=bool(self.request and answered.choices.newer_than(self.request)),
             image_files=self.request.files if self.request else (),
+            box_file=self.request.box_file if self.request else None,
         )
         return View(self.result, status)
 

@@ -6,7 +6,7 @@ Its keys are stored data, so they stay as they are whatever the fields are calle
 import io
 import json
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,7 @@ class RunRequest:
         run: Where the run was written.
         listed: The rows of its predictions.
         questions: The path of each image to confirm it on, by content hash.
+        boxes: Where the images are boxes, their names, with absolute paths. So the run needs no box file.
     """
 
     arguments: dict[str, Any]
@@ -46,6 +47,12 @@ class RunRequest:
     run: str
     listed: Listed
     questions: dict[str, str]
+    boxes: Sequence[str] = ()
+
+    @property
+    def box_file(self) -> str | None:
+        """For a run of boxes, where those came from, or "" if they were in memory."""
+        return self.arguments["reading"].get("boxes", "") if self.boxes else None
 
 
 def write_result(path: Path, result: Result, request: RunRequest | None) -> None:
@@ -111,6 +118,8 @@ def _flattened(result: Result, request: RunRequest | None) -> dict[str, Any]:
         values["by_teacher"] = result.teacher.predicted
     if request:
         values["request"] = vars(request) | {"pixels": request.pixels.model_dump(mode="json")}
+        if not request.boxes:
+            del values["request"]["boxes"]
     return values
 
 

@@ -94,7 +94,10 @@ class RunSpec:
     def as_json(self) -> dict[str, Any]:
         """The spec as it is stored. Its paths are absolute, so that it holds in any working folder."""
         places = {name: _located(getattr(self, name)) for name in ("source", "teacher", "namer", "backbone")}
-        reading = self.reading.model_dump(mode="json") | {"image_folder": _located(self.reading.image_folder)}
+        reading = self.reading.model_dump(mode="json", exclude={"boxes"})
+        reading["image_folder"] = _located(self.reading.image_folder)
+        if isinstance(self.reading.boxes, str | os.PathLike):
+            reading["boxes"] = _located(self.reading.boxes) if self.reading._gives_boxes else self.reading.boxes
         whole = {option.name: getattr(self, option.name) for option in fields(self)} | places | {"reading": reading}
         whole |= {"plugins": list(self.plugins), "settings": dict(self.settings)}
         return json.loads(json.dumps(whole, default=str))

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from acclimate._data.images import Images, absolute_name
+from acclimate._data.places import PLACE_TITLES
 from acclimate._data.tables.answers import ANSWERS_FILE, AnswerTable
 from acclimate._data.tables.listings import read_listing
-from acclimate._data.tables.text import table_text
+from acclimate._data.tables.text import image_table_text
 from acclimate._errors import UsageError
 from acclimate._files import encoded, write_bytes, write_text
 from acclimate._fitting.fit import Data
@@ -21,13 +22,13 @@ from acclimate._result import Result
 from acclimate._runs.record import RunRecord
 
 _TO_LABEL = 48
-_TO_LABEL_COLUMNS = ("path", "label", "suggestion", "content_hash")
-is_label_next = first_line_matches("path,label,suggestion(,content_hash)?")
+_TO_LABEL_COLUMNS = ("label", "suggestion", "content_hash")
+is_label_next = first_line_matches(f"{PLACE_TITLES},label,suggestion(,content_hash)?")
 
 
 def questions_text(paths: Iterable[str]) -> str:
     """The content of `confirm.csv`: these images, with their labels left empty."""
-    return table_text(("path", "label"), ((path, "") for path in paths))
+    return image_table_text(["label"], ((path, "") for path in paths))
 
 
 def write_questions(output: Output, paths: Iterable[str]) -> None:
@@ -43,7 +44,8 @@ def write_questions(output: Output, paths: Iterable[str]) -> None:
 def _has_unread_answers(table: Path) -> bool:
     try:
         read = {(row.path, row.label) for row in AnswerTable(table.with_name(ANSWERS_FILE)).rows()}
-        return any(row.label and (row.path, row.label) not in read for row in read_listing(table).rows)
+        rows = read_listing(table).with_places(table).rows
+        return any(row.label and (row.path, row.label) not in read for row in rows)
     except UsageError:
         return table.read_bytes() != encoded(questions_text(()))
 
@@ -62,7 +64,7 @@ def write_label_next(output: Output, record: RunRecord, data: Data) -> tuple[lis
     suggestions = result.named(result.likeliest).tolist()
     rows = ((absolute_name(names[row]), "", suggestions[row], result.ids[row]) for row in to_label)
     name = output.free_name("label-next", ".csv", _is_not_filled_in)
-    write_text(output.staging / name, table_text(_TO_LABEL_COLUMNS, rows))
+    write_text(output.staging / name, image_table_text(_TO_LABEL_COLUMNS, rows))
     return to_label, name
 
 
@@ -81,7 +83,7 @@ def write_method_tables(output: Output, result: Result, data: Data) -> None:
     domains["target"] = data.target
     for table in dict.fromkeys(key.partition("/")[0] for key in result.tables):
         columns = [key.split("/", 2)[2] for key in result.tables if key.startswith(f"{table}/target/")]
-        text = table_text(("path", "domain", *columns), _method_rows(result, table, columns, domains))
+        text = image_table_text(("domain", *columns), _method_rows(result, table, columns, domains))
         write_text(output.staging / f"{table}.csv", text)
 
 

@@ -53,8 +53,8 @@ def adapt(
         str,
         Argument(
             metavar="MODEL",
-            help="The model to adapt: a folder that `train`, `import` or `adapt` wrote, a hub name, an ONNX file, or "
-            "a table of a model's predictions for these images.",
+            help="The model to adapt: a folder that `train`, `import` or `adapt` wrote, a hub name, an ONNX file, "
+            "a table of a model's predictions for these images, or a detector's boxes in them.",
         ),
     ],
     images: shared.ImagesArgument,
@@ -144,7 +144,7 @@ def adapt(
         str | None,
         Option(
             metavar="FILE",
-            help="Where MODEL is a table of predictions: a file that names all its classes, one on each line.",
+            help="Where MODEL is a table or a detector's boxes: a file that names all its classes, one on each line.",
         ),
     ] = None,
     tune: shared.Tune = None,

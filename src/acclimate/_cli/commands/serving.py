@@ -44,6 +44,14 @@ def predict(
             "--sort", help="For a model made with --find: list first the images most likely to be of the rare class."
         ),
     ] = False,
+    write_boxes: Annotated[
+        str | None,
+        Option(
+            metavar="FILE|DIR",
+            help="Also write the boxes back in their own format, with the model's classes and without those that it "
+            "calls (unknown). YOLO's and VOC's files go in a folder.",
+        ),
+    ] = None,
     device: shared.Device = "auto",
     skip_bad: shared.SkipBad = False,
     force: Annotated[
@@ -54,8 +62,8 @@ def predict(
 ) -> None:
     """Classify images, and write the result as a CSV table.
 
-    Its columns are path, label and confidence. A model that was made with --find adds score, which is over zero for an
-    alarm.
+    Its columns are path, label and confidence. For boxes, x1, y1, x2 and y2 follow the path. A model that was made with
+    --find adds score, which is over zero for an alarm.
     """
     arguments = passed_on(locals())
     # `acclimate.predict` keeps every row in memory, and this prints each batch as it comes.

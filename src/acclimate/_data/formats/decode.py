@@ -24,7 +24,15 @@ from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 from PIL.TiffImagePlugin import TiffImageFile
 
 from acclimate._data.formats.deep import is_deep_colour_png, read_deep
-from acclimate._data.formats.samples import Samples, UnreadableImageError, check_size, of_array, with_bands
+from acclimate._data.formats.samples import (
+    SWAPPED,
+    Samples,
+    UnreadableImageError,
+    check_size,
+    of_array,
+    size_of,
+    with_bands,
+)
 from acclimate._data.formats.tiff import read_tiff
 from acclimate._data.formats.unread import RAW, unread_format
 from acclimate._data.limits import MAX_PIXELS
@@ -60,7 +68,7 @@ def read_file(file: BinaryIO, asked: Pixels, only_checking: bool = False) -> Ima
     same damage sooner. Any failure is an `UnreadableImageError`.
     """
     path = Path(file.name)
-    with _explained(path), _PIXEL_GUARD.at_our_limit():
+    with _explained(path), PIXEL_GUARD.at_our_limit():
         start = file.read(_START_BYTES)
         file.seek(0)
         if not start:
@@ -105,6 +113,24 @@ def of_picture(image: Image.Image) -> Image.Image | Samples:
     # Pillow has scaled a deep PNM file's samples to 16 bits.
     ceiling = 65535 if is_pnm and image.mode == "I" else 0
     return replace(of_array(np.asarray(image)), alpha=False, ceiling=ceiling)
+
+
+def orientation_of(path: Path) -> int:
+    """The EXIF orientation that reading a file applies. It is 1 if there is none, or Pillow cannot tell."""
+    with suppress(UnreadableImageError), _explained(path), PIXEL_GUARD.at_our_limit(), Image.open(path) as image:
+        return image.getexif().get(_ORIENTATION_TAG, 1)
+    return 1
+
+
+def size_of_file(path: Path, asked: Pixels) -> tuple[int, int]:
+    """The width and the height of an upright image: from its header if Pillow reads that, or by decoding it."""
+    with _explained(path), PIXEL_GUARD.at_our_limit(), path.open("rb") as file:
+        with suppress(UnidentifiedImageError):
+            image = _open(file)
+            is_turned = "exif" in image.info and image.getexif().get(_ORIENTATION_TAG) in SWAPPED
+            return (image.height, image.width) if is_turned else image.size
+        file.seek(0)
+        return size_of(read_file(file, asked))
 
 
 def is_dicom(path: Path) -> bool:
@@ -185,7 +211,7 @@ class _PixelGuard:
                     Image.MAX_IMAGE_PIXELS = self._theirs
 
 
-_PIXEL_GUARD = _PixelGuard()
+PIXEL_GUARD = _PixelGuard()
 
 
 def as_file(content: bytes, name: str) -> BinaryIO:

@@ -1,6 +1,6 @@
 """An image as the numbers that its file or array holds: choosing its page and bands, and drawing it in 8 bits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -15,7 +15,7 @@ PLAIN_RANGES = {"uint8": (0.0, 255.0), "bool": (0.0, 1.0)}
 # The share of a band that must be fully clear or fully opaque for it to be taken as alpha.
 _MASK_SHARE = 0.5
 # The EXIF orientations that need the axes swapped, and those that then need the rows or the columns reversed.
-_SWAPPED = {5, 6, 7, 8}
+SWAPPED = {5, 6, 7, 8}
 _FLIPPED_DOWN = {3, 4, 7, 8}
 _FLIPPED_ACROSS = {2, 3, 6, 7}
 _SENSOR_WHITES = (1023, 4095, 16383)
@@ -85,13 +85,32 @@ def check_array_size(values: np.ndarray) -> None:
 
 def upright(values: np.ndarray, orientation: Any) -> np.ndarray:
     """Turn an image as its EXIF orientation says."""
-    if orientation in _SWAPPED:
+    if orientation in SWAPPED:
         values = values.swapaxes(0, 1)
     if orientation in _FLIPPED_DOWN:
         values = values[::-1]
     if orientation in _FLIPPED_ACROSS:
         values = values[:, ::-1]
     return values
+
+
+def upright_corners(corners: Sequence[float], orientation: int, size: tuple[int, int]) -> tuple[float, ...]:
+    """Turn a box with its image, as `upright` does. `size` is the width and the height of the upright image."""
+    left, top, right, bottom = corners
+    if orientation in SWAPPED:
+        left, top, right, bottom = top, left, bottom, right
+    if orientation in _FLIPPED_DOWN:
+        top, bottom = size[1] - bottom, size[1] - top
+    if orientation in _FLIPPED_ACROSS:
+        left, right = size[0] - right, size[0] - left
+    return left, top, right, bottom
+
+
+def size_of(found: Image.Image | Samples) -> tuple[int, int]:
+    """The width and the height of what was decoded."""
+    if isinstance(found, Samples):
+        return found.values.shape[1], found.values.shape[0]
+    return found.size
 
 
 def with_hash_tag(samples: Samples) -> Samples:

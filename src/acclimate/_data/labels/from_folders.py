@@ -5,18 +5,19 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from acclimate._data.annotations import refuse_box_folder, warn_of_masks
 from acclimate._data.formats.unread import refuse_unread_files
 from acclimate._data.labels.found import FoundLabels
 from acclimate._data.labels.from_tables import from_listing, from_parquet
 from acclimate._data.labels.not_classes import are_sites
+from acclimate._data.masks import warn_of_masks
 from acclimate._data.names import clean_name, label_text, likeness_key
 from acclimate._data.pixels.finding import entries, find_images, scan
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import FileSource
 from acclimate._data.reading import Reading
 from acclimate._data.splits import SPLIT_FOLDERS, training_split
-from acclimate._data.tables.listings import TABLE_SUFFIXES, Listing, read_listing
+from acclimate._data.tables.exports import EXPORTS, METADATA, export_in
+from acclimate._data.tables.listings import TABLE_SUFFIXES, Listing, lists_several_boxes, read_listing
 from acclimate._data.tables.locating import match_files
 from acclimate._data.tables.parquet import shards_in
 from acclimate._data.tables.text import columns_titled
@@ -25,9 +26,6 @@ from acclimate._errors import UsageError, listing
 from acclimate._progress import say
 
 _NOT_CLASSES = {*SPLIT_FOLDERS, "images", "imgs", "masks", "labels"}
-# By Hugging Face's rule, its metadata comes before the names of any folders.
-_METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
-_EXPORTS = (*_METADATA, "_classes.csv", "labels.csv", "labels.json", "samples.json", "annotations.xml")
 # Looking for a table that nobody asked for must not take long.
 _MOST_TABLES = 8
 _MOST_BYTES = 16 * 2**20
@@ -47,10 +45,7 @@ def from_folder(root: Path, known: Collection[str], scale: Scale, wrappers: Sequ
     if not files and (shards := shards_in(root, reading.split)):
         return from_parquet(shards, known, scale)
     if not wrappers:
-        everything = scan(root, classes=known)
-        if not export_in(root):
-            refuse_box_folder(everything, wants_labels=True)
-        everything.say_left_out()
+        scan(root, classes=known).say_left_out()
     if not files:
         refuse_unread_files(root)
         return FoundLabels(FileSource([], scale), [])
@@ -173,20 +168,17 @@ def _shared_names(outer: Sequence[str], inner: Sequence[str]) -> list[str]:
     return sorted(shared) if len(shared) > 1 and hold_most and not are_sites(shared) else []
 
 
-def export_in(folder: Path) -> Path | None:
-    """A folder's table of labels, if it has one under the name that a labelling tool gives it."""
-    return next((folder / name for name in _EXPORTS if (folder / name).is_file()), None)
-
-
 def tables_in(folders: Sequence[Path], reading: Reading) -> Iterator[tuple[Path, Listing]]:
-    """The tables in these folders that name images and could hold their labels. A model's predictions do not."""
+    """The tables in these folders that name images and could hold their labels. Predictions and boxes do not."""
     files = [file for folder in folders for file in folder.glob("[!.]*") if file.suffix.lower() in TABLE_SUFFIXES]
-    for file in sorted(files, key=lambda file: (file.name not in _EXPORTS, file))[:_MOST_TABLES]:
+    for file in sorted(files, key=lambda file: (file.name not in EXPORTS, file))[:_MOST_TABLES]:
         with suppress(UsageError, OSError):
-            if file.name in _EXPORTS or file.stat().st_size <= _MOST_BYTES:
+            if file.name in EXPORTS or file.stat().st_size <= _MOST_BYTES:
                 table = read_listing(file, reading)
                 is_predicted = table.is_own or columns_titled(list(table.columns), ["confidence"])
-                if not is_predicted and (table.problem or any(row.label for row in table.rows)):
+                if not (is_predicted or lists_several_boxes(table)) and (
+                    table.problem or any(row.label for row in table.rows)
+                ):
                     yield file, table
 
 
@@ -200,7 +192,7 @@ def _table_over_folders(
         own = [label_text(row.label) for row in table.rows]
         labels = set(own) - {""}
         # With no column titled as labels, the others may as well hold sites or captions.
-        if not labels or (table.guess and not (file.name in _EXPORTS and _are_kinds(own))):
+        if not labels or (table.guess and not (file.name in EXPORTS and _are_kinds(own))):
             if not fits_folders:
                 _note_other_columns(file, table, images, classes)
             continue
@@ -209,8 +201,8 @@ def _table_over_folders(
             continue
         only_table_fits = not fits_folders and not labels.isdisjoint(known)
         is_titled = reading.label_column or columns_titled(list(table.columns), ["label", "labels"])
-        comes_first = file.name in _METADATA and is_titled and not (fits_folders and labels.isdisjoint(known))
-        if comes_first or (file.name in _EXPORTS and only_table_fits):
+        comes_first = file.name in METADATA and is_titled and not (fits_folders and labels.isdisjoint(known))
+        if comes_first or (file.name in EXPORTS and only_table_fits):
             return file
         image, label = differences[0]
         say(

@@ -6,26 +6,31 @@ from typing import Any
 
 import numpy as np
 
-from acclimate._data.images import as_path
+from acclimate._data.boxes.sets import BoxSet, find_boxes
 from acclimate._data.labels.found import FoundLabels
 from acclimate._data.labels.from_folders import export_in, from_folder, tables_in
 from acclimate._data.labels.from_tables import from_listing, from_parquet
-from acclimate._data.labels.from_values import from_archive, from_memory
+from acclimate._data.labels.from_values import from_archive, from_memory, from_values
 from acclimate._data.names import clean_name, label_text
 from acclimate._data.pixels.archives import is_archive, open_archive
 from acclimate._data.pixels.finding import find_images, is_image_file
 from acclimate._data.pixels.scale import Scale
-from acclimate._data.python_inputs import as_items, is_listing
-from acclimate._data.reading import Reading
+from acclimate._data.python_inputs import as_items, as_path, is_listing
+from acclimate._data.reading import Reading, ReadingRules
 from acclimate._data.splits import note_if_one_split
 from acclimate._data.tables.listings import Listing, read_listing
 from acclimate._data.tables.parquet import holds_pictures, plain_titles, shards_in, stored_classes
+from acclimate._data.wording import spoken
+from acclimate._errors import UsageError
+from acclimate._progress import muted
 
 
 def find_labels(given: Any, classes: Sequence[str], scale: Scale) -> FoundLabels:
     """Read the labels of whatever the user gave, with the reader for its kind. `classes` are a model's, if any."""
-    path = as_path(given)
     known = set(map(clean_name, classes))
+    if boxes := find_boxes(given, scale.rules, wants_labels=True):
+        return _from_boxes(boxes, known, scale)
+    path = as_path(given)
     if is_listing(given):
         return from_listing(given, known, scale)
     if path is None:
@@ -40,8 +45,23 @@ def find_labels(given: Any, classes: Sequence[str], scale: Scale) -> FoundLabels
     return from_listing(path, known, scale)
 
 
+def _from_boxes(boxes: BoxSet, known: set[str], scale: Scale) -> FoundLabels:
+    """The boxes' classes. One that cannot be read has none, but must stay to be named."""
+    labels = boxes.labels
+    origin = spoken(boxes.origin)
+    if labels and not any(labels):
+        raise UsageError(f"The boxes of {origin} have no classes. In a table, they go in a column `label`.")
+    stand_in = next(filter(None, labels), "")
+    labels = [label if cut.box else stand_in for label, cut in zip(labels, boxes.cuts, strict=True)]
+    return from_values(boxes.source(scale), labels, known, origin)
+
+
 def has_labels(given: Any, classes: Sequence[str], reading: Reading) -> bool:
-    """Whether images come with classes. Folders do only if one is named after a class of the model."""
+    """Whether images come with classes. Folders and boxes do only if one of those is a class of the model."""
+    with muted():
+        boxes = find_boxes(given, ReadingRules(reading), wants_labels=True)
+    if boxes:
+        return any(label in classes or label.isdecimal() for label in boxes.labels)
     path = as_path(given)
     if is_listing(given):
         return _lists_labels(read_listing(given, reading), classes)

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from acclimate._data.images import Images, as_path, check_source
+from acclimate._data.images import Images, check_source
 from acclimate._data.labels.found import FoundLabels
 from acclimate._data.labels.label_sources import find_labels
 from acclimate._data.labels.summary import say_counts, warn_of_contradictions, warn_of_odd_classes
 from acclimate._data.limits import check_class_count
 from acclimate._data.names import clean_name, natural_key
 from acclimate._data.pixels.scale import Scale
+from acclimate._data.python_inputs import as_path
 from acclimate._data.reading import NO_RULES, OPTIONS, ReadingRules
 from acclimate._data.wording import counted, spoken
 from acclimate._errors import UsageError, listing
@@ -226,7 +227,7 @@ def _as_labelled(images: Images, contents: Sequence[str], origin: str) -> Images
     if not same:
         raise UsageError(
             f"None of the files that {origin} names still holds the picture that was labelled. They have been "
-            "overwritten, or are now read with another --pixel-range, --bands or --page."
+            "overwritten, or are now read with another --pixel-range, --bands, --page or --margin."
         )
     if len(same) < len(images):
         say(f"Leaving out {len(images) - len(same)} labels of {origin}, whose files now hold other pictures.")

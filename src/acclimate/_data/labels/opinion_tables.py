@@ -14,32 +14,18 @@ from acclimate._data.labels.labelled import UNKNOWN
 from acclimate._data.limits import check_class_count
 from acclimate._data.names import clean_name, label_text, natural_key
 from acclimate._data.reading import Reading
-from acclimate._data.tables.columns import TRUTH_TITLES
+from acclimate._data.tables.columns import CONFIDENCE_TITLES, PREDICTION_TITLES, TRUTH_TITLES
 from acclimate._data.tables.listings import TABLE_SUFFIXES, Listing, read_listing, refuse_look_alikes, table_path
 from acclimate._data.tables.locating import match_files
 from acclimate._data.tables.records import is_frame
-from acclimate._data.tables.text import class_named, columns_titled, plain_title
+from acclimate._data.tables.text import class_named, columns_titled, number_in, plain_title
 from acclimate._errors import UsageError, listing
 from acclimate._progress import say
 
 # An .xml file in the place of a model is OpenVINO's, which has a message of its own.
 _SUFFIXES = set(TABLE_SUFFIXES) - {".xml"}
 _PREFIX = re.compile(r"^(p|prob|proba|probability|score|logit)[_ :.-]", re.IGNORECASE)
-_CONFIDENCE_TITLES = ("confidence", "probability", "score", "prob", "conf", "predictionscore", "predictionconfidence")
-# Beside one of these, a column `label` holds the truth, which adapting must not see.
-_PREDICTION_TITLES = (
-    "prediction",
-    "predicted",
-    "predictedlabel",
-    "predictedclass",
-    "predlabel",
-    "predclass",
-    "pred",
-    "ypred",
-)
-_OF_NO_CLASS = re.compile(
-    rf"(id|index|unnamed:\d+|({'|'.join(('label', *_CONFIDENCE_TITLES, *_PREDICTION_TITLES))})\d*)"
-)
+_OF_NO_CLASS = re.compile(rf"(id|index|unnamed:\d+|({'|'.join(('label', *CONFIDENCE_TITLES, *PREDICTION_TITLES))})\d*)")
 # What a label with no confidence beside it is taken to mean.
 _BARE_CONFIDENCE = 0.8
 
@@ -57,25 +43,34 @@ class TableOpinion:
     logits: dict[bytes, np.ndarray]
     is_bare: bool
 
+    @classmethod
+    def of(
+        cls, classes: list[str], logits: dict[bytes, np.ndarray], is_bare: bool, images: Images, path: Path
+    ) -> "TableOpinion":
+        """The predictions in the file at `path`, unless it lacks most of the images."""
+        missing = [name for name, key in zip(images.names, images.hashes, strict=True) if key not in logits]
+        if missing:
+            lack = f"{path} has no prediction for {len(missing)} of the {len(images)} images, such as {missing[0]}."
+            if 2 * len(missing) > len(images):
+                raise UsageError(f"{lack} Its paths or file names must be those of the images.")
+            say(f"{lack} The student's own stand in for them.")
+        return cls(classes, logits, is_bare)
+
 
 def read_opinion(given: Any, images: Images, classes: Sequence[str] | None, reading: Reading) -> TableOpinion:
     """Read a table of predictions for these images, from a file or a DataFrame."""
     path = table_path(given)
-    table = read_listing(given, reading, (*_PREDICTION_TITLES, *TRUTH_TITLES))
+    table = read_listing(given, reading, (*PREDICTION_TITLES, *TRUTH_TITLES))
     images.scale.rules.matched.update(table.matched)
-    scores = _score_columns(table, classes, path)
-    if scores:
-        names, logits = _from_scores(table, scores, path)
-    else:
-        names, logits = _from_labels(table, classes, path)
-    found = _by_hash(table, logits, images, path)
-    missing = [name for name, key in zip(images.names, images.hashes, strict=True) if key not in found]
-    if missing:
-        lack = f"{path} has no prediction for {len(missing)} of the {len(images)} images, such as {missing[0]}."
-        if 2 * len(missing) > len(images):
-            raise UsageError(f"{lack} Its paths or file names must be those of the images.")
-        say(f"{lack} The student's own stand in for them.")
-    return TableOpinion(names, found, is_bare=not scores)
+    names, logits, is_bare = logits_in(table, classes, path)
+    return TableOpinion.of(names, _by_hash(table, logits, images, path), is_bare, images, path)
+
+
+def logits_in(table: Listing, classes: Sequence[str] | None, path: Path) -> tuple[list[str], np.ndarray, bool]:
+    """The classes, each row's logits, and whether the table gave less than each class's probability."""
+    if scores := score_columns(table, classes, path):
+        return *_from_scores(table, scores, path), False
+    return *_from_labels(table, classes, path), True
 
 
 def _by_hash(table: Listing, logits: np.ndarray, images: Images, path: Path) -> dict[bytes, np.ndarray]:
@@ -94,26 +89,15 @@ def _by_hash(table: Listing, logits: np.ndarray, images: Images, path: Path) -> 
     return found
 
 
-def _number(cell: str) -> float | None:
-    """A cell's number or percentage. It is NaN if the cell is empty, and None if it holds something else."""
-    if not cell:
-        return np.nan
-    try:
-        number = float(cell.removesuffix("%").replace(",", "."))
-    except ValueError:
-        return None
-    return number / 100 if cell.endswith("%") else number
-
-
 def _is_mostly_numbers(cells: list[str]) -> bool:
-    return 2 * sum(bool(cell) and _number(cell) is not None for cell in cells) > len(cells)
+    return 2 * sum(bool(cell) and number_in(cell) is not None for cell in cells) > len(cells)
 
 
 def _are_scores(labels: Iterable[str]) -> bool:
     return any(re.fullmatch(r"-?\d*[.,]\d+(e-?\d+)?", label_text(label)) for label in labels)
 
 
-def _score_columns(table: Listing, classes: Sequence[str] | None, path: Path) -> dict[str, str]:
+def score_columns(table: Listing, classes: Sequence[str] | None, path: Path) -> dict[str, str]:
     """Each class's column, if the table has one for each."""
     labels = [row.label for row in table.rows if row.label]
     # A class may be named `label` or `target`, and its scores have then been taken for the labels.
@@ -140,7 +124,7 @@ def _score_columns(table: Listing, classes: Sequence[str] | None, path: Path) ->
 
 
 def _numbers(table: Listing, title: str, path: Path) -> np.ndarray:
-    values = [_number(cell) for cell in table.columns[title]]
+    values = [number_in(cell) for cell in table.columns[title]]
     for row, cell, value in zip(table.rows, table.columns[title], values, strict=True):
         if value is None or np.isinf(value):
             raise UsageError(f"{path}, line {row.line}: {cell[:40]!r} under `{title}` is not a number.")
@@ -175,7 +159,7 @@ def _from_labels(table: Listing, classes: Sequence[str] | None, path: Path) -> t
     ranks = _ranks(table)
     said = {label_text(label) for labels, _ in ranks for label in labels} - {"", UNKNOWN}
     refuse_look_alikes(path, table.rows)
-    if (table.guess or columns_titled(list(table.columns), _PREDICTION_TITLES)) and _are_scores(said):
+    if (table.guess or columns_titled(list(table.columns), PREDICTION_TITLES)) and _are_scores(said):
         raise UsageError(f"{path} has one column of scores. Give a column for each class, or a `label` column.")
     check_class_count(len(said), str(path))
     names = list(classes or sorted(said, key=natural_key))
@@ -196,7 +180,7 @@ def _ranks(table: Listing) -> list[tuple[list[str], str | None]]:
     """For the first choice and each runner-up: the rows' labels, and the title of their confidences if any."""
     columns = {plain_title(title): title for title in table.columns}
     first = [row.label for row in table.rows]
-    confidence = next((title for title in _CONFIDENCE_TITLES if title in columns and not table.guess), None)
+    confidence = next((title for title in CONFIDENCE_TITLES if title in columns and not table.guess), None)
     if confidence is None:
         return [(first, None)]
     ranks: list[tuple[list[str], str | None]] = [(first, columns[confidence])]

@@ -10,12 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from acclimate._data.images import Images, as_path, check_source
+from acclimate._data.images import Images, check_source
 from acclimate._data.labels.labelled import UNKNOWN, Labelled, open_labelled
 from acclimate._data.labels.summary import say_counts
 from acclimate._data.names import clean_name
+from acclimate._data.pixels.crops import BoxSource
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import FileSource, MixedSource
+from acclimate._data.places import Place
+from acclimate._data.python_inputs import as_path
 from acclimate._data.reading import ReadingRules
 from acclimate._data.tables.answers import CHECK_FILE, content_hash
 from acclimate._data.tables.listings import Listing, Row, read_listing, refuse_two_labels
@@ -55,7 +58,8 @@ def as_several(given: Any) -> list[Any]:
 
 def rules_like(target: Images) -> ReadingRules:
     """The rules by which a few of a set's images are read as the whole set was."""
-    return target.scale.rules.following(target.scale.pixels)
+    rules = target.scale.rules.following(target.scale.pixels)
+    return replace(rules, main_boxes=target.source) if isinstance(target.source, BoxSource) else rules
 
 
 @dataclass(frozen=True)
@@ -113,13 +117,15 @@ def from_answers(rows: Sequence[Row], table: Path, target: Images, classes: Sequ
     labels: _Labels = {}
     gone = {}
     scale = Scale(replace(rules_like(target), skip_bad=False))
+    rows = [row for row in rows if class_named(row.label, numbers) in numbers]
+    pictures = each_readable(table, [row.path for row in rows if row.content not in places], scale)
     for row in rows:
-        label = numbers.get(class_named(row.label, numbers))
-        if label is None:
-            continue
+        label = numbers[class_named(row.label, numbers)]
+        picture = pictures.get(row.path)
         if row.content in places:
             labels[bytes.fromhex(row.content)] = _Label(target, places[row.content], label)
-        elif picture := _still_there(row, table, scale):
+        elif picture and row.content in ("", picture.hashes[0].hex()):
+            # Its file still holds the picture that was labelled. A camera may have overwritten it.
             labels[picture.hashes[0]] = _Label(picture, 0, label)
         elif row.content:
             gone[content_hash(row, table)] = classes[label]
@@ -128,12 +134,19 @@ def from_answers(rows: Sequence[Row], table: Path, target: Images, classes: Sequ
     return TargetLabels(_assembled(labels, classes, str(table)), gone)
 
 
-def _still_there(row: Row, table: Path, scale: Scale) -> Images | None:
-    """A row's image, if its file still holds the picture that was labelled. A camera may have overwritten it."""
-    with suppress(UsageError):
-        picture = check_source(listed_source(table, [row.path], scale, may_search=False), row.path)
-        return picture if row.content in ("", picture.hashes[0].hex()) else None
-    return None
+def each_readable(table: Path, names: Sequence[str], scale: Scale) -> dict[str, Images]:
+    """Those of the images that one of acclimate's tables names which can still be read, each as a set of its own."""
+    distinct = dict.fromkeys(names)
+    # Boxes are cut together, so that a frame is decoded once.
+    boxes = [name for name in distinct if Place.of(name).box]
+    pictures = {}
+    for group in filter(None, [boxes, *([name] for name in distinct if not Place.of(name).box)]):
+        with suppress(UsageError):
+            source = listed_source(table, group, scale, may_search=False)
+            for row, name in enumerate(group):
+                with suppress(UsageError):
+                    pictures[name] = check_source(MixedSource([(source, row)]), name)
+    return pictures
 
 
 def on_target(labels: Mapping[bytes, str], target: Images, classes: Sequence[str]) -> Labelled | None:

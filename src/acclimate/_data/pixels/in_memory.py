@@ -1,6 +1,5 @@
 """The source for images that are no files of their own: the rows of an array, a list, a Dataset or parquet."""
 
-import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -25,7 +24,7 @@ from acclimate._data.formats.samples import (
     with_bands,
 )
 from acclimate._data.pixels.scale import Scale
-from acclimate._data.pixels.sources import covering_white, plain_range, shrunk
+from acclimate._data.pixels.sources import covering_white, hash_of_values, plain_range, shrunk
 from acclimate._data.pixels.versions import CHANGED, explaining_file_errors, naming_a_loss
 from acclimate._errors import UsageError
 
@@ -108,7 +107,7 @@ class MemorySource:
                 marks += " inverted"
             if item.no_data is not None:
                 marks += f" no data {item.no_data}"
-        return hashlib.sha256(f"{values.shape}{values.dtype}{marks}".encode() + values.tobytes()).digest()
+        return hash_of_values(values, marks)
 
     @cached_property
     def _varies(self) -> bool:

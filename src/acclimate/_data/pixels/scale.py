@@ -13,7 +13,7 @@ from typing import Literal
 import numpy as np
 from PIL import Image
 
-from acclimate._data.formats.samples import PLAIN_RANGES, Samples, drawn, vanishes_on_white
+from acclimate._data.formats.samples import PLAIN_RANGES, Samples, drawn, size_of, vanishes_on_white
 from acclimate._data.reading import Pixels, ReadingRules
 from acclimate._progress import say
 
@@ -203,13 +203,18 @@ class Scale:
         self._holds_inputs: bool | None = None
         self._lock = threading.Lock()
 
-    def _note_size(self, width: int, height: int) -> None:
+    def note_size(self, width: int, height: int) -> None:
+        """Take account of a picture's shape, of which a model's crop may lose much."""
         with self._lock:
             self.aspects[float(f"{width / height:.3g}")] += 1
 
     def note(self, samples: Samples, is_file: bool) -> None:
         """Take account of one image's samples. Threads may call this at once."""
-        self._note_size(*samples.values.shape[1::-1])
+        self.note_size(*size_of(samples))
+        self.note_values(samples, is_file)
+
+    def note_values(self, samples: Samples, is_file: bool) -> None:
+        """The same for a frame, whose values count towards the range although only its boxes are pictures."""
         kind = samples.sample_type
         extent = None if kind in PLAIN_RANGES else extent_of(samples)
         with self._lock:
@@ -236,10 +241,15 @@ class Scale:
 
     def note_picture(self, picture: Image.Image) -> None:
         """Take account of an 8-bit picture, which needs no range."""
-        self._note_size(*picture.size)
+        self.note_size(*picture.size)
         if vanishes_on_white(picture):
             with self._lock:
                 self._doubts[_VANISHING] += 1
+
+    def note_boxes(self) -> None:
+        """Take account of the set's being cut from frames, which settles the margin that a model stores."""
+        self.rules.matched.add("margin")
+        self.asked = self.asked.model_copy(update={"margin": self.asked.margin or 0.0})
 
     @property
     def holds_inputs(self) -> bool:

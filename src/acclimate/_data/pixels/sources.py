@@ -1,11 +1,13 @@
 """The `Source` that pictures are read from, such as files, and decoding them a batch at a time."""
 
+import hashlib
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
 
+import numpy as np
 import torch
 from PIL import Image
 
@@ -13,6 +15,7 @@ from acclimate._data.formats import decode
 from acclimate._data.formats.samples import Samples, to_rgb
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.versions import FileVersions, naming_a_loss, shared_versions
+from acclimate._data.places import Place
 
 # The name of an image in a file of many, such as `data.npz#train/3`: the file, perhaps the split, and the row.
 ARCHIVE_ROW = re.compile(r"(.+\.(?:np[yz]|parquet))#(?:(\w+)/)?(\d+)", re.IGNORECASE)
@@ -30,7 +33,7 @@ def files_named(names: Iterable[str]) -> Iterator[Path]:
     files = set()
     for name in names:
         match = ARCHIVE_ROW.fullmatch(name)
-        files.add(match[1] if match else name)
+        files.add(match[1] if match else Place.of(name).file)
     return map(Path, files)
 
 
@@ -55,6 +58,15 @@ class Source(Protocol):
 
     def tensor(self, row: int, any_float: bool) -> torch.Tensor | None:
         """The item as a ready model input, or None where it is a picture to preprocess."""
+
+
+class ThreadSafeSource:
+    """The base of a `Source` that several threads may read at once. A user's Dataset need not allow that."""
+
+
+def hash_of_values(values: np.ndarray, marks: str = "") -> bytes:
+    """The content hash of an image that is no file of its own. `marks` say what else it depends on."""
+    return hashlib.sha256(f"{values.shape}{values.dtype}{marks}".encode() + values.tobytes()).digest()
 
 
 def shrunk(picture: Image.Image, needed_side: int | None) -> Image.Image:
@@ -93,7 +105,7 @@ class _Noted(NamedTuple):
     ceiling: float
 
 
-class FileSource:
+class FileSource(ThreadSafeSource):
     """A `Source` whose rows are image files."""
 
     def __init__(self, paths: Sequence[Path], scale: Scale) -> None:
@@ -200,8 +212,7 @@ def decoded(
 
     Files are decoded on all cores, and a batch ahead where a GPU does the rest.
     """
-    if not isinstance(source, FileSource):
-        # A user's Dataset need not be safe across threads.
+    if not isinstance(source, ThreadSafeSource):
         yield from ((batch, [read(index) for index in batch]) for batch in batches)
         return
     ahead = 0 if device.type == "cpu" else 1

@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from acclimate._data.tables.listings import Row, read_listing
-from acclimate._data.tables.text import table_text
+from acclimate._data.tables.text import image_table_text
 from acclimate._errors import UsageError
 from acclimate._files import write_text
 
@@ -74,4 +74,4 @@ class AnswerTable:
             if rows == before:
                 return
             cells = ((row.path, row.label, row.content, _BULK if row.is_bulk else _ASKED) for row in rows)
-            write_text(self.path, table_text(("path", "label", "content_hash", _HOW), cells))
+            write_text(self.path, image_table_text(("label", "content_hash", _HOW), cells))

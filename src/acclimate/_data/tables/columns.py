@@ -7,6 +7,7 @@ from pathlib import Path
 
 from acclimate._data.pixels.finding import is_image_name
 from acclimate._data.pixels.sources import ARCHIVE_ROW
+from acclimate._data.places import Place
 from acclimate._data.tables.records import choices_in
 from acclimate._data.tables.text import LABEL_TITLES, Cells, columns_titled, plain_title
 from acclimate._errors import UsageError, listing
@@ -14,6 +15,18 @@ from acclimate._errors import UsageError, listing
 PATH_TITLES = ("path", "filepath", "imagepath", "file", "filename", "image")
 ID_TITLES = ("imagename", "imageid", "imgid", "img", "fname", "idcode", "id", "name")
 TRUTH_TITLES = (*LABEL_TITLES, "choice", "labels", "target", "groundtruth")
+# Beside one of these, a column `label` holds the truth, which adapting must not see.
+PREDICTION_TITLES = (
+    "prediction",
+    "predicted",
+    "predictedlabel",
+    "predictedclass",
+    "predlabel",
+    "predclass",
+    "pred",
+    "ypred",
+)
+CONFIDENCE_TITLES = ("confidence", "probability", "score", "prob", "conf", "predictionscore", "predictionconfidence")
 SPLIT_TITLES = ("split", "subset", "set", "partition")
 _FOLDER_TITLES = ("relativepath", "folder", "subfolder", "directory", "dir", "dirname", "path")
 _FLAGS = {"0": False, "0.0": False, "false": False, "": False, "1": True, "1.0": True, "true": True}
@@ -22,8 +35,9 @@ Columns = Mapping[str, list[str]]
 
 
 def names_image(text: str) -> bool:
-    """Whether a cell names an image: a file, Label Studio's address of one, or a row of a file of many."""
-    return is_image_name(text) or is_image_name(text.partition("?d=")[2]) or ARCHIVE_ROW.fullmatch(text) is not None
+    """Whether a cell names an image: a file, a box of one, Label Studio's address of one, or a row of an archive."""
+    is_file = is_image_name(Place.of(text).file) or is_image_name(text.partition("?d=")[2])
+    return is_file or ARCHIVE_ROW.fullmatch(text) is not None
 
 
 def asked_columns(origin: object, titles: list[str], title: str | None, flag: str) -> list[int]:

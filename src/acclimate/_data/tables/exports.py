@@ -14,6 +14,15 @@ from acclimate._data.tables.records import Record, record_cells
 from acclimate._data.tables.text import Cells, read_text
 from acclimate._errors import UsageError
 
+# By Hugging Face's rule, its metadata comes before the names of any folders.
+METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
+EXPORTS = (*METADATA, "_classes.csv", "labels.csv", "labels.json", "samples.json", "annotations.xml")
+
+
+def export_in(folder: Path) -> Path | None:
+    """A folder's table of labels, if it has one under the name that a labelling tool gives it."""
+    return next((folder / name for name in EXPORTS if (folder / name).is_file()), None)
+
 
 def of_label_studio(task: Record, path: Path) -> Record:
     """One task as a record: its data, its choices under `label`, and any shape under `shape`."""
@@ -86,7 +95,7 @@ def _of_coco(content: Record, path: Path) -> list[Record]:
     """From COCO's layout with a label for each whole image, as camera traps' data sets use it."""
     annotations = content["annotations"]
     if annotations and all(annotation.get("bbox") or annotation.get("segmentation") for annotation in annotations):
-        raise _shapes_only(path, "a COCO file")
+        raise _only_boxes(path, "a COCO file")
     classes = {category["id"]: category["name"] for category in content["categories"]}
     labels = defaultdict(list)
     for annotation in annotations:
@@ -96,18 +105,31 @@ def _of_coco(content: Record, path: Path) -> list[Record]:
     ]
 
 
-def cvat_cells(path: Path) -> Cells:
-    """The XML export "CVAT for images" as rows of cells. An image's label is its tag."""
+def read_xml_text(path: Path) -> str:
+    """The text of an XML file, unless it is past the limit."""
     if path.stat().st_size > MAX_XML_BYTES:
         raise UsageError(
             f"{path} is past the limit of {MAX_XML_BYTES // 2**20} MiB for XML. Export fewer tasks at once."
         )
+    return read_text(path).lstrip()
+
+
+def parsed_xml(text: str, path: Path) -> ElementTree.Element:
+    """The root of an XML file, with its comments. Entities of its own are refused, as they can swell without end."""
+    if "<!ENTITY" in text:
+        raise UsageError(f"{path} declares XML entities, which are not read. Write their text in their place.")
+    parser = ElementTree.XMLParser(target=ElementTree.TreeBuilder(insert_comments=True))
     try:
-        root = ElementTree.fromstring(read_text(path).lstrip())
+        return ElementTree.fromstring(text, parser)
     except ElementTree.ParseError as error:
         raise UsageError(f"{path} is not well-formed XML: {error}. Export it again.") from None
+
+
+def cvat_cells(path: Path) -> Cells:
+    """The XML export "CVAT for images" as rows of cells. An image's label is its tag."""
+    root = parsed_xml(read_xml_text(path), path)
     if root.tag == "annotation":
-        raise _shapes_only(path, "a Pascal VOC file")
+        raise _only_boxes(path, "a Pascal VOC file")
     images = root.findall("image")
     if root.tag != "annotations" or not images:
         raise UsageError(
@@ -134,6 +156,10 @@ def _cvat_path(name: str, subset: str, folder: Path) -> str:
 
 def _shapes_only(path: Path, what: str) -> BoxesError:
     return BoxesError(f"{path} is {what}, which labels boxes or shapes and not whole images")
+
+
+def _only_boxes(path: Path, what: str) -> UsageError:
+    return UsageError(f"{path} is {what}, which labels boxes and not whole images. Give a `path,label` table.")
 
 
 @contextmanager

@@ -15,11 +15,11 @@ def json_cells(path: Path) -> Cells:
     """A JSON or JSON Lines file as rows of cells. In a .json file, a record's number stands for its line."""
     text = read_text(path)
     if path.suffix.lower() == ".json" and text.strip():
-        content = _parsed(text, 1, path)
+        content = parsed_json(text, 1, path)
         records = list(enumerate(_records_in(content, path), 1))
     else:
         lines = enumerate(text.split("\n"), 1)
-        records = [(number, _parsed(line, number, path)) for number, line in lines if line.strip()]
+        records = [(number, parsed_json(line, number, path)) for number, line in lines if line.strip()]
     if not records or not all(isinstance(record, dict) for _, record in records):
         raise UsageError(f'{path} must hold a record for each image, such as {{"file_name": "1.png", "label": "cat"}}.')
     flat = []
@@ -29,7 +29,8 @@ def json_cells(path: Path) -> Cells:
     return record_cells(flat)
 
 
-def _parsed(text: str, first_line: int, path: Path) -> Any:
+def parsed_json(text: str, first_line: int, path: Path) -> Any:
+    """The value of some JSON text, which begins on this line of its file."""
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:

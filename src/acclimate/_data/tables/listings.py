@@ -11,14 +11,15 @@ Another tool's layout of JSON needs only a case in `exported_records`.
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from acclimate._data.names import clean_name, half_width, likeness_key
+from acclimate._data.places import SECONDS, Place
 from acclimate._data.reading import NO_RULES, Reading
 from acclimate._data.splits import rows_of_split
-from acclimate._data.tables.boxes import Boxes, boxes_in, refuse_nested_shapes, refuse_several_boxes
+from acclimate._data.tables.boxes import BoxesError, box_columns, has_several_boxes, noted_boxes, refuse_nested_shapes
 from acclimate._data.tables.columns import (
     ID_TITLES,
     PATH_TITLES,
@@ -35,8 +36,8 @@ from acclimate._data.tables.columns import (
 from acclimate._data.tables.exports import cvat_cells
 from acclimate._data.tables.json_tables import json_cells
 from acclimate._data.tables.parquet import parquet_cells
-from acclimate._data.tables.records import FRAME_PATH, choices_in, column_cells, frame_columns, is_frame
-from acclimate._data.tables.text import DELIMITERS, Cells, cells_of, columns_titled, plain_title, read_text
+from acclimate._data.tables.records import FRAME_PATH, choices_in, column_cells, frame_columns, is_frame, record_cells
+from acclimate._data.tables.text import DELIMITERS, Cells, cells_of, columns_titled, number_in, plain_title, read_text
 from acclimate._data.wording import ONE_LABEL_ONLY
 from acclimate._errors import UsageError, listing
 
@@ -80,6 +81,7 @@ class Listing:
         guess: The title of the column that gave the labels, if only the lack of any other pointed to it.
         problem: Why the labels cannot be used. The paths still can.
         matched: The reading options that applied to it.
+        cells: The header and every row under it, whatever its split. `delimiter` is what separated them.
     """
 
     rows: list[Row]
@@ -88,20 +90,42 @@ class Listing:
     guess: str = ""
     problem: str = ""
     matched: frozenset[str] = frozenset()
+    cells: Cells = field(default_factory=list, repr=False)
+    delimiter: str = ","
 
     @property
     def is_own(self) -> bool:
         """Whether acclimate wrote the table."""
         return bool(columns_titled(list(self.columns), _OWN_TITLES))
 
+    def with_places(self, path: Path) -> "Listing":
+        """The same, with each row's box, in pixels, and its time as a part of its name. See `image_table_text`."""
+        columns = box_columns(list(self.columns))
+        box_titles = columns.titles if columns and not columns.is_one_cell else []
+        if not (box_titles or SECONDS in self.columns):
+            return self
+        times = self.columns.get(SECONDS, [""] * len(self.rows))
+        rows = []
+        for index, (row, time) in enumerate(zip(self.rows, times, strict=True)):
+            cells = [self.columns[title][index] for title in box_titles]
+            try:
+                box = columns.box(cells) if columns and cells else None
+            except ValueError:
+                raise UsageError(
+                    f"{path}, line {row.line}: {listing(map(repr, cells))} is no box. Restore it."
+                ) from None
+            seconds = number_in(time) if time else None
+            rows.append(replace(row, path=Place(Place.of(row.path).file, box, seconds).name))
+        return replace(self, rows=rows)
+
 
 def table_path(table: Any) -> Path:
-    """The file, or what stands for that of a DataFrame."""
-    return FRAME_PATH if is_frame(table) else table
+    """The file, or what stands for that of a table in memory."""
+    return table if isinstance(table, Path) else FRAME_PATH
 
 
 def read_listing(table: Any, given: Reading = NO_RULES.given, label_titles: Sequence[str] = TRUTH_TITLES) -> Listing:
-    """Read a table or a list, from a file or a DataFrame. The labels are under the first of `label_titles` there."""
+    """Read a table or a list, from a file or from memory. The labels are under the first of `label_titles` there."""
     path = table_path(table)
     if typed := _typed_cells(table):
         if _find_header(typed[:2], given) is None:
@@ -110,21 +134,23 @@ def read_listing(table: Any, given: Reading = NO_RULES.given, label_titles: Sequ
     text = read_text(path)
     tables = [cells_of(text, delimiter, path) for delimiter in DELIMITERS]
     headed = []
-    for cells in tables:
+    for delimiter, cells in zip(DELIMITERS, tables, strict=True):
         header = _find_header(cells[:_TOP_ROWS], given)
         if header is not None:
-            headed.append(cells[header:])
+            headed.append((delimiter, cells[header:]))
     if not headed:
         return _read_bare(path, text, tables)
     # The right delimiter is the one that splits the header into the most cells.
-    widest = max(headed, key=lambda cells: len(cells[0][1]))
-    return _read_headed(path, widest, given, label_titles)
+    delimiter, widest = max(headed, key=lambda found: len(found[1][0][1]))
+    return replace(_read_headed(path, widest, given, label_titles), delimiter=delimiter)
 
 
 def _typed_cells(table: Any) -> Cells | None:
     """The cells of any format but plain text, for which it is None. The first row holds the titles."""
     if is_frame(table):
         return column_cells(frame_columns(table))
+    if isinstance(table, list | tuple):
+        return record_cells(enumerate(table, 1))
     reader = _CELL_READERS.get(table.suffix.lower())
     return reader(table) if reader else None
 
@@ -183,7 +209,8 @@ def _read_headless(path: Path, table: Cells) -> Listing | None:
     first = table[0][1]
     # With no titles, only an image that recurs with other numbers shows them to be boxes.
     numbers = [tuple(map(float, filter(_COORDINATE.fullmatch, cells)))[-5:] for _, cells in table]
-    refuse_several_boxes(path, Boxes(["with no header"], numbers, has_corners=True), [row.path for row in rows])
+    if has_several_boxes([row.path for row in rows], numbers):
+        raise BoxesError(f"{path} is a table of boxes with no header")
     problem = (
         f"{path} has no header, so it does not say which of its {len(first)} columns holds the labels. Add a first "
         "line with a title for each column, separated as its cells are. Call column "
@@ -255,15 +282,17 @@ def _read_headed(path: Path, table: Cells, given: Reading, label_titles: Sequenc
     problem = _several_labels(lines, labels.choices) or labels.problem
     if not is_own:
         names = with_folders(names, columns, (given.image_folder or path.parent).expanduser())
-        _refuse_boxes(path, names, columns, [] if labels.guess else labels.choices)
+        _refuse_shapes(path, columns, [] if labels.guess else labels.choices)
     first_labels = [choices[0] if choices else "" for choices in labels.choices]
-    return Listing(
+    found = Listing(
         [Row(*fields) for fields in zip(lines, names, first_labels, contents, strict=True)],
         columns=columns,
         guess=labels.guess,
         problem=f"{path} {problem}." if problem else "",
         matched=frozenset(matched),
+        cells=table,
     )
+    return found.with_places(path) if is_own else found
 
 
 def _refuse_rows_without_images(path: Path, lines: list[int], names: list[str], contents: list[str]) -> None:
@@ -288,12 +317,16 @@ def _several_labels(lines: list[int], choices: list[list[str]]) -> str:
     return ""
 
 
-def _refuse_boxes(path: Path, names: list[str], columns: dict[str, list[str]], choices: list[list[str]]) -> None:
-    if boxes := boxes_in(columns):
-        refuse_several_boxes(path, boxes, names)
+def _refuse_shapes(path: Path, columns: dict[str, list[str]], choices: list[list[str]]) -> None:
     labels = [label for found in choices for label in found if label]
     # Shapes that are noted beside a label of the whole image do no harm.
     refuse_nested_shapes(path, {"label": labels} if labels else columns)
+
+
+def lists_several_boxes(table: Listing) -> bool:
+    """Whether a table has several boxes for one image, which shows that its images are frames."""
+    boxes = noted_boxes(table.columns)
+    return boxes is not None and has_several_boxes([row.path for row in table.rows], boxes.numbers)
 
 
 def refuse_two_labels(path: Path, rows: Sequence[Row]) -> None:

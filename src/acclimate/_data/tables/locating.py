@@ -9,23 +9,21 @@ from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from urllib.parse import unquote
 
-from PIL import Image
-
-from acclimate._data.formats.decode import read_file
-from acclimate._data.formats.samples import Samples, UnreadableImageError
+from acclimate._data.formats.samples import UnreadableImageError
 from acclimate._data.names import clean_name
 from acclimate._data.pixels.archives import is_archive, open_archive
+from acclimate._data.pixels.crops import source_of_places
 from acclimate._data.pixels.finding import find_images
 from acclimate._data.pixels.scale import Scale
-from acclimate._data.pixels.sources import ARCHIVE_ROW, FileSource, MixedSource, Source
+from acclimate._data.pixels.sources import ARCHIVE_ROW, MixedSource, Source
+from acclimate._data.places import Place
 from acclimate._data.reading import ReadingRules
-from acclimate._data.tables.boxes import boxes_in, refuse_small_boxes
 from acclimate._data.tables.listings import Listing, Row
 from acclimate._data.tables.parquet import holds_pictures, is_parquet, parquet_source
 from acclimate._data.wording import spoken
 from acclimate._errors import UsageError, listing
 
-_SEARCH_DEPTH = 3
+SEARCH_DEPTH = 3
 # Label Studio puts this before the name of a file that is uploaded to it.
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 
@@ -34,30 +32,21 @@ def table_source(path: Path, table: Listing, scale: Scale, rows: Sequence[Row] |
     """The images of a table's rows, or of some of them."""
     scale.rules.matched.update(table.matched)
     rows = table.rows if rows is None else rows
-    source = listed_source(path, [row.path for row in rows], scale, may_search=not table.is_own)
-    if isinstance(source, FileSource) and (boxes := boxes_in(table.columns)):
-        files = dict(zip((row.path for row in rows), source.names, strict=True))
-
-        def read(place: int) -> Image.Image | Samples:
-            with Path(files.get(table.rows[place].path, "")).open("rb") as file:
-                return read_file(file, scale.asked)
-
-        refuse_small_boxes(path, boxes, read)
-    return source
+    return listed_source(path, [row.path for row in rows], scale, may_search=not table.is_own)
 
 
 def listed_source(table: Path, names: Sequence[str], scale: Scale, may_search: bool = True) -> Source:
-    """The images that a table names, which may be files, or rows of files of many.
+    """The images that a table names, which may be files, boxes, or rows of files of many.
 
     Paths start from --image-folder, or else from near the table. With `may_search`, paths that mostly fail are looked
     for by their last parts.
     """
-    folder = _image_folder(scale.rules) if may_search else None
-    near_table = [table.parent, table.parent / table.stem, table.absolute().parent.parent, Path()]
-    bases = [folder] if folder else near_table
+    folder = given_image_folder(scale.rules) if may_search else None
+    bases = [folder] if folder else folders_near(table)
     matches = [ARCHIVE_ROW.fullmatch(name) for name in names]
-    plain = [name for name, match in zip(names, matches, strict=True) if not match]
-    files = FileSource(_file_paths(table, plain, bases, may_search), scale)
+    plain = [Place.of(name) for name, match in zip(names, matches, strict=True) if not match]
+    paths = _file_paths(table, [place.file for place in plain], bases, may_search)
+    files = source_of_places([place._replace(file=str(path)) for place, path in zip(plain, paths, strict=True)], scale)
     if not any(matches):
         return files
     rows = iter(range(len(plain)))
@@ -71,7 +60,13 @@ def listed_source(table: Path, names: Sequence[str], scale: Scale, may_search: b
     return MixedSource(picks, scale)
 
 
-def _image_folder(rules: ReadingRules) -> Path | None:
+def folders_near(table: Path) -> list[Path]:
+    """The folders that a table's paths may start from, the likeliest first."""
+    return [table.parent, table.parent / table.stem, table.absolute().parent.parent, Path()]
+
+
+def given_image_folder(rules: ReadingRules) -> Path | None:
+    """That of --image-folder, which then counts as matched."""
     if rules.given.image_folder is None:
         return None
     folder = rules.given.image_folder.expanduser()
@@ -86,7 +81,7 @@ def _file_paths(table: Path, names: Sequence[str], bases: Sequence[Path], may_se
     found = [_in_any(bases, name) for name in names]
     # One stray namesake must not stand in for a missing file, so a search is for a table whose paths fail as a whole.
     if may_search and 2 * found.count(None) > len(found):
-        searched = match_files(names, find_images(bases[0], _SEARCH_DEPTH), table)
+        searched = match_files(names, find_images(bases[0], SEARCH_DEPTH), table)
         if searched.count(None) < found.count(None):
             found = searched
     if may_search and len(names) > 1 and not any(found):
@@ -134,7 +129,7 @@ def match_files(names: Sequence[str], files: Sequence[Path], table: Path) -> lis
     """The file that each name means, by its last part, with or without the extension."""
     index: dict[str, list[Path]] = defaultdict(list)
     for file in files:
-        for key in {file.name, file.stem, _unpadded(file.stem)}:
+        for key in {file.name, file.stem, unpadded(file.stem)}:
             index[clean_name(key)].append(file)
     candidates = [_namesakes(name, index) for name in names]
     if any(len(found) > 1 for found in candidates):
@@ -160,7 +155,7 @@ def _in_one_folder(candidates: list[list[Path]], table: Path) -> list[list[Path]
     return [[file for file in found if file.parent == chosen[0]] for found in candidates]
 
 
-def _unpadded(stem: str) -> str:
+def unpadded(stem: str) -> str:
     """A key for a number without its leading zeros, since spreadsheets and pandas turn the id 007 into 7.
 
     The slash keeps that apart from a file that is called 7.
@@ -173,7 +168,7 @@ def _namesakes(name: str, index: dict[str, list[Path]]) -> list[Path]:
     address = unquote(name.partition("?d=")[2] or name.partition("?")[0])
     for spelling in (name, address):
         *folders, last = PureWindowsPath(clean_name(spelling)).parts or [""]
-        files = index.get(last) or index.get(_UPLOAD_PREFIX.sub("", last)) or index.get(_unpadded(last))
+        files = index.get(last) or index.get(_UPLOAD_PREFIX.sub("", last)) or index.get(unpadded(last))
         if not files:
             continue
         for depth, folder in enumerate(reversed(folders), 2):

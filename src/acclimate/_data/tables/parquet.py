@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from acclimate._data.formats.decode import read_encoded
+from acclimate._data.formats.samples import size_of
 from acclimate._data.limits import MAX_ARRAY_BYTES, MAX_ROWS, MAX_TABLE_BYTES
 from acclimate._data.names import natural_key
 from acclimate._data.pixels.finding import scan
@@ -17,13 +18,7 @@ from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import MixedSource, Source
 from acclimate._data.reading import ReadingRules
 from acclimate._data.splits import chosen_splits, is_split, rows_of_split
-from acclimate._data.tables.boxes import (
-    box_titles,
-    boxes_in,
-    refuse_nested_shapes,
-    refuse_several_boxes,
-    refuse_small_boxes,
-)
+from acclimate._data.tables.boxes import BoxesError, box_columns, has_several_boxes, noted_boxes, refuse_nested_shapes
 from acclimate._data.tables.columns import PATH_TITLES, SPLIT_TITLES, TRUTH_TITLES, asked_columns
 from acclimate._data.tables.records import column_cells
 from acclimate._data.tables.text import Cells, columns_titled, plain_title
@@ -113,11 +108,17 @@ def _refuse_boxes(path: Path, pictures: list[Any], scale: Scale) -> None:
     titles = plain_titles(path)
     if "objects" in titles and not columns_titled(titles, TRUTH_TITLES):
         refuse_nested_shapes(path, read_columns(path, ["objects"]))
-    box_columns, _ = box_titles(titles)
-    if box_columns and (boxes := boxes_in(read_columns(path, box_columns))):
-        contents = [tuple(picture.values()) if isinstance(picture, dict) else picture for picture in pictures]
-        refuse_several_boxes(path, boxes, contents)
-        refuse_small_boxes(path, boxes, lambda row: read_encoded(pictures[row], scale.asked, path.parent))
+    columns = box_columns(titles)
+    boxes = noted_boxes(read_columns(path, columns.titles)) if columns else None
+    if boxes is None or scale.rules.given._wants_whole_frames:
+        return
+    contents = [tuple(picture.values()) if isinstance(picture, dict) else picture for picture in pictures]
+
+    def size_of_image(row: int) -> tuple[int, int]:
+        return size_of(read_encoded(pictures[row], scale.asked, path.parent))
+
+    if has_several_boxes(contents, boxes.numbers) or boxes.are_in_frames(size_of_image):
+        raise BoxesError(f"{path} is a table of boxes that holds their frames too ({listing(boxes.columns.titles)})")
 
 
 def plain_titles(path: Path) -> list[str]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from acclimate._data.limits import MAX_ROWS
+from acclimate._data.tables.boxes import box_columns
 from acclimate._data.tables.text import Cells
 from acclimate._errors import UsageError
 
@@ -56,6 +57,12 @@ def choices_in(cell: str) -> list[str]:
 def is_frame(given: Any) -> bool:
     """Whether it is a DataFrame. Whoever passes one has imported pandas, so it is never imported here."""
     return "pandas" in sys.modules and isinstance(given, sys.modules["pandas"].DataFrame)
+
+
+def is_box_records(given: Any) -> bool:
+    """Whether it is a list of dicts with the columns of a box, which is read as a table is."""
+    first = given[0] if isinstance(given, list | tuple) and given else None
+    return isinstance(first, Mapping) and box_columns(list(map(str, first))) is not None
 
 
 def by_position(given: Any) -> Any:

@@ -1,6 +1,7 @@
-"""Tables and folders of boxes are never read as whole frames, and crops that mention a box still are read."""
+"""Boxes in a form that is not read are refused, and crops that mention a box are read whole."""
 
 import json
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -12,12 +13,6 @@ from acclimate._data.labels.labelled import open_labelled
 
 READERS = pytest.mark.parametrize("read", [open_images, open_labelled])
 YOLO = "0 0.25 0.5 0.2 0.2\n"
-VOC = "<annotation><object><name>cat</name><bndbox><xmin>1</xmin></bndbox></object></annotation>"
-COCO = {
-    "images": [{"id": 1, "file_name": "a.png"}],
-    "annotations": [{"image_id": 1, "category_id": 1, "bbox": [1, 1, 9, 9]}],
-    "categories": [{"id": 1, "name": "cat"}],
-}
 STUDIO = [{"data": {"image": "a.png"}, "annotations": [{"result": [{"value": {"x": 1, "rectanglelabels": ["cat"]}}]}]}]
 
 
@@ -31,6 +26,10 @@ def write(root, files):
     return root
 
 
+def names(data):
+    return sorted(Path(name).name for name in getattr(data, "images", data).names)
+
+
 def table(root, text, name="table.csv"):
     return write(root, {"a.png": None, "b.png": None, name: text}) / name
 
@@ -39,10 +38,6 @@ def table(root, text, name="table.csv"):
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("t.csv", "path,x1,y1,x2,y2,label\na.png,0,0,90,50,cat\na.png,10,0,100,50,dog"),
-        ("t.csv", "filename,width,height,class,xmin,ymin,xmax,ymax\na.png,100,50,cat,60,10,90,40"),
-        ("t.csv", "path;label;Center X;Center Y;W;H\na.png;cat;0,5;0,5;0,2;0,4\nb.png;dog;0,3;0,5;0,2;0,4"),
-        ("t.csv", "label,bbox_x,bbox_y,bbox_width,bbox_height,image,width,height\ncat,1,1,20,20,a.png,100,50"),
         ("t.csv", 'image_id,bbox,label\na,"[5.0, 5.0, 20.0, 20.0]",cat'),
         ("t.csv", "a.png,0,0,20,20,cat\na.png,30,0,50,20,dog"),
         ("t.jsonl", json.dumps({"file_name": "a.png", "objects": {"bbox": [[1, 1, 9, 9]], "category": [0]}})),
@@ -50,7 +45,7 @@ def table(root, text, name="table.csv"):
         ("t.json", json.dumps(STUDIO)),
     ],
 )
-def test_a_table_of_boxes_is_refused(read, name, text, tmp_path):
+def test_a_table_of_boxes_in_another_form_is_refused(read, name, text, tmp_path):
     with pytest.raises(UsageError, match="Boxes are not read"):
         read(table(tmp_path, text, name))
 
@@ -76,25 +71,13 @@ def test_boxes_beside_the_frames_in_parquet_are_refused(read, lefts, tmp_path):
     ],
 )
 def test_crops_and_tiles_that_note_their_boxes_are_read(read, text, tmp_path):
-    assert len(read(table(tmp_path, text))) == 2
+    assert names(read(table(tmp_path, text))) == ["a.png", "b.png"]
 
 
 @READERS
-@pytest.mark.parametrize(
-    ("files", "cause"),
-    [
-        ({"images/train/a.png": None, "labels/train/a.txt": YOLO, "images/val/b.png": None}, "YOLO"),
-        ({"train/images/a.png": None, "train/labels/a.txt": YOLO, "valid/images/b.png": None}, "YOLO"),
-        ({"a.png": None, "a.txt": YOLO.replace("\n", "\r\n"), "classes.txt": "cat"}, "YOLO"),
-        ({"JPEGImages/a.png": None, "Annotations/a.xml": VOC, "SegmentationClass/a.png": None}, "Pascal VOC"),
-        ({"a.png": None, "a.json": '{"shapes": [{"shape_type": "rectangle"}]}'}, "LabelMe"),
-        ({"val2017/a.png": None, "annotations/instances_val2017.json": json.dumps(COCO)}, "COCO"),
-        ({"train/a.png": None, "train/_annotations.coco.json": json.dumps(COCO)}, "COCO"),
-    ],
-)
-def test_a_folder_of_boxes_is_refused_with_its_format(read, files, cause, tmp_path):
-    with pytest.raises(UsageError, match=f"is a {cause} .*Boxes are not read"):
-        read(write(tmp_path, files))
+def test_a_labelme_folder_is_refused(read, tmp_path):
+    with pytest.raises(UsageError, match="is a LabelMe data set"):
+        read(write(tmp_path, {"a.png": None, "a.json": '{"shapes": [{"shape_type": "rectangle"}]}'}))
 
 
 def test_the_frames_alone_are_read(tmp_path):
@@ -104,4 +87,5 @@ def test_the_frames_alone_are_read(tmp_path):
 @READERS
 @pytest.mark.parametrize("note", [YOLO, "A cat, 2 years old"])
 def test_class_folders_may_have_a_box_or_a_caption_beside_each_image(read, note, tmp_path):
-    assert len(read(write(tmp_path, {"cat/a.png": None, "cat/a.txt": note, "dog/b.png": None}))) == 2
+    data = read(write(tmp_path, {"oval/a.png": None, "oval/a.txt": note, "round/b.png": None}))
+    assert names(data) == ["a.png", "b.png"]

@@ -1,0 +1,109 @@
+"""Pictures that are costly to decode and are needed again in any order, kept in a temporary file."""
+
+import threading
+import weakref
+from collections.abc import Sequence
+from dataclasses import replace
+from tempfile import SpooledTemporaryFile, gettempdir
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from acclimate._data.formats.samples import Samples, UnreadableImageError, to_rgb
+from acclimate._data.pixels.scale import Scale
+from acclimate._data.pixels.sources import ThreadSafeSource, hash_of_values, shrunk
+
+# A few pictures never reach the disk.
+_BYTES_IN_MEMORY = 16 * 2**20
+_NO_VALUES = np.empty(0)
+
+
+class Spilled(NamedTuple):
+    """Where a picture is in a `PictureStore`. `samples` has all but the values, unless it is 8-bit RGB."""
+
+    offset: int
+    length: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    samples: Samples | None
+
+
+class PictureStore:
+    """A temporary file of uncompressed pictures, which goes when the store does. Threads may share it.
+
+    Deep pictures are kept as their samples, since their range is known only once the whole set has been seen.
+    """
+
+    def __init__(self) -> None:
+        self._file = SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
+        self._length = 0
+        self._lock = threading.Lock()
+        weakref.finalize(self, self._file.close)
+
+    def add(self, picture: Image.Image | Samples) -> Spilled:
+        if isinstance(picture, Samples):
+            values = picture.values
+            samples = replace(picture, values=_NO_VALUES)
+        else:
+            values = np.asarray(to_rgb(picture))
+            samples = None
+        content = values.tobytes()
+        with self._lock:
+            spilled = Spilled(self._length, len(content), values.shape, values.dtype, samples)
+            try:
+                self._file.seek(self._length)
+                self._file.write(content)
+            except OSError as error:
+                raise OSError(
+                    f"Cannot keep the decoded pictures in {gettempdir()}: {error.strerror}. Free some space there, or "
+                    "set TMPDIR to a folder on a larger disk."
+                ) from None
+            self._length += len(content)
+        return spilled
+
+    def get(self, spilled: Spilled) -> Image.Image | Samples:
+        with self._lock:
+            self._file.seek(spilled.offset)
+            content = self._file.read(spilled.length)
+        values = np.frombuffer(content, spilled.dtype).reshape(spilled.shape)
+        return replace(spilled.samples, values=values.copy()) if spilled.samples else Image.fromarray(values)
+
+
+class SpilledSource(ThreadSafeSource):
+    """A `Source` whose pictures are all in a store, and have been shown to the scale. A row's hash is its pixels'.
+
+    Args:
+        pictures: For each row, its picture in the store, or why it has none.
+    """
+
+    def __init__(
+        self, names: Sequence[str], pictures: Sequence[Spilled | str], store: PictureStore, scale: Scale
+    ) -> None:
+        self.names = names
+        self.scale = scale
+        self._pictures = pictures
+        self._store = store
+
+    def _spilled(self, row: int) -> Spilled:
+        spilled = self._pictures[row]
+        if isinstance(spilled, str):
+            raise UnreadableImageError(spilled)
+        return spilled
+
+    def check(self, row: int, hashed: bool = True) -> bytes:
+        self._spilled(row)
+        return hash_of_values(np.asarray(self.picture(row))) if hashed else b""
+
+    def reading(self, row: int) -> str:
+        return ""
+
+    def is_picture(self, row: int) -> bool:
+        return True
+
+    def picture(self, row: int, needed_side: int | None = None) -> Image.Image:
+        found = self._store.get(self._spilled(row))
+        return shrunk(self.scale.picture(found) if isinstance(found, Samples) else found, needed_side)
+
+    def tensor(self, row: int, any_float: bool) -> None:
+        return None
