@@ -14,9 +14,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from acclimate._api.served_file import write_served
 
 import acclimate
-from acclimate._api.served_file import write_served
 from acclimate._bench.answers import at_once, questions_of, searched
 from acclimate._bench.cases import LATER_SHARE, Case, Task, field_cases
 from acclimate._bench.image_sets import Images, Reader, at_most

@@ -17,6 +17,7 @@ if _TYPE_CHECKING:
     from acclimate._api.adapt import adapt
     from acclimate._api.classes import select_classes
     from acclimate._api.demo import DemoResult, demo
+    from acclimate._api.deploy import Deployed, deploy
     from acclimate._api.diagnose import diagnose
     from acclimate._api.drift import Drift, drift
     from acclimate._api.evaluate import Comparison, Confusion, Evaluation, evaluate
@@ -29,6 +30,7 @@ if _TYPE_CHECKING:
     from acclimate._api.run import Run
     from acclimate._api.threshold import threshold
     from acclimate._api.train import train
+    from acclimate._api.update import Update, update
     from acclimate._bench.command import BenchResult, bench
     from acclimate._data.preprocessing import Preprocessing
     from acclimate._data.reading import Reading
@@ -48,6 +50,7 @@ __all__ = [
     "Confirmation",
     "Confusion",
     "DemoResult",
+    "Deployed",
     "Detection",
     "DivergedError",
     "Drift",
@@ -62,6 +65,7 @@ __all__ = [
     "Preprocessing",
     "Reading",
     "Run",
+    "Update",
     "UsageError",
     "__version__",
     "adapt",
@@ -70,6 +74,7 @@ __all__ = [
     "clear_cache",
     "confirm",
     "demo",
+    "deploy",
     "diagnose",
     "drift",
     "evaluate",
@@ -88,6 +93,7 @@ __all__ = [
     "theory",
     "threshold",
     "train",
+    "update",
     "wrap",
 ]
 
@@ -104,6 +110,8 @@ _LAZY = {
     "_result": ("Change",),
     "_bench.command": ("BenchResult", "bench"),
     "_api.demo": ("DemoResult", "demo"),
+    "_api.deploy": ("Deployed", "deploy"),
+    "_api.update": ("Update", "update"),
     "_api.diagnose": ("diagnose",),
     "_api.evaluate": ("Comparison", "Confusion", "Evaluation", "evaluate"),
     "_label.command": ("label",),

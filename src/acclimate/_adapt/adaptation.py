@@ -1,6 +1,6 @@
 """The `Adaptation` that every strategy returns: its models, and the evidence for them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from acclimate._fitting.fit import Data
 from acclimate._fitting.recipes import Settings
 from acclimate._models.classifier import Classifier
 from acclimate._models.sample import Sample
-from acclimate._result import ADOPT, UNCHANGED, Reason, SearchResult, StoredEvidence, TeacherResult, Tried
+from acclimate._result import ADOPT, KEEP, UNCHANGED, UNSURE, Reason, SearchResult, StoredEvidence, TeacherResult, Tried
 
 
 @dataclass(frozen=True)
@@ -78,3 +78,11 @@ class Adaptation:
     def is_model_changed(self) -> bool:
         """Whether `model` was fitted to this site. A new threshold counts, and only a new `(unknown)` does not."""
         return self.chosen != UNCHANGED or self.find is not None
+
+    def not_adopted(self, given: Classifier) -> "Adaptation":
+        """The same as the `given` model is to remember it. A labelling that would have changed it is only a guess."""
+        outcome = UNSURE if self.outcome == ADOPT else self.outcome
+        is_trusted = self.is_trusted and outcome == KEEP
+        return replace(
+            self, model=given, best_guess=None, find=None, chosen=UNCHANGED, outcome=outcome, is_trusted=is_trusted
+        )

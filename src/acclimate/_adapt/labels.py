@@ -214,6 +214,12 @@ def _about_to_be_replaced(
     return None, [], Memory()
 
 
+def with_labelled_sites(memory: Memory, classes: list[str], other: Memory, other_classes: list[str]) -> Memory:
+    """Add what the user has labelled for another model, and none of what that model believed."""
+    sites = tuple(replace(site, sample=site.sample.without_targets()) for site in other.sites)
+    return _joined(memory, _over_classes(replace(other, sites=sites), other_classes, classes))
+
+
 def _over_classes(memory: Memory, theirs: list[str], ours: list[str]) -> Memory:
     """Another model's memory, with its classes renumbered as ours. Its profiles no longer fit, and go."""
     if theirs == ours:

@@ -19,8 +19,13 @@ from acclimate._sites.limits import bounded
 _MEASURED_SOURCE_IMAGES = 300
 
 
-def models_of(context: Context, adaptation: Adaptation) -> tuple[dict[str, Model], list[Reason]]:
-    """The run's models, by the names of their folders, and what they lose or forget."""
+def models_of(
+    context: Context, adaptation: Adaptation, stays_in_service: bool = False
+) -> tuple[dict[str, Model], list[Reason]]:
+    """The run's models, by the names of their folders, and what they lose or forget.
+
+    If the given model `stays_in_service`, the run's copy of it remembers today's images, for the next run to use.
+    """
     given = context.given._classifier
     changes, reasons = _effects_elsewhere(context, adaptation)
     # A profile in no teacher's space serves only the run that made it.
@@ -30,8 +35,11 @@ def models_of(context: Context, adaptation: Adaptation) -> tuple[dict[str, Model
 
     inherited = context.labels.inherited.with_source(source.profiles, source.appearance)
     as_given = Model(given, context.given._training, memory=inherited)
-    models = {GIVEN if adaptation.model is given else UNADAPTED: as_given}
     accuracies = adaptation.estimates.accuracies
+    if stays_in_service:
+        not_adopted = replace(visit, adaptation=adaptation.not_adopted(given))
+        as_given, _ = _saved(not_adopted, given, accuracies.get("before"), changes)
+    models = {GIVEN if adaptation.model is given else UNADAPTED: as_given}
     models[MODEL], losses = _saved(visit, adaptation.model, accuracies.get("after"), changes)
     reasons += losses
     if adaptation.best_guess:

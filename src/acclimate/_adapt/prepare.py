@@ -57,6 +57,7 @@ class Inputs:
         model_folder: Where the model came from, if it was not read from there.
         original: The user's own model, where `model` is that with new classes.
         choices: The arguments that were chosen on the page.
+        stays_in_service: The model goes on serving until answers confirm the run.
     """
 
     model: Any
@@ -70,6 +71,7 @@ class Inputs:
     model_folder: str | None = None
     original: Model | None = None
     choices: Mapping[str, Any] = field(default_factory=dict)
+    stays_in_service: bool = False
 
     def places(self, spec: RunSpec) -> list[Any]:
         """All that may name a file which the run reads, and so must not overwrite."""

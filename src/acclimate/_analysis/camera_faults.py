@@ -91,6 +91,11 @@ class FaultyFrames:
             return None
         return statistics.mode(filter(None, self.kinds))
 
+    @property
+    def fault_of_all(self) -> CameraFault | None:
+        """The commonest fault, if no frame is sound, however few they are."""
+        return statistics.mode(self.kinds) if self.kinds and all(self.kinds) else None
+
 
 def faulty_frames(frames: Frames, sites: Sequence[Appearance]) -> FaultyFrames:
     """Find the frames that would be faulty at every one of these sites.

@@ -161,7 +161,7 @@ def run_adaptation(spec: RunSpec, plan: Plan | None, inputs: Inputs, output: Out
         adaptation = strategy(context)
 
         reach(Stage.SAVING)
-        models, notes_on_sites = models_of(context, adaptation)
+        models, notes_on_sites = models_of(context, adaptation, inputs.stays_in_service)
         result = result_of(context, adaptation, notes_on_sites)
         details = details_of(context, adaptation, result, models)
         details["timings"] = context.provenance.timings()

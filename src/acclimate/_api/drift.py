@@ -268,7 +268,7 @@ def _places_to_profile(model: Any, given: Model) -> tuple[str, str]:
 
 def _teacher(workbench: Workbench, memory: Memory, given: Any, images: Images) -> Teacher | None:
     """Load the teacher in whose features the sites are stored, if there is one. `given` says where it is now."""
-    name = given or _recorded_teacher(memory)
+    name = given or recorded_teacher(memory)
     if name in (None, "none") or not images.are_pictures:
         return None
     loaded = name if isinstance(name, Teacher) else Teacher.known_to(memory, str(name), workbench.runtime)
@@ -285,7 +285,7 @@ def _teacher(workbench: Workbench, memory: Memory, given: Any, images: Images) -
     return loaded
 
 
-def _recorded_teacher(memory: Memory) -> str | None:
+def recorded_teacher(memory: Memory) -> str | None:
     """The name of the profile's teacher or, with no profile, of the last adaptation's."""
     if memory.profile:
         return memory.profile.teacher

@@ -4,12 +4,16 @@ import os
 import shlex
 import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from acclimate._data.labels.labelled import known_classes
+from acclimate._deploy.candidate import Candidate
+from acclimate._deploy.folder import Deployment
+from acclimate._deploy.replacing import roll_back
+from acclimate._deployment_layout import deployment_around, in_service, is_deployment
 from acclimate._errors import UsageError, listing
 from acclimate._files import StrPath, write_bytes
 from acclimate._loading.load import as_model
@@ -38,6 +42,8 @@ class History:
         go_back: The command that brings back the latest earlier model that can still be found.
         others: By ID, the folders beside it that hold models which are none of its steps, such as one that an update
             replaced. `back_to` takes these too.
+        promotions: For a deployment, each model that has gone into service, the oldest first: its `id`, the `date`,
+            `how` ("deployed", "confirmed" or "rolled-back"), the `site` that confirmed it, and its `precision`.
     """
 
     id: str
@@ -45,6 +51,7 @@ class History:
     steps: list[dict[str, Any]]
     go_back: str | None
     others: dict[str, str]
+    promotions: list[dict[str, Any]]
 
 
 def history(
@@ -53,14 +60,21 @@ def history(
     """Return a model's sites and the steps that made it, or bring back an earlier model.
 
     Args:
-        model: A model, a run or an export.
+        model: A model, a run, a deployment or an export.
         back_to: The `id` of an earlier step, or its start. That step's model is written to `output`, and its history
-            is returned.
+            is returned. With no `output`, a deployment puts it back into service.
         force: Replace the model in `output`, which is kept in a folder inside it.
 
     Raises:
         UsageError: The model of that step is no longer where it was.
     """
+    path = Path(model).expanduser() if isinstance(model, str | os.PathLike) else None
+    if path and is_deployment(path):
+        if back_to is not None and (output is None or Path(output).expanduser().resolve() == path.resolve()):
+            _roll_back(Deployment(path), back_to)
+            return history(path)
+        if back_to is None and output is None:
+            return _of_deployment(Deployment(path))
     if (back_to is None) != (output is None):
         raise UsageError("To go back, give both --back-to and -o. With neither, this shows the history.")
     folder, classes, memory = _opened(model)
@@ -81,7 +95,36 @@ def history(
         steps=steps,
         go_back=_command_to_go_back(model, folder, earlier[0]) if folder and earlier else None,
         others=others,
+        promotions=[],
     )
+
+
+def _of_deployment(deployment: Deployment) -> History:
+    """The history of the model in service, with the answers that no model in service has learned yet."""
+    found = history(deployment.current)
+    sites = found.sites
+    if candidate := Candidate.of(deployment):
+        classes, memory = candidate.evidence()
+        sites = list(_site_rows(memory.sites, known_classes(classes)))
+    promotions = deployment.state.promotions
+    earlier = [step.id for step in promotions if deployment.earlier_model(step.id).is_dir()]
+    go_back = shlex.join(["acclimate", "history", str(deployment.path), "--back-to", earlier[-1]]) if earlier else None
+    return replace(found, sites=sites, go_back=go_back, promotions=[step.model_dump() for step in promotions])
+
+
+def _roll_back(deployment: Deployment, wanted: str) -> None:
+    """Only a model that has been in service can come back in this way."""
+    ids = dict.fromkeys(step.id for step in reversed(deployment.state.promotions))
+    kept = [model_id for model_id in ids if deployment.earlier_model(model_id).is_dir()]
+    if wanted and deployment.model_id.startswith(wanted) and not any(other.startswith(wanted) for other in kept):
+        return
+    matches = [model_id for model_id in kept if wanted and model_id.startswith(wanted)]
+    if len(matches) != 1:
+        choice = f"Choose one of these, the latest first: {listing(kept, 20)}." if kept else "It has had no other."
+        raise UsageError(
+            f"{wanted!r} is not the ID of exactly one earlier model that {deployment.path} keeps. {choice}"
+        )
+    roll_back(deployment, deployment.earlier_model(matches[0]))
 
 
 def _command_to_go_back(model: Model | StrPath, folder: Path, earlier_id: str) -> str:
@@ -95,13 +138,13 @@ def _command_to_go_back(model: Model | StrPath, folder: Path, earlier_id: str) -
 
 
 def _run_or_model(folder: Path) -> Path:
-    """The RUN that a model's folder is in or, with none, that folder."""
-    return run_around(folder) or folder
+    """The RUN or the DEPLOYMENT that a model's folder is in or, with none, that folder."""
+    return run_around(folder) or deployment_around(folder) or folder
 
 
 def _opened(model: Any) -> tuple[Path | None, list[str], Memory]:
     """A model's folder, classes and memory. A stored model is not built, so one that was wrapped needs no module."""
-    path = Path(model).expanduser().absolute() if isinstance(model, str | os.PathLike) else None
+    path = in_service(Path(model).expanduser().absolute()) if isinstance(model, str | os.PathLike) else None
     stored = read_whole(path, _stored_classes_and_memory) if path else None
     if path and stored:
         folder = model_folder(path)

@@ -26,12 +26,14 @@ def history_text(found: "History") -> str:
     if found.sites:
         lines += ["", "Sites:", *(f"  {_site_text(site)}" for site in found.sites)]
     lines += ["", "Steps, the oldest first:", *(f"  {line}" for step in found.steps for line in _step_lines(step)), ""]
+    if found.promotions:
+        lines += ["In service, the oldest first:", *(f"  {_promotion_text(step)}" for step in found.promotions), ""]
     if found.others:
         others = [f"  {model_id}  in {folder}" for model_id, folder in found.others.items()]
         lines += ["Other models kept here:", *others, ""]
     if found.go_back:
         lines += ["To go back, run this with the ID of any model that has a folder:", f"  {found.go_back}"]
-    elif len(found.steps) > 1:
+    elif len(found.steps) > 1 and not found.promotions:
         lines.append(
             "There is no going back from here, because none of the earlier models is still in the folder where it "
             "was saved."
@@ -48,8 +50,18 @@ def _site_text(site: dict[str, Any]) -> str:
     return f"{site['name']}: {'; '.join(facts)}"
 
 
+def _date_text(date: str | None) -> str:
+    return f"{date[:16].replace('T', ' ')} UTC" if date else "date not recorded"
+
+
+def _promotion_text(promotion: dict[str, Any]) -> str:
+    site = f" at {promotion['site']}" if promotion["site"] else ""
+    how = promotion["how"].replace("-", " ")
+    return f"{promotion['id']}  {_date_text(promotion['date'])}  {how}{site}, served in {promotion['precision']}"
+
+
 def _step_lines(step: dict[str, Any]) -> list[str]:
-    date = f"{step['date'][:16].replace('T', ' ')} UTC" if step["date"] else "date not recorded"
+    date = _date_text(step["date"])
     details = [", ".join(_facts(step)), "; ".join(_figures(step["measurements"]))]
     if step["folder"]:
         details.append(f"in {step['folder']}")

@@ -13,7 +13,7 @@ ModelArgument = Annotated[
     str,
     Argument(
         metavar="MODEL",
-        help="A folder that `train`, `import` or `adapt` wrote, or the name of a classifier on the Hugging Face hub.",
+        help="A folder that `train`, `import`, `adapt` or `deploy` wrote, or a classifier on the Hugging Face hub.",
     ),
 ]
 ImagesArgument = Annotated[

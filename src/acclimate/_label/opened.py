@@ -16,7 +16,7 @@ from acclimate._data.pixels.crops import source_of_places
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import FileSource, MixedSource, Source, files_named
 from acclimate._data.places import Place
-from acclimate._data.reading import ReadingRules, as_reading
+from acclimate._data.reading import ReadingRules
 from acclimate._data.tables.locating import is_packed, packed_source
 from acclimate._errors import UsageError
 from acclimate._files import StrPath, normalised
@@ -110,14 +110,16 @@ def _stamp(name: str) -> list[tuple[int, int]]:
 
 
 def find_images(run: RunFolder, given: Any = None) -> Images:
-    """Those of the run's images that are in `given`, or else still where the run saw them."""
+    """The pictures that the run keeps, or those of its images that are in `given` or still where it saw them."""
+    if run.kept_pictures:
+        return run.kept_pictures.opened(run.request.rules)
     folder = run.path
     request = run.request
     result = run.result
     files = [_present(Path(file), Path(request.run), folder) for file in request.files]
     if given is None and not files:
         raise UsageError(f"The images of {folder} were in memory. Pass them again, as label(run, images=...).")
-    rules = reading_rules(request)
+    rules = request.rules
     with muted():
         if request.boxes:
             found = _boxes_again(request, files if given is None else _frames_in(given, request, rules), Scale(rules))
@@ -142,12 +144,6 @@ def find_images(run: RunFolder, given: Any = None) -> Images:
     if not images.are_pictures:
         raise UsageError(f"The inputs of {folder} are not pictures. Label them in its label-next.csv instead.")
     return images
-
-
-def reading_rules(request: RunRequest) -> ReadingRules:
-    """The rules by which the run read its images."""
-    rules = ReadingRules(as_reading(request.arguments.get("reading")), request.pixels, skip_bad=True)
-    return rules.following(request.pixels) if request.boxes else rules
 
 
 def _present(file: Path, run_then: Path, run_now: Path) -> Path | None:

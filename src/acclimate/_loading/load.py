@@ -13,6 +13,7 @@ from acclimate._data.boxes.layouts import holds_boxes
 from acclimate._data.labels.opinion_tables import is_opinion_table
 from acclimate._data.preprocessing import Preprocessing
 from acclimate._data.reading import Pixels, Reading, as_reading
+from acclimate._deployment_layout import in_service
 from acclimate._errors import UsageError
 from acclimate._files import StrPath
 from acclimate._loading.model import Model
@@ -31,13 +32,13 @@ from acclimate._publishing import WORK, read_whole
 
 
 def load(source: StrPath, *, module: nn.Module | None = None) -> Model:
-    """Open a model or run folder, an exported ONNX file, or a timm or transformers classifier by hub name or folder.
+    """Open a model, a run, a deployment, an ONNX file, or a timm or transformers classifier by hub name or folder.
 
     Args:
         module: For a model saved after `wrap`, an instance of the wrapped class. It is left unchanged.
     """
     refuse_unless_path(source)
-    path = Path(source).expanduser()
+    path = in_service(Path(source).expanduser())
 
     def stored(place: Path) -> Model | None:
         refuse_unread_format(place)

@@ -80,6 +80,10 @@ class Model(ReadFromFiles):
 
         return memory_with_answers(self._folder, self._memory, self.classes)
 
+    def _with_answers(self) -> "Model":
+        """The same model, with those answers as its own, so that it may leave its RUN."""
+        return Model(self._classifier, self._training, self._place, self._memory_with_answers())
+
     def _files_read(self) -> list[Path]:
         return self._files
 

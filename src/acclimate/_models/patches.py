@@ -22,19 +22,19 @@ PATCH_SPACE = " with patches"
 # The principal components that count as a site's usual variation.
 USUAL_AXES = 10
 # So many patches a side are averaged first, since a single one is noisy.
-_WINDOW = 2
+WINDOW = 2
 _FOLDS = 5
 # Ten components gain nothing from more images.
 _MOST_FITTED = 500
 # The median absolute deviation of a normal distribution, in standard deviations.
 _NORMAL_MAD = 0.6745
-_TINY = 1e-6
+TINY = 1e-6
 
 
 def with_extremes(class_token: Tensor, patches: Tensor, rows: int, columns: int) -> Tensor:
     """Join N x D class tokens with the extremes of their N x (rows · columns) x D patch tokens."""
     grid = patches.mT.unflatten(2, (rows, columns))
-    windows = functional.avg_pool2d(grid, min(_WINDOW, rows, columns), stride=1).flatten(2)
+    windows = functional.avg_pool2d(grid, min(WINDOW, rows, columns), stride=1).flatten(2)
     return torch.cat([class_token, windows.amax(2), windows.amin(2)], 1)
 
 
@@ -65,7 +65,7 @@ class UsualImages(NamedTuple):
         """How unlike the site each image is, in standard deviations over a usual one."""
         standard = (features - self.mean) / self.spread
         residual = standard.square().sum(1) - (standard @ self.axes).square().sum(1)
-        return (residual.clamp_min(_TINY).log() - self.typical) / self.deviation
+        return (residual.clamp_min(TINY).log() - self.typical) / self.deviation
 
 
 def usual_images(features: Tensor, is_usual: Tensor) -> tuple[UsualImages, Tensor]:

@@ -13,7 +13,7 @@ from acclimate._models.patches import Oddness, UsualImages
 from acclimate._records import Stored
 
 Domain = Literal["source", "target"]
-_DOMAINS: tuple[Domain, Domain] = ("source", "target")
+DOMAINS: tuple[Domain, Domain] = ("source", "target")
 _PRINCIPAL_DIRECTIONS = 256
 # The length of a row of nn.Linear's initial weights. Before BatchNorm, it sets how fast a layer learns.
 _ROW_LENGTH = 3**-0.5
@@ -146,7 +146,7 @@ class Top(nn.Module):
         """The neck's features and the logits."""
         features = self.neck(trunk_features)
         if self.gates is not None and self.gate is not None:
-            features = features * self.gates[_DOMAINS.index(self.gate)]
+            features = features * self.gates[DOMAINS.index(self.gate)]
         return features, self.classify(features)
 
     def classify(self, features: Tensor) -> Tensor:
@@ -254,7 +254,7 @@ class Top(nn.Module):
             top = plain.with_outputs(lambda *_: (weight, bias))
             if top.gates is not None and top.gate:
                 # The one layer now serves both domains.
-                top.gates[:] = top.gates[_DOMAINS.index(top.gate)].clone()
+                top.gates[:] = top.gates[DOMAINS.index(top.gate)].clone()
             return top
         # The head gets orthogonal rows, so that the neck can reach any logits, with as small a change as it can.
         left, lengths, right = torch.linalg.svd(plain._last_layer()[0][: len(weight)], full_matrices=False)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from acclimate._data.pixels.versions import LostImageError
+from acclimate._deployment_layout import in_service
 from acclimate._errors import DivergedError, UsageError
 from acclimate._files import StrPath
 from acclimate._fitting.fit import StoppedError
@@ -18,7 +19,7 @@ from acclimate._models.backbone_files import BACKBONE_FILES
 from acclimate._models.lineage import new_step
 from acclimate._models.sites import Memory
 from acclimate._models.storage import MODEL_FILE, read_classes_and_memory, replace_memory, write_model
-from acclimate._output.guard import spare_inputs
+from acclimate._output.guard import refuse_if_in_service, spare_inputs
 from acclimate._output.job import Identity, Job
 from acclimate._output.layout import (
     EARLIER,
@@ -109,7 +110,7 @@ class Output:
         if not is_first_process():
             yield
             return
-        with _explaining_a_full_disk(self.path), locked(self.path, _LONGEST_WAIT):
+        with explaining_a_full_disk(self.path), locked(self.path, _LONGEST_WAIT):
             self._refuse_if_taken()
             if version_of(self.path) != self.version:
                 raise _replaced_meanwhile(self.path)
@@ -131,6 +132,7 @@ class Output:
         existing = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
         if not existing.is_dir():
             raise UsageError(f"{existing} is a file, and the output must be a folder.")
+        refuse_if_in_service(in_service(self.path.absolute()))
         place = whole_place(self.path)
         for marker, kind in ((MODEL_FILE, "a model"), (RUN_FILE, "a run")):
             if marker not in self._names and (place / marker).exists():
@@ -225,6 +227,7 @@ class Output:
 @contextmanager
 def editing_model(folder: Path, model_id: str) -> Iterator[None]:
     """Lock a stored model, and any RUN around it, to write one file of it in place. It must still be `model_id`."""
+    refuse_if_in_service(folder.absolute())
     run = run_around(folder.absolute())
     with locked(run, _LONGEST_WAIT) if run else nullcontext(), locked(folder, _LONGEST_WAIT):
         if stored_id(folder) != model_id:
@@ -246,7 +249,7 @@ def _earlier_copies(folder: Path) -> dict[int, Path]:
 
 
 @contextmanager
-def _explaining_a_full_disk(folder: Path) -> Iterator[None]:
+def explaining_a_full_disk(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

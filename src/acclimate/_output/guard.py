@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from acclimate._data.images import Images
 from acclimate._data.labels.labelled import Labelled
 from acclimate._data.pixels.sources import Source, files_named
+from acclimate._deployment_layout import CURRENT, ONNX_FILE, deployment_around, in_service
 from acclimate._errors import UsageError
 from acclimate._files import file_identity
 from acclimate._models.backbone_files import BACKBONE_FILES
@@ -21,6 +23,7 @@ _PARTS_OF_A_MODEL = (
     "profile.safetensors",
     "sites.safetensors",
     "run.json",
+    ONNX_FILE,
     "result.npz",
     "config.json",
     "preprocessor_config.json",
@@ -78,9 +81,18 @@ def check_file(
     if path.exists() and not path.is_file():
         kind = "a folder" if path.is_dir() else "not a plain file"
         raise UsageError(f"{path} is {kind}. Give the name of a file.")
+    refuse_if_in_service(path.absolute().parent)
     spare_inputs([path], inputs)
     if path.exists() and path.stat().st_size and not (force or is_ours(path)):
         raise UsageError(f"{path} already exists. Pass --force to overwrite it, or choose another name.")
+
+
+def refuse_if_in_service(folder: Path) -> None:
+    """Refuse to write into a deployment's model, which changes only as a whole and with its ONNX file."""
+    deployment = deployment_around(folder)
+    if deployment and folder.name == CURRENT:
+        command = shlex.join(["acclimate", "deploy", "MODEL", "-o", str(deployment)])
+        raise UsageError(f"{folder} is the model in service. Write to another place, and then run: {command}")
 
 
 def first_line_matches(pattern: str) -> Callable[[Path], bool]:
@@ -103,7 +115,7 @@ def files_of(given: Any) -> Iterator[Path]:
         path = Path(given).expanduser().absolute()
         yield path
         if path.is_dir():
-            for folder in (path, path / "model"):
+            for folder in (path, path / "model", in_service(path)):
                 for pattern in _PARTS_OF_A_MODEL:
                     yield from folder.glob(pattern)
     elif isinstance(given, Source):

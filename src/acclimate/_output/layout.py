@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from acclimate._deployment_layout import RUN_PREFIX, deployment_around
 from acclimate._models.backbone_files import BACKBONE_FILES
 from acclimate._models.memory_files import MODEL_FILE, WEIGHTS_FILE
 from acclimate._models.profile_file import PROFILE_FILE
@@ -56,6 +57,14 @@ def link_model(folder: Path, copy: Path) -> None:
 def run_around(folder: Path) -> Path | None:
     """The RUN that a model's folder is a part of, if any."""
     return folder.parent if (folder.parent / RUN_FILE).is_file() else None
+
+
+def sharing_backbones(model: Path) -> list[Path]:
+    """The folders whose models may have the backbones that a model's successors need."""
+    if deployment := deployment_around(model):
+        return [deployment, *deployment.glob(f"{RUN_PREFIX}*")]
+    run = run_around(model)
+    return [run] if run else []
 
 
 def taught_by_labels(folder: Path, model: str, replacement: Path) -> bool:

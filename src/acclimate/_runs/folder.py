@@ -30,7 +30,7 @@ from acclimate._output.layout import (
     TEACHER_MODEL,
     UNADAPTED,
     link_model,
-    run_around,
+    sharing_backbones,
     stored_id,
 )
 from acclimate._output.locking import locked, tidy
@@ -43,10 +43,11 @@ from acclimate._report.view import View
 from acclimate._result import Result
 from acclimate._runs import tables
 from acclimate._runs.answers import CHOICES_FILE, Answers, Choices
+from acclimate._runs.kept_pictures import KeptPictures
 from acclimate._runs.links import ADDRESS_FILE, remove_linked_work_folder, remove_stray_links
 from acclimate._runs.record import RunRecord
 from acclimate._runs.result_file import Listed, RunRequest, write_result
-from acclimate._runs.switching import moves_of
+from acclimate._runs.switching import is_against_answers, moves_of
 from acclimate._runs.training_labels import TrainingLabels
 from acclimate._runs.upgrade import Upgrade, not_for_labelling, read_upgraded
 
@@ -165,8 +166,8 @@ class RunFolder:
     @staticmethod
     def write_models(output: Output, models: Mapping[str, _Saveable], given_folder: str | None) -> None:
         """Stage a new run's models. A backbone is stored once, and shared with the run that the given model is from."""
-        earlier_run = run_around(Path(given_folder)) if given_folder else None
-        backbones = SharedBackbones(filter(None, [output.path, earlier_run]))
+        earlier = sharing_backbones(Path(given_folder)) if given_folder else []
+        backbones = SharedBackbones([output.path, *earlier])
         for name, model in models.items():
             model._write(output.staging / name, backbones)
 
@@ -209,6 +210,17 @@ class RunFolder:
         """Every run that `open` returns has one."""
         assert self.record.request
         return self.record.request
+
+    @cached_property
+    def kept_pictures(self) -> KeptPictures | None:
+        """Only a deployment's run keeps any."""
+        return KeptPictures.read(self.path)
+
+    @property
+    def question_paths(self) -> dict[str, str]:
+        """Where to see each image that confirming asks about, by its content hash, in the order of asking."""
+        copies = self.kept_pictures.names if self.kept_pictures else {}
+        return {key: copies.get(key, path) for key, path in self.request.questions.items()}
 
     @property
     def is_current(self) -> bool:
@@ -266,7 +278,7 @@ class RunFolder:
         """The run's `confirm.csv`, which is written again if it is missing."""
         table = self.path / CONFIRM_FILE
         if not table.exists():
-            write_text(table, tables.questions_text(self.request.questions.values()))
+            write_text(table, tables.questions_text(self.question_paths.values()))
         return table
 
     def refresh(self, view: View) -> None:
@@ -307,6 +319,16 @@ class RunFolder:
             details = self._stored_details() | {"model_id": stored_id(staging / MODEL)} | record.details_in(view)
             _write_view(staging, view, details, self.appendix)
             _remove_links_in_the_way(output)
+
+    def as_answers_say(self) -> "RunFolder":
+        """Make the folder agree with the answers, in which model it hands over and in its report. Returns it anew."""
+        view = self.view(self.answers())
+        if not is_against_answers(self.result, view.status.judgement):
+            self.refresh(view)
+            return self
+        self.switch(by_owner=False)
+        switched = RunFolder.open(self.path)
+        return RunFolder(self.path, switched.version, switched.record, switched.upgrade, switched.report, self.images)
 
     def guard(self, output: Output) -> None:
         """Let a job replace this version and no other. Such a job is short, so it is not resumed after a failure."""

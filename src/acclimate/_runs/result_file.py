@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from pydantic import TypeAdapter
 
-from acclimate._data.reading import Pixels
+from acclimate._data.reading import Pixels, ReadingRules, as_reading
 from acclimate._errors import UsageError, first_line
 from acclimate._files import write_bytes
 from acclimate._result import AppearanceShift, Reason, Result, SearchResult, StoredEvidence, TeacherResult, Tried
@@ -53,6 +53,12 @@ class RunRequest:
     def box_file(self) -> str | None:
         """For a run of boxes, where those came from, or "" if they were in memory."""
         return self.arguments["reading"].get("boxes", "") if self.boxes else None
+
+    @property
+    def rules(self) -> ReadingRules:
+        """The rules by which the run read its images."""
+        rules = ReadingRules(as_reading(self.arguments.get("reading")), self.pixels, skip_bad=True)
+        return rules.following(self.pixels) if self.boxes else rules
 
 
 def write_result(path: Path, result: Result, request: RunRequest | None) -> None:

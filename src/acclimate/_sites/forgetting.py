@@ -43,18 +43,23 @@ def source_cost(
     if images:
         return _change(source, workbench.accuracy(start, images), workbench.accuracy(adapted, images))
 
-    profile = source.profile_in(own_space(start))
-    if profile is None or source.profile_in(own_space(adapted)) is None:
+    before = estimated_source_accuracy(start, source)
+    after = estimated_source_accuracy(adapted, source)
+    if before is None or after is None:
         return SiteChange(source)
+    return _change(source, before, after)
+
+
+def estimated_source_accuracy(model: Classifier, source: Site) -> float | None:
+    """From draws of the source's profile in the model's own features, if it has one."""
+    profile = source.profile_in(own_space(model))
+    if profile is None:
+        return None
     features, labels = profile.drawn(REPLAYED, seed=-1)
+    on_draws = float((model.logits_from(features).argmax(1) == labels).float().mean())
     # Real images are harder than the draws, by about as much as the profile itself errs on them.
     profile_accuracy = 1 - (profile.validation.error or 0)
-
-    def estimated(model: Classifier) -> float:
-        on_draws = float((model.logits_from(features).argmax(1) == labels).float().mean())
-        return accuracy_from_agreement(on_draws, profile_accuracy, len(profile.counts))
-
-    return _change(source, estimated(start), estimated(adapted))
+    return accuracy_from_agreement(on_draws, profile_accuracy, len(profile.counts))
 
 
 def _change(site: Site, before: float, after: float) -> SiteChange:

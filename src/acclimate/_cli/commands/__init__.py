@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 import acclimate
-from acclimate._cli.commands import adapting, exchange, research, serving
+from acclimate._cli.commands import adapting, deploying, exchange, research, serving
 from acclimate._cli.printing import show
 
 app = Typer(
@@ -20,7 +20,7 @@ app = Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for group in (adapting, serving, exchange, research):
+for group in (adapting, serving, deploying, exchange, research):
     app.add_typer(group.app)
 
 

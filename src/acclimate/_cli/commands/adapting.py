@@ -173,7 +173,7 @@ def adapt(
 
 @app.command()
 def confirm(
-    run: Annotated[str, Argument(metavar="RUN", help="The folder that `adapt` wrote.")],
+    run: Annotated[str, Argument(metavar="RUN", help="The folder that `adapt` or `deploy` wrote.")],
     table: Annotated[
         str | None,
         Argument(
@@ -206,7 +206,7 @@ def confirm(
 @app.command()
 @with_extensions
 def label(
-    run: Annotated[str, Argument(metavar="RUN", help="The folder that `adapt` wrote.")],
+    run: Annotated[str, Argument(metavar="RUN", help="The folder that `adapt` or `deploy` wrote.")],
     port: Annotated[
         int,
         Option(

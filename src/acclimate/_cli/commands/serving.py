@@ -185,7 +185,8 @@ def history(
         str | None,
         Option(
             metavar="ID",
-            help="Write the earlier model with this ID to the folder given by -o. The start of the ID is enough.",
+            help="Write the earlier model with this ID to the folder given by -o. With no -o, a deployment puts it "
+            "back into service. The start of the ID is enough.",
         ),
     ] = None,
     output: Annotated[
@@ -201,6 +202,6 @@ def history(
     if as_json:
         show_json(asdict(found))
     elif back_to:
-        show(f"Saved the model {found.id} in {output}.")
+        show(f"The model {found.id} is in service." if found.promotions else f"Saved the model {found.id} in {output}.")
     else:
         show(history_text(found))

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from acclimate._engine.onnx_graph import CONTRIB, Graph, floats, int8_matrix
 from acclimate._engine.quantised import add_blocks, can_quantise
 from acclimate._errors import UsageError
-from acclimate._models.patches import _WINDOW
+from acclimate._models.patches import WINDOW
 from acclimate._models.trunk import Trunk
 
 # With fewer of its weights in int8, a network gains little.
@@ -55,7 +55,7 @@ def rotated_dinov2(trunk: Trunk, image: Tensor) -> ModelProto:
 def _extremes(graph: Graph, patches: str, rows: int, columns: int) -> list[str]:
     """What `with_extremes` adds to the class token."""
     grid = graph.reshaped(graph.node("Transpose", patches, perm=[0, 2, 1]), 1, -1, rows, columns)
-    windows = graph.node("AveragePool", grid, kernel_shape=[min(_WINDOW, rows, columns)] * 2)
+    windows = graph.node("AveragePool", grid, kernel_shape=[min(WINDOW, rows, columns)] * 2)
     return [graph.node(kind, windows, torch.tensor([2, 3]), keepdims=0) for kind in ("ReduceMax", "ReduceMin")]
 
 

@@ -4,15 +4,15 @@ import torch
 from torch import nn
 
 from acclimate._engine.onnx_graph import Graph
-from acclimate._models.patches import _TINY, Oddness, UsualImages
-from acclimate._models.top import _DOMAINS, Top, WeightNormLinear
+from acclimate._models.patches import TINY, Oddness, UsualImages
+from acclimate._models.top import DOMAINS, Top, WeightNormLinear
 
 
 def add_top(graph: Graph, trunk_features: str, top: Top) -> tuple[str, str]:
     """Add the steps of `Top.forward`, and return the names of the neck's features and of the logits."""
     features = _add_layer(graph, trunk_features, top.neck)
     if top.gates is not None and top.gate is not None:
-        features = graph.node("Mul", features, top.gates[_DOMAINS.index(top.gate)])
+        features = graph.node("Mul", features, top.gates[DOMAINS.index(top.gate)])
     logits = _add_layer(graph, features, top.head)
     if top.shape.groups:
         logits = _add_merging(graph, logits, torch.tensor(top.shape.groups))
@@ -52,7 +52,7 @@ def _add_oddness(graph: Graph, features: str, layer: Oddness) -> str:
     standard = graph.node("Div", graph.node("Sub", at_sites, sites.mean), sites.spread)
     usual_part = graph.node("Einsum", standard, sites.axes, equation="nsd,sda->nsa")
     residual = graph.node("Sub", squared_length(standard), squared_length(usual_part))
-    log_residual = graph.node("Log", graph.node("Max", residual, torch.tensor(_TINY)))
+    log_residual = graph.node("Log", graph.node("Max", residual, torch.tensor(TINY)))
     oddness = graph.node("Div", graph.node("Sub", log_residual, sites.typical), sites.deviation)
     return graph.node("ReduceMin", oddness, torch.tensor([1]))
 

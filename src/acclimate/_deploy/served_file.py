@@ -9,16 +9,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from acclimate._api.export import ExportCheck
 from acclimate._data.images import Images
 from acclimate._data.preprocessing import canvas, centre
+from acclimate._deployment_layout import ONNX_FILE
 from acclimate._engine.onnx_export.rounding import Rounding, session_with_features
 from acclimate._engine.onnx_export.writing import OnnxOptions, write_onnx
 from acclimate._errors import UsageError
+from acclimate._files import write_bytes
 from acclimate._fitting.workbench import Workbench
 from acclimate._frozen.profiling import own_space
+from acclimate._loading.export_check import ExportCheck
 from acclimate._loading.model import Model
 from acclimate._models.classifier import Classifier
+from acclimate._models.onnx_network import OnnxNetwork
 from acclimate._models.onnx_preprocessing import IMAGES
 
 # The share of a site's labels that int8 may be expected to change. Those are images near a tie, so few are lost.
@@ -34,18 +37,23 @@ _MOST_IMAGES = 64
 class ServedFile:
     """The precision that a file was written in, and the reason, for people to read."""
 
-    precision: Literal["int8", "fp32"]
+    precision: Literal["int8", "fp32", "as given"]
     reason: str
 
 
-def write_served(model: Model, path: Path, images: Images | None = None) -> ServedFile:
+def write_served(model: Model, folder: Path, images: Images | None = None) -> ServedFile:
     """Write the file to serve, from preprocessed `images` to `logits` and `embeddings`. It is checked as any export is.
 
     int8's error is measured on some of the `images`, or without them on the test pictures. It is then tried on those
     images, and on each site's stored features. The head was fitted to the latter, so they understate the change: they
     catch a head that magnifies the error, and not a site with many images near a tie.
     """
+    path = folder / ONNX_FILE
     check = ExportCheck(model, path)
+    if isinstance(network := model._classifier.trunk.network, OnnxNetwork):
+        # `predict` runs these very bytes, so there is nothing to compare.
+        write_bytes(path, network.graph.numpy().tobytes())
+        return ServedFile("as given", "The model is an ONNX file already.")
     write = partial(write_onnx, model._classifier, model.id, path)
 
     def prove_int8(file: Path) -> str:

@@ -1,0 +1,138 @@
+"""`deploy`: start a deployment, or put a new model into service in one."""
+
+import os
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from acclimate._analysis.checks import Judgement
+from acclimate._api.run import Run
+from acclimate._deploy.folder import Deployment
+from acclimate._deploy.replacing import replace_model
+from acclimate._deployment_layout import CURRENT, DEPLOYMENT_FILE, deployment_around, is_deployment
+from acclimate._errors import UsageError
+from acclimate._files import StrPath
+from acclimate._loading.load import as_model
+from acclimate._loading.model import Model
+from acclimate._models.storage import MODEL_FILE
+from acclimate._output.layout import BEST_GUESS, CONFIRM_FILE, MODEL, RUN_FILE, TEACHER_MODEL, run_around
+from acclimate._progress import say
+from acclimate._publishing import whole_place
+from acclimate._result import Result
+from acclimate._runs.confirming import Disagreements
+from acclimate._runs.folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Deployed:
+    """The model that has gone into service in the deployment at `path`.
+
+    Attributes:
+        precision: That of its ONNX file: "int8" where its labels hold in that, "fp32", or "as given".
+    """
+
+    path: Path
+    model_id: str
+    precision: str
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def deploy(model: Model | Run | StrPath, output: StrPath, *, force: bool = False) -> Deployed:
+    """Put a model into service in a deployment, which is made if need be. `update` then looks after it.
+
+    The model that was in service is kept to go back to, and the labels that you have given stay.
+
+    Args:
+        model: Any model. A run gives its recommended one, and `RUN/model` or `RUN/teacher-model` that one.
+        force: Take a run's new model although your answers have refuted it, or not yet confirmed it.
+    """
+    path = Path(output).expanduser()
+    _refuse_unfit_folder(path)
+    chosen = _chosen(model, force)
+    deployment = Deployment(path)
+    with deployment.locked():
+        served = replace_model(deployment, chosen, "deployed")
+    if not any(site.can_be_compared for site in chosen._memory.sites):
+        say(
+            "The model has no profile, so `update` cannot tell its training images from drift, or guard its accuracy "
+            "on them. Add one with `acclimate profile`, and deploy that model."
+        )
+    return Deployed(path, chosen.id, served.precision)
+
+
+def _refuse_unfit_folder(path: Path) -> None:
+    """A new deployment takes over some names in its folder, so none of them may be the user's."""
+    if is_deployment(path) or is_deployment(whole_place(path)):
+        return
+    if path.exists() and not path.is_dir():
+        raise UsageError(f"{path} is a file, and a deployment is a folder.")
+    if deployment_around(path.absolute()):
+        raise UsageError(f"{path} is a part of a deployment. Give that deployment's own folder.")
+    taken = [name for name in (MODEL_FILE, RUN_FILE, CONFIRM_FILE, DEPLOYMENT_FILE) if (path / name).exists()]
+    taken += [
+        file.parent.name for pattern in (f"{CURRENT}/*", "run-[0-9]*/*") for file in path.glob(pattern) if file.exists()
+    ]
+    if taken:
+        raise UsageError(f"{path} is not a deployment, and has {taken[0]} in it. Choose another folder.")
+
+
+def _chosen(given: Model | Run | StrPath, force: bool) -> Model:
+    """The model that the argument means. A run's new model must be confirmed, unless it is forced."""
+    if isinstance(given, Run) and given.path is None:
+        name = given.recommended
+        if not force:
+            _refuse_unless_confirmed(given._result, Disagreements(given._result).judge(None), None, None)
+        return given.teacher_model if name == TEACHER_MODEL and given.teacher_model else given.model
+
+    place = given.path if isinstance(given, Run) else given
+    path = Path(place).expanduser() if isinstance(place, str | os.PathLike) else None
+    is_run = path is not None and (path / RUN_FILE).is_file()
+    model = None if is_run else as_model(given)
+    folder = path / MODEL if path and is_run else model and model._folder
+    run = RunFolder.around(folder) if folder and run_around(folder) else None
+    if run is None:
+        if is_run and not force:
+            raise UsageError(f"Nothing shows that the model of {path} is better. Pass --force to deploy it.")
+        return model or as_model(given)
+
+    assert folder
+    judgement = run.record.disagreements.judge(run.answers(is_strict=False))
+    if not force:
+        _refuse_unless_confirmed(run.result, judgement, None if is_run else folder.name, run.path)
+    return model or as_model(run.path / _recommended(run.result, judgement))
+
+
+def _recommended(result: Result, judgement: Judgement) -> str:
+    """The folder of the recommended model. Answers that `confirm` has not acted on yet count too."""
+    if judgement.prefers_teacher:
+        return TEACHER_MODEL
+    is_better = judgement.adapted and judgement.adapted.is_better
+    return BEST_GUESS if is_better and judgement.confirmed and not result.is_adapted else MODEL
+
+
+def _refuse_unless_confirmed(result: Result, judgement: Judgement, name: str | None, run: Path | None) -> None:
+    """Refuse the run's model of this `name`, or with none its recommended one."""
+    if name is None:
+        is_better = judgement.confirmed
+        has_questions = bool(judgement.adapted or judgement.teacher)
+    elif name == TEACHER_MODEL:
+        is_better = judgement.teacher.is_better if judgement.teacher else None
+        has_questions = True
+    else:
+        is_better = judgement.adapted.is_better if judgement.adapted else None
+        has_questions = judgement.adapted is not None and (name == BEST_GUESS or result.is_adapted)
+    if is_better or not has_questions:
+        return
+    if is_better is False:
+        raise UsageError(
+            "Your answers have refuted that run's new model, so nothing was deployed. Deploy the model that it was "
+            "made from, or pass --force."
+        )
+    remedy = (
+        f"Answer its questions with `{shlex.join(['acclimate', 'label', str(run)])}`"
+        if run
+        else "Save and confirm the run"
+    )
+    raise UsageError(f"That run's new model is unconfirmed, so nothing was deployed. {remedy}, or pass --force.")

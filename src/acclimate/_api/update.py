@@ -1,0 +1,243 @@
+"""`update`: a deployment's nightly job. It checks the images, adapts if need be, and promotes what is confirmed."""
+
+import shlex
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from acclimate._adapt.prepare import Inputs
+from acclimate._analysis.diagnostics import evenly_spaced
+from acclimate._analysis.drift import FEWEST_SCENES
+from acclimate._api.adapt import output_folder, run_adaptation
+from acclimate._api.drift import recorded_teacher
+from acclimate._api.drift_verdict import surge_at, surge_verdict
+from acclimate._data.images import Images, open_images
+from acclimate._data.pixels.versions import restarting_without_lost_images
+from acclimate._data.reading import Reading, as_reading, refuse_unmatched
+from acclimate._defaults import DEFAULT_TEACHER
+from acclimate._deploy.candidate import Candidate, Stage, Standing
+from acclimate._deploy.folder import Deployment
+from acclimate._deploy.needs import has_answers_to_learn, nearest_served
+from acclimate._deployment_layout import is_deployment
+from acclimate._errors import UsageError
+from acclimate._files import StrPath, remove
+from acclimate._fitting.registry import AUTO
+from acclimate._fitting.workbench import Workbench
+from acclimate._frozen.teacher import Teacher
+from acclimate._loading.model import Model
+from acclimate._output.layout import CONFIRM_FILE
+from acclimate._progress import say
+from acclimate._report import appearance_wording
+from acclimate._result import CameraFault
+from acclimate._runs.folder import RunFolder
+from acclimate._runs.spec import RunSpec, checked_site_name, name_of
+from acclimate._sites.matching import COMPARED
+from acclimate._sites.survey import Survey
+
+
+@dataclass(frozen=True, kw_only=True)
+class Update:
+    """What `update` found and did.
+
+    Attributes:
+        verdict: All of it in plain words, with what to do next.
+        site: The site that the images count towards, if it has a name.
+        drifted: Whether they look unlike every site that the model serves. None where that cannot be told.
+        surged: For a model that was made with `find`, whether the sought class has become much commoner.
+        camera_fault: "black", "blank" or "frozen", if most of the images are such frames.
+        adapted: Whether a run was made of them.
+        waiting: The pictures that a candidate needs answers for, in order. There are none if no candidate waits.
+        promoted: Whether a confirmed candidate went into service.
+        model_id: That of the model in service.
+    """
+
+    verdict: str
+    site: str | None
+    drifted: bool | None = None
+    surged: bool = False
+    camera_fault: CameraFault | None = None
+    adapted: bool = False
+    waiting: tuple[str, ...] = ()
+    promoted: bool = False
+    model_id: str = ""
+
+
+@restarting_without_lost_images
+def update(
+    deployment: StrPath,
+    images: Any,
+    *,
+    site: str | None = None,
+    teacher: StrPath | None = None,
+    namer: StrPath | None = None,
+    module: nn.Module | None = None,
+    device: str = "auto",
+    skip_bad: bool = False,
+    reading: Reading | None = None,
+) -> Update:
+    """Look after a deployment, with the latest images of one site. Of more than 2,000, a random 2,000 are read.
+
+    A new model is held as a candidate until answers confirm it, on the page or in `confirm.csv`. One candidate waits at
+    a time, and sites take turns.
+
+    Args:
+        site: The name of the camera or place. Without it, the images count towards the site that they resemble.
+        teacher: As for `adapt`, as is `namer`. Each defaults to the one that the model was last made with.
+        module: If the model is a wrapped module, an instance of its class.
+    """
+    folder = Deployment(Path(deployment).expanduser(), module)
+    if not is_deployment(folder.path):
+        command = shlex.join(["acclimate", "deploy", "MODEL", "-o", str(folder.path)])
+        raise UsageError(f"{folder.path} is not a deployment. Start one with: {command}")
+    asked = RunSpec(site=checked_site_name(site), reading=as_reading(reading), skip_bad=skip_bad)
+    with folder.locked():
+        before = folder.model_id
+        night = _Night(folder, asked, teacher, namer, device)
+        promoted = folder.model_id != before
+        found = night.look_at(images)
+        standing = night.standing
+        lines = [night.promotion_words if promoted else "", found.verdict]
+        if standing and (found.adapted or standing.stage in (Stage.WAITING, Stage.BLOCKED)):
+            lines.append(standing.verdict)
+        return replace(
+            found,
+            verdict="\n".join(filter(None, lines)),
+            waiting=tuple(standing.waiting if standing else ()),
+            promoted=promoted,
+            model_id=folder.model_id,
+        )
+
+
+class _Night:
+    """One update. Making it acts on the answers that have come since the last."""
+
+    def __init__(self, deployment: Deployment, asked: RunSpec, teacher: Any, namer: Any, device: str) -> None:
+        self._deployment = deployment
+        self._device = device
+        self._workbench = Workbench(device)
+        self._candidate = Candidate.of(deployment)
+        self.standing = self._settled()
+        self.promotion_words = self.standing.verdict if self.standing else ""
+        serving = deployment.model()
+        self._model = self._candidate.informed(serving) if self._candidate else serving
+        self._spec = _as_last_adapted(asked, serving, teacher, namer)
+        self._teacher = teacher
+        self._namer = namer
+
+    def _settled(self) -> Standing | None:
+        if self._candidate is None:
+            return None
+        try:
+            self._candidate.read_table(only_new=True)
+        except UsageError as error:
+            # A typing mistake must not stop the cameras from being watched.
+            say(f"The answers in {CONFIRM_FILE} were not read. {error}")
+        return self._candidate.settle()
+
+    def look_at(self, given: Any) -> Update:
+        """Check the images, and adapt to them if that is needed."""
+        model = self._model
+        spec = self._spec
+        rules = model._rules(spec.reading, spec.skip_bad)
+        whole = open_images(given, rules)
+        refuse_unmatched(rules, has_labels=False)
+        read = whole.subset(evenly_spaced(len(whole), COMPARED))
+        site = spec.site and model._memory.spelling_of(spec.site)
+
+        faulty = Survey.of(read, model._memory.sites, COMPARED).faulty
+        if fault := faulty.camera_fault or faulty.fault_of_all:
+            verdict = f"Camera fault: {appearance_wording.faulty_count(faulty)}. Nothing was learned from them."
+            return Update(verdict=f"{verdict} Check the camera.", site=site, camera_fault=fault)
+        images = read.subset(faulty.sound_rows) if faulty.count else read
+        found = self._compared(images, site)
+        if faulty.count:
+            left_out = f"Check the camera: {appearance_wording.faulty_count(faulty)}. Those were left out."
+            found = replace(found, verdict=f"{found.verdict} {left_out}")
+        return found
+
+    def _compared(self, images: Images, site: str | None) -> Update:
+        model = self._model
+        if self._spec.teacher_name and images.are_pictures and not isinstance(self._teacher, Teacher):
+            self._teacher = Teacher.known_to(model._memory, self._spec.teacher_name, self._workbench.runtime)
+        teacher = self._teacher if isinstance(self._teacher, Teacher) else None
+        nearest = nearest_served(self._workbench, model, teacher, images)
+        drifted = nearest.movement.has_drifted if nearest else len(images) >= FEWEST_SCENES or None
+        if drifted is None:
+            verdict = f"Cannot tell whether these images have drifted. That takes {FEWEST_SCENES} distinct images."
+            return Update(verdict=verdict, site=site)
+        if nearest and (surge := surge_at(self._workbench, model, nearest, images)) and surge.is_clear:
+            verdict = surge_verdict(surge, model.find, nearest.site)
+            return Update(verdict=verdict, site=site or nearest.site.name, drifted=False, surged=True)
+        if drifted:
+            verdict = "Drift: these images look unlike every site that the model serves."
+            return self._adapted_in_turn(images, Update(verdict=verdict, site=site, drifted=True))
+
+        assert nearest
+        like = "those that the model was trained on" if nearest.site.is_source else f"those of “{nearest.site.name}”"
+        site = site or nearest.site.name
+        steady = Update(verdict=f"No drift: these images look like {like}.", site=site, drifted=False)
+        if has_answers_to_learn(model, site):
+            verdict = f"{steady.verdict} But your answers show mistakes to learn from."
+            return self._adapted_in_turn(images, replace(steady, verdict=verdict))
+        self._deployment.save(self._deployment.state.without_queued(site))
+        return steady
+
+    def _adapted_in_turn(self, images: Images, found: Update) -> Update:
+        """Make a run of the images, unless a candidate waits or it is another site's turn."""
+        deployment = self._deployment
+        state = deployment.state
+        name = found.site or ""
+        candidate = self._candidate
+        if candidate and self.standing and self.standing.stage is Stage.WAITING and not candidate.is_abandoned:
+            if name in ("", candidate.site):
+                return found
+            deployment.save(state.with_queued(name))
+            return replace(found, verdict=f"{found.verdict} “{name}” gets a candidate once this one is settled.")
+        if state.must_pass(name):
+            deployment.save(state.with_passed(name))
+            return replace(found, verdict=f"{found.verdict} It is the turn of “{state.queue[0]}” for a candidate.")
+
+        state = state.with_run(name)
+        new = self._new_run(images, deployment.path / str(state.run_name), found.site)
+        remove(deployment.table)
+        deployment.save(state)
+        self.standing = new.settle()
+        return replace(found, site=new.site, adapted=True)
+
+    def _new_run(self, images: Images, path: Path, site: str | None) -> Candidate:
+        """Adapt, and again if the last run got an answer meanwhile, which would otherwise be lost with that run."""
+        last = self._candidate
+        while True:
+            answered_at = last and last.answered_at
+            inputs = Inputs(
+                last.informed(self._model) if last else self._model,
+                images,
+                teacher=self._teacher,
+                namer=self._namer,
+                model_folder=str(self._deployment.current.absolute()),
+                stays_in_service=True,
+            )
+            run_adaptation(
+                replace(self._spec, site=site), None, inputs, output_folder(path, None, True, []), self._device
+            )
+            new = Candidate(self._deployment, RunFolder.open(path))
+            new.keep_pictures(images)
+            if answered_at == (last and last.answered_at):
+                return new
+            remove(path)
+
+
+def _as_last_adapted(asked: RunSpec, model: Model, teacher: Any, namer: Any) -> RunSpec:
+    """The spec with the networks and the descriptions of the model's last run of `auto`, unless others are given."""
+    memory = model._memory
+    runs = [RunSpec.from_json(step.spec) for step in memory.steps if step.spec and step.spec["method"] == AUTO]
+    last = runs[-1] if runs else RunSpec()
+    describe = last.describe
+    if isinstance(describe, dict):
+        describe = {name: text for name, text in describe.items() if name in model.classes}
+    own_teacher = recorded_teacher(memory) if runs or memory.profile else DEFAULT_TEACHER
+    return replace(
+        asked, teacher=name_of(teacher) or own_teacher, namer=name_of(namer) or last.namer, describe=describe
+    )

@@ -1,0 +1,1 @@
+"""A deployment: the model in service, and the candidate that may take its place."""

@@ -1,0 +1,67 @@
+"""Copies of the pictures that a run asks about, so that its questions outlive the files."""
+
+import io
+import json
+import shutil
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import Self
+
+from acclimate._data.images import Images, check_source
+from acclimate._data.pixels.crops import source_of_places
+from acclimate._data.pixels.finding import is_image_file
+from acclimate._data.pixels.scale import Scale
+from acclimate._data.places import Place
+from acclimate._data.reading import ReadingRules
+from acclimate._files import atomic, write_bytes, write_json
+from acclimate._progress import muted
+
+_FOLDER = "pictures"
+_INDEX = "pictures.json"
+
+
+@dataclass(frozen=True)
+class KeptPictures:
+    """`names` has the name of each copy, by the content hash in hexadecimal that the run knows its image by.
+
+    A file is copied whole and keeps its name, so a box keeps its frame. Any other picture becomes a PNG file.
+    """
+
+    names: dict[str, str]
+
+    @classmethod
+    def write(cls, run: Path, images: Images) -> None:
+        copies: dict[str, Place] = {}
+        names = {}
+        for index, place in enumerate(map(Place.of, images.names)):
+            file = Path(place.file)
+            if file.is_file() and is_image_file(file):
+                if place.file not in copies:
+                    copies[place.file] = Place(f"{_FOLDER}/{index + 1}/{file.name}")
+                    with atomic(run / copies[place.file].file) as scratch:
+                        shutil.copyfile(file, scratch)
+                copy = copies[place.file]._replace(box=place.box)
+            else:
+                copy = Place(f"{_FOLDER}/{index + 1}/{PurePath(place.file).stem.lstrip('#')}.png")
+                content = io.BytesIO()
+                images.picture(index).save(content, "PNG")
+                write_bytes(run / copy.file, content.getvalue())
+            names[images.hashes[index].hex()] = copy.name
+        write_json(run / _INDEX, names)
+
+    @classmethod
+    def read(cls, run: Path) -> Self | None:
+        """Those of the run in this folder, if it keeps any."""
+        if not (run / _INDEX).is_file():
+            return None
+        names = json.loads((run / _INDEX).read_bytes())
+        return cls({key: str(run.absolute() / name) for key, name in names.items()})
+
+    def opened(self, rules: ReadingRules) -> Images:
+        """The copies that can still be read, under the hashes of the images that they stand for."""
+        keys = sorted(self.names)
+        source = source_of_places([Place.of(self.names[key]) for key in keys], Scale(rules))
+        with muted():
+            rows = check_source(source, "The run").rows
+        rows.sort()
+        return Images(source, rows, [bytes.fromhex(keys[row]) for row in rows])
