@@ -11,7 +11,7 @@ import argparse
 import json
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,6 +26,7 @@ from acclimate._bench.tables import markdown_table
 from acclimate._data.images import open_images
 from acclimate._data.labels.target_labels import by_hash, merged
 from acclimate._defaults import DEFAULT_NAMER, DEFAULT_TEACHER
+from acclimate._deploy.folder import Deployment
 from acclimate._fitting.plan import Request
 from acclimate._progress import muted
 
@@ -44,6 +45,23 @@ arguments = parser.parse_args()
 seed = arguments.seed
 runner = Runner("cpu", arguments.output, "timm/resnet18.a1_in1k", None, Request())
 networks = {"teacher": runner.networks.teacher(DEFAULT_TEACHER), "namer": runner.networks.namer(DEFAULT_NAMER)}
+
+
+def loaded_once(read: Callable[[Deployment], acclimate.Model]) -> Callable[[Deployment], acclimate.Model]:
+    """Reading the same model twice a night would be a third of the time."""
+    latest: dict[tuple[Path, str], acclimate.Model] = {}
+
+    def model(deployment: Deployment) -> acclimate.Model:
+        key = deployment.path, deployment.model_id
+        if key not in latest:
+            latest.clear()
+            latest[key] = read(deployment)
+        return latest[key]
+
+    return model
+
+
+Deployment.model = loaded_once(Deployment.model)
 
 
 def divided(domain: Labelled) -> tuple[Labelled, Labelled, Labelled]:
@@ -112,9 +130,9 @@ def simulated(task: Task, scratch: Path) -> dict:
             updates[camera] = acclimate.update(deployment, images, site=camera, **networks)
             shutil.rmtree(scratch / "today")
         answers = answer(deployment, list(updates["two"].waiting), truth, said)
-        model_id = json.loads((deployment / "deployment.json").read_text())["promotions"][-1]["id"]
+        model_id = Deployment(deployment).model_id
         if model_id not in known:
-            known[model_id] = scores(acclimate.load(deployment))
+            known[model_id] = scores(Deployment(deployment).model())
         nights.append(
             {
                 "looks": list(looks.values()),
