@@ -1,6 +1,7 @@
 """The commands on boxes: the same answers as for their crops, tables that name them, and their own format back."""
 
 import csv
+import io
 import json
 import shutil
 from pathlib import Path
@@ -144,7 +145,7 @@ def test_no_table_replaces_a_box_file_or_a_frame_without_boxes(model, frames, tr
 
 def opinion_of(detections, frames, classes=None):
     """The detector's classes, and its class and confidence for each box."""
-    target, _, opinion = _target_and_opinion(detections, frames, classes, ReadingRules())
+    target, opinion = _target_and_opinion(detections, frames, classes, ReadingRules())
     rows = [np.exp(opinion.logits[target.hashes[row]]) for row in target.given_order]
     return opinion.classes, [(opinion.classes[row.argmax()], round(float(row.max()), 2)) for row in rows]
 
@@ -154,7 +155,7 @@ def test_detections_serve_as_a_table_of_predictions(written, frames, truth, tmp_
     confidence = 0.8 if written in (as_coco, as_voc) else 0.9
     assert opinion_of(written(tmp_path, truth), frames) == (SHAPES, [(box.label, confidence) for box in truth])
     of_one = written(tmp_path / "one", [box._replace(label="down") for box in truth])
-    assert opinion_of(of_one, frames) == (["down", "(unknown)"], [("down", confidence)] * 24)
+    assert opinion_of(of_one, frames) == (["down", "(unknown)"], [("down", {0.8: 0.8, 0.9: 0.95}[confidence])] * 24)
 
 
 def test_classes_name_a_detectors_numbers(frames, truth, tmp_path):
@@ -186,7 +187,7 @@ def test_a_run_of_boxes_through_its_life(model, frames, tmp_path, decodes, brief
     labels = {(box.frame, *map(str, box.box)): box.label for box in truth}
     boxes = as_voc(tmp_path, truth)
     run = tmp_path / "run"
-    few = as_table(tmp_path, truth[:3])
+    few = as_table(tmp_path / "apart", truth[:3])
     acclimate.adapt(model, frames, run, labelled=few, reading=Reading(boxes=boxes, margin=0.1), **ALONE)
     assert len(decodes) == 6
     assert f"--boxes {boxes}" in Session(run).run.view(None).serving_command("model")
@@ -200,8 +201,10 @@ def test_a_run_of_boxes_through_its_life(model, frames, tmp_path, decodes, brief
 
     moved = frames.rename(tmp_path / "moved")
     session = Session(run, moved)
-    give(session, "teach", session.state()["teach"]["queue"][0]["id"], "slant")
-    assert updated(session)["is_updated"]
+    image = session.state()["teach"]["queue"][0]["id"]
+    assert Image.open(io.BytesIO(session.run.pictures.png(image, 100))).size == (28, 27)
+    give(session, "teach", image, "slant")
+    assert updated(session)["error"] == ""
     assert acclimate.load(run).reading.margin == 0.1
     assert list(rows_of(run / "label-next.csv")[0])[:6] == ["path", "x1", "y1", "x2", "y2", "label"]
     assert acclimate.evaluate(run, run / "label-answers.csv").images == 4

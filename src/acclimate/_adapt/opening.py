@@ -3,20 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 from acclimate._adapt.black_box import BlackBox
 from acclimate._data.boxes.layouts import BoxRequest
-from acclimate._data.boxes.sets import BoxSet, boxes_in, find_boxes
+from acclimate._data.boxes.sets import boxes_in
 from acclimate._data.images import Images, open_images
 from acclimate._data.labels.detections import read_detections
 from acclimate._data.labels.labelled import UNKNOWN
 from acclimate._data.labels.opinion_tables import TableOpinion, is_opinion_table, read_opinion
+from acclimate._data.pixels.crops import BoxSource
 from acclimate._data.python_inputs import as_path
 from acclimate._data.reading import Reading, ReadingRules
 from acclimate._data.tables.listings import table_path
-from acclimate._data.tables.records import FRAME_PATH, is_box_records
+from acclimate._data.tables.records import is_box_records
 from acclimate._defaults import DEFAULT_BACKBONE
 from acclimate._errors import UsageError
 from acclimate._files import StrPath
@@ -44,14 +44,12 @@ class Opened:
         model: None for a table of predictions.
         network: The model's own or, for a `black_box`, a backbone that has yet to learn its answers.
         rules: Those by which the target was read.
-        box_file: The file or the folder of the target's boxes, if it has one.
     """
 
     model: Model | None
     network: Classifier
     target: Images
     rules: ReadingRules
-    box_file: Path | None
     black_box: BlackBox | None = None
 
     @cached_property
@@ -72,8 +70,11 @@ class Opened:
         }
 
     def recorded_reading(self, asked: Reading) -> Reading:
-        """The options to record. They say where the boxes came from, also where no flag did."""
-        return asked.model_copy(update={"boxes": self.box_file}) if self.box_file else asked
+        """The options to record. They say where the target's boxes came from, also where no flag did."""
+        source = self.target.source
+        if isinstance(source, BoxSource) and source.box_file:
+            return asked.model_copy(update={"boxes": source.box_file})
+        return asked
 
     def models(self, workbench: Workbench, seed: int) -> tuple[Model, Classifier, Original]:
         """A context's `given`, `trainable` and `original`. For a black box, this trains a network to imitate it."""
@@ -102,7 +103,7 @@ def open_model_and_target(
     """A table, a detector's boxes, an ONNX file, or any model with `--backbone`, becomes a black box."""
     if is_opinion_table(model) or is_box_records(model) or is_detections(model):
         rules = ReadingRules(spec.reading, skip_bad=spec.skip_bad)
-        target, boxes, opinion = _target_and_opinion(as_path(model) or model, images, classes, rules)
+        target, opinion = _target_and_opinion(as_path(model) or model, images, classes, rules)
         given = None
         black_box = BlackBox(opinion)
     else:
@@ -114,47 +115,39 @@ def open_model_and_target(
         given = as_model(model)
         _refuse_another_margin(given, spec.reading.margin)
         rules = given._rules(spec.reading, spec.skip_bad, partial(workbench.predict, given._classifier))
-        boxes = find_boxes(images, rules)
-        target = open_images(boxes or images, rules)
+        target = open_images(images, rules)
         if not (spec.backbone or given._classifier.can_only_be_asked):
-            return Opened(given, given._classifier.changed(pixels=target.scale.pixels), target, rules, _file_of(boxes))
+            return Opened(given, given._classifier.changed(pixels=target.scale.pixels), target, rules)
         black_box = BlackBox(original_of(given).classifier)
     backbone = str(spec.backbone or DEFAULT_BACKBONE)
     network = untrained(workbench, backbone, None, Request(seed=spec.seed), black_box.classes, target)
-    return Opened(given, network, target, rules, _file_of(boxes), black_box)
+    return Opened(given, network, target, rules, black_box)
 
 
 def _target_and_opinion(
     table: Any, images: Any, classes: StrPath | Sequence[str] | None, rules: ReadingRules
-) -> tuple[Images, BoxSet | None, TableOpinion]:
+) -> tuple[Images, TableOpinion]:
     """The images, and a table's predictions for them. Without --boxes, a detector's own boxes are the images."""
     request = BoxRequest(rules, is_sure=is_detections(table), is_detections=True)
     detections = None if rules.given._wants_whole_frames else boxes_in(images, table, request)
     names = None if classes is None else given_classes(classes, may_be_one=detections is not None)
-    boxes = detections if detections and not rules.given._gives_boxes else find_boxes(images, rules)
-    target = open_images(boxes or images, rules)
     if detections:
-        return target, boxes, read_detections(detections, target, names)
-    if boxes:
+        target = open_images(images if rules.given._gives_boxes else detections, rules)
+        return target, read_detections(detections, target, names)
+    target = open_images(images, rules)
+    if isinstance(target.source, BoxSource):
         raise UsageError(
-            f"{table_path(table)} has predictions for whole images, and {boxes.origin} has boxes. Give it the columns "
+            f"{table_path(table)} has predictions for whole images, and these are boxes. Give it the columns "
             "`x1,y1,x2,y2`, or pass --boxes none."
         )
-    return target, None, read_opinion(table, target, names, rules.given)
-
-
-def _file_of(boxes: BoxSet | None) -> Path | None:
-    return boxes.origin if boxes and boxes.origin is not FRAME_PATH else None
+    return target, read_opinion(table, target, names, rules.given)
 
 
 def _refuse_another_margin(model: Model, margin: float | None) -> None:
     """A site's features and labels are those of crops. With another margin, the same boxes would be other images."""
     stored = model._classifier.pixels.margin
-    if (
-        None not in (margin, stored)
-        and margin != stored
-        and any(site.sample or site.labels for site in model._memory.sites)
-    ):
+    is_changed = margin is not None and stored is not None and margin != stored
+    if is_changed and any(site.sample or site.labels for site in model._memory.sites):
         raise UsageError(
             f"The model's sites and labels are those of crops with a margin of {stored:g}, and would not hold for "
             "others. Leave --margin out, or adapt the original model with it. `acclimate history` leads back to that."

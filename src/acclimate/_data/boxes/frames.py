@@ -65,7 +65,7 @@ def locate(
             _warn_if_drawn_on(of_group.files.values())
         else:
             of_group = _sorted_out(frames_among(frames, images, _roots(path, folder)))
-            of_group.elsewhere = _elsewhere(group, of_group, beside, is_folder=folder is not None)
+            of_group.elsewhere = _elsewhere(group, of_group, beside, folder)
         located |= dict.fromkeys(group, of_group)
     return located
 
@@ -74,15 +74,25 @@ def _frames_of(file: BoxFile) -> list[Frame]:
     return [*file.frames, *(mark.frame for mark in file.marks if mark.frame)]
 
 
-def _elsewhere(files: Sequence[BoxFile], located: Located, beside: Sequence[Path], is_folder: bool) -> dict[str, None]:
-    """The frames with boxes that are rightly not among the images: those are a list, or these are in other folders."""
+def _elsewhere(
+    files: Sequence[BoxFile], located: Located, beside: Sequence[Path], folder: Path | None
+) -> dict[str, None]:
+    """The frames with boxes that are rightly not among the images, since those are only a part of the frames.
+
+    A list is any part. A `folder` is one if the other frames are near their box file, or are named in other folders.
+    """
+    if not located.files:
+        return {}
     frames = dict.fromkeys(mark.frame for file in files for mark in file.marks if mark.frame and mark.box)
     absent = [frame for frame in frames if frame.name not in located.files and frame.name not in located.doubts]
-    if absent and is_folder and located.files:
-        near = frames_near(absent, files[0].path, beside)
-        folders = {_split(name)[0] for name in located.files}
-        absent = [frame for frame in absent if frame.name in near or _split(frame.name)[0] not in folders]
-    return dict.fromkeys(frame.name for frame in absent) if located.files else {}
+    if not (absent and folder):
+        return dict.fromkeys(frame.name for frame in absent)
+    own = set(_trail(normalised(folder))[-1:])
+    is_named = any(own.intersection(_trail(place)) for place in _by_folder(map(Frame, located.files)))
+    near = frames_near(absent, files[0].path, beside)
+    return dict.fromkeys(
+        name for name, *_ in absent if name in near or (is_named and own.isdisjoint(_trail(_split(name)[0])))
+    )
 
 
 def _sorted_out(found: Found) -> Located:
@@ -91,7 +101,7 @@ def _sorted_out(found: Found) -> Located:
     first: dict[Path, str] = {}
     for name, files in found.items():
         if len(files) > 1:
-            doubts[name] = f"it could be {files[0]} or {files[1]}. Give only the folder of frames, or rename one"
+            doubts[name] = f"it could be {files[0]} or {files[1]}. Rename one, or choose a folder with --image-folder"
             continue
         other = first.setdefault(files[0], name)
         if other != name:

@@ -80,6 +80,10 @@ def _dumped(content: Any, like: str) -> str:
     return json.dumps(content, indent=1 if "\n" in like.strip() else None) + "\n"
 
 
+def _name(value: Any) -> str:
+    return "" if value is None else clean_name(value)
+
+
 def _has_shape(annotation: Record) -> bool:
     return bool(annotation.get("bbox") or annotation.get("segmentation"))
 
@@ -95,7 +99,7 @@ class CocoFile(BoxFile):
         self._text = text
         self._by_id: dict[str, Frame] = {}
         self._lists_frames = "images" in content
-        self.names = {int(category["id"]): clean_name(category["name"]) for category in content.get("categories", ())}
+        self.names = {int(category["id"]): _name(category["name"]) for category in content.get("categories", ())}
         for image in content.get("images", ()):
             self._add_frame(
                 image["id"], Frame(image["file_name"], stated_size(image.get("width"), image.get("height")))
@@ -254,7 +258,7 @@ def _answer(detection: Record, answer: Correction, categories: Mapping[int, str]
 
 
 def _by_number(names: Mapping[str, str]) -> dict[int, str]:
-    return {int(number): clean_name(name) for number, name in names.items()}
+    return {int(number): _name(name) for number, name in names.items()}
 
 
 def _by_text(own: Mapping[str, str] | None, names: Mapping[int, str]) -> dict[str, str]:

@@ -274,8 +274,8 @@ def _of_tables(
 ) -> Layout | None:
     """The boxes in the few files that are named like tables of annotations: one file, or one for each split."""
     root = contents.folder
-    tables = [file for file in files if _TABLE_NAME.search(f"{root.name}/{file.relative_to(root).as_posix()}")]
-    if request.is_sure:
+    tables = [file for file in files if _TABLE_NAME.search(file.relative_to(root).as_posix())]
+    if request.is_sure or not contents.images:
         tables = tables or [file for file in files if file.suffix.lower() in _TABLE_SUFFIXES]
     tables = [table for table in tables if not _OTHER_COCO_NAME.match(table.name)]
     tables.sort(key=lambda table: not _COCO_NAME.search(table.name))

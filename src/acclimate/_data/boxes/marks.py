@@ -127,6 +127,7 @@ class BoxFile(ABC):
         names: Its classes by number, where it has both.
         left_out: For each kind of thing in it that is not read, such as "crowd region", the frame of each.
         faint: The confidence under which its format's boxes are seldom real.
+        guess: The title of the column that gave the classes, if only the lack of any other pointed to it.
     """
 
     FORMAT: ClassVar[str]
@@ -143,6 +144,7 @@ class BoxFile(ABC):
     names: Mapping[int, str] = field(default_factory=dict)
     left_out: dict[str, list[str]] = field(default_factory=dict)
     faint: float = 0
+    guess: str | None = None
 
     @abstractmethod
     def corrected(self, corrections: Corrections) -> str | None:

@@ -13,13 +13,14 @@ from acclimate._data.limits import check_box_count
 from acclimate._data.pixels.crops import BoxSource, Cut
 from acclimate._data.pixels.finding import find_images, is_image_file
 from acclimate._data.pixels.scale import Scale
-from acclimate._data.pixels.sources import FileSource
+from acclimate._data.pixels.sources import FileSource, files_named
 from acclimate._data.places import Place
 from acclimate._data.python_inputs import as_path, is_listing, memory_source
 from acclimate._data.reading import ReadingRules
 from acclimate._data.splits import chosen_splits, is_split, note_if_one_split, split_kind
 from acclimate._data.tables.listings import read_listing, table_path
 from acclimate._data.tables.locating import given_image_folder, is_packed, listed_source
+from acclimate._data.tables.records import FRAME_PATH
 from acclimate._data.wording import counted, spoken
 from acclimate._errors import UsageError, listing
 from acclimate._progress import muted, say
@@ -48,6 +49,8 @@ class BoxSet:
     def labels(self) -> list[str]:
         """Each box's class, or "". A number that its file's names lack is refused."""
         for file in self.files:
+            if file.guess:
+                say(f"Taking the column `{file.guess}` of {file.path} as the classes.")
             if strays := file.names and {str(number) for number in file.numbers} - set(file.names.values()):
                 mark = next(mark for mark in file.marks if mark.label in strays)
                 raise UsageError(
@@ -61,7 +64,7 @@ class BoxSet:
         if not self.marks:
             raise UsageError(f"{spoken(self.origin)} has no boxes to read. To read whole frames, pass --boxes none.")
         self.announce()
-        return BoxSource(self.cuts, scale)
+        return BoxSource(self.cuts, scale, None if self.origin is FRAME_PATH else self.origin)
 
     def announce(self) -> None:
         """Tell the user what is read. A server that is asked about one frame at a time has no use for that."""
@@ -109,14 +112,17 @@ def own_boxes(given: Any, request: BoxRequest) -> BoxSet | None:
     path = as_path(given)
     if path is None and not is_listing(given):
         return None
+    in_folder = request
     folder = request.rules.given.image_folder
     if folder and (folder := folder.expanduser()).is_dir():
-        request = replace(request, images=cache(partial(find_images, folder)), image_folder=folder)
-    layout = layout_of(path or given, request)
+        in_folder = replace(request, images=cache(partial(find_images, folder)), image_folder=folder)
+    layout = layout_of(path or given, in_folder)
     if layout is None:
         return None
-    given_image_folder(request.rules)
-    return _box_set(table_path(path), layout, request)
+    # A data set has its own frames. --image-folder is then meant for another input.
+    if layout.images or not given_image_folder(request.rules):
+        return _box_set(table_path(path), layout, request)
+    return _box_set(table_path(path), layout, in_folder)
 
 
 def boxes_in(images: Any, given: Any, request: BoxRequest) -> BoxSet | None:
@@ -186,6 +192,9 @@ def _box_set(origin: Path, layout: Layout, request: BoxRequest) -> BoxSet:
 
     images = request.images() if request.images else None
     located = locate(files, layout.images, images, request.image_folder)
+    if images is None and rules.main_boxes and not _has_any_frame(located):
+        # Labels with no frames of their own are for the command's main ones.
+        located = locate(files, (), list(files_named(rules.main_boxes.names)), None)
     files = [file for file in files if _is_box_file(file, located[file])]
     _say_left_out(files)
     marks = _confident([mark for file in files for mark in file.marks], rules)
@@ -218,6 +227,10 @@ def _of_chosen_split(layout: Layout, origin: Path, rules: ReadingRules) -> list[
     chosen = set(exact or alike or chosen_splits(names, asked, spoken(origin)))
     rules.matched.add("split")
     return [path for path, splits in layout.splits.items() if not chosen.isdisjoint(splits)]
+
+
+def _has_any_frame(located: dict[BoxFile, Located]) -> bool:
+    return any(group.files for group in located.values())
 
 
 def _is_box_file(file: BoxFile, located: Located) -> bool:

@@ -20,6 +20,7 @@ _NAME_TITLES = ("classname", "categoryname", "labelname", "name")
 _NUMBER_TITLES = ("classid", "categoryid", "labelid", "cls", "class", "category")
 _CLASS_TITLES = (*TRUTH_TITLES, *_NAME_TITLES, *_NUMBER_TITLES)
 _SIZE_PREFIXES = ("image", "img", "frame", "")
+_THREE_DECIMALS = re.compile(r"[.,]\d{3}")
 _THOUSANDS = re.compile(r"[1-9][.,]\d{3}")
 
 
@@ -77,16 +78,18 @@ class TableFile(BoxFile):
         line, header = self.table.cells[0]
         if repeated := [title for title in titles if len(columns_titled(header, [plain_title(title)])) > 1]:
             raise UsageError(f"{self.path}, line {line}: the column `{repeated[0]}` appears twice. Keep one.")
-        fractions = {cell for title in titles for cell in self._cells(title) if "." in cell or "," in cell}
+        fractions = {cell for title in titles for cell in self._cells(title) if _THREE_DECIMALS.search(cell)}
         if fractions and all(map(_THOUSANDS.fullmatch, fractions)):
             raise UsageError(
-                f"{self.path} has {min(fractions)!r} among whole numbers of pixels, so its mark may separate the "
+                f"{self.path} has {min(fractions)!r} among numbers with fewer decimals, so its mark may separate the "
                 "thousands. Save the numbers with no such mark."
             )
 
     def _choose_class_columns(self, preferred: Sequence[str]) -> None:
         """Find the column of the classes' names and that of their numbers. A table may have either, both or neither."""
-        title = self._title([*preferred, *_CLASS_TITLES]) or self._only_column_of_words()
+        title = self._title([*preferred, *_CLASS_TITLES])
+        if title is None:
+            self.guess = self._only_column_of_words()
         is_alone = self._title(preferred) is not None
         self._name_title = self._number_title = None
         if self._are_numbers(title):
@@ -114,7 +117,7 @@ class TableFile(BoxFile):
     def _read_rows(self, confidences: list[float | None]) -> None:
         corners = zip(*map(self._cells, self._box_columns.titles), strict=True)
         sizes = [self._title([f"{prefix}{side}" for prefix in _SIZE_PREFIXES]) for side in ("width", "height")]
-        labels = self._cells(self._name_title or self._number_title)
+        labels = self._cells(self._name_title or self._number_title or self.guess)
         frames: dict[Frame, Frame] = {}
         columns = zip(self.table.rows, corners, labels, confidences, *map(self._cells, sizes), strict=True)
         for row, cells, label, confidence, width, height in columns:

@@ -32,7 +32,8 @@ def read_detections(boxes: BoxSet, images: Images, classes: Sequence[str] | None
     known = [name for name in dict.fromkeys(classes or labels) if name not in ("", UNKNOWN)]
     if len(known) < 2 and not score_columns(table, None, boxes.origin):
         classes = [*(known or [_ANYTHING]), UNKNOWN]
-        table = _as_table(boxes, [label or classes[0] for label in labels])
+        # It chose to report each box, so even the faintest is likelier to be real than not.
+        table = _as_table(boxes, [label or classes[0] for label in labels], floor=0.5)
     names, logits, is_bare = logits_in(table, classes, boxes.origin)
     return TableOpinion.of(names, _by_hash(boxes, logits, images), is_bare, images, boxes.origin)
 
@@ -48,14 +49,14 @@ def _among(classes: Sequence[str], mark: Mark, first_label: int | None) -> str:
     raise UsageError(f"{mark.origin}: {mark.label!r} is not among the {len(classes)} classes: {listing(classes, 40)}.")
 
 
-def _as_table(boxes: BoxSet, labels: Sequence[str]) -> Listing:
-    """A row for each box, with its confidence and any scores for the other classes."""
+def _as_table(boxes: BoxSet, labels: Sequence[str], floor: float = 0) -> Listing:
+    """A row for each box, with any scores for each class. Its confidence is put between `floor` and 1."""
     marks = boxes.marks
     columns = {}
     if isinstance(boxes.files[0], TableFile):
         columns = boxes.files[0].scores_of(marks)
     confidences = (mark.confidence if mark.class_confidence is None else mark.class_confidence for mark in marks)
-    columns["confidence"] = ["" if confidence is None else str(confidence) for confidence in confidences]
+    columns["confidence"] = ["" if share is None else str(floor + (1 - floor) * share) for share in confidences]
     return Listing([Row(mark.number, "", label) for mark, label in zip(marks, labels, strict=True)], columns=columns)
 
 

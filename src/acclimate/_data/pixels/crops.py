@@ -64,9 +64,14 @@ class _Crop(NamedTuple):
 
 
 class BoxSource(SpilledSource):
-    """A `Source` with a row for each box. Making one decodes the frames, since a box in shares has no name before."""
+    """A `Source` with a row for each box. Making one decodes the frames, since a box in shares has no name before.
 
-    def __init__(self, cuts: Sequence[Cut], scale: Scale) -> None:
+    Attributes:
+        box_file: The file or the folder that the boxes came from, if any.
+    """
+
+    def __init__(self, cuts: Sequence[Cut], scale: Scale, box_file: Path | None = None) -> None:
+        self.box_file = box_file
         self.scale = scale
         self._store = PictureStore()
         self._frame_sizes: dict[str, Size] = {}
