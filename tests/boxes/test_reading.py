@@ -27,6 +27,7 @@ from PIL import Image, ImageOps
 
 from acclimate import Reading, UsageError
 from acclimate._data import limits
+from acclimate._data.boxes import layouts
 from acclimate._data.images import open_images
 from acclimate._data.labels.labelled import open_labelled
 from acclimate._data.pixels import spilled
@@ -136,6 +137,13 @@ def test_a_split_has_its_own_frames_although_their_names_recur(kind, tmp_path):
     assert len(set(images_of(tmp_path).hashes)) == 24
     with pytest.raises(UsageError, match="no split 'test'"):
         read(tmp_path, split="test")
+
+
+@pytest.mark.parametrize("split", [None, "val"])
+def test_a_large_coco_file_is_found_too(split, truth, tmp_path, monkeypatch):
+    monkeypatch.setattr(layouts, "_MOST_TABLE_BYTES", 10)
+    monkeypatch.setattr(layouts, "_BYTES_TRIED", 10)
+    assert read(coco_layout(tmp_path, truth), split=split) == truth
 
 
 def test_vocs_lists_are_its_splits(truth, tmp_path):

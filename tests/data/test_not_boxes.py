@@ -89,3 +89,9 @@ def test_the_frames_alone_are_read(tmp_path):
 def test_class_folders_may_have_a_box_or_a_caption_beside_each_image(read, note, tmp_path):
     data = read(write(tmp_path, {"oval/a.png": None, "oval/a.txt": note, "round/b.png": None}))
     assert names(data) == ["a.png", "b.png"]
+
+
+@READERS
+def test_a_stray_file_of_several_boxes_leaves_class_folders_whole(read, tmp_path):
+    files = {"cat/a.png": None, "cat/a.txt": 2 * YOLO, "dog/b.png": None, "dog/c.png": None}
+    assert names(read(write(tmp_path, files))) == ["a.png", "b.png", "c.png"]

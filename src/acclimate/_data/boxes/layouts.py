@@ -18,7 +18,7 @@ from acclimate._data.boxes.voc import VocFile, image_sets
 from acclimate._data.boxes.yolo import NAMES_FILE, YAML_SUFFIXES, YoloFile, YoloNames, is_data_yaml, label_file_of
 from acclimate._data.formats.decode import size_of_file
 from acclimate._data.formats.samples import UnreadableImageError
-from acclimate._data.limits import MAX_BOXES, check_box_count
+from acclimate._data.limits import MAX_BOXES, MAX_TABLE_BYTES, check_box_count
 from acclimate._data.pixels.finding import FolderContents, is_image_file, scan
 from acclimate._data.reading import ReadingRules
 from acclimate._data.splits import split_kind
@@ -142,8 +142,7 @@ def _read_whole_set(given: Any, request: BoxRequest) -> BoxFile | None:
 
 def _refuse_too_many_rows(path: Path) -> None:
     """Refuse a text table of boxes that is past the limit, before the long work of splitting it into cells."""
-    header = _start_of(path).partition(b"\n")[0].decode(errors="replace")
-    if path.stat().st_size > MAX_BOXES and box_columns(re.split(f"[{DELIMITERS}]", header)):
+    if path.stat().st_size > MAX_BOXES and _has_box_header(path):
         check_box_count(read_text(path).count("\n") - 1, path)
 
 
@@ -187,13 +186,14 @@ def _of_folder(contents: FolderContents, request: BoxRequest) -> Layout | None:
     own_files = [file for file in contents.other_files if is_sure or file.stem in stems]
     suffix = _suffix_of_boxes(own_files, least=2 if has_class_folders else 1)
 
-    if request.wants_labels and not request.is_sure:
-        if has_class_folders:
-            if suffix:
-                say(f"The folders of {spoken(folder)} label whole images. To read its boxes, pass --boxes {folder}.")
-            return None
-        if export_in(folder):
-            suffix = None
+    wants_labels = request.wants_labels and not request.is_sure
+    are_strays = suffix is not None and 2 * len(own_files) < len(contents.images)
+    if has_class_folders and (wants_labels or are_strays):
+        if suffix:
+            say(f"The images of {spoken(folder)} are read whole. To read the boxes beside them, pass --boxes {folder}.")
+        return None
+    if wants_labels and export_in(folder):
+        suffix = None
     if suffix == ".json":
         raise BoxesError(f"{spoken(folder)} is a LabelMe data set")
     if suffix == ".xml":
@@ -212,9 +212,9 @@ def _of_folder(contents: FolderContents, request: BoxRequest) -> Layout | None:
 def _suffix_of_boxes(files: Sequence[Path], least: int) -> str | None:
     """The extension of the frames' own files, if a few of those show one with at `least` so many boxes."""
     for suffix, mark in _BOX_MARKS.items():
-        # Most of a data set's files may be those of frames with no boxes, so the largest are tried too.
         of_kind = [file for file in files if file.suffix.lower() == suffix and file.is_file()]
-        largest = heapq.nlargest(_BOX_FILES_TRIED, of_kind, key=lambda file: file.stat().st_size)
+        # Most of a data set's files may be those of frames with no boxes, so the largest are tried for a first box.
+        largest = heapq.nlargest(_BOX_FILES_TRIED if least == 1 else 0, of_kind, key=lambda file: file.stat().st_size)
         for file in dict.fromkeys([*largest, *of_kind[:: max(1, len(of_kind) // _BOX_FILES_TRIED)]]):
             if len(mark.findall(_start_of(file))) >= least:
                 return suffix
@@ -282,7 +282,8 @@ def _of_tables(
     splits = {table: [*_splits_in(table.relative_to(root).parts[:-1]), *splits_named_by(table)] for table in tables}
     inside = replace(request, images=lambda: contents.images) if contents.images and not request.images else request
     # A large COCO file is not read until its split is wanted.
-    large = [table for table in tables if _COCO_NAME.search(table.name) and table.stat().st_size > _MOST_TABLE_BYTES]
+    of_splits = [table for table in tables if request.rules.given.split and splits[table]]
+    large = [table for table in of_splits if _COCO_NAME.search(table.name) and table.stat().st_size > _MOST_TABLE_BYTES]
     small = [table for table in tables if table not in large][:_TABLES_TRIED]
     read = {table: file for table in small if (file := _boxes_if_any(table, inside, has_classes))}
     found = {table: splits[table] for table in (*large, *read)}
@@ -309,9 +310,17 @@ def _boxes_if_any(table: Path, request: BoxRequest, has_classes: bool) -> BoxFil
 
 
 def _shows_boxes(table: Path) -> bool:
-    """Whether the start of a file has the words of boxes, so that any fault in it is worth naming."""
-    start = _start_of(table).decode(errors="replace")
-    return '"bbox"' in start or box_columns(re.split(f"[{DELIMITERS}]", start.partition("\n")[0])) is not None
+    """Whether a file has the words of boxes: in its header or, since COCO lists its images first, anywhere in JSON."""
+    if table.suffix.lower() != ".json":
+        return _has_box_header(table)
+    with suppress(OSError):
+        return table.stat().st_size > MAX_TABLE_BYTES or b'"bbox"' in table.read_bytes()
+    return False
+
+
+def _has_box_header(table: Path) -> bool:
+    header = _start_of(table).partition(b"\n")[0].decode(errors="replace")
+    return box_columns(re.split(f"[{DELIMITERS}]", header)) is not None
 
 
 def _read_surely(table: Path, request: BoxRequest) -> BoxFile:
