@@ -2,18 +2,19 @@ import shutil
 
 import pytest
 from cameras import day, labelled_by
-from support import grainy, shape_images
+from support import grainy, shape_images, tiny_timm
 
 import acclimate
 
 
 @pytest.fixture(scope="session")
 def original(tmp_path_factory, _session_cache):
-    """A small CNN that knows the bars in good light, with a profile in its own features."""
+    """A small CNN that knows the bars in good light, with a profile."""
     folder = tmp_path_factory.mktemp("original")
+    tiny_timm(folder / "teacher")
     source = labelled_by(*grainy(*shape_images(150, seed=0)))
     model = acclimate.train(source, backbone="small-cnn", image_size=16, epochs=6, profile=False)
-    acclimate.profile(model, source, folder / "model", teacher="none")
+    acclimate.profile(model, source, folder / "model", teacher=folder / "teacher")
     return folder / "model"
 
 

@@ -1,4 +1,4 @@
-"""The commands of a deployment."""
+"""The commands that ready a model for service, and keep it there."""
 
 from dataclasses import asdict
 from typing import Annotated, Any
@@ -17,6 +17,27 @@ _CANNOT_TELL = 2
 _WAITING = 3
 _SURGED = 4
 _CAMERA_FAULT = 5
+
+
+@app.command()
+def threshold(
+    model: shared.ModelArgument,
+    false_alarms: Annotated[
+        str,
+        Option(
+            metavar="RATE", help="The share of the other images that may now raise a false alarm, such as 0.01 or 1%."
+        ),
+    ],
+    output: shared.Output,
+    force: shared.Force = False,
+) -> None:
+    """Change a model's rate of false alarms.
+
+    It moves the threshold of a model that was made with --find, and needs no images. A lower rate catches less of the
+    rare class.
+    """
+    acclimate.threshold(**locals())
+    show(f"Saved the model with its new threshold in {output}.")
 
 
 @app.command()

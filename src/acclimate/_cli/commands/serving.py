@@ -112,27 +112,6 @@ def evaluate(
 
 
 @app.command()
-def threshold(
-    model: shared.ModelArgument,
-    false_alarms: Annotated[
-        str,
-        Option(
-            metavar="RATE", help="The share of the other images that may now raise a false alarm, such as 0.01 or 1%."
-        ),
-    ],
-    output: shared.Output,
-    force: shared.Force = False,
-) -> None:
-    """Change a model's rate of false alarms.
-
-    It moves the threshold of a model that was made with --find, and needs no images. A lower rate catches less of the
-    rare class.
-    """
-    acclimate.threshold(**locals())
-    show(f"Saved the model with its new threshold in {output}.")
-
-
-@app.command()
 @with_reading_flags
 def drift(
     model: shared.ModelArgument,
