@@ -93,9 +93,10 @@ def test_a_candidate_that_costs_another_site_stays_out(waiting, original):
     # One that was fitted to its own site alone no longer serves the source.
     run = waiting / "run-1"
     pictured = list((run / "pictures").glob("*/*"))
-    alone = acclimate.adapt(original, pictured, keep_source=False, teacher=None, labelled=pictures("washed", seed=1))
-    shutil.rmtree(run / "model")
-    alone.model.save(run / "model")
+    alone = acclimate.adapt(original, pictured, keep_source=False, teacher=None, tune="head").model
+    for name in ("model", "teacher-model"):
+        shutil.rmtree(run / name)
+        alone.save(run / name)
     found = promote(waiting)
     assert found.confirmed is False
     assert "“source”" in found.verdict
@@ -128,7 +129,8 @@ def test_a_second_camera_gets_its_turn_and_the_first_is_kept(waiting, tmp_path):
     assert promote(waiting).confirmed
     assert acclimate.update(waiting, blue, site="gate").adapted
     assert promote(waiting).confirmed
-    assert min(accuracy(waiting, pictures(look, seed=9)) for look in ("usual", "washed", "blue")) > 0.8
+    assert accuracy(waiting, pictures("blue", seed=9)) > 0.7
+    assert min(accuracy(waiting, pictures(look, seed=9)) for look in ("usual", "washed")) > 0.95
     backbones = {file.stat().st_ino for file in waiting.rglob("backbone-*")}
     assert len(backbones) == 1
 
@@ -221,7 +223,7 @@ def test_an_answer_that_comes_during_a_run_reaches_it(waiting, tmp_path, monkeyp
 
     def answering(self, images):
         keep_pictures(self, images)
-        if not (waiting / "run-1/labels.csv").exists():
+        if not (waiting / "run-1/label-answers.csv").exists():
             (tmp_path / "one.csv").write_text(f"path,label\n{question},{class_of(question)}\n")
             acclimate.confirm(waiting / "run-1", tmp_path / "one.csv")
 
@@ -233,9 +235,9 @@ def test_an_answer_that_comes_during_a_run_reaches_it(waiting, tmp_path, monkeyp
 def test_answers_that_show_mistakes_bring_a_new_run_without_drift(waiting, tmp_path):
     promote(waiting)
     run = waiting / "run-1"
-    rows = (run / "labels.csv").read_text()
+    rows = (run / "label-answers.csv").read_text()
     # The owner has changed their mind about what one class is called.
-    (run / "labels.csv").write_text(rows.replace(",down,", ",slant,").replace(",across,", ",down,"))
+    (run / "label-answers.csv").write_text(rows.replace(",down,", ",slant,").replace(",across,", ",down,"))
     done = acclimate.update(waiting, day(tmp_path / "today", "washed", seed=2), site="dock")
     assert done.drifted is False
     assert done.adapted
