@@ -131,8 +131,8 @@ def test_a_second_camera_gets_its_turn_and_the_first_is_kept(waiting, tmp_path):
     assert promote(waiting).confirmed
     assert accuracy(waiting, pictures("blue", seed=9)) > 0.7
     assert min(accuracy(waiting, pictures(look, seed=9)) for look in ("usual", "washed")) > 0.95
-    backbones = {file.stat().st_ino for file in waiting.rglob("backbone-*")}
-    assert len(backbones) == 1
+    # The model's own and the teacher's are each stored once.
+    assert len({file.stat().st_ino for file in waiting.rglob("backbone-*")}) == 2
 
 
 @given(st.permutations("abcd"), st.sets(st.sampled_from("abcd"), min_size=1))
