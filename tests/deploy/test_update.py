@@ -15,7 +15,7 @@ from support import accuracy
 
 import acclimate
 from acclimate import _publishing
-from acclimate._deploy import candidate, folder
+from acclimate._deploy import candidate, folder, needs
 from acclimate._deploy.state import State
 from acclimate._models.onnx_runtime import session_of
 
@@ -62,6 +62,13 @@ def test_the_old_model_serves_until_answers_confirm_the_candidate(waiting, origi
     assert not (waiting / "confirm.csv").exists()
     assert site_rows(waiting)["dock"]["labels"] >= 5
     assert cli("update", waiting, tmp_path / "today", "--site", "dock").code == 0
+
+
+def test_a_site_is_adapted_to_until_the_model_has_seen_enough_of_it(waiting, tmp_path, monkeypatch):
+    monkeypatch.setattr(needs, "_ENOUGH_IMAGES", 100)
+    promote(waiting)
+    assert acclimate.update(waiting, day(tmp_path / "second", "washed", seed=2), site="dock").adapted
+    assert not acclimate.update(waiting, day(tmp_path / "third", "washed", seed=3), site="dock").adapted
 
 
 def test_update_reads_the_table_that_the_owner_filled_in(waiting, tmp_path):
@@ -238,6 +245,6 @@ def test_answers_that_show_mistakes_bring_a_new_run_without_drift(waiting, tmp_p
     rows = (run / "label-answers.csv").read_text()
     # The owner has changed their mind about what one class is called.
     (run / "label-answers.csv").write_text(rows.replace(",down,", ",slant,").replace(",across,", ",down,"))
-    done = acclimate.update(waiting, day(tmp_path / "today", "washed", seed=2), site="dock")
+    done = acclimate.update(waiting, day(tmp_path / "today", "washed", seed=1), site="dock")
     assert done.drifted is False
     assert done.adapted

@@ -104,7 +104,7 @@ def prepare(asked: RunSpec, plan: Plan | None, inputs: Inputs, output: Output | 
     if spec.is_auto and source:
         known = known.with_source(known.source.profiles, source_appearance(source))
     survey = _survey(opened.target, known, spec.site)
-    teacher = _teacher(workbench, spec, inputs.teacher, opened)
+    teacher = teacher_for(workbench, spec, inputs.teacher, opened.memory, opened.target)
     labels = gather_labels(new_labels, opened, run_folder, classes, teacher, spec.is_auto)
     labelled, of_no_class = by_kind(labels.pictured, classes)
     data = Data(opened.target, source, labelled, shares, of_no_class)
@@ -228,13 +228,14 @@ def _recorded_prior(spec: RunSpec, classes: list[str], shares: Tensor | None) ->
     return dict(zip(classes, shares.tolist(), strict=True))
 
 
-def _teacher(workbench: Workbench, spec: RunSpec, given: Any, opened: Opened) -> Teacher | None:
-    if not (spec.teacher_name and opened.target.are_pictures):
+def teacher_for(workbench: Workbench, spec: RunSpec, given: Any, memory: Memory, target: Images) -> Teacher | None:
+    """The teacher that the spec names, if the target can have one. It may be `given` already loaded."""
+    if not (spec.teacher_name and target.are_pictures):
         return None
     if isinstance(given, Teacher):
         return given
     try:
-        return Teacher.known_to(opened.memory, spec.teacher_name, workbench.runtime)
+        return Teacher.known_to(memory, spec.teacher_name, workbench.runtime)
     except UsageError as error:
         raise UsageError(
             f"{error}\nThis is the teacher, the pretrained network that tells auto which images look alike. To adapt "

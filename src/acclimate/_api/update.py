@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from acclimate._adapt.prepare import Inputs
+from acclimate._adapt.prepare import Inputs, teacher_for
 from acclimate._analysis.diagnostics import evenly_spaced
 from acclimate._analysis.drift import FEWEST_SCENES
 from acclimate._api.adapt import output_folder, run_adaptation
@@ -19,21 +19,21 @@ from acclimate._data.reading import Reading, as_reading, refuse_unmatched
 from acclimate._defaults import DEFAULT_TEACHER
 from acclimate._deploy.candidate import Candidate, Stage, Standing
 from acclimate._deploy.folder import Deployment
-from acclimate._deploy.needs import has_answers_to_learn, nearest_served
+from acclimate._deploy.needs import compared_with_sites, has_answers_to_learn, has_images_to_learn
 from acclimate._deployment_layout import is_deployment
 from acclimate._errors import UsageError
 from acclimate._files import StrPath, remove
 from acclimate._fitting.registry import AUTO
 from acclimate._fitting.workbench import Workbench
-from acclimate._frozen.teacher import Teacher
 from acclimate._loading.model import Model
+from acclimate._models.sites import Status
 from acclimate._output.layout import CONFIRM_FILE
 from acclimate._progress import say
 from acclimate._report import appearance_wording
 from acclimate._result import CameraFault
 from acclimate._runs.folder import RunFolder
 from acclimate._runs.spec import RunSpec, checked_site_name, name_of
-from acclimate._sites.matching import COMPARED
+from acclimate._sites.matching import COMPARED, SiteMatch
 from acclimate._sites.survey import Survey
 
 
@@ -62,6 +62,9 @@ class Update:
     waiting: tuple[str, ...] = ()
     promoted: bool = False
     model_id: str = ""
+
+    def _saying(self, sentence: str) -> "Update":
+        return replace(self, verdict=f"{self.verdict} {sentence}")
 
 
 @restarting_without_lost_images
@@ -153,36 +156,48 @@ class _Night:
         images = read.subset(faulty.sound_rows) if faulty.count else read
         found = self._compared(images, site)
         if faulty.count:
-            left_out = f"Check the camera: {appearance_wording.faulty_count(faulty)}. Those were left out."
-            found = replace(found, verdict=f"{found.verdict} {left_out}")
+            return found._saying(f"Check the camera: {appearance_wording.faulty_count(faulty)}. Those were left out.")
         return found
 
     def _compared(self, images: Images, site: str | None) -> Update:
+        """Compare sound frames with the model's sites, and adapt to them if there is something to learn."""
         model = self._model
-        if self._spec.teacher_name and images.are_pictures and not isinstance(self._teacher, Teacher):
-            self._teacher = Teacher.known_to(model._memory, self._spec.teacher_name, self._workbench.runtime)
-        teacher = self._teacher if isinstance(self._teacher, Teacher) else None
-        nearest = nearest_served(self._workbench, model, teacher, images)
-        drifted = nearest.movement.has_drifted if nearest else len(images) >= FEWEST_SCENES or None
+        self._teacher = teacher_for(self._workbench, self._spec, self._teacher, model._memory, images)
+        matches = compared_with_sites(self._workbench, model, self._teacher, images)
+        served = next((match for match in matches if match.site.is_served), None)
+        drifted = served.movement.has_drifted if served else len(images) >= FEWEST_SCENES or None
         if drifted is None:
             verdict = f"Cannot tell whether these images have drifted. That takes {FEWEST_SCENES} distinct images."
             return Update(verdict=verdict, site=site)
-        if nearest and (surge := surge_at(self._workbench, model, nearest, images)) and surge.is_clear:
-            verdict = surge_verdict(surge, model.find, nearest.site)
-            return Update(verdict=verdict, site=site or nearest.site.name, drifted=False, surged=True)
-        if drifted:
-            verdict = "Drift: these images look unlike every site that the model serves."
-            return self._adapted_in_turn(images, Update(verdict=verdict, site=site, drifted=True))
+        if served and (surge := surge_at(self._workbench, model, served, images)) and surge.is_clear:
+            verdict = surge_verdict(surge, model.find, served.site)
+            return Update(verdict=verdict, site=site or served.site.name, drifted=False, surged=True)
 
-        assert nearest
-        like = "those that the model was trained on" if nearest.site.is_source else f"those of “{nearest.site.name}”"
-        site = site or nearest.site.name
-        steady = Update(verdict=f"No drift: these images look like {like}.", site=site, drifted=False)
+        # After drift, they may look like a site for which no better model has been found yet.
+        known = next((match for match in matches if match.movement.is_alike), None) if drifted else served
+        verdict = "Drift: these images look unlike every site that the model serves."
+        if known is None:
+            return self._adapted_in_turn(images, Update(verdict=verdict, site=site, drifted=True))
+        if not drifted:
+            like = "those that the model was trained on" if known.site.is_source else f"those of “{known.site.name}”"
+            verdict = f"No drift: these images look like {like}."
+        site = site or known.site.name
+        found = Update(verdict=verdict, site=site, drifted=drifted)
         if has_answers_to_learn(model, site):
-            verdict = f"{steady.verdict} But your answers show mistakes to learn from."
-            return self._adapted_in_turn(images, replace(steady, verdict=verdict))
+            return self._adapted_in_turn(images, found._saying("Your answers show mistakes to learn from."))
+        if has_images_to_learn(known, images, len(model.classes)):
+            return self._adapted_in_turn(images, found._saying("The model has seen few such images so far."))
+        if drifted and self._is_unsettled(known):
+            return self._adapted_in_turn(images, found)
         self._deployment.save(self._deployment.state.without_queued(site))
-        return steady
+        return found._saying("No better model has been found for them. More labels may find one.") if drifted else found
+
+    def _is_unsettled(self, known: SiteMatch) -> bool:
+        """Whether a site that the model does not serve has yet to have a candidate that answers settled."""
+        if known.site.status is Status.LEFT:
+            return True
+        is_waiting = self.standing is not None and self.standing.stage is Stage.WAITING
+        return is_waiting and self._candidate is not None and self._candidate.run.result.site == known.site.key
 
     def _adapted_in_turn(self, images: Images, found: Update) -> Update:
         """Make a run of the images, unless a candidate waits or it is another site's turn."""
@@ -194,10 +209,10 @@ class _Night:
             if name in ("", candidate.site):
                 return found
             deployment.save(state.with_queued(name))
-            return replace(found, verdict=f"{found.verdict} “{name}” gets a candidate once this one is settled.")
+            return found._saying(f"“{name}” gets a candidate once this one is settled.")
         if state.must_pass(name):
             deployment.save(state.with_passed(name))
-            return replace(found, verdict=f"{found.verdict} It is the turn of “{state.queue[0]}” for a candidate.")
+            return found._saying(f"It is the turn of “{state.queue[0]}” for a candidate.")
 
         state = state.with_run(name)
         new = self._new_run(images, deployment.path / str(state.run_name), found.site)
