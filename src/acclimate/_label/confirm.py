@@ -11,9 +11,10 @@ from acclimate._deploy.folder import Deployment
 from acclimate._deployment_layout import is_deployment
 from acclimate._errors import UsageError
 from acclimate._files import StrPath
-from acclimate._label.opened import OpenRun, find_images, saved_folder
+from acclimate._label.opened import OpenRun, saved_folder
 from acclimate._output.layout import CONFIRM_FILE, MODEL
 from acclimate._runs.confirm_table import answers_in, record_answers
+from acclimate._runs.finding_images import find_images
 from acclimate._runs.folder import RunFolder
 
 

@@ -18,7 +18,7 @@ from acclimate._errors import UsageError
 from acclimate._label import asking, downloads, maps
 from acclimate._label.grid import Selection, grid
 from acclimate._label.new_classes import Renaming, rename_class
-from acclimate._label.opened import OpenRun, find_images
+from acclimate._label.opened import OpenRun
 from acclimate._label.options import choose, current_options
 from acclimate._label.recording import Changes, record
 from acclimate._label.updating import Updater, update
@@ -26,6 +26,7 @@ from acclimate._output.locking import was_interrupted
 from acclimate._report.page import render_report
 from acclimate._report.view import View
 from acclimate._runs.answers import Answers, Choices
+from acclimate._runs.finding_images import find_images
 from acclimate._runs.folder import RunFolder
 from acclimate._runs.switching import is_against_answers
 
