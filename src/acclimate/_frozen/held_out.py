@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from acclimate._analysis.metrics import wilson_interval
+from acclimate._data.images import Images
 from acclimate._data.labels.labelled import Labelled
 from acclimate._frozen.near_duplicates import scenes
 
@@ -51,7 +52,7 @@ def by_image(data: Labelled, share: float, seed: int) -> HeldOut:
 def by_scene(data: Labelled, features: Tensor, share: float, seed: int) -> HeldOut:
     """Hold out whole scenes. In each class that has near-duplicates, they replace the images of `by_image`."""
     plain = by_image(data, share, seed)
-    scene = _whole_scenes(data, features)
+    scene = whole_scenes(data.images, features)
     generator = np.random.default_rng(seed)
     # Exact copies go with the first of them, even one that has another label.
     _, first_copies = np.unique(plain.scenes, return_index=True)
@@ -70,15 +71,15 @@ def by_scene(data: Labelled, features: Tensor, share: float, seed: int) -> HeldO
     return HeldOut(is_held, scene * len(data.classes) + labels, tuple(leaking))
 
 
-def _whole_scenes(data: Labelled, features: Tensor) -> np.ndarray:
+def whole_scenes(images: Images, features: Tensor) -> np.ndarray:
     """For each image, the first of its scene.
 
     A frame is compared only with its nearest few, so a long scene comes in parts, which are then joined.
     """
-    first = np.arange(len(data))
+    first = np.arange(len(images))
     rows = first
     while len(rows) > 1:
-        found = scenes(data.images.subset(rows), features[rows]).numpy()
+        found = scenes(images.subset(rows), features[rows]).numpy()
         first = rows[found][np.searchsorted(rows, first)]
         if len(np.unique(found)) == len(rows):
             break
