@@ -39,6 +39,7 @@ if _TYPE_CHECKING:
     from acclimate._label.confirm import Confirmation, confirm
     from acclimate._loading.load import load, wrap
     from acclimate._loading.model import Model
+    from acclimate._models.review import Threshold
     from acclimate._output.predictions import Prediction, Predictions
     from acclimate._result import Change
 
@@ -65,6 +66,7 @@ __all__ = [
     "Preprocessing",
     "Reading",
     "Run",
+    "Threshold",
     "Update",
     "UsageError",
     "__version__",
@@ -122,6 +124,7 @@ _LAZY = {
     "_api.history": ("History", "history"),
     "_loading.model": ("Model",),
     "_loading.load": ("load", "wrap"),
+    "_models.review": ("Threshold",),
     "_api.predict": ("predict",),
     "_output.predictions": ("Prediction", "Predictions"),
     "_api.profile": ("profile",),

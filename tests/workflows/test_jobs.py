@@ -95,6 +95,6 @@ def test_a_newer_or_damaged_model_is_refused_clearly(shapes, tmp_path):
     (folder / "weights.safetensors").write_bytes((folder / "weights.safetensors").read_bytes()[:-9])
     with pytest.raises(acclimate.UsageError, match="damaged"):
         acclimate.load(folder)
-    (folder / "model.json").write_text('{"format_version": 3}')
+    (folder / "model.json").write_text('{"format_version": 4}')
     with pytest.raises(acclimate.UsageError, match=r"format version 3.*Upgrade"):
         acclimate.load(folder)

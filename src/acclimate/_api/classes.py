@@ -63,6 +63,8 @@ def select_classes(
             "The classes have changed, so the threshold of --find no longer holds. Adapt the new model with --find "
             "again."
         )
+    if given.thresholds:
+        say("The new model sends every image to review, until `acclimate threshold` gives it a threshold of its own.")
     parent_folder = str(given._folder) if given._folder else None
     step = new_step("classes", classifier.fingerprint, memory.steps[-1], parent_folder=parent_folder)
     # The record of training stays: leaving classes out or merging them can only have made it more accurate there.

@@ -51,7 +51,7 @@ def export(
         with_preprocessing: Make the ONNX file take 8-bit RGB pixels of any size, as N x H x W x 3, and give
             probabilities. Without this, it takes preprocessed inputs and gives logits.
         int8: Round the ONNX file's transformer to 8 bits, which makes it smaller, and faster on a CPU. A few labels
-            near a tie change. It is refused for a convolutional network, and where it would upset a `find` threshold.
+            near a tie change. It is refused for a convolutional network, and where it would upset a threshold.
     """
     path = Path(output).expanduser()
     suffix = path.suffix.lower()
@@ -69,6 +69,8 @@ def export(
     model = as_model(model)
     if model._classifier.rejects:
         say(f"The model has {len(model.classes)} outputs, and the last is {UNKNOWN}. Whatever loads it needs as many.")
+    if model._classifier.review and suffix != ".onnx":
+        say("Weights alone cannot say which images need review. To keep that column, export the model as .onnx.")
     if suffix == ".onnx":
         _save_onnx(model, path, force, OnnxOptions(int8, with_preprocessing))
     elif suffix:
@@ -123,7 +125,10 @@ def _save_bare(model: Model, output: Output) -> None:
             "Choose a new folder."
         )
     alarm = model._classifier.alarm
-    classifier = model._classifier.changed(alarm=alarm.bare if alarm else None)
+    classifier = model._classifier.changed(alarm=alarm.bare if alarm else None, review=None)
+    classifier = classifier.succeeding(model._classifier.review)
+    if model.thresholds:
+        say("A threshold for review describes its site's images, so it is left out, and every image goes to review.")
     memory = Memory(steps=(HistoryStep(id=model.id, action="export"),))
     with output.working():
         Model(classifier, memory=memory)._write(output.staging)

@@ -43,7 +43,8 @@ class History:
         others: By ID, the folders beside it that hold models which are none of its steps, such as one that an update
             replaced. `back_to` takes these too.
         promotions: For a deployment, each model that has gone into service, the oldest first: its `id`, the `date`,
-            `how` ("deployed", "confirmed" or "rolled-back"), the `site` that confirmed it, and its `precision`.
+            `how` ("deployed", "confirmed", "rolled-back" or "threshold"), the `site` that confirmed it, and its
+            `precision`.
     """
 
     id: str

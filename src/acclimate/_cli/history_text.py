@@ -56,7 +56,7 @@ def _date_text(date: str | None) -> str:
 
 def _promotion_text(promotion: dict[str, Any]) -> str:
     site = f" at {promotion['site']}" if promotion["site"] else ""
-    how = promotion["how"].replace("-", " ")
+    how = _ACTIONS.get(promotion["how"], promotion["how"].replace("-", " "))
     return f"{promotion['id']}  {_date_text(promotion['date'])}  {how}{site}, served in {promotion['precision']}"
 
 
@@ -108,6 +108,9 @@ def _figures(measurements: dict[str, Any]) -> Iterator[str]:
         yield f"estimated accuracy {estimate['before']:.0%} before and {estimate['after']:.0%} after"
     if find := measurements.get("find"):
         yield f"finds {', '.join(find['classes'])} at {100 * find['false_alarms']:.3g}% false alarms"
+    if review := measurements.get("review"):
+        accuracy = f"{100 * review['accuracy']:g}%"
+        yield f"{review['automatic']:.0%} of the images of {review['site']} are automatic, at {accuracy} accuracy"
     if check := measurements.get("check"):
         yield _check_text(check)
 

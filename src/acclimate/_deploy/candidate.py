@@ -4,6 +4,8 @@ import shlex
 import time
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import reduce
+from itertools import takewhile
 from typing import Any, Self
 
 from acclimate._analysis.checks import Judgement
@@ -17,7 +19,7 @@ from acclimate._files import write_text
 from acclimate._loading.load import load
 from acclimate._loading.model import Model
 from acclimate._models.sites import Memory
-from acclimate._models.storage import read_classes_and_memory
+from acclimate._models.storage import read_classes_and_memory, read_review
 from acclimate._output.layout import (
     BEST_GUESS,
     CONFIRM_FILE,
@@ -157,7 +159,8 @@ class Candidate:
             model = load(self.run.path / name, module=self.deployment.module)
             losses[name] = losing_sites(model, serving, self.run.result.site)
             if not losses[name]:
-                self.deployment.put_in_service(model._with_answers(), "confirmed", self.site, self._pictures_for(model))
+                successor = model._with_answers()._succeeding(serving._classifier.review)
+                self.deployment.put_in_service(successor, "confirmed", self.site, self._pictures_for(model))
                 return Stage.IN_SERVICE, name, self._in_service_words()
         name = confirmed[0]
         sites = listing(f"“{site}”" for site in losses[name])
@@ -177,9 +180,12 @@ class Candidate:
         return kept.opened(self.run.request.rules) if kept and model.find else None
 
     def _in_service_words(self) -> str:
-        return (
-            f"The candidate for “{self.site}” is confirmed, and is in service as the model {self.deployment.model_id}."
-        )
+        deployment = self.deployment
+        words = f"The candidate for “{self.site}” is confirmed, and is in service as the model {deployment.model_id}."
+        review = read_review(deployment.current)
+        if review and not review.rules:
+            words += " It sends every image to review, until `acclimate threshold` gives it a threshold of its own."
+        return words
 
     def _waiting_words(self, judgement: Judgement) -> str:
         so_far = f", and has {counted(len(judgement.used), 'answer')} so far" if judgement.used else ""
@@ -192,14 +198,18 @@ class Candidate:
 
     def _model_in_service(self) -> str | None:
         """Which of the run's models has been promoted, if any."""
-        serving = self.deployment.state.promotions[-1]
+        serving = self.deployment.state.origin_id
         names = (name for name in (MODEL, TEACHER_MODEL, BEST_GUESS) if self.run.has_model(name))
-        return next((name for name in names if stored_id(self.run.path / name) == serving.id), None)
+        return next((name for name in names if stored_id(self.run.path / name) == serving), None)
 
     def informed(self, serving: Model) -> Model:
         """The model in service, with all that this run has seen and been told. The next run starts from that."""
         _, memory = self.evidence()
         memory = replace(memory, original=serving._memory.original)
+        # Those are the thresholds that were set since the run.
+        known = {step.id for step in memory.steps}
+        later = takewhile(lambda step: step.id not in known, reversed(serving._memory.steps))
+        memory = reduce(Memory.with_step, reversed([step for step in later if step.action == "threshold"]), memory)
         return Model(serving._classifier, serving._training, memory=memory)
 
     def evidence(self) -> tuple[list[str], Memory]:

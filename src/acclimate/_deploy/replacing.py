@@ -1,5 +1,6 @@
 """Putting a model from outside, or an earlier one, into service. The deployment's labels outlive the change."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from acclimate._adapt.labels import with_labelled_sites
@@ -13,7 +14,7 @@ from acclimate._files import remove
 from acclimate._loading.load import load
 from acclimate._loading.model import Model
 from acclimate._models.sites import Memory
-from acclimate._models.storage import read_classes_and_memory
+from acclimate._models.storage import read_classes_and_memory, read_review
 from acclimate._progress import say
 from acclimate._sites.limits import bounded
 
@@ -25,6 +26,9 @@ def replace_model(deployment: Deployment, model: Model, how: How) -> ServedFile:
         classes, known = evidence
         memory = with_labelled_sites(memory, known_classes(model.classes), known, known_classes(classes))
         memory, _ = bounded(memory, memory.source.key)
+    # Before the first model, or in a damaged one, there is no column to keep.
+    with suppress(UsageError):
+        model = model._succeeding(read_review(deployment.current))
     served = deployment.put_in_service(Model(model._classifier, model._training, model._place, memory), how)
     remove(deployment.table)
     return served

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
+import onnx
 import torch
 from torch import Tensor
 
@@ -23,6 +24,7 @@ from acclimate._loading.model import Model
 from acclimate._models.classifier import Classifier
 from acclimate._models.onnx_network import OnnxNetwork
 from acclimate._models.onnx_preprocessing import IMAGES
+from acclimate._models.review import REVIEW_KEY, Review
 
 # The share of a site's labels that int8 may be expected to change. Those are images near a tie, so few are lost.
 _MOST_CHANGED = 0.03
@@ -51,8 +53,8 @@ def write_served(model: Model, folder: Path, images: Images | None = None) -> Se
     path = folder / ONNX_FILE
     check = ExportCheck(model, path)
     if isinstance(network := model._classifier.trunk.network, OnnxNetwork):
-        # `predict` runs these very bytes, so there is nothing to compare.
-        write_bytes(path, network.graph.numpy().tobytes())
+        # `predict` runs this very graph, so there is nothing to compare.
+        write_bytes(path, _stating(model._classifier.review, network.graph.numpy().tobytes()))
         return ServedFile("as given", "The model is an ONNX file already.")
     write = partial(write_onnx, model._classifier, model.id, path)
 
@@ -65,6 +67,16 @@ def write_served(model: Model, folder: Path, images: Images | None = None) -> Se
         reason = str(refusal)
     write(OnnxOptions(with_embeddings=True), check.of_onnx)
     return ServedFile("fp32", reason)
+
+
+def _stating(review: Review | None, content: bytes) -> bytes:
+    """An ONNX file with the model's thresholds for review, in the place of any that it was exported with."""
+    if review is None:
+        return content
+    graph = onnx.load_from_string(content)
+    metadata = {entry.key: entry.value for entry in graph.metadata_props}
+    onnx.helper.set_model_props(graph, metadata | {REVIEW_KEY: review.model_dump_json()})
+    return graph.SerializeToString()
 
 
 def _show_that_labels_hold(model: Model, file: Path, on_probes: Rounding, images: Images | None) -> str:

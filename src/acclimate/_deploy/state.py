@@ -6,8 +6,9 @@ from acclimate._deployment_layout import RUN_PREFIX
 from acclimate._records import Stored
 
 _MOST_PROMOTIONS = 1000
-# How a model came into service: by `deploy`, by the owner's answers, or by `history --back-to`.
-How = Literal["deployed", "confirmed", "rolled-back"]
+# How a model came into service: by `deploy`, by the owner's answers, by `history --back-to`, or by `threshold`, as the
+# same model with a new threshold for review.
+How = Literal["deployed", "confirmed", "rolled-back", "threshold"]
 
 
 class Promotion(Stored):
@@ -41,11 +42,17 @@ class State(Stored):
     def run_name(self) -> str | None:
         return f"{RUN_PREFIX}{self.runs}" if self.has_run else None
 
+    @property
+    def origin_id(self) -> str:
+        """The ID that the model in service had before it was given any threshold here."""
+        return next((step for step in reversed(self.promotions) if step.how != "threshold"), self.promotions[0]).id
+
     def after(self, promotion: Promotion) -> Self:
         promotions = (*self.promotions, promotion)
         # The first stays, since it is the model to go back to if all else fails.
         kept = promotions[:1] + promotions[1:][1 - _MOST_PROMOTIONS :]
-        return self.model_copy(update={"promotions": kept, "has_run": promotion.how == "confirmed"})
+        has_run = self.has_run and promotion.how in ("confirmed", "threshold")
+        return self.model_copy(update={"promotions": kept, "has_run": has_run})
 
     def with_queued(self, site: str) -> Self:
         return self.model_copy(update={"queue": tuple(dict.fromkeys([*self.queue, site]))})

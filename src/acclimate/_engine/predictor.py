@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,6 +16,7 @@ from acclimate._data.pixels.versions import LostImageError
 from acclimate._data.preprocessing import canvas, centre, note_if_unstated, stack, warn_of_crop
 from acclimate._engine.runtime import Runtime
 from acclimate._models.classifier import Classifier
+from acclimate._models.review import pixel_measures
 from acclimate._progress import progress, say
 
 # A server's threads may all make their first call at once.
@@ -22,11 +24,15 @@ _preparing = threading.Lock()
 
 
 class BatchOutput(NamedTuple):
-    """One batch, with the images that were left out since the last. The first names all that failed the check."""
+    """One batch, with the images that were left out since the last. The first names all that failed the check.
+
+    `review` says which images go to review, if the model has that column.
+    """
 
     names: list[str]
     features: Tensor
     logits: Tensor
+    review: np.ndarray | None
     skipped: dict[str, str]
 
 
@@ -46,20 +52,20 @@ class Predictor:
         if only is not None:
             source.scale.announce()
             warn_of_crop(source.scale, self._classifier.preprocessing)
-            features, logits = self._run(only[None], runtime.device)
-            yield BatchOutput(list(source.names), features, logits, {})
+            yield BatchOutput(list(source.names), *self._run(only[None], runtime.device), {})
             return
 
         found, skipped = readable_rows(source, origin, hashed=False)
         for names, canvases, lost in self._batches(source, list(found), runtime):
             skipped |= lost
             if canvases:
-                features, logits = self._run(stack(canvases), runtime.device)
-                yield BatchOutput(names, features, logits, skipped)
+                yield BatchOutput(names, *self._run(stack(canvases), runtime.device), skipped)
                 skipped = {}
         if skipped or not found:
-            top = self._classifier.top
-            yield BatchOutput([], torch.empty(0, top.width), torch.empty(0, top.class_count), skipped)
+            classifier = self._classifier
+            features = classifier.embeddings_in(torch.empty(0, classifier.top.width))
+            review = np.zeros(0, dtype=bool) if classifier.review else None
+            yield BatchOutput([], features, torch.empty(0, classifier.top.class_count), review, skipped)
 
     def _single_file(self, source: Source) -> Tensor | None:
         """The pixels of a source that is one readable file, which needs no check beforehand."""
@@ -102,7 +108,7 @@ class Predictor:
                 advance(len(batch))
 
     @torch.no_grad()
-    def _run(self, canvases: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
+    def _run(self, canvases: Tensor, device: torch.device) -> tuple[Tensor, Tensor, np.ndarray | None]:
         classifier = self._classifier
         inputs = centre(canvases.to(device), classifier.preprocessing)
         with _preparing:
@@ -115,4 +121,10 @@ class Predictor:
                 classifier.to(device)
         with classifier.trunk.explaining_refusals(inputs):
             features, logits = classifier.top(classifier.trunk(inputs))
-        return features.cpu(), logits.cpu()
+        features = classifier.embeddings_in(features).cpu()
+        logits = logits.cpu()
+        if classifier.review is None:
+            return features, logits, None
+        confidences = logits.softmax(1).amax(1).numpy()
+        pixels = pixel_measures(inputs.numpy(force=True))
+        return features, logits, classifier.review.needed(confidences, features.numpy(), pixels)

@@ -22,6 +22,7 @@ from acclimate._models.classifier import Classifier
 from acclimate._models.exporting import original_network
 from acclimate._models.lineage import HistoryStep, short_id
 from acclimate._models.profile import Profile
+from acclimate._models.review import Review, Threshold
 from acclimate._models.sites import Memory
 from acclimate._models.storage import model_folder, write_model
 from acclimate._output.folder import Output
@@ -84,6 +85,10 @@ class Model(ReadFromFiles):
         """The same model, with those answers as its own, so that it may leave its RUN."""
         return Model(self._classifier, self._training, self._place, self._memory_with_answers())
 
+    def _succeeding(self, earlier: Review | None) -> "Model":
+        """The same model, with the `review` column of the one whose place it takes."""
+        return Model(self._classifier.succeeding(earlier), self._training, self._place, self._memory)
+
     def _files_read(self) -> list[Path]:
         return self._files
 
@@ -123,6 +128,11 @@ class Model(ReadFromFiles):
     def false_alarms(self) -> float | None:
         """With `find`, the rate of false alarms that its threshold was set for. `acclimate.threshold` changes it."""
         return self._classifier.alarm.false_alarms if self._classifier.alarm else None
+
+    @property
+    def thresholds(self) -> list[Threshold]:
+        """The threshold for review of each site that has one, the latest last. `acclimate.threshold` sets them."""
+        return self._as_given.thresholds
 
     @property
     def preprocessing(self) -> Preprocessing:
@@ -220,13 +230,14 @@ class Model(ReadFromFiles):
             for source, origin in sources:
                 columns = place_columns(source.names, has_boxes=isinstance(source, BoxSource))
                 files = [*inputs, *source.scale.rules.box_inputs]
-                for names, features, logits, skipped in self._predictor.outputs(source, origin, runtime):
+                for names, features, logits, review, skipped in self._predictor.outputs(source, origin, runtime):
                     yield Predictions._of(
                         names,
                         logits.softmax(1).numpy(),
                         classes,
                         skipped,
                         find=self.find,
+                        review=review,
                         top_k=top_k,
                         embeddings=features.numpy() if embeddings else None,
                         inputs=files,

@@ -151,15 +151,17 @@ def check_enough(images: int, rate: float) -> None:
         )
 
 
-def checked_rate(given: float | str) -> float:
-    """Parse `--false-alarms`, which is a share or a percentage."""
+def checked_rate(given: float | str, flag: str = "--false-alarms", example: float = DEFAULT_RATE) -> float:
+    """Parse the value of a flag that takes a share or a percentage."""
     text = str(given).strip()
     try:
         rate = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     except ValueError:
         rate = math.nan
     if not 0 < rate < 1:
-        raise UsageError(f"--false-alarms takes a share between 0 and 1, such as 0.05 or 5%, and not {text!r}.")
+        raise UsageError(
+            f"{flag} takes a share between 0 and 1, such as {example} or {percent(example)}, and not {text!r}."
+        )
     return rate
 
 

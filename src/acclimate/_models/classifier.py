@@ -18,6 +18,7 @@ from acclimate._errors import UsageError, listing
 from acclimate._models.alarm import Alarm
 from acclimate._models.architectures import Architecture
 from acclimate._models.heads import output_counts
+from acclimate._models.review import Review, Threshold
 from acclimate._models.top import Domain, Top
 from acclimate._models.trunk import HeadPlace, Trunk, find_heads
 from acclimate._models.weights import refuse_broken_weights
@@ -35,6 +36,7 @@ class Classifier(nn.Module):
         top: The neck, if there is one, and the head.
         pixels: How images that are not 8-bit were read for it.
         alarm: For `--find`, the threshold that is in the head's biases.
+        review: Which predictions go to review, if its tables have that column. One with an `alarm` has none.
     """
 
     def __init__(
@@ -45,11 +47,13 @@ class Classifier(nn.Module):
         preprocessing: Preprocessing,
         pixels: Pixels | None = None,
         alarm: Alarm | None = None,
+        review: Review | None = None,
     ) -> None:
         super().__init__()
         self.trunk = trunk
         self.top = top
         self.alarm = alarm
+        self.review = None if alarm else review
         self.classes = list(classes)
         self.preprocessing = preprocessing
         self.pixels = pixels or Pixels()
@@ -65,10 +69,30 @@ class Classifier(nn.Module):
         return self.top.eval()(trunk_features.float().to(device))[1].cpu()
 
     def changed(self, **parts: Any) -> "Classifier":
-        """A classifier that shares all of this one's parts but these. A new top drops the alarm of the old."""
+        """A classifier that shares all of this one's parts but these.
+
+        A new top drops the alarm of the old, and any change of its answers drops the thresholds for review.
+        """
         own = {name: getattr(self, name) for name in ("trunk", "top", "classes", "preprocessing", "pixels")}
         own["alarm"] = None if "top" in parts else self.alarm
+        is_same = all(parts.get(name, part) == part for name, part in own.items() if name != "alarm")
+        own["review"] = self.review if is_same else self.review and Review()
         return Classifier(**own | parts)
+
+    def succeeding(self, earlier: Review | None) -> "Classifier":
+        """It keeps the `review` column of the model whose place it takes, but none of that model's thresholds."""
+        return self.changed(review=Review()) if earlier and not self.review else self
+
+    @property
+    def thresholds(self) -> list[Threshold]:
+        """Those for review, one for each site that has one."""
+        return [rule.threshold for rule in self.review.rules] if self.review else []
+
+    def embeddings_in(self, features: Tensor) -> Tensor:
+        """The embeddings among the top's features. Only an ONNX file that gives its own has more: its logits."""
+        if self.can_only_be_asked and self.trunk.architecture.config.get("with_embeddings"):
+            return features[:, len(self.classes) :]
+        return features
 
     def with_top(self, top: Top) -> "Classifier":
         return self.changed(top=top)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
 MOST_STEPS = 1000
@@ -67,9 +68,13 @@ def with_images(training: Mapping[str, Any] | None, **kinds: Iterable[bytes]) ->
 
 
 def count_known(training: Mapping[str, Any] | None, kind: str, hashes: Iterable[bytes]) -> int:
-    """How many of these images the record of training holds as `labelled`, or as `unlabelled`."""
+    return int(are_known(training, kind, hashes).sum())
+
+
+def are_known(training: Mapping[str, Any] | None, kind: str, hashes: Iterable[bytes]) -> np.ndarray:
+    """Which of these images the record of training holds as `labelled`, or as `unlabelled`."""
     known = _known(training, kind)
-    return sum(key[:_SHORT_HASH_BYTES] in known for key in hashes)
+    return np.array([key[:_SHORT_HASH_BYTES] in known for key in hashes], dtype=bool)
 
 
 def _known(training: Mapping[str, Any] | None, kind: str) -> set[bytes]:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from acclimate._data.preprocessing import Preprocessing
 from acclimate._errors import UsageError, first_line
-from acclimate._models.onnx_preprocessing import as_served
+from acclimate._models.onnx_preprocessing import EMBEDDINGS, as_served
 from acclimate._models.onnx_runtime import session_of
 
 _INPUT_TYPES = {"float": np.float32, "float16": np.float16, "double": np.float64, "uint8": np.uint8}
@@ -58,6 +58,7 @@ class OnnxNetwork(nn.Module):
         batch: The one size of batch that the graph takes, where its input does not state that.
         alone: No two images may share a batch.
         served: The preprocessing that acclimate's export put in the graph.
+        with_embeddings: Each row goes on with the `embeddings` of acclimate's export, which decide on review.
     """
 
     graph: Tensor
@@ -72,10 +73,11 @@ class OnnxNetwork(nn.Module):
         batch: int | None = None,
         alone: bool = False,
         served: dict[str, Any] | None = None,
+        with_embeddings: bool = False,
     ) -> None:
         super().__init__()
         self.register_buffer("graph", torch.empty(length, dtype=torch.uint8))
-        self._output = output
+        self._outputs = [output, EMBEDDINGS] if with_embeddings else [output]
         self._channels_last = channels_last
         self.gives_probabilities = gives_probabilities
         self._is_rounded = is_rounded
@@ -96,7 +98,8 @@ class OnnxNetwork(nn.Module):
         size = self._batch or fixed_batch(self.session)
         step = 1 if self._alone else size or len(pixels)
         batches = [self._asked(pixels[start : start + step], size) for start in range(0, len(pixels), step)]
-        return self.as_logits(torch.from_numpy(np.concatenate(batches)).float()).to(inputs.device)
+        scores, *others = (torch.from_numpy(np.concatenate(output)).float() for output in zip(*batches, strict=True))
+        return torch.cat([self.as_logits(scores), *others], 1).to(inputs.device)
 
     def as_logits(self, answers: Tensor) -> Tensor:
         """Turn the graph's scores into logits."""
@@ -116,11 +119,11 @@ class OnnxNetwork(nn.Module):
             pixels = pixels.round().clip(0, 255)
         return np.ascontiguousarray(pixels, kind)
 
-    def _asked(self, pixels: np.ndarray, size: int | None) -> np.ndarray:
+    def _asked(self, pixels: np.ndarray, size: int | None) -> list[np.ndarray]:
         """Run the graph once. One that takes only batches of one `size` gets a smaller one filled up with repeats."""
         batch = np.resize(pixels, (size, *pixels.shape[1:])) if size else pixels
         try:
-            (answer,) = self.session.run([self._output], {self.session.get_inputs()[0].name: batch})
+            answers = self.session.run(self._outputs, {self.session.get_inputs()[0].name: batch})
         except Exception as error:
             raise ValueError(" ".join(str(error).split())[:300]) from None
-        return answer.reshape(len(batch), -1)[: len(pixels)]
+        return [answer.reshape(len(batch), -1)[: len(pixels)] for answer in answers]

@@ -1,7 +1,7 @@
 """The sites that a model knows, and all else that it carries beside its weights."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from itertools import count
@@ -174,7 +174,10 @@ class Memory:
     @property
     def unused_name(self) -> str:
         """A name for a new site, which no site or step has had."""
-        taken = {site.name for site in self.sites} | {step.site for step in self.steps}
+        return self.unused_name_beside(())
+
+    def unused_name_beside(self, others: Iterable[str]) -> str:
+        taken = {*others, *(site.name for site in self.sites), *(step.site for step in self.steps)}
         names = (f"{_UNNAMED}{number}" for number in count(1))
         return next(name for name in names if name not in taken)
 

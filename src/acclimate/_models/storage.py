@@ -31,6 +31,7 @@ from acclimate._models.memory_files import (
     write_memory,
 )
 from acclimate._models.original import Original, OriginalRecord
+from acclimate._models.review import Review
 from acclimate._models.sites import Memory
 from acclimate._models.sites_file import SITES_FILE
 from acclimate._models.tensor_files import prefixed, under, weights_as_bytes
@@ -41,6 +42,8 @@ from acclimate._models.weights import load_strictly, under_current_names
 from acclimate._version import __version__
 
 FORMAT_VERSION = 2
+# Only a model with a `review` column has this one, so that an earlier release refuses it and does not drop the column.
+_FORMAT_WITH_REVIEW = 3
 _TRUNK = "trunk.network."
 _TOP = "top."
 _ORIGINAL = "original."
@@ -55,10 +58,11 @@ class _Description(BaseModel):
     preprocessing: Preprocessing
     pixels: Pixels
     find: Alarm | None = None
+    review: Review | None = None
     backbone: str | None = Field(None, pattern=r"^backbone-[0-9a-f]+\.safetensors$")
 
     def as_json(self) -> dict[str, Any]:
-        unused = {name for name in ("find", "backbone") if not getattr(self, name)}
+        unused = {name for name in ("find", "review", "backbone") if not getattr(self, name)}
         return self.model_dump(mode="json", exclude=unused)
 
 
@@ -97,11 +101,12 @@ def write_model(
             weights.update(prefixed(prefix + _TRUNK, stored_weights(part.trunk.loaded())))
         return _description_of(part, backbone).as_json()
 
-    record = {"format_version": FORMAT_VERSION} | added(classifier, "", with_trunk=True)
+    version = _FORMAT_WITH_REVIEW if classifier.review else FORMAT_VERSION
+    record = {"format_version": version} | added(classifier, "", with_trunk=True)
     if original := memory.original:
         shares_trunk = original.classifier.trunk is classifier.trunk
         record["original"] = {
-            "classifier": added(original.classifier, _ORIGINAL, with_trunk=not shares_trunk),
+            "classifier": added(original.classifier.changed(review=None), _ORIGINAL, with_trunk=not shares_trunk),
             "shares_trunk": shares_trunk,
             "record": original.record.model_dump(mode="json"),
         }
@@ -121,6 +126,7 @@ def _description_of(classifier: Classifier, backbone: str | None) -> _Descriptio
         preprocessing=classifier.preprocessing,
         pixels=classifier.pixels,
         find=classifier.alarm,
+        review=classifier.review,
         backbone=backbone,
     )
 
@@ -140,10 +146,10 @@ def model_folder(path: Path) -> Path | None:
 
 def check_format(version: object, origin: Path) -> None:
     """Raise UsageError for a model or a run that a newer acclimate wrote."""
-    if isinstance(version, int) and version > FORMAT_VERSION:
+    if isinstance(version, int) and version > _FORMAT_WITH_REVIEW:
         raise UsageError(
             f"{origin} has format version {version}, from a newer acclimate. This one ({__version__}) reads up to "
-            f"version {FORMAT_VERSION}. Upgrade acclimate to open it."
+            f"version {_FORMAT_WITH_REVIEW}. Upgrade acclimate to open it."
         )
 
 
@@ -186,6 +192,12 @@ def read_classes_and_memory(folder: Path) -> tuple[list[str], Memory]:
     with _as_damage(folder):
         found = _contents(folder)
         return found.description.classes, found.memory
+
+
+def read_review(folder: Path) -> Review | None:
+    """Read only which of a model's predictions go to review."""
+    with _as_damage(folder):
+        return _Description.model_validate(_read_record(folder)).review
 
 
 def refuse_damaged_model(folder: Path) -> None:
@@ -275,7 +287,9 @@ def _built(
             trunk = _built_trunk(description.architecture, under(_TRUNK, weights), folder, module)
     of_top = {key.removeprefix(_TOP): value for key, value in weights.items() if not key.startswith(_TRUNK)}
     load_strictly(top, of_top, str(folder))
-    return Classifier(trunk, top, classes, description.preprocessing, description.pixels, description.find)
+    return Classifier(
+        trunk, top, classes, description.preprocessing, description.pixels, description.find, description.review
+    )
 
 
 def _built_trunk(

@@ -17,7 +17,9 @@ from acclimate._files import StrPath, write_text
 from acclimate._models.alarm import scores_from
 from acclimate._output.guard import ReadFromFiles, check_file, first_line_matches
 
-is_predictions_table = first_line_matches(PLACE_TITLES + r",label,confidence(,label_\d+,confidence_\d+)*(,score)?")
+is_predictions_table = first_line_matches(
+    PLACE_TITLES + r",label,confidence(,label_\d+,confidence_\d+)*(,score|,review)?"
+)
 
 
 class Prediction(NamedTuple):
@@ -42,6 +44,7 @@ class Predictions(ReadFromFiles):
         top_k: How many classes the tables give for each image.
         embeddings: If they were asked for, an array of images x features: what the model's head reads.
         find: For a model that was made with `find`, the classes that it looks for. The tables then end with `scores`.
+        review: For a model with a threshold for an accuracy, whether each image needs a person. Otherwise None.
 
     Example:
         predictions = model.predict("photos/", top_k=3)
@@ -59,6 +62,7 @@ class Predictions(ReadFromFiles):
     embeddings: np.ndarray | None = field(repr=False)
     _inputs: Sequence[Path] = field(repr=False)
     find: Sequence[str] = field(repr=False)
+    review: np.ndarray | None = field(repr=False)
 
     @classmethod
     def _of(
@@ -69,6 +73,7 @@ class Predictions(ReadFromFiles):
         skipped: dict[str, str],
         *,
         find: Sequence[str],
+        review: np.ndarray | None = None,
         top_k: int = 1,
         embeddings: np.ndarray | None = None,
         inputs: Sequence[Path] = (),
@@ -91,6 +96,7 @@ class Predictions(ReadFromFiles):
             embeddings=embeddings,
             _inputs=inputs,
             find=find,
+            review=review,
         )
 
     @cached_property
@@ -122,6 +128,7 @@ class Predictions(ReadFromFiles):
             return first
         parts = [first, *others]
         embeddings = [part.embeddings for part in parts if part.embeddings is not None]
+        reviews = [part.review for part in parts if part.review is not None]
         return replace(
             first,
             _names=[name for part in parts for name in part._names],
@@ -131,6 +138,7 @@ class Predictions(ReadFromFiles):
             confidences=np.concatenate([part.confidences for part in parts]),
             probabilities=np.concatenate([part.probabilities for part in parts]),
             embeddings=np.concatenate(embeddings) if embeddings else None,
+            review=np.concatenate(reviews) if reviews else None,
         )
 
     def _files_read(self) -> Iterator[Path]:
@@ -155,6 +163,7 @@ class Predictions(ReadFromFiles):
             confidences=self.confidences[rows],
             probabilities=self.probabilities[rows],
             embeddings=None if self.embeddings is None else self.embeddings[rows],
+            review=None if self.review is None else self.review[rows],
         )
 
     def __iter__(self) -> Iterator[Prediction]:
@@ -176,6 +185,8 @@ class Predictions(ReadFromFiles):
             columns += [f"label_{rank}", f"confidence_{rank}"]
         if self.find:
             columns.append("score")
+        if self.review is not None:
+            columns.append("review")
         return columns
 
     def _rows(self) -> Iterable[Sequence[Any]]:
@@ -185,14 +196,16 @@ class Predictions(ReadFromFiles):
             rows = ([name, *chain.from_iterable(best)] for name, best in zip(self._names, self.top(), strict=True))
         if self.find:
             rows = ([*row, score] for row, score in zip(rows, self.scores.tolist(), strict=True))
+        if self.review is not None:
+            rows = ([*row, review] for row, review in zip(rows, self.review.tolist(), strict=True))
         return rows
 
     def to_csv(self, *, header: bool = True) -> str:
         """The table `path,label,confidence` as text, with `label_2,confidence_2` and so on up to `top_k`.
 
-        For boxes, `x1,y1,x2,y2` follow the path.
+        For boxes, `x1,y1,x2,y2` follow the path. Any `review` is last, as `true` or `false`.
         """
-        rows = ([cell if isinstance(cell, str) else round(cell, 6) for cell in row] for row in self._rows())
+        rows = (list(map(_as_written, row)) for row in self._rows())
         return table_text(self._columns if header else (), with_places(rows, self._place_columns))
 
     def to_dataframe(self) -> Any:
@@ -208,6 +221,12 @@ class Predictions(ReadFromFiles):
         file = Path(path).expanduser()
         check_file(file, [self], force, is_predictions_table)
         write_text(file, self.to_csv())
+
+
+def _as_written(cell: str | bool | float) -> str | float:
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    return cell if isinstance(cell, str) else round(cell, 6)
 
 
 def checked_top_k(k: int) -> int:

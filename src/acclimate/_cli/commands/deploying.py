@@ -10,6 +10,7 @@ from acclimate._cli import options as shared
 from acclimate._cli.groups import with_reading_flags
 from acclimate._cli.options import passed_on
 from acclimate._cli.printing import show, show_json
+from acclimate._cli.threshold_text import threshold_text
 
 app = Typer()
 # The exit statuses of `update`.
@@ -20,23 +21,46 @@ _CAMERA_FAULT = 5
 
 
 @app.command()
+@with_reading_flags
 def threshold(
     model: shared.ModelArgument,
-    false_alarms: Annotated[
+    output: Annotated[
         str,
-        Option(
-            metavar="RATE", help="The share of the other images that may now raise a false alarm, such as 0.01 or 1%."
-        ),
+        Option("--output", "-o", metavar="DIR", help="The folder to write the model in, or its own DEPLOYMENT."),
     ],
-    output: shared.Output,
+    accuracy: Annotated[
+        str | None,
+        Option(metavar="RATE", help="How accurate the predictions that skip review must be, such as 0.95 or 95%."),
+    ] = None,
+    labelled: Annotated[
+        str | None,
+        Option(
+            "--labelled",
+            metavar="LABELLED",
+            help="For --accuracy: a random sample of one site's images, with labels. Default: the run's check.",
+        ),
+    ] = None,
+    false_alarms: Annotated[
+        str | None,
+        Option(
+            metavar="RATE",
+            help="For a model made with --find: the share of the other images that may now raise a false alarm, such "
+            "as 0.01 or 1%.",
+        ),
+    ] = None,
     force: shared.Force = False,
+    device: shared.Device = "auto",
+    skip_bad: shared.SkipBad = False,
+    reading: Any = None,
 ) -> None:
-    """Change a model's rate of false alarms.
+    """Set which predictions go to review, or change a rate of false alarms.
 
-    It moves the threshold of a model that was made with --find, and needs no images. A lower rate catches less of the
-    rare class.
+    --accuracy finds the confidence above which a site's predictions are that accurate, with 90% assurance. `predict`
+    then adds the column review. --false-alarms needs no images, and a lower rate catches less of the rare class.
     """
-    acclimate.threshold(**locals())
+    made = acclimate.threshold(**locals())
+    if accuracy is not None:
+        show(threshold_text(made.thresholds[-1]))
     show(f"Saved the model with its new threshold in {output}.")
 
 

@@ -23,6 +23,7 @@ from acclimate._models.exporting import refuse_if_asked
 from acclimate._models.identity import ID_KEY
 from acclimate._models.onnx_preprocessing import EMBEDDINGS, IMAGES, NETWORK_INPUT, NETWORK_OUTPUT, add_preprocessing
 from acclimate._models.probes import probe_inputs
+from acclimate._models.review import REVIEW_KEY
 
 # The value inside the graph that the backbone gives, and the top reads.
 TRUNK_FEATURES = "top/input"
@@ -41,7 +42,8 @@ class OnnxOptions:
     Attributes:
         int8: The backbone's linear layers are in int8.
         with_preprocessing: It goes from 8-bit pixels to `probabilities`.
-        with_embeddings: A second output, `embeddings`, has the features that the head reads.
+        with_embeddings: A second output, `embeddings`, has the features that the head reads. A model with a
+            threshold for review has it anyway.
     """
 
     int8: bool = False
@@ -53,9 +55,9 @@ def write_onnx(
     classifier: Classifier, model_id: str, path: Path, options: OnnxOptions, prove: Callable[[Path], Proof]
 ) -> Proof:
     """Write a classifier as ONNX. It takes the place of `path` once `prove` accepts it, whose answer is returned."""
-    _refuse_if_unfit(classifier)
+    _refuse_if_unfit(classifier, options)
     model = _backbone(classifier, NETWORK_INPUT if options.with_preprocessing else IMAGES, options.int8)
-    _append_top(model, classifier, options.with_embeddings)
+    _append_top(model, classifier, options.with_embeddings or bool(classifier.thresholds))
     if options.with_preprocessing:
         add_preprocessing(model, classifier.preprocessing)
     helper.set_model_props(model, {ID_KEY: model_id, **_metadata(classifier, options)})
@@ -72,8 +74,13 @@ def write_onnx(
     return proof
 
 
-def _refuse_if_unfit(classifier: Classifier) -> None:
+def _refuse_if_unfit(classifier: Classifier, options: OnnxOptions) -> None:
     refuse_if_asked(classifier)
+    if options.int8 and classifier.thresholds:
+        raise UsageError(
+            "int8 moves the confidences, so this model's threshold for review would not hold. Serve it in fp32, or "
+            "export the model from before the threshold, and set one on that file with --labelled."
+        )
     if classifier.trunk.architecture.one_at_a_time:
         raise UsageError(
             "This network takes one image at a time, and the ONNX file must take batches. Export it as .pt."
@@ -122,6 +129,8 @@ def _metadata(classifier: Classifier, options: OnnxOptions) -> dict[str, str]:
     }
     if classifier.alarm:
         metadata["find"] = json.dumps(classifier.alarm.summary)
+    if classifier.review:
+        metadata[REVIEW_KEY] = classifier.review.model_dump_json()
     return metadata
 
 

@@ -37,6 +37,7 @@ from acclimate._models.onnx_network import OnnxNetwork, fixed_batch, input_type,
 from acclimate._models.onnx_preprocessing import EMBEDDINGS
 from acclimate._models.probes import probe_inputs
 from acclimate._models.processors import as_size
+from acclimate._models.review import REVIEW_KEY, Review
 from acclimate._models.trunk import Trunk
 
 # A graph that says it takes any batch may keep, somewhere inside, the size that it was traced with.
@@ -99,13 +100,20 @@ def import_onnx(path: Path, hints: Hints) -> Imported:
         refuse_multi_label(path, "the sigmoid on each of its outputs", hints)
     config = _as_it_behaves(graph, config, scores, inputs, rounds_inside(model), path)
 
+    is_as_exported = own is not None and (names, dict(settled.preprocessing)) == (own.classes, own.settings)
+    review = _review_in(metadata, path, is_as_exported)
+    width = widths[scores]
+    if review and review.rules and any(output.name == EMBEDDINGS for output in session.get_outputs()):
+        config["with_embeddings"] = True
+        width = answers_of(graph.network(config), inputs[:1]).shape[1]
+
     # The graph gives the logits, so the top only passes them on.
-    top = linear_top(torch.eye(widths[scores]), None)
+    top = linear_top(torch.eye(widths[scores], width), None)
     architecture = Architecture(library="onnx", name=path.name, config=config, origin=path.name)
     trunk = Trunk(graph.network(config), architecture)
     if alarm and not set(alarm.classes) < set(names):
         alarm = None
-    return Imported(Classifier(trunk, top, names, settled.preprocessing, pixels, alarm), settled.sources)
+    return Imported(Classifier(trunk, top, names, settled.preprocessing, pixels, alarm, review), settled.sources)
 
 
 def _class_names(path: Path, folder: Path | None, statements: Sequence[Statement], hints: Hints) -> list[str]:
@@ -170,8 +178,22 @@ def _as_exported(metadata: Mapping[str, str], path: Path) -> tuple[Statement | N
     except (ValueError, TypeError) as error:
         if "pixels" not in metadata:
             return None, Pixels(), None
-        raise UsageError(f"The metadata of {path} is damaged: {first_line(error)}\nExport the model again.") from None
+        raise _damaged_metadata(path, error) from None
     return Statement("the file's metadata", dict(preprocessing), classes), pixels, alarm
+
+
+def _review_in(metadata: Mapping[str, str], path: Path, is_as_exported: bool) -> Review | None:
+    """Its thresholds hold only with the classes and the preprocessing that they were set with."""
+    if REVIEW_KEY not in metadata:
+        return None
+    try:
+        return Review.model_validate_json(metadata[REVIEW_KEY]) if is_as_exported else Review()
+    except ValueError as error:
+        raise _damaged_metadata(path, error) from None
+
+
+def _damaged_metadata(path: Path, error: Exception) -> UsageError:
+    return UsageError(f"The metadata of {path} is damaged: {first_line(error)}\nExport the model again.")
 
 
 def _statements(
