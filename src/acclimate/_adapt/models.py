@@ -71,7 +71,7 @@ def _saved(
     has_only_new_threshold = adaptation.find is not None and adaptation.outcome == KEEP
     training = _training_record(visit) if is_new and not has_only_new_threshold else context.given._training
     memory = _with_step(memory, visit, classifier, adaptation.outcome, accuracy)
-    return Model(classifier, training, memory=memory), reasons + forgotten
+    return Model(classifier.succeeding(context.given._classifier.review), training, memory=memory), reasons + forgotten
 
 
 def _is_given_a_stand_in(context: Context) -> bool:
@@ -96,7 +96,7 @@ def _saved_on_the_teacher(visit: Visit, model: TeacherModel) -> Model:
         original = Original.of(classifier.known_part(), original.record.model_copy(update=facts))
     memory, _ = bounded(replace(memory, original=original), context.site.key)
     memory = _with_step(memory, visit, classifier, ADOPT, accuracy)
-    return Model(classifier, _training_record(visit), memory=memory)
+    return Model(classifier.succeeding(context.given._classifier.review), _training_record(visit), memory=memory)
 
 
 def _training_record(visit: Visit) -> dict[str, Any]:
