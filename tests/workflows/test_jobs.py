@@ -96,5 +96,5 @@ def test_a_newer_or_damaged_model_is_refused_clearly(shapes, tmp_path):
     with pytest.raises(acclimate.UsageError, match="damaged"):
         acclimate.load(folder)
     (folder / "model.json").write_text('{"format_version": 4}')
-    with pytest.raises(acclimate.UsageError, match=r"format version 3.*Upgrade"):
+    with pytest.raises(acclimate.UsageError, match=r"format version 4.*Upgrade"):
         acclimate.load(folder)
