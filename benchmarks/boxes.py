@@ -1,16 +1,21 @@
 """Frames with 20 boxes each, beside the same crops as PNG files: the time of `predict`, and of a cold `adapt`.
 
-Usage: python benchmarks/boxes.py LABELLED_FOLDER
-Its pictures are laid out in 1920 x 1080 JPEG frames. It takes about two minutes on one core.
+Then the peak memory of `acclimate predict`, on Linux, for a clip and for one ten times as long.
+
+Usage: python benchmarks/boxes.py LABELLED_FOLDER [--only boxes|video]
+Its pictures are laid out in 1920 x 1080 JPEG frames. On one core the boxes take two minutes, and the video one.
 """
 
 import argparse
 import os
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 
+import av
 import numpy as np
 from PIL import Image
 
@@ -19,10 +24,19 @@ import acclimate
 BACKBONE = "timm/resnet18.a1_in1k"
 ACROSS, DOWN = 5, 4
 FRAME = (1920, 1080)
+CLIP = (640, 360)
+RATE = 5
+# A child's `ru_maxrss` starts at its parent's, so the command reports its own peak.
+MEASURED = (
+    "import atexit, pathlib; from acclimate._cli import main; "
+    "atexit.register(lambda: print(pathlib.Path('/proc/self/status').read_text())); main()"
+)
 parser = argparse.ArgumentParser()
 parser.add_argument("folder", type=Path)
 parser.add_argument("--frames", type=int, default=4)
 parser.add_argument("--rounds", type=int, default=2)
+parser.add_argument("--seconds", type=int, default=40)
+parser.add_argument("--only", choices=["boxes", "video"])
 options = parser.parse_args()
 
 
@@ -58,13 +72,8 @@ def cold_seconds(job: Callable[..., object], model: acclimate.Model, images: Pat
         return time.process_time() - started
 
 
-with tempfile.TemporaryDirectory() as folder:
-    work = Path(folder)
-    files = sorted(options.folder.glob("*/*"))
-    np.random.default_rng(0).shuffle(files)
-    write_inputs(files, work)
-    labelled = files[-24:], [file.parent.name for file in files[-24:]]
-    model = acclimate.train(labelled, backbone=BACKBONE, epochs=1, profile=False)
+def time_boxes(model: acclimate.Model, pictures: list[Path], work: Path) -> None:
+    write_inputs(pictures, work)
     reading = acclimate.Reading(boxes=work / "boxes.csv")
     print(f"{options.frames} frames; the least CPU time of {options.rounds} alternating rounds")
     print("| command | boxes | PNG crops | ratio |\n|---|---|---|---|")
@@ -78,3 +87,36 @@ with tempfile.TemporaryDirectory() as folder:
         ]
         of_boxes, of_crops = np.min(rounds, axis=0)
         print(f"| `{job.__name__}` | {of_boxes:.2f} s | {of_crops:.2f} s | {of_boxes / of_crops:.2f} |", flush=True)
+
+
+def write_clip(path: Path, pictures: list[Path], seconds: int) -> None:
+    """Show another picture each second."""
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libx264", rate=RATE, options={"preset": "ultrafast"})
+        stream.width, stream.height = CLIP
+        for second in range(seconds):
+            picture = Image.open(pictures[second % len(pictures)]).convert("RGB").resize(CLIP)
+            for _ in range(RATE):
+                container.mux(stream.encode(av.VideoFrame.from_image(picture)))
+        container.mux(stream.encode())
+
+
+def measure_video(pictures: list[Path], work: Path) -> None:
+    print("| seconds of video | peak memory of `predict` |\n|---|---|")
+    for seconds in (options.seconds, 10 * options.seconds):
+        write_clip(work / "clip.mp4", pictures, seconds)
+        command = [sys.executable, "-c", MEASURED, "predict", "model", "clip.mp4", "-o", "said.csv", "--quiet"]
+        status = subprocess.check_output(command, cwd=work, text=True)
+        print(f"| {seconds} | {int(status.partition('VmHWM:')[2].split()[0]) / 1024:.0f} MiB |", flush=True)
+
+
+with tempfile.TemporaryDirectory() as folder:
+    work = Path(folder)
+    files = sorted(options.folder.glob("*/*"))
+    np.random.default_rng(0).shuffle(files)
+    labelled = files[-24:], [file.parent.name for file in files[-24:]]
+    model = acclimate.train(labelled, work / "model", backbone=BACKBONE, epochs=1, profile=False)
+    if options.only != "video":
+        time_boxes(model, files, work)
+    if options.only != "boxes":
+        measure_video(files, work)

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from acclimate._groups import each_alone
+
 UNCHANGED = "unchanged"
 ADOPT = "adopt"
 KEEP = "keep"
@@ -249,6 +251,7 @@ class Result:
         trace: With `loop.trace`, the predicted classes after each epoch.
         first_decision: The run's own, where answers or the owner have since changed which model it hands over.
         appearance: How the images look beside the nearest site's, if that is known.
+        groups: For boxes and video, a number for each image. Those with the same stay on one side of any split.
     """
 
     classes: list[str]
@@ -286,6 +289,12 @@ class Result:
     teacher: TeacherResult | None = None
     first_decision: str | None = None
     appearance: AppearanceShift | None = None
+    groups: np.ndarray | None = None
+
+    @cached_property
+    def row_groups(self) -> np.ndarray:
+        """`groups`, where other images are each alone."""
+        return each_alone(len(self.hashes)) if self.groups is None else self.groups
 
     @cached_property
     def ids(self) -> list[str]:

@@ -115,14 +115,13 @@ def test_what_a_folder_leaves_out_is_counted_by_type_in_one_notice(tmp_path, cap
         f"Left out of the images in {tmp_path}: 3 video files, 2 misnamed image files, 1 .json file, "
         "1 camera RAW file, 1 NIfTI or other volume file, 1 other file."
     )
-    starts = ["1.mp4, 2.AVI, 3.mov: Save a frame", "c.jpg_large, d: Give each", "e.CR2: Develop", "f.nii.gz: Save"]
+    starts = ["1.mp4, 2.AVI, 3.mov: To read video", "c.jpg_large, d: Give each", "e.CR2: Develop", "f.nii.gz: Save"]
     assert all(line.strip().startswith(start) for line, start in zip(remedies, starts, strict=True))
 
 
 @pytest.mark.parametrize(
     ("name", "said"),
     [
-        ("a.mp4", "video.*ffmpeg"),
         ("a.pdf", "PDF.*pdftoppm"),
         ("a.h5", "HDF5.*np.save"),
         ("a.mrxs", "whole-slide.*vips"),

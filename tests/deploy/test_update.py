@@ -9,8 +9,10 @@ from pathlib import Path
 
 import pytest
 from cameras import class_of, day, fill_in, pictures
+from clips import write_clip
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from support import accuracy
 
 import acclimate
@@ -239,3 +241,14 @@ def test_answers_that_show_mistakes_bring_a_new_run_without_drift(waiting, tmp_p
     done = acclimate.update(waiting, day(tmp_path / "today", "washed", seed=2), site="dock")
     assert done.drifted is False
     assert done.adapted
+
+
+def test_a_clip_s_questions_outlive_it(deployment, tmp_path):
+    frames, labels = pictures("washed", seed=1)
+    clip = write_clip(tmp_path / "night.mov", frames)
+    waiting = acclimate.update(deployment, clip).waiting
+    clip.unlink()
+    classes = {frame.tobytes(): label for frame, label in zip(frames, labels, strict=True)}
+    fill_in(deployment / "confirm.csv", lambda path: classes[Image.open(path).tobytes()])
+    assert waiting
+    assert acclimate.confirm(deployment).confirmed

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -152,6 +153,11 @@ class Context:
     def hashes(self) -> list[bytes]:
         """The content hash of each row."""
         return [*self.data.target.hashes, *(self.stored.sample.hashes if self.stored else ())]
+
+    @property
+    def group_keys(self) -> np.ndarray:
+        """The key of each row's frame or clip."""
+        return np.concatenate([self.data.target.group_keys, *([self.stored.sample.group_keys] if self.stored else [])])
 
     @property
     def stored_rows(self) -> Tensor:

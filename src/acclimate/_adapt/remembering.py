@@ -13,6 +13,7 @@ from acclimate._data.images import Images
 from acclimate._data.labels.labelled import known_classes
 from acclimate._data.labels.target_labels import by_hash
 from acclimate._frozen.profiling import own_space
+from acclimate._groups import are_too_few, groups_of
 from acclimate._models.classifier import Classifier
 from acclimate._models.patches import PATCH_SPACE
 from acclimate._models.profile import OWN, PATCHES
@@ -120,7 +121,9 @@ def _with_targets(site: Site, adaptation: Adaptation, is_adapted: bool) -> Sampl
     weights = torch.ones(len(sample))
     # The check of a later run may want these images, so they are held out.
     if sample:
-        weights[held_out_sample(np.array([list(key) for key in sample.hashes]))] = 0
+        groups = groups_of(sample.group_keys, are_too_few(sample.group_keys))
+        drawn = held_out_sample(np.array([list(key) for key in sample.hashes]), groups)
+        weights[torch.from_numpy(np.isin(groups, groups[drawn]))] = 0
     return replace(
         sample,
         targets=torch.where(is_open, sample.classes, sample.targets),

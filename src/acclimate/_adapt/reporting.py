@@ -14,6 +14,7 @@ from acclimate._adapt.prior import estimated_shares
 from acclimate._core.space import Space
 from acclimate._data.labels.target_labels import by_hash
 from acclimate._environment import describe_environment
+from acclimate._groups import are_alone
 from acclimate._loading.model import Model
 from acclimate._loading.near_chance import LabelKind, preprocessing_warning, was_good_on_its_source
 from acclimate._models.storage import FORMAT_VERSION
@@ -88,6 +89,7 @@ def result_of(context: Context, adaptation: Adaptation, notes_on_sites: Sequence
         trace=adaptation.trace,
         tables=adaptation.tables,
         appearance=context.appearance_shift,
+        groups=None if are_alone(target.groups) else target.groups,
     )
 
 
@@ -129,6 +131,8 @@ def _input_notes(context: Context) -> Iterator[Reason]:
         architecture = context.trainable.trunk.architecture
         code = "imitation" if context.is_given_a_table else "student"
         yield Reason(code, {"backbone": architecture.origin or architecture.name})
+    if context.data.target.has_few_groups:
+        yield Reason("few-groups")
     for warning in context.data.target.scale.notices.warnings:
         yield Reason("reading", {"warning": warning})
 

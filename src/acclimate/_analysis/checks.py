@@ -1,8 +1,10 @@
 """The random sample that a run holds out of training, and what a person's answers have shown of the run's models."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 
@@ -14,6 +16,8 @@ from acclimate._result import Result
 _HELD_OUT_FACTOR = 4
 _CHECK_SHARE = 1 / 3
 _MOST_CHECKS = 1000
+# Groups differ in size, so those of the check may hold more than its share of the images, up to this.
+MOST_HELD_SHARE = 1 / 2
 
 
 @dataclass(frozen=True)
@@ -106,26 +110,61 @@ class FindCheck:
     teacher_model: Alarms | None = None
 
 
-def check_sample(hashes: np.ndarray) -> list[int]:
-    """The rows that are kept for measuring, in the order of asking. Each first part of it is a random sample."""
-    order = _in_check_order(hashes)
-    return order[: min(_MOST_CHECKS, round(_CHECK_SHARE * len(order)))].tolist()
+def check_sample(hashes: np.ndarray, groups: np.ndarray, factor: float = math.inf) -> list[int]:
+    """The rows that are kept for measuring, in the order of asking. Each first part of it is a random sample.
+
+    It draws as many groups as it would images from so many, and passes over any that would leave too little to teach.
+    `factor`, times the square root of their number, limits both.
+    """
+
+    def size(distinct: int, count: int) -> int:
+        return round(min(_MOST_CHECKS, _CHECK_SHARE * distinct, factor * math.sqrt(count)))
+
+    by_group = _in_check_order(hashes, groups)
+    images = sum(map(len, by_group))
+    wanted = size(len(by_group), len(np.unique(groups)))
+    room = MOST_HELD_SHARE * images
+    drawn: list[list[int]] = []
+    for rows in by_group:
+        if len(drawn) < wanted and len(rows) <= room:
+            drawn.append(rows)
+            room -= len(rows)
+    return _in_turns(drawn)[: size(images, len(hashes))]
 
 
-def held_out_sample(hashes: np.ndarray) -> list[int]:
-    """The first part of `check_sample`, which a student is not trained on. Each such image costs it a little."""
-    return check_sample(hashes)[: round(_HELD_OUT_FACTOR * math.sqrt(len(hashes)))]
+def held_out_sample(hashes: np.ndarray, groups: np.ndarray) -> list[int]:
+    """The first groups of `check_sample`, which a student is not trained on. Each costs it a little."""
+    return check_sample(hashes, groups, _HELD_OUT_FACTOR)
 
 
 def check_rows(result: Result) -> list[int]:
     """The rows of a run's check, in the order of asking: those that its model was not trained on."""
     rows = result.held_out_rows
     if rows is None:
-        return check_sample(result.hashes)
-    return rows[_in_check_order(result.hashes[rows])].tolist()
+        return check_sample(result.hashes, result.row_groups)
+    by_group = _in_check_order(result.hashes[rows], result.row_groups[rows])
+    return rows[_in_turns(by_group)].tolist()
 
 
-def _in_check_order(hashes: np.ndarray) -> np.ndarray:
-    """One row for each distinct image, in a random order that the images themselves fix."""
+def reserved_rows(result: Result) -> list[int]:
+    """The rows that are never asked about for teaching or confirming: the check's, and then the rest of its groups."""
+    rows = check_rows(result)
+    groups = result.row_groups
+    return list(dict.fromkeys([*rows, *np.flatnonzero(np.isin(groups, groups[rows])).tolist()]))
+
+
+def _in_check_order(hashes: np.ndarray, groups: np.ndarray) -> list[list[int]]:
+    """The groups, each as one row for every distinct image, in a random order that their content fixes."""
     # The images are sorted by the start of their hashes, which other samples go by, so this takes the end.
-    return np.unique(hashes[:, ::-1], axis=0, return_index=True)[1]
+    ends, rows = np.unique(hashes[:, ::-1], axis=0, return_index=True)
+    members = defaultdict(list)
+    turns = {}
+    for end, row, group in zip(ends, rows.tolist(), groups[rows].tolist(), strict=True):
+        members[group].append(row)
+        turns[group] = group if group >= 0 else int.from_bytes(end[:8].tobytes()) >> 1
+    return [members[group] for group in sorted(members, key=turns.__getitem__)]
+
+
+def _in_turns(by_group: Sequence[list[int]]) -> list[int]:
+    """One row of each group before a second of any, since that says less."""
+    return [row for turn in zip_longest(*by_group) for row in turn if row is not None]

@@ -1,8 +1,11 @@
 """What `diagnose` measures: early-time learning curves, neighbours' agreement, and the gap between two domains."""
 
 import warnings
+from collections.abc import Sequence
 
 import numpy as np
+
+from acclimate._groups import each_alone
 
 _EVERY_BATCH = 90
 _EPOCH_SHARE = 0.3
@@ -71,28 +74,40 @@ def evenly_spaced(count: int, most: int) -> np.ndarray:
     return np.linspace(0, count, min(count, most), endpoint=False).astype(np.int64)
 
 
-def domain_probe_error(source: np.ndarray, target: np.ndarray) -> float:
-    """The held-out error of a linear probe that tells the domains apart, on equally many images from each."""
+def domain_probe_error(source: np.ndarray, target: np.ndarray, groups: Sequence[np.ndarray] = ()) -> float:
+    """The held-out error of a linear probe that tells the domains apart, on equally many images from each.
+
+    It learns from half of each domain's `groups`, and is scored on the others.
+    """
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 
     count = min(len(source), len(target), _PROBE_IMAGES)
-    if count < 2:
+    rows = [evenly_spaced(len(domain), count) for domain in (source, target)]
+    groups = groups or [each_alone(len(source)), each_alone(len(target))]
+    is_training = [_first_half(own[sample]) for own, sample in zip(groups, rows, strict=True)]
+    if any(mask.all() for mask in is_training):
         return 0.5
-    pairs = np.stack([domain[evenly_spaced(len(domain), count)] for domain in (source, target)], axis=1)
+    pairs = np.stack([source[rows[0]], target[rows[1]]], axis=1)
     pairs = (pairs - pairs.mean((0, 1))) / (pairs.std((0, 1)) + 1e-6)
-    train, test = np.array_split(pairs, 2)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        probe = LogisticRegression(max_iter=200).fit(*_with_domains(train))
-    return min(0.5, 1 - float(probe.score(*_with_domains(test))))
+        probe = LogisticRegression(max_iter=200).fit(*_with_domains(pairs, is_training))
+    return min(0.5, 1 - float(probe.score(*_with_domains(pairs, [~mask for mask in is_training]))))
 
 
-def _with_domains(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs of a source and a target image as rows, and their labels: 1 for the source."""
-    return pairs.reshape(2 * len(pairs), -1), np.tile([1, 0], len(pairs))
+def _first_half(groups: np.ndarray) -> np.ndarray:
+    distinct = np.unique(groups)
+    return np.isin(groups, distinct[: (len(distinct) + 1) // 2])
 
 
-def proxy_a_distance(source: np.ndarray, target: np.ndarray) -> float:
+def _with_domains(pairs: np.ndarray, masks: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """As many of the source's chosen images as of the target's, as rows, and their labels: 1 for the source."""
+    count = min(mask.sum() for mask in masks)
+    chosen = np.stack([pairs[mask, domain][:count] for domain, mask in enumerate(masks)], axis=1)
+    return chosen.reshape(2 * count, -1), np.tile([1, 0], count)
+
+
+def proxy_a_distance(source: np.ndarray, target: np.ndarray, groups: Sequence[np.ndarray] = ()) -> float:
     """The proxy A-distance `2 (1 − 2e)`, for a linear probe's error e in telling the domains apart: from 0 to 2."""
-    return 2 * (1 - 2 * domain_probe_error(source, target))
+    return 2 * (1 - 2 * domain_probe_error(source, target, groups))

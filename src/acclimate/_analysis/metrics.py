@@ -5,6 +5,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from acclimate._groups import worth_of
+
 _DOMINANT_SHARE = 0.4
 _TIMES_RARER = 5
 
@@ -59,11 +61,12 @@ def calibration_error(confidences: np.ndarray, right: np.ndarray, bins: int = 15
     return float(np.abs(np.bincount(places, right - confidences)).sum() / len(right))
 
 
-def wilson_interval(right: np.ndarray) -> tuple[float, float]:
-    """Wilson's 95% score interval for an accuracy, on a sample whose size was fixed beforehand."""
+def wilson_interval(right: np.ndarray, groups: np.ndarray | None = None) -> tuple[float, float]:
+    """Wilson's 95% score interval for an accuracy, on a sample whose size was fixed beforehand. A group counts once."""
     from scipy.stats import binomtest
 
-    low, high = binomtest(int(right.sum()), len(right)).proportion_ci(method="wilson")
+    count = len(right) if groups is None else round(worth_of(groups) * len(right))
+    low, high = binomtest(round(right.mean() * count), count).proportion_ci(method="wilson")
     return float(low), float(high)
 
 

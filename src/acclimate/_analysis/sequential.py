@@ -15,7 +15,7 @@ _STEP = 0.001
 _MEANS = np.arange(_STEP, 1, _STEP)
 
 
-def accuracy_interval(right: int, images: int, skipped: int = 0) -> tuple[float, float]:
+def accuracy_interval(right: float, images: float, skipped: float = 0) -> tuple[float, float]:
     """The interval for an accuracy.
 
     The `skipped` images, which are not among the `images`, may all be wrong or all be right (Manski's bounds).
@@ -26,7 +26,7 @@ def accuracy_interval(right: int, images: int, skipped: int = 0) -> tuple[float,
     return low, high
 
 
-def difference_interval(wins: float, losses: float, images: int, skipped: int = 0) -> tuple[float, float]:
+def difference_interval(wins: float, losses: float, images: float, skipped: float = 0) -> tuple[float, float]:
     """The interval for the difference of two accuracies on the same images.
 
     On each image that was `skipped`, either model may be the right one.

@@ -11,6 +11,8 @@ from itertools import takewhile
 
 import numpy as np
 
+from acclimate._groups import worth_of
+
 # After the alarms come the near misses, which are this share of the images, and then the rest.
 _NEAR_SHARE = 0.25
 # How often an image of each of the three is asked about.
@@ -88,10 +90,17 @@ class Strata:
     def without(self, rows: Collection[int]) -> "Strata":
         return replace(self, sampled=[[row for row in stratum if row not in rows] for stratum in self.sampled])
 
-    def alarm_share(self, answers: Mapping[int, bool | None], is_alarm: np.ndarray, of_sought: bool) -> Figure | None:
+    def alarm_share(
+        self,
+        answers: Mapping[int, bool | None],
+        is_alarm: np.ndarray,
+        of_sought: bool,
+        groups: np.ndarray | None = None,
+    ) -> Figure | None:
         """The recall on later images, or else the false alarms. None until an image of that kind has been seen.
 
-        For each end of the interval, a skipped image gets the answer that favours that end.
+        For each end of the interval, a skipped image gets the answer that favours that end. The answers about one of
+        the `groups` count as one.
         """
         generator = np.random.default_rng(0)
         # The known rows are one more stratum, which is answered in full.
@@ -99,6 +108,8 @@ class Strata:
             (list(self.known), self.known, []),
             *zip(self.sampled, self.counted(answers), self.skipped(answers), strict=True),
         ]
+        of_kind = [row for _, seen, _ in strata for row, answer in seen.items() if answer == of_sought]
+        worth = 1 if groups is None else worth_of(groups[of_kind])
         # The mass of the images of that kind, in the cells _QUIET and _ALARM.
         estimate = np.zeros(2)
         # Draws of the same for each end of the interval. The lower end favours _QUIET, and the upper _ALARM.
@@ -112,8 +123,8 @@ class Strata:
             for favoured in (_QUIET, _ALARM):
                 assumed = _assumed_counts(favoured, is_alarm[rows], is_alarm[skipped], len(seen))
                 # Gamma draws that are scaled to a sum of one are Dirichlet draws.
-                shares = generator.gamma(counts + assumed, size=(_DRAWS, 3))
-                mass = generator.gamma(len(rows), size=(_DRAWS, 1))
+                shares = generator.gamma(worth * counts + assumed, size=(_DRAWS, 3))
+                mass = generator.gamma(worth * len(rows), size=(_DRAWS, 1))
                 draws[favoured] += (mass * shares / shares.sum(1, keepdims=True))[:, :_OTHER_KIND]
         if not estimate.any():
             return None

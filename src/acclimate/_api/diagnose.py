@@ -135,7 +135,8 @@ def diagnose(
         if truth:
             result |= _with_labels(workbench.forward_pass(classifier, truth.images), truth, files)
         if source_images:
-            result |= _domains(workbench.forward_pass(classifier, source_images), outputs, files)
+            groups = source_images.groups, target.groups
+            result |= _domains(workbench.forward_pass(classifier, source_images), outputs, groups, files)
         if truth and curves:
             result["curves"] = _run_curves(workbench, classifier, truth, plans, files)
         if folder and is_first_process():
@@ -194,13 +195,13 @@ def _with_labels(outputs: Batch, truth: Labelled, files: Files) -> dict[str, Any
     }
 
 
-def _domains(source: Batch, target: Batch, files: Files) -> dict[str, Any]:
+def _domains(source: Batch, target: Batch, groups: Sequence[np.ndarray], files: Files) -> dict[str, Any]:
     """The proxy A-distance between the domains. A t-SNE plot of both is added to `files`."""
     features = [domain.features.numpy(force=True) for domain in (source, target)]
     samples = [rows[evenly_spaced(len(rows), MAP_IMAGES)] for rows in features]
     is_target = np.repeat([False, True], [len(sample) for sample in samples])
     files["domains.png"] = plots.domain_map(tsne(np.concatenate(samples)), is_target)
-    return {"proxy_a_distance": proxy_a_distance(*features)}
+    return {"proxy_a_distance": proxy_a_distance(features[0], features[1], groups)}
 
 
 def _curve_plans(request: Request, methods: Sequence[str]) -> dict[str, Plan]:

@@ -58,12 +58,14 @@ class Explanation:
 
     Attributes:
         path: Its name or, for a box, its frame's. `box` is then its `x1, y1, x2, y2` in pixels.
+        seconds: For a frame of a video, its time.
         png: The file that shows its heat maps, or None for an input that is not a picture.
         models: Each model's prediction, by the name of its folder in the run. A model by itself is "model".
     """
 
     path: str
     box: Box | None
+    seconds: float | None
     png: Path | None
     models: dict[str, ExplainedPrediction]
 
@@ -211,7 +213,9 @@ def _explain_each(
             entries.append(page.render_entry(name, file, picture, panels))
             place = Place.of(name)
             png = folder.path / file if file else None
-            explanations.append(Explanation(path=place.file, box=place.box, png=png, models=predictions))
+            explanations.append(
+                Explanation(path=place.file, box=place.box, seconds=place.seconds, png=png, models=predictions)
+            )
             advance(1)
     return explanations, entries
 

@@ -19,6 +19,7 @@ from acclimate._loading.load import as_model
 from acclimate._loading.model import Model
 from acclimate._output.corrected_boxes import CorrectedBoxes
 from acclimate._output.guard import check_file
+from acclimate._output.per_clip import by_clip
 from acclimate._output.predictions import Predictions, is_predictions_table
 from acclimate._progress import muted
 
@@ -37,6 +38,7 @@ def predict(
     reading: Reading | None = None,
     sort: bool = False,
     write_boxes: StrPath | None = None,
+    per_clip: bool = False,
 ) -> Predictions:
     """Classify images, and write the table to `output` if it is given. `Model.predict` has the other arguments.
 
@@ -46,6 +48,7 @@ def predict(
         sort: For a model that was made with `find`, put the likeliest finds first.
         write_boxes: For boxes, a file or a folder in which to write them back in their own format, with the model's
             classes and without those that it calls "(unknown)".
+        per_clip: For video, give one steadied answer for each clip, in place of one for each frame.
     """
     batches = written_batches(
         model,
@@ -60,6 +63,7 @@ def predict(
         reading=reading,
         sort=sort,
         write_boxes=write_boxes,
+        per_clip=per_clip,
     )
     return Predictions._joined(batches)
 
@@ -78,6 +82,7 @@ def written_batches(
     reading: Reading | None = None,
     sort: bool = False,
     write_boxes: StrPath | None = None,
+    per_clip: bool = False,
 ) -> Iterator[Predictions]:
     """`predict`, a batch at a time. Each is yielded once it is written. The files take their places after the last."""
     table = None if output is None else Path(output).expanduser()
@@ -110,6 +115,8 @@ def written_batches(
     batches = opened._batches(
         checked_sources(), images, top_k=top_k, embeddings=bool(embeddings), device=device, quiet=quiet
     )
+    if per_clip:
+        batches = by_clip(batches, opened._classifier.alarm)
     if sort and not opened.find:
         raise UsageError("--sort orders the images by their score, which only a model adapted with --find gives.")
     if sort:
@@ -121,7 +128,10 @@ def written_batches(
                 refuse_unmatched(rules, has_labels=False)
                 append_text = files.enter_context(_growing_table(table)) if table else None
                 append_rows = files.enter_context(_growing_array(array)) if array else None
+                columns = batch._place_columns
             if append_text:
+                if batch._place_columns != columns:
+                    raise UsageError("One table cannot take a generator of both stills and video. Give a list.")
                 append_text(batch.to_csv(header=number == 0))
             if append_rows and batch.embeddings is not None:
                 append_rows(batch.embeddings)

@@ -20,6 +20,7 @@ from acclimate._fitting.workbench import Workbench
 from acclimate._frozen.held_out import HeldOut, by_image, by_scene
 from acclimate._frozen.profiling import make_profiles, source_appearance
 from acclimate._frozen.teacher import Teacher
+from acclimate._groups import must_cut
 from acclimate._loading.model import Model
 from acclimate._methods.gsfda import GatedSourceTraining
 from acclimate._methods.supervised import SourceTraining
@@ -60,7 +61,7 @@ def train(
 ) -> Model:
     """Train a classifier, keeping the epoch that is best on a held-out tenth of the images.
 
-    Near-identical frames are held out together, or not at all.
+    Near-identical frames are held out together, or not at all. So are a frame's boxes, and a clip's frames.
 
     Args:
         labelled: Class folders, a table, a list, an .npz, an `(images, labels)` pair or a Dataset of pairs.
@@ -141,7 +142,13 @@ def _held_out(workbench: Workbench, start: Classifier, data: Labelled, plan: Pla
     if not share or workbench.runtime.from_first(has_begun_by_image):
         return single_images, _SPLIT_BY_IMAGE
     found = by_scene(data, workbench.features(start, data.images), share, plan.seed)
-    if found.leaking:
+    is_cut = must_cut(data.images.group_keys, data.labels) & found.is_held
+    if classes := [repr(data.classes[label]) for label in np.unique(data.labels[is_cut])]:
+        say(
+            f"Warning: The images of {listing(classes)} are from too few clips or frames to hold one out. Stretches of "
+            "a clip, or single boxes, are held out instead, so the held-out accuracy may be too high. Add some more."
+        )
+    elif found.leaking:
         say(
             f"Warning: The images of {listing(map(repr, found.leaking))} are near-identical frames of too few scenes "
             "to hold one out. Their held-out images repeat those that are trained on, so the held-out accuracy is too "

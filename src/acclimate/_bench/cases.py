@@ -70,8 +70,7 @@ def make_task(name: str, source: Labelled, target: Labelled, setting: str, seed:
         by_class = [np.flatnonzero(target.labels == label) for label in np.unique(target.labels)]
         chosen = np.concatenate([generator.permutation(members)[:_SSL_PER_CLASS] for members in by_class])
     labelled = target.subset(chosen)
-    # A copy of a labelled image is left out of the score too.
-    rest = target.without(labelled.images)
+    rest = target.apart_from(chosen)
     if setting == "ssda":
         return Task(name, source, rest.images, rest, source, labelled)
     return Task(name, labelled, rest.images, rest, None, labelled)

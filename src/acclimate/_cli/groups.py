@@ -65,6 +65,16 @@ _BOXES = {
         ),
     ],
 }
+_VIDEO = {
+    "fps": Annotated[
+        float | None,
+        Option(
+            metavar="N",
+            help="How many frames of a video to read for each second, such as 5 or 0.1. Videos that lie beside stills "
+            "in a folder are read only if it is given. Default: 1.",
+        ),
+    ],
+}
 _TABLES = {
     "path_column": Annotated[
         str | None,
@@ -142,6 +152,6 @@ def _loaded(extensions: list[str] | None) -> dict[str, Any]:
 
 
 # The command gets these flags as one `Reading`, in its parameter `reading`.
-with_reading_flags = _taking(_PIXELS | _BOXES | _TABLES, _reading)
+with_reading_flags = _taking(_PIXELS | _BOXES | _VIDEO | _TABLES, _reading)
 # The extensions are loaded before the command runs, and it gets nothing.
 with_extensions = _taking(_EXTENSIONS, _loaded)

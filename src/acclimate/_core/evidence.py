@@ -69,6 +69,7 @@ class Evidence:
         bulk_rows: Of the labelled images, those that the user picked out and was not asked about.
         serving: The classes that the model in service gives, if that is not the original. It is the one to beat, and
             has no vote.
+        groups: For boxes and video, a number for each row. Those with the same stay in one fold.
     """
 
     opinions: tuple[Opinion, ...]
@@ -82,6 +83,7 @@ class Evidence:
     unknown_rows: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.long))
     bulk_rows: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.long))
     serving: Tensor | None = None
+    groups: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.model.logits)
@@ -135,6 +137,7 @@ class Evidence:
             labels=self.labels[is_kept],
             likeness=None if self.likeness is None else self.likeness[rows],
             serving=None if self.serving is None else self.serving[rows],
+            groups=None if self.groups is None else self.groups[rows],
             unknown_rows=unknown[unknown >= 0],
             bulk_rows=bulk[bulk >= 0],
         )

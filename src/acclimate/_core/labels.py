@@ -36,6 +36,7 @@ class GaussianProcess:
         of_opinions = [label_spreading(evidence.space, logits, config) for logits in votes]
         self._labellings = [*labellings, one_hot(evidence.model.logits), *of_opinions]
         self._unit = evidence.space.smoothed
+        self._groups = torch.arange(len(evidence)) if evidence.groups is None else evidence.groups
         self._chance = 1 / evidence.class_count
         self._config = config
 
@@ -94,9 +95,9 @@ class GaussianProcess:
         return functional.normalize(scores.clamp_min(1e-4), p=1).index_copy(0, rows, given)
 
     def out_of_fold_scores(self, rows: Tensor, labels: Tensor) -> Tensor:
-        """Each labelled image's out-of-fold scores: without its own label, or another of its scene."""
+        """Each labelled image's out-of-fold scores: without its own label, or another of its scene or group."""
         scores = self._labellings[0][rows]
-        folds = rows.unique(return_inverse=True)[1] % _FOLDS
+        folds = self._groups[rows].unique(return_inverse=True)[1] % _FOLDS
         for fold in folds.unique():
             is_out = folds == fold
             scores[is_out] = self.scores(rows[~is_out], labels[~is_out], rows[is_out])

@@ -18,6 +18,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from acclimate._groups import each_alone, folds_of
+
 # In the place of a sought class: a row with no label, and one that is labelled as of some other class.
 UNLABELLED = -2
 OTHER = -1
@@ -60,6 +62,7 @@ class RankingData:
         source_spread: Rows whose outer products add up to the source's covariance within a class.
         oddness: How unlike its site's usual images each row is, in standard deviations, if that is known.
         is_drawn: Which rows are draws from the source's profile, if any are.
+        groups: For boxes and video, a number for each row. Those with the same stay in one fold.
     """
 
     features: Tensor
@@ -70,6 +73,7 @@ class RankingData:
     source_spread: Tensor
     oddness: Tensor | None = None
     is_drawn: Tensor | None = None
+    groups: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.features)
@@ -208,15 +212,13 @@ def _rising(centred: Tensor, guide: Tensor) -> Tensor:
 def cross_fitted(
     data: RankingData, config: RankingConfig = RANKING, thresholds_of: Callable[[Tensor], Tensor] | None = None
 ) -> tuple[Ranking, Tensor]:
-    """The mean of five rankings, and each row's scores from the one that never saw it, its label or its features.
+    """The mean of five rankings, and each row's scores from the one that never saw it, its label or its group.
 
     Args:
         thresholds_of: Each site's own threshold, from all the rows' scores. With it, a site that needs a higher one
             than the first site has its scores lowered, so that sharing a threshold costs the first site little.
     """
-    # Each fold gets its share of the finds.
-    order = torch.argsort(data.labels, stable=True)
-    folds = torch.empty_like(order).index_copy(0, order, torch.arange(len(data)) % _FOLDS)
+    folds = _folds(data)
     rankers = [Ranker(data, (folds != fold).nonzero()[:, 0], config) for fold in range(_FOLDS)]
     rankings = [ranker.fitted(data.labels) for ranker in rankers]
 
@@ -232,6 +234,14 @@ def cross_fitted(
             excess = (thresholds[1:] - thresholds[0]).clamp_min(0)
             rankings = [ranker.lowered(ranking, excess) for ranker, ranking in zip(rankers, rankings, strict=True)]
     return Ranking.mean(rankings), out_of_fold(rankings)
+
+
+def _folds(data: RankingData) -> Tensor:
+    """Each row's fold. Each fold gets its share of the finds and, where a site may have few groups, of those."""
+    labels = data.labels.numpy()
+    if data.groups is None:
+        return torch.from_numpy(folds_of(each_alone(len(data)), _FOLDS, np.argsort(labels, kind="stable")))
+    return torch.from_numpy(folds_of(data.groups.numpy(), _FOLDS, np.lexsort((labels, data.sites.numpy()))))
 
 
 def caught_share(is_alarm: Tensor, data: RankingData, trust: float = 1.0) -> float:

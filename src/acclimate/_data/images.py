@@ -19,11 +19,22 @@ from acclimate._data.formats.samples import UnreadableImageError
 from acclimate._data.formats.unread import refuse_unread_files
 from acclimate._data.masks import warn_of_masks
 from acclimate._data.pixels.archives import is_one_image
+from acclimate._data.pixels.clips import streamed_frames, with_frames
 from acclimate._data.pixels.crops import BoxSource
-from acclimate._data.pixels.finding import is_image_file, scan
+from acclimate._data.pixels.finding import is_media_file, scan
 from acclimate._data.pixels.scale import Scale
-from acclimate._data.pixels.sources import FileSource, MixedSource, Source, ThreadSafeSource
+from acclimate._data.pixels.sources import (
+    Chunk,
+    FileSource,
+    MixedSource,
+    Source,
+    ThreadSafeSource,
+    unreadable,
+    with_reasons,
+)
+from acclimate._data.pixels.spilled import group_key
 from acclimate._data.pixels.versions import GONE, shared_versions
+from acclimate._data.places import Place, is_video_name
 from acclimate._data.python_inputs import as_path, memory_source
 from acclimate._data.reading import NO_RULES, OPTIONS, PIXEL_OPTIONS, ReadingRules, refuse_unmatched
 from acclimate._data.splits import note_if_one_split
@@ -32,6 +43,7 @@ from acclimate._data.tables.locating import is_packed, packed_source, table_sour
 from acclimate._data.tables.parquet import parquet_source, shards_in
 from acclimate._data.wording import counted, spoken
 from acclimate._errors import UsageError
+from acclimate._groups import are_too_few, groups_of
 from acclimate._progress import progress, say
 
 _CHECK_CHUNK = 512
@@ -82,6 +94,25 @@ class Images:
         """A short text that identifies the set's content."""
         return f"{len(self)} images, {hashlib.sha256(b''.join(self.hashes)).hexdigest()[:16]}"
 
+    @cached_property
+    def group_keys(self) -> np.ndarray:
+        """The key of each image's frame or clip. Copies of an image all get the greatest of theirs."""
+        keys = np.array([group_key(self.source, row) for row in self.rows.tolist()], dtype=np.int64)
+        if not keys.any():
+            return keys
+        _, first, copies = np.unique(self.hash_array, axis=0, return_index=True, return_inverse=True)
+        return np.maximum.reduceat(keys, first)[copies]
+
+    @cached_property
+    def has_few_groups(self) -> bool:
+        """Whether its frames or clips are too few to keep whole in a split."""
+        return are_too_few(self.group_keys)
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """A number for each image. Those with the same number stay on one side of any split."""
+        return groups_of(self.group_keys, self.has_few_groups)
+
     @property
     def are_pictures(self) -> bool:
         """False for ready inputs of another shape, such as feature vectors."""
@@ -119,7 +150,7 @@ def absolute_name(name: str) -> str:
 
 
 def open_images(given: Any, rules: ReadingRules = NO_RULES) -> Images:
-    """Read a folder, an image, a list file, a NumPy or parquet file, boxes, a list of paths, an array or a Dataset."""
+    """Read a folder, an image, a video, a list file, a NumPy or parquet file, boxes, or data in memory."""
     if isinstance(given, Images):
         # Whatever they were to apply to has been read.
         rules.matched.update(OPTIONS)
@@ -128,7 +159,7 @@ def open_images(given: Any, rules: ReadingRules = NO_RULES) -> Images:
     if boxes := find_boxes(given, rules):
         return check_source(boxes.source(scale), str(spoken(boxes.origin)))
     source, origin = _source_of(given, scale)
-    return check_source(source, origin)
+    return check_source(with_frames(source)[0], origin)
 
 
 def _source_of(given: Any, scale: Scale) -> tuple[Source, str]:
@@ -141,45 +172,42 @@ def _source_of(given: Any, scale: Scale) -> tuple[Source, str]:
         return memory_source(items, scale), "The given data"
     source = _source_at(path, scale)
     # A server that is asked about one image at a time has no use for a count.
-    if len(source.names) > 1:
-        say(f"Reading {len(source.names):,} images from {spoken(path)}.")
+    stills = sum(not Place.of(name).is_in_video for name in source.names)
+    if stills > 1:
+        say(f"Reading {stills:,} images from {spoken(path)}.")
     return source, str(spoken(path))
 
 
 def _source_at(path: Path, scale: Scale) -> Source:
-    """Choose the reader for a path: a folder, a file of many images, one image, or a table that names images."""
+    """Choose the reader for a path: a folder, a file of many images, an image, a video, or a table of those."""
     reading = scale.rules.given
     note_if_one_split(path, scale.rules)
     if path.is_dir():
         contents = scan(path)
-        files = contents.images
-        if not files and (shards := shards_in(path, reading.split)):
+        files = contents.files_to_read(reading)
+        if not contents.images and (shards := shards_in(path, reading.split)):
             return parquet_source(shards, reading.split, scale)
-        contents.say_left_out()
+        contents.say_left_out(reading)
         if not files:
             refuse_unread_files(path)
-        warn_of_masks(path, files, scale.rules)
+        warn_of_masks(path, contents.images, scale.rules)
         return FileSource(files, scale)
     if is_packed(path):
         return packed_source(path, reading.split, scale)
-    if is_image_file(path):
+    if is_media_file(path):
         return FileSource([path], scale)
     return table_source(path, read_listing(path, reading), scale)
 
 
-class Chunk(MixedSource):
-    """A few images of a longer stream, which may all be skipped."""
-
-
 class BoxChunk(BoxSource):
-    """The same, of boxes. A detector may well have found none at all."""
+    """A `Chunk` of boxes. A detector may well have found none at all."""
 
 
 def streamed_sources(given: Any, rules: ReadingRules) -> Iterator[tuple[Source, str]]:
     """Yield the images to predict for, as unchecked sources, each with its name for messages.
 
-    A generator gives a few images at a time, and the first few settle the scale. So do very many boxes, whose crops
-    are then never all on the disk at once. Anything else is one source.
+    A generator gives a few images at a time, and the first few settle the scale. So do video and very many boxes,
+    whose pictures are then never all on the disk at once. Anything else is one source.
     """
     scale = Scale(rules)
     is_indexed = hasattr(given, "__len__") and not isinstance(given, torch.utils.data.IterableDataset)
@@ -193,16 +221,16 @@ def streamed_sources(given: Any, rules: ReadingRules) -> Iterator[tuple[Source, 
         # A server passes one `Reading` with images of every kind, but only a split decides which images are meant.
         if len(source.names) > 1:
             refuse_unmatched(rules, has_labels=False, options=["split"])
-        yield source, origin
+        yield from ((part, origin) for part in streamed_frames(source))
         return
     # The images that need them may come last.
-    rules.matched.update(PIXEL_OPTIONS)
+    rules.matched.update([*PIXEL_OPTIONS, "fps"])
     items = enumerate(given)
     # With no images at all, the one empty source gets the usual message.
     chunk = list(islice(items, _STREAMED_CHUNK))
     while True:
         picks = [(memory_source([item], scale, number), 0) for number, item in chunk]
-        yield Chunk(picks, scale), "The given data"
+        yield from ((part, "The given data") for part in streamed_frames(Chunk(picks, scale)))
         chunk = list(islice(items, _STREAMED_CHUNK))
         if not chunk:
             return
@@ -214,6 +242,9 @@ def _streamed_boxes(boxes: BoxSet, scale: Scale) -> Iterator[tuple[Source, str]]
         yield boxes.source(scale), origin
         return
     boxes.announce()
+    for file in filter(is_video_name, map(str, boxes.frames)):
+        # Every part's table then has a column for the time.
+        scale.clip(file)
     plainly_bad = [cut for cut in boxes.cuts if cut.is_plainly_bad]
     if plainly_bad and not scale.rules.skip_bad:
         # This stops the command now, and not after hours of work.
@@ -255,11 +286,9 @@ def readable_rows(source: Source, origin: str, hashed: bool) -> tuple[dict[int, 
         # The boxes of a bad frame all go by its name.
         lost = count - len(good) + len(gone)
         noun, plural = ("box", "boxes") if isinstance(source, BoxSource) else ("image", "images")
-        lines = "".join(f"\n  {name}: {reason}" for name, reason in bad.items())
         if not (source.scale.rules.skip_bad and can_go_on):
-            remedy = "Repair or remove them" + (", or pass --skip-bad." if can_go_on else ".")
-            raise UsageError(f"{lost} of {count} {plural} cannot be read:{lines}\n{remedy}")
-        say(f"Skipping {counted(lost, f'unreadable {noun}')}:{lines}")
+            raise unreadable(bad, lost, f"{count} {plural}", can_go_on)
+        say(f"Skipping {counted(lost, f'unreadable {noun}')}:{with_reasons(bad)}")
     source.scale.announce()
     return good, bad
 

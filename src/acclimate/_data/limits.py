@@ -9,6 +9,7 @@ MAX_IMAGE_BYTES = 2 * 2**30
 MAX_TABLE_BYTES = 2**30
 MAX_ROWS = 5_000_000
 MAX_BOXES = 2_000_000
+MAX_FRAMES = 100_000
 MAX_YAML_BYTES = 2**20
 # Parsed XML takes about ten times the memory of its text.
 MAX_XML_BYTES = 256 * 2**20

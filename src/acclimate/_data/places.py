@@ -6,14 +6,23 @@ from typing import Any, NamedTuple
 
 _NUMBER = r"-?\d+(?:\.\d+)?(?:e-\d+)?"
 _NAME = re.compile(
-    rf"(?P<file>.+)#(?=.)(?:t=(?P<seconds>{_NUMBER})&?)?(?:box=(?P<box>{_NUMBER}(?:,{_NUMBER}){{3}}))?", re.DOTALL
+    rf"(?P<file>.+)#(?=.)(?:(?:t=(?P<seconds>{_NUMBER})|frame=(?P<number>\d+))&?)?"
+    rf"(?:box=(?P<box>{_NUMBER}(?:,{_NUMBER}){{3}}))?",
+    re.DOTALL,
 )
+_VIDEO = "264 265 3gp asf avi flv h264 h265 hevc m2ts m4v mjpeg mjpg mkv mov mp4 mpeg mpg mts mxf ogv ts webm wmv"
+VIDEO_SUFFIXES = tuple(f".{suffix}" for suffix in _VIDEO.split())
 # No frame is so wide, and sums of such numbers are still exact.
 _LARGEST = 1e9
 # Adding a width to a corner leaves an error in the last digits, which this many decimals hide.
 _DECIMALS = 9
 PATH = "path"
 SECONDS = "seconds"
+
+
+def is_video_name(name: str) -> bool:
+    """Whether a name has the extension of a video format."""
+    return name.lower().endswith(VIDEO_SUFFIXES)
 
 
 class Box(NamedTuple):
@@ -65,12 +74,14 @@ class Place(NamedTuple):
     Attributes:
         file: The image's file, or its frame's. For any other image it is the whole name, such as `data.npz#3`.
         box: In pixels of the upright frame, as it was given. So it may reach past the frame, and has no margin.
-        seconds: The frame's time in a video.
+        seconds: The frame's time in a video, since the first frame.
+        number: The frame's number from 0, where a table gave that. Decoding the video turns it into `seconds`.
     """
 
     file: str
     box: Box | None = None
     seconds: float | None = None
+    number: int | None = None
 
     @classmethod
     def of(cls, name: str) -> "Place":
@@ -79,7 +90,17 @@ class Place(NamedTuple):
         if match is None:
             return cls(name)
         box = Box.of(match["box"].split(",")) if match["box"] else None
-        return cls(match["file"], box, float(match["seconds"]) if match["seconds"] else None)
+        seconds = float(match["seconds"]) if match["seconds"] else None
+        return cls(match["file"], box, seconds, int(match["number"]) if match["number"] else None)
+
+    @property
+    def is_in_video(self) -> bool:
+        return is_video_name(self.file)
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether it says which frame of a video it is in."""
+        return self.seconds is not None or self.number is not None
 
     @property
     def name(self) -> str:
@@ -87,6 +108,8 @@ class Place(NamedTuple):
         parts = []
         if self.seconds is not None:
             parts.append(f"t={self.seconds}")
+        elif self.number is not None:
+            parts.append(f"frame={self.number}")
         if self.box:
             parts.append(f"box={','.join(map(str, self.box))}")
         return f"{self.file}#{'&'.join(parts)}" if parts else self.file
@@ -97,9 +120,8 @@ class Place(NamedTuple):
         return [values.get(column) for column in columns]
 
 
-def place_columns(names: Iterable[str], has_boxes: bool = False) -> tuple[str, ...]:
+def place_columns(names: Iterable[str], has_boxes: bool = False, has_times: bool = False) -> tuple[str, ...]:
     """The columns that say where these images are: `path`, then the box and the time if any of them has one."""
-    has_times = False
     for place in map(Place.of, names):
         has_boxes |= place.box is not None
         has_times |= place.seconds is not None

@@ -10,6 +10,7 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     ConfigDict,
+    PositiveFloat,
     PositiveInt,
     SerializerFunctionWrapHandler,
     ValidationError,
@@ -23,9 +24,10 @@ if TYPE_CHECKING:
 
 # The value of --boxes that asks for whole frames.
 NO_BOXES = "none"
+DEFAULT_FPS = 1
 # With more, a crop is nearly all surroundings, and the number is likelier to be pixels or a percentage.
 _WIDEST_MARGIN = 2
-_BOX_OPTIONS = ("boxes", "margin", "min_confidence")
+_WRITTEN_IF_SET = ("boxes", "margin", "min_confidence", "fps")
 PIXEL_OPTIONS = ("pixel_range", "bands", "page")
 LABEL_OPTIONS = ("label_column", "first_label")
 _CAUSES = {
@@ -39,6 +41,7 @@ _CAUSES = {
     "page": "it is for TIFF and DICOM stacks, and there are none",
     "margin": "it is for boxes, and there are none. --boxes gives them",
     "min_confidence": "it is for boxes that have confidences, and there are none",
+    "fps": "it is for video, and there is none",
 }
 OPTIONS = tuple(_CAUSES)
 # These say no more than what is done without them.
@@ -49,6 +52,7 @@ _PLAIN_VALUES: dict[str, list[object]] = {
     "first_label": [0],
     "margin": [0],
     "min_confidence": [0],
+    "fps": [DEFAULT_FPS],
 }
 
 
@@ -81,13 +85,14 @@ Page = PositiveInt | Literal["max"]
 
 
 class _Options(BaseModel):
-    """Options that models and runs store. Those for boxes are written only where they are set."""
+    """Options that models and runs store. Those for boxes and video are written only where they are set."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @model_serializer(mode="wrap")
     def _without_unset(self, written: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {name: value for name, value in written(self).items() if value is not None or name not in _BOX_OPTIONS}
+        options = written(self).items()
+        return {name: value for name, value in options if value is not None or name not in _WRITTEN_IF_SET}
 
 
 class Reading(_Options):
@@ -103,6 +108,8 @@ class Reading(_Options):
         boxes: The boxes to cut from the main images: a file, a folder, a DataFrame or a list of dicts. With "none",
             the frames of a data set of boxes are read whole.
         min_confidence: Boxes of a lower confidence are left out. By default only MegaDetector's faint ones are.
+        fps: How many frames of a video to read for each second, by default 1. Videos that lie beside stills in a
+            folder are read only if it is given.
         path_column: The title of a table's column of images. `label_column` is that of its labels.
         image_folder: Where the images that a table names are.
         first_label: The number, 0 or 1, that stands for the first class, where labels are numbers and not names.
@@ -118,6 +125,7 @@ class Reading(_Options):
     margin: Margin | None = None
     boxes: Any = None
     min_confidence: Confidence | None = None
+    fps: PositiveFloat | None = None
     path_column: str | None = None
     label_column: str | None = None
     image_folder: Path | None = None

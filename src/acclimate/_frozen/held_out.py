@@ -1,14 +1,17 @@
 """The images that `train` holds out. A frame whose near-copy was trained on would measure nothing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from acclimate._analysis.metrics import wilson_interval
+from acclimate._analysis.metrics import mean_by_class, wilson_interval
 from acclimate._data.labels.labelled import Labelled
 from acclimate._frozen.near_duplicates import scenes
+from acclimate._groups import are_alone, whole_groups
 
 # The most of a class that is given up to hold out one scene of it.
 _LARGEST_SHARE = 1 / 3
@@ -19,7 +22,7 @@ class HeldOut:
     """For each image, whether it is held out, and a number for its scene.
 
     Attributes:
-        leaking: The classes with no scene to spare, of which single images are held out.
+        leaking: The classes with no scene to spare, whose held-out images repeat some that are trained on.
     """
 
     is_held: np.ndarray
@@ -42,16 +45,18 @@ class HeldOut:
 
 
 def by_image(data: Labelled, share: float, seed: int) -> HeldOut:
-    """Hold out a random share of the images. Only exact copies stay together."""
+    """Hold out a random share of the images. Only exact copies, and the images of a group, stay together."""
     _, copies = np.unique(data.images.hash_array, axis=0, return_inverse=True)
     _, held = data.split(share, seed)
-    return HeldOut(held.images.positions_of(data.images) >= 0, copies)
+    return HeldOut(held.images.positions_of(data.images) >= 0, np.where(data.groups < 0, copies, data.groups))
 
 
 def by_scene(data: Labelled, features: Tensor, share: float, seed: int) -> HeldOut:
     """Hold out whole scenes. In each class that has near-duplicates, they replace the images of `by_image`."""
     plain = by_image(data, share, seed)
     scene = _whole_scenes(data, features)
+    if not are_alone(data.groups):
+        return _by_scene_and_group(data, scene, plain, share, seed)
     generator = np.random.default_rng(seed)
     # Exact copies go with the first of them, even one that has another label.
     _, first_copies = np.unique(plain.scenes, return_index=True)
@@ -68,6 +73,20 @@ def by_scene(data: Labelled, features: Tensor, share: float, seed: int) -> HeldO
         else:
             leaking.append(data.classes[label])
     return HeldOut(is_held, scene * len(data.classes) + labels, tuple(leaking))
+
+
+def _by_scene_and_group(data: Labelled, scene: np.ndarray, by_group: HeldOut, share: float, seed: int) -> HeldOut:
+    """Hold out together the groups that share a scene, unless that leaves a class with nothing to be measured on."""
+    _, groups = np.unique(data.groups, return_inverse=True)
+    # The nodes are the groups, and then the scenes.
+    nodes = 2 * len(data)
+    _, parts = connected_components(coo_array((np.ones(len(data)), (groups, len(data) + scene)), (nodes, nodes)))
+    is_held = whole_groups(parts[groups], data.labels, share, seed)
+    if set(data.labels[is_held]) >= set(data.labels[by_group.is_held]):
+        return HeldOut(is_held, parts[groups])
+    is_repeat = by_group.is_held & np.isin(scene, scene[~by_group.is_held])
+    repeats = mean_by_class(is_repeat[by_group.is_held], data.labels[by_group.is_held])
+    return replace(by_group, leaking=tuple(data.classes[label] for label in repeats if repeats[label] > _LARGEST_SHARE))
 
 
 def _whole_scenes(data: Labelled, features: Tensor) -> np.ndarray:

@@ -11,6 +11,7 @@ from acclimate._data.labels.labelled import Labelled
 from acclimate._fitting.workbench import Workbench
 from acclimate._frozen.frames import measured_frames
 from acclimate._frozen.teacher import Teacher
+from acclimate._groups import labelled_groups
 from acclimate._models.appearance import Appearance
 from acclimate._models.classifier import Classifier
 from acclimate._models.patches import with_residuals
@@ -43,22 +44,24 @@ def make_profiles(
     predicted = torch.from_numpy(workbench.predict(model, images))
     labels = predicted if given is None else given
     classes = len(model.classes)
+    groups = labelled_groups(images.group_keys, labels.numpy())
     is_enough = len(images) >= FEWEST_FOR_STATISTICS
 
     def of_patches(features: Tensor, space: str) -> Profile:
-        made = described(features, labels, classes, PATCHES, space)
-        return with_residuals(made, features) if is_enough else made
+        made = described(features, labels, classes, PATCHES, space, groups)
+        return with_residuals(made, features, groups) if is_enough else made
 
     own = workbench.features(model, images)
     if model.trunk.architecture.pools_patches:
         profiles = [of_patches(own, own_space(model))]
     else:
-        profiles = [described(own, labels, classes, OWN, own_space(model))]
+        profiles = [described(own, labels, classes, OWN, own_space(model), groups)]
         if with_patches and teacher and teacher.has_patches and is_enough:
             features = teacher.features_with_patches(images, model)
             profiles.append(of_patches(features, teacher.patch_space(images, model)))
     if teacher:
-        on_teacher = described(teacher.features(images, model), labels, classes, teacher.exact_name, teacher.space)
+        features = teacher.features(images, model)
+        on_teacher = described(features, labels, classes, teacher.exact_name, teacher.space, groups)
         profiles.insert(0, replace(on_teacher, preprocessing=teacher.preprocessing.model_dump_json()))
 
     validation = profiles[0].validation

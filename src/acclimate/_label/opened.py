@@ -12,6 +12,7 @@ from acclimate._data.boxes.frames import frames_among
 from acclimate._data.boxes.marks import Frame
 from acclimate._data.boxes.sets import frame_files
 from acclimate._data.images import Images, absolute_name, check_source, open_images
+from acclimate._data.pixels.clips import with_frames
 from acclimate._data.pixels.crops import source_of_places
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import FileSource, MixedSource, Source, files_named
@@ -121,8 +122,8 @@ def find_images(run: RunFolder, given: Any = None) -> Images:
         raise UsageError(f"The images of {folder} were in memory. Pass them again, as label(run, images=...).")
     rules = request.rules
     with muted():
-        if request.boxes:
-            found = _boxes_again(request, files if given is None else _frames_in(given, request, rules), Scale(rules))
+        if request.boxes or (request.frames and given is None):
+            found = _places_again(request, files if given is None else _frames_in(given, request, rules), Scale(rules))
         elif given is None:
             found = _opened(list(filter(None, files)), Scale(rules))
         else:
@@ -165,12 +166,12 @@ def _frames_in(given: Any, request: RunRequest, rules: ReadingRules) -> list[Pat
     return [found[file][0] if file in found else None for file in request.files]
 
 
-def _boxes_again(request: RunRequest, files: list[Path | None], scale: Scale) -> Images | None:
-    """Cut the run's boxes out again, by their names. `files` says where each of the run's files is now."""
+def _places_again(request: RunRequest, files: list[Path | None], scale: Scale) -> Images | None:
+    """Read the run's boxes and frames again, by their names. `files` says where each of the run's files is now."""
     now = dict(zip(request.files, files, strict=True))
-    boxes = list(map(Place.of, request.boxes))
-    # A table of answers may name whole images beside the boxes.
-    whole = now.keys() - {str(Path(place.file)) for place in boxes}
-    places = [*boxes, *map(Place, sorted(whole))]
+    parts = list(map(Place.of, (*request.boxes, *request.frames)))
+    # There may be whole images beside them.
+    whole = now.keys() - {str(Path(place.file)) for place in parts}
+    places = [*parts, *map(Place, sorted(whole))]
     present = [place._replace(file=str(file)) for place in places if (file := now[str(Path(place.file))])]
-    return check_source(source_of_places(present, scale), "The run") if present else None
+    return check_source(with_frames(source_of_places(present, scale))[0], "The run") if present else None

@@ -9,10 +9,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from acclimate._groups import each_alone, folds_of
 from acclimate._models.profile import Profile, spread_of
 
 # A vector with patches has the class token, each channel's highest value, and each channel's lowest.
@@ -68,9 +70,9 @@ class UsualImages(NamedTuple):
         return (residual.clamp_min(TINY).log() - self.typical) / self.deviation
 
 
-def usual_images(features: Tensor, is_usual: Tensor) -> tuple[UsualImages, Tensor]:
-    """Fit a site's rows that are `is_usual`. Also return each row's oddness, from a fit that never saw it."""
-    folds = torch.arange(len(features)) % _FOLDS
+def usual_images(features: Tensor, is_usual: Tensor, groups: np.ndarray | None = None) -> tuple[UsualImages, Tensor]:
+    """Fit a site's rows that are `is_usual`. Also return each row's oddness, from a fit that never saw its group."""
+    folds = torch.from_numpy(folds_of(each_alone(len(features)) if groups is None else groups, _FOLDS))
     residuals = torch.empty(len(features))
     for fold in range(_FOLDS):
         is_held = folds == fold
@@ -101,9 +103,9 @@ def _padded(axes: Tensor) -> Tensor:
     return functional.pad(axes, (0, USUAL_AXES - axes.shape[1]))
 
 
-def with_residuals(profile: Profile, features: Tensor) -> Profile:
+def with_residuals(profile: Profile, features: Tensor, groups: np.ndarray) -> Profile:
     """The profile of these features, with what `UsualImages.of_profile` needs."""
-    usual, _ = usual_images(features, torch.ones(len(features), dtype=torch.bool))
+    usual, _ = usual_images(features, torch.ones(len(features), dtype=torch.bool), groups)
     validation = replace(profile.validation, residual=float(usual.typical), residual_spread=float(usual.deviation))
     return replace(profile, validation=validation)
 

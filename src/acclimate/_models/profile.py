@@ -5,9 +5,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize, pad
+
+from acclimate._groups import are_alone, each_alone, folds_of
 
 # In the place of a teacher's name.
 OWN = "the model's own"
@@ -232,29 +235,37 @@ def _best_cosines(rows: Tensor, centres: Tensor) -> Tensor:
     return (normalize(rows) @ normalize(centres).T).max(1).values
 
 
-def described(features: Tensor, labels: Tensor, classes: int, teacher: str, space: str) -> Profile:
-    """Fit a profile, and measure it by cross-validation. A large set needs only one fold for that."""
+def described(
+    features: Tensor, labels: Tensor, classes: int, teacher: str, space: str, groups: np.ndarray | None = None
+) -> Profile:
+    """Fit a profile, and measure it by cross-validation. A large set needs only one fold for that.
+
+    A fold has whole `groups`. It may then lack some classes, so every fold counts.
+    """
+    groups = each_alone(len(labels)) if groups is None else groups
+    is_grouped = not are_alone(groups)
+    folds = torch.from_numpy(folds_of(groups, _FOLDS, labels.argsort(stable=True).numpy() if is_grouped else None))
     typical = []
     distances = []
     errors = []
     likelihoods = []
     truth = []
-    for fold in reversed(range(_FOLDS)):
-        is_held = torch.arange(len(labels)) % _FOLDS == fold
+    for fold in folds.unique().tolist() if is_grouped else reversed(range(_FOLDS)):
+        is_held = folds == fold
         rest = Profile.of(features[~is_held], labels[~is_held], classes, "", "")
         rows = is_held if is_held.any() else slice(None)
         held = features[rows]
         held_labels = labels[rows]
         predicted = rest.logits(rest.standardised(held)).argmax(1)
-        errors.append(float((predicted != held_labels).float().mean()))
+        errors.append((predicted != held_labels).float())
         typical.append(rest.unexplained(held).square().sum(1))
         distances.append(rest.distances(held))
         likelihoods.append(rest.log_likelihoods(held[:_ENOUGH_HELD_OUT]))
         truth.append(held_labels[:_ENOUGH_HELD_OUT])
-        if sum(map(len, truth)) >= min(_ENOUGH_HELD_OUT, len(labels) - 1):
+        if not is_grouped and sum(map(len, truth)) >= min(_ENOUGH_HELD_OUT, len(labels) - 1):
             break
     validation = Validation(
-        error=errors[0],
+        error=float((torch.cat(errors) if is_grouped else errors[0]).mean()),
         typical=float(torch.cat(typical).mean()),
         far=float(torch.cat(distances).quantile(0.99)),
         sharpness=_calibrating_sharpness(torch.cat(likelihoods), torch.cat(truth)),

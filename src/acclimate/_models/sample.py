@@ -1,11 +1,14 @@
 """A sample of a site's images, kept as their features so that it outlives the files."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from acclimate._groups import ALONE
 
 # Half the room of fp32, with its whole range.
 STORED_TYPE = torch.bfloat16
@@ -31,6 +34,7 @@ class Sample:
         opinions: Logits, by the identity of the original model or the namer that gave them, with NaN in the same way.
         targets: The class that a model is to be taught for each image, or NO_TARGET, or NO_CLASS.
         weights: Each target's weight in training. It is zero for an image that is held out, to measure the model on.
+        grouped: For each box, and each frame of a video, the key of its frame or clip, by content hash.
     """
 
     hashes: list[bytes]
@@ -39,6 +43,7 @@ class Sample:
     targets: Tensor
     weights: Tensor
     opinions: Mapping[str, Tensor] = field(default_factory=dict)
+    grouped: Mapping[bytes, int] = field(default_factory=dict)
 
     @classmethod
     def of(cls, hashes: Sequence[bytes], classes: Tensor, features: Mapping[str, Tensor]) -> "Sample":
@@ -58,6 +63,13 @@ class Sample:
         return {key: row for row, key in enumerate(self.hashes)}
 
     @property
+    def group_keys(self) -> np.ndarray:
+        return np.array([self.grouped.get(key, ALONE) for key in self.hashes], dtype=np.int64)
+
+    def with_group_keys(self, keys: Iterable[int]) -> "Sample":
+        return replace(self, grouped={image: int(key) for image, key in zip(self.hashes, keys, strict=True) if key})
+
+    @property
     def row_bytes(self) -> int:
         """The room that one image's features take."""
         return sum(values.shape[1] for values in self.features.values()) * STORED_TYPE.itemsize
@@ -71,6 +83,7 @@ class Sample:
             self.targets[index],
             self.weights[index],
             {name: logits[index] for name, logits in self.opinions.items()},
+            self.grouped,
         )
 
     def where(self, is_kept: Tensor) -> "Sample":
@@ -97,7 +110,9 @@ class Sample:
         return replace(self, features={space: values for space, values in self.features.items() if space in spaces})
 
     def without_targets(self) -> "Sample":
-        return replace(Sample.of(self.hashes, self.classes, self.features), opinions=self.opinions)
+        return replace(
+            Sample.of(self.hashes, self.classes, self.features), opinions=self.opinions, grouped=self.grouped
+        )
 
     def merged(self, newer: "Sample") -> "Sample":
         """Both samples, in order of hash. Where both have an image, whatever the newer one knows of it counts."""
@@ -114,7 +129,7 @@ class Sample:
             whole.weights[rows[has_target]] = part.weights[has_target]
             _fill_in(features, part.features, rows, len(hashes))
             _fill_in(opinions, part.opinions, rows, len(hashes))
-        return replace(whole, features=features, opinions=opinions)
+        return replace(whole, features=features, opinions=opinions, grouped={**self.grouped, **newer.grouped})
 
     def over(self, moves: Mapping[int, int]) -> "Sample":
         """The rows of some of the classes, with no opinions. `moves` gives the new class of each."""
@@ -126,7 +141,7 @@ class Sample:
 
         targets = moved(kept.targets)
         weights = kept.weights.masked_fill(targets == NO_TARGET, 0)
-        return Sample(kept.hashes, moved(kept.classes), kept.features, targets, weights)
+        return Sample(kept.hashes, moved(kept.classes), kept.features, targets, weights, grouped=self.grouped)
 
 
 def _fill_in(tables: dict[str, Tensor], parts: Mapping[str, Tensor], rows: Tensor, length: int) -> None:

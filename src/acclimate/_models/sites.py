@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from acclimate._data.labels.labelled import UNKNOWN
+from acclimate._groups import labelled_groups
 from acclimate._models.appearance import Appearance
 from acclimate._models.lineage import MOST_STEPS, HistoryStep
 from acclimate._models.original import Original
@@ -121,7 +122,8 @@ class Site:
             return fixed
         if fixed and (self.is_source or len(sample) < fixed.counts.sum()):
             return fixed
-        return described(sample.features[space].float(), sample.classes, classes, "", space)
+        groups = labelled_groups(sample.group_keys, sample.classes.numpy())
+        return described(sample.features[space].float(), sample.classes, classes, "", space, groups)
 
     def class_counts(self, classes: int) -> Tensor:
         """The images of each class: in its sample, or in its fixed profile where `statistics` prefers that."""

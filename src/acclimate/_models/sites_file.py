@@ -45,6 +45,8 @@ def _site_parts(site: Site) -> tuple[dict[str, Tensor], dict[str, Any]]:
     }
     tensors |= {f"features{place}": values for place, values in enumerate(sample.features.values())}
     tensors |= {f"opinion{place}": logits for place, logits in enumerate(sample.opinions.values())}
+    if sample.group_keys.any():
+        tensors["groups"] = torch.from_numpy(sample.group_keys)
     # The source's appearance and profiles have a file of their own.
     if site.appearance and not site.is_source:
         tensors[APPEARANCE] = torch.from_numpy(site.appearance.measures)
@@ -85,6 +87,8 @@ def _site_from(tensors: Mapping[str, Tensor], record: Mapping[str, Any], classes
         weights=tensors["weights"],
         opinions={name: tensors[f"opinion{place}"] for place, name in enumerate(record["opinions"])},
     )
+    if "groups" in tensors:
+        sample = sample.with_group_keys(tensors["groups"].tolist())
     profiles = tuple(
         profile_from(facts, under(f"profile{place}.", tensors), classes)
         for place, facts in enumerate(record["profiles"])

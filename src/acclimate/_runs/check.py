@@ -7,9 +7,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from acclimate._analysis.checks import Check, FindCheck, check_rows
+from acclimate._analysis.checks import Check, FindCheck, check_rows, reserved_rows
 from acclimate._analysis.sequential import accuracy_interval, difference_interval
 from acclimate._analysis.strata import Figure
+from acclimate._groups import worth_of
 from acclimate._models.sites import SiteCheck
 from acclimate._report.class_figures import tallies
 from acclimate._result import Result
@@ -48,15 +49,19 @@ class CheckSample(Protocol):
 
 
 class RandomSample:
-    """The check of a classifier: its accuracy on a simple random sample that it was not taught."""
+    """The check of a classifier: its accuracy on a random sample that it was not taught. A group counts once."""
 
     def __init__(self, result: Result) -> None:
         self._result = result
-        self.reserved = {result.ids[row]: row for row in check_rows(result)}
+        self._rows = check_rows(result)
+        self.reserved = {result.ids[row]: row for row in reserved_rows(result)}
 
     def to_ask(self, answers: Answers) -> list[str]:
-        taught = {*answers.taught, *self._result.answered}
-        return [key for key in self.reserved if key not in taught]
+        groups = self._result.row_groups
+        taught = {
+            groups[self.reserved[key]] for key in (*answers.taught, *self._result.answered) if key in self.reserved
+        }
+        return [self._result.ids[row] for row in self._rows if groups[row] not in taught]
 
     def measure(self, answers: Answers, gone: Collection[str] = ()) -> Check | None:
         """Measure each model's accuracy. An image of no known class is a mistake of any model that gives it one."""
@@ -69,10 +74,11 @@ class RandomSample:
         left = sum(key not in answers.checked and key not in gone for key in sample)
         rows = list(truth)
         labels = np.array(list(truth.values()))
+        worth = worth_of(result.row_groups[[*rows, *skipped]])
 
         def accuracy(said: np.ndarray) -> Figure:
             right = int((said[rows] == labels).sum())
-            return Figure(right / len(rows), accuracy_interval(right, len(rows), len(skipped)))
+            return Figure(right / len(rows), accuracy_interval(worth * right, worth * len(rows), worth * len(skipped)))
 
         before = result.named(result.before)
         after = result.named(result.as_if_unseen)
@@ -80,8 +86,8 @@ class RandomSample:
         # Where the two models agree, a skipped image is a tie whatever it shows.
         disputed = int((before[skipped] != after[skipped]).sum())
         compared = len(rows) + len(skipped) - disputed
-        interval = difference_interval(int((lead > 0).sum()), int((lead < 0).sum()), compared, disputed)
-        difference = Figure(float(lead.mean()), interval)
+        counts = int((lead > 0).sum()), int((lead < 0).sum()), compared, disputed
+        difference = Figure(float(lead.mean()), difference_interval(*(worth * count for count in counts)))
         teacher = None
         if result.teacher and result.teacher.predicted is not None:
             teacher = accuracy(np.array(result.classes)[result.teacher.predicted])

@@ -46,19 +46,25 @@ class Disagreements:
         self._is_whole = len(every) <= MOST_QUESTIONS
 
     def _in_random_order(self) -> list[int]:
-        """One image of each scene, but for the scenes that were labelled or that the check has."""
+        """One image of each scene, but for the scenes that were labelled, and the check's scenes and groups.
+
+        A model has seen much of a group in which an image was labelled, so such groups come last.
+        """
         result = self._result
         ids = result.ids
         is_open = np.zeros(len(ids), dtype=bool)
         for challenger in filter(None, [self._adapted, self._teacher]):
             is_open |= challenger.differs
-        is_open &= self._is_seen_by_all
+        groups = result.row_groups
+        is_open &= self._is_seen_by_all & ~np.isin(groups, groups[self._check])
         scenes: dict[str, int | str] = {key.hex(): row for key, row in result.evidence.scenes.items()}
-        closed = [*(key for *_, key in result.labels), *result.answered, *(ids[row] for row in self._check)]
+        labelled = {*(key for *_, key in result.labels), *result.answered}
+        is_taught = np.isin(groups, groups[[key in labelled for key in ids]])
+        closed = [*labelled, *(ids[row] for row in self._check)]
         taken = {scenes.get(key, key) for key in closed}
         rows = []
         # The start of a hash orders the samples, and its end the check, so this goes by its middle.
-        for row in sorted(np.flatnonzero(is_open).tolist(), key=lambda row: ids[row][16:48]):
+        for row in sorted(np.flatnonzero(is_open).tolist(), key=lambda row: (is_taught[row], ids[row][16:48])):
             scene = scenes.get(ids[row], ids[row])
             if scene not in taken:
                 taken.add(scene)

@@ -39,8 +39,10 @@ class Classifying:
         return RandomSample(self._result)
 
     def confirming_rows(self) -> list[int]:
-        """The images of the check whose answers also count towards confirming a model."""
-        return check_rows(self._result)
+        """The images of the check whose answers also count towards confirming a model: one of each group."""
+        rows = np.array(check_rows(self._result), dtype=int)
+        _, first = np.unique(self._result.row_groups[rows], return_index=True)
+        return rows[np.sort(first)].tolist()
 
     def challenger(self, predicted: np.ndarray) -> ClassChallenger:
         """A new model that predicts these classes, to compare with the given one."""

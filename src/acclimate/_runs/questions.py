@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from acclimate._analysis.checks import check_rows
+from acclimate._analysis.checks import check_rows, reserved_rows
 from acclimate._core.config import CONFIG
 from acclimate._core.deciding import decide, label_regression
 from acclimate._core.evidence import Evidence, Opinion
@@ -71,6 +71,7 @@ class Questions:
         self._is_alike = 1 - plain @ plain.T <= _TOO_ALIKE * mean_distance(plain) + 1e-6
         self._index = {row.tobytes(): index for index, row in enumerate(result.hashes)}
         self._for_check = {result.hashes[index].tobytes() for index in check_rows(result)}
+        self._reserved = {result.hashes[index].tobytes() for index in reserved_rows(result)}
         # The labels of the site's other images, which no answer here repeats.
         given = dict(zip(labelled.label_rows.tolist(), labelled.labels.tolist(), strict=True))
         given |= dict.fromkeys(labelled.unknown_rows.tolist(), self._classes)
@@ -149,7 +150,7 @@ class Questions:
     ) -> tuple[dict[int, bytes], Tensor, Tensor]:
         """An image for each scene that has one to ask about, which scenes are open, and which are better avoided."""
         unasked = [key for key in self._rows if key in self._index and key not in answers and key not in passed]
-        askable = {self._rows[key]: key for key in unasked if key not in self._for_check}
+        askable = {self._rows[key]: key for key in unasked if key not in self._reserved}
         done = [self._rows[key] for key in (*answers, *passed) if key in self._rows]
         is_open = torch.zeros(len(self._all), dtype=torch.bool)
         is_open[list(askable)] = True

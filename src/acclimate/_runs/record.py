@@ -60,6 +60,7 @@ class RunRecord:
     def with_request(self, spec: RunSpec, target: Images, rows: Listed, path: Path, choices: Mapping[str, Any]) -> Self:
         """Add what it takes to label the run and to make it again, for a run that is to be saved at `path`."""
         names = list(map(absolute_name, target.names))
+        places = [(name, Place.of(name)) for name in sorted(names)]
         request = RunRequest(
             arguments=spec.as_json(),
             choices=dict(choices),
@@ -68,7 +69,8 @@ class RunRecord:
             run=str(path.absolute()),
             listed=rows,
             questions={target.hashes[row].hex(): names[row] for row in self.disagreements.rows},
-            boxes=sorted(name for name in names if Place.of(name).box),
+            boxes=[name for name, place in places if place.box],
+            frames=[name for name, place in places if place.is_timed and not place.box],
         )
         return replace(self, request=request)
 

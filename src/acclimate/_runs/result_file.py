@@ -38,6 +38,7 @@ class RunRequest:
         listed: The rows of its predictions.
         questions: The path of each image to confirm it on, by content hash.
         boxes: Where the images are boxes, their names, with absolute paths. So the run needs no box file.
+        frames: The same for whole frames of video.
     """
 
     arguments: dict[str, Any]
@@ -48,6 +49,7 @@ class RunRequest:
     listed: Listed
     questions: dict[str, str]
     boxes: Sequence[str] = ()
+    frames: Sequence[str] = ()
 
     @property
     def box_file(self) -> str | None:
@@ -124,8 +126,11 @@ def _flattened(result: Result, request: RunRequest | None) -> dict[str, Any]:
         values["by_teacher"] = result.teacher.predicted
     if request:
         values["request"] = vars(request) | {"pixels": request.pixels.model_dump(mode="json")}
-        if not request.boxes:
-            del values["request"]["boxes"]
+        for name in ("boxes", "frames"):
+            if not values["request"][name]:
+                del values["request"][name]
+    if result.groups is None:
+        del values["groups"]
     return values
 
 

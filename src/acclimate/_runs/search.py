@@ -52,16 +52,17 @@ class StratifiedSample:
         if not counted:
             return None
 
+        groups = result.row_groups
+        is_learned = np.isin(groups, groups[list(strata.known)])
+
         def alarms(is_alarm: np.ndarray) -> Alarms:
-            recall = strata.alarm_share(finds, is_alarm, True)
-            false_alarms = strata.alarm_share(finds, is_alarm, False)
+            recall = strata.alarm_share(finds, is_alarm, True, groups)
+            false_alarms = strata.alarm_share(finds, is_alarm, False, groups)
             return Alarms(recall, false_alarms)
 
         def as_if_unseen(names: np.ndarray, scores: np.ndarray) -> Alarms:
-            """A new model has learned the labelled images, so those are scored as if it had not."""
-            is_alarm = np.isin(names, sought)
-            is_alarm[list(strata.known)] = scores[list(strata.known)] > 0
-            return alarms(is_alarm)
+            """A new model has learned the labelled images, so their groups are scored as if it had not."""
+            return alarms(np.where(is_learned, scores > 0, np.isin(names, sought)))
 
         before = alarms(np.isin(result.named(result.before), sought))
         after = as_if_unseen(result.named(result.likeliest), self._search.scores)

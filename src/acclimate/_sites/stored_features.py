@@ -28,7 +28,8 @@ def seen_by(
     features[own_space(model)] = workbench.features(model, images)
     if with_patches and teacher and teacher.has_patches:
         features[teacher.patch_space(images, model)] = teacher.features_with_patches(images, model)
-    return Sample.of(images.hashes, torch.from_numpy(workbench.predict(model, images)), features)
+    classes = torch.from_numpy(workbench.predict(model, images))
+    return Sample.of(images.hashes, classes, features).with_group_keys(images.group_keys)
 
 
 def completed(sample: Sample, today: Sample) -> Sample:

@@ -17,6 +17,7 @@ from acclimate._core.space import Space
 from acclimate._core.voting import refined_labelling
 from acclimate._data.images import Images
 from acclimate._frozen.profiling import own_space
+from acclimate._groups import are_alone, groups_of
 from acclimate._models.classifier import Classifier
 from acclimate._models.sample import Sample
 from acclimate._result import Reason
@@ -54,6 +55,10 @@ class SiteEvidence:
         todays = self.images.hash_array
         stored = b"".join(self.context.stored.sample.hashes if self.context.stored else ())
         return np.concatenate([todays, np.frombuffer(stored, dtype=np.uint8).reshape(-1, todays.shape[1])])
+
+    @property
+    def all_group_keys(self) -> np.ndarray:
+        return np.concatenate([self.images.group_keys, self.context.group_keys[self.context.stored_rows.numpy()]])
 
     @property
     def all_rows(self) -> Tensor:
@@ -97,6 +102,9 @@ def gather(context: Context, askers: Iterable[Asker] = OPINIONS, serving: Classi
     opinions, reasons = ask(context, askers)
     evidence = Evidence(tuple(opinions), Space(context.features()), prior=context.data.prior)
     evidence = _with_profile(evidence, context)
+    groups = groups_of(context.group_keys, images.has_few_groups)
+    if not are_alone(groups):
+        evidence = replace(evidence, groups=torch.from_numpy(groups))
     if serving:
         evidence = replace(evidence, serving=context.logits(serving).argmax(1))
     if len(context.data.target) < len(images):

@@ -1,6 +1,6 @@
 """Which rows `auto` sets aside: those of no known class, and those that no student is trained on."""
 
-import math
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +10,11 @@ from torch import Tensor
 from acclimate._adapt.auto.gathering import FEWEST_IMAGES, SiteEvidence
 from acclimate._adapt.auto.head import FrozenBackbone, WeightedTargets
 from acclimate._adapt.auto.rejecting import with_unknown_output
-from acclimate._analysis.checks import held_out_sample
+from acclimate._analysis.checks import MOST_HELD_SHARE, held_out_sample
 from acclimate._core.unknown import find_unknowns
+from acclimate._data.images import Images
+from acclimate._data.labels.target_labels import by_hash
+from acclimate._groups import groups_of
 from acclimate._models.classifier import Classifier
 from acclimate._models.sample import NO_CLASS
 
@@ -35,14 +38,14 @@ class RowSplit:
     checked: frozenset[bytes]
 
     @classmethod
-    def of(cls, gathered: SiteEvidence) -> "RowSplit":
+    def of(cls, gathered: SiteEvidence, target: Images) -> "RowSplit":
         evidence = gathered.evidence
         unknowns = find_unknowns(evidence)
         if gathered.context.spec.unknown:
             is_unknown = unknowns.rejected
         else:
             is_unknown = torch.zeros(len(evidence), dtype=torch.bool).index_fill(0, evidence.unknown_rows, True)
-        is_held, checked = _hold_out(gathered)
+        is_held, checked = _hold_out(gathered, target.has_few_groups)
         return cls(is_unknown, unknowns.clear, _known_rows(gathered, is_unknown), is_held, checked)
 
     @property
@@ -73,19 +76,56 @@ def _known_rows(gathered: SiteEvidence, is_unknown: Tensor) -> Tensor:
     return torch.arange(len(is_unknown))
 
 
-def _hold_out(gathered: SiteEvidence) -> tuple[Tensor, frozenset[bytes]]:
-    """`is_held` and `checked`, for a random sample of today's images and of all the site's. A scene goes whole."""
+def _hold_out(gathered: SiteEvidence, is_cut: bool) -> tuple[Tensor, frozenset[bytes]]:
+    """`is_held` and `checked`, for a random sample of today's images and of all the site's.
+
+    A scene goes whole, and so does a group. `is_cut` says that the groups are stretches, and not whole clips.
+    """
     evidence = gathered.evidence
     images = gathered.images
-    todays = held_out_sample(images.hash_array)
-    drawn = gathered.all_rows.numpy()[[*todays, *held_out_sample(gathered.all_hashes)]]
-    labelled = {*evidence.label_rows.tolist(), *evidence.unknown_rows.tolist()}
-    unlabelled = [row for row in dict.fromkeys(drawn.tolist()) if row not in labelled]
+    groups = groups_of(gathered.all_group_keys, is_cut)
+    todays = held_out_sample(images.hash_array, groups[: len(images)])
+    rows_of = _unlabelled_rows(gathered, groups, is_cut)
+    held_rows: set[int] = set()
+    held_groups = set()
+    for group in dict.fromkeys(groups[[*todays, *held_out_sample(gathered.all_hashes, groups)]].tolist()):
+        if group not in rows_of:
+            continue
+        new = rows_of[group] - held_rows
+        # Where many frames are of one scene, the sample may touch every scene.
+        has_room = len(held_rows) < len(evidence) / 3 and len(held_rows) + len(new) <= MOST_HELD_SHARE * len(evidence)
+        if has_room or not new:
+            held_rows |= new
+            held_groups.add(group)
     is_held = torch.zeros(len(evidence), dtype=torch.bool)
-    # Where many frames are of one scene, the sample may touch every scene.
-    is_held[unlabelled[: math.ceil(len(evidence) / 3)]] = True
+    is_held[list(held_rows)] = True
 
     earlier = gathered.context.site.sample
-    trained_on = {earlier.hashes[row] for row in np.flatnonzero(earlier.weights > 0)}
-    checked = {images.hashes[place] for place in todays if is_held[gathered.rows[place]]}
-    return is_held, frozenset(checked - trained_on)
+    was_trained = (earlier.weights > 0).numpy()
+    taught = {earlier.hashes[row] for row in np.flatnonzero(was_trained)}
+    earlier_groups = groups_of(earlier.group_keys, is_cut)[was_trained]
+    held_groups -= set(earlier_groups[earlier_groups >= 0].tolist())
+    checked = {
+        images.hashes[place] for place in todays if groups[place] in held_groups and is_held[gathered.rows[place]]
+    }
+    return is_held, frozenset(checked - taught)
+
+
+def _unlabelled_rows(gathered: SiteEvidence, groups: np.ndarray, is_cut: bool) -> dict[int, set[int]]:
+    """The rows that holding out each group takes. A group that has a labelled image is taught, and is left out.
+
+    A scene that recurs in several groups goes with that of the image which stands for it.
+    """
+    evidence = gathered.evidence
+    context = gathered.context
+    labelled_rows = {*evidence.label_rows.tolist(), *evidence.unknown_rows.tolist()}
+    rows_of = defaultdict(set)
+    for row, group in enumerate(groups_of(context.group_keys, is_cut).tolist()):
+        if group >= 0:
+            rows_of[group].add(row)
+    for row, group in zip(gathered.all_rows.tolist(), groups.tolist(), strict=True):
+        if group < 0:
+            rows_of[group].add(row)
+    labels = {*context.site.labels, *by_hash(context.site_labels)}
+    taught = {group for key, group in zip(gathered.all_hashes, groups.tolist(), strict=True) if bytes(key) in labels}
+    return {group: rows_of[group] - labelled_rows for group in set(groups.tolist()) if group < 0 or group not in taught}

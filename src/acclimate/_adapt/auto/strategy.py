@@ -38,7 +38,7 @@ def run_auto(context: Context) -> Adaptation:
 
     # Gather the evidence, and set aside the rows of no known class and those to hold out.
     gathered = gather(sampled, serving=_model_to_beat(sampled))
-    split = RowSplit.of(gathered)
+    split = RowSplit.of(gathered, target)
 
     # Decide on a labelling of the known rows.
     known, decision = _decide(gathered.subset(split.known))

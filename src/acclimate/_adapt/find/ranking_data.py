@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -22,6 +23,7 @@ from acclimate._core.ranking import (
     starting_directions,
 )
 from acclimate._core.voting import model_trust, nearness
+from acclimate._groups import ALONE, are_alone, are_too_few, can_spare, each_alone, groups_of, joined
 from acclimate._models.alarm import images_needed
 from acclimate._models.patches import PARTS, UsualImages, usual_images
 from acclimate._models.profile import Profile, spread_of
@@ -38,12 +40,14 @@ class SiteRows:
 
     Attributes:
         is_real: For each row, whether the backbone gave its features. The others were drawn, or mapped from another.
+        group_keys: The key of each row's frame or clip.
     """
 
     key: str
     features: Tensor
     labels: Tensor
     is_real: Tensor
+    group_keys: np.ndarray
 
     @property
     def is_drawn(self) -> bool:
@@ -55,6 +59,13 @@ class SiteRows:
         """Which rows show how high an image that should raise no alarm may score. Draws do, for want of real ones."""
         is_other = self.labels < 0
         return is_other if self.is_drawn else is_other & self.is_real
+
+    @property
+    def groups(self) -> np.ndarray:
+        """The rows that stay in one fold. Every fold must leave some of those that set the threshold."""
+        is_other = self.sets_threshold.numpy()
+        groups = groups_of(self.group_keys, are_too_few(self.group_keys[is_other]))
+        return groups if can_spare(groups[is_other]) else each_alone(len(groups))
 
 
 @dataclass(frozen=True)
@@ -154,6 +165,7 @@ def standardise(
         spread = spread_of(features)
         directions = torch.tensor(earlier) / spread if earlier else torch.zeros(sought_count, len(mean))
         source_spread = torch.zeros(0, len(mean))
+    groups = joined([site.groups for site in sites])
     data = RankingData(
         features=(features - mean) / spread,
         labels=torch.cat([site.labels for site in sites]),
@@ -162,6 +174,7 @@ def standardise(
         source_directions=directions,
         source_spread=source_spread,
         is_drawn=torch.cat([torch.full_like(site.is_real, site.is_drawn) for site in sites]),
+        groups=None if are_alone(groups) else torch.from_numpy(groups),
     )
     return Standardised(data, mean, spread)
 
@@ -179,7 +192,7 @@ def with_oddness(
             generator = torch.Generator().manual_seed(seed)
             at_own_site.append(_DRAWS_WIDENED * torch.randn(len(site.labels), generator=generator))
         else:
-            fitted, held_out = usual_images(site.features, site.sets_threshold)
+            fitted, held_out = usual_images(site.features, site.sets_threshold, site.groups)
             usual.append(fitted)
             at_own_site.append(held_out.masked_fill(~site.is_real, 0))
     oddness = []
@@ -203,7 +216,8 @@ def sites_of(backbone: FrozenBackbone, labels: Tensor, is_sought: Tensor, rate: 
     """The target's site with its `labels`, and then each other that is known well enough to set a threshold for."""
     others = [*_drawn_source(backbone, is_sought), *_stored_sites(backbone, is_sought)]
     usable = [site for site in others if (site.labels < 0).sum() >= images_needed(rate)]
-    return [SiteRows(backbone.context.site.key, backbone.features, labels, _real_rows(backbone)), *usable]
+    context = backbone.context
+    return [SiteRows(context.site.key, backbone.features, labels, _real_rows(backbone), context.group_keys), *usable]
 
 
 def _real_rows(backbone: FrozenBackbone) -> Tensor:
@@ -230,6 +244,7 @@ def _drawn_source(backbone: FrozenBackbone, is_sought: Tensor) -> Iterator[SiteR
             features,
             torch.full_like(classes, UNLABELLED),
             torch.zeros(len(classes), dtype=torch.bool),
+            np.full(len(classes), ALONE),
         )
 
 
@@ -243,4 +258,5 @@ def _stored_sites(backbone: FrozenBackbone, is_sought: Tensor) -> Iterator[SiteR
         if site.status is Status.SEEN or site.is_source or not sample:
             continue
         labels = [places.get(site.labels[key], OTHER) if key in site.labels else UNLABELLED for key in sample.hashes]
-        yield SiteRows(site.key, sample.features[space].float(), torch.tensor(labels), sample.has(space))
+        features = sample.features[space].float()
+        yield SiteRows(site.key, features, torch.tensor(labels), sample.has(space), sample.group_keys)

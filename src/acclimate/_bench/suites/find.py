@@ -17,6 +17,7 @@ from acclimate._bench.suite import Benchmark, Findings, Suite, check_plain_auto,
 from acclimate._bench.tables import Record, figure, grouped, markdown_table
 from acclimate._bench.variants import Variant
 from acclimate._errors import listing
+from acclimate._groups import folds_of, joined
 from acclimate._progress import muted, say
 
 USUAL_SHARE = 0.05
@@ -147,7 +148,7 @@ def _by_hand(runner: Runner, source: Model, case: RareCase) -> Record:
     features = np.concatenate([runner.networks.features(source, part.images) for part in (task.training, given)])
     labels = np.concatenate([case.is_sought(part) for part in (task.training, given)])
     head = make_pipeline(StandardScaler(), LogisticRegression(C=0.01))
-    folds = PredefinedSplit(np.arange(len(labels)) % _FOLDS)
+    folds = PredefinedSplit(folds_of(joined([task.training.groups, given.groups]), _FOLDS))
     out_of_fold = cross_val_predict(head, features, labels, cv=folds, method="decision_function")[-len(given) :]
     others = np.sort(out_of_fold[~case.is_sought(given)])
     scores = head.fit(features, labels).decision_function(runner.networks.features(source, case.later.images))

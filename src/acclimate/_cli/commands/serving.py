@@ -52,6 +52,9 @@ def predict(
             "calls (unknown). YOLO's and VOC's files go in a folder.",
         ),
     ] = None,
+    per_clip: Annotated[
+        bool, Option("--per-clip", help="For video: give one steadied answer for each clip, and not one a frame.")
+    ] = False,
     device: shared.Device = "auto",
     skip_bad: shared.SkipBad = False,
     force: Annotated[
@@ -62,8 +65,8 @@ def predict(
 ) -> None:
     """Classify images, and write the result as a CSV table.
 
-    Its columns are path, label and confidence. For boxes, x1, y1, x2 and y2 follow the path. A model that was made with
-    --find adds score, which is over zero for an alarm.
+    Its columns are path, label and confidence. For boxes, x1, y1, x2 and y2 follow the path, and for video, seconds. A
+    model that was made with --find adds score, which is over zero for an alarm.
     """
     arguments = passed_on(locals())
     # `acclimate.predict` keeps every row in memory, and this prints each batch as it comes.

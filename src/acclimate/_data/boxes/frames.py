@@ -14,6 +14,7 @@ from pathlib import Path, PureWindowsPath
 from acclimate._data.boxes.marks import BoxFile, Frame
 from acclimate._data.names import clean_name
 from acclimate._data.pixels.finding import entries, find_images
+from acclimate._data.places import is_video_name
 from acclimate._data.splits import split_kind
 from acclimate._data.tables.locating import SEARCH_DEPTH, unpadded
 from acclimate._data.wording import spoken
@@ -151,13 +152,13 @@ def frames_near(frames: Sequence[Frame], file: Path, beside: Sequence[Path] = ()
     if found := frames_among(frames, beside, roots):
         return found
     places = {normalised(root / place): root / place for place in _by_folder(frames) for root in reversed(roots)}
-    files = [image for place in places.values() if os.path.isdir(place) for image in entries(place)[1]]  # noqa: PTH112
+    files = [file for place in filter(os.path.isdir, places.values()) for file in entries(place, with_video=True)[1]]
     found = frames_among(frames, files, roots)
     # One stray namesake must not stand in the way of the search.
     if 2 * len(found) >= len({frame.name for frame in frames}):
         return found
     around = [file.parent, *folders_above(file.parent)][-1]
-    return max(found, frames_among(frames, find_images(around, SEARCH_DEPTH), roots), key=len)
+    return max(found, frames_among(frames, find_images(around, SEARCH_DEPTH, with_video=True), roots), key=len)
 
 
 def frames_among(frames: Sequence[Frame], files: Sequence[Path], roots: Sequence[Path] = ()) -> Found:
@@ -194,7 +195,8 @@ class _Folder:
     def __init__(self, files: Sequence[Path]) -> None:
         self._files: dict[str, list[Path]] = defaultdict(list)
         for file in files:
-            for key in {file.name, file.stem, unpadded(file.stem)}:
+            # A file of one frame's boxes is never meant for the video of its name.
+            for key in {file.name} if is_video_name(file.name) else {file.name, file.stem, unpadded(file.stem)}:
                 self._files[clean_name(key).casefold()].append(file)
 
     def files_for(self, frame: Frame) -> list[Path]:

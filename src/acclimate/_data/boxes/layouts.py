@@ -19,7 +19,8 @@ from acclimate._data.boxes.yolo import NAMES_FILE, YAML_SUFFIXES, YoloFile, Yolo
 from acclimate._data.formats.decode import size_of_file
 from acclimate._data.formats.samples import UnreadableImageError
 from acclimate._data.limits import MAX_BOXES, MAX_TABLE_BYTES, check_box_count
-from acclimate._data.pixels.finding import FolderContents, is_image_file, scan
+from acclimate._data.pixels.finding import FolderContents, is_media_file, scan
+from acclimate._data.places import Place
 from acclimate._data.reading import ReadingRules
 from acclimate._data.splits import split_kind
 from acclimate._data.tables.boxes import BoxesError, box_columns, noted_boxes
@@ -127,7 +128,7 @@ def _read_whole_set(given: Any, request: BoxRequest) -> BoxFile | None:
     """Read a file that has the boxes of many frames, or a table in memory, if it has boxes."""
     path = table_path(given)
     if given is path:
-        if is_image_file(path) or is_packed(path):
+        if is_media_file(path) or is_packed(path):
             return None
         if path.suffix.lower() == ".json" and (file := read_json_boxes(path, request.of_frames, request.is_sure)):
             return file
@@ -153,7 +154,7 @@ def _has_frames(table: Listing, path: Path, request: BoxRequest) -> bool:
         return False
     boxes = noted_boxes(table.columns)
     assert boxes
-    if lists_several_boxes(table):
+    if lists_several_boxes(table) or any(Place.of(row.path).is_timed for row in table.rows):
         return True
     frames = [Frame(table.rows[row].path) for row in boxes.rows_to_try]
     found = frames_near(frames, path) if request.images is None else frames_among(frames, request.images())
@@ -182,7 +183,7 @@ def _of_folder(contents: FolderContents, request: BoxRequest) -> Layout | None:
     has_class_folders = len(class_folders) > 1 and not (request.is_sure or yaml)
     stems = {name for file in contents.images for name in (file.stem, file.name)}
     # A folder with no images is that of the boxes alone.
-    is_sure = request.is_sure or not contents.images
+    is_sure = request.is_sure or not contents.media
     own_files = [file for file in contents.other_files if is_sure or file.stem in stems]
     suffix = _suffix_of_boxes(own_files, least=2 if has_class_folders else 1)
 
@@ -275,12 +276,12 @@ def _of_tables(
     """The boxes in the few files that are named like tables of annotations: one file, or one for each split."""
     root = contents.folder
     tables = [file for file in files if _TABLE_NAME.search(file.relative_to(root).as_posix())]
-    if request.is_sure or not contents.images:
+    if request.is_sure or not contents.media:
         tables = tables or [file for file in files if file.suffix.lower() in _TABLE_SUFFIXES]
     tables = [table for table in tables if not _OTHER_COCO_NAME.match(table.name)]
     tables.sort(key=lambda table: not _COCO_NAME.search(table.name))
     splits = {table: [*_splits_in(table.relative_to(root).parts[:-1]), *splits_named_by(table)] for table in tables}
-    inside = replace(request, images=lambda: contents.images) if contents.images and not request.images else request
+    inside = replace(request, images=lambda: contents.media) if contents.media and not request.images else request
     # A large COCO file is not read until its split is wanted.
     of_splits = [table for table in tables if request.rules.given.split and splits[table]]
     large = [table for table in of_splits if _COCO_NAME.search(table.name) and table.stat().st_size > _MOST_TABLE_BYTES]
@@ -291,7 +292,7 @@ def _of_tables(
         raise UsageError(f"{spoken(root)} has several files of boxes: {listing(found)}. Give the one that you mean.")
     if not found:
         return None
-    return Layout(root, found, lambda table: read.get(table) or _read_surely(table, inside), contents.images)
+    return Layout(root, found, lambda table: read.get(table) or _read_surely(table, inside), contents.media)
 
 
 def _boxes_if_any(table: Path, request: BoxRequest, has_classes: bool) -> BoxFile | None:

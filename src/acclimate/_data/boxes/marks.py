@@ -14,7 +14,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from acclimate._data.names import label_text
 from acclimate._data.pixels.crops import LEAST_PIXELS, Size
-from acclimate._data.places import Box
+from acclimate._data.places import Box, Place
 from acclimate._errors import UsageError, first_line
 
 # The decimals of a confidence that is written.
@@ -44,6 +44,7 @@ class Mark:
         label: Its class: the name if the file has one, or else the number, or "".
         confidence: The detector's that there is anything in it. `class_confidence` is that in its class, if another.
         problem: Why it cannot be read.
+        place: Its frame's, as the file has it. It says which frame of a video is meant.
     """
 
     file: "BoxFile"
@@ -54,6 +55,7 @@ class Mark:
     confidence: float | None = None
     class_confidence: float | None = None
     problem: str = ""
+    place: Place | None = None
 
     @property
     def origin(self) -> str:

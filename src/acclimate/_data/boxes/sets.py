@@ -11,7 +11,7 @@ from acclimate._data.boxes.layouts import BoxRequest, Layout, layout_of
 from acclimate._data.boxes.marks import BoxFile, Mark, units_problem
 from acclimate._data.limits import check_box_count
 from acclimate._data.pixels.crops import BoxSource, Cut
-from acclimate._data.pixels.finding import find_images, is_image_file
+from acclimate._data.pixels.finding import find_images, is_media_file
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import FileSource, files_named
 from acclimate._data.places import Place
@@ -68,8 +68,8 @@ class BoxSet:
 
     def announce(self) -> None:
         """Tell the user what is read. A server that is asked about one frame at a time has no use for that."""
-        if len(self.frames) > 1:
-            frames = {cut.frame for cut in self.cuts if cut.box}
+        frames = {cut.frame for cut in self.cuts if cut.box}
+        if max(len(self.frames), len(frames)) > 1:
             say(
                 f"Reading {counted(len(self.marks), 'box')} in {counted(len(frames), 'frame')} from "
                 f"{spoken(self.origin)} ({self.files[0].FORMAT})."
@@ -115,7 +115,7 @@ def own_boxes(given: Any, request: BoxRequest) -> BoxSet | None:
     in_folder = request
     folder = request.rules.given.image_folder
     if folder and (folder := folder.expanduser()).is_dir():
-        in_folder = replace(request, images=cache(partial(find_images, folder)), image_folder=folder)
+        in_folder = replace(request, images=cache(partial(find_images, folder, with_video=True)), image_folder=folder)
     layout = layout_of(path or given, in_folder)
     if layout is None:
         return None
@@ -161,12 +161,12 @@ def whole_frames(given: Any, rules: ReadingRules) -> list[Path]:
 def frame_files(images: Any, rules: ReadingRules) -> list[Path]:
     """The files of the images that boxes are to be cut from. Any boxes of their own do not count."""
     path = as_path(images)
-    if path and is_image_file(path):
+    if path and is_media_file(path):
         return [path]
     if frames := whole_frames(images, rules):
         return frames
     if path and path.is_dir():
-        return find_images(path)
+        return find_images(path, with_video=True)
     source = None
     if path is None:
         source = memory_source(images, Scale(rules))
@@ -281,4 +281,5 @@ def _cut_of(mark: Mark, located: Located) -> Cut:
         )
     if problem := units_problem(mark.box, mark.file.are_shares):
         return Cut(mark.origin, None, problem=problem)
-    return Cut(str(located.files[name]), mark.box, mark.file.are_shares, mark.frame.size, mark.origin)
+    frame = (mark.place or Place(name))._replace(file=str(located.files[name]), box=None)
+    return Cut(frame.name, mark.box, mark.file.are_shares, mark.frame.size, mark.origin)

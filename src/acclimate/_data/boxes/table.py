@@ -121,9 +121,11 @@ class TableFile(BoxFile):
         frames: dict[Frame, Frame] = {}
         columns = zip(self.table.rows, corners, labels, confidences, *map(self._cells, sizes), strict=True)
         for row, cells, label, confidence, width, height in columns:
-            frame = Frame(Place.of(row.path).file)
+            place = Place.of(row.path)
+            frame = Frame(place.file)
             if any(cells):
                 with self._marking(row.line, frame) as mark:
+                    mark.place = place
                     mark.box = self._box_columns.box(cells)
                     frame = frame._replace(size=_size_of_frame(stated_size(width, height), mark.box))
                     mark.frame = frames.setdefault(frame, frame)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from acclimate._data.places import VIDEO_SUFFIXES
 from acclimate._data.wording import spoken
 from acclimate._errors import UsageError
 
@@ -10,6 +11,7 @@ from acclimate._errors import UsageError
 _ADVICE = {
     ".zip .tar .gz .tgz .bz2 .xz .7z .rar": "an archive. Unpack it, and give the folder or the table inside",
     ".xlsx .xlsm .xlsb .xls .ods .numbers": 'a workbook. Save the sheet as "CSV UTF-8"',
+    " ".join(VIDEO_SUFFIXES): "a video, with no labels. Put it in its class's folder, or give a `path,label` table",
     ".arrow": (
         "an Arrow file, as Hugging Face's `datasets` saves them. Convert it with "
         'datasets.Dataset.from_file(FILE).to_parquet("data.parquet")'
@@ -53,11 +55,6 @@ SLIDES = UnreadFormat(
 _FORMATS = (
     RAW,
     SLIDES,
-    UnreadFormat(
-        "video",
-        "3gp asf avi flv h264 m2ts m4v mjpeg mjpg mkv mov mp4 mpeg mpg mts ogv webm wmv",
-        "Save a frame a second with `ffmpeg -i clip.mp4 -vf fps=1 clip_%04d.jpg`",
-    ),
     UnreadFormat(
         "NIfTI or other volume",
         "gipl mha mhd mrc nhdr nii nrrd",

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from acclimate._data.labels.not_classes import rows_with_labels
+from acclimate._data.pixels.clips import with_frames
 from acclimate._data.pixels.sources import FileSource, MixedSource, Source
 
 
@@ -33,6 +34,13 @@ class FoundLabels:
             source = FileSource([Path(self.source.names[row]) for row in rows], self.source.scale)
         else:
             source = MixedSource([(self.source, row) for row in rows], self.source.scale)
+        return self._on(source, rows)
+
+    def with_frames(self) -> "FoundLabels":
+        """The same, with its videos decoded. Each frame has the label of the row that named it or its clip."""
+        return self._on(*with_frames(self.source))
+
+    def _on(self, source: Source, rows: Sequence[int]) -> "FoundLabels":
         contents = [self.contents[row] for row in rows] if self.contents else []
         return replace(self, source=source, names=[self.names[row] for row in rows], contents=contents)
 

@@ -14,6 +14,7 @@ from acclimate._data.names import clean_name, label_text, likeness_key
 from acclimate._data.pixels.finding import entries, find_images, scan
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import FileSource
+from acclimate._data.places import Place, is_video_name
 from acclimate._data.reading import Reading
 from acclimate._data.splits import SPLIT_FOLDERS, training_split
 from acclimate._data.tables.exports import EXPORTS, METADATA, export_in
@@ -36,16 +37,18 @@ def from_folder(root: Path, known: Collection[str], scale: Scale, wrappers: Sequ
 
     `known` are a model's classes. `wrappers` are the folders above, which held no images but this one's.
     """
-    folders, loose = entries(root, known)
-    images = {folder: find_images(folder) for folder in folders}
+    reading = scale.rules.given
+    contents = scan(root, classes=known)
+    with_video = contents.reads_video(reading)
+    folders, loose = entries(root, known, with_video)
+    images = {folder: find_images(folder, with_video=with_video) for folder in folders}
     filled = [folder for folder in folders if images[folder]]
     empty = [folder for folder in folders if not images[folder]]
     files = [*loose, *(file for folder in filled for file in images[folder])]
-    reading = scale.rules.given
-    if not files and (shards := shards_in(root, reading.split)):
+    if not contents.images and (shards := shards_in(root, reading.split)):
         return from_parquet(shards, known, scale)
     if not wrappers:
-        scan(root, classes=known).say_left_out()
+        contents.say_left_out(reading)
     if not files:
         refuse_unread_files(root)
         return FoundLabels(FileSource([], scale), [])
@@ -53,7 +56,7 @@ def from_folder(root: Path, known: Collection[str], scale: Scale, wrappers: Sequ
     # An unpacked archive often has one folder around the real data, which is no class.
     is_wrapped = len(filled) == 1 and not loose and clean_name(filled[0].name) not in known
     wrapper = filled[0] if is_wrapped else None
-    if wrapper and (export_in(wrapper) or not _has_loose_images(wrapper)):
+    if wrapper and (export_in(wrapper) or not _has_loose_images(wrapper, with_video)):
         return from_folder(wrapper, known, scale, [*wrappers, root])
 
     places = [root, *wrappers, *empty]
@@ -61,7 +64,7 @@ def from_folder(root: Path, known: Collection[str], scale: Scale, wrappers: Sequ
         for place in places:
             if table := export_in(place):
                 return _from_table(table, root, len(files), known, scale)
-    problem = _why_not_classes(root, loose, filled, known)
+    problem = _why_not_classes(root, loose, filled, known, with_video)
     if problem or wrapper:
         _refuse_without_classes(root, problem, wrapper, [file for file, _ in tables_in(places, reading)])
 
@@ -70,12 +73,12 @@ def from_folder(root: Path, known: Collection[str], scale: Scale, wrappers: Sequ
         return _from_table(table, root, len(files), known, scale)
     if empty:
         say(f"Leaving out folders with no images in {spoken(root)}: {listing(folder.name for folder in empty)}.")
-    warn_of_masks(root, files, scale.rules)
+    warn_of_masks(root, [file for file in files if not is_video_name(file.name)], scale.rules)
     return FoundLabels(FileSource(files, scale), names).labelled_part(known, spoken(root), are_folders=True)
 
 
-def _has_loose_images(folder: Path) -> bool:
-    _, images = entries(folder)
+def _has_loose_images(folder: Path, with_video: bool) -> bool:
+    _, images = entries(folder, with_video=with_video)
     return bool(images)
 
 
@@ -97,20 +100,22 @@ def _refuse_without_classes(root: Path, problem: str, wrapper: Path | None, tabl
 def _from_table(table: Path, root: Path, images: int, known: Collection[str], scale: Scale) -> FoundLabels:
     say(f"Taking the labels from {table}.")
     found = from_listing(table, known, scale)
-    count = len(set(found.source.names))
+    count = len({Place.of(name).file for name in found.source.names})
     if count < images:
         say(f"That labels {count} of the {images} images in {spoken(root)}. The others are left out.")
     return found
 
 
-def _why_not_classes(root: Path, loose: list[Path], folders: list[Path], known: Collection[str]) -> str:
+def _why_not_classes(
+    root: Path, loose: list[Path], folders: list[Path], known: Collection[str], with_video: bool
+) -> str:
     """A message if the folder has loose images or holds splits, or else an empty one."""
     if loose:
         return (
             f"{spoken(root)} has images outside any class folder: {listing((file.name for file in loose), 3)}. "
             "Put each image in a folder named after its class, or give a `path,label` table."
         )
-    if split := _training_folder(folders, known):
+    if split := _training_folder(folders, known, with_video):
         return (
             f"{spoken(root)} holds splits, not classes. Give one that has a folder for each class, such as {split}, or "
             "a `path,label` table."
@@ -118,13 +123,13 @@ def _why_not_classes(root: Path, loose: list[Path], folders: list[Path], known: 
     return ""
 
 
-def _training_folder(folders: list[Path], known: Collection[str]) -> Path | None:
+def _training_folder(folders: list[Path], known: Collection[str], with_video: bool) -> Path | None:
     """The folder of the training split, if these folders are splits."""
     if all(clean_name(folder.name) in known for folder in folders):
         return None
     by_name = {folder.name: folder for folder in folders}
     are_nested = all(
-        name.lower() in SPLIT_FOLDERS and not _has_loose_images(folder) for name, folder in by_name.items()
+        name.lower() in SPLIT_FOLDERS and not _has_loose_images(folder, with_video) for name, folder in by_name.items()
     )
     return by_name.get(training_split(list(by_name), are_nested) or "")
 

@@ -13,7 +13,7 @@ from acclimate._data.labels.from_tables import from_listing, from_parquet
 from acclimate._data.labels.from_values import from_archive, from_memory, from_values
 from acclimate._data.names import clean_name, label_text
 from acclimate._data.pixels.archives import is_archive, open_archive
-from acclimate._data.pixels.finding import find_images, is_image_file
+from acclimate._data.pixels.finding import is_media_file, scan
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.python_inputs import as_items, as_path, is_listing
 from acclimate._data.reading import Reading, ReadingRules
@@ -73,7 +73,7 @@ def has_labels(given: Any, classes: Sequence[str], reading: Reading) -> bool:
         return open_archive(path, reading.split).labels() is not None
     if holds_pictures(path):
         return bool(stored_classes(path)) or _has_label_key(plain_titles(path), reading)
-    return not is_image_file(path) and _lists_labels(read_listing(path, reading), classes)
+    return not is_media_file(path) and _lists_labels(read_listing(path, reading), classes)
 
 
 def _lists_labels(table: Listing, classes: Sequence[str]) -> bool:
@@ -97,9 +97,12 @@ def _has_label_key(keys: Any, reading: Reading) -> bool:
 
 
 def _folder_has_labels(folder: Path, classes: Sequence[str], reading: Reading) -> bool:
-    files = find_images(folder)
+    contents = scan(folder)
+    if not contents.images and (shards := shards_in(folder, reading.split)):
+        return has_labels(shards[0], classes, reading)
+    files = contents.files_to_read(reading)
     if not files:
-        return any(has_labels(shard, classes, reading) for shard in shards_in(folder, reading.split)[:1])
+        return False
     names = {clean_name(part) for file in files for part in file.relative_to(folder).parts[:-1]}
     if not names.isdisjoint(classes):
         return True

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from acclimate._data.python_inputs import as_path
 from acclimate._data.reading import NO_RULES, OPTIONS, ReadingRules
 from acclimate._data.wording import counted, spoken
 from acclimate._errors import UsageError, listing
+from acclimate._groups import are_alone, labelled_groups, whole_groups
 from acclimate._progress import say
 
 UNKNOWN = "(unknown)"
@@ -50,6 +52,11 @@ class Labelled:
         """The number of images of each class that has any."""
         return {self.classes[label]: int(count) for label, count in enumerate(np.bincount(self.labels)) if count}
 
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """As `Images.groups`, but a class with too few clips has those cut into stretches."""
+        return labelled_groups(self.images.group_keys, self.labels)
+
     def subset(self, indices: Sequence[int] | np.ndarray) -> "Labelled":
         """The images at these indices, with their labels."""
         ordered = np.sort(np.asarray(indices, dtype=np.int64))
@@ -59,6 +66,10 @@ class Labelled:
         """The same set, without any image whose content is among `others`."""
         taken = set(others.hashes)
         return self.subset([index for index, key in enumerate(self.images.hashes) if key not in taken])
+
+    def apart_from(self, rows: np.ndarray) -> "Labelled":
+        """The same set, without the images at these rows, their copies and the rest of their groups."""
+        return self.without(self.images.subset(np.flatnonzero(np.isin(self.groups, self.groups[rows]))))
 
     def matched_to(self, classes: Sequence[str]) -> "Labelled":
         """The same set, with labels that index a model's `classes`. A class that the model lacks is refused."""
@@ -130,8 +141,11 @@ class Labelled:
     def split(self, share: float, seed: int) -> tuple["Labelled", "Labelled"]:
         """A stratified split: the rest, and about `share` of each class held out.
 
-        Copies of an image stay together, and no class is emptied.
+        Copies of an image stay together, as does a group, and no class is emptied.
         """
+        if not are_alone(self.groups):
+            is_held = whole_groups(self.groups, self.labels, share, seed)
+            return self.subset(np.flatnonzero(~is_held)), self.subset(np.flatnonzero(is_held))
         generator = np.random.default_rng(seed)
         _, first, group = np.unique(np.array(self.images.hashes), return_index=True, return_inverse=True)
         held = np.zeros(len(first), dtype=bool)
@@ -212,6 +226,7 @@ def _assemble(found: FoundLabels, origin: str) -> Labelled:
         classes = [name for _, name in numbered]
         numbers = [number for number, _ in numbered]
     check_class_count(len(classes), origin)
+    found = found.with_frames()
     images = _as_labelled(check_source(found.source, origin), found.contents, origin)
     position = {name: index for index, name in enumerate(classes)}
     labels = np.array([position[found.names[row]] for row in images.rows])

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,7 @@ from acclimate._data.images import Images, check_source
 from acclimate._data.labels.labelled import UNKNOWN, Labelled, open_labelled
 from acclimate._data.labels.summary import say_counts
 from acclimate._data.names import clean_name
+from acclimate._data.pixels.clips import with_frames
 from acclimate._data.pixels.crops import BoxSource
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import FileSource, MixedSource
@@ -136,13 +138,16 @@ def from_answers(rows: Sequence[Row], table: Path, target: Images, classes: Sequ
 
 def each_readable(table: Path, names: Sequence[str], scale: Scale) -> dict[str, Images]:
     """Those of the images that one of acclimate's tables names which can still be read, each as a set of its own."""
-    distinct = dict.fromkeys(names)
-    # Boxes are cut together, so that a frame is decoded once.
-    boxes = [name for name in distinct if Place.of(name).box]
+    # A file's boxes and frames are read together, so that it is decoded once.
+    by_file = defaultdict(list)
+    for name in dict.fromkeys(names):
+        place = Place.of(name)
+        if place.is_timed or not place.is_in_video:
+            by_file[place.file].append(name)
     pictures = {}
-    for group in filter(None, [boxes, *([name] for name in distinct if not Place.of(name).box)]):
+    for group in by_file.values():
         with suppress(UsageError):
-            source = listed_source(table, group, scale, may_search=False)
+            source, _ = with_frames(listed_source(table, group, scale, may_search=False))
             for row, name in enumerate(group):
                 with suppress(UsageError):
                     pictures[name] = check_source(MixedSource([(source, row)]), name)

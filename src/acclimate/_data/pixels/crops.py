@@ -1,11 +1,12 @@
 """Boxes as images: the `Source` that decodes each frame once, and cuts all of its boxes out."""
 
+import hashlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -15,13 +16,15 @@ from PIL import Image
 
 from acclimate._data.formats import decode
 from acclimate._data.formats.samples import SWAPPED, Samples, UnreadableImageError, size_of, upright_corners
+from acclimate._data.pixels.clips import moments
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import FileSource, MixedSource, Source
-from acclimate._data.pixels.spilled import PictureStore, Spilled, SpilledSource
+from acclimate._data.pixels.spilled import PictureStore, Spilled, SpilledRow, SpilledSource
 from acclimate._data.pixels.versions import explaining_file_errors
-from acclimate._data.places import Box, Place
+from acclimate._data.places import Box, Place, is_video_name
 from acclimate._data.wording import counted
 from acclimate._files import normalised
+from acclimate._groups import key_of
 from acclimate._progress import progress, say
 
 Size = tuple[int, int]
@@ -29,13 +32,14 @@ Size = tuple[int, int]
 LEAST_PIXELS = 2
 # A box that reaches further past its frame than this share of a side may have been drawn on another picture.
 _USUAL_OVERSHOOT = 0.05
-_FRAMES_AT_ONCE = 256
+_FILES_AT_ONCE = 256
 
 
 class Cut(NamedTuple):
     """A box to cut out of a frame, as its file states it.
 
     Attributes:
+        frame: The frame's name: its file, with its time or number if that is a video.
         box: None if there is only a `problem` to report. `frame` is then what to call it.
         are_shares: The box is in shares of the frame's width and height, and not in pixels.
         stated_size: The width and the height of the picture that it was drawn on, if the file says.
@@ -56,11 +60,16 @@ class Cut(NamedTuple):
 
 
 class _Crop(NamedTuple):
-    """A row of a `BoxSource`: its name, and its picture or why it has none."""
-
-    name: str
-    picture: Spilled | str
+    row: SpilledRow
     is_clipped: bool = False
+
+
+class _Frame(NamedTuple):
+    """A decoded frame's place, its size, and what says how it was turned upright."""
+
+    place: Place
+    size: Size
+    orientation: Callable[[], int]
 
 
 class BoxSource(SpilledSource):
@@ -74,82 +83,107 @@ class BoxSource(SpilledSource):
         self.box_file = box_file
         self.scale = scale
         self._store = PictureStore()
-        self._frame_sizes: dict[str, Size] = {}
+        self._frames: dict[str, _Frame] = {}
         scale.note_boxes()
         crops = self._crops(cuts)
-        super().__init__([crop.name for crop in crops], [crop.picture for crop in crops], self._store, scale)
+        super().__init__([crop.row for crop in crops], self._store, scale)
         if clipped := sum(crop.is_clipped for crop in crops):
             say(f"Clipped {counted(clipped, 'box')} that reached past a frame's edge.")
 
     def row_of(self, cut: Cut) -> int | None:
         """The row that has this box of this frame, if any does. Nothing is decoded."""
-        frame = str(normalised(cut.frame))
-        if cut.problem or frame not in self._frame_sizes:
+        frame = self._frames.get(str(normalised(cut.frame)))
+        if cut.problem or frame is None:
             return None
         with suppress(UnreadableImageError):
-            return self._rows.get(Place(frame, _in_pixels(cut, self._frame_sizes[frame])).name)
+            return self._named.get(frame.place._replace(box=_in_pixels(cut, frame)).name)
         return None
 
     @cached_property
-    def _rows(self) -> dict[str, int]:
-        rows = (row for row, picture in enumerate(self._pictures) if isinstance(picture, Spilled))
-        return {str(normalised(self.names[row])): row for row in rows}
+    def _named(self) -> dict[str, int]:
+        return {row.name: number for number, row in enumerate(self.rows) if isinstance(row.picture, Spilled)}
 
     def _crops(self, cuts: Sequence[Cut]) -> list[_Crop]:
         crops = {}
-        by_frame = defaultdict(list)
+        by_file = defaultdict(list)
         for row, cut in enumerate(cuts):
             if cut.problem:
-                crops[row] = _Crop(cut.frame, cut.problem)
+                crops[row] = _Crop(SpilledRow(cut.frame, cut.problem))
             else:
-                by_frame[cut.frame].append(row)
+                by_file[Place.of(cut.frame).file].append(row)
 
-        def of_frame(rows: list[int]) -> list[_Crop]:
-            of_rows = [cuts[row] for row in rows]
-            return self._copied(of_rows) or self._decoded(of_rows)
+        def of_file(file: str) -> list[_Crop]:
+            """If the file is at fault, its crops all go by its name."""
+            own = [cuts[row] for row in by_file[file]]
+            try:
+                return self._copied(own) or (self._of_clip if is_video_name(file) else self._of_still)(file, own)
+            except UnreadableImageError as error:
+                return [_Crop(SpilledRow(file, str(error)))] * len(own)
 
-        waiting = iter(by_frame.values())
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool, progress("Cutting boxes", len(by_frame)) as advance:
-            while frames := list(islice(waiting, _FRAMES_AT_ONCE)):
-                for rows, found in zip(frames, pool.map(of_frame, frames), strict=True):
-                    crops.update(zip(rows, found, strict=True))
+        waiting = iter(by_file)
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool, progress("Cutting boxes", len(by_file)) as advance:
+            while files := list(islice(waiting, _FILES_AT_ONCE)):
+                for file, found in zip(files, pool.map(of_file, files), strict=True):
+                    crops.update(zip(by_file[file], found, strict=True))
                     advance(1)
         return [crops[row] for row in range(len(cuts))]
 
     def _copied(self, cuts: Sequence[Cut]) -> list[_Crop]:
-        """One frame's crops from the command's main images, or none unless those have them all."""
+        """One file's crops from the command's main images, or none unless those have them all."""
         main = self.scale.rules.main_boxes
         if main is None:
             return []
         rows = [row for row in map(main.row_of, cuts) if row is not None]
         if len(rows) < len(cuts):
             return []
-        return [_Crop(main.names[row], self._store.add(main.picture(row))) for row in rows]
+        return [_Crop(main.rows[row]._replace(picture=self._store.add(main.picture(row)))) for row in rows]
 
-    def _decoded(self, cuts: Sequence[Cut]) -> list[_Crop]:
-        """One frame's crops. If the frame is at fault, they all go by its name."""
-        path = cuts[0].frame
-        try:
-            with explaining_file_errors(), Path(path).open("rb") as file:
-                frame = decode.read_file(file, self.scale.asked)
-            size = size_of(frame)
-            _refuse_if_drawn_unturned(cuts, size)
-            boxes = [_in_pixels(cut, size) for cut in cuts]
-        except UnreadableImageError as error:
-            return [_Crop(path, str(error))] * len(cuts)
-        self._frame_sizes[str(normalised(path))] = size
-        if isinstance(frame, Samples):
-            self.scale.note_values(frame, is_file=True)
-        return [self._crop(frame, cut, box) for cut, box in zip(cuts, boxes, strict=True)]
+    def _of_still(self, path: str, cuts: Sequence[Cut]) -> list[_Crop]:
+        with explaining_file_errors(), Path(path).open("rb") as file:
+            group = key_of(hashlib.file_digest(file, "sha256").digest())
+            file.seek(0)
+            picture = decode.read_file(file, self.scale.asked)
+        frame = _Frame(Place(path), size_of(picture), partial(decode.orientation_of, Path(path)))
+        return self._cut_out(picture, frame, cuts, group)
 
-    def _crop(self, frame: Image.Image | Samples, cut: Cut, box: Box) -> _Crop:
+    def _of_clip(self, path: str, cuts: Sequence[Cut]) -> list[_Crop]:
+        """A detector sees a video's pixels as they are stored, so those are never stretched to be square."""
+        clip = self.scale.clip(path)
+        by_frame = defaultdict(list)
+        for index, cut in enumerate(cuts):
+            by_frame[cut.frame].append(index)
+        frames = list(by_frame)
+        crops: dict[int, _Crop] = {}
+        for number, (place, picture, group) in moments(clip, list(map(Place.of, frames)), square_pixels=False):
+            indices = by_frame[frames[number]]
+            if isinstance(picture, str):
+                found = [_Crop(SpilledRow(place.name, picture))] * len(indices)
+            else:
+                frame = _Frame(place, picture.size, lambda: clip.orientation)
+                found = self._cut_out(picture, frame, [cuts[index] for index in indices], group)
+            crops.update(zip(indices, found, strict=True))
+        return [crops[index] for index in range(len(cuts))]
+
+    def _cut_out(self, picture: Image.Image | Samples, frame: _Frame, cuts: Sequence[Cut], group: int) -> list[_Crop]:
+        """One frame's crops. `group` is its key."""
+        _refuse_if_drawn_unturned(cuts, frame)
+        places = [frame.place._replace(box=_in_pixels(cut, frame)) for cut in cuts]
+        # A frame that was asked for by its number is known by its time too.
+        for name in (cuts[0].frame, frame.place.name):
+            self._frames[str(normalised(name))] = frame
+        if isinstance(picture, Samples):
+            self.scale.note_values(picture, is_file=True)
+        return [self._crop(picture, cut, place, group) for cut, place in zip(cuts, places, strict=True)]
+
+    def _crop(self, frame: Image.Image | Samples, cut: Cut, place: Place, group: int) -> _Crop:
+        box = place.box
+        assert box
         size = size_of(frame)
         whole = _rounded(box)
         inside = _clipped(whole, size)
-        name = Place(cut.frame, box).name
         if _problem_of(inside) or _problem_of(box):
             problem = _problem_of(box) or f"it lies outside its frame, which is {size[0]} x {size[1]}"
-            return _Crop(name, f"{problem} ({cut.origin})" if cut.origin else problem)
+            return _Crop(SpilledRow(place.name, f"{problem} ({cut.origin})" if cut.origin else problem))
         left, top, right, bottom = _clipped(_with_margin(whole, self.scale.asked.margin or 0), size)
         crop: Image.Image | Samples
         if isinstance(frame, Samples):
@@ -159,7 +193,7 @@ class BoxSource(SpilledSource):
             with decode.PIXEL_GUARD.at_our_limit():
                 crop = frame.crop((left, top, right, bottom))
             self.scale.note_picture(crop)
-        return _Crop(name, self._store.add(crop), inside != whole)
+        return _Crop(SpilledRow(place.name, self._store.add(crop), group), inside != whole)
 
 
 def _problem_of(box: Sequence[float]) -> str:
@@ -187,14 +221,15 @@ def _with_margin(box: Box, margin: float) -> Box:
     return _rounded((box.x1 - across, box.y1 - down, box.x2 + across, box.y2 + down))
 
 
-def _in_pixels(cut: Cut, size: Size) -> Box:
-    """A box in the pixels of its upright frame, which has this size."""
+def _in_pixels(cut: Cut, frame: _Frame) -> Box:
+    """A box in the pixels of its upright frame."""
     assert cut.box
+    size = frame.size
     if cut.are_shares:
         return _rounded([share * side for share, side in zip(cut.box, size * 2, strict=True)])
     if cut.stated_size is None or cut.stated_size == size:
         return cut.box
-    orientation = decode.orientation_of(Path(cut.frame))
+    orientation = frame.orientation()
     if orientation in SWAPPED and cut.stated_size == size[::-1]:
         return Box.of(upright_corners(cut.box, orientation, size))
     raise UnreadableImageError(
@@ -203,7 +238,7 @@ def _in_pixels(cut: Cut, size: Size) -> Box:
     )
 
 
-def _refuse_if_drawn_unturned(cuts: Sequence[Cut], size: Size) -> None:
+def _refuse_if_drawn_unturned(cuts: Sequence[Cut], frame: _Frame) -> None:
     """Refuse a frame whose boxes, in pixels of no stated size, fit it only as it lies before EXIF turns it."""
     boxes = [cut.box for cut in cuts if cut.box and not (cut.are_shares or cut.stated_size)]
 
@@ -211,7 +246,7 @@ def _refuse_if_drawn_unturned(cuts: Sequence[Cut], size: Size) -> None:
         reach = 1 + _USUAL_OVERSHOOT
         return all(box.x2 <= reach * width and box.y2 <= reach * height for box in boxes)
 
-    if not all_fit(*size) and all_fit(*size[::-1]) and decode.orientation_of(Path(cuts[0].frame)) in SWAPPED:
+    if not all_fit(*frame.size) and all_fit(*frame.size[::-1]) and frame.orientation() in SWAPPED:
         raise UnreadableImageError(
             "its boxes fit it only before its EXIF rotation. Give them for the upright picture, or state the size "
             "that they were drawn on, in the columns `width` and `height`"
@@ -219,11 +254,11 @@ def _refuse_if_drawn_unturned(cuts: Sequence[Cut], size: Size) -> None:
 
 
 def source_of_places(places: Sequence[Place], scale: Scale) -> Source:
-    """The source for whole files, for boxes in pixels, or for some of each."""
-    files = FileSource([Path(place.file) for place in places if not place.box], scale)
+    """The source for whole files, for boxes in pixels, or for some of each. A video still needs `with_frames`."""
+    files = FileSource([Path(place.name) for place in places if not place.box], scale)
     if len(files.names) == len(places):
         return files
-    boxes = BoxSource([Cut(place.file, place.box) for place in places if place.box], scale)
+    boxes = BoxSource([Cut(place._replace(box=None).name, place.box) for place in places if place.box], scale)
     if not files.names:
         return boxes
     file_picks = ((files, row) for row in range(len(places)))

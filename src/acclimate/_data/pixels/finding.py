@@ -14,6 +14,8 @@ from PIL import Image
 from acclimate._data.formats import decode
 from acclimate._data.formats.unread import UnreadFormat, unread_format
 from acclimate._data.names import natural_key
+from acclimate._data.places import is_video_name
+from acclimate._data.reading import Reading
 from acclimate._data.wording import counted, spoken
 from acclimate._errors import UsageError, listing
 from acclimate._progress import say
@@ -31,6 +33,7 @@ _MARKED_NAME = re.compile(r"(?P<mark>[@#$~])(?:[^\W\d]|\$).+|.+~|__[A-Z]+|RECYCL
 # These are told by more than their extensions, or only when they lie in a folder.
 _DICOM = UnreadFormat("DICOM", "", decode.DICOM_REMEDY)
 _MISNAMED = UnreadFormat("misnamed image", "", "Give each its format's extension")
+_VIDEO = UnreadFormat("video", "", "To read video beside stills, pass --fps 1")
 _NUMPY = UnreadFormat(
     "NumPy", "", "Give the file itself, or stack single images into one: `np.save('set.npy', np.stack(...))`"
 )
@@ -51,6 +54,11 @@ def is_image_name(name: str) -> bool:
 def is_image_file(path: Path) -> bool:
     """Whether a file is an image, by its name or, for DICOM, by its content."""
     return is_image_name(path.name) or decode.is_dicom_image(path)
+
+
+def is_media_file(path: Path) -> bool:
+    """Whether a file is an image or a video."""
+    return is_video_name(path.name) or is_image_file(path)
 
 
 def _is_read(file: Path) -> bool:
@@ -75,26 +83,35 @@ def _contents(folder: Path, classes: Collection[str] = ()) -> tuple[list[Path], 
     return [inner for inner in folders if inner not in kept], files, sorted(kept)
 
 
-def entries(folder: Path, classes: Collection[str] = ()) -> tuple[list[Path], list[Path]]:
+def entries(folder: Path, classes: Collection[str] = (), with_video: bool = False) -> tuple[list[Path], list[Path]]:
     """The subfolders and image files directly inside, without hidden files and system clutter."""
     folders, files, _ = _contents(folder, classes)
-    return folders, list(filter(_is_read, files))
+    return folders, [file for file in files if _is_read(file) or (with_video and is_video_name(file.name))]
 
 
 @dataclass(frozen=True)
 class FolderContents:
-    """All that is in a folder, at any depth."""
+    """All that is in a folder, at any depth. `media` has the images and the videos, in the order of their names."""
 
     folder: Path
     images: list[Path] = field(default_factory=list)
     other_files: list[Path] = field(default_factory=list)
     system_folders: list[Path] = field(default_factory=list)
+    media: list[Path] = field(default_factory=list)
 
-    def say_left_out(self) -> None:
+    def reads_video(self, reading: Reading) -> bool:
+        """Beside stills a video may be a stray, such as a Live Photo's, so there it takes --fps."""
+        return reading.fps is not None or not self.images
+
+    def files_to_read(self, reading: Reading) -> list[Path]:
+        return self.media if self.reads_video(reading) else self.images
+
+    def say_left_out(self, reading: Reading) -> None:
         """Tell the user which folders and files are not read."""
         if names := dict.fromkeys(folder.name for folder in self.system_folders):
             say(f"Leaving out hidden and system folders in {spoken(self.folder)}: {listing(names)}.")
-        _say_files_left_out(self.folder, self.other_files, has_images=bool(self.images))
+        videos = [] if self.reads_video(reading) else [file for file in self.media if is_video_name(file.name)]
+        _say_files_left_out(self.folder, [*videos, *self.other_files], has_images=bool(self.media))
 
 
 def scan(folder: Path, depth: float = float("inf"), classes: Collection[str] = ()) -> FolderContents:
@@ -116,6 +133,9 @@ def scan(folder: Path, depth: float = float("inf"), classes: Collection[str] = (
         for file in files:
             if _is_read(file):
                 contents.images.append(file)
+                contents.media.append(file)
+            elif is_video_name(file.name):
+                contents.media.append(file)
             else:
                 contents.other_files.append(file)
         contents.system_folders.extend(kept)
@@ -124,9 +144,10 @@ def scan(folder: Path, depth: float = float("inf"), classes: Collection[str] = (
     return contents
 
 
-def find_images(folder: Path, depth: float = float("inf")) -> list[Path]:
+def find_images(folder: Path, depth: float = float("inf"), with_video: bool = False) -> list[Path]:
     """The image files in a folder, down to `depth` folders below."""
-    return scan(folder, depth).images
+    contents = scan(folder, depth)
+    return contents.media if with_video else contents.images
 
 
 def _system_folders(folders: Sequence[Path], classes: Collection[str] = ()) -> set[Path]:
@@ -189,6 +210,8 @@ def _format_of(file: Path) -> UnreadFormat | None:
     suffix = file.suffix.lower()
     if suffix in (".npy", ".npz"):
         return _NUMPY
+    if is_video_name(file.name):
+        return _VIDEO
     known = unread_format(file.name)
     if known or suffix in decode.TEXT_SUFFIXES or not file.is_file():
         return known

@@ -8,12 +8,14 @@ import threading
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 from PIL import Image
 
 from acclimate._data.formats.samples import PLAIN_RANGES, Samples, drawn, size_of, vanishes_on_white
+from acclimate._data.formats.video import Clip
 from acclimate._data.reading import Pixels, ReadingRules
 from acclimate._progress import say
 
@@ -201,6 +203,7 @@ class Scale:
         # How many pictures have each ratio of width to height.
         self.aspects: Counter[float] = Counter()
         self._holds_inputs: bool | None = None
+        self._clips: dict[str, Clip] = {}
         self._lock = threading.Lock()
 
     def note_size(self, width: int, height: int) -> None:
@@ -250,6 +253,15 @@ class Scale:
         """Take account of the set's being cut from frames, which settles the margin that a model stores."""
         self.rules.matched.add("margin")
         self.asked = self.asked.model_copy(update={"margin": self.asked.margin or 0.0})
+
+    def clip(self, file: str) -> Clip:
+        """Take account of one of the set's videos, and give it with all that is known of it so far."""
+        self.rules.matched.add("fps")
+        return self._clips.setdefault(file, Clip(Path(file)))
+
+    @property
+    def has_video(self) -> bool:
+        return bool(self._clips)
 
     @property
     def holds_inputs(self) -> bool:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
@@ -16,6 +16,7 @@ from acclimate._data.formats.samples import Samples, to_rgb
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.versions import FileVersions, naming_a_loss, shared_versions
 from acclimate._data.places import Place
+from acclimate._errors import UsageError
 
 # The name of an image in a file of many, such as `data.npz#train/3`: the file, perhaps the split, and the row.
 ARCHIVE_ROW = re.compile(r"(.+\.(?:np[yz]|parquet))#(?:(\w+)/)?(\d+)", re.IGNORECASE)
@@ -182,27 +183,48 @@ class MixedSource:
     def __init__(self, picks: Sequence[tuple[Source, int]], scale: Scale | None = None) -> None:
         self.names: Sequence[str] = [source.names[row] for source, row in picks]
         self.scale = scale or picks[0][0].scale
-        self._picks = picks
+        self.picks = picks
 
     def check(self, row: int, hashed: bool = True) -> bytes:
-        source, inner = self._picks[row]
+        source, inner = self.picks[row]
         return source.check(inner, hashed)
 
     def reading(self, row: int) -> str:
-        source, inner = self._picks[row]
+        source, inner = self.picks[row]
         return source.reading(inner)
 
     def is_picture(self, row: int) -> bool:
-        source, inner = self._picks[row]
+        source, inner = self.picks[row]
         return source.is_picture(inner)
 
     def picture(self, row: int, needed_side: int | None = None) -> Image.Image:
-        source, inner = self._picks[row]
+        source, inner = self.picks[row]
         return source.picture(inner, needed_side)
 
     def tensor(self, row: int, any_float: bool) -> torch.Tensor | None:
-        source, inner = self._picks[row]
+        source, inner = self.picks[row]
         return source.tensor(inner, any_float)
+
+
+def origin_of(source: Source, row: int) -> tuple[Source, int]:
+    """The source that really holds a row, and the row there."""
+    while isinstance(source, MixedSource):
+        source, row = source.picks[row]
+    return source, row
+
+
+class Chunk(MixedSource):
+    """A few images of a longer stream, which may all be skipped."""
+
+
+def unreadable(bad: Mapping[str, object], lost: int, of_all: str, can_go_on: bool) -> UsageError:
+    """The refusal of some images or videos. `bad` has the reasons by name, and `of_all` says how many there are."""
+    remedy = "Repair or remove them" + (", or pass --skip-bad." if can_go_on else ".")
+    return UsageError(f"{lost} of {of_all} cannot be read:{with_reasons(bad)}\n{remedy}")
+
+
+def with_reasons(bad: Mapping[str, object]) -> str:
+    return "".join(f"\n  {name}: {reason}" for name, reason in bad.items())
 
 
 def decoded(

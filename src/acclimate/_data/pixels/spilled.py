@@ -12,7 +12,8 @@ from PIL import Image
 
 from acclimate._data.formats.samples import Samples, UnreadableImageError, to_rgb
 from acclimate._data.pixels.scale import Scale
-from acclimate._data.pixels.sources import ThreadSafeSource, hash_of_values, shrunk
+from acclimate._data.pixels.sources import Source, ThreadSafeSource, hash_of_values, origin_of, shrunk
+from acclimate._groups import ALONE
 
 # A few pictures never reach the disk.
 _BYTES_IN_MEMORY = 16 * 2**20
@@ -70,23 +71,25 @@ class PictureStore:
         return replace(spilled.samples, values=values.copy()) if spilled.samples else Image.fromarray(values)
 
 
+class SpilledRow(NamedTuple):
+    """A row's name, its picture in a store or why it has none, and the key of its frame or clip."""
+
+    name: str
+    picture: Spilled | str
+    group: int = ALONE
+
+
 class SpilledSource(ThreadSafeSource):
-    """A `Source` whose pictures are all in a store, and have been shown to the scale. A row's hash is its pixels'.
+    """A `Source` whose pictures are all in a store, and have been shown to the scale. A row's hash is its pixels'."""
 
-    Args:
-        pictures: For each row, its picture in the store, or why it has none.
-    """
-
-    def __init__(
-        self, names: Sequence[str], pictures: Sequence[Spilled | str], store: PictureStore, scale: Scale
-    ) -> None:
-        self.names = names
+    def __init__(self, rows: Sequence[SpilledRow], store: PictureStore, scale: Scale) -> None:
+        self.names: Sequence[str] = [row.name for row in rows]
         self.scale = scale
-        self._pictures = pictures
+        self.rows = rows
         self._store = store
 
     def _spilled(self, row: int) -> Spilled:
-        spilled = self._pictures[row]
+        spilled = self.rows[row].picture
         if isinstance(spilled, str):
             raise UnreadableImageError(spilled)
         return spilled
@@ -107,3 +110,9 @@ class SpilledSource(ThreadSafeSource):
 
     def tensor(self, row: int, any_float: bool) -> None:
         return None
+
+
+def group_key(source: Source, row: int) -> int:
+    """The key of the frame or the clip that a row is from. Only boxes and video have one, and both are spilled."""
+    source, row = origin_of(source, row)
+    return source.rows[row].group if isinstance(source, SpilledSource) else ALONE

@@ -1,7 +1,7 @@
 """Which of a table's columns hold the paths, their folders, the labels and the splits."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,6 +35,11 @@ Columns = Mapping[str, list[str]]
 
 
 def names_image(text: str) -> bool:
+    """Whether a cell names an image or a video."""
+    return names_still(text) or Place.of(text).is_in_video
+
+
+def names_still(text: str) -> bool:
     """Whether a cell names an image: a file, a box of one, Label Studio's address of one, or a row of an archive."""
     is_file = is_image_name(Place.of(text).file) or is_image_name(text.partition("?d=")[2])
     return is_file or ARCHIVE_ROW.fullmatch(text) is not None
@@ -53,7 +58,12 @@ def asked_columns(origin: object, titles: list[str], title: str | None, flag: st
 def path_columns(titles: list[str], body: Cells) -> list[int]:
     """The columns that name the images: by their title, else the first that holds images' names, else those of ids."""
     rows = [cells for _, cells in body[:_ROWS_TRIED]]
-    with_images = [column for column in range(len(titles)) if any(names_image(cells[column]) for cells in rows)]
+
+    def columns_with(is_name: Callable[[str], bool]) -> list[int]:
+        return [column for column in range(len(titles)) if any(is_name(cells[column]) for cells in rows)]
+
+    # A table of stills may note the video that each came from.
+    with_images = columns_with(names_still) or columns_with(names_image)
     titled = columns_titled(titles, PATH_TITLES)
     if titled and (titled[0] in with_images or not with_images):
         return titled

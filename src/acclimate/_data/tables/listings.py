@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from acclimate._data.names import clean_name, half_width, likeness_key
-from acclimate._data.places import SECONDS, Place
+from acclimate._data.places import Place
 from acclimate._data.reading import NO_RULES, Reading
 from acclimate._data.splits import rows_of_split
 from acclimate._data.tables.boxes import BoxesError, box_columns, has_several_boxes, noted_boxes, refuse_nested_shapes
@@ -29,6 +29,7 @@ from acclimate._data.tables.columns import (
     asked_columns,
     is_one_hot_class,
     names_image,
+    names_still,
     path_columns,
     untitled_labels,
     with_folders,
@@ -37,7 +38,8 @@ from acclimate._data.tables.exports import cvat_cells
 from acclimate._data.tables.json_tables import json_cells
 from acclimate._data.tables.parquet import parquet_cells
 from acclimate._data.tables.records import FRAME_PATH, choices_in, column_cells, frame_columns, is_frame, record_cells
-from acclimate._data.tables.text import DELIMITERS, Cells, cells_of, columns_titled, number_in, plain_title, read_text
+from acclimate._data.tables.text import DELIMITERS, Cells, cells_of, columns_titled, plain_title, read_text
+from acclimate._data.tables.times import time_titles, with_time
 from acclimate._data.wording import ONE_LABEL_ONLY
 from acclimate._errors import UsageError, listing
 
@@ -77,7 +79,7 @@ class Listing:
 
     Attributes:
         indexed: True for the field's `path index` lists, whose labels are positions and not names.
-        columns: Each row's cell in every column but the paths, by title.
+        columns: Each row's cell in every column but the paths and a video's times, by title.
         guess: The title of the column that gave the labels, if only the lack of any other pointed to it.
         problem: Why the labels cannot be used. The paths still can.
         matched: The reading options that applied to it.
@@ -99,23 +101,20 @@ class Listing:
         return bool(columns_titled(list(self.columns), _OWN_TITLES))
 
     def with_places(self, path: Path) -> "Listing":
-        """The same, with each row's box, in pixels, and its time as a part of its name. See `image_table_text`."""
+        """The same, with each row's box, in pixels, as a part of its name. See `image_table_text`."""
         columns = box_columns(list(self.columns))
-        box_titles = columns.titles if columns and not columns.is_one_cell else []
-        if not (box_titles or SECONDS in self.columns):
+        if columns is None or columns.is_one_cell:
             return self
-        times = self.columns.get(SECONDS, [""] * len(self.rows))
         rows = []
-        for index, (row, time) in enumerate(zip(self.rows, times, strict=True)):
-            cells = [self.columns[title][index] for title in box_titles]
+        for index, row in enumerate(self.rows):
+            cells = [self.columns[title][index] for title in columns.titles]
             try:
-                box = columns.box(cells) if columns and cells else None
+                box = columns.box(cells)
             except ValueError:
                 raise UsageError(
                     f"{path}, line {row.line}: {listing(map(repr, cells))} is no box. Restore it."
                 ) from None
-            seconds = number_in(time) if time else None
-            rows.append(replace(row, path=Place(Place.of(row.path).file, box, seconds).name))
+            rows.append(replace(row, path=Place.of(row.path)._replace(box=box).name))
         return replace(self, rows=rows)
 
 
@@ -205,7 +204,7 @@ def _read_headless(path: Path, table: Cells) -> Listing | None:
     """The paths of a table with no titles, if every row has several cells and one of them names an image."""
     if not table or not all(len(cells) > 1 and any(map(names_image, cells)) for _, cells in table):
         return None
-    rows = [Row(number, next(filter(names_image, cells)), "") for number, cells in table]
+    rows = [Row(number, max(filter(names_image, cells), key=names_still), "") for number, cells in table]
     first = table[0][1]
     # With no titles, only an image that recurs with other numbers shows them to be boxes.
     numbers = [tuple(map(float, filter(_COORDINATE.fullmatch, cells)))[-5:] for _, cells in table]
@@ -274,6 +273,7 @@ def _read_headed(path: Path, table: Cells, given: Reading, label_titles: Sequenc
     hash_columns = columns_titled(titles, ["contenthash"])
     contents = columns[titles[hash_columns[0]]] if hash_columns else [""] * len(body)
     _refuse_rows_without_images(path, lines, names, contents)
+    times = {title: columns.pop(title) for title in time_titles(list(columns), names)}
 
     if titled and (given.label_column or titled == paths or not is_one_hot_class(titles[titled[0]], columns)):
         labels = TableLabels([choices_in(cells[titled[0]]) for _, cells in body])
@@ -283,6 +283,8 @@ def _read_headed(path: Path, table: Cells, given: Reading, label_titles: Sequenc
     if not is_own:
         names = with_folders(names, columns, (given.image_folder or path.parent).expanduser())
         _refuse_shapes(path, columns, [] if labels.guess else labels.choices)
+    for title, cells in list(times.items())[:1]:
+        names = [with_time(name, title, cell, path, line) for name, cell, line in zip(names, cells, lines, strict=True)]
     first_labels = [choices[0] if choices else "" for choices in labels.choices]
     found = Listing(
         [Row(*fields) for fields in zip(lines, names, first_labels, contents, strict=True)],

@@ -13,10 +13,10 @@ from acclimate._data.formats.samples import UnreadableImageError
 from acclimate._data.names import clean_name
 from acclimate._data.pixels.archives import is_archive, open_archive
 from acclimate._data.pixels.crops import source_of_places
-from acclimate._data.pixels.finding import find_images
+from acclimate._data.pixels.finding import scan
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import ARCHIVE_ROW, MixedSource, Source
-from acclimate._data.places import Place
+from acclimate._data.places import Place, is_video_name
 from acclimate._data.reading import ReadingRules
 from acclimate._data.tables.listings import Listing, Row
 from acclimate._data.tables.parquet import holds_pictures, is_parquet, parquet_source
@@ -81,7 +81,10 @@ def _file_paths(table: Path, names: Sequence[str], bases: Sequence[Path], may_se
     found = [_in_any(bases, name) for name in names]
     # One stray namesake must not stand in for a missing file, so a search is for a table whose paths fail as a whole.
     if may_search and 2 * found.count(None) > len(found):
-        searched = match_files(names, find_images(bases[0], SEARCH_DEPTH), table)
+        contents = scan(bases[0], SEARCH_DEPTH)
+        # A bare id means the still, and not the video of its name that a phone saves beside it.
+        with_video = any(map(is_video_name, names)) or not contents.images
+        searched = match_files(names, contents.media if with_video else contents.images, table)
         if searched.count(None) < found.count(None):
             found = searched
     if may_search and len(names) > 1 and not any(found):
