@@ -228,6 +228,7 @@ def _evaluation(
     labels = scored.labels
     predicted = scored.predicted
     right = scored.right
+    groups = data.groups[data.images.given_order]
     confusions = metrics.commonest_confusions(predicted, labels, _CONFUSIONS)
     known_counts = {name: count for name, count in counts.items() if name != UNKNOWN}
     return Evaluation(
@@ -237,9 +238,10 @@ def _evaluation(
         per_class=scored.recalls,
         skipped=data.images.skipped,
         against=comparison,
-        interval=metrics.wilson_interval(right),
+        interval=metrics.wilson_interval(right, groups),
         per_class_intervals={
-            names[label]: metrics.wilson_interval(right[labels == label]) for label in np.unique(labels)
+            names[label]: metrics.wilson_interval(right[labels == label], groups[labels == label])
+            for label in np.unique(labels)
         },
         confusions=[Confusion(names[label], names[taken_for], images) for label, taken_for, images in confusions],
         warnings=[*warnings, *data.images.scale.notices.warnings],

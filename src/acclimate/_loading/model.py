@@ -218,7 +218,7 @@ class Model(ReadFromFiles):
 
         def batches() -> Iterator[Predictions]:
             for source, origin in sources:
-                columns = place_columns(source.names, has_boxes=isinstance(source, BoxSource))
+                columns = place_columns(source.names, isinstance(source, BoxSource), source.scale.has_video)
                 files = [*inputs, *source.scale.rules.box_inputs]
                 for names, features, logits, skipped in self._predictor.outputs(source, origin, runtime):
                     yield Predictions._of(

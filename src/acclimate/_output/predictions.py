@@ -37,6 +37,7 @@ class Predictions(ReadFromFiles):
     Attributes:
         paths: Each image's name, or each box's frame's.
         boxes: For each row, its `x1, y1, x2, y2` in pixels of the upright frame, or None for a whole image.
+        seconds: For each row, its frame's time in its video, or None for a still.
         probabilities: An array of images x classes, whose columns are `classes`.
         skipped: The images that `skip_bad` left out, each with the reason.
         top_k: How many classes the tables give for each image.
@@ -100,6 +101,10 @@ class Predictions(ReadFromFiles):
     @cached_property
     def boxes(self) -> list[Box | None]:
         return [Place.of(name).box for name in self._names]
+
+    @cached_property
+    def seconds(self) -> list[float | None]:
+        return [Place.of(name).seconds for name in self._names]
 
     @property
     def scores(self) -> np.ndarray:
@@ -190,7 +195,7 @@ class Predictions(ReadFromFiles):
     def to_csv(self, *, header: bool = True) -> str:
         """The table `path,label,confidence` as text, with `label_2,confidence_2` and so on up to `top_k`.
 
-        For boxes, `x1,y1,x2,y2` follow the path.
+        For boxes, `x1,y1,x2,y2` follow the path. For video, `seconds` comes next.
         """
         rows = ([cell if isinstance(cell, str) else round(cell, 6) for cell in row] for row in self._rows())
         return table_text(self._columns if header else (), with_places(rows, self._place_columns))

@@ -73,7 +73,7 @@ def png_names(paths: Sequence[str]) -> list[str]:
     """A file name for each image: its number, which no other has, and the letters and digits of its own name."""
     names = []
     for number, path in enumerate(paths, 1):
-        stem = _name(path) if ARCHIVE_ROW.fullmatch(path) or Place.of(path).box else PurePath(path).stem
+        stem = _name(path) if ARCHIVE_ROW.fullmatch(path) or Place.of(path).file != path else PurePath(path).stem
         letters = re.sub(r"\W+", "-", stem).strip("-")
         names.append(f"{number:03}-{letters[:_LONGEST_STEM]}.png")
     return names

@@ -11,6 +11,10 @@ _NOTES = {
     "camera-fault": "Nothing was learned from these images, and the model does not remember them.",
     "sampled": "To save time, it learned from a random {searched:,} of the {images:,} images.",
     "repeats": "Near-identical images were counted once, which left out {repeats:,} of them.",
+    "few-groups": (
+        "These images are from too few clips or frames to keep one aside. The check has separate stretches of time, or "
+        "single boxes, so its figures may be too high for other clips and frames."
+    ),
     "not-pictures": "These inputs are not pictures, so no pretrained network (--teacher, --namer) was used.",
     "teacher-unsuited": (
         "The pretrained network {teacher} (--teacher) groups these images worse than your model does, so it was set "
