@@ -165,6 +165,14 @@ def test_classes_name_a_detectors_numbers(frames, truth, tmp_path):
     assert opinion_of(plain, frames, ["crack"]) == (["crack", "(unknown)"], [("crack", 0.8)] * 2)
 
 
+@pytest.mark.parametrize("annotations", [{}, {"annotations": []}])
+def test_results_take_their_names_from_a_coco_file_with_no_annotations(annotations, frames, truth, tmp_path):
+    content = coco(truth)
+    results = write(tmp_path / "results.json", [found | {"score": 0.9} for found in content.pop("annotations")])
+    listed = write(frames / "images.json", content | annotations)
+    assert opinion_of(results, listed) == (SHAPES, [(box.label, 0.9) for box in truth])
+
+
 def test_detections_are_a_model_only_for_adapt(frames, truth, tmp_path, brief_teaching):
     detections = as_yolo(tmp_path, [box._replace(label="down") for box in truth])
     run = acclimate.adapt(detections, frames, backbone="small-cnn", **ALONE)

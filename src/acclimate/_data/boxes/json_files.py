@@ -40,7 +40,7 @@ def read_json_boxes(path: Path, of_frames: Callable[[], Sequence[BoxFile]], is_s
     """
     text = read_text(path)
     check_box_count(text.count('"bbox"'), path)
-    if not any(f'"{key}"' in text for key in ("annotations", "detections", "image_id")):
+    if not any(f'"{key}"' in text for key in ("annotations", "detections", "image_id", "categories")):
         return None
     content = parsed_json(text, 1, path)
     if isinstance(content, list):
@@ -54,9 +54,12 @@ def read_json_boxes(path: Path, of_frames: Callable[[], Sequence[BoxFile]], is_s
     if any(isinstance(image, dict) and "detections" in image for image in images):
         with _expecting(path, MegaDetectorFile):
             return MegaDetectorFile(path, text, content)
-    if "annotations" not in content:
+    if not content.keys() & {"annotations", "categories"}:
         return None
     with _expecting(path, CocoFile):
+        if "annotations" not in content:
+            # It only names the frames and the classes, for a list of results.
+            return CocoFile(path, text, content | {"annotations": []}, ())
         annotations = content["annotations"]
         if is_sure or 2 * sum(map(_has_shape, annotations)) > len(annotations):
             return CocoFile(path, text, content, ())

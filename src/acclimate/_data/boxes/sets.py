@@ -137,8 +137,10 @@ def boxes_in(images: Any, given: Any, request: BoxRequest) -> BoxSet | None:
 
     @cache
     def of_frames() -> Sequence[BoxFile]:
+        # COCO's file names the frames and the classes even if it has no annotations.
+        is_json = bool(place and place.suffix.lower() == ".json")
         with muted():
-            own = own_boxes(images, BoxRequest(request.rules))
+            own = own_boxes(images, BoxRequest(request.rules, is_sure=is_json))
         return own.files if own else ()
 
     folder = place if place and place.is_dir() else None
