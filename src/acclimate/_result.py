@@ -14,6 +14,8 @@ KEEP = "keep"
 UNSURE = "unsure"
 # The reason that a run has once its owner has chosen which model it hands over.
 OWNER_CHOSE = "owner-chose"
+# The reason that every run on a detector's boxes has.
+BOXES = "boxes"
 # The loss of accuracy at an earlier site that is worth a warning.
 MUCH_LOST = 0.03
 # Under this accuracy or recall, a model is said to do badly.
@@ -301,6 +303,11 @@ class Result:
     def has_two_models(self) -> bool:
         """Whether there is an adapted model beside the given one, whichever of them is handed over."""
         return self.is_adapted or self.best_guess is not None
+
+    @property
+    def has_boxes(self) -> bool:
+        """Whether its images are a detector's boxes, among which `(unknown)` means a false detection."""
+        return self.reason(BOXES) is not None
 
     def named(self, probabilities: np.ndarray) -> np.ndarray:
         """The name of each row's likeliest class."""

@@ -16,7 +16,7 @@ from acclimate._frozen.profiling import own_space
 from acclimate._models.classifier import Classifier
 from acclimate._models.patches import PATCH_SPACE
 from acclimate._models.profile import OWN, PATCHES
-from acclimate._models.sample import NO_TARGET, Sample
+from acclimate._models.sample import NO_CLASS, NO_TARGET, Sample
 from acclimate._models.sites import FEWEST_FOR_STATISTICS, Memory, Site, Status
 from acclimate._result import KEEP, Reason
 from acclimate._sites.forgetting import SiteChange
@@ -63,7 +63,7 @@ def remembered(visit: Visit, model: Classifier, accuracy: float | None, is_adapt
     site = replace(
         site,
         name=context.site.name,
-        sample=_with_targets(site, visit.adaptation, is_adapted),
+        sample=_with_targets(site, visit, is_adapted),
         bulk=context.labels.bulk.intersection(site.labels),
     )
     if is_adapted:
@@ -101,17 +101,20 @@ def _with_todays_images(site: Site, visit: Visit, model: Classifier, is_adapted:
     return replace(site, sample=sample.where(has_features), unadapted=unadapted)
 
 
-def _with_targets(site: Site, adaptation: Adaptation, is_adapted: bool) -> Sample:
+def _with_targets(site: Site, visit: Visit, is_adapted: bool) -> Sample:
     """The site's sample, with the targets that later fits are to be trained on.
 
     Targets that were not adopted never replace those that were, and doubtful ones are not stored at all. The model's
     own classes then stand in, so that later fits leave the site as it is.
     """
     sample = site.sample
+    adaptation = visit.adaptation
     to_store = adaptation.to_store
     known = to_store.only(sample.rows) if to_store else Sample.empty()
     if not (is_adapted or (adaptation.is_trusted and site.status is Status.SEEN)):
-        known = known.without_targets()
+        # The model's own classes would say that a false box is true.
+        false_boxes = known.where((known.targets == NO_CLASS) & visit.context.has_boxes)
+        known = known.without_targets().merged(false_boxes)
     if is_adapted and not to_store:
         # A named method has no targets but its own predictions.
         sample = sample.without_targets()

@@ -94,7 +94,7 @@ def result_of(context: Context, adaptation: Adaptation, notes_on_sites: Sequence
 def _preprocessing_doubts(context: Context, likeliest: np.ndarray) -> Iterator[Reason]:
     """An imported model that is near chance may have the wrong preprocessing. This goes by the run's best labels."""
     data = context.data
-    if context.is_given_a_table or was_good_on_its_source(context.given):
+    if context.is_given_a_table or context.has_one_class or was_good_on_its_source(context.given):
         return
     # A named method's labels are not weighed against the model's, and so are no evidence against it.
     labels = likeliest.argmax(1) if context.spec.is_auto else None

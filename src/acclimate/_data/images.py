@@ -24,6 +24,7 @@ from acclimate._data.pixels.finding import is_image_file, scan
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import FileSource, MixedSource, Source, ThreadSafeSource
 from acclimate._data.pixels.versions import GONE, shared_versions
+from acclimate._data.places import Place
 from acclimate._data.python_inputs import as_path, memory_source
 from acclimate._data.reading import NO_RULES, OPTIONS, PIXEL_OPTIONS, ReadingRules, refuse_unmatched
 from acclimate._data.splits import note_if_one_split
@@ -86,6 +87,11 @@ class Images:
     def are_pictures(self) -> bool:
         """False for ready inputs of another shape, such as feature vectors."""
         return self.source.is_picture(int(self.rows[0]))
+
+    @property
+    def are_boxes(self) -> bool:
+        """Whether they are a detector's boxes, among which `(unknown)` means a false detection."""
+        return any(Place.of(name).box for name in self.names)
 
     def picture(self, index: int, needed_side: int | None = None) -> Image.Image:
         """An image in 8-bit RGB. With `needed_side`, one that is many times larger is shrunk."""

@@ -154,4 +154,7 @@ class Answers:
         """How many labels have been given, changed or taken back since the run, but for those `confirming` it."""
         now = self.labels_now(result)
         used = self.kept | result.answers
+        if result.has_boxes and UNKNOWN not in result.classes:
+            # Neither model can drop a false box, so such an answer confirms nothing, and is yet to be learned.
+            confirming = [key for key in confirming if now.get(key) != UNKNOWN]
         return sum(now.get(key) != used.get(key) for key in now | used if key not in confirming)

@@ -11,6 +11,7 @@ from acclimate._analysis.checks import check_rows
 from acclimate._core.config import CONFIG
 from acclimate._core.deciding import decide, label_regression
 from acclimate._core.evidence import Evidence, Opinion
+from acclimate._core.false_boxes import false_chance
 from acclimate._core.labels import MOST_LABELS
 from acclimate._core.logits import log_of
 from acclimate._core.space import Space
@@ -108,16 +109,12 @@ class Questions:
         labelled = torch.cat([evidence.label_rows, evidence.unknown_rows])[:MOST_LABELS]
         is_covering = len(labelled) < _COVERING
         scores = self._corrector.scores(evidence.label_rows, evidence.labels, self._all)
-        rivals = scores
-        if len(evidence.unknown_rows):
-            # "None of these" is then one more answer to be in doubt about.
-            chance = unknown_chance(evidence, self._fit)[:, None]
-            rivals = torch.cat([(1 - chance) * scores, chance], 1)
+        rivals = self._with_none(scores, evidence)
         covariance = self._posterior_covariance(labelled)
         doubt = _doubt(rivals, covariance, is_covering)
 
         askable, is_open, is_covered = self._candidates(answers, passed)
-        if min(list(answers.values())[-_MOST_NONES:], default=0) >= self._classes:
+        if evidence.dropped is None and min(list(answers.values())[-_MOST_NONES:], default=0) >= self._classes:
             # Odd images are the most doubtful, and would otherwise crowd out the classes.
             is_covered |= rivals[:, -1] > _MAY_BE_NONE
 
@@ -139,6 +136,16 @@ class Questions:
             is_covered = is_covered | self._is_alike[row]
             is_open[row] = False
         return questions
+
+    def _with_none(self, scores: Tensor, evidence: Evidence) -> Tensor:
+        """The scores with one more answer to be in doubt about: a false box, or "none of these" once that was given."""
+        if evidence.dropped is not None:
+            chance = false_chance(evidence)[:, None]
+        elif len(evidence.unknown_rows):
+            chance = unknown_chance(evidence, self._fit)[:, None]
+        else:
+            return scores
+        return torch.cat([(1 - chance) * scores, chance], 1)
 
     def _posterior_covariance(self, labelled: Tensor) -> Tensor:
         gram = self._kernel[labelled][:, labelled] + CONFIG.label_noise * torch.eye(len(labelled))
