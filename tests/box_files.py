@@ -44,6 +44,20 @@ def write_frames(folder, count=3, seed=1, shifted=False):
     return boxes
 
 
+def write_detections(folder, seed, label=None):
+    """Frames with eight true boxes and four red ones. Returns those as a detector labels them, and as a person does."""
+    true = [box._replace(label=label or box.label) for box in write_frames(folder, count=5, seed=seed)]
+    noise = np.random.default_rng(seed)
+    false = []
+    for name in dict.fromkeys(box.frame for box in true):
+        frame = Image.fromarray(noise.integers((200, 0, 0), (256, 60, 60), (HEIGHT + 30, WIDTH, 3), dtype=np.uint8))
+        frame.paste(Image.open(folder / name))
+        frame.save(folder / name)
+        for place in range(4):
+            false.append(Truth(name, (30 * place, HEIGHT, 30 * place + 24, HEIGHT + 23), true[len(false)].label))
+    return true + false, true + [box._replace(label="(unknown)") for box in false]
+
+
 def write(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text if isinstance(text, str) else json.dumps(text))

@@ -64,6 +64,9 @@ class BlackBox:
         """A student that has learned its answers on these images."""
         answers = self.answers(workbench, images)
         rows = (~answers[:, 0].isnan()).nonzero()[:, 0]
+        if isinstance(self.model, TableOpinion) and self.model.has_one_answer:
+            # A student of the confidences would drop some faint boxes, which the detector never does.
+            return untrained.shifted(answers[rows].softmax(1).mean(0).log())
         tune = "all" if untrained.trunk.architecture.name == SMALL_CNN else "head"
         plan = resolve([Distillation], Request(seed=seed), _IMITATING, tune)
         arguments = {"targets": answers[rows].softmax(1), "weights": torch.ones(len(rows))}

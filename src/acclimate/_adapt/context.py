@@ -11,7 +11,7 @@ from torch import Tensor
 from acclimate._adapt.black_box import BlackBox
 from acclimate._adapt.labels import LabelSet
 from acclimate._data.images import Images
-from acclimate._data.labels.labelled import Labelled
+from acclimate._data.labels.labelled import Labelled, is_one_class
 from acclimate._data.labels.target_labels import by_hash
 from acclimate._fitting.fit import Data, Fitted, StoppedError, fit_target
 from acclimate._fitting.plan import Plan
@@ -76,6 +76,7 @@ class Context:
         memory: The given model's sites, with the labels that have been given since.
         site: The site that the target counts towards. A new one is not in the memory yet.
         site_labels: The labels with pictures that count at this site, those of no known class included.
+        has_boxes: Whether the target is a detector's boxes.
         plan: That of a named method.
         notes: What was found while preparing, for the report.
         survey: The pixels of a sample of the target. `appearance_shift` compares them with the nearest site's.
@@ -98,6 +99,7 @@ class Context:
     teacher: Teacher | None = None
     namer: Namer | None = None
     black_box: BlackBox | None = None
+    has_boxes: bool = False
     plan: Plan | None = None
     notes: Sequence[Reason] = ()
     survey: Survey = field(default_factory=Survey)
@@ -125,6 +127,17 @@ class Context:
         """Whether the site has labels that the given model does not know."""
         labels = {**self.site.labels, **by_hash(self.data.labelled)}
         return not labels.items() <= self.given._memory.labels.items()
+
+    @property
+    def has_one_class(self) -> bool:
+        """Whether the boxes are all of one class, so that there are only false ones to learn."""
+        return self.has_boxes and is_one_class(self.start.classes) and not self.spec.find
+
+    @property
+    def has_more_to_drop(self) -> bool:
+        """Whether new labels teach which boxes are false. The model learns that even if it keeps its classes."""
+        labels = {**self.site.labels, **by_hash(self.site_labels)}
+        return self.has_boxes and self.spec.unknown and not labels.items() <= self.given._memory.labels.items()
 
     @property
     def profile(self) -> Profile | None:

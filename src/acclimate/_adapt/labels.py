@@ -54,6 +54,11 @@ class LabelSet:
     left_behind: Memory | None = None
     bulk: frozenset[bytes] = frozenset()
 
+    @property
+    def names(self) -> set[str]:
+        """The classes that any label names, at any site."""
+        return {*self.memory.labels.values(), *by_hash(self.pictured).values()}
+
     def at(self, site: Site, target: Images) -> Labelled | None:
         """The labelled images of this site. Those of other sites say nothing of it."""
         elsewhere = self.memory.labels.keys() - site.labels.keys() - set(target.hashes)

@@ -10,7 +10,7 @@ from acclimate._data.boxes.layouts import BoxRequest
 from acclimate._data.boxes.sets import boxes_in
 from acclimate._data.images import Images, open_images
 from acclimate._data.labels.detections import read_detections
-from acclimate._data.labels.labelled import UNKNOWN
+from acclimate._data.labels.labelled import UNKNOWN, is_one_class
 from acclimate._data.labels.opinion_tables import TableOpinion, is_opinion_table, read_opinion
 from acclimate._data.pixels.crops import BoxSource
 from acclimate._data.python_inputs import as_path
@@ -68,6 +68,11 @@ class Opened:
             "images": self.target.fingerprint,
             "backbone": self.network.fingerprint,
         }
+
+    def can_gain_unknown(self, spec: RunSpec) -> bool:
+        """Whether `(unknown)` is free to be taught, and is not one of the classes that the model was trained on."""
+        classes = self.network.known_part().classes
+        return UNKNOWN not in classes or (self.target.are_boxes and is_one_class(classes) and not spec.find)
 
     def recorded_reading(self, asked: Reading) -> Reading:
         """The options to record. They say where the target's boxes came from, also where no flag did."""
@@ -165,7 +170,7 @@ def completed_by_model(spec: RunSpec, opened: Opened) -> RunSpec:
         return spec
 
     unknown = spec.unknown or bool(classifier and classifier.rejects)
-    if unknown and UNKNOWN in opened.network.known_part().classes:
+    if unknown and not opened.can_gain_unknown(spec):
         raise UsageError(f"The model was trained with a class {UNKNOWN}, so it needs no --unknown. Leave that out.")
     sought = sought_classes(spec.find or (alarm.classes if alarm else ()), opened.network.classes)
     if not sought:

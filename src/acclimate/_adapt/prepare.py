@@ -17,7 +17,7 @@ from acclimate._adapt.plans import settings_of
 from acclimate._adapt.prior import given_prior, source_prior
 from acclimate._analysis.camera_faults import FEWEST_FRAMES
 from acclimate._data.images import Images
-from acclimate._data.labels.labelled import Labelled, known_classes, open_labelled
+from acclimate._data.labels.labelled import UNKNOWN, Labelled, known_classes, open_labelled
 from acclimate._data.labels.target_labels import by_hash
 from acclimate._data.reading import refuse_unmatched
 from acclimate._errors import UsageError
@@ -39,7 +39,7 @@ from acclimate._output.folder import Output, resumable
 from acclimate._output.layout import MODEL
 from acclimate._progress import Stage, reach
 from acclimate._report import appearance_wording
-from acclimate._result import CameraFault, Reason
+from acclimate._result import BOXES, CameraFault, Reason
 from acclimate._runs.result_file import Listed
 from acclimate._runs.spec import RunSpec, name_of
 from acclimate._sites.limits import lasting
@@ -106,6 +106,10 @@ def prepare(asked: RunSpec, plan: Plan | None, inputs: Inputs, output: Output | 
     survey = _survey(opened.target, known, spec.site)
     teacher = _teacher(workbench, spec, inputs.teacher, opened)
     labels = gather_labels(new_labels, opened, run_folder, classes, teacher, spec.is_auto)
+    has_boxes = opened.target.are_boxes
+    if spec.is_auto and has_boxes and opened.can_gain_unknown(spec) and UNKNOWN in labels.names:
+        # A box is called false for no other reason than to have such boxes dropped.
+        spec = replace(spec, unknown=True)
     labelled, of_no_class = by_kind(labels.pictured, classes)
     data = Data(opened.target, source, labelled, shares, of_no_class)
 
@@ -144,8 +148,10 @@ def prepare(asked: RunSpec, plan: Plan | None, inputs: Inputs, output: Output | 
         stored = None
         is_camera_broken = spec.is_auto and _is_camera_broken(survey, data.target, known)
         notes = [] if is_camera_broken else [recognition.reason]
-        if survey.faulty.count and not is_camera_broken:
+        if survey.faulty.count and not (is_camera_broken or has_boxes):
             notes.append(Reason("faulty-frames", {"faulty": appearance_wording.faulty_count(survey.faulty)}))
+        if has_boxes:
+            notes.append(Reason(BOXES))
         # A named method is a baseline, so it sees only the images and the labels that it is given.
         if spec.is_auto:
             start = _start(spec, trainable, original, memory, site)
@@ -182,6 +188,7 @@ def prepare(asked: RunSpec, plan: Plan | None, inputs: Inputs, output: Output | 
             teacher=teacher,
             namer=_namer(workbench, spec, inputs.namer),
             black_box=opened.black_box,
+            has_boxes=has_boxes,
             plan=plan,
             notes=notes,
             survey=survey,
@@ -204,6 +211,9 @@ def _is_camera_broken(survey: Survey, target: Images, memory: Memory) -> bool:
     Blank ones may be what the model is for, unless its sites' pictures are known.
     """
     faulty = survey.faulty
+    if target.are_boxes:
+        # False detections are often blank, or the same in every frame.
+        return faulty.camera_fault is CameraFault.BLACK
     if faulty.camera_fault is CameraFault.FROZEN:
         return round((1 - faulty.share) * len(target)) < FEWEST_FRAMES
     if faulty.camera_fault is CameraFault.BLANK:

@@ -70,6 +70,8 @@ class Evaluation:
         interval: A 95% confidence interval for the accuracy. `per_class_intervals` has one for each class.
         confusions: The commonest mistakes, the commonest first.
         h_score: Where some labels are "(unknown)", the harmonic mean of their accuracy and the other classes' mean.
+        false_dropped: Where some boxes are labelled "(unknown)", the share of those that the model drops. `true_kept`
+            is then the share of the others that it gives a class, right or wrong.
         warnings: Why the accuracy may mislead, such as images that the model was trained on.
         precision: For each class that is predicted, the share of those predictions that are right.
         class_images: How many images each class has.
@@ -89,6 +91,8 @@ class Evaluation:
     confusions: list[Confusion]
     warnings: list[str]
     h_score: float | None
+    false_dropped: float | None
+    true_kept: float | None
     precision: dict[str, float]
     class_images: dict[str, int]
     commonest_class_accuracy: float
@@ -230,6 +234,9 @@ def _evaluation(
     right = scored.right
     confusions = metrics.commonest_confusions(predicted, labels, _CONFUSIONS)
     known_counts = {name: count for name, count in counts.items() if name != UNKNOWN}
+    is_false = labels == names.index(UNKNOWN)
+    is_dropped = predicted == names.index(UNKNOWN)
+    has_false_boxes = is_false.any() and data.images.are_boxes
     return Evaluation(
         accuracy=float(right.mean()),
         balanced_accuracy=metrics.balanced_accuracy(predicted, labels),
@@ -244,6 +251,8 @@ def _evaluation(
         confusions=[Confusion(names[label], names[taken_for], images) for label, taken_for, images in confusions],
         warnings=[*warnings, *data.images.scale.notices.warnings],
         h_score=metrics.h_score(predicted, labels, names.index(UNKNOWN)),
+        false_dropped=float(is_dropped[is_false].mean()) if has_false_boxes else None,
+        true_kept=float((~is_dropped[~is_false]).mean()) if has_false_boxes and not is_false.all() else None,
         precision={names[label]: float(right[predicted == label].mean()) for label in np.unique(predicted)},
         class_images=counts,
         commonest_class_accuracy=max(counts.values()) / len(data),

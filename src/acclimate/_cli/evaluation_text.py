@@ -25,7 +25,9 @@ def evaluation_text(result: "Evaluation") -> str:
         f"The accuracy's 95% interval is {_between(result.interval)}. "
         f"Always answering “{commonest}” would score {result.commonest_class_accuracy:.1%}."
     )
-    if result.h_score is not None:
+    if result.false_dropped is not None:
+        lines.append(_false_boxes(result, result.false_dropped))
+    elif result.h_score is not None:
         lines.append(
             f"H-score {result.h_score:.1%}. This is the harmonic mean of the accuracy on the known classes and that "
             "on images of no known class."
@@ -53,6 +55,18 @@ def _class_table(result: "Evaluation") -> Iterator[str]:
         interval = f"({_between(result.per_class_intervals[name])})"
         row = f"  {name:<{width}}  {result.class_images[name]:>6}  {recall:6.1%}  {interval:<18}  {precision:>9}"
         yield f"{row}  {other.per_class[name]:14.1%}" if other else row
+
+
+def _false_boxes(result: "Evaluation", dropped: float) -> str:
+    # Its module loads torch, which a command's help must not wait for.
+    from acclimate._data.labels.labelled import UNKNOWN
+
+    false = result.class_images[UNKNOWN]
+    true = result.images - false
+    text = f"It drops {dropped * false:.0f} of the {false} false detections ({dropped:.1%})"
+    if result.true_kept is None:
+        return f"{text}."
+    return f"{text}, and keeps {result.true_kept * true:.0f} of the {true} true ones ({result.true_kept:.1%})."
 
 
 def _comparison(result: "Evaluation", other: "Comparison") -> str:

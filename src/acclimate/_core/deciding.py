@@ -130,6 +130,10 @@ def decide(evidence: Evidence, config: Config = CONFIG) -> Decision:
 
     The opinions alone make a first decision. The labels that were asked for then correct it, and last those in bulk.
     """
+    if evidence.class_count == 1:
+        # A detector's only class leaves nothing to decide.
+        certain = torch.ones(len(evidence), 1)
+        return Decision(evidence, config, [Hypothesis(Assumption.USUAL, certain)], certain, uncertainty=0)
     asked_for, bulk = evidence.split_by_bulk()
     decision = _from_opinions(asked_for, config)
     if len(asked_for.labels):

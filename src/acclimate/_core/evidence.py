@@ -69,6 +69,7 @@ class Evidence:
         bulk_rows: Of the labelled images, those that the user picked out and was not asked about.
         serving: The classes that the model in service gives, if that is not the original. It is the one to beat, and
             has no vote.
+        dropped: Only for a detector's boxes: whether the given model drops each as false.
     """
 
     opinions: tuple[Opinion, ...]
@@ -82,6 +83,7 @@ class Evidence:
     unknown_rows: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.long))
     bulk_rows: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.long))
     serving: Tensor | None = None
+    dropped: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.model.logits)
@@ -111,6 +113,16 @@ class Evidence:
     def with_opinions(self, *more: Opinion) -> Self:
         return replace(self, opinions=(*self.opinions, *more))
 
+    def with_labels(self, rows: Tensor, labels: Tensor) -> Self:
+        """With these labels too. One past the last class says that a row is of none."""
+        is_known = labels < self.class_count
+        return replace(
+            self,
+            label_rows=torch.cat([self.label_rows, rows[is_known]]),
+            labels=torch.cat([self.labels, labels[is_known]]),
+            unknown_rows=torch.cat([self.unknown_rows, rows[~is_known]]),
+        )
+
     def without_labels(self) -> Self:
         return replace(self, label_rows=self.label_rows[:0], labels=self.labels[:0])
 
@@ -135,6 +147,7 @@ class Evidence:
             labels=self.labels[is_kept],
             likeness=None if self.likeness is None else self.likeness[rows],
             serving=None if self.serving is None else self.serving[rows],
+            dropped=None if self.dropped is None else self.dropped[rows],
             unknown_rows=unknown[unknown >= 0],
             bulk_rows=bulk[bulk >= 0],
         )

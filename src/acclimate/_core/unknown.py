@@ -15,6 +15,7 @@ from acclimate._core.config import CONFIG
 from acclimate._core.deciding import decide
 from acclimate._core.estimating import weight_of_labels
 from acclimate._core.evidence import Evidence
+from acclimate._core.false_boxes import false_chance
 from acclimate._core.logits import in_unit_scale
 from acclimate._core.space import Space
 from acclimate._core.voting import debiased_vote, label_spreading
@@ -48,7 +49,14 @@ class Unknowns:
 
 
 def find_unknowns(evidence: Evidence) -> Unknowns:
-    """The rows whose typicality is under a threshold, which rises with the signs that there are unknowns."""
+    """The rows whose typicality is under a threshold, which rises with the signs that there are unknowns.
+
+    Among boxes, the false ones take their place as soon as any is known.
+    """
+    dropped = evidence.dropped
+    if dropped is not None and (len(evidence.unknown_rows) or dropped.any() or evidence.class_count == 1):
+        is_false = false_chance(evidence) > 1 / 2
+        return Unknowns(clear=is_false, rejected=is_false)
     typicality = torch.maximum(typicality_of(evidence), _typicality_in_new_classes(evidence))
     typicality = _with_labels(evidence, typicality)
     poor_share = float((typicality < _LEAST_TYPICALITY + 0.1).float().mean())

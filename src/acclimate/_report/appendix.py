@@ -14,7 +14,7 @@ from acclimate._analysis.checks import check_rows
 from acclimate._analysis.diagnostics import MAP_IMAGES, evenly_spaced
 from acclimate._analysis.tsne import tsne
 from acclimate._data.images import Images
-from acclimate._data.labels.labelled import known_classes
+from acclimate._data.labels.labelled import is_one_class, known_classes
 from acclimate._engine.heat_maps import NoMapError, picture_map
 from acclimate._models.classifier import Classifier
 from acclimate._report import charts, experts, notes, pictures
@@ -183,7 +183,8 @@ def _likeliest_finds(result: Result, cards: _Cards, model: MappingModel | None) 
 def _seen_by(model: str, result: Result, probabilities: np.ndarray, cards: _Cards) -> dict[str, Any]:
     """The template's values for one model: a gallery for each of its largest classes, and its groups of no class."""
     groups = Groups(result, probabilities)
-    counts = np.bincount(groups.predicted, minlength=len(result.classes))[: len(known_classes(result.classes))]
+    known = 1 if result.has_boxes and is_one_class(result.classes) else len(known_classes(result.classes))
+    counts = np.bincount(groups.predicted, minlength=len(result.classes))[:known]
     largest = np.sort(np.argsort(-counts, kind="stable")[:_MOST_GALLERIES])
     galleries = []
     for label in largest:
@@ -196,6 +197,7 @@ def _seen_by(model: str, result: Result, probabilities: np.ndarray, cards: _Card
         "model": model,
         "galleries": galleries,
         "has_more_classes": len(largest) < len(counts),
+        "unknown_title": "False detections" if result.has_boxes else "Images of no known class",
         "unknown_groups": [{"count": len(rows), "cards": cards.of(rows[:_IN_A_GROUP])} for rows in unknown],
     }
 

@@ -1,13 +1,14 @@
-"""The words that differ between the two kinds of run, classifying and finding. Their other parts are in `_runs`."""
+"""The words that differ between the kinds of run: classifying, finding, and correcting a detector's boxes."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from acclimate._analysis.checks import Check, FindCheck, Judgement
-from acclimate._data.labels.labelled import UNKNOWN
+from acclimate._data.labels.labelled import UNKNOWN, is_one_class
 from acclimate._report import check_wording, experts, find_wording, notes, wording
 from acclimate._report.check_wording import FigureTable
 from acclimate._report.class_figures import losing_classes
-from acclimate._report.status import Advice
+from acclimate._report.status import LABEL_FALSE, Advice
 from acclimate._result import OWNER_CHOSE, Result, SearchResult
 
 
@@ -15,15 +16,22 @@ class ClassifyingWords:
     """What to say of a run whose model is judged by its accuracy.
 
     Attributes:
+        noun: What it calls one image. Several may be `of_no_class`.
         addition: What a model has gained if it is adapted although no candidate was chosen.
         has_grounds_in_verdict: Whether `grounds` belongs on the first screen, and not only in the notes.
     """
 
+    noun = "image"
+    of_no_class = "of no known class"
     addition = f"the class {UNKNOWN} added"
     has_grounds_in_verdict = False
 
     def __init__(self, result: Result) -> None:
         self._result = result
+
+    def name_of(self, label: str) -> str:
+        """What a person calls a class."""
+        return label
 
     def advice(self, judgement: Judgement, check: Check | FindCheck | None) -> Advice:
         """The verdict and the next step. `check` is given only once it has enough answers to go by."""
@@ -53,6 +61,33 @@ class ClassifyingWords:
 
     def score_meaning(self) -> str:
         return experts.score_meaning(self._result)
+
+
+class BoxWords(ClassifyingWords):
+    """What to say of a run on a detector's boxes, among which `(unknown)` means a false detection."""
+
+    noun = "box"
+    of_no_class = "false detections"
+    addition = f"the class {UNKNOWN} for the false detections that it drops"
+
+    def name_of(self, label: str) -> str:
+        return "false detection" if label == UNKNOWN else label
+
+    def advice(self, judgement: Judgement, check: Check | FindCheck | None) -> Advice:
+        """Only labels teach a model to drop boxes, so one that has had none is sent for those."""
+        result = self._result
+        advice = super().advice(judgement, check)
+        has_nothing_to_judge = not (result.has_two_models or judgement.needs_answers or check)
+        if not has_nothing_to_judge or result.reason("camera-fault") or UNKNOWN in result.named(result.after):
+            return advice
+        action, step = LABEL_FALSE
+        return replace(advice, headline=f"{advice.headline} It drops no box yet.", action=action, step=step)
+
+    def suggestion(self) -> str:
+        return "" if is_one_class(self._result.classes) else super().suggestion()
+
+    def share_warnings(self) -> list[str]:
+        return [] if is_one_class(self._result.classes) else super().share_warnings()
 
 
 class FindingWords(ClassifyingWords):
@@ -101,4 +136,6 @@ class FindingWords(ClassifyingWords):
 
 
 def words_for(result: Result) -> ClassifyingWords:
-    return FindingWords(result, result.find) if result.find else ClassifyingWords(result)
+    if result.find:
+        return FindingWords(result, result.find)
+    return BoxWords(result) if result.has_boxes else ClassifyingWords(result)

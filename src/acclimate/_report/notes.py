@@ -4,7 +4,7 @@ from typing import Any
 
 from acclimate._analysis import review
 from acclimate._data.labels.labelled import known_classes
-from acclimate._result import Result
+from acclimate._result import BOXES, Result
 
 _NOTES = {
     "too-few": "Nothing was adapted, because it takes at least {fewest} images to judge a change.",
@@ -55,6 +55,7 @@ _NOTES = {
         "The choice among the other classes rests on a guess at how common each is. Label a few images to settle that."
     ),
     "seem-unknown": "Adapt with --unknown if the model should answer “(unknown)” for images of no known class.",
+    BOXES: "Label a box “(unknown)”, or “False detection” on the page, and the next model drops such boxes.",
     "shares-assumed": "If you know the class shares, give them with `--prior FILE`, or with `--prior source` if they "
     "are as in training.",
 }
@@ -195,7 +196,9 @@ def old_site(result: Result) -> str:
 
 def notes(result: Result) -> list[str]:
     """The reasons that are neither warnings nor about a site."""
-    return [_NOTES[reason.code].format(**reason.values) for reason in result.reasons if reason.code in _NOTES]
+    # Boxes need no --unknown.
+    codes = _NOTES.keys() - {"seem-unknown"} if result.has_boxes else _NOTES.keys()
+    return [_NOTES[reason.code].format(**reason.values) for reason in result.reasons if reason.code in codes]
 
 
 def warnings(result: Result, is_adapted_on_offer: bool) -> list[str]:

@@ -55,6 +55,7 @@ class Action(StrEnum):
 NextStep = tuple[Action, str]
 CONFIRM: NextStep = Action.CONFIRM, "answer about five questions"
 TEACH: NextStep = Action.TEACH, "label a few more images, and then update the model"
+LABEL_FALSE: NextStep = Action.TEACH, "label some boxes, to teach it which are false detections"
 CHECK: NextStep = Action.CHECK, "measure its accuracy, by labelling a random sample"
 GO_ON: NextStep = Action.CHECK, "go on with the check"
 TAKE: NextStep = Action.TAKE, "use it on new images"

@@ -92,7 +92,7 @@ class View:
         """Which model, site, date and images the run is about."""
         status = self.status
         used = counted(status.labels, "label") if status.labels else "no labels"
-        images = counted(len(self.result.hashes), "image")
+        images = counted(len(self.result.hashes), self.words.noun)
         what = f"Model “{status.model}” at the site “{status.site}”," if status.model else "This run was made"
         return f"{what} on {status.date}, with {images} and {used}."
 
@@ -140,9 +140,10 @@ class View:
     def weaknesses(self) -> list[str]:
         """The classes that the check shows to do badly, the worst in full, and the images that are of none."""
         weak = [figure for figure in self.classes if figure.does_badly and figure.is_measured]
-        sentences = [_measured_weakness(weak[0])] if weak else []
+        sentences = [_measured_weakness(weak[0], self.words)] if weak else []
         if weak[1:]:
-            sentences.append(f"It also does badly on {listing(f'“{figure.name}”' for figure in weak[1:])}.")
+            others = (f"“{self.words.name_of(figure.name)}”" for figure in weak[1:])
+            sentences.append(f"It also does badly on {listing(others)}.")
         named = set(self.result.answers.values()) - {UNKNOWN, *(figure.name for figure in weak)}
         unlearned = [f"“{figure.name}”" for figure in self.classes if figure.name in named and not figure.after]
         if unlearned and self.result.is_adapted:
@@ -151,12 +152,19 @@ class View:
                 "class under Options as a rare one to catch."
             )
         if self.result.reason("seem-unknown") and self.result.unknown is not None:
-            odd = counted(int(self.result.unknown.sum()), "image")
+            odd = counted(int(self.result.unknown.sum()), self.words.noun)
             sentences.append(
-                f"{odd} seem to be of no known class. The model still gives each a class, and no estimate counts those "
-                "mistakes."
+                f"{odd} seem to be {self.words.of_no_class}. The model still gives each a class, and no estimate "
+                "counts those mistakes."
             )
         return sentences
+
+    @property
+    def drops(self) -> str:
+        """How many of the run's boxes the model that is handed over drops."""
+        result = self.result
+        dropped = int((result.named(result.after) == UNKNOWN).sum())
+        return f"The model drops {counted(dropped, 'box')} as false." if result.has_boxes and dropped else ""
 
     @property
     def next_step(self) -> str:
@@ -265,15 +273,15 @@ class View:
         threshold = self.grounds if self.words.has_grounds_in_verdict else ""
         headline = f"{self.advice.headline} {self.costs}".strip()
         lines = [headline, self.subject, self.staleness, self.advice.figure, threshold, " ".join(self.weaknesses)]
-        return "\n".join(filter(None, [*lines, self.recommendation, self.next_step]))
+        return "\n".join(filter(None, [*lines, self.drops, self.recommendation, self.next_step]))
 
 
-def _measured_weakness(figure: ClassFigure) -> str:
+def _measured_weakness(figure: ClassFigure, words: ClassifyingWords) -> str:
     right = figure.said[figure.name]
     checked = figure.said.total()
     if figure.name == UNKNOWN:
-        return f"It gives a class to {checked - right} of the {checked} checked images that are of no known class."
+        return f"It gives a class to {checked - right} of the {checked} checked images that are {words.of_no_class}."
     return (
         f"It does badly on “{figure.name}”: it finds {right} of the {checked} that you checked, and most often "
-        f"mistakes it for “{figure.mistaken_for}”."
+        f"mistakes it for “{words.name_of(figure.mistaken_for or '')}”."
     )

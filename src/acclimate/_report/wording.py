@@ -106,7 +106,13 @@ def _unconfirmed(result: Result, judgement: Judgement) -> str:
         return "Keep your model for now: the adapted one is doubtful, and unconfirmed."
     if not result.was_judged:
         return f"Adapted with {result.chosen}, but unconfirmed. Confirm the new model before you use it."
-    made = "Your model has a new class, (unknown)," if result.chosen == UNCHANGED else "The model was adapted,"
+    made = "The model was adapted,"
+    if result.chosen == UNCHANGED:
+        made = (
+            "Your model has learned to drop false detections,"
+            if result.has_boxes
+            else "Your model has a new class, (unknown),"
+        )
     return f"{made} but is unconfirmed. Confirm it before you use it."
 
 

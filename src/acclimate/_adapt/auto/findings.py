@@ -44,6 +44,8 @@ class AccuracyEstimate:
     @classmethod
     def of(cls, logits: Tensor, rows: Tensor, decision: Decision) -> "AccuracyEstimate":
         """From a model's logits for these rows of the decision's evidence."""
+        # A model of one class has `(unknown)` beside it, which the decision is not about.
+        logits = logits[:, : decision.evidence.class_count]
         predicted = logits.argmax(1)
         accuracy = decision.estimate(predicted, rows)
         return cls(predicted, accuracy, inverse_temperature(logits, accuracy.value))
@@ -82,12 +84,12 @@ class Assessment:
 
         shown = {}
         # Without a profile, an estimate is too rough to show.
-        if context.profile:
+        if context.profile and not context.has_one_class:
             shown = {"before": before.accuracy, "after": after.accuracy}
             if outcome == UNSURE:
                 shown["best_guess"] = of_student.accuracy
         recalls = {}
-        if context.profile or len(decision.evidence.labels):
+        if (context.profile or len(decision.evidence.labels)) and not context.has_one_class:
             recalls = _recalls(decision, held_out, before.predicted, after.predicted, context.start.classes)
         return cls(decision, student, outcome, before, of_student, after, shown, recalls)
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from acclimate._adapt.auto.head import WeightedTargets
-from acclimate._adapt.auto.opinions import OPINIONS, Asker, ask, shot_opinion
+from acclimate._adapt.auto.opinions import OPINIONS, Asker, ask, model_opinion, shot_opinion
 from acclimate._adapt.context import Context
 from acclimate._core.config import CONFIG
 from acclimate._core.evidence import Evidence
@@ -16,6 +16,7 @@ from acclimate._core.logits import debiased, in_unit_scale
 from acclimate._core.space import Space
 from acclimate._core.voting import refined_labelling
 from acclimate._data.images import Images
+from acclimate._data.labels.labelled import UNKNOWN
 from acclimate._frozen.profiling import own_space
 from acclimate._models.classifier import Classifier
 from acclimate._models.sample import Sample
@@ -94,18 +95,43 @@ def gather(context: Context, askers: Iterable[Asker] = OPINIONS, serving: Classi
     """
     images = context.data.target
     context, rows = _each_scene_once(context)
-    opinions, reasons = ask(context, askers)
-    evidence = Evidence(tuple(opinions), Space(context.features()), prior=context.data.prior)
-    evidence = _with_profile(evidence, context)
-    if serving:
-        evidence = replace(evidence, serving=context.logits(serving).argmax(1))
+    reasons: list[Reason] = []
+    if context.has_one_class:
+        evidence = _of_one_class(context)
+    else:
+        evidence, reasons = _of_classes(context, askers, serving)
+    if context.has_boxes:
+        evidence = replace(evidence, dropped=_dropped(context))
     if len(context.data.target) < len(images):
         reasons.append(Reason("repeats", {"repeats": len(images) - len(context.data.target)}))
 
     gathered = SiteEvidence(context, evidence, images, rows, context.start, context.teacher is not None, reasons)
-    if not evidence.has_second_opinion:
+    if not (evidence.has_second_opinion or context.has_one_class):
         gathered = _without_unsuited_teacher(_with_shot(gathered))
     return _with_labels(gathered)
+
+
+def _of_classes(context: Context, askers: Iterable[Asker], serving: Classifier | None) -> tuple[Evidence, list[Reason]]:
+    """The evidence before any label, and the reasons of those that have no opinion."""
+    opinions, reasons = ask(context, askers)
+    evidence = Evidence(tuple(opinions), Space(context.features()), prior=context.data.prior)
+    if serving:
+        evidence = replace(evidence, serving=context.logits(serving).argmax(1))
+    return _with_profile(evidence, context), reasons
+
+
+def _of_one_class(context: Context) -> Evidence:
+    """The same for a detector's only class, on which nobody else is asked. Its one logit is the log-confidence."""
+    opinion = model_opinion(context)
+    return Evidence((replace(opinion, logits=opinion.logits.log_softmax(1)[:, :1]),), Space(context.features()))
+
+
+def _dropped(context: Context) -> Tensor:
+    """Whether the given model has learned to drop each row, as a false box."""
+    given = context.given._classifier
+    if given.classes[-1] != UNKNOWN:
+        return torch.zeros(len(context), dtype=torch.bool)
+    return context.logits(given).argmax(1) == len(given.classes) - 1
 
 
 def on_a_sample(context: Context) -> Context:
@@ -194,17 +220,12 @@ def _with_labels(gathered: SiteEvidence) -> SiteEvidence:
     evidence = gathered.evidence
     if labelled := context.data.labelled:
         rows = gathered.rows[gathered.images.positions_of(labelled.images)]
-        evidence = replace(evidence, label_rows=rows, labels=torch.from_numpy(labelled.labels).long())
+        evidence = evidence.with_labels(rows, torch.from_numpy(labelled.labels).long())
     if unknown := context.data.unknown:
-        evidence = replace(evidence, unknown_rows=gathered.rows[gathered.images.positions_of(unknown)])
+        rows = gathered.rows[gathered.images.positions_of(unknown)]
+        evidence = evidence.with_labels(rows, torch.full_like(rows, evidence.class_count))
     if context.stored:
         labels = context.stored.labels
-        is_known = (labels >= 0) & (labels < evidence.class_count)
-        evidence = replace(
-            evidence,
-            label_rows=torch.cat([evidence.label_rows, context.stored_rows[is_known]]),
-            labels=torch.cat([evidence.labels, labels[is_known]]),
-            unknown_rows=torch.cat([evidence.unknown_rows, context.stored_rows[labels == evidence.class_count]]),
-        )
+        evidence = evidence.with_labels(context.stored_rows[labels >= 0], labels[labels >= 0])
     is_bulk = torch.tensor([bytes(key) in context.labels.bulk for key in gathered.all_hashes])
     return replace(gathered, evidence=replace(evidence, bulk_rows=gathered.all_rows[is_bulk]))

@@ -17,6 +17,7 @@ from acclimate._core.config import CONFIG, Config
 from acclimate._core.evidence import EVERY_SPACE, Opinion, StoredLogits
 from acclimate._core.logits import centred
 from acclimate._core.space import Space, kernel_ridge
+from acclimate._data.labels.labelled import UNKNOWN
 from acclimate._frozen.namer import NamerUnavailableError, prompts
 from acclimate._models.profile import Profile
 from acclimate._models.sample import as_stored
@@ -89,7 +90,9 @@ def namer_opinion(context: Context) -> Opinion | Reason | None:
     if context.namer is None or context.teacher is None:
         return Reason("namer-off", {"flag": "--namer none" if context.teacher else "--teacher none"})
     descriptions = context.spec.describe if isinstance(context.spec.describe, Mapping) else {}
-    texts = prompts(context.start.classes, descriptions)
+    # A false box is not a photo of anything.
+    names = ["" if context.has_boxes and name == UNKNOWN else name for name in context.start.classes]
+    texts = prompts(names, descriptions)
     if texts is None:
         return Reason("names-are-codes")
 

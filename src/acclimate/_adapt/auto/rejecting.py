@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from acclimate._adapt.auto.head import FrozenBackbone
 from acclimate._data.images import Images, open_images
-from acclimate._data.labels.labelled import UNKNOWN
+from acclimate._data.labels.labelled import UNKNOWN, with_unknown
 from acclimate._models.classifier import Classifier
 from acclimate._models.patches import PARTS
 from acclimate._models.sample import NO_CLASS, as_stored
@@ -24,12 +24,17 @@ def with_unknown_output(
 ) -> Classifier:
     """Add the output, by logistic regression on whether `(unknown)` should outscore the best class.
 
+    It takes the place of one that the classifier has.
+
     Args:
         is_unknown: For each of the backbone's rows. Only those that are `is_used` count.
     """
+    classes = with_unknown(classifier.classes)
     features, wanted = _examples(backbone, classifier, is_unknown, is_used)
     # A neck has learned to drop whatever did not tell the known classes apart.
     top = classifier.top.folded() if classifier.top.is_linear else classifier.top.cpu()
+    if classifier.classes[-1] == UNKNOWN:
+        top = top.with_outputs(lambda weights, biases: (weights[:-1], biases[:-1]))
     with torch.no_grad():
         inputs = top.last_inputs(features)
         best = top(features)[1].max(1).values
@@ -44,7 +49,7 @@ def with_unknown_output(
     row = (weight / scale)[None]
     offset = (bias - weight @ mean / scale)[None]
     top = top.with_outputs(lambda weights, biases: (torch.cat([weights, row]), torch.cat([biases, offset])))
-    return classifier.changed(top=top, classes=[*classifier.classes, UNKNOWN])
+    return classifier.changed(top=top, classes=classes)
 
 
 def _examples(
@@ -53,11 +58,14 @@ def _examples(
     """The features of this site, the earlier ones and some blank frames, each with a 1 if it is of no class."""
     features = [as_stored(backbone.features[is_used])]
     wanted = [is_unknown[is_used].float()]
+    # Where a model has only one class, `(unknown)` has the number of a second.
+    of_no_class = torch.tensor([NO_CLASS, with_unknown(classifier.classes).index(UNKNOWN)])
     for examples in backbone.replayed:
         features.append(examples.features)
-        wanted.append((examples.targets == NO_CLASS).float())
+        wanted.append(torch.isin(examples.targets, of_no_class).float())
     images = backbone.context.data.target
-    if images.are_pictures and images.tensor(0, any_float=False) is None:
+    # A true box may be as flat as a blank frame.
+    if not backbone.context.has_boxes and images.are_pictures and images.tensor(0, any_float=False) is None:
         blank = backbone.read(_blank_frames(images, is_resized=classifier.preprocessing.size is not None))
         features.append(blank)
         wanted.append(torch.ones(len(blank)))

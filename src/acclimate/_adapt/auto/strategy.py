@@ -18,6 +18,7 @@ from acclimate._adapt.auto.teacher_model import fit_teacher_model
 from acclimate._adapt.context import Context
 from acclimate._core.deciding import Decision, decide
 from acclimate._data.images import Images
+from acclimate._data.labels.labelled import UNKNOWN
 from acclimate._engine.passes import batch_norms
 from acclimate._models.classifier import Classifier
 from acclimate._report.appearance_wording import faulty_count
@@ -141,7 +142,8 @@ def _training_targets(gathered: SiteEvidence, decision: Decision) -> WeightedTar
     evidence = gathered.evidence
     probabilities = decision.probabilities
     has_prior = evidence.prior is not None
-    if context.stored and context.was_adapted_here and not len(evidence.labels) and not has_prior:
+    is_told = len(evidence.labels) or has_prior or context.has_one_class
+    if context.stored and context.was_adapted_here and not is_told:
         earlier = context.stored.sample.targets
         rows = context.stored_rows[earlier >= 0]
         confidence = probabilities[rows].amax(1, keepdim=True)
@@ -155,6 +157,9 @@ def _student_to_offer(
 ) -> Student | None:
     """A student of the targets, unless the labelling or the student itself is no better than the given model."""
     if decision.outcome == KEEP:
+        return None
+    if decision.doubts and gathered.context.has_more_to_drop:
+        # As a mere best guess, it would take along what is not in doubt: the boxes that the user wants dropped.
         return None
     student = fit_student(gathered, decision, targets, held_out)
     predicted = student.logits.argmax(1)
@@ -199,7 +204,7 @@ def _handover(backbone: FrozenBackbone, split: RowSplit, assessment: Assessment)
         if assessment.is_adopted:
             return _Handover(adapted, ADOPT)
         return _Handover(given, assessment.outcome, best_guess=adapted)
-    if context.spec.unknown and not given.rejects:
+    if (context.spec.unknown and UNKNOWN not in given.classes) or context.has_more_to_drop:
         return _Handover(split.with_unknown_if_asked(FrozenBackbone.of(context, given), given), ADOPT)
     return _Handover(given, KEEP)
 

@@ -1,6 +1,7 @@
 """A detector's boxes in the place of a model: its classes and confidences, as a table of predictions for the crops."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -30,12 +31,14 @@ def read_detections(boxes: BoxSet, images: Images, classes: Sequence[str] | None
         rules.matched.add("first_label")
     table = _as_table(boxes, labels)
     known = [name for name in dict.fromkeys(classes or labels) if name not in ("", UNKNOWN)]
-    if len(known) < 2 and not score_columns(table, None, boxes.origin):
+    has_one_answer = len(known) < 2 and not score_columns(table, None, boxes.origin)
+    if has_one_answer:
         classes = [*(known or [_ANYTHING]), UNKNOWN]
         # It chose to report each box, so even the faintest is likelier to be real than not.
         table = _as_table(boxes, [label or classes[0] for label in labels], floor=0.5)
     names, logits, is_bare = logits_in(table, classes, boxes.origin)
-    return TableOpinion.of(names, _by_hash(boxes, logits, images), is_bare, images, boxes.origin)
+    opinion = TableOpinion.of(names, _by_hash(boxes, logits, images), is_bare, images, boxes.origin)
+    return replace(opinion, has_one_answer=has_one_answer)
 
 
 def _among(classes: Sequence[str], mark: Mark, first_label: int | None) -> str:

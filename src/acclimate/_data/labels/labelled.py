@@ -147,6 +147,11 @@ def known_classes(classes: Sequence[str]) -> list[str]:
     return list(classes[:-1] if len(classes) > 2 and classes[-1] == UNKNOWN else classes)
 
 
+def is_one_class(classes: Sequence[str]) -> bool:
+    """Whether these are a detector's only class and `(unknown)`. `known_classes` keeps both, as a model needs two."""
+    return list(classes[1:]) == [UNKNOWN]
+
+
 def with_unknown(classes: Sequence[str]) -> list[str]:
     """The classes with `(unknown)` added last, unless they have it."""
     return [*classes] if UNKNOWN in classes else [*classes, UNKNOWN]

@@ -37,11 +37,13 @@ class TableOpinion:
     Attributes:
         logits: Each image's, by its content hash.
         is_bare: The table gave less than each class's probability.
+        has_one_answer: It is a detector's, which gives its only class to every box.
     """
 
     classes: list[str]
     logits: dict[bytes, np.ndarray]
     is_bare: bool
+    has_one_answer: bool = False
 
     @classmethod
     def of(
