@@ -10,6 +10,7 @@ import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 from importlib.resources import files
 from pathlib import Path, PurePath
 from typing import Self
@@ -28,8 +29,10 @@ from acclimate._data.formats.decode import UnreadableImageError
 from acclimate._errors import UsageError
 from acclimate._files import encoded, write_json
 from acclimate._label.downloads import DOWNLOADS
+from acclimate._label.frames import in_its_frame
 from acclimate._label.grid import Selection
 from acclimate._label.new_classes import Renaming
+from acclimate._label.opened import Pictures
 from acclimate._label.recording import Changes
 from acclimate._label.session import Session
 from acclimate._runs.answers import Choices
@@ -119,12 +122,12 @@ def make_app(session: Session, token: str, earlier: EarlierAddresses) -> Starlet
             return _not_found()
         return Response(session.download(name), media_type="application/octet-stream")
 
-    def image(request: Request) -> Response:
+    def picture(draw: Callable[[Pictures, str, int], bytes], media_type: str, request: Request) -> Response:
         try:
-            content = session.run.pictures.png(request.path_params["id"], _SIDES[request.path_params["size"]])
+            content = draw(session.run.pictures, request.path_params["id"], _SIDES[request.path_params["size"]])
         except (KeyError, UnreadableImageError):
             return _not_found()
-        return Response(content, headers={"Cache-Control": "private, max-age=86400"}, media_type="image/png")
+        return Response(content, headers={"Cache-Control": "private, max-age=86400"}, media_type=media_type)
 
     def heat_map(request: Request) -> Response:
         with lock:
@@ -152,7 +155,8 @@ def make_app(session: Session, token: str, earlier: EarlierAddresses) -> Starlet
         Route("/report", report),
         Route("/grid", grid),
         Route("/downloads/{name}", download),
-        Route("/images/{size}/{id}", image),
+        Route("/images/{size}/{id}", partial(picture, Pictures.png, "image/png")),
+        Route("/frames/{size}/{id}", partial(picture, in_its_frame, "image/jpeg")),
         Route("/maps/{id}", heat_map),
         Route("/", part),
         Route("/{name}", part),

@@ -90,9 +90,11 @@ class Session:
         sought = run.record.kind.sought
         options = current_options(run, answers.choices)
         has_other_strangers = bool(answers.choices.new_classes and run.result.reason("seem-unknown"))
-        has_unknowns = UNKNOWN in labels or has_other_strangers
+        # A false box needs no offer, since its answer alone teaches the model to drop it.
+        has_unknowns = (UNKNOWN in labels or has_other_strangers) and not run.result.has_boxes
         return {
             "classes": _class_rows(run, answers),
+            "has_boxes": run.result.has_boxes,
             "found": sum(label in sought for label in labels) if sought else None,
             "teach": asking.teaching(run, answers, view),
             "check": asking.checking(run, answers, view),
@@ -176,7 +178,8 @@ def _class_rows(run: OpenRun, answers: Answers) -> list[dict[str, Any]]:
     result = run.result
     added = answers.choices.new_classes
     classes = answers.choices.classes(result)
-    own = [name for name in classes if name not in added]
+    # A false detection has a button of its own.
+    own = [name for name in classes if name not in added and not (result.has_boxes and name == UNKNOWN)]
     before = Counter(result.named(result.before).tolist())
     after = Counter(result.named(result.after).tolist())
     examples: dict[str, list[str]] = {}

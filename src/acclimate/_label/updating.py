@@ -12,7 +12,7 @@ from acclimate._adapt.plans import checked_plan
 from acclimate._adapt.prepare import Inputs
 from acclimate._api.adapt import output_folder, run_adaptation
 from acclimate._api.classes import with_new_classes
-from acclimate._data.labels.labelled import known_classes
+from acclimate._data.labels.labelled import UNKNOWN, known_classes
 from acclimate._data.labels.target_labels import by_hash
 from acclimate._errors import DivergedError, UsageError
 from acclimate._label.opened import OpenRun
@@ -60,7 +60,8 @@ def update(run: OpenRun, module: nn.Module | None, device: str) -> str:
     added = [name for name in classes if name in named and name not in original.classes]
     start = with_new_classes(original, added) if added else original
 
-    spec = choices.applied_to(RunSpec.from_json(run.request.arguments), needs_auto=bool(added))
+    has_false_boxes = run.result.has_boxes and UNKNOWN in named
+    spec = choices.applied_to(RunSpec.from_json(run.request.arguments), needs_auto=bool(added) or has_false_boxes)
     if isinstance(spec.prior, Mapping):
         spec = replace(spec, prior=_over_classes(spec.prior, known_classes(start.classes), added))
     if run.result.was_judged and spec.source and not Path(spec.source).exists():

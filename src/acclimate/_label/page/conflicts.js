@@ -1,7 +1,8 @@
 // An answer that was given on an old state never erases a newer one. The page says so, and lets the owner insist.
 import { saveAnswers } from "./connection.js";
-import { answerText, counted } from "./dom.js";
+import { counted } from "./dom.js";
 import { notify } from "./notices.js";
+import { answerText } from "./words.js";
 
 // `newer` has the answers that the server kept in the place of some of the request's. `after` runs once they are replaced.
 export function reportConflicts(request, newer, after = () => {}) {

@@ -5,6 +5,7 @@ export const SKIPPED = "";
 export const $ = (id) => document.getElementById(id);
 export const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 export const imageAddress = (id, size) => `images/${size}/${id}`;
+export const frameAddress = (id) => `frames/large/${id}`;
 
 export function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -20,9 +21,4 @@ export function fill(parent, children) {
 // The second click of a double click is meant for what the first one saw.
 export function singleClick(action) {
   return (event) => event.detail > 1 || action();
-}
-
-export function answerText(label) {
-  if (label === SKIPPED) return "skipped";
-  return label === UNKNOWN ? "none of these" : label;
 }

@@ -1,21 +1,25 @@
 // Browse and Answers: a grid of images, any of which can be selected and labelled.
 import { reportConflicts } from "./conflicts.js";
 import { isStalled, onChange, read, saveAnswers, state } from "./connection.js";
-import { $, UNKNOWN, answerText, counted, element, fill, imageAddress, singleClick } from "./dom.js";
+import { $, UNKNOWN, counted, element, fill, imageAddress, singleClick } from "./dom.js";
 import { notify } from "./notices.js";
 import { showPicker } from "./picker.js";
 import { enlarge } from "./viewer.js";
+import { answerText, noneTitle } from "./words.js";
 
 const TILES_AT_A_TIME = 120;
-const PREDICTED = { unknown: "Images of no known class", changed: "Images whose class has changed" };
-const ANSWERED = {
+const predictedTitles = () => ({
+  unknown: state.has_boxes ? "False detections" : "Images of no known class",
+  changed: "Images whose class has changed",
+});
+const answeredTitles = () => ({
   answers: "All answers for teaching",
   contradicted: "Answers that the evidence contradicts",
   skipped: "Skipped images",
-  none: "Answered with “None of these”",
+  none: `Answered with “${noneTitle()}”`,
   checked: "Answers of the check",
-  checked_none: "“None of these” in the check",
-};
+  checked_none: `“${noneTitle()}” in the check`,
+});
 
 // The address holds what is shown: its `kind`, and for a class its `name`, a `group` and the `order`.
 let query = null;
@@ -29,7 +33,7 @@ const selected = new Set();
 // The changes to the images on show. Undo never reaches one that is out of view.
 let undoStack = [];
 
-const isPredicted = () => !Object.hasOwn(ANSWERED, query.kind);
+const isPredicted = () => !Object.hasOwn(answeredTitles(), query.kind);
 const isCheck = () => query.kind.startsWith("checked");
 const sourceValue = ({ kind, name = "" }) => `${kind}:${name}`;
 const shared = { parts: ["grid", "picker"], close: () => (query = null), render, undo, labelEnlarged };
@@ -171,7 +175,7 @@ function renderTiles() {
 
 function renderMenus() {
   const option = (value, text) => element("option", { value }, text);
-  const kinds = Object.entries(isPredicted() ? PREDICTED : ANSWERED).map(([kind, text]) => option(sourceValue({ kind }), text));
+  const kinds = Object.entries(isPredicted() ? predictedTitles() : answeredTitles()).map(([kind, text]) => option(sourceValue({ kind }), text));
   const classes = state.classes.map(({ name, count }) => option(sourceValue({ kind: "class", name }), `Predicted as ${name} (${count})`));
   fill($("grid-source"), isPredicted() ? [...classes, ...kinds] : kinds);
   const groups = (content?.groups ?? []).map((count, place) => option(place + 1, `Group ${place + 1} (${count})`));
@@ -219,7 +223,7 @@ function remind() {
     revisited = name;
     remind();
   };
-  const text = `You answered “None of these” before “${name}” was a class. Change any such answer that should be “${name}” before you update.`;
+  const text = `You answered “${noneTitle()}” before “${name}” was a class. Change any such answer that should be “${name}” before you update.`;
   const buttons = { ...(teach && { "Show them": show("none") }), ...(check && { "Show those of the check": show("checked_none") }) };
   notify("revisit", name && name !== revisited ? text : "", { ...buttons, Done: dismiss });
 }

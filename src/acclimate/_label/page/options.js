@@ -2,6 +2,7 @@
 import { onChange, send, state } from "./connection.js";
 import { $, counted, element } from "./dom.js";
 import { notify } from "./notices.js";
+import { noneTitle } from "./words.js";
 
 const form = $("options");
 let drawnClasses;
@@ -48,6 +49,9 @@ function render() {
   drawnClasses = names;
   if (drawnNewClasses !== JSON.stringify(state.new_classes)) drawNewClasses();
   drawnNewClasses = JSON.stringify(state.new_classes);
+  $("removed-title").textContent = noneTitle();
+  // A false detection is always learned.
+  $("unknown-options").hidden = state.has_boxes;
   if (unsavedChanges) return;
   const { unknown, keep_source, prior, find, false_alarms } = state.options;
   const shares = typeof prior === "string" ? null : new Map(Object.entries(prior));

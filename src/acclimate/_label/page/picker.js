@@ -2,6 +2,7 @@
 import { state } from "./connection.js";
 import { $, UNKNOWN, element, fill, imageAddress, singleClick } from "./dom.js";
 import { enlarge } from "./viewer.js";
+import { noneTitle } from "./words.js";
 
 const MOST_LISTED = 100;
 const MOST_IN_VIEW = 12;
@@ -101,6 +102,7 @@ function render() {
   $("guesses").hidden = !screen.guesses || state.classes.length <= MOST_IN_VIEW;
   fill($("guesses"), (screen.guesses ?? []).slice(0, GUESSES_SHOWN).map((name) => classButton(name, name)));
   $("help").textContent = screen.help;
+  $("unknown-title").textContent = noneTitle();
   $("unknown").disabled = !screen.isEnabled;
 }
 

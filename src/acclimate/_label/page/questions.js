@@ -2,10 +2,11 @@
 import { BUTTON_TEXTS, act } from "./actions.js";
 import { reportConflicts } from "./conflicts.js";
 import { hasUnsaved, isStalled, isUnsaved, onChange, refresh, saveAnswers, state } from "./connection.js";
-import { $, SKIPPED, answerText, element, fill, imageAddress, singleClick } from "./dom.js";
+import { $, SKIPPED, element, fill, frameAddress, imageAddress, singleClick } from "./dom.js";
 import { allowMaps, placeMap } from "./maps.js";
 import { showPicker } from "./picker.js";
-import { enlarge } from "./viewer.js";
+import { enlarge, showInFrame } from "./viewer.js";
+import { answerText } from "./words.js";
 
 // Nobody judges a picture in less, so a quicker answer was meant for the one before it.
 const LOOK_MILLISECONDS = 250;
@@ -14,13 +15,13 @@ const SURPRISE_MILLISECONDS = 1200;
 const RETRY_MILLISECONDS = 2000;
 const HINT_MILLISECONDS = 1500;
 const HELP = {
-  teach: "Which class is this? Enter accepts the marked guess, and the key “.” shows a heat map.",
-  check: "Which class is this? These images are drawn at random, and your answers only measure the model.",
+  teach: "Enter accepts the marked guess, and the key “.” shows a heat map.",
+  check: "These images are drawn at random, and your answers only measure the model.",
 };
-const HELP_TO_CONFIRM = "Which class is this? The models disagree on it. A few answers will show which is right more often.";
+const HELP_TO_CONFIRM = "The models disagree on it. A few answers will show which is right more often.";
 const HELP_TO_FIND = {
-  teach: "Which class is this? What you look for should come first. The key “.” shows a heat map.",
-  check: "Which class is this? These images are drawn at random, more often from the high scores. They measure this model, and teach the next.",
+  teach: "What you look for should come first. The key “.” shows a heat map.",
+  check: "These images are drawn at random, more often from the high scores. They measure this model, and teach the next.",
 };
 
 const queues = { teach: [], check: [] };
@@ -49,7 +50,10 @@ onChange((isFresh) => {
   for (const name of isFresh ? Object.keys(queues) : []) {
     const shown = name === mode ? queues[name].slice(0, 1) : [];
     queues[name] = [...shown, ...state[name].queue.filter(({ id }) => id !== shown[0]?.id && !isUnsaved(id))];
-    for (const { id } of name === mode ? queues[name] : []) new Image().src = imageAddress(id, "large");
+    for (const { id } of name === mode ? queues[name] : []) {
+      new Image().src = imageAddress(id, "large");
+      if (state.has_boxes) new Image().src = frameAddress(id);
+    }
   }
 });
 
@@ -118,7 +122,7 @@ async function frame(question) {
   if (!question) return;
   $("placeholder").textContent = "Loading the image…";
   $("image").src = imageAddress(question.id, "large");
-  const isLoaded = await $("image").decode().then(() => true, () => false);
+  const [isLoaded] = await Promise.all([$("image").decode().then(() => true, () => false), showInFrame($("in-frame"), question.id)]);
   if (framed !== question) return;
   if (isLoaded) {
     $("frame").className = "shown";
@@ -154,7 +158,8 @@ function render() {
   const guesses = isBlind ? undefined : (question?.suggestions ?? []);
   const helpByMode = state.found === null ? HELP : HELP_TO_FIND;
   const help = isConfirming() ? HELP_TO_CONFIRM : helpByMode[mode];
-  showPicker({ pick: answer, isEnabled: Boolean(question), guesses, help });
+  const asked = state.has_boxes ? "What is in the box?" : "Which class is this?";
+  showPicker({ pick: answer, isEnabled: Boolean(question), guesses, help: `${asked} ${help}` });
 }
 
 function isConfirming() {
@@ -196,5 +201,5 @@ function renderStanding() {
 
 $("undo").onclick = singleClick(undo);
 $("skip").onclick = singleClick(skip);
-$("enlarge").onclick = $("image").onclick = enlargeCurrent;
+$("enlarge").onclick = $("image").onclick = $("in-frame").onclick = enlargeCurrent;
 $("step-action").onclick = singleClick(() => act(state.next.action));

@@ -1,5 +1,6 @@
-// Enlarging an image, and the brightness of all of them.
-import { $, imageAddress } from "./dom.js";
+// Enlarging an image, showing a box in its frame, and the brightness of all pictures.
+import { state } from "./connection.js";
+import { $, frameAddress, imageAddress } from "./dom.js";
 import { placeMap } from "./maps.js";
 
 const brightnessSliders = document.querySelectorAll(".brightness");
@@ -9,20 +10,33 @@ let shown;
 export const enlarged = () => ($("viewer").open ? shown : undefined);
 export const closeViewer = () => $("viewer").close();
 
+// A box is shown in its frame too, for as long as that can be read.
+export async function showInFrame(picture, id) {
+  picture.removeAttribute("src");
+  picture.hidden = !state.has_boxes;
+  if (picture.hidden) return;
+  picture.src = frameAddress(id);
+  await picture.decode().catch(() => (picture.hidden = picture.complete && !picture.naturalWidth));
+}
+
 export function enlarge(id) {
   shown = id;
   // Or the picture before this one would stay until it had loaded.
   $("viewer-image").removeAttribute("src");
   $("viewer-image").src = imageAddress(id, "full");
+  showInFrame($("viewer-in-frame"), id);
   $("zoom").value = 1;
   zoom();
   $("viewer").showModal();
   placeMap("viewer", id);
 }
 
-// The middle of the view stays where it is.
 function zoom() {
-  const frame = $("viewer-frame");
+  for (const frame of $("viewer-panes").children) zoomIn(frame);
+}
+
+// The middle of the view stays where it is.
+function zoomIn(frame) {
   const across = (frame.scrollLeft + frame.clientWidth / 2) / frame.scrollWidth;
   const down = (frame.scrollTop + frame.clientHeight / 2) / frame.scrollHeight;
   frame.style.setProperty("--zoom", $("zoom").value);
