@@ -10,6 +10,7 @@
 `REFRESH_GUIDES=1 pytest tests/docs` writes the real outputs into the guides, and keeps each `...` where it can.
 """
 
+import csv
 import io
 import os
 import re
@@ -24,12 +25,16 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
+from box_files import coco, write, write_detections
+from support import tiny_timm
 
 from acclimate._cli import main
 from acclimate._fitting import registry
 
 DOCS = Path(__file__).parents[2] / "docs"
 GUIDES = ["first-adaptation.md", "labelling.md", "find.md", "life.md", "own-model.md", "research.md"]
+# It shows a real detector's outputs, which are compared with those of a toy and never refreshed.
+BOXES_GUIDE = "boxes.md"
 SHOWN_FOLDER = "/home/you/tutorial"
 GAP = "..."
 
@@ -171,8 +176,44 @@ def test_the_guides_show_what_their_commands_print(cli):
     assert cli("demo", "-o", "demo").code == 2
 
 
+class BoxReader(Reader):
+    """Brings a toy detector's results, adapts with no download, and fills in each run's questions."""
+
+    def __init__(self):
+        super().__init__()
+        tiny_timm(Path("backbone"))
+        self.truth = {}
+        for seed, day in enumerate(["monday", "tuesday"]):
+            detected, truth = write_detections(Path(day), seed)
+            self.truth |= {(day, box.frame, *box.box[:2]): box.label for box in truth}
+            content = coco(detected)
+            write(Path(f"{day}.json"), [found | {"score": 0.9} for found in content.pop("annotations")])
+            images = [{"id": image["id"], "file_name": image["file_name"]} for image in content["images"]]
+            write(Path(day, "images.json"), content | {"images": images})
+
+    def _run(self, words):
+        if words[1] != "adapt":
+            return super()._run(words)
+        super()._run([*words, "--backbone", "backbone", "--teacher", "none"])
+        for name in ("label-next.csv", "confirm.csv"):
+            table = Path(words[words.index("-o") + 1], name)
+            header, *rows = csv.reader(table.read_text(encoding="utf-8").splitlines())
+            for row in rows[:16]:
+                row[5] = self.truth[*Path(row[0]).parts[-2:], int(row[1]), int(row[2])]
+            write(table, "".join(",".join(row) + "\n" for row in [header, *rows]))
+        return None
+
+
+@pytest.mark.usefixtures("_empty_folder", "brief_teaching")
+def test_the_guide_to_boxes_shows_what_its_commands_print():
+    reader = BoxReader()
+    reader.follow((DOCS / BOXES_GUIDE).read_text(encoding="utf-8"))
+    assert not reader.stale
+
+
 def test_every_page_that_shows_an_output_is_followed():
-    assert {page.name for page in DOCS.glob("*.md") if "```console" in page.read_text(encoding="utf-8")} == {*GUIDES}
+    shown = {page.name for page in DOCS.glob("*.md") if "```console" in page.read_text(encoding="utf-8")}
+    assert shown == {*GUIDES, BOXES_GUIDE}
 
 
 @pytest.mark.parametrize(
