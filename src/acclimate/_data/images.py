@@ -118,6 +118,11 @@ class Images:
         """False for ready inputs of another shape, such as feature vectors."""
         return self.source.is_picture(int(self.rows[0]))
 
+    @property
+    def are_boxes(self) -> bool:
+        """Whether they are a detector's boxes, among which `(unknown)` means a false detection."""
+        return any(Place.of(name).box for name in self.names)
+
     def picture(self, index: int, needed_side: int | None = None) -> Image.Image:
         """An image in 8-bit RGB. With `needed_side`, one that is many times larger is shrunk."""
         return self.source.picture(int(self.rows[index]), needed_side)

@@ -26,7 +26,11 @@ class Survey:
         """Measure at `most` so many of the images, which may be from any of these sites."""
         frames = measured_frames(images, most)
         usual = [site.appearance for site in sites if site.appearance or site.can_be_compared]
-        return cls(frames, faulty_frames(frames, usual))
+        faulty = faulty_frames(frames, usual)
+        if images.are_boxes and faulty.camera_fault is not CameraFault.BLACK:
+            # False detections are often blank, or the same in every frame, and must be learned from.
+            faulty = FaultyFrames([None] * len(frames))
+        return cls(frames, faulty)
 
     def shift_from(self, site: Site) -> AppearanceShift | None:
         """How the sound frames look beside the site's pictures, if enough is known of both."""
