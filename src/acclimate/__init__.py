@@ -28,6 +28,7 @@ if _TYPE_CHECKING:
     from acclimate._api.predict import predict
     from acclimate._api.profile import profile
     from acclimate._api.run import Run
+    from acclimate._api.serve import serve
     from acclimate._api.threshold import threshold
     from acclimate._api.train import train
     from acclimate._api.update import Update, update
@@ -92,6 +93,7 @@ __all__ = [
     "predict",
     "profile",
     "select_classes",
+    "serve",
     "theory",
     "threshold",
     "train",
@@ -128,6 +130,7 @@ _LAZY = {
     "_api.predict": ("predict",),
     "_output.predictions": ("Prediction", "Predictions"),
     "_api.profile": ("profile",),
+    "_api.serve": ("serve",),
     "_api.threshold": ("threshold",),
     "_api.train": ("train",),
 }

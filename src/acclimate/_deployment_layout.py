@@ -22,3 +22,10 @@ def in_service(path: Path) -> Path:
 def deployment_around(folder: Path) -> Path | None:
     """The DEPLOYMENT that a model's or a run's folder is a part of, if any."""
     return folder.parent if is_deployment(folder.parent) else None
+
+
+def deployment_of(model: Path) -> Path | None:
+    """The DEPLOYMENT whose model in service a path stands for: the path itself, or the one whose `current` it is."""
+    if is_deployment(model):
+        return model
+    return deployment_around(model.absolute()) if model.absolute().name == CURRENT else None

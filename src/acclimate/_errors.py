@@ -2,6 +2,10 @@
 
 import re
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from acclimate._models.classifier import Classifier
 
 # Control characters but the tab and the line break, and the marks that reorder a line.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -16,6 +20,14 @@ class UsageError(ValueError):
 
 class DivergedError(RuntimeError):
     """A loss or a weight stopped being finite."""
+
+
+class StoppedError(DivergedError):
+    """Divergence, with the classifier as it was at the start of that epoch."""
+
+    def __init__(self, message: str, last_good: "Classifier") -> None:
+        super().__init__(message)
+        self.last_good = last_good
 
 
 def printable(text: str) -> str:

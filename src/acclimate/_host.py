@@ -8,6 +8,9 @@ import math
 import os
 import platform
 import signal
+import sys
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -30,12 +33,24 @@ def share_cores() -> None:
 
     torch takes no notice of a CPU quota, and `torchrun` gives each process one thread.
     """
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = _core_count()
     allowed = min(cores, _cpu_quota() or cores)
     if process_count() > 1 and os.environ.get("OMP_NUM_THREADS") == "1":
         os.environ["OMP_NUM_THREADS"] = str(max(1, allowed // int(os.environ["LOCAL_WORLD_SIZE"])))
     elif allowed < cores:
         os.environ.setdefault("OMP_NUM_THREADS", str(allowed))
+
+
+def thread_count() -> int:
+    """How many threads to compute with: as many as torch has or, where nothing has loaded it, would have."""
+    if torch := sys.modules.get("torch"):
+        return torch.get_num_threads()
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, int(asked)) if asked.isdecimal() else _core_count()
+
+
+def _core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _cpu_quota() -> int | None:
@@ -44,15 +59,28 @@ def _cpu_quota() -> int | None:
         # With no quota, the time is "max" or -1.
         with suppress(OSError, ValueError):
             text = " ".join((_CGROUP / file).read_text() for file in files)
-            time, period = map(int, text.split())
-            if time > 0:
-                return math.ceil(time / period)
+            quota, period = map(int, text.split())
+            if quota > 0:
+                return math.ceil(quota / period)
     return None
 
 
 def stop_in_order_when_killed() -> None:
     """Make SIGTERM do what Ctrl-C does. It would end the process at once, and leave its scratch files."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def wait_until_stopped() -> None:
+    """Return on Ctrl-C or SIGTERM. Only the main thread hears of those, so any other waits until that one ends."""
+    if threading.current_thread() is not threading.main_thread():
+        threading.main_thread().join()
+        return
+    earlier = {number: signal.signal(number, signal.default_int_handler) for number in (signal.SIGINT, signal.SIGTERM)}
+    with suppress(KeyboardInterrupt):
+        while True:
+            time.sleep(1)
+    for number, handler in earlier.items():
+        signal.signal(number, handler)
 
 
 def keep_freed_memory() -> None:

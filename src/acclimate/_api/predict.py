@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,19 +13,22 @@ from acclimate._data.images import streamed_sources
 from acclimate._data.pixels.crops import BoxSource
 from acclimate._data.pixels.sources import Source
 from acclimate._data.reading import Reading, refuse_unmatched
+from acclimate._engine.predictor import Network
 from acclimate._errors import UsageError
 from acclimate._files import StrPath, atomic, encoded
-from acclimate._loading.load import as_model
-from acclimate._loading.model import Model
+from acclimate._loading.predicting import onnx_classifier, predicted_batches
 from acclimate._output.corrected_boxes import CorrectedBoxes
-from acclimate._output.guard import check_file
+from acclimate._output.guard import check_file, files_of
 from acclimate._output.per_clip import by_clip
 from acclimate._output.predictions import Predictions, is_predictions_table
 from acclimate._progress import muted
 
+if TYPE_CHECKING:
+    from acclimate._loading.model import Model
+
 
 def predict(
-    model: Model | StrPath,
+    model: "Model | StrPath",
     images: Any,
     output: StrPath | None = None,
     *,
@@ -41,6 +44,9 @@ def predict(
     per_clip: bool = False,
 ) -> Predictions:
     """Classify images, and write the table to `output` if it is given. `Model.predict` has the other arguments.
+
+    A deployment or an exported ONNX file runs in ONNX Runtime, without torch. Only a `device` that names a GPU runs a
+    deployment's model in torch.
 
     Args:
         embeddings: True to keep them in the result, or an .npy file to write them to as well.
@@ -69,7 +75,7 @@ def predict(
 
 
 def written_batches(
-    model: Model | StrPath,
+    model: "Model | StrPath",
     images: Any,
     output: StrPath | None = None,
     *,
@@ -87,8 +93,9 @@ def written_batches(
     """`predict`, a batch at a time. Each is yielded once it is written. The files take their places after the last."""
     table = None if output is None else Path(output).expanduser()
     array = _embeddings_file(embeddings, table)
-    opened = as_model(model)
-    rules = opened._rules(reading, skip_bad)
+    network, model_files = _opened(model, device)
+    description = network.description
+    rules = description.rules(reading, skip_bad)
 
     boxes = None
     corrected = None
@@ -98,7 +105,7 @@ def written_batches(
             boxes = find_boxes(images, rules)
         if boxes is None:
             raise UsageError("--write-boxes writes boxes back in their own format, and there are none. Pass --boxes.")
-        corrected = CorrectedBoxes(path, boxes, opened.classes, rules, [model, images], force)
+        corrected = CorrectedBoxes(path, boxes, description.classes, rules, [model, images], force)
 
     def checked_sources() -> Iterator[tuple[Source, str]]:
         """The images' files are known only as they are opened, so the outputs are checked against each source."""
@@ -112,12 +119,13 @@ def written_batches(
                 check_file(array, [model, images, source], force)
             yield source, origin
 
-    batches = opened._batches(
-        checked_sources(), images, top_k=top_k, embeddings=bool(embeddings), device=device, quiet=quiet
+    inputs = [*model_files, *files_of(images)]
+    batches = predicted_batches(
+        network, checked_sources(), inputs, top_k=top_k, embeddings=bool(embeddings), quiet=quiet
     )
     if per_clip:
-        batches = by_clip(batches, opened._classifier.alarm)
-    if sort and not opened.find:
+        batches = by_clip(batches, description.find)
+    if sort and not description.find:
         raise UsageError("--sort orders the images by their score, which only a model adapted with --find gives.")
     if sort:
         batches = iter([Predictions._joined(batches).by_score()])
@@ -141,6 +149,16 @@ def written_batches(
         if corrected:
             with muted() if quiet else nullcontext():
                 corrected.write()
+
+
+def _opened(model: "Model | StrPath", device: str) -> tuple[Network, list[Path]]:
+    """The model's network, and the files that it was read from."""
+    if device in ("auto", "cpu") and (classifier := onnx_classifier(model)):
+        return classifier, list(files_of(model))
+    from acclimate._loading.load import as_model
+
+    loaded = as_model(model)
+    return loaded._network(device), loaded._files
 
 
 def _boxes_output(given: StrPath, table: Path | None) -> Path:

@@ -6,7 +6,8 @@ from typing import Literal
 import torch
 from torch.nn import functional
 
-from acclimate._data.preprocessing import Preprocessing, centre, margin, normalise
+from acclimate._data.preprocessing import Preprocessing, margin
+from acclimate._data.tensors import centre, normalise
 from acclimate._transfer import sent_to
 
 # `jitter` never mirrors, since a mirrored digit, letter or road sign is another class. The rest are the papers'.

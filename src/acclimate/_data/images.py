@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 
 from acclimate._data.boxes.sets import BoxSet, find_boxes, whole_frames
@@ -41,9 +40,11 @@ from acclimate._data.splits import note_if_one_split
 from acclimate._data.tables.listings import read_listing
 from acclimate._data.tables.locating import is_packed, packed_source, table_source
 from acclimate._data.tables.parquet import parquet_source, shards_in
+from acclimate._data.torch_types import is_torch_data
 from acclimate._data.wording import counted, spoken
 from acclimate._errors import UsageError
 from acclimate._groups import are_too_few, groups_of
+from acclimate._host import thread_count
 from acclimate._progress import progress, say
 
 _CHECK_CHUNK = 512
@@ -122,7 +123,7 @@ class Images:
         """An image in 8-bit RGB. With `needed_side`, one that is many times larger is shrunk."""
         return self.source.picture(int(self.rows[index]), needed_side)
 
-    def tensor(self, index: int, any_float: bool) -> torch.Tensor | None:
+    def tensor(self, index: int, any_float: bool) -> np.ndarray | None:
         """An image as a ready model input, or None where it is a picture to preprocess."""
         return self.source.tensor(int(self.rows[index]), any_float)
 
@@ -210,7 +211,7 @@ def streamed_sources(given: Any, rules: ReadingRules) -> Iterator[tuple[Source, 
     whose pictures are then never all on the disk at once. Anything else is one source.
     """
     scale = Scale(rules)
-    is_indexed = hasattr(given, "__len__") and not isinstance(given, torch.utils.data.IterableDataset)
+    is_indexed = hasattr(given, "__len__") and not is_torch_data(given, "IterableDataset")
     is_stream = isinstance(given, Iterable) and not is_indexed
     if boxes := find_boxes(list(given) if is_stream and rules.given._gives_boxes else given, rules):
         refuse_unmatched(rules, has_labels=False, options=["split"])
@@ -304,7 +305,7 @@ def _check_rows(source: Source, hashed: bool) -> list[bytes | str]:
 
     count = len(source.names)
     results: list[bytes | str] = []
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool, progress("Checking images", count) as advance:
+    with ThreadPoolExecutor(thread_count()) as pool, progress("Checking images", count) as advance:
         mapper: Any = pool.map if isinstance(source, ThreadSafeSource) else map
         for start in range(0, count, _CHECK_CHUNK):
             rows = range(start, min(start + _CHECK_CHUNK, count))

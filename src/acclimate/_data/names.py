@@ -3,10 +3,26 @@
 import re
 import unicodedata
 
+from acclimate._errors import UsageError
+
+_LONGEST_SITE_NAME = 100
+
 
 def clean_name(name: object) -> str:
     """A name in one spelling, since macOS and spreadsheets spell accents differently, and cells gather spaces."""
     return unicodedata.normalize("NFC", str(name)).strip()
+
+
+def checked_site_name(given: object, flag: str = "--site") -> str | None:
+    """A site's name as it is stored. Raises UsageError for one that is empty, too long or not printable."""
+    if given is None:
+        return None
+    name = clean_name(given)
+    if not (0 < len(name) <= _LONGEST_SITE_NAME and name.isprintable()):
+        raise UsageError(
+            f"{flag} takes a name of 1 to {_LONGEST_SITE_NAME} characters on one line, not {name[:120]!r}."
+        )
+    return name
 
 
 def half_width(text: str) -> str:

@@ -1,26 +1,24 @@
 """How a picture becomes a model's input.
 
-It takes two steps. `canvas` resizes one picture, and crops it to the input's size plus a margin, still in 8 bits. Then
-`centre`, or `augment` in training, crops a batch of canvases to the input's size and normalises it.
+It takes two steps. `canvas_array` resizes one picture, and crops it to the input's size plus a margin, still in 8 bits.
+Then `input_array` crops a batch of canvases to the input's size and normalises it. `tensors.py` has both for torch.
 """
 
 import math
 from collections import Counter
-from collections.abc import Callable
-from typing import Annotated, Literal, NamedTuple, Self
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
-import torch
 from PIL import Image
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from acclimate._data.images import Images
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import Source
-from acclimate._errors import UsageError
+from acclimate._errors import UsageError, first_line
 from acclimate._progress import say
 from acclimate._records import Stored
-from acclimate._transfer import sent_to
 
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
 Level = Annotated[int, Field(ge=0, le=255)]
@@ -113,9 +111,9 @@ def is_unstated(preprocessing: Preprocessing) -> bool:
     return preprocessing.size is None and set(preprocessing.mean) == {0} and set(preprocessing.std) == {1}
 
 
-def note_if_unstated(preprocessing: Preprocessing, canvases: torch.Tensor) -> None:
+def note_if_unstated(preprocessing: Preprocessing, are_pictures: bool) -> None:
     """Tell the user if pictures go into a model that states no preprocessing."""
-    if is_unstated(preprocessing) and not canvases.is_floating_point():
+    if is_unstated(preprocessing) and are_pictures:
         say("The model states no preprocessing, so pictures go in at their own size, scaled to 0..1.")
 
 
@@ -163,9 +161,9 @@ def of_whole_pictures(preprocessing: Preprocessing, squash: bool = True) -> Prep
     return preprocessing.model_copy(update={"resize": None, "squash": squash, "whole": True})
 
 
-def canvas(
+def canvas_array(
     images: Images | Source, index: int, preprocessing: Preprocessing, pictures_only: bool = False
-) -> torch.Tensor:
+) -> np.ndarray:
     """Read one image, resized and cropped to the input's size plus the margin, as uint8 C x H x W.
 
     An input that came ready stays as it is, in float, unless `pictures_only`.
@@ -182,9 +180,25 @@ def canvas(
         needed_side = None if preprocessing.interpolation == "nearest" else max(height, width) + 2 * border
         picture = _resize_and_crop(images.picture(index, needed_side), preprocessing)
     if len(preprocessing.mean) == 1:
-        return torch.from_numpy(np.array(picture.convert("L")))[None]
-    pixels = torch.from_numpy(np.array(picture)).permute(2, 0, 1)
-    return pixels.flip(0) if preprocessing.bgr else pixels
+        return np.array(picture.convert("L")).reshape(1, picture.height, picture.width)
+    pixels = np.array(picture)
+    if preprocessing.bgr:
+        pixels = pixels[..., ::-1].copy()
+    return pixels.transpose(2, 0, 1)
+
+
+def blank_canvas(preprocessing: Preprocessing) -> np.ndarray:
+    """A black canvas, on which to try a network. The preprocessing must have a size."""
+    sides = (side + 2 * margin(preprocessing) for side in input_shape(preprocessing))
+    return np.zeros((len(preprocessing.mean), *sides), np.uint8)
+
+
+def refusal_of(shape: Sequence[int], error: Exception) -> UsageError:
+    """What to tell the user of a network's failure on inputs of this shape."""
+    return UsageError(
+        f"The model cannot take inputs of shape {tuple(shape)}: {first_line(error)}\n"
+        "Check the image size and the preprocessing."
+    )
 
 
 def seen_area(size: tuple[int, int], preprocessing: Preprocessing) -> Area:
@@ -256,29 +270,30 @@ def _fitted(size: tuple[int, int], width: int, height: int) -> tuple[tuple[int, 
     return (fitted_width, fitted_height), ((width - fitted_width) // 2, (height - fitted_height) // 2)
 
 
-def stack(canvases: list[torch.Tensor]) -> torch.Tensor:
-    """Make a batch of canvases, and refuse them if they differ in size."""
+def refuse_mixed_sizes(canvases: Sequence[Any]) -> None:
+    """Refuse arrays or tensors that cannot make one batch."""
     if len({item.shape for item in canvases}) > 1:
         raise UsageError(
             "The images differ in size, and the model does not say what size it takes. "
             "Pass preprocessing=acclimate.Preprocessing(size=...) to acclimate.wrap, or resize in your Dataset."
         )
-    return torch.stack(canvases)
 
 
-def centre(canvases: torch.Tensor, preprocessing: Preprocessing) -> torch.Tensor:
-    """Turn a batch of canvases into model inputs, with no augmentation: crop off the margin, and normalise."""
-    if canvases.is_floating_point():
-        return canvases
+def without_margin(canvases: Any, preprocessing: Preprocessing) -> Any:
+    """Crop an array or a tensor of canvases to the input's size."""
     border = margin(preprocessing)
-    return normalise(canvases[..., border : -border or None, border : -border or None].float(), preprocessing)
+    return canvases[..., border : -border or None, border : -border or None]
 
 
-def normalise(pixels: torch.Tensor, preprocessing: Preprocessing) -> torch.Tensor:
-    """Scale 0..255 to 0..1, subtract the mean and divide by the standard deviation."""
-    mean = sent_to(torch.tensor(preprocessing.mean).view(-1, 1, 1), pixels.device)
-    std = sent_to(torch.tensor(preprocessing.std).view(-1, 1, 1), pixels.device)
-    return ((pixels / 255 - mean) / std).contiguous(memory_format=torch.channels_last)
+def input_array(canvases: Sequence[np.ndarray], preprocessing: Preprocessing) -> np.ndarray:
+    """Turn canvases into a batch of model inputs. It has the very values that `centre` gives on the CPU."""
+    refuse_mixed_sizes(canvases)
+    batch = np.stack(canvases)
+    if batch.dtype.kind == "f":
+        return batch
+    pixels = np.ascontiguousarray(without_margin(batch, preprocessing), np.float32)
+    mean, std = np.array([preprocessing.mean, preprocessing.std], np.float32)[..., None, None]
+    return (pixels / 255 - mean) / std
 
 
 def warn_of_crop(scale: Scale, preprocessing: Preprocessing) -> None:

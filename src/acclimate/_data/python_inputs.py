@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 
 from acclimate._data.formats.decode import is_encoded
@@ -22,6 +21,7 @@ from acclimate._data.tables.listings import read_listing
 from acclimate._data.tables.locating import table_source
 from acclimate._data.tables.records import FRAME_PATH, by_position, frame_columns, is_box_records, is_frame
 from acclimate._data.tables.text import columns_titled
+from acclimate._data.torch_types import is_tensor, is_torch_data
 from acclimate._errors import UsageError, listing
 
 
@@ -40,7 +40,7 @@ def memory_source(given: Any, scale: Scale, first_number: int = 0) -> Source:
     if is_listing(given):
         return table_source(FRAME_PATH, read_listing(given, scale.rules.given), scale)
     items = as_items(given)
-    may_vary = not isinstance(items, np.ndarray | torch.Tensor | list | tuple)
+    may_vary = not (isinstance(items, np.ndarray | list | tuple) or is_tensor(items))
     items = _pictures_of(items, scale.rules)
     if len(items) and _is_path(items[0]):
         return source_of_places([Place.of(str(path)) for path in _paths(items)], scale)
@@ -73,7 +73,7 @@ def as_items(given: Any) -> Any:
     if is_frame(given):
         columns = frame_columns(given)
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    if isinstance(given, torch.utils.data.DataLoader):
+    if is_torch_data(given, "DataLoader"):
         raise UsageError("Pass the DataLoader's `.dataset`, since images are read by index.")
     if isinstance(given, Mapping) and given and 0 not in given:
         raise UsageError(
@@ -117,7 +117,7 @@ def picture_key(record: dict[Any, Any], asked: str | None) -> Any:
 
 
 def _is_picture(value: Any) -> bool:
-    is_array = isinstance(value, np.ndarray | torch.Tensor) and value.ndim > 1
+    is_array = (isinstance(value, np.ndarray) or is_tensor(value)) and value.ndim > 1
     return is_array or isinstance(value, Image.Image) or is_encoded(value)
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from acclimate._data.images import Images
-from acclimate._data.preprocessing import canvas, centre
+from acclimate._data.tensors import canvas, centre
 from acclimate._deployment_layout import ONNX_FILE
 from acclimate._engine.onnx_export.rounding import Rounding, session_with_features
 from acclimate._engine.onnx_export.writing import OnnxOptions, write_onnx

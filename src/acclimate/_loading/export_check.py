@@ -15,14 +15,14 @@ from acclimate._data.images import streamed_sources
 from acclimate._data.preprocessing import Preprocessing, input_shape
 from acclimate._data.reading import NO_RULES
 from acclimate._engine.onnx_export.rounding import Rounding, session_with_features
-from acclimate._engine.predictor import Predictor
-from acclimate._engine.runtime import get_runtime
+from acclimate._engine.predictor import batch_outputs
+from acclimate._engine.torch_network import TorchNetwork
 from acclimate._errors import UsageError, first_line
 from acclimate._loading.model import Model
 from acclimate._models.classifier import Classifier
 from acclimate._models.hub import fetch
-from acclimate._models.onnx_network import input_type, open_session
 from acclimate._models.onnx_preprocessing import IMAGES
+from acclimate._models.onnx_runtime import input_type, open_session
 from acclimate._models.probes import inputs_of, probe_pictures
 from acclimate._models.storage import read_model
 from acclimate._models.trunk import Trunk
@@ -158,8 +158,8 @@ class ExportCheck:
 def _predicted(classifier: Classifier, pictures: Pictures) -> Tensor:
     """The logits that `predict` gives, on the CPU."""
     source, origin = next(streamed_sources(pictures, NO_RULES))
-    answers = silently(Predictor(classifier).outputs(source, origin, get_runtime("cpu")))
-    return torch.cat([answer.logits for answer in answers])
+    answers = silently(batch_outputs(TorchNetwork(classifier, "cpu"), source, origin))
+    return torch.from_numpy(np.concatenate([answer.logits for answer in answers]))
 
 
 def _agree(logits: Tensor, expected: Tensor, allowed: float) -> bool:

@@ -20,6 +20,7 @@ from acclimate._loading.model import Model
 from acclimate._loading.not_models import not_a_model, refuse_folder_of_models, refuse_unless_path
 from acclimate._models.architectures import Architecture
 from acclimate._models.classifier import split_network
+from acclimate._models.folder_format import MODEL_FILE
 from acclimate._models.hub_files import is_hub_name
 from acclimate._models.identity import memory_of_export
 from acclimate._models.importing.behaviour import check_batching
@@ -27,7 +28,7 @@ from acclimate._models.importing.formats import refuse_unread_format
 from acclimate._models.importing.hub_models import import_hub_model
 from acclimate._models.importing.onnx_files import import_onnx
 from acclimate._models.importing.settings import Hints
-from acclimate._models.storage import MODEL_FILE, model_folder, read_model
+from acclimate._models.storage import model_folder, read_model
 from acclimate._publishing import WORK, read_whole
 
 

@@ -1,6 +1,7 @@
 """The public `Model`: a classifier, the record of its training, and its memory of sites and steps."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,14 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from acclimate._data.images import streamed_sources
-from acclimate._data.pixels.crops import BoxSource
 from acclimate._data.pixels.sources import Source
-from acclimate._data.places import place_columns
-from acclimate._data.preprocessing import Preprocessing, is_unstated
-from acclimate._data.reading import Reading, ReadingRules, as_reading
-from acclimate._engine.predictor import Predictor
-from acclimate._engine.runtime import get_runtime
+from acclimate._data.preprocessing import Preprocessing
+from acclimate._data.reading import Reading, ReadingRules
+from acclimate._engine.torch_network import TorchNetwork
 from acclimate._files import StrPath
+from acclimate._loading.predicting import predicted_batches
 from acclimate._models.backbone_files import SharedBackbones
 from acclimate._models.classifier import Classifier
 from acclimate._models.exporting import original_network
@@ -28,8 +27,8 @@ from acclimate._models.storage import model_folder, write_model
 from acclimate._output.folder import Output
 from acclimate._output.guard import ReadFromFiles, files_of
 from acclimate._output.layout import MODEL_FILES
-from acclimate._output.predictions import Predictions, checked_top_k
-from acclimate._progress import is_first_process, silently
+from acclimate._output.predictions import Predictions
+from acclimate._progress import is_first_process
 
 
 class Model(ReadFromFiles):
@@ -47,16 +46,13 @@ class Model(ReadFromFiles):
         # The path that it was read from or saved to, and the files there, which no job on it may write over.
         self._place = home.expanduser().absolute() if home else None
         self._files = list(files_of(home))
+        self._networks: dict[str, TorchNetwork] = {}
 
     @cached_property
     def _classifier(self) -> Classifier:
         """The classifier, ready to run. A model on the teacher is made and saved without loading that backbone."""
         trunk = self._as_given.trunk.loaded()
         return self._as_given if trunk is self._as_given.trunk else self._as_given.changed(trunk=trunk)
-
-    @cached_property
-    def _predictor(self) -> Predictor:
-        return Predictor(self._classifier)
 
     @cached_property
     def _memory(self) -> Memory:
@@ -146,8 +142,7 @@ class Model(ReadFromFiles):
 
     def _rules(self, reading: Any, skip_bad: bool, predict: Callable[[Any], Any] | None = None) -> ReadingRules:
         """How to read images for it: by the user's `reading`, and otherwise as it was trained."""
-        floats_are_inputs = is_unstated(self.preprocessing)
-        return ReadingRules(as_reading(reading), self._classifier.pixels, floats_are_inputs, predict, skip_bad)
+        return replace(self._classifier.description.rules(reading, skip_bad), predict=predict)
 
     @property
     def held_out_accuracy(self) -> float | None:
@@ -220,31 +215,15 @@ class Model(ReadFromFiles):
         device: str,
         quiet: bool,
     ) -> Iterator[Predictions]:
-        """Predict the `sources` that `images` was opened as. The options are checked now, before the first batch."""
-        runtime = get_runtime(device)
-        top_k = checked_top_k(top_k)
-        classes = self.classes
+        """Predict the `sources` that `images` was opened as."""
         inputs = [*self._files, *files_of(images)]
+        network = self._network(device)
+        return predicted_batches(network, sources, inputs, top_k=top_k, embeddings=embeddings, quiet=quiet)
 
-        def batches() -> Iterator[Predictions]:
-            for source, origin in sources:
-                columns = place_columns(source.names, isinstance(source, BoxSource), source.scale.has_video)
-                files = [*inputs, *source.scale.rules.box_inputs]
-                for names, features, logits, review, skipped in self._predictor.outputs(source, origin, runtime):
-                    yield Predictions._of(
-                        names,
-                        logits.softmax(1).numpy(),
-                        classes,
-                        skipped,
-                        find=self.find,
-                        review=review,
-                        top_k=top_k,
-                        embeddings=features.numpy() if embeddings else None,
-                        inputs=files,
-                        columns=columns,
-                    )
-
-        return silently(batches()) if quiet else batches()
+    def _network(self, device: str) -> TorchNetwork:
+        if device not in self._networks:
+            self._networks[device] = TorchNetwork(self._classifier, device)
+        return self._networks[device]
 
     def save(self, path: StrPath, *, force: bool = False) -> None:
         """Write it to a folder that `load` opens. `force` overwrites a model that is there."""

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from acclimate._data.images import Images
-from acclimate._data.preprocessing import Preprocessing, canvas
+from acclimate._data.preprocessing import Preprocessing
+from acclimate._data.tensors import canvas
 from acclimate._fitting.workbench import Workbench
 from acclimate._loading.model import Model
 from acclimate._models.classifier import Classifier

@@ -9,9 +9,9 @@ from torch import nn
 
 from acclimate._data.names import natural_key
 from acclimate._errors import UsageError, listing
+from acclimate._models.folder_format import WEIGHTS_FILE
 from acclimate._models.importing.statements import table_in
 from acclimate._models.importing.unused_weights import holds_weights
-from acclimate._models.memory_files import WEIGHTS_FILE
 
 
 def refuse_unless_path(given: object) -> None:

@@ -7,9 +7,9 @@ from pathlib import Path
 from acclimate._errors import UsageError
 from acclimate._loading.load import load
 from acclimate._loading.model import Model
+from acclimate._models.folder_format import MODEL_FILE
 from acclimate._models.original import Original, OriginalRecord
 from acclimate._models.sites import Status
-from acclimate._models.storage import MODEL_FILE
 from acclimate._output.layout import UNADAPTED, run_around
 from acclimate._progress import muted
 

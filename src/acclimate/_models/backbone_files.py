@@ -13,14 +13,12 @@ from torch import Tensor, nn
 
 from acclimate._files import write_bytes
 from acclimate._models.architectures import Architecture
-from acclimate._models.memory_files import MODEL_FILE, checksum
+from acclimate._models.folder_format import BACKBONE_FILES, MODEL_FILE, checksum
 from acclimate._models.tensor_files import weights_as_bytes
 from acclimate._models.trunk import Trunk
 from acclimate._models.weights import under_hub_names
 from acclimate._publishing import second_name
 from acclimate._records import Stored
-
-BACKBONE_FILES = "backbone-*.safetensors"
 
 
 def stored_weights(trunk: Trunk) -> dict[str, Tensor]:

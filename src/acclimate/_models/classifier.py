@@ -17,6 +17,7 @@ from acclimate._data.reading import Pixels
 from acclimate._errors import UsageError, listing
 from acclimate._models.alarm import Alarm
 from acclimate._models.architectures import Architecture
+from acclimate._models.description import Description
 from acclimate._models.heads import output_counts
 from acclimate._models.review import Review, Threshold
 from acclimate._models.top import Domain, Top
@@ -82,6 +83,16 @@ class Classifier(nn.Module):
     def succeeding(self, earlier: Review | None) -> "Classifier":
         """It keeps the `review` column of the model whose place it takes, but none of that model's thresholds."""
         return self.changed(review=Review()) if earlier and not self.review else self
+
+    @property
+    def description(self) -> Description:
+        return Description(
+            classes=self.classes,
+            preprocessing=self.preprocessing,
+            pixels=self.pixels,
+            find=self.alarm,
+            review=self.review,
+        )
 
     @property
     def thresholds(self) -> list[Threshold]:

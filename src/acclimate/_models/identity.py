@@ -8,10 +8,8 @@ from pathlib import Path
 import torch
 from safetensors import safe_open
 
-from acclimate._models.lineage import HistoryStep
+from acclimate._models.lineage import ID_KEY, HistoryStep
 from acclimate._models.sites import Memory
-
-ID_KEY = "acclimate_model_id"
 
 
 def memory_of_export(path: Path) -> Memory:

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
+# Where an export states the ID of its model.
+ID_KEY = "acclimate_model_id"
 MOST_STEPS = 1000
 _SHORT_HASH_BYTES = 6
 # Hashes are random, so the lowest are a fair sample of a larger set.

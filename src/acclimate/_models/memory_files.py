@@ -1,6 +1,5 @@
 """Writing and reading a model's `Memory` in its folder, and the checksums that tie the folder's files together."""
 
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,12 +11,12 @@ from torch import Tensor
 from acclimate._errors import UsageError, first_line
 from acclimate._files import write_bytes
 from acclimate._models.appearance import Appearance
+from acclimate._models.folder_format import PROFILE_FILE, SITES_FILE, WEIGHTS_FILE, checksum
 from acclimate._models.lineage import HistoryStep
 from acclimate._models.profile import OWN, PATCHES, Profile
 from acclimate._models.profile_file import (
     OWN_PART,
     PATCHES_PART,
-    PROFILE_FILE,
     SITE_PART,
     TEACHERS_PART,
     StoredProfiles,
@@ -26,12 +25,10 @@ from acclimate._models.profile_file import (
     profiles_from,
 )
 from acclimate._models.sites import Memory, Site
-from acclimate._models.sites_file import SITES_FILE, sites_as_bytes, sites_from
+from acclimate._models.sites_file import sites_as_bytes, sites_from
 from acclimate._models.tensor_files import from_bytes
 from acclimate._progress import say
 
-MODEL_FILE = "model.json"
-WEIGHTS_FILE = "weights.safetensors"
 _COPY_AGAIN = "If the model was copied, copy the whole folder again."
 
 
@@ -41,10 +38,6 @@ class Manifest(BaseModel):
     checksums: dict[str, str]
     has_profile: bool
     steps: list[HistoryStep]
-
-
-def checksum(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
 
 
 def read_file(path: Path) -> bytes:

@@ -6,7 +6,8 @@ from PIL import Image
 from torch import Tensor
 
 from acclimate._data.images import open_images
-from acclimate._data.preprocessing import Preprocessing, canvas, centre, input_shape
+from acclimate._data.preprocessing import Preprocessing, input_shape
+from acclimate._data.tensors import canvas, centre
 
 # How many patches of colour lie along a side, and their darkest and brightest levels. Networks answer all white noise
 # alike, so the pictures differ in these.

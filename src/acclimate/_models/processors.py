@@ -14,7 +14,8 @@ from PIL import Image
 from torch import Tensor
 
 from acclimate._data.images import open_images
-from acclimate._data.preprocessing import Preprocessing, canvas, centre, input_shape
+from acclimate._data.preprocessing import Preprocessing, input_shape
+from acclimate._data.tensors import canvas, centre
 from acclimate._errors import first_line
 from acclimate._host import quiet_transformers
 from acclimate._progress import say

@@ -16,7 +16,6 @@ from acclimate._models.appearance import Appearance
 from acclimate._models.profile import Profile, Validation
 from acclimate._models.tensor_files import as_bytes, plain_copies, prefixed, under
 
-PROFILE_FILE = "profile.safetensors"
 TEACHERS_PART = "source"
 OWN_PART = "own"
 PATCHES_PART = "patches"

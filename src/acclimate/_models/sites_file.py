@@ -15,7 +15,6 @@ from acclimate._models.sample import Sample
 from acclimate._models.sites import Site, SiteCheck, Status
 from acclimate._models.tensor_files import as_bytes, prefixed, under
 
-SITES_FILE = "sites.safetensors"
 _HASH_BYTES = 32
 
 

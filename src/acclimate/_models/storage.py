@@ -13,27 +13,25 @@ from pydantic import Base64Bytes, BaseModel, Field, ValidationError
 from safetensors.torch import load
 from torch import Tensor, nn
 
-from acclimate._data.preprocessing import Preprocessing
-from acclimate._data.reading import Pixels
 from acclimate._errors import UsageError, first_line
 from acclimate._files import write_bytes, write_json
-from acclimate._models.alarm import Alarm
 from acclimate._models.architectures import Architecture, build_network, without_pooler
 from acclimate._models.backbone_files import SharedBackbones, stored_weights
 from acclimate._models.classifier import Classifier, without_heads
-from acclimate._models.memory_files import (
+from acclimate._models.description import Description
+from acclimate._models.folder_format import (
+    FORMAT_VERSION,
+    FORMAT_WITH_REVIEW,
     MODEL_FILE,
+    SITES_FILE,
     WEIGHTS_FILE,
-    Manifest,
+    check_format,
     checksum,
-    read_memory,
-    verified,
-    write_memory,
 )
+from acclimate._models.memory_files import Manifest, read_memory, verified, write_memory
 from acclimate._models.original import Original, OriginalRecord
 from acclimate._models.review import Review
 from acclimate._models.sites import Memory
-from acclimate._models.sites_file import SITES_FILE
 from acclimate._models.tensor_files import prefixed, under, weights_as_bytes
 from acclimate._models.top import Top, TopShape
 from acclimate._models.trunk import Trunk
@@ -41,29 +39,22 @@ from acclimate._models.upgrade import memory_from_format_1, record_from_format_1
 from acclimate._models.weights import load_strictly, under_current_names
 from acclimate._version import __version__
 
-FORMAT_VERSION = 2
-# Only a model with a `review` column has this one, so that an earlier release refuses it and does not drop the column.
-_FORMAT_WITH_REVIEW = 3
 _TRUNK = "trunk.network."
 _TOP = "top."
 _ORIGINAL = "original."
 
 
-class _Description(BaseModel):
+class _Description(Description):
     """A classifier as `model.json` has it. `backbone` names the file of its trunk, unless that is with the rest."""
 
     architecture: Architecture
     top: TopShape
-    classes: list[str]
-    preprocessing: Preprocessing
-    pixels: Pixels
-    find: Alarm | None = None
-    review: Review | None = None
     backbone: str | None = Field(None, pattern=r"^backbone-[0-9a-f]+\.safetensors$")
 
     def as_json(self) -> dict[str, Any]:
+        """The network comes first in the file."""
         unused = {name for name in ("find", "review", "backbone") if not getattr(self, name)}
-        return self.model_dump(mode="json", exclude=unused)
+        return dict.fromkeys(("architecture", "top")) | self.model_dump(mode="json", exclude=unused)
 
 
 class _StoredOriginal(BaseModel):
@@ -101,7 +92,7 @@ def write_model(
             weights.update(prefixed(prefix + _TRUNK, stored_weights(part.trunk.loaded())))
         return _description_of(part, backbone).as_json()
 
-    version = _FORMAT_WITH_REVIEW if classifier.review else FORMAT_VERSION
+    version = FORMAT_WITH_REVIEW if classifier.review else FORMAT_VERSION
     record = {"format_version": version} | added(classifier, "", with_trunk=True)
     if original := memory.original:
         shares_trunk = original.classifier.trunk is classifier.trunk
@@ -122,12 +113,8 @@ def _description_of(classifier: Classifier, backbone: str | None) -> _Descriptio
     return _Description(
         architecture=classifier.trunk.architecture,
         top=classifier.top.shape.model_copy(update={"gate": classifier.top.gate}),
-        classes=classifier.classes,
-        preprocessing=classifier.preprocessing,
-        pixels=classifier.pixels,
-        find=classifier.alarm,
-        review=classifier.review,
         backbone=backbone,
+        **dict(classifier.description),
     )
 
 
@@ -142,15 +129,6 @@ def replace_memory(folder: Path, memory: Memory) -> None:
 def model_folder(path: Path) -> Path | None:
     """Where the model is, if `path` is a MODEL or a RUN."""
     return next((folder for folder in (path, path / "model") if (folder / MODEL_FILE).is_file()), None)
-
-
-def check_format(version: object, origin: Path) -> None:
-    """Raise UsageError for a model or a run that a newer acclimate wrote."""
-    if isinstance(version, int) and version > _FORMAT_WITH_REVIEW:
-        raise UsageError(
-            f"{origin} has format version {version}, from a newer acclimate. This one ({__version__}) reads up to "
-            f"version {_FORMAT_WITH_REVIEW}. Upgrade acclimate to open it."
-        )
 
 
 @dataclass(frozen=True)

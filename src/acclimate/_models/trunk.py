@@ -12,7 +12,8 @@ from typing import Any, Self
 import torch
 from torch import nn
 
-from acclimate._errors import UsageError, first_line
+from acclimate._data.preprocessing import refusal_of
+from acclimate._errors import UsageError
 from acclimate._models.architectures import Architecture
 from acclimate._models.heads import output_counts
 from acclimate._models.patches import PATCH_SPACE, with_extremes
@@ -145,10 +146,7 @@ class Trunk(nn.Module):
         except (RuntimeError, AssertionError, ValueError) as error:
             if isinstance(error, torch.OutOfMemoryError | UsageError) or "allocate memory" in str(error):
                 raise
-            raise UsageError(
-                f"The model cannot take inputs of shape {tuple(inputs.shape[1:])}: {first_line(error)}\n"
-                "Check the image size and the preprocessing."
-            ) from error
+            raise refusal_of(inputs.shape[1:], error) from error
 
     @torch.no_grad()
     def respond(self, probe: torch.Tensor) -> torch.Tensor:

@@ -18,21 +18,14 @@ import torch
 from torch import Tensor
 
 from acclimate._data.reading import UNRECORDED_PIXELS
+from acclimate._models.folder_format import SITES_FILE, WEIGHTS_FILE, checksum
 from acclimate._models.lineage import HistoryStep, short_id
-from acclimate._models.memory_files import (
-    WEIGHTS_FILE,
-    Manifest,
-    checksum,
-    memory_from,
-    read_file,
-    read_profiles,
-    verified,
-)
+from acclimate._models.memory_files import Manifest, memory_from, read_file, read_profiles, verified
 from acclimate._models.profile import Profile
 from acclimate._models.profile_file import SITE_PART, signed
 from acclimate._models.sample import NO_TARGET
 from acclimate._models.sites import Memory, Site, Status
-from acclimate._models.sites_file import SITES_FILE, sites_from
+from acclimate._models.sites_file import sites_from
 from acclimate._models.tensor_files import from_bytes, refuse_half_copied
 
 

@@ -1,4 +1,7 @@
-"""An output folder: checked before the work, holding checkpoints during it, and filled in at the end."""
+"""An output folder: checked before the work, holding checkpoints during it, and filled in at the end.
+
+`predict` writes boxes into one without torch, so the code that stores models is imported only where there is a model.
+"""
 
 import errno
 import re
@@ -7,18 +10,14 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from acclimate._data.pixels.versions import LostImageError
 from acclimate._deployment_layout import in_service
-from acclimate._errors import DivergedError, UsageError
+from acclimate._errors import DivergedError, StoppedError, UsageError
 from acclimate._files import StrPath
-from acclimate._fitting.fit import StoppedError
-from acclimate._fitting.workbench import Workbench
-from acclimate._models.backbone_files import BACKBONE_FILES
+from acclimate._models.folder_format import BACKBONE_FILES, MODEL_FILE
 from acclimate._models.lineage import new_step
-from acclimate._models.sites import Memory
-from acclimate._models.storage import MODEL_FILE, read_classes_and_memory, replace_memory, write_model
 from acclimate._output.guard import refuse_if_in_service, spare_inputs
 from acclimate._output.job import Identity, Job
 from acclimate._output.layout import (
@@ -36,6 +35,10 @@ from acclimate._output.locking import locked
 from acclimate._output.upgrade import was_half_published
 from acclimate._progress import is_first_process, say
 from acclimate._publishing import STAGING, WORK, publish, version_of, whole_place
+
+if TYPE_CHECKING:
+    from acclimate._fitting.workbench import Workbench
+    from acclimate._models.sites import Memory
 
 # An open page holds the lock whenever it rewrites the report, which on a busy computer takes seconds.
 _LONGEST_WAIT = 10
@@ -151,9 +154,11 @@ class Output:
         try:
             yield
         except StoppedError as error:
+            from acclimate._models import sites, storage
+
             last_good = self.path / self.free_name("last-good")
             step = new_step("train", error.last_good.fingerprint)
-            write_model(error.last_good, last_good, None, Memory(steps=(step,)))
+            storage.write_model(error.last_good, last_good, None, sites.Memory(steps=(step,)))
             self._job.discard()
             raise DivergedError(f"{error} The last good model is in {last_good}.") from None
         except (UsageError, OSError) as error:
@@ -194,6 +199,8 @@ class Output:
 
     def _stage_copy(self, model: str) -> str:
         """Stage a model under the next name for an earlier one, and return that name."""
+        from acclimate._models.storage import replace_memory
+
         newest = max(_earlier_copies(self.path), default=0)
         copy = self.free_name(EARLIER, first=newest + 1)
         self.copies.append(copy)
@@ -215,6 +222,8 @@ class Output:
 
     def _may_delete(self, copy: Path) -> bool:
         """A copy stays if it is an input, cannot be read, or has a label that the new model lacks."""
+        from acclimate._models.storage import read_classes_and_memory
+
         try:
             spare_inputs([copy], self._inputs)
             _, old_memory = read_classes_and_memory(copy)
@@ -275,7 +284,7 @@ def _explaining_a_held_file(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def resumable(output: Output | None, workbench: Workbench, identity: Identity) -> Iterator[None]:
+def resumable(output: Output | None, workbench: "Workbench", identity: Identity) -> Iterator[None]:
     """Run a job with its checkpoints in the output folder. With no folder, nothing is kept."""
     workbench.checkpoints = output.checkpoints if output else None
     with output.working(identity) if output else nullcontext():

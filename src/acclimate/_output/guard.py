@@ -13,7 +13,7 @@ from acclimate._data.pixels.sources import Source, files_named
 from acclimate._deployment_layout import CURRENT, ONNX_FILE, deployment_around, in_service
 from acclimate._errors import UsageError
 from acclimate._files import file_identity
-from acclimate._models.backbone_files import BACKBONE_FILES
+from acclimate._models.folder_format import BACKBONE_FILES
 
 # What a model or a run is read from: acclimate's own files, and those of timm and transformers.
 _PARTS_OF_A_MODEL = (

@@ -11,7 +11,7 @@ from typing import Any
 
 from acclimate._errors import UsageError
 from acclimate._files import write_json
-from acclimate._models.storage import FORMAT_VERSION, check_format
+from acclimate._models.folder_format import FORMAT_VERSION, check_format
 from acclimate._output.locking import CHECKPOINTS, JOB_FILE
 from acclimate._output.upgrade import upgraded_identity
 from acclimate._progress import say

@@ -6,10 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from acclimate._deployment_layout import RUN_PREFIX, deployment_around
-from acclimate._models.backbone_files import BACKBONE_FILES
-from acclimate._models.memory_files import MODEL_FILE, WEIGHTS_FILE
-from acclimate._models.profile_file import PROFILE_FILE
-from acclimate._models.sites_file import SITES_FILE
+from acclimate._models.folder_format import BACKBONE_FILES, MODEL_FILE, PROFILE_FILE, SITES_FILE, WEIGHTS_FILE
 from acclimate._output.upgrade import had_labels_without_steps, id_without_steps
 from acclimate._publishing import second_name
 

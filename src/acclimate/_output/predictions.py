@@ -213,6 +213,11 @@ class Predictions(ReadFromFiles):
         rows = (list(map(_as_written, row)) for row in self._rows())
         return table_text(self._columns if header else (), with_places(rows, self._place_columns))
 
+    def _records(self) -> list[dict[str, Any]]:
+        """The same table for JSON: the cells of each row, by their columns."""
+        rows = with_places((list(map(_rounded, row)) for row in self._rows()), self._place_columns)
+        return [dict(zip(self._columns, row, strict=True)) for row in rows]
+
     def to_dataframe(self) -> Any:
         """The same table as a pandas DataFrame."""
         try:
@@ -229,9 +234,11 @@ class Predictions(ReadFromFiles):
 
 
 def _as_written(cell: str | bool | float) -> str | float:
-    if isinstance(cell, bool):
-        return str(cell).lower()
-    return cell if isinstance(cell, str) else round(cell, 6)
+    return str(cell).lower() if isinstance(cell, bool) else _rounded(cell)
+
+
+def _rounded(cell: str | bool | float) -> str | float:
+    return round(cell, 6) if isinstance(cell, float) else cell
 
 
 def checked_top_k(k: int) -> int:

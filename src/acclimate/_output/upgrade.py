@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from acclimate._models.folder_format import WEIGHTS_FILE, checksum
 from acclimate._models.lineage import short_id
-from acclimate._models.memory_files import WEIGHTS_FILE, checksum
 
 # An unfinished job.
 

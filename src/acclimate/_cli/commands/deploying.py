@@ -11,6 +11,7 @@ from acclimate._cli.groups import with_reading_flags
 from acclimate._cli.options import passed_on
 from acclimate._cli.printing import show, show_json
 from acclimate._cli.threshold_text import threshold_text
+from acclimate._defaults import DEFAULT_HOST, DEFAULT_PORT
 
 app = Typer()
 # The exit statuses of `update`.
@@ -131,3 +132,34 @@ def update(
         raise Exit(_WAITING)
     if found.drifted is None:
         raise Exit(_CANNOT_TELL)
+
+
+@app.command()
+def serve(
+    model: Annotated[
+        str, Argument(metavar="MODEL", help="A deployment, an ONNX file, or any other model, which is exported first.")
+    ],
+    host: Annotated[
+        str, Option("--host", metavar="HOST", help="The address to listen on. Any but loopback needs a token.")
+    ] = DEFAULT_HOST,
+    port: Annotated[int, Option("--port", metavar="PORT", help="With 0, any that is free.")] = DEFAULT_PORT,
+    keep_for_review: Annotated[
+        bool,
+        Option("--keep-for-review", help="Store the pictures that go to review in the deployment, within a limit."),
+    ] = False,
+    token: Annotated[
+        str | None,
+        Option(
+            "--token",
+            metavar="TOKEN",
+            help="What clients must send as `Authorization: Bearer TOKEN`. Other users can read a command line, so "
+            "prefer the environment's ACCLIMATE_TOKEN.",
+        ),
+    ] = None,
+) -> None:
+    """Serve a model's predictions over HTTP.
+
+    POST /predict takes an image as its body, or several as a multipart form, and answers with JSON. There are also GET
+    /health and Prometheus's GET /metrics. A deployment's promotions are taken up without a restart.
+    """
+    acclimate.serve(**locals())

@@ -27,6 +27,7 @@ from acclimate._data.formats.deep import is_deep_colour_png, read_deep
 from acclimate._data.formats.samples import (
     SWAPPED,
     Samples,
+    TooLargeError,
     UnreadableImageError,
     check_size,
     of_array,
@@ -88,6 +89,9 @@ def read_file(file: BinaryIO, asked: Pixels, only_checking: bool = False) -> Ima
 
 def _read_with_pillow(file: BinaryIO, start: bytes, asked: Pixels, only_checking: bool) -> Image.Image | Samples:
     with _open(file) as image:
+        if image.format == "EPS":
+            # Pillow would hand it to Ghostscript to run.
+            raise UnreadableImageError("PostScript is a program, and not an image")
         check_size(*image.size)
         if samples := read_deep(file, start, image, asked):
             return with_bands(samples, asked.bands)
@@ -115,11 +119,23 @@ def of_picture(image: Image.Image) -> Image.Image | Samples:
     return replace(of_array(np.asarray(image)), alpha=False, ceiling=ceiling)
 
 
-def orientation_of(path: Path) -> int:
+def orientation_of(file: Path | BinaryIO) -> int:
     """The EXIF orientation that reading a file applies. It is 1 if there is none, or Pillow cannot tell."""
-    with suppress(UnreadableImageError), _explained(path), PIXEL_GUARD.at_our_limit(), Image.open(path) as image:
+    with suppress(UnreadableImageError), _explained(Path()), PIXEL_GUARD.at_our_limit(), Image.open(file) as image:
         return image.getexif().get(_ORIENTATION_TAG, 1)
     return 1
+
+
+def suffix_of(content: bytes) -> str:
+    """The extension of a readable file's format."""
+    if content[128:_START_BYTES] == _DICOM_MARK or content.startswith(_BARE_DICOM_STARTS):
+        return ".dcm"
+    if content.startswith(_TIFF_STARTS):
+        return ".tif"
+    with PIXEL_GUARD.at_our_limit(), _open(as_file(content, "")) as image:
+        suffix = f".{image.format}".lower()
+    # A file is decoded by its content, so any format may go by a usual extension.
+    return suffix if suffix in IMAGE_SUFFIXES else ".jpg"
 
 
 def size_of_file(path: Path, asked: Pixels) -> tuple[int, int]:
@@ -177,7 +193,7 @@ def _explained(path: Path) -> Iterator[None]:
         unread = unread_format(path.name)
         raise UnreadableImageError(unread.refusal if unread else "not an image, or damaged") from None
     except Image.DecompressionBombError:
-        raise UnreadableImageError(f"past the limit of {MAX_PIXELS:,} pixels") from None
+        raise TooLargeError(f"past the limit of {MAX_PIXELS:,} pixels") from None
     except Exception as error:
         # Each decoder has errors of its own for a damaged file.
         raise UnreadableImageError(first_line(error)) from None

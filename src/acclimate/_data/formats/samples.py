@@ -1,6 +1,8 @@
 """An image as the numbers that its file or array holds: choosing its page and bands, and drawing it in 8 bits."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -20,10 +22,17 @@ _FLIPPED_DOWN = {3, 4, 7, 8}
 _FLIPPED_ACROSS = {2, 3, 6, 7}
 _SENSOR_WHITES = (1023, 4095, 16383)
 _THUMBNAIL_SIDE = 32
+# Under a lower limit, a pixel of more bytes than this counts for more than one.
+_BYTES_OF_A_PIXEL = 8
+_lower_limit: ContextVar[int | None] = ContextVar("lower_limit", default=None)
 
 
 class UnreadableImageError(Exception):
     """One image cannot be used; the message says why."""
+
+
+class TooLargeError(UnreadableImageError):
+    """An image is past a limit."""
 
 
 @dataclass(frozen=True)
@@ -67,13 +76,26 @@ class Samples:
 
 def check_size(width: int, height: int, bands: int = 1, sample_bytes: int = 1, pages: int = 1) -> None:
     """Refuse an image that is past the limits. Call it before decoding."""
-    if width * height > MAX_PIXELS:
-        raise UnreadableImageError(f"{width} x {height} is past the limit of {MAX_PIXELS:,} pixels")
+    lower = _lower_limit.get()
+    most = lower or MAX_PIXELS
+    if width * height > most:
+        raise TooLargeError(f"{width} x {height} is past the limit of {most:,} pixels")
     for count, limit, what in ((bands, MAX_BANDS, "bands"), (pages, MAX_PAGES, "pages")):
         if count > limit:
-            raise UnreadableImageError(f"{count:,} {what} are past the limit of {limit:,}")
-    if width * height * bands * sample_bytes > MAX_IMAGE_BYTES:
-        raise UnreadableImageError(f"its samples are past the limit of {MAX_IMAGE_BYTES // 2**30} GiB")
+            raise TooLargeError(f"{count:,} {what} are past the limit of {limit:,}")
+    most_bytes = lower * _BYTES_OF_A_PIXEL if lower else MAX_IMAGE_BYTES
+    if width * height * bands * sample_bytes > most_bytes:
+        raise TooLargeError(f"its samples are past the limit of {most_bytes / 2**30:.2g} GiB")
+
+
+@contextmanager
+def pixel_limit(most: int) -> Iterator[None]:
+    """Lower the limit on an image's pixels, for what this thread decodes in the block."""
+    token = _lower_limit.set(most)
+    try:
+        yield
+    finally:
+        _lower_limit.reset(token)
 
 
 def check_array_size(values: np.ndarray) -> None:

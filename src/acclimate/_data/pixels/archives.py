@@ -11,7 +11,6 @@ from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
-import torch
 
 from acclimate._data.formats.samples import UnreadableImageError, check_array_size
 from acclimate._data.limits import MAX_ARRAY_BYTES
@@ -19,6 +18,7 @@ from acclimate._data.pixels.in_memory import MemorySource
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.versions import CHANGED, stamp_of
 from acclimate._data.splits import chosen_splits
+from acclimate._data.torch_types import is_tensor
 from acclimate._errors import UsageError, first_line, listing
 
 # Plain, as MedMNIST names them, and as Keras does.
@@ -139,10 +139,10 @@ def is_one_image(given: Any) -> bool:
 
     No set of grey images is so narrow, and no feature vector is whole.
     """
-    if not isinstance(given, np.ndarray | torch.Tensor):
+    if not (isinstance(given, np.ndarray) or is_tensor(given)):
         return False
     if given.ndim == 2:
-        if isinstance(given, torch.Tensor):
+        if is_tensor(given):
             return not given.is_floating_point()
         return given.dtype.kind in "bui"
     if given.ndim != 3:

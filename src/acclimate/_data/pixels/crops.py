@@ -11,7 +11,6 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-import torch
 from PIL import Image
 
 from acclimate._data.formats import decode
@@ -25,6 +24,7 @@ from acclimate._data.places import Box, Place, is_video_name
 from acclimate._data.wording import counted
 from acclimate._files import normalised
 from acclimate._groups import key_of
+from acclimate._host import thread_count
 from acclimate._progress import progress, say
 
 Size = tuple[int, int]
@@ -59,12 +59,12 @@ class Cut(NamedTuple):
         return self.box is None or (not self.are_shares and bool(_problem_of(self.box)))
 
 
-class _Crop(NamedTuple):
+class Crop(NamedTuple):
     row: SpilledRow
     is_clipped: bool = False
 
 
-class _Frame(NamedTuple):
+class Frame(NamedTuple):
     """A decoded frame's place, its size, and what says how it was turned upright."""
 
     place: Place
@@ -79,11 +79,13 @@ class BoxSource(SpilledSource):
         box_file: The file or the folder that the boxes came from, if any.
     """
 
-    def __init__(self, cuts: Sequence[Cut], scale: Scale, box_file: Path | None = None) -> None:
+    def __init__(
+        self, cuts: Sequence[Cut], scale: Scale, box_file: Path | None = None, store: PictureStore | None = None
+    ) -> None:
         self.box_file = box_file
         self.scale = scale
-        self._store = PictureStore()
-        self._frames: dict[str, _Frame] = {}
+        self._store = store or PictureStore()
+        self._frames: dict[str, Frame] = {}
         scale.note_boxes()
         crops = self._crops(cuts)
         super().__init__([crop.row for crop in crops], self._store, scale)
@@ -103,32 +105,32 @@ class BoxSource(SpilledSource):
     def _named(self) -> dict[str, int]:
         return {row.name: number for number, row in enumerate(self.rows) if isinstance(row.picture, Spilled)}
 
-    def _crops(self, cuts: Sequence[Cut]) -> list[_Crop]:
+    def _crops(self, cuts: Sequence[Cut]) -> list[Crop]:
         crops = {}
         by_file = defaultdict(list)
         for row, cut in enumerate(cuts):
             if cut.problem:
-                crops[row] = _Crop(SpilledRow(cut.frame, cut.problem))
+                crops[row] = Crop(SpilledRow(cut.frame, cut.problem))
             else:
                 by_file[Place.of(cut.frame).file].append(row)
 
-        def of_file(file: str) -> list[_Crop]:
+        def of_file(file: str) -> list[Crop]:
             """If the file is at fault, its crops all go by its name."""
             own = [cuts[row] for row in by_file[file]]
             try:
                 return self._copied(own) or (self._of_clip if is_video_name(file) else self._of_still)(file, own)
             except UnreadableImageError as error:
-                return [_Crop(SpilledRow(file, str(error)))] * len(own)
+                return [Crop(SpilledRow(file, str(error)))] * len(own)
 
         waiting = iter(by_file)
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool, progress("Cutting boxes", len(by_file)) as advance:
+        with ThreadPoolExecutor(thread_count()) as pool, progress("Cutting boxes", len(by_file)) as advance:
             while files := list(islice(waiting, _FILES_AT_ONCE)):
                 for file, found in zip(files, pool.map(of_file, files), strict=True):
                     crops.update(zip(by_file[file], found, strict=True))
                     advance(1)
         return [crops[row] for row in range(len(cuts))]
 
-    def _copied(self, cuts: Sequence[Cut]) -> list[_Crop]:
+    def _copied(self, cuts: Sequence[Cut]) -> list[Crop]:
         """One file's crops from the command's main images, or none unless those have them all."""
         main = self.scale.rules.main_boxes
         if main is None:
@@ -136,35 +138,35 @@ class BoxSource(SpilledSource):
         rows = [row for row in map(main.row_of, cuts) if row is not None]
         if len(rows) < len(cuts):
             return []
-        return [_Crop(main.rows[row]._replace(picture=self._store.add(main.picture(row)))) for row in rows]
+        return [Crop(main.rows[row]._replace(picture=self._store.add(main.picture(row)))) for row in rows]
 
-    def _of_still(self, path: str, cuts: Sequence[Cut]) -> list[_Crop]:
+    def _of_still(self, path: str, cuts: Sequence[Cut]) -> list[Crop]:
         with explaining_file_errors(), Path(path).open("rb") as file:
             group = key_of(hashlib.file_digest(file, "sha256").digest())
             file.seek(0)
             picture = decode.read_file(file, self.scale.asked)
-        frame = _Frame(Place(path), size_of(picture), partial(decode.orientation_of, Path(path)))
+        frame = Frame(Place(path), size_of(picture), partial(decode.orientation_of, Path(path)))
         return self._cut_out(picture, frame, cuts, group)
 
-    def _of_clip(self, path: str, cuts: Sequence[Cut]) -> list[_Crop]:
+    def _of_clip(self, path: str, cuts: Sequence[Cut]) -> list[Crop]:
         """A detector sees a video's pixels as they are stored, so those are never stretched to be square."""
         clip = self.scale.clip(path)
         by_frame = defaultdict(list)
         for index, cut in enumerate(cuts):
             by_frame[cut.frame].append(index)
         frames = list(by_frame)
-        crops: dict[int, _Crop] = {}
+        crops: dict[int, Crop] = {}
         for number, (place, picture, group) in moments(clip, list(map(Place.of, frames)), square_pixels=False):
             indices = by_frame[frames[number]]
             if isinstance(picture, str):
-                found = [_Crop(SpilledRow(place.name, picture))] * len(indices)
+                found = [Crop(SpilledRow(place.name, picture))] * len(indices)
             else:
-                frame = _Frame(place, picture.size, lambda: clip.orientation)
+                frame = Frame(place, picture.size, lambda: clip.orientation)
                 found = self._cut_out(picture, frame, [cuts[index] for index in indices], group)
             crops.update(zip(indices, found, strict=True))
         return [crops[index] for index in range(len(cuts))]
 
-    def _cut_out(self, picture: Image.Image | Samples, frame: _Frame, cuts: Sequence[Cut], group: int) -> list[_Crop]:
+    def _cut_out(self, picture: Image.Image | Samples, frame: Frame, cuts: Sequence[Cut], group: int) -> list[Crop]:
         """One frame's crops. `group` is its key."""
         _refuse_if_drawn_unturned(cuts, frame)
         places = [frame.place._replace(box=_in_pixels(cut, frame)) for cut in cuts]
@@ -175,7 +177,7 @@ class BoxSource(SpilledSource):
             self.scale.note_values(picture, is_file=True)
         return [self._crop(picture, cut, place, group) for cut, place in zip(cuts, places, strict=True)]
 
-    def _crop(self, frame: Image.Image | Samples, cut: Cut, place: Place, group: int) -> _Crop:
+    def _crop(self, frame: Image.Image | Samples, cut: Cut, place: Place, group: int) -> Crop:
         box = place.box
         assert box
         size = size_of(frame)
@@ -183,7 +185,7 @@ class BoxSource(SpilledSource):
         inside = _clipped(whole, size)
         if _problem_of(inside) or _problem_of(box):
             problem = _problem_of(box) or f"it lies outside its frame, which is {size[0]} x {size[1]}"
-            return _Crop(SpilledRow(place.name, f"{problem} ({cut.origin})" if cut.origin else problem))
+            return Crop(SpilledRow(place.name, f"{problem} ({cut.origin})" if cut.origin else problem))
         left, top, right, bottom = _clipped(_with_margin(whole, self.scale.asked.margin or 0), size)
         crop: Image.Image | Samples
         if isinstance(frame, Samples):
@@ -193,7 +195,7 @@ class BoxSource(SpilledSource):
             with decode.PIXEL_GUARD.at_our_limit():
                 crop = frame.crop((left, top, right, bottom))
             self.scale.note_picture(crop)
-        return _Crop(SpilledRow(place.name, self._store.add(crop), group), inside != whole)
+        return Crop(SpilledRow(place.name, self._store.add(crop), group), inside != whole)
 
 
 def _problem_of(box: Sequence[float]) -> str:
@@ -221,7 +223,7 @@ def _with_margin(box: Box, margin: float) -> Box:
     return _rounded((box.x1 - across, box.y1 - down, box.x2 + across, box.y2 + down))
 
 
-def _in_pixels(cut: Cut, frame: _Frame) -> Box:
+def _in_pixels(cut: Cut, frame: Frame) -> Box:
     """A box in the pixels of its upright frame."""
     assert cut.box
     size = frame.size
@@ -238,7 +240,7 @@ def _in_pixels(cut: Cut, frame: _Frame) -> Box:
     )
 
 
-def _refuse_if_drawn_unturned(cuts: Sequence[Cut], frame: _Frame) -> None:
+def _refuse_if_drawn_unturned(cuts: Sequence[Cut], frame: Frame) -> None:
     """Refuse a frame whose boxes, in pixels of no stated size, fit it only as it lies before EXIF turns it."""
     boxes = [cut.box for cut in cuts if cut.box and not (cut.are_shares or cut.stated_size)]
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 
 from acclimate._data.formats.decode import is_encoded, read_encoded, read_opened
@@ -26,6 +25,7 @@ from acclimate._data.formats.samples import (
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import covering_white, hash_of_values, plain_range, shrunk
 from acclimate._data.pixels.versions import CHANGED, explaining_file_errors, naming_a_loss
+from acclimate._data.torch_types import is_tensor
 from acclimate._errors import UsageError
 
 PICTURE_KEYS = ("image", "img", "pixel_values")
@@ -83,7 +83,7 @@ class MemorySource:
                 return read_encoded(item, self.scale.asked, self._folder)
             if isinstance(item, Image.Image):
                 return read_opened(item, self.scale.asked)
-        if isinstance(item, torch.Tensor):
+        if is_tensor(item):
             if item.is_floating_point():
                 item = item.float()
             item = item.numpy(force=True)
@@ -228,13 +228,13 @@ class MemorySource:
             raise UnreadableImageError(f"an array of shape {item.shape} is not a picture")
         return self.scale.picture(self._samples(item))
 
-    def tensor(self, row: int, any_float: bool) -> torch.Tensor | None:
+    def tensor(self, row: int, any_float: bool) -> np.ndarray | None:
         is_picture = self.is_picture(row)
         if is_picture and not ("float" in self._kinds and self.scale.passes_floats(any_float)):
             return None
         item = self._checked_item(row)
         if not isinstance(item, np.ndarray) or item.dtype.kind != "f":
             return None
-        ready = torch.from_numpy(item.astype(np.float32, copy=False)).nan_to_num_(0, 0, 0)
+        ready = np.nan_to_num(item.astype(np.float32, copy=False), copy=False, nan=0, posinf=0, neginf=0)
         channels_last = is_picture and item.ndim == 3 and item.shape[0] not in (1, 3, 4)
-        return ready.permute(2, 0, 1) if channels_last else ready
+        return ready.transpose(2, 0, 1) if channels_last else ready

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
-import torch
 from PIL import Image
 
 from acclimate._data.formats import decode
@@ -17,6 +16,7 @@ from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.versions import FileVersions, naming_a_loss, shared_versions
 from acclimate._data.places import Place
 from acclimate._errors import UsageError
+from acclimate._host import thread_count
 
 # The name of an image in a file of many, such as `data.npz#train/3`: the file, perhaps the split, and the row.
 ARCHIVE_ROW = re.compile(r"(.+\.(?:np[yz]|parquet))#(?:(\w+)/)?(\d+)", re.IGNORECASE)
@@ -57,7 +57,7 @@ class Source(Protocol):
     def picture(self, row: int, needed_side: int | None = None) -> Image.Image:
         """The very image that was checked, `shrunk` for that side. If it has changed or gone: LostImageError."""
 
-    def tensor(self, row: int, any_float: bool) -> torch.Tensor | None:
+    def tensor(self, row: int, any_float: bool) -> np.ndarray | None:
         """The item as a ready model input, or None where it is a picture to preprocess."""
 
 
@@ -120,10 +120,13 @@ class FileSource(ThreadSafeSource):
         self._kept: dict[int, Image.Image] = {}
         self._kept_pixels = 0
 
+    def _decode(self, row: int, only_checking: bool) -> Image.Image | Samples:
+        with self._versions.opened(self.names[row]) as file:
+            return decode.read_file(file, self.scale.asked, only_checking)
+
     def _read(self, row: int, only_checking: bool = False) -> Image.Image | Samples:
         """Decode a row, and show it to the scale if this is the first time."""
-        with self._versions.opened(self.names[row]) as file:
-            found = decode.read_file(file, self.scale.asked, only_checking)
+        found = self._decode(row, only_checking)
         if self._was_read[row]:
             return found
         if isinstance(found, Samples):
@@ -201,7 +204,7 @@ class MixedSource:
         source, inner = self.picks[row]
         return source.picture(inner, needed_side)
 
-    def tensor(self, row: int, any_float: bool) -> torch.Tensor | None:
+    def tensor(self, row: int, any_float: bool) -> np.ndarray | None:
         source, inner = self.picks[row]
         return source.tensor(inner, any_float)
 
@@ -228,7 +231,7 @@ def with_reasons(bad: Mapping[str, object]) -> str:
 
 
 def decoded(
-    source: Source, read: Callable[[int], Read], batches: Sequence[Sequence[int]], device: torch.device
+    source: Source, read: Callable[[int], Read], batches: Sequence[Sequence[int]], on_cpu: bool
 ) -> Iterator[tuple[Sequence[int], list[Read]]]:
     """Yield each batch of indices with what `read` gives for them.
 
@@ -237,8 +240,8 @@ def decoded(
     if not isinstance(source, ThreadSafeSource):
         yield from ((batch, [read(index) for index in batch]) for batch in batches)
         return
-    ahead = 0 if device.type == "cpu" else 1
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+    ahead = 0 if on_cpu else 1
+    with ThreadPoolExecutor(thread_count()) as pool:
         started: list[list[Future[Read]]] = []
         for position, batch in enumerate(batches):
             for upcoming in batches[position + len(started) : position + ahead + 1]:

@@ -34,10 +34,13 @@ class PictureStore:
     """A temporary file of uncompressed pictures, which goes when the store does. Threads may share it.
 
     Deep pictures are kept as their samples, since their range is known only once the whole set has been seen.
+
+    Args:
+        in_memory: It stays in memory, however large it grows.
     """
 
-    def __init__(self) -> None:
-        self._file = SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
+    def __init__(self, in_memory: bool = False) -> None:
+        self._file = SpooledTemporaryFile(0 if in_memory else _BYTES_IN_MEMORY)  # noqa: SIM115
         self._length = 0
         self._lock = threading.Lock()
         weakref.finalize(self, self._file.close)

@@ -33,8 +33,9 @@ from acclimate._models.importing.settings import (
     refuse_stated_multi_label,
 )
 from acclimate._models.importing.statements import folder_of, statements_beside, table_in
-from acclimate._models.onnx_network import OnnxNetwork, fixed_batch, input_type, open_session
+from acclimate._models.onnx_network import OnnxNetwork
 from acclimate._models.onnx_preprocessing import EMBEDDINGS
+from acclimate._models.onnx_runtime import fixed_batch, input_type, open_session
 from acclimate._models.probes import probe_inputs
 from acclimate._models.processors import as_size
 from acclimate._models.review import REVIEW_KEY, Review

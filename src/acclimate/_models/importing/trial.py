@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from acclimate._data.images import Images
-from acclimate._data.preprocessing import Preprocessing, canvas, centre, input_shape
+from acclimate._data.preprocessing import Preprocessing, input_shape
+from acclimate._data.tensors import canvas, centre
 from acclimate._errors import UsageError
 from acclimate._models.classifier import Classifier
 from acclimate._models.importing.conventions import other_colours, other_crops, other_sizes
