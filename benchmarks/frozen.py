@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from acclimate._data.images import open_images
-from acclimate._data.preprocessing import canvas, centre, stack
+from acclimate._data.tensors import canvas, centre, stack
 from acclimate._defaults import DEFAULT_NAMER, DEFAULT_TEACHER
 from acclimate._engine.precision import has_bf16, in_precision
 from acclimate._host import keep_freed_memory

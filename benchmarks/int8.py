@@ -24,7 +24,7 @@ from acclimate._bench.runner import Runner
 from acclimate._bench.suites.find import AT_A_TIME, LABELS, USUAL_SHARE, rare_cases
 from acclimate._bench.tables import markdown_table
 from acclimate._bench.variants import make_variants
-from acclimate._data.preprocessing import canvas, centre, stack
+from acclimate._data.tensors import canvas, centre, stack
 from acclimate._defaults import DEFAULT_TEACHER
 from acclimate._fitting.plan import Request
 from acclimate._host import keep_freed_memory

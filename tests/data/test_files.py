@@ -21,8 +21,8 @@ import acclimate
 from acclimate._data.augment import augment
 from acclimate._data.formats import decode
 from acclimate._data.images import open_images
-from acclimate._data.preprocessing import canvas, centre
 from acclimate._data.reading import ReadingRules
+from acclimate._data.tensors import canvas, centre
 
 COLOUR = Image.fromarray(shape_images(1, seed=3, shifted=True)[0][0, :, :20])
 GREY = COLOUR.convert("L")

@@ -18,8 +18,8 @@ from PIL import Image
 
 import acclimate
 from acclimate._data.images import open_images
-from acclimate._data.preprocessing import canvas
 from acclimate._data.reading import Reading, ReadingRules
+from acclimate._data.tensors import canvas
 
 # What undoes each of EXIF's orientations.
 STORED_AS = {

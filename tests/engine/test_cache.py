@@ -10,7 +10,7 @@ from support import SHAPES, shape_images
 
 import acclimate
 from acclimate._data.images import open_images
-from acclimate._data.preprocessing import canvas, centre
+from acclimate._data.tensors import canvas, centre
 from acclimate._engine import activations, cache, runtime
 from acclimate._engine.activations import Encoder
 from acclimate._engine.loop import Loop

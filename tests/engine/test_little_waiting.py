@@ -16,7 +16,7 @@ from acclimate._analysis.tsne import tsne
 from acclimate._data.formats import decode
 from acclimate._data.images import open_images
 from acclimate._data.pixels import sources
-from acclimate._data.preprocessing import canvas
+from acclimate._data.tensors import canvas
 
 COMMANDS = """
 import json, sys

@@ -14,7 +14,8 @@ from torch import nn
 import acclimate
 from acclimate import Preprocessing
 from acclimate._data.images import open_images
-from acclimate._data.preprocessing import canvas, centre, seen_area
+from acclimate._data.preprocessing import seen_area
+from acclimate._data.tensors import canvas, centre
 from acclimate._engine.heat_maps import HeatMap, NoMapError, heat_map, picture_map
 from acclimate._models.alarm import Alarm
 from acclimate._models.architectures import Architecture

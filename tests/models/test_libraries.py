@@ -11,7 +11,7 @@ from support import SHAPES, randomise_statistics
 
 import acclimate
 from acclimate._data.images import open_images
-from acclimate._data.preprocessing import canvas, centre
+from acclimate._data.tensors import canvas, centre
 from acclimate._models.hub import fetch, timm_preprocessing
 
 NAMES = {"id2label": dict(enumerate(SHAPES))}

@@ -20,8 +20,9 @@ from torch import nn
 
 import acclimate
 from acclimate._data.images import open_images
-from acclimate._data.preprocessing import canvas, centre, input_shape
+from acclimate._data.preprocessing import input_shape
 from acclimate._data.reading import ReadingRules
+from acclimate._data.tensors import canvas, centre
 from acclimate._models.alarm import Alarm, SiteScores
 from acclimate._models.onnx_preprocessing import add_preprocessing, as_served
 from acclimate._models.probes import probe_pictures

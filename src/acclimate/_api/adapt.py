@@ -15,6 +15,7 @@ from acclimate._adapt.prepare import Inputs, prepare
 from acclimate._adapt.reporting import details_of, result_of
 from acclimate._api.run import Run
 from acclimate._data.labels.target_labels import as_several
+from acclimate._data.names import checked_site_name
 from acclimate._data.pixels.versions import restarting_without_lost_images
 from acclimate._data.reading import Reading, as_reading
 from acclimate._data.tables.records import as_mapping
@@ -32,7 +33,7 @@ from acclimate._report.appendix import MappingModel
 from acclimate._report.view import View
 from acclimate._runs.folder import RunFolder
 from acclimate._runs.record import RunRecord, listed
-from acclimate._runs.spec import RunKind, RunSpec, checked_site_name, name_of
+from acclimate._runs.spec import RunKind, RunSpec, name_of
 
 STRATEGIES: dict[RunKind, Callable[[Context], Adaptation]] = {
     RunKind.AUTO: run_auto,

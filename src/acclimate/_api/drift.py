@@ -16,6 +16,7 @@ from acclimate._analysis.drift import distances_from
 from acclimate._api.drift_estimates import accuracy_at_site, accuracy_by_opinions, measured_accuracy, shares_at
 from acclimate._api.drift_verdict import movement_verdict, on_pixels, surge_at, surge_verdict, unserved_verdict
 from acclimate._data.images import Images, open_images
+from acclimate._data.names import checked_site_name
 from acclimate._data.pixels.versions import restarting_without_lost_images
 from acclimate._data.reading import Reading, refuse_unmatched
 from acclimate._errors import UsageError, listing
@@ -33,7 +34,6 @@ from acclimate._progress import is_first_process, say
 from acclimate._report import appearance_wording
 from acclimate._report.drift_page import is_drift_page, render_drift
 from acclimate._result import CameraFault, Change
-from acclimate._runs.spec import checked_site_name
 from acclimate._sites.matching import COMPARED, SiteMatch, nearest_first
 from acclimate._sites.stored_features import seen_by
 from acclimate._sites.survey import Survey

@@ -16,8 +16,7 @@ from acclimate._host import quiet_transformers
 from acclimate._loading.export_check import ExportCheck
 from acclimate._loading.load import as_model
 from acclimate._loading.model import Model
-from acclimate._models.identity import ID_KEY
-from acclimate._models.lineage import HistoryStep
+from acclimate._models.lineage import ID_KEY, HistoryStep
 from acclimate._models.sites import Memory
 from acclimate._models.tensor_files import weights_as_bytes
 from acclimate._output.folder import Output

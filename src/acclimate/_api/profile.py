@@ -18,9 +18,9 @@ from acclimate._frozen.teacher import Teacher
 from acclimate._loading.load import as_model
 from acclimate._loading.model import Model
 from acclimate._loading.near_chance import LabelKind, preprocessing_warning
+from acclimate._models.folder_format import PROFILE_FILE
 from acclimate._models.memory_files import add_profiles
 from acclimate._models.profile import Profile
-from acclimate._models.profile_file import PROFILE_FILE
 from acclimate._models.storage import MODEL_FILE, model_folder
 from acclimate._output.folder import Output, editing_model
 from acclimate._output.guard import check_file, files_of

@@ -14,9 +14,9 @@ from acclimate._analysis.review_sample import ReviewSample
 from acclimate._data.images import Images
 from acclimate._data.labels.labelled import open_labelled, with_unknown
 from acclimate._data.places import PLACE_TITLES, Place
-from acclimate._data.preprocessing import canvas, centre
 from acclimate._data.python_inputs import as_path
 from acclimate._data.reading import Reading, refuse_unmatched
+from acclimate._data.tensors import canvas, centre
 from acclimate._data.wording import counted
 from acclimate._deploy.folder import Deployment
 from acclimate._deployment_layout import deployment_around

@@ -14,6 +14,7 @@ from acclimate._api.adapt import output_folder, run_adaptation
 from acclimate._api.drift import recorded_teacher
 from acclimate._api.drift_verdict import surge_at, surge_verdict
 from acclimate._data.images import Images, open_images
+from acclimate._data.names import checked_site_name
 from acclimate._data.pixels.versions import restarting_without_lost_images
 from acclimate._data.reading import Reading, as_reading, refuse_unmatched
 from acclimate._defaults import DEFAULT_TEACHER
@@ -32,7 +33,7 @@ from acclimate._progress import say
 from acclimate._report import appearance_wording
 from acclimate._result import CameraFault
 from acclimate._runs.folder import RunFolder
-from acclimate._runs.spec import RunSpec, checked_site_name, name_of
+from acclimate._runs.spec import RunSpec, name_of
 from acclimate._sites.matching import COMPARED, SiteMatch
 from acclimate._sites.survey import Survey
 

@@ -14,7 +14,8 @@ import torch
 
 from acclimate._data.augment import DRAWS_PER_IMAGE, Augmentation, augment
 from acclimate._data.images import Images
-from acclimate._data.preprocessing import Preprocessing, canvas, centre, note_if_unstated, stack, warn_of_crop
+from acclimate._data.preprocessing import Preprocessing, note_if_unstated, warn_of_crop
+from acclimate._data.tensors import canvas, centre, stack
 from acclimate._engine.cache import CachedOutputs, EvictedError, trim
 from acclimate._engine.precision import Precision, in_precision, pass_size_in, possible_precision
 from acclimate._engine.quantised import can_quantise
@@ -113,7 +114,7 @@ class Encoder:
         self.runtime = runtime
         self._pictures_only = pictures_only
         first = self._canvas(sample, 0)[None]
-        note_if_unstated(preprocessing, first)
+        note_if_unstated(preprocessing, not first.is_floating_point())
         example = centre(first, preprocessing).to(runtime.device)
         probe, response = trunk.prepare(example)
         self._recent: dict[tuple[str, int, str], Activations] = {}

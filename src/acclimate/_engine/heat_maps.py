@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from acclimate._data.images import Images
-from acclimate._data.preprocessing import WHOLE_PICTURE, Area, canvas, centre, seen_area
+from acclimate._data.preprocessing import WHOLE_PICTURE, Area, seen_area
+from acclimate._data.tensors import canvas, centre
 from acclimate._engine.spatial_layers import Axis, Grid, SpatialLayer, spatial_layers
 from acclimate._errors import UsageError, first_line
 from acclimate._models.classifier import Classifier

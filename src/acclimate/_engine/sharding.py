@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from acclimate._data.images import Images
 from acclimate._data.pixels.sources import decoded
-from acclimate._data.preprocessing import stack
+from acclimate._data.tensors import stack
 from acclimate._engine.runtime import Runtime
 from acclimate._progress import progress
 
@@ -113,7 +113,7 @@ def shared_pass(
 ) -> Iterator[tuple[Sequence[int], Tensor]]:
     """Each batch of `rows` in order, with what `compute` makes of its pixels. Every process gets every batch."""
     batches = [rows[start : start + batch_size] for start in range(0, len(rows), batch_size)]
-    own = decoded(images.source, read, batches[runtime.rank :: runtime.world_size], runtime.device)
+    own = decoded(images.source, read, batches[runtime.rank :: runtime.world_size], runtime.device.type == "cpu")
     with progress(title, len(rows)) as advance:
         for _ in range(math.ceil(len(batches) / runtime.world_size)):
             # In the last round, some processes may have no batch left.

@@ -17,7 +17,7 @@ from acclimate._engine.forward import Stream, Streams
 from acclimate._engine.loop import Loop, TrainingRecord
 from acclimate._engine.passes import batch_norms, forward_pass, trunk_features
 from acclimate._engine.schedule import Schedule
-from acclimate._errors import DivergedError
+from acclimate._errors import DivergedError, StoppedError
 from acclimate._fitting.plan import Plan
 from acclimate._fitting.workbench import Workbench
 from acclimate._methods.supervised import LabelledTarget
@@ -66,14 +66,6 @@ class Fitted:
     before: Batch
     after: Batch
     tables: Tables
-
-
-class StoppedError(DivergedError):
-    """Divergence, with the classifier as it was at the start of that epoch."""
-
-    def __init__(self, message: str, last_good: Classifier) -> None:
-        super().__init__(message)
-        self.last_good = last_good
 
 
 def fit_source(

@@ -50,7 +50,7 @@ def _measured_rows(images: Images, indices: Sequence[int]) -> torch.Tensor:
         return measured(images.picture(index, SHARPNESS_SIDES[0]))
 
     batches = [indices[start : start + _BATCH] for start in range(0, len(indices), _BATCH)]
-    rows = [row for _, batch in decoded(images.source, read, batches, torch.device("cpu")) for row in batch]
+    rows = [row for _, batch in decoded(images.source, read, batches, on_cpu=True) for row in batch]
     return torch.from_numpy(np.stack(rows))
 
 

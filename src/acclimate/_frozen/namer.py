@@ -13,10 +13,11 @@ from torch.nn import functional
 
 from acclimate._data.images import Images
 from acclimate._data.names import clean_name
-from acclimate._data.preprocessing import canvas, centre, of_whole_pictures
+from acclimate._data.preprocessing import of_whole_pictures
 from acclimate._data.python_inputs import as_path
 from acclimate._data.tables.class_files import read_pairs
 from acclimate._data.tables.text import class_named
+from acclimate._data.tensors import canvas, centre
 from acclimate._engine.cache import CachedOutputs, EvictedError
 from acclimate._engine.precision import fastest_precision, in_precision, pass_size_in, possible_precision
 from acclimate._engine.quantised import can_quantise

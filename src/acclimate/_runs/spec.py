@@ -8,15 +8,11 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, Self
 
-from acclimate._data.names import clean_name
 from acclimate._data.reading import Reading, as_reading
 from acclimate._defaults import DEFAULT_BUDGET, DEFAULT_NAMER, DEFAULT_TEACHER
-from acclimate._errors import UsageError
 from acclimate._files import StrPath
 from acclimate._fitting.plan import Request
 from acclimate._fitting.registry import AUTO
-
-_LONGEST_SITE_NAME = 100
 
 
 class RunKind(StrEnum):
@@ -110,18 +106,6 @@ class RunSpec:
 def name_of(given: Any) -> str | None:
     """A path or a hub name as text, or the name of a network that is loaded already."""
     return os.fspath(given) if isinstance(given, str | os.PathLike) else getattr(given, "name", None)
-
-
-def checked_site_name(given: object) -> str | None:
-    """A site's name as it is stored. Raises UsageError for one that is empty, too long or not printable."""
-    if given is None:
-        return None
-    name = clean_name(given)
-    if not (0 < len(name) <= _LONGEST_SITE_NAME and name.isprintable()):
-        raise UsageError(
-            f"--site takes a name of 1 to {_LONGEST_SITE_NAME} characters on one line, not {name[:120]!r}."
-        )
-    return name
 
 
 def _located(given: StrPath | None) -> str | None:

@@ -14,7 +14,7 @@ from torch import Tensor
 from acclimate._adapt.context import Context
 from acclimate._adapt.plans import stated_epochs
 from acclimate._data.images import Images
-from acclimate._data.preprocessing import canvas, centre
+from acclimate._data.tensors import canvas, centre
 from acclimate._engine.activations import Encoder
 from acclimate._engine.cache import cached_record
 from acclimate._models.classifier import Classifier

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch.utils.data import ConcatDataset, Dataset, Subset
 
 from acclimate._data.labels.found import FoundLabels, numbers_of
 from acclimate._data.labels.not_classes import refuse_compounds
@@ -20,6 +19,7 @@ from acclimate._data.reading import ReadingRules
 from acclimate._data.tables.columns import TRUTH_TITLES, asked_columns
 from acclimate._data.tables.records import by_position
 from acclimate._data.tables.text import columns_titled
+from acclimate._data.torch_types import is_torch_data
 from acclimate._data.wording import ONE_LABEL_ONLY
 from acclimate._errors import UsageError, listing
 
@@ -192,16 +192,16 @@ def _names_at(dataset: Any, row: int, names_of: Callable[[Any], Names]) -> Names
     for _ in range(_DEEPEST_WRAPPING):
         if names := names_of(dataset):
             return names
-        if isinstance(dataset, Subset):
+        if is_torch_data(dataset, "Subset"):
             row = int(dataset.indices[row])
             dataset = dataset.dataset
-        elif isinstance(dataset, ConcatDataset):
+        elif is_torch_data(dataset, "ConcatDataset"):
             row %= len(dataset)
             part = bisect_right(dataset.cumulative_sizes, row)
             row -= [0, *dataset.cumulative_sizes][part]
             dataset = dataset.datasets[part]
         else:
-            inner = [value for value in getattr(dataset, "__dict__", {}).values() if isinstance(value, Dataset)]
+            inner = [value for value in getattr(dataset, "__dict__", {}).values() if is_torch_data(value, "Dataset")]
             if len(inner) != 1:
                 return None
             dataset = inner[0]

@@ -232,5 +232,5 @@ def _matched_by_pixels(part: Labelled, target: Images) -> Labelled | None:
 
 def _pixel_hash(images: Images, index: int) -> bytes:
     ready = images.tensor(index, any_float=False)
-    values = np.asarray(images.picture(index)) if ready is None else ready.numpy()
+    values = np.asarray(images.picture(index)) if ready is None else ready
     return hashlib.sha256(str(values.shape).encode() + values.tobytes()).digest()

@@ -16,7 +16,7 @@ from acclimate._engine.onnx_export.writing import TRUNK_FEATURES
 from acclimate._errors import UsageError
 from acclimate._models.alarm import percent, scores_of
 from acclimate._models.classifier import Classifier
-from acclimate._models.onnx_network import open_session
+from acclimate._models.onnx_runtime import open_session
 
 
 def session_with_features(file: Path) -> Any:

@@ -20,7 +20,7 @@ from acclimate._errors import UsageError
 from acclimate._files import atomic
 from acclimate._models.classifier import Classifier
 from acclimate._models.exporting import refuse_if_asked
-from acclimate._models.identity import ID_KEY
+from acclimate._models.lineage import ID_KEY
 from acclimate._models.onnx_preprocessing import EMBEDDINGS, IMAGES, NETWORK_INPUT, NETWORK_OUTPUT, add_preprocessing
 from acclimate._models.probes import probe_inputs
 from acclimate._models.review import REVIEW_KEY
