@@ -5,7 +5,7 @@ SOURCE and TARGET each have a folder for each class. A ResNet-18 is trained on a
 of the second, which gives the teacher's model.
 
 "Bare" is a plain loop in one process: read a file, decode, resize and crop it with Pillow, normalise it, and run the
-deployment's own ONNX file on it, with as many threads as the service has. The two take turns. The service's clients
+deployment's own ONNX file on it, with the service's threads and settings. The two take turns. The service's clients
 are four connections from this process, which shares the cores with it.
 """
 
@@ -44,7 +44,7 @@ parser.add_argument("--before", type=Path, help="the src folder of a checkout to
 parser.add_argument("--threads", type=int, default=2)
 parser.add_argument("--small", action="store_true", help="fewer rounds")
 options = parser.parse_args()
-ROUNDS = 3 if options.small else 7
+ROUNDS = 2 if options.small else 5
 ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": str(options.threads)}
 COMMAND = [sys.executable, "-m", "acclimate"]
 
@@ -109,7 +109,7 @@ def replies(port: int, files: Sequence[Path]) -> list[dict]:
 
 
 def bare_loop(deployment: Path) -> Callable[[Sequence[Path]], None]:
-    session = session_of(deployment / "current/model.onnx", options.threads)
+    session = session_of(deployment / "current/model.onnx", options.threads, spins=False)
     stated = acclimate.Preprocessing.model_validate_json(session.get_modelmeta().custom_metadata_map["preprocessing"])
     mean, std = np.array([stated.mean, stated.std], np.float32)[..., None, None]
     side = stated.size
@@ -191,9 +191,8 @@ def measure_memory(deployment: Path, files: Sequence[Path]) -> None:
             replies(port, thousand)
             resident = re.search(r"^process_resident_memory_bytes (\S+)", fetched(port, "/metrics"), re.MULTILINE)
             sizes.append(float(resident[1]) / 1e6)
-    row(
-        "memory after 1,000, 5,000 and 10,000 requests", f"{sizes[0]:.0f}, {sizes[4]:.0f} and {sizes[9]:.0f} MB", "flat"
-    )
+    figure = f"{sizes[0]:.0f}, {sizes[4]:.0f} and {sizes[9]:.0f} MB"
+    row("memory after 1,000, 5,000 and 10,000 requests", figure, "flat")
 
 
 def promote_under_load(deployment: Path, successor: Path, files: Sequence[Path]) -> None:

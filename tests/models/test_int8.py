@@ -6,13 +6,13 @@ import onnxruntime
 import pytest
 import torch
 import transformers
-from acclimate._api.served_file import write_served
 from onnx import numpy_helper
 from support import SHAPES, grainy, randomise_statistics, shape_images
 from torch import nn
 
 import acclimate
 from acclimate._data.images import open_images
+from acclimate._deploy.served_file import write_served
 from acclimate._engine import onnx_graph
 from acclimate._engine.onnx_export import int8, writing
 from acclimate._engine.onnx_export.top import add_top

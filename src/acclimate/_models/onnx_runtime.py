@@ -15,8 +15,15 @@ _NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
 _INPUT_TYPES = {"float": np.float32, "float16": np.float16, "double": np.float64, "uint8": np.uint8}
 
 
-def session_of(graph: bytes | Path, threads: int, weights: Mapping[str, np.ndarray] | None = None) -> Any:
-    """Open a session on the CPU. `weights` are those that the graph marks as external data."""
+def session_of(
+    graph: bytes | Path, threads: int, weights: Mapping[str, np.ndarray] | None = None, spins: bool = True
+) -> Any:
+    """Open a session on the CPU.
+
+    Args:
+        weights: Those that the graph marks as external data.
+        spins: Its idle threads keep their cores, which slows whatever else has work to do, such as decoding.
+    """
     was_set = _NO_TELEMETRY in os.environ
     os.environ.setdefault(_NO_TELEMETRY, "1")
     try:
@@ -24,6 +31,7 @@ def session_of(graph: bytes | Path, threads: int, weights: Mapping[str, np.ndarr
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
+        options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spins)))
         options.log_severity_level = 4
         values = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in (weights or {}).values()]
         options.add_external_initializers(list(weights or ()), values)
@@ -36,7 +44,7 @@ def session_of(graph: bytes | Path, threads: int, weights: Mapping[str, np.ndarr
 def open_session(graph: bytes | Path) -> Any:
     """Open a graph in ONNX Runtime. Raises UsageError if it cannot."""
     try:
-        return session_of(graph, thread_count())
+        return session_of(graph, thread_count(), spins=False)
     except Exception as error:
         # onnxruntime's errors share no base of their own.
         raise UsageError(f"onnxruntime cannot run this model: {first_line(error)[:300]}") from None

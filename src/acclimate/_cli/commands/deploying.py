@@ -54,7 +54,7 @@ def threshold(
     skip_bad: shared.SkipBad = False,
     reading: Any = None,
 ) -> None:
-    """Set which predictions go to review, or change a rate of false alarms.
+    """Set which predictions go to review, or a rate of false alarms.
 
     --accuracy finds the confidence above which a site's predictions are that accurate, with 90% assurance. `predict`
     then adds the column review. --false-alarms needs no images, and a lower rate catches less of the rare class.
@@ -113,7 +113,7 @@ def update(
     skip_bad: shared.SkipBad = False,
     reading: Any = None,
 ) -> None:
-    """Check a deployment against a site's latest images, and adapt if need be.
+    """Check a deployment on a site's new images, and adapt if needed.
 
     It is made for cron. A new model waits as a candidate until your answers confirm it, on the page of `label` or in
     DEPLOYMENT/confirm.csv. It exits 0 if nothing is needed, 3 if a candidate waits, 4 if a rare class has become much
