@@ -14,7 +14,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from acclimate._api.served_file import write_served
 
 import acclimate
 from acclimate._bench.answers import at_once, questions_of, searched
@@ -26,6 +25,7 @@ from acclimate._bench.tables import markdown_table
 from acclimate._bench.variants import make_variants
 from acclimate._data.tensors import canvas, centre, stack
 from acclimate._defaults import DEFAULT_TEACHER
+from acclimate._deploy.served_file import write_served
 from acclimate._fitting.plan import Request
 from acclimate._host import keep_freed_memory
 from acclimate._models.onnx_runtime import session_of
@@ -65,7 +65,7 @@ def labels_of(model: acclimate.Model, images: Images) -> tuple[np.ndarray, np.nd
 
 
 def deployed(model: acclimate.Model, images: Images | None) -> str:
-    return write_served(model, arguments.output / "served.onnx", images).precision
+    return write_served(model, arguments.output, images).precision
 
 
 def print_speed(model: acclimate.Model, images: Images) -> None:
