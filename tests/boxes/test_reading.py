@@ -31,7 +31,7 @@ from acclimate._data.boxes import layouts
 from acclimate._data.images import open_images
 from acclimate._data.labels.labelled import open_labelled
 from acclimate._data.pixels import spilled
-from acclimate._data.pixels.crops import Cut, _Frame, _in_pixels
+from acclimate._data.pixels.crops import Cut, Frame, _in_pixels
 from acclimate._data.places import Box, Place
 from acclimate._data.reading import ReadingRules
 
@@ -234,7 +234,7 @@ def test_a_box_comes_back_from_shares_of_four_decimals(side, data):
     right = data.draw(st.integers(left + 1, side))
     corner, size = round(left / side, 4), round((right - left) / side, 4)
     box = Box.from_corner((corner, corner, size, size))
-    frame = _Frame(Place("a.png"), (side, side), lambda: 1)
+    frame = Frame(Place("a.png"), (side, side), lambda: 1)
     assert _in_pixels(Cut("a.png", box, are_shares=True), frame) == (left, left, right, right)
 
 
