@@ -11,6 +11,7 @@ from acclimate._cli.groups import with_reading_flags
 from acclimate._cli.options import passed_on
 from acclimate._cli.printing import show, show_json
 from acclimate._cli.threshold_text import threshold_text
+from acclimate._defaults import DEFAULT_HOST, DEFAULT_PORT
 
 app = Typer()
 # The exit statuses of `update`.
@@ -53,7 +54,7 @@ def threshold(
     skip_bad: shared.SkipBad = False,
     reading: Any = None,
 ) -> None:
-    """Set which predictions go to review, or change a rate of false alarms.
+    """Set which predictions go to review, or a rate of false alarms.
 
     --accuracy finds the confidence above which a site's predictions are that accurate, with 90% assurance. `predict`
     then adds the column review. --false-alarms needs no images, and a lower rate catches less of the rare class.
@@ -112,7 +113,7 @@ def update(
     skip_bad: shared.SkipBad = False,
     reading: Any = None,
 ) -> None:
-    """Check a deployment against a site's latest images, and adapt if need be.
+    """Check a deployment on a site's new images, and adapt if needed.
 
     It is made for cron. A new model waits as a candidate until your answers confirm it, on the page of `label` or in
     DEPLOYMENT/confirm.csv. It exits 0 if nothing is needed, 3 if a candidate waits, 4 if a rare class has become much
@@ -131,3 +132,34 @@ def update(
         raise Exit(_WAITING)
     if found.drifted is None:
         raise Exit(_CANNOT_TELL)
+
+
+@app.command()
+def serve(
+    model: Annotated[
+        str, Argument(metavar="MODEL", help="A deployment, an ONNX file, or any other model, which is exported first.")
+    ],
+    host: Annotated[
+        str, Option("--host", metavar="HOST", help="The address to listen on. Any but loopback needs a token.")
+    ] = DEFAULT_HOST,
+    port: Annotated[int, Option("--port", metavar="PORT", help="With 0, any that is free.")] = DEFAULT_PORT,
+    keep_for_review: Annotated[
+        bool,
+        Option("--keep-for-review", help="Store the pictures that go to review in the deployment, within a limit."),
+    ] = False,
+    token: Annotated[
+        str | None,
+        Option(
+            "--token",
+            metavar="TOKEN",
+            help="What clients must send as `Authorization: Bearer TOKEN`. Other users can read a command line, so "
+            "prefer the environment's ACCLIMATE_TOKEN.",
+        ),
+    ] = None,
+) -> None:
+    """Serve a model's predictions over HTTP.
+
+    POST /predict takes an image as its body, or several as a multipart form, and answers with JSON. There are also GET
+    /health and Prometheus's GET /metrics. A deployment's promotions are taken up without a restart.
+    """
+    acclimate.serve(**locals())
