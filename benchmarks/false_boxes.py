@@ -1,11 +1,11 @@
 """How many false detections go, and how many true ones stay, after 48 answers on the labelling page.
 
-Usage: python benchmarks/false_boxes.py BCCD
+Usage: python benchmarks/false_boxes.py BCCD [--overlap 0.3]
 BCCD has Pascal VOC's `Annotations` and `JPEGImages`. The first third of its frames train a model. The rest are darkened
 to half, and get a false box for every two true ones. Each seed deals those into frames to adapt to and frames to score.
 
 A false box has the class and the size of a random true one. It lies anywhere that its IoU with every labelled box is
-under 0.3, so it mostly holds parts of cells. The detector's confidences are random, and so give nothing away.
+under `--overlap`. At 0.3 it mostly holds parts of cells. The detector's confidences are random, and give nothing away.
 It takes about four minutes on one core, or one once the features are cached.
 """
 
@@ -28,7 +28,7 @@ from acclimate._label.updating import update
 from acclimate._progress import muted
 
 BRIGHTNESS = 0.5
-MOST_OVERLAP = 0.3
+MOST_TRIES = 10_000
 ONE_CLASS = "cell"
 
 
@@ -53,16 +53,19 @@ def overlap(first: Box, second: Box) -> float:
     return shared / (area(first) + area(second) - shared)
 
 
-def misplaced(like: Box, frame: tuple[int, int], labelled: list[Box], generator: np.random.Generator) -> Box:
+def misplaced(
+    like: Box, frame: tuple[int, int], labelled: list[Box], most_overlap: float, generator: np.random.Generator
+) -> Box | None:
     """A box of the same size, anywhere in the frame that it has little overlap with each labelled one."""
     size = like.x2 - like.x1, like.y2 - like.y1
-    while True:
+    for _ in range(MOST_TRIES):
         box = Box.from_corner([*generator.integers(np.subtract(frame, size) + 1), *size])
-        if all(overlap(box, other) < MOST_OVERLAP for other in labelled):
+        if all(overlap(box, other) < most_overlap for other in labelled):
             return box
+    return None
 
 
-def detections_of(bccd: Path, dark: Path) -> list[Detection]:
+def detections_of(bccd: Path, dark: Path, most_overlap: float) -> list[Detection]:
     """The labelled boxes, and the false ones. The darkened frames are written to `dark`."""
     generator = np.random.default_rng(0)
     true = []
@@ -80,8 +83,8 @@ def detections_of(bccd: Path, dark: Path) -> list[Detection]:
         labelled = [found.box for found in true if found.frame == name]
         for number in generator.integers(len(true), size=len(labelled) // 2):
             like = true[number]
-            box = misplaced(like.box, frame.size, labelled, generator)
-            false.append(Detection(name, box, like.label, generator.uniform(0.3, 1), is_false=True))
+            if box := misplaced(like.box, frame.size, labelled, most_overlap, generator):
+                false.append(Detection(name, box, like.label, generator.uniform(0.3, 1), is_false=True))
     return true + false
 
 
@@ -147,10 +150,11 @@ def main() -> None:
     parser.add_argument("bccd", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--answers", type=int, default=48)
+    parser.add_argument("--overlap", type=float, default=0.3)
     options = parser.parse_args()
     bccd = options.bccd.absolute()
     with tempfile.TemporaryDirectory() as folder, muted():
-        detections = detections_of(bccd, Path(folder, "dark"))
+        detections = detections_of(bccd, Path(folder, "dark"), options.overlap)
         results = [one_seed(Path(folder), bccd, detections, seed, options.answers) for seed in range(options.seeds)]
     print(f"After {options.answers} answers, on later frames: the mean of {options.seeds} seeds, and their range")
     print("| MODEL | RUN/model: false dropped | true kept | recommended: false dropped | true kept |")
