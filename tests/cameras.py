@@ -1,11 +1,15 @@
 """Cameras whose pictures are named after their classes, and an owner who answers for them."""
 
 import csv
+import io
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 from support import SHAPES, shape_images
+
+from acclimate._deploy.review_answers import ReviewAnswers
+from acclimate._deploy.review_queue import ReviewQueue
 
 _LOOKS = {
     "usual": lambda pixels: pixels,
@@ -32,6 +36,19 @@ def day(folder, look, seed, count=60):
     for number, (pixels, label) in enumerate(zip(*pictures(look, seed, count), strict=True)):
         Image.fromarray(pixels).save(folder / f"{label}-{look}-{seed}-{number}.png")
     return folder
+
+
+def send_to_review(deployment, look, count, site=None, boxes=()):
+    """Put pictures in a deployment's queue, as its server would. Returns the class of each, by the page's ID."""
+    truth = {}
+    known = ReviewAnswers(deployment).doubts()
+    pixels, labels = pictures(look, seed=50)
+    for picture, label in zip(pixels[:count], labels, strict=False):
+        content = io.BytesIO()
+        Image.fromarray(picture).save(content, "PNG")
+        ReviewQueue(deployment).add(content.getvalue(), ".png", site, boxes)
+        truth = {key: str(label) for key in ReviewAnswers(deployment).doubts() if key not in known} | truth
+    return truth
 
 
 def class_of(path):

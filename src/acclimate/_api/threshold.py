@@ -86,6 +86,12 @@ def accuracy_trade(model: Model | StrPath, device: str = "auto") -> tuple[Operat
     return _sample(as_model(model), device).arrays.trade()
 
 
+def set_in_service(deployment: Deployment, accuracy: float, device: str) -> None:
+    """Give the model in service a threshold for review, from its latest run's check. The caller holds the lock."""
+    model = deployment.model()
+    deployment.put_in_service(_at_accuracy(model, accuracy, _sample(model, device)), "threshold")
+
+
 def _as_in_service(model: Model, deployment: Deployment) -> Model:
     if model.id != deployment.model_id:
         raise UsageError(

@@ -2,6 +2,7 @@
 
 import shlex
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,11 @@ from acclimate._data.images import Images, open_images
 from acclimate._data.pixels.versions import restarting_without_lost_images
 from acclimate._data.reading import Reading, as_reading, refuse_unmatched
 from acclimate._defaults import DEFAULT_TEACHER
-from acclimate._deploy.candidate import Candidate, Stage, Standing
+from acclimate._deploy.candidate import Candidate, Stage
 from acclimate._deploy.folder import Deployment
 from acclimate._deploy.needs import compared_with_sites, has_answers_to_learn, has_images_to_learn
+from acclimate._deploy.review_labels import ReviewLabels
+from acclimate._deploy.state import State
 from acclimate._deployment_layout import is_deployment
 from acclimate._errors import UsageError
 from acclimate._files import StrPath, remove
@@ -27,13 +30,12 @@ from acclimate._fitting.registry import AUTO
 from acclimate._fitting.workbench import Workbench
 from acclimate._loading.model import Model
 from acclimate._models.sites import Status
-from acclimate._output.layout import CONFIRM_FILE
-from acclimate._progress import say
 from acclimate._report import appearance_wording
 from acclimate._result import CameraFault
 from acclimate._runs.folder import RunFolder
 from acclimate._runs.spec import RunSpec, checked_site_name, name_of
-from acclimate._sites.matching import COMPARED, SiteMatch
+from acclimate._sites.matching import COMPARED, SiteMatch, recognise
+from acclimate._sites.stored_features import seen_by
 from acclimate._sites.survey import Survey
 
 
@@ -121,23 +123,14 @@ class _Night:
         self._device = device
         self._workbench = Workbench(device)
         self._candidate = Candidate.of(deployment)
-        self.standing = self._settled()
+        self.standing = self._candidate.catch_up() if self._candidate else None
         self.promotion_words = self.standing.verdict if self.standing else ""
         serving = deployment.model()
         self._model = self._candidate.informed(serving) if self._candidate else serving
         self._spec = _as_last_adapted(asked, serving, teacher, namer)
         self._teacher = teacher
         self._namer = namer
-
-    def _settled(self) -> Standing | None:
-        if self._candidate is None:
-            return None
-        try:
-            self._candidate.read_table(only_new=True)
-        except UsageError as error:
-            # A typing mistake must not stop the cameras from being watched.
-            say(f"The answers in {CONFIRM_FILE} were not read. {error}")
-        return self._candidate.settle()
+        self._reviewed: ReviewLabels | None = None
 
     def look_at(self, given: Any) -> Update:
         """Check the images, and adapt to them if that is needed."""
@@ -176,6 +169,7 @@ class _Night:
         # After drift, they may look like a site for which no better model has been found yet.
         known = next((match for match in matches if match.movement.is_alike), None) if drifted else served
         verdict = "Drift: these images look unlike every site that the model serves."
+        self._reviewed = self._review_labels(images, site or (known and known.site.name))
         if known is None:
             return self._adapted_in_turn(images, Update(verdict=verdict, site=site, drifted=True))
         if not drifted:
@@ -183,14 +177,36 @@ class _Night:
             verdict = f"No drift: these images look like {like}."
         site = site or known.site.name
         found = Update(verdict=verdict, site=site, drifted=drifted)
-        if has_answers_to_learn(model, site):
+        if has_answers_to_learn(self._taught(model), site):
             return self._adapted_in_turn(images, found._saying("Your answers show mistakes to learn from."))
         if has_images_to_learn(known, images, len(model.classes)):
             return self._adapted_in_turn(images, found._saying("The model has seen few such images so far."))
+        if self._reviewed and self._reviewed.are_crowding:
+            return self._adapted_in_turn(images, found._saying("Your answers from review are filling its queue."))
         if drifted and self._is_unsettled(known):
             return self._adapted_in_turn(images, found)
         self._deployment.save(self._deployment.state.without_queued(site))
         return found._saying("No better model has been found for them. More labels may find one.") if drifted else found
+
+    def _review_labels(self, images: Images, site: str | None) -> ReviewLabels | None:
+        """The answers from review, if any. The site of tonight's images is one that they may be from, new or not."""
+        model = self._model
+        classifier = model._classifier.known_part()
+        features_of = partial(seen_by, self._workbench, classifier, self._teacher, with_patches=bool(model.find))
+        reviewed = ReviewLabels.read(self._deployment.path, model, features_of)
+        if reviewed is None:
+            return None
+        tonight = features_of(images)
+        recognition = recognise(model._memory, tonight, len(classifier.classes), site)
+        own = recognition.site
+        own = own if model._memory.site(own.key) else replace(own, sample=tonight)
+        # A camera whose images look like the training images is the likelier origin of such pictures.
+        alike = [match.site for match in recognition.compared if match.site.is_source and match.movement.is_alike]
+        others = [other for other in model._memory.sites if other.key != own.key and other not in alike]
+        return reviewed.placed(model, [*others, own], own)
+
+    def _taught(self, model: Model) -> Model:
+        return self._reviewed.taught(model) if self._reviewed else model
 
     def _is_unsettled(self, known: SiteMatch) -> bool:
         """Whether a site that the model does not serve has yet to have a candidate that answers settled."""
@@ -214,33 +230,38 @@ class _Night:
             deployment.save(state.with_passed(name))
             return found._saying(f"It is the turn of “{state.queue[0]}” for a candidate.")
 
-        state = state.with_run(name)
-        new = self._new_run(images, deployment.path / str(state.run_name), found.site)
-        remove(deployment.table)
-        deployment.save(state)
+        new = self._new_run(images, state.with_run(name), found.site)
+        if self._reviewed:
+            self._reviewed.remove_learned(new.evidence()[1])
         self.standing = new.settle()
         return replace(found, site=new.site, adapted=True)
 
-    def _new_run(self, images: Images, path: Path, site: str | None) -> Candidate:
-        """Adapt, and again if the last run got an answer meanwhile, which would otherwise be lost with that run."""
+    def _new_run(self, images: Images, state: State, site: str | None) -> Candidate:
+        """Adapt and save the `state`. It adapts again if the last run got an answer meanwhile, which would be lost."""
+        deployment = self._deployment
+        path = deployment.path / str(state.run_name)
         last = self._candidate
+        site = site or (self._reviewed and self._reviewed.tonights_name)
         while True:
             answered_at = last and last.answered_at
             inputs = Inputs(
-                last.informed(self._model) if last else self._model,
+                self._taught(last.informed(self._model) if last else self._model),
                 images,
                 teacher=self._teacher,
                 namer=self._namer,
-                model_folder=str(self._deployment.current.absolute()),
+                model_folder=str(deployment.current.absolute()),
                 stays_in_service=True,
             )
             run_adaptation(
                 replace(self._spec, site=site), None, inputs, output_folder(path, None, True, []), self._device
             )
-            new = Candidate(self._deployment, RunFolder.open(path))
+            new = Candidate(deployment, RunFolder.open(path))
             new.keep_pictures(images)
-            if answered_at == (last and last.answered_at):
-                return new
+            with deployment.answers_locked():
+                if answered_at == (last and last.answered_at):
+                    remove(deployment.table)
+                    deployment.save(state)
+                    return new
             remove(path)
 
 

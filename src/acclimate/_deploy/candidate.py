@@ -14,7 +14,7 @@ from acclimate._data.tables.answers import ANSWERS_FILE, CHECK_FILE
 from acclimate._data.wording import counted
 from acclimate._deploy.folder import Deployment
 from acclimate._deploy.gate import losing_sites
-from acclimate._errors import listing
+from acclimate._errors import UsageError, listing
 from acclimate._files import write_text
 from acclimate._loading.load import load
 from acclimate._loading.model import Model
@@ -30,6 +30,7 @@ from acclimate._output.layout import (
     UNADAPTED,
     stored_id,
 )
+from acclimate._progress import say
 from acclimate._runs.confirm_table import answers_in, record_answers
 from acclimate._runs.folder import RunFolder
 from acclimate._runs.inheritance import Inheritance
@@ -120,11 +121,19 @@ class Candidate:
         earlier = self.run.answers().given if only_new else {}
         record_answers(self.run, {key: label for key, label in answers.items() if not earlier.get(key)})
 
+    def catch_up(self) -> Standing:
+        """Settle it with any new answers in `confirm.csv`. A typing mistake there stops nothing else."""
+        try:
+            self.read_table(only_new=True)
+        except UsageError as error:
+            say(f"The answers in {CONFIRM_FILE} were not read. {error}")
+        return self.settle()
+
     def settle(self) -> Standing:
         """Put it into service if its answers and the other sites allow, and keep `confirm.csv` in step."""
         self.run = self.run.as_answers_say()
         judgement = self.run.view(self.run.answers()).status.judgement
-        stage, model, verdict = self._outcome(judgement)
+        stage, model, verdict = self.outcome_so_far(judgement) or self._promote(judgement)
         table = self.deployment.table
         paths = self.run.question_paths
         if stage is Stage.WAITING and not table.exists():
@@ -134,16 +143,18 @@ class Candidate:
         waiting = [paths[key] for key in judgement.waiting] if stage is Stage.WAITING else []
         return Standing(stage, verdict, model, len(judgement.used), waiting)
 
-    def _outcome(self, judgement: Judgement) -> tuple[Stage, str, str]:
-        """Its stage, the name of the model that this is about, and the same in words."""
+    def outcome_so_far(self, judgement: Judgement) -> tuple[Stage, str, str] | None:
+        """Its stage, the name of the model that this is about, and the same in words. None if a promotion is due."""
         recommended = TEACHER_MODEL if judgement.prefers_teacher else MODEL
         subject = f"The candidate for “{self.site}”"
         if promoted := self._model_in_service():
-            return Stage.IN_SERVICE, promoted, self._in_service_words()
+            tally = judgement.teacher if promoted == TEACHER_MODEL else judgement.adapted
+            words = self._in_service_words() if tally and tally.is_better else self._unconfirmed_words()
+            return Stage.IN_SERVICE, promoted, words
         if judgement.needs_answers:
             return Stage.WAITING, recommended, self._waiting_words(judgement)
         if judgement.confirmed:
-            return self._promote(judgement)
+            return None
         if judgement.confirmed is False:
             return Stage.REFUTED, MODEL, f"{subject} is refuted, so the model in service stays. {_ANSWERS_TEACH}"
         return Stage.NOTHING, MODEL, f"No better model was found for “{self.site}”, so the one in service stays."
@@ -186,6 +197,20 @@ class Candidate:
         if review and not review.rules:
             words += " It sends every image to review, until `acclimate threshold` gives it a threshold of its own."
         return words
+
+    def _unconfirmed_words(self) -> str:
+        """For a model that is in service by answers which have since been taken back or outweighed."""
+        deployment = self.deployment
+        words = (
+            f"The candidate for “{self.site}” is in service as the model {deployment.model_id}, but your answers no "
+            "longer confirm it."
+        )
+        state = deployment.state
+        earlier = [step.id for step in takewhile(lambda step: step.id != state.origin_id, state.promotions)]
+        if not (earlier and deployment.earlier_model(earlier[-1]).is_dir()):
+            return words
+        command = shlex.join(["acclimate", "history", str(deployment.path), "--back-to", earlier[-1]])
+        return f"{words} To roll back, run: {command}"
 
     def _waiting_words(self, judgement: Judgement) -> str:
         so_far = f", and has {counted(len(judgement.used), 'answer')} so far" if judgement.used else ""

@@ -2,8 +2,9 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -13,9 +14,9 @@ from torch import nn
 from acclimate._data.images import Images
 from acclimate._deploy.served_file import ServedFile, write_served
 from acclimate._deploy.state import How, Promotion, State
-from acclimate._deployment_layout import CURRENT, DEPLOYMENT_FILE, RUN_PREFIX, is_deployment
+from acclimate._deployment_layout import CURRENT, DEPLOYMENT_FILE, RUN_PREFIX, deployment_around, is_deployment
 from acclimate._errors import UsageError, first_line
-from acclimate._files import remove, write_json
+from acclimate._files import passing_lock, remove, write_json
 from acclimate._loading.load import load
 from acclimate._loading.model import Model
 from acclimate._models.backbone_files import SharedBackbones
@@ -30,6 +31,15 @@ KEPT_MODELS = 5
 # In seconds. Each camera's update may start in the same minute, and must wait for the others.
 _LONGEST_WAIT = 6 * 3600
 _ONNX_FILES = "*.onnx*"
+_ANSWERS_LOCK = ".answers.lock"
+
+
+def deployment_meant(path: Path) -> Path | None:
+    """The deployment at this path, or the one whose run it is. Such a run changes only with its deployment."""
+    if is_deployment(path):
+        return path
+    place = path.resolve()
+    return deployment_around(place) if re.fullmatch(rf"{RUN_PREFIX}\d+", place.name) else None
 
 
 class Deployment:
@@ -95,6 +105,10 @@ class Deployment:
                 # A failure may have cut a promotion short.
                 settle(self.path)
                 self._prune()
+
+    def answers_locked(self) -> AbstractContextManager[None]:
+        """Hold this to save an answer in its run, or to end that run, so that no answer comes too late to be kept."""
+        return passing_lock(self.path / _ANSWERS_LOCK, _LONGEST_WAIT)
 
     def put_in_service(
         self, model: Model, how: How, site: str | None = None, images: Images | None = None

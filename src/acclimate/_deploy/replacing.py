@@ -21,15 +21,16 @@ from acclimate._sites.limits import bounded
 
 def replace_model(deployment: Deployment, model: Model, how: How) -> ServedFile:
     """Any candidate goes, since it was compared with the model that is leaving. The caller holds the lock."""
-    memory = model._memory_with_answers()
-    if evidence := _evidence(deployment):
-        classes, known = evidence
-        memory = with_labelled_sites(memory, known_classes(model.classes), known, known_classes(classes))
-        memory, _ = bounded(memory, memory.source.key)
-    # Before the first model, or in a damaged one, there is no column to keep.
-    with suppress(UsageError):
-        model = model._succeeding(read_review(deployment.current))
-    served = deployment.put_in_service(Model(model._classifier, model._training, model._place, memory), how)
+    with deployment.answers_locked():
+        memory = model._memory_with_answers()
+        if evidence := _evidence(deployment):
+            classes, known = evidence
+            memory = with_labelled_sites(memory, known_classes(model.classes), known, known_classes(classes))
+            memory, _ = bounded(memory, memory.source.key)
+        # Before the first model, or in a damaged one, there is no column to keep.
+        with suppress(UsageError):
+            model = model._succeeding(read_review(deployment.current))
+        served = deployment.put_in_service(Model(model._classifier, model._training, model._place, memory), how)
     remove(deployment.table)
     return served
 

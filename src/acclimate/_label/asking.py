@@ -13,7 +13,7 @@ from acclimate._report.view import View
 from acclimate._runs.answers import SKIPPED, Answers
 
 # How many questions the page is sent ahead, and how many labels it suggests giving.
-_QUEUE = 4
+QUEUE = 4
 _GOAL = 48
 # A skipped image may be asked about again after so many labels. Other skips do not count, or they would cycle.
 _SKIPPED_FOR = 20
@@ -24,11 +24,11 @@ def teaching(run: OpenRun, answers: Answers, view: View) -> dict[str, Any]:
     judgement = view.status.judgement
     return {
         "queue": _to_confirm(judgement.waiting, answers) if is_confirming(view) else _to_teach(run, answers),
-        "last": _last(answers.given),
+        "last": last_of(answers.given),
         "done": len(_as_numbers(run, answers)),
         "goal": _GOAL,
         "is_confirming": is_confirming(view),
-        "conclusion": view.advice.headline if judgement.confirmed is not None else "",
+        "conclusion": view.conclusion,
     }
 
 
@@ -41,7 +41,7 @@ def _to_confirm(waiting: Sequence[str], answers: Answers) -> list[dict[str, Any]
     """The queue while the run is being confirmed. No suggestion is sent, since one would sway the answer."""
     return [
         {"id": key, "answer": answers.given.get(key), "is_bulk": key in answers.bulk, "suggestions": []}
-        for key in waiting[:_QUEUE]
+        for key in waiting[:QUEUE]
     ]
 
 
@@ -50,14 +50,14 @@ def _to_teach(run: OpenRun, answers: Answers) -> list[dict[str, Any]]:
     labels = _as_numbers(run, answers)
     resting, due = _skipped(answers.given)
     passed = {*run.gone, *(answers.training.keys() - due), *answers.checked}
-    questions = run.questions.next(labels, _QUEUE, set(map(bytes.fromhex, passed)))
+    questions = run.questions.next(labels, QUEUE, set(map(bytes.fromhex, passed)))
     classes = known_classes(run.result.classes)
     suggestions = {
         run.result.ids[question.index]: [classes[label] for label in question.suggestions if label < len(classes)]
         for question in questions
     }
     # Once nothing else is left, the skipped images come round again.
-    keys = list(suggestions) or [key for key in (*due, *resting) if key not in run.gone][:_QUEUE]
+    keys = list(suggestions) or [key for key in (*due, *resting) if key not in run.gone][:QUEUE]
     run.suggested.update(suggestions)
     return [{"id": key, "answer": answers.given.get(key), "suggestions": suggestions.get(key, [])} for key in keys]
 
@@ -96,8 +96,8 @@ def checking(run: OpenRun, answers: Answers, view: View) -> dict[str, Any]:
     check = view.status.check
     return {
         # No suggestion is sent, since one would sway the answer.
-        "queue": [{"id": key, "answer": checked.get(key), "suggestions": []} for key in waiting[:_QUEUE]],
-        "last": _last(checked),
+        "queue": [{"id": key, "answer": checked.get(key), "suggestions": []} for key in waiting[:QUEUE]],
+        "last": last_of(checked),
         "done": len(checked) - len(skipped),
         "goal": len(sample),
         "table": asdict(view.words.figure_table(check)),
@@ -119,6 +119,6 @@ def _skipped(answers: dict[str, str]) -> tuple[list[str], list[str]]:
     return [key for key in oldest_first if not is_due[key]], [key for key in oldest_first if is_due[key]]
 
 
-def _last(answers: dict[str, str]) -> dict[str, str] | None:
+def last_of(answers: dict[str, str]) -> dict[str, str] | None:
     """The newest answer, which Undo takes back."""
     return next(({"id": key, "label": label} for key, label in reversed(answers.items())), None)

@@ -11,7 +11,6 @@ import uvicorn
 from torch import nn
 
 from acclimate._api.run import Run
-from acclimate._data.tables.answers import ANSWERS_FILE
 from acclimate._files import StrPath
 from acclimate._label.opened import saved_folder
 from acclimate._label.server import EarlierAddresses, listening, make_app
@@ -28,10 +27,10 @@ def label(
     module: nn.Module | None = None,
     device: str = "auto",
 ) -> None:
-    """Serve the labelling page of a run on this computer, and print its address. It returns on Ctrl-C.
+    """Serve the labelling page of a run or a deployment on this computer, and print its address. It returns on Ctrl-C.
 
     Args:
-        run: A run that was saved, or its folder.
+        run: A run that was saved, or its folder, or a deployment. There, a confirmed candidate goes into service.
         port: The default is the one that this run last had, or else any that is free.
         browser: Whether to open the page.
         images: The run's images, if they have moved or were in memory.
@@ -40,10 +39,10 @@ def label(
     Raises:
         UsageError: The run or its images cannot be found, or the port is taken.
     """
-    folder = saved_folder(run)
-    with listening(folder, port) as listener, serving(Session(folder, images, module, device), listener) as address:
+    session = Session(saved_folder(run), images, module, device)
+    with listening(session.folder, port) as listener, serving(session, listener) as address:
         print(address, flush=True)
-        say(f"Open that address to label. Each answer is saved at once, in {folder / ANSWERS_FILE}. Ctrl-C stops.")
+        say(f"Open that address to label. Each answer is saved at once, in {session.home.answers_place}. Ctrl-C stops.")
         with suppress(KeyboardInterrupt):
             if browser:
                 # A text browser would hold the terminal until it closed.

@@ -7,8 +7,7 @@ from typing import Any
 from acclimate._api.run import Run
 from acclimate._data.tables.records import is_frame
 from acclimate._deploy.candidate import Candidate
-from acclimate._deploy.folder import Deployment
-from acclimate._deployment_layout import is_deployment
+from acclimate._deploy.folder import Deployment, deployment_meant
 from acclimate._errors import UsageError
 from acclimate._files import StrPath
 from acclimate._label.opened import OpenRun, saved_folder
@@ -56,8 +55,10 @@ def confirm(run: Run | StrPath, table: Any = None) -> Confirmation:
     path = saved_folder(run)
     if table is not None and not is_frame(table):
         table = Path(table).expanduser()
-    if is_deployment(path):
-        return _of_deployment(Deployment(path), table)
+    if deployment := deployment_meant(path):
+        # A deployment's run has a copy of the table, which may be the one that was filled in.
+        copy = path / CONFIRM_FILE if table is None and deployment != path else None
+        return _of_deployment(Deployment(deployment), table, copy)
     folder = _opened(path)
     own_table = folder.table_to_confirm() if table is None else folder.path / CONFIRM_FILE
     questions = folder.question_paths
@@ -73,7 +74,7 @@ def confirm(run: Run | StrPath, table: Any = None) -> Confirmation:
     return Confirmation(judgement.confirmed, view.recommended, view.verdict, len(judgement.used), waiting)
 
 
-def _of_deployment(deployment: Deployment, table: Any) -> Confirmation:
+def _of_deployment(deployment: Deployment, table: Any, copy: Path | None) -> Confirmation:
     with deployment.locked():
         candidate = Candidate.of(deployment)
         if candidate is None:
@@ -81,6 +82,8 @@ def _of_deployment(deployment: Deployment, table: Any) -> Confirmation:
                 raise UsageError(f"{deployment.path} has no candidate, so there are no questions to answer.")
             return Confirmation(None, MODEL, "No candidate waits, so there is nothing to confirm.", 0, [])
         candidate.read_table(table)
+        if copy and copy.is_file():
+            candidate.read_table(copy, only_new=True)
         standing = candidate.settle()
     return Confirmation(standing.confirmed, standing.model, standing.verdict, standing.answers, standing.waiting)
 

@@ -1,5 +1,6 @@
 """The images of the grid: a class, a group, the unknowns or the answers."""
 
+from collections.abc import Collection
 from typing import Any, Literal
 
 import numpy as np
@@ -18,24 +19,24 @@ class Selection(BaseModel):
     """Which images to show. `name` is for the kind "class". Groups count from 1, and 0 is all of them."""
 
     kind: Literal[
-        "class", "unknown", "changed", "answers", "contradicted", "skipped", "none", "checked", "checked_none"
+        "class", "unknown", "changed", "review", "answers", "contradicted", "skipped", "none", "checked", "checked_none"
     ]
     name: str = ""
     group: NonNegativeInt = 0
     order: Literal["typical", "doubtful"] = "typical"
 
 
-def grid(run: OpenRun, answers: Answers, selection: Selection) -> dict[str, Any]:
-    """The selected images with their answers, as JSON.
+def grid(run: OpenRun, answers: Answers, selection: Selection, to_review: Collection[str] = ()) -> dict[str, Any]:
+    """The selected images with their answers, as JSON. `to_review` has those of the kind "review".
 
     The check's images are never shown beside a prediction, which would sway their answers. `hidden` counts them.
     """
     is_check = selection.kind.startswith("checked")
     doubts = contradicted(run, answers)
     labels = answers.checked if is_check else answers.given
-    if selection.kind in ("class", "unknown", "changed"):
+    if selection.kind in ("class", "unknown", "changed", "review"):
         hidden = {*run.sample.reserved, *answers.checked}
-        keys, groups = _predicted(run, selection)
+        keys, groups = _predicted(run, selection, to_review)
     else:
         hidden = set()
         groups = []
@@ -45,7 +46,8 @@ def grid(run: OpenRun, answers: Answers, selection: Selection) -> dict[str, Any]
         rest = [key for key in keys if key not in doubts]
         keys = doubted if selection.kind == "contradicted" else doubted + rest
     asked = answers.asked
-    shown = [key for key in keys if key not in hidden and key not in run.gone]
+    absent = hidden | run.gone
+    shown = [key for key in keys if key not in absent]
     return {
         "images": [
             {
@@ -58,12 +60,12 @@ def grid(run: OpenRun, answers: Answers, selection: Selection) -> dict[str, Any]
             for key in shown[:MOST_SHOWN]
         ],
         "count": len(shown),
-        "hidden": len(hidden.intersection(keys)),
-        "groups": [sum(run.result.ids[row] not in hidden for row in rows) for rows in groups],
+        "hidden": len(hidden.intersection(keys) - run.gone),
+        "groups": [sum(run.result.ids[row] not in absent for row in rows) for rows in groups],
     }
 
 
-def _predicted(run: OpenRun, selection: Selection) -> tuple[list[str], list[np.ndarray]]:
+def _predicted(run: OpenRun, selection: Selection, to_review: Collection[str]) -> tuple[list[str], list[np.ndarray]]:
     """The images that are selected by their predictions, in order, and the groups that they fall into."""
     result = run.result
     groups = run.groups
@@ -71,6 +73,8 @@ def _predicted(run: OpenRun, selection: Selection) -> tuple[list[str], list[np.n
         rows = np.flatnonzero(result.named(result.after) == selection.name)
     elif selection.kind == "unknown":
         rows = groups.of_no_class
+    elif selection.kind == "review":
+        rows = np.flatnonzero([key in to_review for key in result.ids])
     else:
         rows = np.flatnonzero(result.before.argmax(1) != result.likeliest.argmax(1))
     parts = groups.split(rows)

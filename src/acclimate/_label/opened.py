@@ -1,6 +1,7 @@
 """`OpenRun`: a run with its images found again, and all that the page works out from them only once."""
 
 import io
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -57,17 +58,18 @@ class OpenRun(RunFolder):
 
 
 class Pictures:
-    """A run's images by their content hashes, in hexadecimal.
+    """A run's images by their content hashes, in hexadecimal, or other images by their `ids`.
 
     Attributes:
         places: Each one's index in `images`.
         are_overwritten: Whether a file is known to have changed since it was opened.
     """
 
-    def __init__(self, images: Images) -> None:
+    def __init__(self, images: Images, ids: Sequence[str] = ()) -> None:
         self.images = images
-        self.places = {key.hex(): index for index, key in enumerate(images.hashes)}
-        self.paths = dict(zip((key.hex() for key in images.hashes), map(absolute_name, images.names), strict=True))
+        ids = ids or [key.hex() for key in images.hashes]
+        self.places = {key: index for index, key in enumerate(ids)}
+        self.paths = dict(zip(ids, map(absolute_name, images.names), strict=True))
         self._stamps = {path: _stamp(path) for path in self.paths.values()}
         self.are_overwritten = False
 

@@ -39,7 +39,7 @@ class Changes(BaseModel):
     first, so that the labels can name it.
     """
 
-    mode: Literal["teach", "bulk", "check"]
+    mode: Literal["teach", "bulk", "check", "review"]
     changes: list[Change] = Field(max_length=MOST_SHOWN)
     new_class: str | None = None
 

@@ -35,6 +35,7 @@ from acclimate._label.new_classes import Renaming
 from acclimate._label.opened import Pictures
 from acclimate._label.recording import Changes
 from acclimate._label.session import Session
+from acclimate._label.thresholds import Wanted
 from acclimate._runs.answers import Choices
 from acclimate._runs.links import ADDRESS_FILE
 
@@ -114,7 +115,17 @@ def make_app(session: Session, token: str, earlier: EarlierAddresses) -> Starlet
 
     def grid(request: Request) -> Response:
         with lock:
-            return JSONResponse(session.grid(Selection.model_validate(dict(request.query_params))))
+            job = session.grid(Selection.model_validate(dict(request.query_params)))
+        return JSONResponse(job())
+
+    def traded(wanted: Wanted | None) -> Response:
+        with lock:
+            job = session.threshold(wanted)
+        return JSONResponse(job())
+
+    async def threshold(request: Request) -> Response:
+        wanted = Wanted.model_validate_json(await request.body()) if request.method == "POST" else None
+        return await run_in_threadpool(traded, wanted)
 
     def download(request: Request) -> Response:
         name = request.path_params["name"]
@@ -123,8 +134,9 @@ def make_app(session: Session, token: str, earlier: EarlierAddresses) -> Starlet
         return Response(session.download(name), media_type="application/octet-stream")
 
     def picture(draw: Callable[[Pictures, str, int], bytes], media_type: str, request: Request) -> Response:
+        image = request.path_params["id"]
         try:
-            content = draw(session.run.pictures, request.path_params["id"], _SIDES[request.path_params["size"]])
+            content = draw(session.pictures_with(image), image, _SIDES[request.path_params["size"]])
         except (KeyError, UnreadableImageError):
             return _not_found()
         return Response(content, headers={"Cache-Control": "private, max-age=86400"}, media_type=media_type)
@@ -154,6 +166,7 @@ def make_app(session: Session, token: str, earlier: EarlierAddresses) -> Starlet
         Route("/progress", lambda _: JSONResponse(asdict(session.updater.status))),
         Route("/report", report),
         Route("/grid", grid),
+        Route("/threshold", threshold, methods=["GET", "POST"]),
         Route("/downloads/{name}", download),
         Route("/images/{size}/{id}", partial(picture, Pictures.png, "image/png")),
         Route("/frames/{size}/{id}", partial(picture, in_its_frame, "image/jpeg")),

@@ -126,9 +126,9 @@ class UpdateStatus:
 class Updater:
     """Runs one update at a time in a thread. `networks` is held by whatever is running or tracing a network."""
 
-    def __init__(self, was_interrupted: bool) -> None:
+    def __init__(self, was_interrupted: bool, networks: threading.Lock) -> None:
         self.status = UpdateStatus(error=INTERRUPTED if was_interrupted else "")
-        self.networks = threading.Lock()
+        self.networks = networks
         self._cancelled = threading.Event()
         self._stage = Stage.LOADING
         self._tasks = 0

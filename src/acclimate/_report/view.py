@@ -32,9 +32,17 @@ class View:
     result: Result
     status: RunStatus
 
+    template = "report.html"
+    to_learn_a_class = "Label more such images, or choose the class under Options as a rare one to catch."
+
     @cached_property
     def words(self) -> ClassifyingWords:
         return words_for(self.result)
+
+    @property
+    def identity(self) -> object:
+        """What it depends on beside its result."""
+        return self.status
 
     @property
     def is_measured(self) -> bool:
@@ -47,6 +55,11 @@ class View:
         advice = self.words.advice(self.status.judgement, self.status.check if self.is_measured else None)
         action, step = self._possible_step(advice)
         return replace(advice, action=action, step=step)
+
+    @property
+    def conclusion(self) -> str:
+        """What the answers have settled, if anything."""
+        return self.advice.headline if self.status.judgement.confirmed is not None else ""
 
     def _possible_step(self, advice: Advice) -> NextStep:
         """The advised step, or another if the run is out of date or that step's screen would be empty.
@@ -147,10 +160,7 @@ class View:
         named = set(self.result.answers.values()) - {UNKNOWN, *(figure.name for figure in weak)}
         unlearned = [f"“{figure.name}”" for figure in self.classes if figure.name in named and not figure.after]
         if unlearned and self.result.is_adapted:
-            sentences.append(
-                f"It has not learned {listing(unlearned)} from your answers. Label more such images, or choose the "
-                "class under Options as a rare one to catch."
-            )
+            sentences.append(f"It has not learned {listing(unlearned)} from your answers. {self.to_learn_a_class}")
         if self.result.reason("seem-unknown") and self.result.unknown is not None:
             odd = counted(int(self.result.unknown.sum()), self.words.noun)
             sentences.append(
@@ -242,9 +252,13 @@ class View:
     @property
     def remarks(self) -> list[str]:
         """Hints about rare classes, and what the adapted model means for the other sites."""
+        return list(filter(None, [self.words.suggestion(), *self.other_sites]))
+
+    @property
+    def other_sites(self) -> list[str]:
         result = self.result
         elsewhere = [notes.old_site(result), notes.other_sites(result)] if self.is_adapted_on_offer else []
-        return list(filter(None, [self.words.suggestion(), *elsewhere]))
+        return list(filter(None, elsewhere))
 
     @property
     def what_changed(self) -> str:

@@ -223,10 +223,10 @@ def label(
     ] = None,
     device: shared.Device = "auto",
 ) -> None:
-    """Open a run in the browser, to review it and label images.
+    """Open a run or a deployment in the browser, to review it and label images.
 
-    Your labels can teach the model, or measure its accuracy, and the page lets you download the result. It is served
-    on this computer alone, until you press Ctrl-C.
+    Your labels can teach the model, or measure its accuracy. A deployment's candidate goes into service once they
+    confirm it. The page is served on this computer alone, until you press Ctrl-C.
     """
     acclimate.label(**passed_on(locals()))
 

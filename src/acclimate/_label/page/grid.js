@@ -11,6 +11,7 @@ const TILES_AT_A_TIME = 120;
 const predictedTitles = () => ({
   unknown: state.has_boxes ? "False detections" : "Images of no known class",
   changed: "Images whose class has changed",
+  ...(state.has_threshold && { review: "Images that go to review" }),
 });
 const answeredTitles = () => ({
   answers: "All answers for teaching",
@@ -25,6 +26,7 @@ const answeredTitles = () => ({
 let query = null;
 let content = null;
 let loadedVersion;
+let loadedRun;
 let tileCount;
 let anchor;
 // The new class whose reminder has been dismissed.
@@ -46,7 +48,7 @@ export const gridScreens = {
 async function open(asked) {
   query = { group: 0, order: "typical", ...asked, name: asked.kind === "class" ? asked.name : "" };
   const requested = query;
-  [content, loadedVersion, tileCount, anchor] = [null, state.version, TILES_AT_A_TIME, undefined];
+  [content, loadedRun, loadedVersion, tileCount, anchor] = [null, state.run_name, state.version, TILES_AT_A_TIME, undefined];
   selected.clear();
   undoStack = [];
   const found = await read(`grid?${new URLSearchParams(query)}`, "json");
@@ -190,12 +192,13 @@ function note() {
   if (!content) return "Loading…";
   const { images, count, hidden } = content;
   const first = images.length < count ? `The first ${images.length} of ` : "";
-  return `${first}${counted(count, "image")}.${hidden ? ` Another ${hidden} are hidden, because the check uses them.` : ""}`;
+  const kept = state.can_adapt || !isPredicted() ? "" : " A deployment keeps only the pictures that it may ask about.";
+  return `${first}${counted(count, "image")}.${kept}${hidden ? ` Another ${hidden} are hidden, because the check uses them.` : ""}`;
 }
 
 function render() {
   // After an update the classes hold other images. A selection that is under way is not disturbed.
-  if (loadedVersion !== state.version && !selected.size) open(query);
+  if (loadedRun !== state.run_name || (loadedVersion !== state.version && !selected.size)) open(query);
   renderMenus();
   renderTiles();
   const whole = content ? wholeSelection().length : 0;
@@ -210,7 +213,7 @@ function render() {
 }
 
 function help() {
-  if (selected.size) return `You have selected ${counted(selected.size, "image")}. Choose the class, or type the name of a new one.`;
+  if (selected.size) return `You have selected ${counted(selected.size, "image")}. Choose the class${state.can_adapt ? ", or type the name of a new one" : ""}.`;
   if (!isPredicted()) return "To change an answer, click its image and choose another class.";
   return "Click images, or a range with Shift, and choose their class. To rename a whole group, select all of it.";
 }

@@ -5,7 +5,7 @@ import { classWithKey, closeSearch, moveCursor, pick, pickMarked } from "./picke
 import { closeViewer, enlarged } from "./viewer.js";
 
 export function handleKey(event, screen) {
-  if (!(screen?.parts.includes("picker") || enlarged()) || event.isComposing) return;
+  if (!(screen?.parts.includes("picker") || enlarged()) || event.isComposing || $("trade").open) return;
   const action = enlarged() ? actionInViewer(event, screen) : actionFor(event, screen);
   if (!action) return;
   event.preventDefault();

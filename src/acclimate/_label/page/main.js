@@ -8,6 +8,7 @@ import { optionsScreen } from "./options.js";
 import { closeSearch } from "./picker.js";
 import { questionScreens } from "./questions.js";
 import { resultScreen } from "./result.js";
+import "./threshold.js";
 import "./updating.js";
 
 // A screen has `parts`, the ids of the elements that it shows, of which the first takes the focus, and `render`, which runs
@@ -16,12 +17,13 @@ const SCREENS = { result: resultScreen, ...questionScreens, ...gridScreens, opti
 const PARTS = new Set(Object.values(SCREENS).flatMap(({ parts }) => parts));
 
 let screen;
+let refreshTimer;
 let isByPointer = false;
 
 function route() {
   if (!state) return;
   const [asked, query] = location.hash.slice(1).split("?");
-  const name = Object.hasOwn(SCREENS, asked) ? asked : "result";
+  const name = state.screens.includes(asked) ? asked : state.first_screen;
   const isNew = screen !== SCREENS[name];
   screen?.close?.();
   screen = SCREENS[name];
@@ -40,11 +42,15 @@ function focusScreen() {
 
 onChange(() => {
   $("contradicted").textContent = state.contradicted || "";
-  if (screen) screen.render();
-  else {
-    route();
-    saveHeldAnswers(reportConflicts);
-  }
+  $("to-review").textContent = state.review?.goal - state.review?.done || "";
+  for (const link of document.querySelectorAll("nav a")) link.hidden = !state.screens.includes(link.hash.slice(1));
+  // Other commands change a deployment, and may end the run whose screen is open.
+  clearTimeout(refreshTimer);
+  if (state.seconds_to_refresh) refreshTimer = setTimeout(refresh, 1000 * state.seconds_to_refresh);
+  const isFirst = !screen;
+  if (state.screens.some((name) => SCREENS[name] === screen)) screen.render();
+  else route();
+  if (isFirst) saveHeldAnswers(reportConflicts);
 });
 window.addEventListener("hashchange", route);
 window.addEventListener("focus", refresh);

@@ -79,5 +79,5 @@ form.onsubmit = (event) => event.preventDefault();
 
 onChange(() => {
   const offer = "Some images seem to be of no known class. Should the model learn to answer “(unknown)” for such images? If not, it gives each a class.";
-  notify("offer", state.offers_to_reject ? offer : "", { Yes: () => choose({ unknown: true }), No: () => choose({ unknown: false }) });
+  notify("offer", state.can_adapt && state.offers_to_reject ? offer : "", { Yes: () => choose({ unknown: true }), No: () => choose({ unknown: false }) });
 });

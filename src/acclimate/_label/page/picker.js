@@ -96,11 +96,12 @@ function render() {
   listed = typed() ? matches() : all;
   const rows = listed.slice(0, MOST_LISTED).map(classRow);
   if (listed.length > MOST_LISTED) rows.push(element("p", { className: "note" }, `Type to find the other ${listed.length - MOST_LISTED}.`));
-  if (typed() && !listed.some(({ name }) => squeezed(name) === squeezed(typed()))) rows.push(newClassButton(typed().normalize()));
+  if (state.can_adapt && typed() && !listed.some(({ name }) => squeezed(name) === squeezed(typed()))) rows.push(newClassButton(typed().normalize()));
   fill($("classes"), rows);
   $("classes").classList.toggle("short", !typed() && listed.every(({ name }) => name.length <= SHORT_NAME));
   $("guesses").hidden = !screen.guesses || state.classes.length <= MOST_IN_VIEW;
   fill($("guesses"), (screen.guesses ?? []).slice(0, GUESSES_SHOWN).map((name) => classButton(name, name)));
+  $("search").placeholder = `Type to find a class${state.can_adapt ? ", or to name a new one" : ""}`;
   $("help").textContent = screen.help;
   $("unknown-title").textContent = noneTitle();
   $("unknown").disabled = !screen.isEnabled;

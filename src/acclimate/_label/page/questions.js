@@ -1,12 +1,13 @@
-// Teach and Check: one image at a time. The next one is shown at once, while the answer is saved.
+// Teach, Check and Review: one image at a time. The next one is shown at once, while the answer is saved.
 import { BUTTON_TEXTS, act } from "./actions.js";
 import { reportConflicts } from "./conflicts.js";
 import { hasUnsaved, isStalled, isUnsaved, onChange, refresh, saveAnswers, state } from "./connection.js";
 import { $, SKIPPED, element, fill, frameAddress, imageAddress, singleClick } from "./dom.js";
 import { allowMaps, placeMap } from "./maps.js";
+import { announce } from "./notices.js";
 import { showPicker } from "./picker.js";
 import { enlarge, showInFrame } from "./viewer.js";
-import { answerText } from "./words.js";
+import { answerText, areBoxes, askAboutBox } from "./words.js";
 
 // Nobody judges a picture in less, so a quicker answer was meant for the one before it.
 const LOOK_MILLISECONDS = 250;
@@ -17,6 +18,7 @@ const HINT_MILLISECONDS = 1500;
 const HELP = {
   teach: "Enter accepts the marked guess, and the key “.” shows a heat map.",
   check: "These images are drawn at random, and your answers only measure the model.",
+  review: "The model sent it to review. Your answer teaches the next update, and measures nothing.",
 };
 const HELP_TO_CONFIRM = "The models disagree on it. A few answers will show which is right more often.";
 const HELP_TO_FIND = {
@@ -24,21 +26,23 @@ const HELP_TO_FIND = {
   check: "These images are drawn at random, more often from the high scores. They measure this model, and teach the next.",
 };
 
-const queues = { teach: [], check: [] };
+const queues = { teach: [], check: [], review: [] };
 // This tab's own answers, for Undo.
-const histories = { teach: [], check: [] };
+const histories = { teach: [], check: [], review: [] };
 let mode = null;
 // The question whose picture is in the frame, or on its way there.
 let framed = null;
 let hintTimer;
 let version;
+let runName;
 
 export const questionScreens = Object.fromEntries(
-  ["teach", "check"].map((name) => [name, { parts: ["question", "picker"], open: () => (mode = name), close, render, undo, skip, enlarge: enlargeCurrent, labelEnlarged }]),
+  Object.keys(queues).map((name) => [name, { parts: ["question", "picker"], open: () => (mode = name), close, render, undo, skip, enlarge: enlargeCurrent, labelEnlarged }]),
 );
 
 function close() {
   mode = framed = null;
+  askAboutBox(undefined);
   $("standing").hidden = true;
   placeMap("question", undefined);
   allowMaps(true);
@@ -47,15 +51,24 @@ function close() {
 // The image on show stays, whatever the server would now ask first. But an updated run may no longer check it.
 onChange((isFresh) => {
   if (isFresh && version !== state.version) [version, queues.check] = [state.version, []];
+  if (isFresh && runName !== state.run_name) followRun();
   for (const name of isFresh ? Object.keys(queues) : []) {
     const shown = name === mode ? queues[name].slice(0, 1) : [];
-    queues[name] = [...shown, ...state[name].queue.filter(({ id }) => id !== shown[0]?.id && !isUnsaved(id))];
-    for (const { id } of name === mode ? queues[name] : []) {
+    queues[name] = [...shown, ...(state[name]?.queue ?? []).filter(({ id }) => id !== shown[0]?.id && !isUnsaved(id))];
+    for (const { id, is_box } of name === mode ? queues[name] : []) {
       new Image().src = imageAddress(id, "large");
-      if (state.has_boxes) new Image().src = frameAddress(id);
+      if (is_box ?? state.has_boxes) new Image().src = frameAddress(id);
     }
   }
 });
+
+// A deployment's questions go with its run.
+function followRun() {
+  const cause = state.run_name ? "An update has made a new run." : "Another model was put into service, which ends the run.";
+  if (runName) announce(`${cause} The answers that were saved are kept.`, "handover");
+  runName = state.run_name;
+  for (const lists of [queues, histories]) Object.assign(lists, { teach: [], check: [] });
+}
 
 function answer(label, isNewClass = false) {
   const [asked, [question]] = [mode, queues[mode]];
@@ -71,7 +84,8 @@ function answer(label, isNewClass = false) {
   saveAnswers(request, (newer) => {
     // Undo takes back only what this tab has changed.
     if (!newer || question.id in newer) histories[asked] = histories[asked].filter((other) => other !== entry);
-    if (!newer) askAgain(asked, { ...question, isSurprise: true });
+    // A picture that has left the queue for review cannot come back, and the server offers any other again.
+    if (!newer && asked !== "review") askAgain(asked, { ...question, isSurprise: true });
     reportConflicts(request, newer);
   });
   render();
@@ -145,21 +159,26 @@ function giveUpImage() {
 
 function render() {
   const [question] = queues[mode];
+  askAboutBox(question?.is_box);
   if (question !== framed) frame(question);
-  if (!question) $("placeholder").textContent = hasUnsaved() ? "Choosing the next image…" : "There is nothing more to ask.";
+  if (!question) $("placeholder").textContent = hasUnsaved() ? "Choosing the next image…" : nothingLeft();
   $("skip").disabled = $("enlarge").disabled = !question;
   $("undo").disabled = !histories[mode].length;
   renderCount(question);
   renderLast();
   renderStanding();
-  const isBlind = mode === "check" || isConfirming();
+  const isBlind = mode !== "teach" || isConfirming();
   placeMap("question", isBlind ? undefined : question?.id);
   allowMaps(!isBlind);
   const guesses = isBlind ? undefined : (question?.suggestions ?? []);
-  const helpByMode = state.found === null ? HELP : HELP_TO_FIND;
+  const helpByMode = state.found === null ? HELP : { ...HELP, ...HELP_TO_FIND };
   const help = isConfirming() ? HELP_TO_CONFIRM : helpByMode[mode];
-  const asked = state.has_boxes ? "What is in the box?" : "Which class is this?";
+  const asked = areBoxes() ? "What is in the box?" : "Which class is this?";
   showPicker({ pick: answer, isEnabled: Boolean(question), guesses, help: `${asked} ${help}` });
+}
+
+function nothingLeft() {
+  return mode === "review" ? "There is nothing to review. “acclimate serve --keep-for-review” keeps pictures for this screen." : "There is nothing more to ask.";
 }
 
 function isConfirming() {
@@ -171,7 +190,13 @@ function renderCount(question) {
   const found = state.found === null ? "" : `, ${state.found} found`;
   const toGo = done < goal && question ? `, ${goal - done} to go` : "";
   const left = isConfirming() ? ", confirming the new model" : toGo;
-  $("left").textContent = mode === "teach" ? `${done} labelled${found}${left}` : `${done} checked${found}, of at most ${goal}`;
+  const site = question?.site ? `. This is from “${question.site}”` : "";
+  const counts = {
+    teach: `${done} labelled${found}${left}`,
+    check: `${done} checked${found}, of at most ${goal}`,
+    review: `${done} answered${toGo}${site}`,
+  };
+  $("left").textContent = counts[mode];
   Object.assign($("bar"), { max: Math.max(goal, 1), value: done });
 }
 
@@ -179,16 +204,18 @@ function renderLast() {
   const own = histories[mode].at(-1);
   const last = own && hasUnsaved() ? { id: own.question.id, label: own.label } : state[mode].last;
   const text = last && `${isUnsaved(last.id) ? "Saving" : "Last"}: ${answerText(last.label)}`;
-  $("last").href = mode === "teach" ? "#answers" : "#answers?kind=checked";
+  $("last").href = { teach: "#answers", check: "#answers?kind=checked", review: "#review" }[mode];
   fill($("last"), last ? [element("img", { className: "picture", src: imageAddress(last.id, "small"), alt: "" }), element("span", {}, text)] : []);
 }
 
 // What the answers have shown, and the run's one next step. It has no button where that step is this screen.
 function renderStanding() {
+  $("standing").hidden = mode === "review";
+  if (mode === "review") return;
   const { table, skips } = state.check;
   const { step, action } = state.next;
   const isHere = action === mode || (action === "confirm" && mode === "teach");
-  $("standing").hidden = false;
+  $("open-trade").hidden = state.found !== null;
   $("figures").hidden = mode !== "check";
   $("skips").textContent = skips;
   $("conclusion").textContent = state[mode].conclusion;

@@ -26,7 +26,8 @@ function report(error) {
 
 function render(status) {
   const { number, is_running, step, share, error } = status;
-  Object.assign($("update"), { hidden: is_running, disabled: !state.can_update });
+  Object.assign($("update"), { hidden: is_running || !state.can_adapt, disabled: !state.can_update });
+  $("no-update").hidden = state.can_adapt;
   Object.assign($("cancel"), { hidden: !is_running, disabled: cancelling === number });
   Object.assign($("update-bar"), { hidden: !is_running, value: share });
   fill($("update-step"), is_running ? [element("span", {}, cancelling === number ? "Cancelling…" : step)] : outcome(status));

@@ -1,7 +1,7 @@
 // Enlarging an image, showing a box in its frame, and the brightness of all pictures.
-import { state } from "./connection.js";
 import { $, frameAddress, imageAddress } from "./dom.js";
 import { placeMap } from "./maps.js";
+import { areBoxes } from "./words.js";
 
 const brightnessSliders = document.querySelectorAll(".brightness");
 let shown;
@@ -13,7 +13,7 @@ export const closeViewer = () => $("viewer").close();
 // A box is shown in its frame too, for as long as that can be read.
 export async function showInFrame(picture, id) {
   picture.removeAttribute("src");
-  picture.hidden = !state.has_boxes;
+  picture.hidden = !areBoxes();
   if (picture.hidden) return;
   picture.src = frameAddress(id);
   await picture.decode().catch(() => (picture.hidden = picture.complete && !picture.naturalWidth));

@@ -2,7 +2,12 @@
 import { state } from "./connection.js";
 import { SKIPPED, UNKNOWN } from "./dom.js";
 
-export const noneTitle = () => (state.has_boxes ? "False detection" : "None of these");
+// A picture from review says for itself whether it is a box. Undefined leaves that to the run.
+let isBox;
+
+export const askAboutBox = (value) => (isBox = value);
+export const areBoxes = () => Boolean(isBox ?? state.has_boxes);
+export const noneTitle = () => (areBoxes() ? "False detection" : "None of these");
 
 export function answerText(label) {
   if (label === SKIPPED) return "skipped";

@@ -1,3 +1,5 @@
+"""The fixtures of deployments, which the tests of their page share."""
+
 import shutil
 
 import pytest
