@@ -22,8 +22,6 @@ from acclimate._cli import main
 from acclimate._frozen.held_out import by_image
 from acclimate._host import collect_garbage_seldom, keep_freed_memory
 
-pytest_plugins = ["deployments"]
-
 # As the command does.
 collect_garbage_seldom()
 keep_freed_memory()

@@ -3,6 +3,7 @@
 from cameras import day, fill_in, send_to_review
 
 import acclimate
+from acclimate._data.places import Box
 from acclimate._deploy.candidate import Candidate
 from acclimate._deploy.folder import Deployment
 from acclimate._deploy.review_answers import ReviewAnswers
@@ -54,6 +55,17 @@ def test_an_answer_for_one_of_tonights_images_confirms_and_measures_nothing(depl
     assert run.result.labels
     assert status.check is None
     assert not any(tally.answers for tally in (status.judgement.adapted, status.judgement.teacher) if tally)
+
+
+def test_a_frame_stays_for_its_boxes_that_have_no_answer(deployment, tmp_path):
+    boxes = (Box(0, 0, 16, 15), Box(0, 1, 16, 16))
+    (first, label), _ = send_to_review(deployment, "washed", 1, "dock", boxes).items()
+    ReviewAnswers(deployment).edit(lambda _, labels: labels.update({first: label}))
+    acclimate.update(deployment, day(tmp_path / "today", "washed", seed=1), site="dock")
+    (kept,) = ReviewQueue(deployment).pictures()
+    assert labels_by_site(deployment) == {"dock": 1}
+    assert kept.sent.boxes == boxes[1:]
+    assert not kept.sent.is_answered
 
 
 def test_confirming_a_deployments_run_settles_the_deployment(waiting):

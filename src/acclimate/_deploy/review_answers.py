@@ -8,7 +8,7 @@ from typing import NamedTuple
 from acclimate._data.images import Images, check_source
 from acclimate._data.pixels.crops import source_of_places
 from acclimate._data.pixels.scale import Scale
-from acclimate._data.places import Place
+from acclimate._data.places import Box, Place
 from acclimate._data.tables.answers import ANSWERS_FILE, Answer, AnswerTable
 from acclimate._data.tables.listings import read_listing
 from acclimate._data.tables.text import class_named
@@ -51,7 +51,7 @@ class ReviewAnswers:
     def doubts(self) -> dict[str, Doubt]:
         """The oldest first."""
         every = (
-            Doubt(kept, Place(kept.sent.file, box))
+            Doubt(kept, Place(kept.sent.file, box and Box.of(box)))
             for kept in self._queue.pictures()
             for box in kept.sent.boxes or [None]
         )

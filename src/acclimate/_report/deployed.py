@@ -51,6 +51,10 @@ class DeployedView(View):
         return self.service.standing
 
     @property
+    def subject(self) -> str:
+        return f"This run was made at the site “{self.status.site}” on {self.status.date}, with {self.made_with}."
+
+    @property
     def next_command(self) -> str:
         return self.service.command("update", "IMAGES")
 

@@ -104,10 +104,13 @@ class View:
     def subject(self) -> str:
         """Which model, site, date and images the run is about."""
         status = self.status
-        used = counted(status.labels, "label") if status.labels else "no labels"
-        images = counted(len(self.result.hashes), self.words.noun)
         what = f"Model “{status.model}” at the site “{status.site}”," if status.model else "This run was made"
-        return f"{what} on {status.date}, with {images} and {used}."
+        return f"{what} on {status.date}, with {self.made_with}."
+
+    @property
+    def made_with(self) -> str:
+        used = counted(self.status.labels, "label") if self.status.labels else "no labels"
+        return f"{counted(len(self.result.hashes), self.words.noun)} and {used}"
 
     @property
     def staleness(self) -> str:

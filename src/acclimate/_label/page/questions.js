@@ -197,6 +197,7 @@ function renderCount(question) {
     review: `${done} answered${toGo}${site}`,
   };
   $("left").textContent = counts[mode];
+  $("open-trade").hidden = mode !== "check" || state.found !== null;
   Object.assign($("bar"), { max: Math.max(goal, 1), value: done });
 }
 
@@ -215,7 +216,6 @@ function renderStanding() {
   const { table, skips } = state.check;
   const { step, action } = state.next;
   const isHere = action === mode || (action === "confirm" && mode === "teach");
-  $("open-trade").hidden = state.found !== null;
   $("figures").hidden = mode !== "check";
   $("skips").textContent = skips;
   $("conclusion").textContent = state[mode].conclusion;

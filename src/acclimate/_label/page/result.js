@@ -60,7 +60,7 @@ const HANDLERS = {
 root.addEventListener("keydown", (event) => {
   if (event.key !== "Enter" || !event.target.dataset.image) return;
   event.preventDefault();
-  enlarge(event.target.dataset.image);
+  enlarge(event.target.dataset.image, event.target);
 });
 root.addEventListener("click", (event) => {
   const [name, value] = Object.entries(event.target.dataset)[0] ?? [];

@@ -19,8 +19,10 @@ export async function showInFrame(picture, id) {
   await picture.decode().catch(() => (picture.hidden = picture.complete && !picture.naturalWidth));
 }
 
-export function enlarge(id) {
+// A report's `thumbnail` stands in for a picture that is gone.
+export function enlarge(id, thumbnail) {
   shown = id;
+  $("viewer-image").onerror = ({ target }) => thumbnail && target.src !== thumbnail.src && (target.src = thumbnail.src);
   // Or the picture before this one would stay until it had loaded.
   $("viewer-image").removeAttribute("src");
   $("viewer-image").src = imageAddress(id, "full");

@@ -1,9 +1,8 @@
-"""The fixtures of deployments, which the tests of their page share."""
-
 import shutil
 
 import pytest
 from cameras import day, labelled_by
+from page_fixtures import _chromium, browser, open_page, serve  # noqa: F401
 from support import grainy, shape_images, tiny_timm
 
 import acclimate

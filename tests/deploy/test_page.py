@@ -92,6 +92,18 @@ def test_the_page_follows_an_update_that_replaces_the_run(waiting, tmp_path, mon
     standing(session)
 
 
+def test_a_threshold_is_for_the_model_in_service(deployment, serve, tmp_path):
+    acclimate.update(deployment, day(tmp_path / "today", "washed", seed=1, count=120), site="dock")
+    served = serve(deployment)
+    session = served.session
+    confirm(session)
+    standing(session)
+    answer(session, "check", session.state()["check"]["goal"])
+    assert b"80% accuracy" in served.fetch("threshold", {"accuracy": 0.8})[1]
+    assert [found.site for found in acclimate.load(deployment).thresholds] == ["dock"]
+    assert f"is in service as the model {acclimate.load(deployment).id}" in standing(session)
+
+
 def test_boxes_are_reviewed_with_no_run(deployment, open_page):
     send_to_review(deployment, "usual", 1, "<b>dock", (Box(1, 1, 9, 9), Box(4, 4, 15.5, 15)))
     page = open_page(deployment)
