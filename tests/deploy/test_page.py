@@ -124,7 +124,7 @@ def test_boxes_are_reviewed_with_no_run(deployment, open_page):
 
 
 def test_a_runs_threshold_is_set_under_check_and_is_not_the_next_models(original, open_page, tmp_path):
-    images = day(tmp_path / "images", "usual", seed=4, count=150)
+    images = day(tmp_path / "images", "usual", seed=4, count=90)
     run = acclimate.adapt(original, images, tmp_path / "run", teacher="none", namer="none", budget=0).path
     page = open_page(run, "check")
     session = page.served.session

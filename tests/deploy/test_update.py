@@ -13,12 +13,13 @@ from clips import write_clip
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from support import accuracy
+from support import accuracy, give
 
 import acclimate
 from acclimate import _publishing
 from acclimate._deploy import candidate, folder, needs
 from acclimate._deploy.state import State
+from acclimate._label.session import Session
 from acclimate._models.onnx_runtime import session_of
 
 
@@ -228,13 +229,13 @@ def test_a_kill_at_any_step_of_a_promotion_leaves_one_whole_model(waiting, origi
 def test_an_answer_that_comes_during_a_run_reaches_it(waiting, tmp_path, monkeypatch):
     os.utime(waiting / "run-1/result.npz", (0, 0))
     keep_pictures = candidate.Candidate.keep_pictures
-    question = acclimate.confirm(waiting).waiting[0]
+    session = Session(waiting)
+    image, question = next(iter(session.run.question_paths.items()))
 
     def answering(self, images):
         keep_pictures(self, images)
         if not (waiting / "run-1/label-answers.csv").exists():
-            (tmp_path / "one.csv").write_text(f"path,label\n{question},{class_of(question)}\n")
-            acclimate.confirm(waiting / "run-1", tmp_path / "one.csv")
+            give(session, "teach", image, class_of(question))
 
     monkeypatch.setattr(candidate.Candidate, "keep_pictures", answering)
     acclimate.update(waiting, day(tmp_path / "today", "washed", seed=2), site="dock")

@@ -169,7 +169,7 @@ class _Night:
         # After drift, they may look like a site for which no better model has been found yet.
         known = next((match for match in matches if match.movement.is_alike), None) if drifted else served
         verdict = "Drift: these images look unlike every site that the model serves."
-        self._reviewed = self._review_labels(images, site or (known and known.site.name))
+        self._reviewed = self._review_labels(images, site or (known.site.name if known else None))
         if known is None:
             return self._adapted_in_turn(images, Update(verdict=verdict, site=site, drifted=True))
         if not drifted:
@@ -241,7 +241,8 @@ class _Night:
         deployment = self._deployment
         path = deployment.path / str(state.run_name)
         last = self._candidate
-        site = site or (self._reviewed and self._reviewed.tonights_name)
+        if self._reviewed:
+            site = site or self._reviewed.tonights_name
         while True:
             answered_at = last and last.answered_at
             inputs = Inputs(

@@ -91,7 +91,7 @@ class ReviewLabels:
         for (site, name), labels in groups.items():
             seen = self.seen.only(labels)
             # The nearest site's name is taken at its word, as a user's is.
-            found = recognise(Memory((site,) if site else ()), seen, classes, site and site.name).site
+            found = recognise(Memory((site,) if site else ()), seen, classes, site.name if site else None).site
             if found is not site:
                 unused = memory.unused_name_beside(other.name for other in (*candidates, *sites))
                 found = replace(found, name=name or unused)

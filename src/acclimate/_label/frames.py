@@ -6,6 +6,7 @@ from copy import copy
 
 from PIL import ImageDraw
 
+from acclimate._data.formats.decode import UnreadableImageError
 from acclimate._data.pixels.clips import moments
 from acclimate._data.pixels.crops import source_of_places
 from acclimate._data.places import Place
@@ -30,6 +31,8 @@ def in_its_frame(pictures: Pictures, image: str, side: int) -> bytes:
     scale.aspects = Counter()
     if place.is_in_video:
         _, moment = next(moments(scale.clip(place.file), [place], square_pixels=False))
+        if isinstance(moment.picture, str):
+            raise UnreadableImageError(moment.picture)
         frame = moment.picture
     else:
         frame = source_of_places([place._replace(box=None)], scale).picture(0)
