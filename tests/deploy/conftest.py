@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 from cameras import day, labelled_by
+from page_fixtures import _chromium, browser, open_page, serve  # noqa: F401
 from support import grainy, shape_images, tiny_timm
 
 import acclimate
@@ -40,6 +41,4 @@ def _waiting(_deployed, tmp_path_factory):
 @pytest.fixture
 def waiting(_waiting, tmp_path):
     """A deployment that has moved, whose candidate for “dock” waits. The day's images are deleted."""
-    moved = shutil.copytree(_waiting, tmp_path / "line")
-    (moved / "confirm.csv").write_text((moved / "confirm.csv").read_text().replace(str(_waiting), str(moved)))
-    return moved
+    return shutil.copytree(_waiting, tmp_path / "line")

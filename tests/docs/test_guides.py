@@ -26,15 +26,18 @@ from unittest.mock import patch
 
 import pytest
 from box_files import coco, write, write_detections
+from cameras import day, fill_in, pictures
 from support import tiny_timm
 
+import acclimate
 from acclimate._cli import main
 from acclimate._fitting import registry
 
 DOCS = Path(__file__).parents[2] / "docs"
 GUIDES = ["first-adaptation.md", "labelling.md", "find.md", "life.md", "own-model.md", "research.md"]
-# It shows a real detector's outputs, which are compared with those of a toy and never refreshed.
+# They show the outputs for real photos, which are compared with those of a toy and never refreshed.
 BOXES_GUIDE = "boxes.md"
+DEPLOY_GUIDE = "deploy.md"
 SHOWN_FOLDER = "/home/you/tutorial"
 GAP = "..."
 
@@ -183,13 +186,13 @@ class BoxReader(Reader):
         super().__init__()
         tiny_timm(Path("backbone"))
         self.truth = {}
-        for seed, day in enumerate(["monday", "tuesday"]):
-            detected, truth = write_detections(Path(day), seed)
-            self.truth |= {(day, box.frame, *box.box[:2]): box.label for box in truth}
+        for seed, folder in enumerate(["monday", "tuesday"]):
+            detected, truth = write_detections(Path(folder), seed)
+            self.truth |= {(folder, box.frame, *box.box[:2]): box.label for box in truth}
             content = coco(detected)
-            write(Path(f"{day}.json"), [found | {"score": 0.9} for found in content.pop("annotations")])
+            write(Path(f"{folder}.json"), [found | {"score": 0.9} for found in content.pop("annotations")])
             images = [{"id": image["id"], "file_name": image["file_name"]} for image in content["images"]]
-            write(Path(day, "images.json"), content | {"images": images})
+            write(Path(folder, "images.json"), content | {"images": images})
 
     def _run(self, words):
         if words[1] != "adapt":
@@ -211,9 +214,33 @@ def test_the_guide_to_boxes_shows_what_its_commands_print():
     assert not reader.stale
 
 
+class DeployReader(Reader):
+    """Brings a toy model and a day of another camera, and answers the questions."""
+
+    def __init__(self):
+        super().__init__()
+        tiny_timm(Path("teacher"))
+        source = pictures("usual", seed=0, count=150)
+        model = acclimate.train(source, backbone="small-cnn", image_size=16, epochs=6, profile=False)
+        acclimate.profile(model, source, "model", teacher="teacher")
+        day(Path("monday"), "washed", seed=1)
+
+    def _run(self, words):
+        if words[1] == "confirm":
+            fill_in(Path(words[2], "confirm.csv"))
+        super()._run(words)
+
+
+@pytest.mark.usefixtures("_empty_folder")
+def test_the_guide_to_deploying_shows_what_its_commands_print():
+    reader = DeployReader()
+    reader.follow((DOCS / DEPLOY_GUIDE).read_text(encoding="utf-8"))
+    assert not reader.stale
+
+
 def test_every_page_that_shows_an_output_is_followed():
     shown = {page.name for page in DOCS.glob("*.md") if "```console" in page.read_text(encoding="utf-8")}
-    assert shown == {*GUIDES, BOXES_GUIDE}
+    assert shown == {*GUIDES, BOXES_GUIDE, DEPLOY_GUIDE}
 
 
 @pytest.mark.parametrize(

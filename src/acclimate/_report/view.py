@@ -32,9 +32,17 @@ class View:
     result: Result
     status: RunStatus
 
+    template = "report.html"
+    to_learn_a_class = "Label more such images, or choose the class under Options as a rare one to catch."
+
     @cached_property
     def words(self) -> ClassifyingWords:
         return words_for(self.result)
+
+    @property
+    def identity(self) -> object:
+        """What it depends on beside its result."""
+        return self.status
 
     @property
     def is_measured(self) -> bool:
@@ -47,6 +55,11 @@ class View:
         advice = self.words.advice(self.status.judgement, self.status.check if self.is_measured else None)
         action, step = self._possible_step(advice)
         return replace(advice, action=action, step=step)
+
+    @property
+    def conclusion(self) -> str:
+        """What the answers have settled, if anything."""
+        return self.advice.headline if self.status.judgement.confirmed is not None else ""
 
     def _possible_step(self, advice: Advice) -> NextStep:
         """The advised step, or another if the run is out of date or that step's screen would be empty.
@@ -91,10 +104,13 @@ class View:
     def subject(self) -> str:
         """Which model, site, date and images the run is about."""
         status = self.status
-        used = counted(status.labels, "label") if status.labels else "no labels"
-        images = counted(len(self.result.hashes), self.words.noun)
         what = f"Model “{status.model}” at the site “{status.site}”," if status.model else "This run was made"
-        return f"{what} on {status.date}, with {images} and {used}."
+        return f"{what} on {status.date}, with {self.made_with}."
+
+    @property
+    def made_with(self) -> str:
+        used = counted(self.status.labels, "label") if self.status.labels else "no labels"
+        return f"{counted(len(self.result.hashes), self.words.noun)} and {used}"
 
     @property
     def staleness(self) -> str:
@@ -147,10 +163,7 @@ class View:
         named = set(self.result.answers.values()) - {UNKNOWN, *(figure.name for figure in weak)}
         unlearned = [f"“{figure.name}”" for figure in self.classes if figure.name in named and not figure.after]
         if unlearned and self.result.is_adapted:
-            sentences.append(
-                f"It has not learned {listing(unlearned)} from your answers. Label more such images, or choose the "
-                "class under Options as a rare one to catch."
-            )
+            sentences.append(f"It has not learned {listing(unlearned)} from your answers. {self.to_learn_a_class}")
         if self.result.reason("seem-unknown") and self.result.unknown is not None:
             odd = counted(int(self.result.unknown.sum()), self.words.noun)
             sentences.append(
@@ -242,9 +255,13 @@ class View:
     @property
     def remarks(self) -> list[str]:
         """Hints about rare classes, and what the adapted model means for the other sites."""
+        return list(filter(None, [self.words.suggestion(), *self.other_sites]))
+
+    @property
+    def other_sites(self) -> list[str]:
         result = self.result
         elsewhere = [notes.old_site(result), notes.other_sites(result)] if self.is_adapted_on_offer else []
-        return list(filter(None, [self.words.suggestion(), *elsewhere]))
+        return list(filter(None, elsewhere))
 
     @property
     def what_changed(self) -> str:

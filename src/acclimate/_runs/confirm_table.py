@@ -25,8 +25,11 @@ def answers_in(table: Any, run: RunFolder, own_table: Path) -> dict[str, str]:
     found = read_listing(table).with_places(path)
     if found.problem:
         raise UsageError(found.problem)
-    rows = list(takewhile(lambda row: row.label, found.rows))
-    rest = found.rows[len(rows) :]
+    every_row = found.rows
+    if kept := run.kept_pictures:
+        every_row = [row._replace(path=kept.relocated(row.path)) for row in every_row]
+    rows = list(takewhile(lambda row: row.label, every_row))
+    rest = every_row[len(rows) :]
     if unread := sum(bool(row.label) for row in rest):
         say(f"{path} has no label on line {rest[0].line}, so the {unread} labels after it were not read.")
     refuse_two_labels(path, rows)
@@ -45,7 +48,7 @@ def answers_in(table: Any, run: RunFolder, own_table: Path) -> dict[str, str]:
         raise UsageError(f"{path} labels none of the images that this run asks about. Those are in {own_table}.")
     # In the run's own table, deleting a row skips its image. Any other table may have been picked by hand.
     if answers and path.resolve() == own_table.resolve():
-        return dict.fromkeys(_deleted(run.question_paths, found.rows, answers), SKIPPED) | answers
+        return dict.fromkeys(_deleted(run.question_paths, every_row, answers), SKIPPED) | answers
     return answers
 
 

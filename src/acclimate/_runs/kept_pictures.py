@@ -57,6 +57,10 @@ class KeptPictures:
         names = json.loads((run / _INDEX).read_bytes())
         return cls({key: str(run.absolute() / name) for key, name in names.items()})
 
+    def relocated(self, name: str) -> str:
+        """A copy's name as it is now, from one that was written before its deployment moved. Any other stays."""
+        return next((now for now in self.names.values() if _within_deployment(now) == _within_deployment(name)), name)
+
     def opened(self, rules: ReadingRules) -> Images:
         """The copies that can still be read, under the hashes of the images that they stand for."""
         keys = sorted(self.names)
@@ -65,3 +69,8 @@ class KeptPictures:
             rows = check_source(source, "The run").rows
         rows.sort()
         return Images(source, rows, [bytes.fromhex(keys[row]) for row in rows])
+
+
+def _within_deployment(name: str) -> tuple[str, ...]:
+    """A copy's run, the two folders in that, and its file."""
+    return PurePath(name).parts[-4:]
