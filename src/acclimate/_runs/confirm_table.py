@@ -1,6 +1,7 @@
 """Reading the answers to a run's questions from a table, such as its `confirm.csv`."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path, PurePath
 from typing import Any
@@ -27,7 +28,7 @@ def answers_in(table: Any, run: RunFolder, own_table: Path) -> dict[str, str]:
         raise UsageError(found.problem)
     every_row = found.rows
     if kept := run.kept_pictures:
-        every_row = [row._replace(path=kept.relocated(row.path)) for row in every_row]
+        every_row = [replace(row, path=kept.relocated(row.path)) for row in every_row]
     rows = list(takewhile(lambda row: row.label, every_row))
     rest = every_row[len(rows) :]
     if unread := sum(bool(row.label) for row in rest):
