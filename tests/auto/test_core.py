@@ -22,6 +22,7 @@ from acclimate._core.hypotheses import Assumption, Hypothesis
 from acclimate._core.logistic import Examples
 from acclimate._core.space import Space
 from acclimate._core.voting import debiased_vote, refined_labelling, weights_of
+from acclimate._groups import each_alone
 from acclimate._models.profile import Profile
 from acclimate._result import StoredEvidence
 from acclimate._runs.questions import Questions
@@ -191,6 +192,7 @@ def test_the_first_questions_are_disputed_and_a_dozen_answers_settle_the_shares(
         evidence=StoredEvidence(evidence.arrays() | {"hashes": hashes, "rows": np.arange(COUNT)}), hashes=hashes
     )
     result.held_out_rows = None
+    result.row_groups = each_alone(COUNT)
     asked = torch.tensor([question.index for question in Questions(result).next({}, 12)])
     assert (TRUTH[asked[:8]] != 0).all()
     decision = decide(with_labels(evidence, asked, truth))

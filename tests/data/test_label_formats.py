@@ -110,7 +110,7 @@ def test_a_flat_folder_is_labelled_by_the_table_in_it(root):
         ("a.csv", lines("filename,cat,dog", lambda s, n: f"{s}.png,1,1"), "several labels on line 2: cat, dog"),
         ("a.csv", lines("filename,cat,dog", lambda s, n: f"{s}.png,1,n/a"), "line 2 has 'n/a' under `dog`"),
         ("a.json", json.dumps([task("d", "cat", "dog")]), "several labels"),
-        ("a.json", json.dumps({"images": [], "categories": []}), "a record for each image"),
+        ("a.json", json.dumps({"images": [], "categories": []}), "has no boxes to read"),
         ("a.jsonl", TABLES["metadata.jsonl"] + "{", "line 4: this is not JSON"),
         ("a.xml", cvat('<image name="d.png"><box label="cat"/></image>'), "a CVAT export, which labels boxes"),
         ("a.xml", cvat('<image name="d.png"><tag label="cat"/><tag label="dog"/></image>'), "multi-label"),

@@ -78,7 +78,9 @@ def reasons_in(file):
                 fields = tuple(VALUES)
             case _:
                 continue
-        if isinstance(code, ast.Name):
+        if isinstance(code, ast.Name) and code.id.isupper():
+            code = ast.Constant(getattr(acclimate._result, code.id))
+        elif isinstance(code, ast.Name):
             code = assigned[node.lineno]
         yield from ((part.value, fields) for part in ast.walk(code) if isinstance(part, ast.Constant))
 

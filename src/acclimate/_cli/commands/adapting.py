@@ -223,7 +223,7 @@ def label(
     ] = None,
     device: shared.Device = "auto",
 ) -> None:
-    """Open a run or a deployment in the browser, to review it and label images.
+    """Open a run or a deployment in the browser, to label images.
 
     Your labels can teach the model, or measure its accuracy. A deployment's candidate goes into service once they
     confirm it. The page is served on this computer alone, until you press Ctrl-C.
