@@ -19,7 +19,7 @@ from acclimate._files import write_text
 from acclimate._loading.load import load
 from acclimate._loading.model import Model
 from acclimate._models.sites import Memory
-from acclimate._models.storage import read_classes_and_memory, read_review
+from acclimate._models.storage import read_classes_and_memory, read_description
 from acclimate._output.layout import (
     BEST_GUESS,
     CONFIRM_FILE,
@@ -193,7 +193,7 @@ class Candidate:
     def _in_service_words(self) -> str:
         deployment = self.deployment
         words = f"The candidate for “{self.site}” is confirmed, and is in service as the model {deployment.model_id}."
-        review = read_review(deployment.current)
+        review = read_description(deployment.current).review
         if review and not review.rules:
             words += " It sends every image to review, until `acclimate threshold` gives it a threshold of its own."
         return words

@@ -14,7 +14,7 @@ from acclimate._files import remove
 from acclimate._loading.load import load
 from acclimate._loading.model import Model
 from acclimate._models.sites import Memory
-from acclimate._models.storage import read_classes_and_memory, read_review
+from acclimate._models.storage import read_classes_and_memory, read_description
 from acclimate._progress import say
 from acclimate._sites.limits import bounded
 
@@ -29,7 +29,7 @@ def replace_model(deployment: Deployment, model: Model, how: How) -> ServedFile:
             memory, _ = bounded(memory, memory.source.key)
         # Before the first model, or in a damaged one, there is no column to keep.
         with suppress(UsageError):
-            model = model._succeeding(read_review(deployment.current))
+            model = model._succeeding(read_description(deployment.current).review)
         served = deployment.put_in_service(Model(model._classifier, model._training, model._place, memory), how)
     if deployment.table.exists():
         say(

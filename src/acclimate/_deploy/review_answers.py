@@ -9,11 +9,11 @@ from acclimate._data.images import Images, check_source
 from acclimate._data.pixels.crops import source_of_places
 from acclimate._data.pixels.scale import Scale
 from acclimate._data.places import Box, Place
+from acclimate._data.reading import ReadingRules
 from acclimate._data.tables.answers import ANSWERS_FILE, Answer, AnswerTable
 from acclimate._data.tables.listings import read_listing
 from acclimate._data.tables.text import class_named
 from acclimate._deploy.review_queue import Kept, ReviewQueue
-from acclimate._loading.model import Model
 from acclimate._progress import muted
 
 
@@ -92,8 +92,8 @@ class ReviewAnswers:
                 self._queue.save(sent)
 
 
-def pictures_of(doubts: Iterable[Doubt], model: Model) -> Images:
-    """Those that can be read, as the model reads them. Their `rows` count along the `doubts`."""
+def pictures_of(doubts: Iterable[Doubt], rules: ReadingRules) -> Images:
+    """Those that can be read, by a model's `rules`. Their `rows` count along the `doubts`."""
     places = [doubt.place._replace(file=str(doubt.kept.path)) for doubt in doubts]
     with muted():
-        return check_source(source_of_places(places, Scale(model._rules(None, skip_bad=True))), "The queue for review")
+        return check_source(source_of_places(places, Scale(rules)), "The queue for review")

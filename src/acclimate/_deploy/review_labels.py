@@ -52,7 +52,7 @@ class ReviewLabels:
             doubts = [doubt for key, doubt in answers.doubts().items() if given.get(key)]
             if not doubts:
                 return None
-            images = pictures_of(doubts, model)
+            images = pictures_of(doubts, model._rules(None, skip_bad=True))
         except UsageError as error:
             say(f"The answers from review were not read. {error}")
             return None

@@ -17,7 +17,7 @@ from acclimate._label.promoting import Promoter
 from acclimate._label.reviewing import Reviewing
 from acclimate._loading.load import load
 from acclimate._loading.model import Model
-from acclimate._models.storage import MODEL_FILE, read_review
+from acclimate._models.storage import MODEL_FILE, read_description
 from acclimate._output.layout import is_wrapped, stored_id
 from acclimate._report.deployed import DeployedView, Service
 from acclimate._report.view import View
@@ -92,7 +92,7 @@ class RunHome:
         """Where the model in use is with its threshold, if it has one."""
         model = self.model_in_use(view)
         stored = (folder for folder in (self._threshold_folder(model), model) if (folder / MODEL_FILE).is_file())
-        return next((folder for folder in stored if (review := read_review(folder)) and review.rules), None)
+        return next((folder for folder in stored if (review := read_description(folder).review) and review.rules), None)
 
     def about_threshold(self, view: View) -> str:
         """Which model gets the threshold, and where that goes."""

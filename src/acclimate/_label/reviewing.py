@@ -11,7 +11,7 @@ from acclimate._errors import UsageError
 from acclimate._label.asking import QUEUE, last_of
 from acclimate._label.opened import Pictures
 from acclimate._label.recording import Changes
-from acclimate._models.storage import read_classes_and_memory
+from acclimate._models.storage import read_description
 from acclimate._report.deployed import Service
 from acclimate._report.page import render_no_run
 from acclimate._runs.answers import SKIPPED
@@ -26,13 +26,12 @@ class Reviewing:
         self._doubts: dict[str, Doubt] = {}
         self._unreadable: set[str] = set()
         self.has_questions = False
-        # Each is read once for a model's ID.
-        self._classes = lru_cache(maxsize=1)(lambda _: read_classes_and_memory(deployment.current)[0])
-        self._model = lru_cache(maxsize=1)(lambda _: deployment.model())
+        # It is read once for a model's ID.
+        self._description = lru_cache(maxsize=1)(lambda _: read_description(deployment.current))
 
     @property
     def classes(self) -> list[str]:
-        return known_classes(self._classes(self._deployment.model_id))
+        return known_classes(self._description(self._deployment.model_id).classes)
 
     def state(self) -> dict[str, Any]:
         """The newest pictures come first, since the oldest may be evicted while they are on show."""
@@ -69,9 +68,9 @@ class Reviewing:
         doubt = self._doubts.get(image)
         if doubt is None:
             return None
-        model = self._model(self._deployment.model_id)
+        rules = self._description(self._deployment.model_id).rules(skip_bad=True)
         try:
-            return Pictures(pictures_of([doubt], model), [image])
+            return Pictures(pictures_of([doubt], rules), [image])
         except UsageError:
             self._unreadable.add(image)
             return None

@@ -13,7 +13,7 @@ from acclimate._label.homes import RunHome
 from acclimate._label.opened import OpenRun
 from acclimate._models.alarm import percent
 from acclimate._models.review import OperatingPoint
-from acclimate._models.storage import read_review
+from acclimate._models.storage import read_description
 from acclimate._report.view import View
 
 
@@ -28,7 +28,7 @@ def trade(home: RunHome, run: OpenRun, view: View, device: str) -> dict[str, Any
     answers = run.answers()
     unasked = len(set(run.sample.to_ask(answers)) - answers.checked.keys() - run.gone)
     folder = home.with_threshold(view)
-    review = read_review(folder) if folder else None
+    review = read_description(folder).review if folder else None
     thresholds = [rule.threshold for rule in review.rules] if review else []
     return {
         "about": home.about_threshold(view),

@@ -30,7 +30,6 @@ from acclimate._models.folder_format import (
 )
 from acclimate._models.memory_files import Manifest, read_memory, verified, write_memory
 from acclimate._models.original import Original, OriginalRecord
-from acclimate._models.review import Review
 from acclimate._models.sites import Memory
 from acclimate._models.tensor_files import prefixed, under, weights_as_bytes
 from acclimate._models.top import Top, TopShape
@@ -172,10 +171,10 @@ def read_classes_and_memory(folder: Path) -> tuple[list[str], Memory]:
         return found.description.classes, found.memory
 
 
-def read_review(folder: Path) -> Review | None:
-    """Read only which of a model's predictions go to review."""
+def read_description(folder: Path) -> Description:
+    """How to feed a stored model and read its outputs. This reads no weights."""
     with _as_damage(folder):
-        return _Description.model_validate(_read_record(folder)).review
+        return Description.model_validate(_read_record(folder))
 
 
 def refuse_damaged_model(folder: Path) -> None:
