@@ -7,6 +7,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 from cameras import class_of, day, fill_in, pictures
 from clips import write_clip
@@ -117,6 +118,15 @@ def test_a_candidate_that_costs_another_site_stays_out(waiting, original):
 def test_a_broken_camera_teaches_nothing(deployment, cli, tmp_path, count):
     assert cli("update", deployment, day(tmp_path / "today", "black", seed=1, count=count)).code == 5
     assert list(site_rows(deployment)) == ["source"]
+
+
+def test_a_surge_of_the_rare_class_is_reported_and_not_adapted_to(original, cli, tmp_path):
+    pixels, labels = pictures("usual", seed=5, count=240)
+    is_rare = labels == "slant"
+    usual = pixels[~is_rare | (np.arange(240) < 12)]
+    acclimate.deploy(acclimate.adapt(original, usual, find="slant", teacher=None), tmp_path / "line", force=True)
+    assert cli("update", tmp_path / "line", day(tmp_path / "today", "usual", seed=6, count=90)).code == 4
+    assert not list((tmp_path / "line").glob("run-*"))
 
 
 def test_a_few_black_frames_are_left_out_of_a_run(deployment, tmp_path):

@@ -12,10 +12,10 @@ from acclimate._deploy.replacing import replace_model
 from acclimate._deployment_layout import CURRENT, DEPLOYMENT_FILE, deployment_around, is_deployment
 from acclimate._errors import UsageError
 from acclimate._files import StrPath
-from acclimate._loading.load import as_model
+from acclimate._loading.load import as_model, load
 from acclimate._loading.model import Model
 from acclimate._models.storage import MODEL_FILE
-from acclimate._output.layout import BEST_GUESS, CONFIRM_FILE, MODEL, RUN_FILE, TEACHER_MODEL, run_around
+from acclimate._output.layout import BEST_GUESS, CONFIRM_FILE, MODEL, RUN_FILE, TEACHER_MODEL
 from acclimate._progress import say
 from acclimate._publishing import whole_place
 from acclimate._result import Result
@@ -80,36 +80,41 @@ def _refuse_unfit_folder(path: Path) -> None:
 
 def _chosen(given: Model | Run | StrPath, force: bool) -> Model:
     """The model that the argument means. A run's new model must be confirmed, unless it is forced."""
-    if isinstance(given, Run) and given.path is None:
-        name = given.recommended
-        if not force:
-            _refuse_unless_confirmed(given._result, Disagreements(given._result).judge(None), None, None)
-        return given.teacher_model if name == TEACHER_MODEL and given.teacher_model else given.model
+    if isinstance(given, Run):
+        return _of_saved_run(given.path, force) if given.path else _of_unsaved_run(given, force)
+    if isinstance(given, str | os.PathLike) and (Path(given).expanduser() / RUN_FILE).is_file():
+        return _of_saved_run(Path(given).expanduser(), force)
+    model = as_model(given)
+    run = RunFolder.around(model._folder)
+    if run and model._folder and not force:
+        _refuse_unless_confirmed(run.result, _judgement_of(run), model._folder.name, run.path)
+    return model
 
-    place = given.path if isinstance(given, Run) else given
-    path = Path(place).expanduser() if isinstance(place, str | os.PathLike) else None
-    is_run = path is not None and (path / RUN_FILE).is_file()
-    model = None if is_run else as_model(given)
-    folder = path / MODEL if path and is_run else model and model._folder
-    run = RunFolder.around(folder) if folder and run_around(folder) else None
-    if run is None:
-        if is_run and not force:
-            raise UsageError(f"Nothing shows that the model of {path} is better. Pass --force to deploy it.")
-        return model or as_model(given)
 
-    assert folder
-    judgement = run.record.disagreements.judge(run.answers(is_strict=False))
+def _of_unsaved_run(run: Run, force: bool) -> Model:
     if not force:
-        _refuse_unless_confirmed(run.result, judgement, None if is_run else folder.name, run.path)
-    return model or as_model(run.path / _recommended(run.result, judgement))
+        _refuse_unless_confirmed(run._result, Disagreements(run._result).judge(None), None, None)
+    return run.teacher_model if run.teacher_model and run.recommended == TEACHER_MODEL else run.model
 
 
-def _recommended(result: Result, judgement: Judgement) -> str:
-    """The folder of the recommended model. Answers that `confirm` has not acted on yet count too."""
+def _of_saved_run(path: Path, force: bool) -> Model:
+    """Its recommended model. Answers that `confirm` has not acted on yet count too."""
+    run = RunFolder.around(path / MODEL)
+    if run is None:
+        if not force:
+            raise UsageError(f"Nothing shows that the model of {path} is better. Pass --force to deploy it.")
+        return load(path)
+    judgement = _judgement_of(run)
+    if not force:
+        _refuse_unless_confirmed(run.result, judgement, None, path)
     if judgement.prefers_teacher:
-        return TEACHER_MODEL
-    is_better = judgement.adapted and judgement.adapted.is_better
-    return BEST_GUESS if is_better and judgement.confirmed and not result.is_adapted else MODEL
+        return load(path / TEACHER_MODEL)
+    is_guess_confirmed = judgement.confirmed and not run.result.is_adapted
+    return load(path / (BEST_GUESS if is_guess_confirmed else MODEL))
+
+
+def _judgement_of(run: RunFolder) -> Judgement:
+    return run.record.disagreements.judge(run.answers(is_strict=False))
 
 
 def _refuse_unless_confirmed(result: Result, judgement: Judgement, name: str | None, run: Path | None) -> None:

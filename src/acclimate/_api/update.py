@@ -178,16 +178,22 @@ class _Night:
             verdict = f"No drift: these images look like {like}."
         site = site or known.site.name
         found = Update(verdict=verdict, site=site, drifted=drifted)
-        if has_answers_to_learn(self._taught(model), site):
-            return self._adapted_in_turn(images, found._saying("Your answers show mistakes to learn from."))
-        if has_images_to_learn(known, images, len(model.classes)):
-            return self._adapted_in_turn(images, found._saying("The model has seen few such images so far."))
-        if self._reviewed and self._reviewed.are_crowding:
-            return self._adapted_in_turn(images, found._saying("Your answers from review are filling its queue."))
+        if why := self._left_to_learn(known, images, site):
+            return self._adapted_in_turn(images, found._saying(why))
         if drifted and self._is_unsettled(known):
             return self._adapted_in_turn(images, found)
         self._deployment.save(self._deployment.state.without_queued(site))
         return found._saying("No better model has been found for them. More labels may find one.") if drifted else found
+
+    def _left_to_learn(self, known: SiteMatch, images: Images, site: str) -> str | None:
+        """Why a site that the model knows is worth another run, if it is."""
+        if has_answers_to_learn(self._taught(self._model), site):
+            return "Your answers show mistakes to learn from."
+        if has_images_to_learn(known, images, len(self._model.classes)):
+            return "The model has seen few such images so far."
+        if self._reviewed and self._reviewed.are_crowding:
+            return "Your answers from review are filling its queue."
+        return None
 
     def _review_labels(self, images: Images, site: str | None) -> ReviewLabels | None:
         """The answers from review, if any. The site of tonight's images is one that they may be from, new or not."""
