@@ -126,7 +126,11 @@ class Context:
     @property
     def has_new_labels(self) -> bool:
         """Whether the site has labels that the given model does not know."""
-        labels = {**self.site.labels, **by_hash(self.data.labelled)}
+        return self._adds_to_given(self.data.labelled)
+
+    def _adds_to_given(self, labelled: Labelled | None) -> bool:
+        """Whether these labels, or the site's stored ones, have any that the given model does not know."""
+        labels = {**self.site.labels, **by_hash(labelled)}
         return not labels.items() <= self.given._memory.labels.items()
 
     @property
@@ -137,8 +141,7 @@ class Context:
     @property
     def has_more_to_drop(self) -> bool:
         """Whether new labels teach which boxes are false. The model learns that even if it keeps its classes."""
-        labels = {**self.site.labels, **by_hash(self.site_labels)}
-        return self.has_boxes and self.spec.unknown and not labels.items() <= self.given._memory.labels.items()
+        return self.has_boxes and self.spec.unknown and self._adds_to_given(self.site_labels)
 
     @property
     def profile(self) -> Profile | None:

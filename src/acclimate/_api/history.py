@@ -107,19 +107,19 @@ def _of_deployment(deployment: Deployment) -> History:
     if candidate := Candidate.of(deployment):
         classes, memory = candidate.evidence()
         sites = list(_site_rows(memory.sites, known_classes(classes)))
-    promotions = deployment.state.promotions
-    earlier = [step.id for step in promotions if deployment.earlier_model(step.id).is_dir()]
-    go_back = shlex.join(["acclimate", "history", str(deployment.path), "--back-to", earlier[-1]]) if earlier else None
-    return replace(found, sites=sites, go_back=go_back, promotions=[step.model_dump() for step in promotions])
+    earlier = deployment.earlier_ids
+    go_back = deployment.rollback_command(earlier[0]) if earlier else None
+    promotions = [promotion.model_dump() for promotion in deployment.state.promotions]
+    return replace(found, sites=sites, go_back=go_back, promotions=promotions)
 
 
 def _roll_back(deployment: Deployment, wanted: str) -> None:
     """Only a model that has been in service can come back in this way."""
-    ids = dict.fromkeys(step.id for step in reversed(deployment.state.promotions))
-    kept = [model_id for model_id in ids if deployment.earlier_model(model_id).is_dir()]
-    if wanted and deployment.model_id.startswith(wanted) and not any(other.startswith(wanted) for other in kept):
-        return
+    kept = deployment.earlier_ids
     matches = [model_id for model_id in kept if wanted and model_id.startswith(wanted)]
+    if wanted and not matches and deployment.model_id.startswith(wanted):
+        # It is in service already.
+        return
     if len(matches) != 1:
         choice = f"Choose one of these, the latest first: {listing(kept, 20)}." if kept else "It has had no other."
         raise UsageError(

@@ -56,16 +56,17 @@ def threshold(
     if accuracy is None and labelled is not None:
         raise UsageError("--labelled goes with --accuracy. A rate of false alarms needs no images.")
 
-    def changed(given: Model) -> Model:
-        if accuracy is None:
-            return _at_false_alarms(given, rate)
-        return _at_accuracy(given, rate, _sample(given, device, labelled, reading, skip_bad))
-
     if accuracy is None:
         assert false_alarms is not None
         rate = checked_rate(false_alarms)
     else:
         rate = checked_rate(accuracy, "--accuracy", _USUAL_ACCURACY)
+
+    def changed(given: Model) -> Model:
+        if accuracy is None:
+            return _at_false_alarms(given, rate)
+        return _at_accuracy(given, rate, _sample(given, device, labelled, reading, skip_bad))
+
     if output is None or not is_deployment(Path(output).expanduser()):
         folder = None if output is None else Output(output, MODEL_FILES, force, [model, labelled])
         return changed(as_model(model))._saved_in(folder)

@@ -119,7 +119,7 @@ class Images:
         """False for ready inputs of another shape, such as feature vectors."""
         return self.source.is_picture(int(self.rows[0]))
 
-    @property
+    @cached_property
     def are_boxes(self) -> bool:
         """Whether they are a detector's boxes, among which `(unknown)` means a false detection."""
         return any(Place.of(name).box for name in self.names)

@@ -209,8 +209,7 @@ class Candidate:
         earlier = [step.id for step in takewhile(lambda step: step.id != state.origin_id, state.promotions)]
         if not (earlier and deployment.earlier_model(earlier[-1]).is_dir()):
             return words
-        command = shlex.join(["acclimate", "history", str(deployment.path), "--back-to", earlier[-1]])
-        return f"{words} To roll back, run: {command}"
+        return f"{words} To roll back, run: {deployment.rollback_command(earlier[-1])}"
 
     def _waiting_words(self, judgement: Judgement) -> str:
         so_far = f", and has {counted(len(judgement.used), 'answer')} so far" if judgement.used else ""

@@ -3,12 +3,12 @@
 import json
 import os
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
-from pydantic import ValidationError
 from torch import nn
 
 from acclimate._data.images import Images
@@ -68,7 +68,7 @@ class Deployment:
             return State.model_validate(record)
         except UsageError:
             raise
-        except (ValueError, KeyError, TypeError, ValidationError) as error:
+        except (ValueError, KeyError, TypeError) as error:
             raise UsageError(f"{file} is damaged: {first_line(error)}") from None
 
     def save(self, state: State) -> None:
@@ -93,6 +93,15 @@ class Deployment:
     def earlier_model(self, model_id: str) -> Path:
         """Where a model goes when it leaves service."""
         return self.path / f"{EARLIER}-{model_id}"
+
+    @property
+    def earlier_ids(self) -> list[str]:
+        """The models that can be put back into service, the latest first."""
+        served = dict.fromkeys(promotion.id for promotion in reversed(self.state.promotions))
+        return [model_id for model_id in served if self.earlier_model(model_id).is_dir()]
+
+    def rollback_command(self, model_id: str) -> str:
+        return shlex.join(["acclimate", "history", str(self.path), "--back-to", model_id])
 
     @contextmanager
     def locked(self, seconds_to_wait: float = _LONGEST_WAIT) -> Iterator[None]:

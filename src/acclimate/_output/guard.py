@@ -115,7 +115,7 @@ def files_of(given: Any) -> Iterator[Path]:
         path = Path(given).expanduser().absolute()
         yield path
         if path.is_dir():
-            for folder in (path, path / "model", in_service(path)):
+            for folder in (in_service(path), path / "model"):
                 for pattern in _PARTS_OF_A_MODEL:
                     yield from folder.glob(pattern)
     elif isinstance(given, Source):

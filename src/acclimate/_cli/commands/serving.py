@@ -66,7 +66,8 @@ def predict(
     """Classify images, and write the result as a CSV table.
 
     Its columns are path, label and confidence. For boxes, x1, y1, x2 and y2 follow the path, and for video, seconds. A
-    model that was made with --find adds score, which is over zero for an alarm.
+    model that was made with --find adds score, which is over zero for an alarm. One with a threshold for an accuracy
+    adds review.
     """
     arguments = passed_on(locals())
     # `acclimate.predict` keeps every row in memory, and this prints each batch as it comes.
