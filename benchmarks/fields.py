@@ -88,7 +88,7 @@ def measured(task: Task) -> dict[tuple[str, int], list[float]]:
             "confirmed": models[recommended_model(run._result, judgement)],
             "--no-keep-source": adapted(original, keep_source=False, **options).model,
             "no profile": adapted(unprofiled, **options).model,
-            "no profile, --no-keep-source": adapted(unprofiled, keep_source=False, **options).model,
+            "--namer none": adapted(original, namer="none", **options).model,
         }
         found |= {(title, labels): accuracies(model) for title, model in rows.items()}
         found["baseline", labels] = baseline(task, training, tests, original, labels)
