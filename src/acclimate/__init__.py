@@ -16,7 +16,6 @@ if _TYPE_CHECKING:
     from acclimate._analysis.detection import Detection
     from acclimate._api.adapt import adapt
     from acclimate._api.classes import select_classes
-    from acclimate._api.demo import DemoResult, demo
     from acclimate._api.deploy import Deployed, deploy
     from acclimate._api.diagnose import diagnose
     from acclimate._api.drift import Drift, drift
@@ -35,6 +34,7 @@ if _TYPE_CHECKING:
     from acclimate._bench.command import BenchResult, bench
     from acclimate._data.preprocessing import Preprocessing
     from acclimate._data.reading import Reading
+    from acclimate._demo import DemoResult, demo
     from acclimate._fitting.registry import MethodInfo, methods
     from acclimate._label.command import label
     from acclimate._label.confirm import Confirmation, confirm
@@ -113,7 +113,7 @@ _LAZY = {
     "_api.drift": ("Drift", "drift"),
     "_result": ("Change",),
     "_bench.command": ("BenchResult", "bench"),
-    "_api.demo": ("DemoResult", "demo"),
+    "_demo": ("DemoResult", "demo"),
     "_api.deploy": ("Deployed", "deploy"),
     "_api.update": ("Update", "update"),
     "_api.diagnose": ("diagnose",),

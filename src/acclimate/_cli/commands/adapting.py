@@ -28,19 +28,29 @@ def demo(
             "--output",
             "-o",
             metavar="DIR",
-            help="Keep the models and the report in this folder. Default: nothing is saved.",
+            help="Keep the models and the report in this folder. Default: nothing is saved, or with --full, "
+            "acclimate-demo.",
         ),
     ] = None,
+    full: Annotated[
+        bool,
+        Option(
+            "--full",
+            help="Use the default networks, and confirm the new model. It downloads 900 MB, and takes a few minutes.",
+        ),
+    ] = False,
     seed: shared.Seed = 0,
     device: shared.Device = "auto",
     force: shared.Force = False,
 ) -> None:
-    """Adapt from printed to handwritten digits, with no download.
+    """Adapt from printed to handwritten digits.
 
     It trains a small network on printed digits, adapts it to handwritten ones without their labels, and prints its
-    accuracy before and after.
+    accuracy before and after. Without --full it downloads nothing.
     """
-    result = acclimate.demo(output, seed=seed, device=device, force=force)
+    result = acclimate.demo(output, full=full, seed=seed, device=device, force=force)
+    if result.confirmation:
+        show(result.confirmation.verdict)
     show(f"Accuracy on handwritten digits\n  before: {result.before:.1%}\n  after:  {result.after:.1%}")
     show(f"Report: {result.run.path / 'report.html'}" if result.run.path else "Add -o DIR to keep the report.")
 
