@@ -6,7 +6,6 @@ So is one that another run has evicted. Where the cache is read-only, new shards
 """
 
 import errno
-import functools
 import hashlib
 import os
 import threading
@@ -68,7 +67,7 @@ class _Unsaved:
 _unsaved = _Unsaved()
 
 
-@functools.cache
+@cache
 def _say_unwritable(folder: Path, reason: str | None) -> None:
     say(f"Cannot write to the cache in {folder}: {reason}. What is computed now will not be kept.")
 

@@ -112,6 +112,9 @@ class Step:
         source: Labelled source images, if a component needs SOURCE.
         labelled: Labelled target images, if there are any.
         view_logits: The logits of two augmented views of the target batch, if a component needs VIEWS.
+        pseudo_labels: A class for each target image, if the method trains on any. A noise loss takes these.
+        pseudo_label_weight: The weight of the loss on them.
+        source_weights: Each source image's weight in an adversarial loss. `target_weights` has the target's.
     """
 
     target: Batch
@@ -147,7 +150,12 @@ class Epoch:
 
 @dataclass(frozen=True)
 class Parts:
-    """The model's trainable parts, for a component that edits gradients."""
+    """The model's trainable parts, for a component that edits gradients.
+
+    Attributes:
+        trunk: The backbone's parameters that are being tuned, if any.
+        top: The layers after the backbone, which are its `neck` and its `head`.
+    """
 
     trunk: Sequence[nn.Parameter]
     top: Top
@@ -158,7 +166,7 @@ class Component(nn.Module):
 
     A later component's loss replaces an earlier one of the same name. Keep per-image state in buffers, so that it is
     moved, saved and resumed. Parameters are trained at the neck's rate. The first line of a subclass's docstring is its
-    summary in `acclimate methods` and in a run's report.
+    summary in `acclimate methods` and in a run's report. `acclimate.extend` has an example, and the hooks in order.
 
     Attributes:
         name: What `--method` or `--with` takes, and the group of its options in `--set`.
@@ -184,12 +192,13 @@ class Component(nn.Module):
     Options: ClassVar[Any] = BaseOptions
 
     def __init__(self, options: Any, setup: Setup) -> None:
+        """Create buffers and layers here, at the sizes in `setup`. `options` is an instance of `Options`."""
         super().__init__()
         self.options = options
 
     @classmethod
     def loop_settings(cls, options: Any) -> dict[str, Any]:
-        """The loop's settings that this prefers to the defaults."""
+        """The loop's settings that this prefers to the defaults, such as `{"epochs": 10}`. The user's own win."""
         return {}
 
     @classmethod
@@ -204,7 +213,10 @@ class Component(nn.Module):
 
     @classmethod
     def new_top(cls, options: Any, paper: Paper | None) -> dict[str, Any] | None:
-        """The shape of a neck and head to train from scratch, in place of the model's own."""
+        """The shape of a neck and head to train from scratch, in place of the model's own, as fields of `TopShape`.
+
+        By default there is none, unless an adversarial method runs under `--recipe paper`.
+        """
         if paper and Capability.SOURCE in cls.needs and Capability.DISCRIMINATOR in cls.provides:
             return {"neck": 256, "relu": True, "head": "linear"}
         return None
@@ -221,7 +233,7 @@ class Component(nn.Module):
         return {}
 
     def refresh(self, epoch: Epoch) -> None:
-        """Called before each epoch, without gradients."""
+        """Update what needs all the images, such as pseudo-labels. Called before each epoch, without gradients."""
 
     def prepare(self, step: Step) -> None:
         """Called for every component before any `losses`, to label or weight the step's images."""
@@ -231,4 +243,4 @@ class Component(nn.Module):
         return {}
 
     def edit_gradients(self, parts: Parts) -> None:
-        """Called between the backward pass and the update."""
+        """Mask or scale the gradients in place. Called between the backward pass and the update."""

@@ -1,4 +1,38 @@
-"""`--recipe paper`: the settings that the papers share. Each method adds its own, in `paper_settings`."""
+"""`--recipe paper`: the settings that the papers share. Each method adds its own, in `paper_settings`.
+
+`paper` has the settings for Office-31, and `paper:office-home`, `paper:visda` and `paper:domainnet` those for the
+others. The user's own options override them. The recipe is tested on small networks, but has not been run at full size.
+
+For every method:
+    network: `timm/resnet50.tv_in1k` (ResNet-101 for VisDA, ResNet-34 for SSL), tuned whole, with a 256-wide neck.
+    images: 256 x 256, with a random 224 crop and a flip.
+    optimiser: SGD with Nesterov momentum, with the backbone at a tenth of the rate.
+
+The source-free methods have a rate and a weight decay of 0.001, and follow the ELR paper and its authors' scripts:
+
+    |                     | Office-31 | Office-Home | VisDA   | DomainNet |
+    | source: epochs      | 100       | 50          | 10      | 50        |
+    | SHOT: epochs        | 35        | 40          | 30      | 40        |
+    | SHOT: ELR's β, λ    | 0.7, 1    | 0.6, 3      | 0.6, 25 | 0.7, 7    |
+    | NRC: epochs         | 40        | 40          | 30      | 60        |
+    | NRC: K, M           | 3, 2      | 3, 2        | 5, 5    | 5, 5      |
+    | NRC: ELR's β, λ     | 0.5, 1    | 0.6, 3      | 0.5, 3  | 0.8, 3    |
+    | G-SFDA: epochs      | 80        | 25          | 40      | 40        |
+    | G-SFDA: K           | 2         | 2           | 10      | 5         |
+    | G-SFDA: ELR's β, λ  | 0.8, 1    | 0.9, 1      | 0.5, 7  | 0.8, 12   |
+    | ELR alone: β        | 0.9       | 0.99        | 0.99    | 0.9       |
+
+AdaBN and Tent keep their own schedules and `--tune norm`, and the others run for 15 epochs. On the two Office sets, NRC
+has a weight decay of 0.0005 and a constant rate, and G-SFDA has a rate of 0.01 and tunes only the backbone's BatchNorm.
+
+The methods that use labelled images run for 20 epochs of 1,000 steps on Office-31, and for 30 on the others, at a rate
+of 0.01 (MDD 0.004). Their crop is a random resized one, or the centre on VisDA. All but `labelled-only` train a new
+neck and head, with a 1,024-wide neck for MDD and TransPar. An adversary is 1,024 wide. SSDA draws 16 images from each
+of its three sets. SSL has plain momentum, and a rate of 0.001 that falls to a tenth for the last quarter.
+
+The papers leave open AaD's K and decay, DomainNet's 50 source epochs, and λ = 1 for `self-train --with elr`, so those
+are our own choices.
+"""
 
 from typing import Any
 

@@ -11,7 +11,12 @@ from acclimate._methods.banked import BankMethod
 
 
 class AaD(BankMethod):
-    """Predictions attract their neighbours' and disperse from the rest of the batch."""
+    """Predictions attract their neighbours' and disperse from the rest of the batch.
+
+    Attracting and dispersing: `−Σ_k p_i · S_k + (1 + 10t)^−decay · Σ_{j≠i} p_i · p_j`, over the k nearest stored
+    predictions `S` and the batch's other images j. It has no diversity term, so it takes no `--prior`. The values of k
+    and the decay are our own choices.
+    """
 
     name = "aad"
     paper = "Yang et al., Attracting and Dispersing, NeurIPS 2022"

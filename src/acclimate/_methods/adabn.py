@@ -6,7 +6,11 @@ from acclimate._engine.component import Component, Paper
 
 
 class AdaBN(Component):
-    """BatchNorm's statistics are replaced by the target's. There is no loss, and no weight changes."""
+    """BatchNorm's statistics are replaced by the target's. There is no loss, and no weight changes.
+
+    Adaptive batch normalisation: one pass without augmentation, whose batches all count equally. It defaults to
+    `--tune norm`, since the statistics of a frozen backbone cannot change.
+    """
 
     name = "adabn"
     paper = "Li et al., Revisiting Batch Normalization for Practical Domain Adaptation, 2016"

@@ -31,7 +31,11 @@ class AdversaryOptions(BaseOptions):
 
 
 class Adversarial(WithSource):
-    """A method in which an adversary tells the domains apart, and the features learn to fool it."""
+    """A method in which an adversary tells the domains apart, and the features learn to fool it.
+
+    Beside the defaults of `WithSource`, the adversary is 256 wide, where the papers' is 1,024. The reversal's strength
+    rises with the share of training that is done, and not with the number of steps, so a short run reaches it too.
+    """
 
     provides = frozenset({Capability.DISCRIMINATOR})
     table = "transferability"

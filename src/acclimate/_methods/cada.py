@@ -13,7 +13,12 @@ from acclimate.losses import Aleatoric
 
 
 class CADA(DANN):
-    """DANN with predicted variances, and attention to the features that the discriminator is certain about."""
+    """DANN with predicted variances, and attention to the features that the discriminator is certain about.
+
+    Certainty attention: the classifier and the discriminator each predict a variance too, which `losses.Aleatoric`
+    trains. The source's features are classified as `f ⊙ (1 + w)`, for the weights `w` of `attention`. As in the
+    authors' program, the adapted model predicts without them.
+    """
 
     name = "cada"
     paper = "Kurmi et al., Attending to Discriminative Certainty for Domain Adaptation, CVPR 2019"

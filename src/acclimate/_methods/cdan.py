@@ -12,7 +12,11 @@ from acclimate.losses import Conditioning, certainty_weights
 
 
 class CDAN(DANN):
-    """DANN whose discriminator sees the features together with the predictions."""
+    """DANN whose discriminator sees the features together with the predictions.
+
+    Conditional adversarial adaptation: DANN's losses, with a discriminator that reads `f ⊗ p` (`losses.Conditioning`).
+    By default it is the paper's CDAN+E, which weights each image by `1 + exp(−H(p))`.
+    """
 
     name = "cdan"
     paper = "Long et al., Conditional Adversarial Domain Adaptation, NeurIPS 2018"

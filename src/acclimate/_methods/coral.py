@@ -9,7 +9,11 @@ from acclimate._methods.supervised import WithSource, cross_entropy
 
 
 class CORAL(WithSource):
-    """The source's labels, and equal feature covariances in both domains."""
+    """The source's labels, and equal feature covariances in both domains.
+
+    Correlation alignment: the source's cross-entropy, plus `weight · ‖C_s − C_t‖²_F / 4d²` for the covariances of the
+    neck's d features in a batch.
+    """
 
     name = "coral"
     paper = "Sun and Saenko, Deep CORAL: Correlation Alignment for Deep Domain Adaptation, 2016"

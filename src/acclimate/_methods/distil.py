@@ -1,4 +1,4 @@
-"""Distillation from soft targets, by which `auto` trains its student. It is not in the registry."""
+"""Distillation from soft targets, by which `auto` tunes a backbone and copies a black box. It is not a `--method`."""
 
 from typing import Any
 

@@ -10,7 +10,11 @@ from acclimate.losses import ELR
 
 
 class ELRAlone(Component):
-    """The early-learning term with no other loss, and the head frozen."""
+    """The early-learning term with no other loss, and the head frozen.
+
+    The loss is `log(1 − ȳ · p)`, where `ȳ` is the image's running average prediction. It is how we read the paper's
+    "Source Only + ELR", which has no λ and no released program. The other reading is `self-train --with elr`.
+    """
 
     name = "elr"
     paper = "Yi et al., When Source-Free Domain Adaptation Meets Learning with Noisy Labels, ICLR 2023"

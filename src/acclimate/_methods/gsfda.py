@@ -18,7 +18,12 @@ _SHARPEST = 100.0
 
 
 class GSFDA(BankMethod):
-    """Agreement with neighbours. With a model from `train --gates`, it also protects the source's units."""
+    """Agreement with neighbours. With a model from `train --gates`, it also protects the source's units.
+
+    Generalised source-free adaptation: `−Σ_k log(p_i · S_k) + diversity · KL(p̄ ‖ prior)`, over the k nearest stored
+    predictions `S`. With gates, it predicts through the target's, and multiplies each unit's gradients by one minus the
+    source's. `evaluate --domain source` then predicts through the source's gate.
+    """
 
     name = "gsfda"
     paper = "Yang et al., Generalized Source-free Domain Adaptation, ICCV 2021"
@@ -83,7 +88,10 @@ class GSFDA(BankMethod):
 
 
 class GatedSourceTraining(SourceTraining):
-    """Source training through two learned gates over the neck's units, one for each domain."""
+    """Source training through two learned gates over the neck's units, one for each domain.
+
+    The loss is the cross-entropy through each gate, plus `sparsity` times the gates' mean.
+    """
 
     def __init__(self, options: SourceTraining.Options, setup: Setup) -> None:
         super().__init__(options, setup)

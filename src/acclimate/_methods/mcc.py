@@ -9,7 +9,10 @@ from acclimate._methods.supervised import WithSource, cross_entropy
 
 
 class MCC(WithSource):
-    """The source's labels, and as little confusion between classes as can be on the target."""
+    """The source's labels, and as little confusion between classes as can be on the target.
+
+    Minimum class confusion: the source's cross-entropy, plus `weight` times `losses.MCC` of the target's logits.
+    """
 
     name = "mcc"
     paper = "Jin et al., Minimum Class Confusion for Versatile Domain Adaptation, ECCV 2020"

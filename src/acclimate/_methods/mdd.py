@@ -16,7 +16,8 @@ from acclimate.losses._common import dropout
 class MDD(Adversarial):
     """A second head that tries to agree with the first on the source and to differ on the target.
 
-    Margin disparity discrepancy. `acclimate.losses.MarginDisparity` has the formula.
+    Margin disparity discrepancy: the source's cross-entropy, plus `losses.MarginDisparity` behind a gradient reversal.
+    Outside `--recipe paper` it smooths the source's labels, which the paper does not. It adds no feature dropout.
     """
 
     name = "mdd"
@@ -76,7 +77,7 @@ class MDD(Adversarial):
         return self._second_head(batch.features, passes, drop).softmax(2).gather(2, predicted)[..., 0]
 
     def sample_beliefs(self, batch: Batch, passes: int) -> Tensor:
-        """MDD has no binary discriminator. The second head's agreement with the first plays that part."""
+        """MDD has no binary discriminator. By our own choice, the second head's agreement plays that part."""
         return self._agreement(batch, passes, drop=True)
 
     def density_ratio(self, batch: Batch) -> Tensor:

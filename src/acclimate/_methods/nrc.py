@@ -17,7 +17,9 @@ class NRC(BankMethod):
     """Agreement with neighbours, trusting most those that are neighbours both ways.
 
     Neighbourhood reciprocity clustering: `−Σ_k A_ik p_i · S_k` over the k nearest stored predictions `S`, where `A`
-    is 1 for a reciprocal neighbour and 0.1 otherwise. The neighbours' own m neighbours count with 0.1.
+    is 1 for a reciprocal neighbour and 0.1 otherwise. The neighbours' own m neighbours count with 0.1, and
+    `diversity · KL(p̄ ‖ prior)` is added. By default the paper's term for an image's own prediction is left out, as it
+    is in the authors' program.
     """
 
     name = "nrc"

@@ -29,7 +29,7 @@ class PseudoLabelMethod(Component):
 
 
 class GivenLabels(PseudoLabelMethod):
-    """Cross-entropy to labels that came from elsewhere, such as the teacher."""
+    """Cross-entropy to labels that the caller chose, which is the control in the curves of `diagnose`."""
 
     name = "distil"
 

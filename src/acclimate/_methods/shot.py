@@ -16,7 +16,8 @@ class SHOT(PseudoLabelMethod):
     """Confident and diverse predictions, plus labels from class centroids, with the head frozen.
 
     Source hypothesis transfer: `H(p) + diversity · KL(p̄ ‖ prior) + label_weight · CE(p, ŷ)`, for the batch's mean
-    prediction `p̄` and the labels `ŷ` of `centroid_labels`.
+    prediction `p̄` and the labels `ŷ` of `centroid_labels`, which are made anew for each epoch. The authors' programs
+    for SHOT with ELR double the diversity term. Here its weight stays, so that a comparison shows ELR's part alone.
     """
 
     name = "shot"

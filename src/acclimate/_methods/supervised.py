@@ -52,7 +52,15 @@ class LabelledTarget(Component):
 
 
 class WithSource(Component):
-    """A method that adds a term of its own to the cross-entropy on labelled source images."""
+    """A method that adds a term of its own to the cross-entropy on labelled source images.
+
+    `--source` gives unsupervised adaptation (UDA), and `--labelled` beside it semi-supervised adaptation (SSDA). With
+    only `--labelled` it is semi-supervised learning (SSL), in which those images stand in for the source.
+
+    The defaults are not the papers', which train a new neck and head for 20,000 steps or more. They go on from the
+    model's own for 1,000 steps or more, with a cosine decay and dropout on the features. In the neck, each domain is
+    normalised by its own statistics.
+    """
 
     needs = frozenset({Capability.SOURCE})
 

@@ -12,7 +12,8 @@ from acclimate.losses import Entropy
 class Tent(AdaBN):
     """The target's statistics, and lower entropy through the normalisation layers' scales and shifts alone.
 
-    Test-time entropy minimisation: the loss is `H(p) = −Σ_c p_c log p_c`.
+    Test-time entropy minimisation: the loss is `H(p) = −Σ_c p_c log p_c`. It defaults to `--tune norm`. It makes ten
+    passes over a fixed target and then predicts, where the paper mostly adapts online, to each batch as it comes.
     """
 
     name = "tent"

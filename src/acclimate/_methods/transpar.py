@@ -23,7 +23,13 @@ _ENTROPY_WEIGHTS = {"dann": 0.1, "mdd": 0.01}
 
 
 class TransPar(Adversarial):
-    """DANN or MDD in which only the most transferable weights follow the gradient, and the rest decay."""
+    """DANN or MDD in which only the most transferable weights follow the gradient, and the rest decay.
+
+    It adds the target's entropy to the losses of the method underneath. After each backward pass, the top share
+    `τ = 1 − sigmoid(1 − 2e)²` of each module's weights by `|w · ∂L/∂w|` keep their gradient, where `e` is the error of
+    a linear probe that tells the domains apart at the start. In the adversary that share is `1 − τ`. Unlike the
+    paper, it ranks only a sample of a large module's weights to find the cut.
+    """
 
     name = "transpar"
     paper = "Han et al., Learning Transferable Parameters for Unsupervised Domain Adaptation, 2021"

@@ -8,7 +8,11 @@ from acclimate.losses import ELR
 
 
 class ELRPlugin(Component):
-    """Holds each prediction to its running average, against the memorising of wrong labels."""
+    """Holds each prediction to its running average, against the memorising of wrong labels.
+
+    It adds `λ · log(1 − ȳ · p)`, where `ȳ` is the image's running average prediction, to any method but `elr` itself.
+    The defaults are those that Yi et al. (ICLR 2023) use with SHOT on Office-31. `--recipe paper` has their others.
+    """
 
     name = "elr"
     paper = "Liu et al., Early-Learning Regularization Prevents Memorization of Noisy Labels, NeurIPS 2020"

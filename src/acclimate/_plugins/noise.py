@@ -17,7 +17,10 @@ class NoiseOptions(BaseOptions):
 
 
 class NoiseLoss(Component):
-    """Replaces a method's pseudo-label loss. A method with none gets one, with the prediction as the label."""
+    """Replaces a method's pseudo-label loss. A method with none gets one, with the prediction as the label.
+
+    A method takes only one such plug-in. The formula is in the docstring of `loss_class`.
+    """
 
     provides = frozenset({Capability.NOISE_LOSS})
     loss_class: type[nn.Module]

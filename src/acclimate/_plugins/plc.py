@@ -8,7 +8,11 @@ from acclimate._engine.component import BaseOptions, Capability, Component, Epoc
 
 
 class PLC(Component):
-    """Once an epoch, relabels the images whose label the model has come to doubt."""
+    """Once an epoch, relabels the images whose label the model has come to doubt.
+
+    An image takes its prediction as its label where `p_label / max p` is under a threshold, which rises from `start`
+    to `end`. It works only with `self-train`, whose labels are otherwise fixed.
+    """
 
     name = "plc"
     paper = "Zhang et al., Learning with Feature-Dependent Label Noise: A Progressive Approach, ICLR 2021"

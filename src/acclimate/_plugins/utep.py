@@ -11,7 +11,18 @@ from acclimate.losses import BiasLoss, PseudoLabelLoss, normalise_uncertainty
 
 
 class UTEP(Component):
-    """Weights images by the discriminator's uncertainty, lowers that uncertainty, and adds pseudo-labels."""
+    """Weights images by the discriminator's uncertainty, lowers that uncertainty, and adds pseudo-labels.
+
+    It works with every adversarial method. An image's uncertainty `u` is the variance of the discriminator's output
+    under dropout. Once an epoch, from the second, it is scaled to `μ = (u − min u) / max u` within each domain. Then:
+
+    - the image's adversarial loss is weighted by `1 + μ`;
+    - `bias · Σ u²` is added, which the discriminator and the features both lower (`losses.BiasLoss`);
+    - `pseudo_label` times `losses.PseudoLabelLoss` is added, on the images of both domains.
+
+    The first and the last follow the authors' program, which covers only DANN. The second follows their paper, where
+    the program has the mean of `u²` under a rising weight. Neither defines UTEP for MDD: see `MDD.sample_beliefs`.
+    """
 
     name = "utep"
     paper = "Hu et al., Learning Unbiased Transferability for Domain Adaptation by Uncertainty Modeling, ECCV 2022"

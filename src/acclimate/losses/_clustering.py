@@ -22,7 +22,7 @@ class Entropy(nn.Module):
 
 
 class Diversity(nn.Module):
-    """Keeps predictions from collapsing onto a few classes.
+    """Keeps predictions from collapsing onto a few classes, as in SHOT. Liang et al., ICML 2020.
 
     It is `Σ_c p̄_c log(p̄_c / q_c)`: how far the batch's mean prediction is from the prior `q`, uniform by default.
 
@@ -50,7 +50,8 @@ class Diversity(nn.Module):
 class NeighbourAgreement(nn.Module):
     """Pulls each prediction towards its neighbours' predictions `S`: `−mean_i Σ_k A_ik p_i · S_k`.
 
-    NRC uses this form, with affinities `A`. G-SFDA takes the logarithm of each product: `log=True`.
+    NRC (Yang et al., NeurIPS 2021) uses this form, with affinities `A`. G-SFDA (Yang et al., ICCV 2021) takes the
+    logarithm of each product: `log=True`.
 
     Shapes:
         logits: Images x classes.

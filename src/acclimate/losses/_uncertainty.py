@@ -1,4 +1,4 @@
-"""UTEP's losses and measures, and CADA's aleatoric loss."""
+"""UTEP's losses and measures (Hu et al., ECCV 2022), and CADA's aleatoric loss."""
 
 import math
 
