@@ -1,6 +1,8 @@
 #!/usr/bin/env bash
 # The runs behind the docs' tables. Usage: benchmarks/accuracy.sh DATA TABLE...
 # DATA holds office31/, pacs/, digits/, field/ and field-unknown/. Each table is written to results/TABLE/results.md.
+# The `case` below lists the tables. The seeds are 0, 1 and 2 unless a table gives its own, and the docstrings in
+# src/acclimate/_bench/suites say what each suite measures and how it splits the data.
 set -euo pipefail
 data=$1
 shift

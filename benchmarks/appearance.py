@@ -2,7 +2,8 @@
 
 Usage: python benchmarks/appearance.py DATA/field [--seeds 0 1 2]
 
-It needs only pixels. For each domain and seed, half of 400 images are the site's, and every batch is of the others.
+DATA/field is laid out as SET/DOMAIN/CLASS. It needs only pixels, and runs no network.
+For each domain and seed, half of 400 images are the site's, and every batch is of the others.
 A change's strength is random. Each field is scored with the number of standard errors that is best on the others.
 """
 
@@ -128,8 +129,8 @@ def outcomes_at(domain: Path, number: int, seeds: Sequence[int]) -> Iterator[Out
             copies = np.stack([measured(changed(pictures[row], kind, strength, tint)) for row in rest[: counts[0]]])
             batches += [(f"{kind}, {count} images", aspect, copies[:count]) for count in counts]
         for fault in CameraFault:
-            frames = broken(pictures[rest[0]], fault, generator)
-            batches.append((f"{fault}, {SMALL_BATCH} frames", fault, np.stack([measured(frame) for frame in frames])))
+            taken = broken(pictures[rest[0]], fault, generator)
+            batches.append((f"{fault}, {SMALL_BATCH} frames", fault, np.stack([measured(frame) for frame in taken])))
 
         for kind, truth, batch in batches:
             frames = frames_from(batch, [b""] * len(batch))

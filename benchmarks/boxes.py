@@ -1,9 +1,11 @@
-"""Frames with 20 boxes each, beside the same crops as PNG files: the time of `predict`, and of a cold `adapt`.
+"""What boxes and video cost, beside still images.
 
-Then the peak memory of `acclimate predict`, on Linux, for a clip and for one ten times as long.
+Usage: python benchmarks/boxes.py LABELLED_FOLDER [--only boxes|video] [--frames 4] [--rounds 2] [--seconds 40]
 
-Usage: python benchmarks/boxes.py LABELLED_FOLDER [--only boxes|video]
-Its pictures are laid out in 1920 x 1080 JPEG frames. On one core the boxes take two minutes, and the video one.
+The folder has a folder for each class. Its pictures are shuffled at seed 0, and a ResNet-18's head is trained on 24.
+- Boxes: the CPU time of `predict` and of a cold `adapt` with no namer, on 1920 x 1080 JPEG frames with 20 pictures laid
+  out in each, and on the same crops as PNG files. It is the least of the rounds, and takes two minutes on one core.
+- Video: the peak memory of `acclimate predict`, on Linux, for a clip and for one ten times as long. It takes a minute.
 """
 
 import argparse

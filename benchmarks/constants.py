@@ -2,9 +2,11 @@
 
 Usage: python benchmarks/constants.py RESULTS_FOLDER [--labels N] [--only CONSTANT...]
 
-The folder is that of `bench harm`. Each constant is tried at two other values with the rest fixed. It scores the
-labelling, before teaching. A point that is lost counts twice as much as one that is gained, and whole targets count as
-much as all the others together. With `--labels`, it takes the runs with that many labels, and the labels' constants.
+The folder is that of `bench harm`, such as results/harm-labels from accuracy.sh. Its saved evidence is decided again,
+with no network. Each constant is tried at two other values with the rest fixed. It scores the pseudo-labels of the
+images that were adapted to, before a model is trained on them. A point that is lost counts twice as much as one that is
+gained, and whole targets count as much as all the others together. With `--labels`, it takes the runs with that many
+labels, and the labels' constants.
 """
 
 import argparse

@@ -1,6 +1,8 @@
 #!/usr/bin/env bash
-# The early-time plot in docs/results.md: USPS → 1,000 MNIST images, through the whole small CNN.
+# The early-time curves: the accuracy step by step, as a model trains on its own labels with each noise-robust loss.
 # Usage: benchmarks/curves.sh DIGITS
+# DIGITS holds usps.npz and mnist.npz. The small CNN is trained on the first, and tuned whole on every tenth image of
+# the second, at seed 0. The plots are written to results/curves/diagnosis.
 set -euo pipefail
 out=results/curves
 mkdir -p $out

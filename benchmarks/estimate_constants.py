@@ -2,9 +2,10 @@
 
 Usage: python benchmarks/estimate_constants.py RESULTS_FOLDER
 
-The folder is that of `bench harm --labels 12 48`. Each saved model's accuracy is estimated again from the predictions
-that its run saved, and compared with its accuracy on later images. The powers are set by the mean squared error, and
-the range's width by the interval score of an 85% interval (Gneiting and Raftery, 2007).
+The folder is that of `bench harm --labels 12 48`, such as results/harm-labels from accuracy.sh. Each model's accuracy
+is estimated again from the predictions that its run saved, and compared with its accuracy on later images. Each
+constant is tried at four other values. The powers are set by the mean squared error, and the range's width by the
+interval score of an 85% interval (Gneiting and Raftery, 2007).
 """
 
 import argparse

@@ -1,6 +1,7 @@
 """How many false detections go, and how many true ones stay, after 48 answers on the labelling page.
 
-Usage: python benchmarks/false_boxes.py BCCD [--overlap 0.3]
+Usage: python benchmarks/false_boxes.py BCCD [--overlap 0.3] [--seeds 3] [--answers 48]
+
 BCCD has Pascal VOC's `Annotations` and `JPEGImages`. The first third of its frames train a model. The rest are darkened
 to half, and get a false box for every two true ones. Each seed deals those into frames to adapt to and frames to score.
 

@@ -1,9 +1,11 @@
 """Set each constant of the ranking for a rare class with one field left out, and score the result on that field.
 
-Usage: python benchmarks/find_constants.py FIELDS RESULTS_FOLDER CLASS...
+Usage: python benchmarks/find_constants.py DATA/field RESULTS_FOLDER CLASS...
 
-It takes the cases of `bench find` at a share of 5%, and scores the ranking in each network's features, at the new
-site's own threshold, with no labels and with 48. Each constant is tried at two other values with the rest fixed.
+It takes the cases of `bench find` for these classes, at a share of 5% and seeds 0, 1 and 2, with a ResNet-18 and no
+namer. The source models are kept in the folder. It scores the recall on later images of the ranking in each network's
+features, at the new site's own threshold for 5% false alarms, with no labels and with 48. Each constant is tried at two
+other values with the rest fixed.
 """
 
 import argparse
@@ -15,7 +17,7 @@ import torch
 from left_out import best_value
 from torch.nn import functional
 
-from acclimate._adapt.find.ranking_data import guide_of
+from acclimate._adapt.find.ranking_data import Standardised, guide_of
 from acclimate._bench.cases import field_cases
 from acclimate._bench.image_sets import Reader
 from acclimate._bench.runner import Runner
@@ -57,10 +59,10 @@ class Arrays:
         own = torch.from_numpy(runner.networks.features(source, later))
         patches = runner.networks.teacher(DEFAULT_TEACHER).features_with_patches(later, source._classifier)
         oddness = run.teacher_model._classifier.top.neck(patches)[:, -1]
-        factors = torch.tensor([2**0.5, 1, 1]).repeat_interleave(patches.shape[1] // 3)
+        on_patches = replace(self.views[1], features=patch_profile.standardised(patches), oddness=oddness)
         self.later = [
             replace(self.views[0], features=own_profile.standardised(own)),
-            replace(self.views[1], features=patch_profile.standardised(patches) * factors, oddness=oddness),
+            Standardised(on_patches, patch_profile.mean, patch_profile.spread).with_class_token_doubled().data,
         ]
         self.is_sought = torch.from_numpy(case.is_sought(case.later))
 

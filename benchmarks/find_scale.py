@@ -1,8 +1,10 @@
-"""The memory, the cache and the disk that `--find` takes, on a tenth of some images and on all of them.
+"""The time, the memory, the cache and the disk that `--find` takes, on a tenth of some images and on all of them.
 
-Usage: python benchmarks/find_scale.py MODEL CLASS FOLDER...
+Usage: OMP_NUM_THREADS=1 python benchmarks/find_scale.py MODEL CLASS FOLDER...
 
-MODEL has a profile. The teacher's share of the cache is that of the files which hold these images.
+MODEL has a profile, and CLASS is the one of its classes to seek. The images are all the files under the folders. Each
+size runs in a new process, with no namer and no labels. Run it twice for the times with a warm cache. The teacher's
+share of the cache is that of the files which hold these images.
 """
 
 import argparse

@@ -1,9 +1,12 @@
-"""The teacher and the namer as acclimate runs them, beside plain torch, ONNX Runtime and OpenVINO.
+"""The speed of the teacher and the namer as acclimate runs them, beside plain torch, ONNX Runtime and OpenVINO.
 
-Usage: python benchmarks/frozen.py FOLDER
+Usage: OMP_NUM_THREADS=1 python benchmarks/frozen.py FOLDER
 
-It needs `pip install --no-deps openvino`, which leaves out that library's telemetry. Each library gets the same ready
-tensors and as many threads as torch has, and runs in the lowest precision that it offers with no calibration.
+It times eight of the folder's images, as the best of four rounds, and gives the least cosine between their features and
+those in fp32. Each library gets the same ready tensors and as many threads as torch has, and runs in the lowest
+precision that it offers with no calibration.
+
+It needs `pip install --no-deps openvino`, which leaves out that library's telemetry.
 """
 
 import argparse

@@ -4,6 +4,9 @@ Usage: python benchmarks/heat_maps.py BCCD [--kinds LABELLED]
 
 BCCD has the folders JPEGImages and Annotations. Every third frame trains a model to tell crops with a white cell from
 crops without one. The other frames are scored. LABELLED has a folder for each kind of white cell, for a second model.
+
+Each model is a head on a ResNet-18, and then on DINOv2-small. A scored crop holds its cell at a random place, mostly
+near an edge, which is drawn at seeds 0, 1 and 2. It takes about three minutes on one core.
 """
 
 import argparse

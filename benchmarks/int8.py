@@ -2,9 +2,10 @@
 
 Usage: OMP_NUM_THREADS=1 python benchmarks/int8.py DATA/field [-o results/int8]
 
-A ResNet-18 adapts to three quarters of each target with 48 labels and no namer. Its teacher's model is scored on the
-rest. The labels in fp32 are those of `predict`, through the cache. "Deployed" is the precision that a deployment picks,
-from what the model remembers or from later images. With a full cache this takes about four minutes.
+On the five `PAIRS`, at seed 0, a ResNet-18 adapts to three quarters of the target with 48 labels and no namer. Its
+teacher's model is scored on the rest. Three of the pairs are also run with `--find`, as in `bench find`. The labels in
+fp32 are those of `predict`, through the cache. "Deployed" is the precision that a deployment picks, from what the model
+remembers or from later images. With a full cache this takes about four minutes.
 """
 
 import argparse

@@ -1,6 +1,9 @@
 """How long the labelling page takes to choose the next question, and to update the model, with a warm cache.
 
-Usage: python benchmarks/labelling.py SOURCE TARGET    (each a folder of class folders)
+Usage: OMP_NUM_THREADS=1 python benchmarks/labelling.py SOURCE TARGET
+
+Each has a folder for each class. A ResNet-18's head is trained on the first and adapted to the second, at seed 0. The
+true labels then answer 48 questions, through the page's `Session` with no browser, and the run is updated.
 """
 
 import argparse

@@ -5,6 +5,10 @@ Usage: python benchmarks/nights.py DATA/field [--seed 0] [--pair SOURCE:TARGET .
 A ResNet-18's head is trained on 40% of a source. The first camera sees other images of that source, until on night 11
 it is replaced by a darker one. The second sees the target, and is black on night 20. Each night a camera gives 50
 images of its pool, whose files are then deleted. A quarter of each domain is kept for scoring, and no update sees it.
+
+It reports the two cameras' mean accuracy at the end, beside the original's and that of `adapt` on the whole pools with
+as many labels. It also gives the worst loss on any night, the answers, the folder's size and the camera faults found.
+DATA/field is laid out as SET/DOMAIN/CLASS. Each pair's record is saved, so a second start goes on from there.
 """
 
 import argparse
@@ -19,7 +23,7 @@ import numpy as np
 
 import acclimate
 from acclimate._bench.answers import at_once, questions_of
-from acclimate._bench.cases import LATER_SHARE, Task, field_cases
+from acclimate._bench.cases import Task, field_cases, in_three_parts
 from acclimate._bench.image_sets import Labelled, Reader, copied_to, through_other_camera
 from acclimate._bench.runner import Runner
 from acclimate._bench.tables import markdown_table
@@ -35,7 +39,6 @@ CHANGE = 11
 BLACKOUT = 20
 BATCH = 50
 ANSWERS = 12
-TRAINING_SHARE = 0.4
 parser = argparse.ArgumentParser()
 parser.add_argument("root", type=Path)
 parser.add_argument("--seed", type=int, default=0)
@@ -62,12 +65,6 @@ def loaded_once(read: Callable[[Deployment], acclimate.Model]) -> Callable[[Depl
 
 
 Deployment.model = loaded_once(Deployment.model)
-
-
-def divided(domain: Labelled) -> tuple[Labelled, Labelled, Labelled]:
-    """The images to train on, a camera's pool, and those to score on."""
-    rest, training = domain.split(TRAINING_SHARE, seed)
-    return training, *rest.split(LATER_SHARE / (1 - TRAINING_SHARE), seed)
 
 
 def megabytes(folder: Path) -> float:
@@ -100,8 +97,8 @@ def in_one_run(original: acclimate.Model, pools: dict[str, Labelled], counts: di
 
 
 def simulated(task: Task, scratch: Path) -> dict:
-    training, source, source_later = divided(task.training)
-    more, target, target_later = divided(task.target)
+    training, source, source_later = in_three_parts(task.training, seed)
+    more, target, target_later = in_three_parts(task.target, seed)
     dark, dark_later = (through_other_camera(part, arguments.output / "dark") for part in (source, source_later))
     pools = {"source": source, "dark": dark, "target": merged([target, more])}
     later = {"source": source_later, "dark": dark_later, "target": target_later}

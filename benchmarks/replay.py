@@ -1,8 +1,10 @@
-"""Try the present rule for deciding on the pools that `bench` saved.
+"""Try today's rule for deciding on the evidence that `bench` saved, with no network and no image.
 
-Usage: python benchmarks/replay.py RESULTS_FOLDER [--row auto] [--without OPINION]...
+Usage: python benchmarks/replay.py RESULTS_FOLDER [--row auto] [--without profile|namer]...
 
-It scores the labelling that would be taught. A full run scores the model that has learned them.
+The folder is that of `bench harm`, `bench field` or a data set, with a row of `auto`. For each case it prints the
+decision, and the accuracy before and after on the images that were adapted to. That is the accuracy of the
+pseudo-labels, where a full run scores the model that has learned them. `--without` leaves an opinion out.
 """
 
 import argparse

@@ -1,6 +1,10 @@
 """Set the constants that no replay reaches with one field left out, by running `bench` again at other values.
 
-Usage: python benchmarks/rerun_constants.py FIELD_ROOT RESULTS_FOLDER GROUP...
+Usage: python benchmarks/rerun_constants.py DATA/field RESULTS_FOLDER old-site|teaching...
+
+Each constant of a group is tried at two other values with the rest fixed. Each value is a whole `bench field` with a
+ResNet-18 at seed 0, so this is slow. `old-site` scores the target and the held-out source, and `teaching` the target
+and a fifth of it that is never adapted to. The folder's `predictions` are deleted before each run.
 """
 
 import argparse
@@ -23,9 +27,9 @@ GROUPS = {
         "auto",
         ("accuracy", "unseen"),
         {
-            "_adapt.auto.targets._POWER_WITHOUT": (0.0, -1.0),
-            "_core.regression._SHARPNESS": (1, 4),
-            "_core.regression._NOISE": (0.1, 1),
+            "_adapt.auto.head._POWER_WITHOUT": (0.0, -1.0),
+            "_core.space._SHARPNESS": (1, 4),
+            "_core.space._NOISE": (0.1, 1),
             "_frozen.near_duplicates._FEATURE_DISTANCE": (0.03, 0.12),
             "_frozen.near_duplicates._PIXEL_DISTANCE": (0.05, 0.2),
         },

@@ -2,6 +2,8 @@
 
 Usage: python benchmarks/review.py DATA/field [--seed 0] [-o results/review]
 
+DATA/field is laid out as SET/DOMAIN/CLASS. Each threshold is set from 300 labels, which are drawn many times over.
+
 In the simulation, the chance of a mistake is a known function of the confidence. On the fields, a ResNet-18's head is
 trained on three quarters of the source, and `auto` adapts it to half of the target. The other half is the population:
 labels are drawn from it with replacement, and each threshold is judged on all of it. "Accepts" is the mean share that

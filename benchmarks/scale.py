@@ -1,6 +1,9 @@
-"""Time and peak memory against the number of images, on synthetic 256-wide features of 12 classes.
+"""Time, peak memory and accuracy against the number of images, for `predict`, SHOT and NRC with ELR, and `auto`.
 
-Usage: python benchmarks/scale.py [--epochs 15] [--sizes 5500 55000 550000]
+Usage: OMP_NUM_THREADS=1 python benchmarks/scale.py [--epochs 15] [--sizes 5500 55000 550000]
+
+The inputs are synthetic 256-wide features at seed 0: twelve Gaussian classes, all shifted from where a linear head
+expects them. No network runs. Each measurement has a process of its own, and leaves out the imports.
 """
 
 import argparse

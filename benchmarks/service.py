@@ -1,8 +1,11 @@
 """`serve` beside bare ONNX Runtime, and `predict` on one file. It takes about three minutes, and asks only 127.0.0.1.
 
 Usage: python benchmarks/service.py SOURCE TARGET [--before OTHER_CHECKOUT/src] [--threads N] [--small]
-SOURCE and TARGET each have a folder for each class. A ResNet-18 is trained on a few of the first, and adapted to a few
-of the second, which gives the teacher's model.
+
+SOURCE and TARGET each have a folder for each class. At seed 0, a ResNet-18 is trained on 40 images a class of the
+first, and adapted to as many of the second, which gives the teacher's model. For each of the two, it measures the
+images a second, the time to start, and whether the service's labels are `predict`'s on odd files. It then watches the
+memory over 10,000 requests, and promotes a model under load.
 
 "Bare" is a plain loop in one process: read a file, decode, resize and crop it with Pillow, normalise it, and run the
 deployment's own ONNX file on it, with the service's threads and settings. The two take turns. The service's clients

@@ -1,6 +1,9 @@
-"""The predictor beside the bare network, in one run.
+"""The time of `Model.predict` on files, beside the bare timm network on ready tensors.
 
-Usage: python benchmarks/serving.py LABELLED_FOLDER
+Usage: OMP_NUM_THREADS=1 python benchmarks/serving.py FOLDER
+
+Both are ResNet-18 with its ImageNet head. They take turns for 1,000 calls on one image, which shows whether a
+long-lived model slows down, and then run 48 images. Only acclimate's times include reading and preparing the files.
 """
 
 import argparse

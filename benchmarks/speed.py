@@ -1,6 +1,10 @@
-"""acclimate beside the plain baselines, in one run. It needs skada: pip install 'skada[deep]'.
+"""The time of the published methods in acclimate, beside the usual ways to write them in plain.py.
 
-Usage: python benchmarks/speed.py OFFICE31 [--images 128]
+Usage: OMP_NUM_THREADS=1 python benchmarks/speed.py OFFICE31 [--images 128]
+
+With a ResNet-50 at seed 0, it times SHOT with ELR and `auto` from amazon to webcam with a warm cache, and a cold
+`adapt` from webcam to amazon. The baselines, and an epoch of SHOT or DANN through the whole network, are timed on a
+random sample of so many images, and extrapolated where a row says so. It needs skada: pip install 'skada[deep]'.
 """
 
 import argparse
@@ -49,7 +53,7 @@ def epoch_seconds(model: acclimate.Model, images: Path, **options: object) -> fl
     """One epoch of the loop, with its own labelling pass, as any epoch after the first has."""
     run, seconds = Loop.run, []
 
-    def timed(loop: Loop, title: str, *_: object) -> object:
+    def timed(loop: Loop, title: str, *_: object, **__: object) -> object:
         started = time.perf_counter()
         record = run(loop, title)
         seconds.append(time.perf_counter() - started)

@@ -1,7 +1,10 @@
 """Shows that a change to the code has changed no result: record before it and after it, and compare the two folders.
 
 Usage: python benchmarks/unchanged.py SOURCE TARGET OUTPUT, and then `diff -r BEFORE AFTER`.
-SOURCE and TARGET each have a folder for each class. It runs every kind of run at fixed seeds, on a few of their images.
+
+SOURCE and TARGET each have a folder for each class, of which the first 40 images are used. TARGET needs up to 40 more
+for a second day. It makes every kind of run at seed 0, with a ResNet-18 at 64 pixels, and uses the labelling page.
+OUTPUT gets each record and table as text, with digests of the arrays, and without the dates, timings and versions.
 """
 
 import hashlib

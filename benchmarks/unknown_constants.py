@@ -1,9 +1,10 @@
 """Set the constants for unknown images with one data set left out, and score the result on that data set.
 
-Usage: python benchmarks/unknown_constants.py RESULTS_FOLDER    (that of `bench unknown`)
+Usage: python benchmarks/unknown_constants.py RESULTS_FOLDER
 
-It scores the labelling, before teaching. The best H-score wins, less 5 for each point rejected over 5% on a target
-with no unknowns.
+The folder is that of `bench unknown`, such as results/unknown from accuracy.sh. Its saved evidence is judged again with
+no network, at every combination of three values of four constants. It scores the pseudo-labels, before a model is
+trained on them. The best H-score wins, less 5 for each point rejected over 5% on a target with no unknowns.
 """
 
 import argparse

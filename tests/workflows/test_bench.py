@@ -1,4 +1,8 @@
+import ast
 import json
+import pkgutil
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +16,7 @@ from acclimate._bench import replay, runner
 from acclimate._bench.cases import make_task
 from acclimate._bench.datasets import DATASETS
 from acclimate._bench.scores import later_accuracies
+from acclimate._bench.suites import unknown
 from acclimate._bench.suites.harm import ONE_CLASS, ONE_IN_A_HUNDRED, RARE_AT_BOTH, make_cases
 from acclimate._data.labels.labelled import open_labelled
 from acclimate._fitting import registry
@@ -85,6 +90,39 @@ def test_a_reading_option_that_matches_nothing_is_refused_before_any_work(suite,
     with pytest.raises(acclimate.UsageError, match="--split matches nothing"):
         acclimate.bench(suite, roots.get(suite, tmp_path / "field"), tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
+
+
+def test_the_unknown_suite_runs_only_the_pairs_that_are_given(tmp_path, monkeypatch):
+    write_domains(tmp_path / "field/cells", "abc", 6)
+    monkeypatch.setattr(unknown, "_scored", lambda _, pair, *__: {"case": pair.name, "part": pair.part})
+    result = acclimate.bench("unknown", tmp_path, tmp_path / "out", pairs=["b:a"], seeds=[0])
+    assert [case["case"] for case in result.results["cases"]] == ["cells: b → a"]
+    with pytest.raises(acclimate.UsageError, match="Unknown pair 'a:d'"):
+        acclimate.bench("unknown", tmp_path, tmp_path / "out", pairs=["a:d"])
+
+
+def names_used_by(script):
+    """What a script imports from acclimate, and the constants that it names in strings to try other values."""
+    for node in ast.walk(ast.parse(script.read_bytes())):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("acclimate"):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Constant) and re.fullmatch(r"_[a-z_.]+\._[A-Z_]+", str(node.value)):
+            yield f"acclimate.{node.value}"
+
+
+def exists(name):
+    try:
+        pkgutil.resolve_name(name)
+    except (ImportError, AttributeError):
+        return False
+    return True
+
+
+def test_the_benchmark_scripts_name_only_what_exists():
+    scripts = (Path(__file__).parents[2] / "benchmarks").glob("*.py")
+    used = {(script.name, name) for script in scripts for name in names_used_by(script)}
+    assert ("unknown_constants.py", "acclimate._core.unknown._DOUBT") in used
+    assert [(script, name) for script, name in sorted(used) if not exists(name)] == []
 
 
 def test_a_reading_option_need_match_only_one_domain(tmp_path):

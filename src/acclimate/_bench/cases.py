@@ -15,6 +15,7 @@ from acclimate._errors import listing
 WHOLE = "whole"
 # The share of a target that most suites keep from adaptation and score, as the images that come later.
 LATER_SHARE = 0.25
+_TRAINING_SHARE = 0.4
 _SSDA_SHARE = 0.01
 _SSL_PER_CLASS = 3
 
@@ -76,17 +77,25 @@ def make_task(name: str, source: Labelled, target: Labelled, setting: str, seed:
     return Task(name, labelled, rest.images, rest, None, labelled)
 
 
+def in_three_parts(domain: Labelled, seed: int) -> tuple[Labelled, Labelled, Labelled]:
+    """For a domain that is both trained on and adapted to: the images to train on, to adapt to, and to score."""
+    rest, training = domain.split(_TRAINING_SHARE, seed)
+    seen, later = rest.split(LATER_SHARE / (1 - _TRAINING_SHARE), seed)
+    return training, seen, later
+
+
 def chosen_pairs(dataset: Dataset, domains: list[str], given: Sequence[str], setting: str) -> list[tuple[str, str]]:
     """The pairs of source and target that were asked for, or else all. In SSL each target is its own source."""
     available = {f"{source}:{target}": (source, target) for source, target in dataset.pairs(domains)}
-    _refuse_unknown_pairs(given, list(available))
+    refuse_unknown_pairs(given, list(available))
     pairs = [available[pair] for pair in dict.fromkeys(given or available)]
     if setting == "ssl":
         return list(dict.fromkeys((target, target) for _, target in pairs))
     return pairs
 
 
-def _refuse_unknown_pairs(given: Sequence[str], available: Sequence[str]) -> None:
+def refuse_unknown_pairs(given: Sequence[str], available: Sequence[str]) -> None:
+    """Refuse a value of `--pair` that names none of the pairs."""
     for pair in given:
         if pair not in available:
             raise UsageError(f"Unknown pair {pair!r}. Choose from: {listing(available, 30)}.")
@@ -116,7 +125,7 @@ def field_cases(
     """A case for each seed and each pair of domains in ROOT/SET/DOMAIN, or for only the `pairs` that are given."""
     sets = find_fields(root)
     available = {name: [":".join(pair) for pair in Dataset().pairs(list(domains))] for name, domains in sets.items()}
-    _refuse_unknown_pairs(pairs, [pair for own in available.values() for pair in own])
+    refuse_unknown_pairs(pairs, [pair for own in available.values() for pair in own])
     cases = []
     for seed, (name, domains) in product(seeds, sets.items()):
         wanted = [pair for pair in available[name] if pair in pairs or not pairs]

@@ -73,7 +73,9 @@ def bench(
 
     Args:
         dataset: office31, office-home, visda, domainnet, pacs, digits, folder, field, harm, unknown, drift, days,
-            batches or find.
+            batches or find. The docstrings in `acclimate._bench.suites` say what each measures.
+        root: A data set's domains. For field, drift, days, batches and find it is laid out as SET/DOMAIN/CLASS. For
+            harm and unknown it holds data sets, such as office31/ and field/.
         methods: Rows such as "shot+elr" or "shot+elr:elr.beta=0.9". auto also takes source=yes, profile=no,
             namer=none, unknown=yes, keep-source=no, and asked=onnx, probabilities or labels.
         plugins: Plug-ins to add to every row.
@@ -82,7 +84,8 @@ def bench(
         sweep: Options with the values to try, such as {"elr.beta": [0.5, 0.9]}.
         classes: Only these classes, as a list or a file.
         max_images: At most this many images from each domain.
-        unseen: A share of each target that adaptation never sees, scored in a column of its own.
+        unseen: A share of each target that adaptation never sees, scored in a column of its own. The suites drift,
+            days, batches and find have their own split, and pass this over.
         labels: Numbers of target labels at which to score each auto row too, with a plot in labels.png.
         oracle: Add a column with the best epoch by target labels, and plot every epoch in curves.png.
         gates: Whether G-SFDA starts from a source model with gates.

@@ -75,14 +75,13 @@ class SavedCase:
 class Replayed:
     """A decision that was taken again.
 
-    Accuracies and estimates are in %, and are those of the chosen pseudo-labels, before a model is trained on them.
+    Accuracies are in %, and are those of the chosen pseudo-labels, before a model is trained on them.
     """
 
     decision: str
     unreliable: bool
     before: float
     after: float
-    estimates: tuple[float, float]
 
 
 def outputs_of(run: Run, rows: np.ndarray) -> dict[str, np.ndarray]:
@@ -160,11 +159,10 @@ def replayed(case: SavedCase, config: Config = CONFIG) -> Replayed:
     decision = decide(evidence, config)
     is_adopted = decision.outcome == ADOPT
     given = evidence.model.logits.argmax(1)
-    before = decision.estimate(given)
     after = decision.estimate(decision.predicted if is_adopted else given)
     accuracy = case.accuracy(decision.probabilities) if is_adopted else case.before
     unreliable = decision.is_unreliable(after.value, is_adopted)
-    return Replayed(decision.outcome, unreliable, case.before, accuracy, (100 * before.value, 100 * after.value))
+    return Replayed(decision.outcome, unreliable, case.before, accuracy)
 
 
 def _evidence_under(config: Config, case: SavedCase) -> Evidence:

@@ -1,4 +1,8 @@
-"""`bench batches`: one site's images in ten daily batches, beside the same images all at once."""
+"""`bench batches`: whether one site's images in ten daily batches teach as much as the same images all at once.
+
+ROOT is laid out as SET/DOMAIN/CLASS. For each pair and seed, a model with a profile adapts to three quarters of the
+target with no labels, and the other quarter is scored. Each day's files are deleted, and only its model is carried on.
+"""
 
 from collections.abc import Sequence
 from itertools import product

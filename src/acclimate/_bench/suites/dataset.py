@@ -1,4 +1,22 @@
-"""`bench office31` and the like: the pairs of domains of one data set, as the papers report them."""
+"""`bench office31` and the like: the pairs of domains of one data set, as the papers report them.
+
+For each seed it trains a model on each domain, adapts it to each other one with every method, and scores the last
+epoch on the images that it adapted to. `--unseen` keeps a share of them back, and scores that too. `--setting ssda`
+labels 1% of the target, and `ssl` 3 images of each class with no source. Those images are not scored.
+
+ROOT has two or more domains. Each is a folder of class folders, NAME.npz, or a list of `path index` lines called
+NAME.txt or NAME_list.txt. Case and punctuation do not count in these names:
+
+    office31: amazon, dslr, webcam.
+    office-home: Art, Clipart, Product, Real World.
+    visda: train, validation. It is scored by the mean over classes.
+    domainnet: real, clipart, painting, sketch, with 40 classes. NAME_train_mini.txt and NAME_train.txt work too.
+    pacs: photo, art_painting, cartoon, sketch.
+    digits: usps, mnist, svhn.
+    folder: any, as folders or .npz files.
+
+The layouts of Office-Home, VisDA-C and DomainNet have been tested only on small stand-ins.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import partial

@@ -1,6 +1,10 @@
-"""`bench days`: one model that goes round three sites for nine days.
+"""`bench days`: what one model gains and forgets as it goes round three sites for nine days.
 
-The sites are a pair's source, its target, and the target through another camera.
+ROOT is laid out as SET/DOMAIN/CLASS. The sites are a pair's target, that target through a darker and noisier camera,
+and its source. The model is trained on 40% of the source. Another 35% of each domain is dealt into three days, and the
+last quarter is scored after every day. No run has labels, is told its site or is confirmed.
+
+It reports the accuracy at each site, how far each ends under its best day, and whether `adapt` and `drift` knew it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from acclimate import Model
-from acclimate._bench.cases import LATER_SHARE, Case
+from acclimate._bench.cases import Case, in_three_parts
 from acclimate._bench.image_sets import Labelled, in_parts, through_other_camera
 from acclimate._bench.networks import remembered_sites
 from acclimate._bench.runner import Runner
@@ -26,7 +30,6 @@ _CAMERA = "camera"
 _SITES = (_SOURCE, _TARGET, _CAMERA)
 _ROUND = (_TARGET, _CAMERA, _SOURCE)
 _DAYS_AT_A_SITE = 3
-_TRAINING_SHARE = 0.4
 _DRIFT_BATCH = 50
 
 
@@ -69,8 +72,7 @@ def _three_sites(case: Case, folder: Path) -> tuple[Labelled, dict[str, _SiteIma
 
 
 def _divided(domain: Labelled, seed: int) -> tuple[Labelled, _SiteImages]:
-    rest, training = domain.split(_TRAINING_SHARE, seed)
-    seen, later = rest.split(LATER_SHARE / (1 - _TRAINING_SHARE), seed)
+    training, seen, later = in_three_parts(domain, seed)
     return training, _SiteImages(in_parts(seen, _DAYS_AT_A_SITE), later)
 
 

@@ -1,4 +1,9 @@
-"""`bench drift`: false alarms on held-out images of a model's own site, and shifts found at the other site."""
+"""`bench drift`: false alarms on held-out images of a model's own site, and shifts found at the other site.
+
+ROOT is laid out as SET/DOMAIN/CLASS. For each pair and seed, a model with a profile is trained on 60% of the source.
+`drift` is then asked about batches of the rest (random, skewed, and with bursts of near-duplicates) and of the target.
+Its estimates of the accuracy and of the commonest class's share are scored too. Nothing is adapted.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

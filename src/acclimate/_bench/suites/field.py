@@ -1,4 +1,9 @@
-"""`bench field`: every pair of domains in several data sets, with how often each method does harm."""
+"""`bench field`: every pair of domains in several data sets, with how often each method does harm.
+
+ROOT is laid out as SET/DOMAIN/CLASS, with two or more domains in each of any number of sets. Each pair within a set is
+trained, adapted and scored as in `dataset.py`. It also counts the pairs that each method made worse, and sets what
+`auto` said of its results beside the truth. `--labels` adds `auto`'s accuracy with so many true answers.
+"""
 
 from collections.abc import Sequence
 

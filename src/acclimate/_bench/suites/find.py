@@ -1,4 +1,12 @@
-"""`bench find`: how much of a rare class is caught on later images, at the threshold that the model ships with."""
+"""`bench find`: how much of a rare class is caught on later images, at the threshold that the model ships with.
+
+ROOT is laid out as SET/DOMAIN/CLASS, and `--find` names the class to seek in each set. `--tune` and `--epochs` are the
+source model's. For each pair and seed, three quarters of the target are thinned until that class is 5% of them, and
+again 1%. `adapt --find` runs on those with no labels, and with 48 true answers that it asks for eight at a time.
+
+It reports the recall and the false alarms on the target's other images, beside a logistic head with 48 random labels.
+Where the model catches over half, it also asks whether `drift` notices the class rise to a quarter of a batch.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress

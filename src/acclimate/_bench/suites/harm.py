@@ -1,4 +1,15 @@
-"""`bench harm`: how often a method makes a model worse, on targets as skewed, small and dirty as real ones."""
+"""`bench harm`: how often a method makes a model worse, on targets as skewed, small and dirty as real ones.
+
+ROOT has two or more of office31/, pacs/, digits/ and field/, where each SET of field/SET/DOMAIN/CLASS counts as one.
+Images of no known class come from field-unknown/SET/DOMAIN, or else from another data set. The source models have the
+`SOURCE_BACKBONES`, unless `--backbone` is given.
+
+For each pair and seed, three quarters of the target are made into the scenarios of `make_cases`: a long tail, a few
+classes, 50 images, and so on. The other quarter is scored, with each class weighted by its share of the scenario.
+
+For `auto` it also reports whether the harmful runs were marked, and how often true answers to `confirm.csv` confirm or
+refute a run. `--labels` adds second runs, with the first rows of `label-next.csv` answered.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace

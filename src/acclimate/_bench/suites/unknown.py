@@ -1,4 +1,12 @@
-"""`bench unknown`: open-set adaptation, on targets with images of no known class and on the same targets without."""
+"""`bench unknown`: open-set adaptation, on targets with images of no known class and on the same targets without.
+
+ROOT has office31/, which gets its usual split into 10 known and 11 unknown classes. Or it has field/SET/DOMAIN/CLASS,
+with a domain's images of other classes in field-unknown/SET/DOMAIN/CLASS. It may have both.
+
+For each pair and seed, it reports the H-score of `adapt --unknown`, and the share that is rejected where no image is
+unknown. `--labels N --unseen SHARE` adds what N true answers teach, on that share of the target: the H-score, and the
+recall of new classes once they are named.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +16,7 @@ import numpy as np
 
 from acclimate import Model, UsageError
 from acclimate._bench.answers import one_by_one, questions_of
-from acclimate._bench.cases import Task
+from acclimate._bench.cases import Task, refuse_unknown_pairs
 from acclimate._bench.datasets import DATASETS, FIELD, FIELD_UNKNOWN, find_domains, find_fields
 from acclimate._bench.image_sets import Labelled, of_classes, with_new_classes_of, with_rest_unknown
 from acclimate._bench.networks import with_new_classes
@@ -38,10 +46,17 @@ _MEASURES = {
 
 @dataclass(frozen=True)
 class _Pair:
-    """A pair of domains. `part` is its folder in the root, and `strangers` has the target's images of other classes."""
+    """A pair of domains.
+
+    Attributes:
+        part: Its folder in the root.
+        domains: As `--pair` gives them.
+        strangers: The target's images of other classes.
+    """
 
     part: str
     dataset: str
+    domains: str
     name: str
     source: Labelled
     target: Labelled
@@ -72,7 +87,9 @@ def _open_pairs(benchmark: Benchmark) -> list[_Pair]:
         raise UsageError(
             f"`bench unknown` found no data in {root}. It needs office31/, or field/ with field-unknown/ beside it."
         )
-    return pairs
+    wanted = benchmark.options.pairs
+    refuse_unknown_pairs(wanted, [pair.domains for pair in pairs])
+    return [pair for pair in pairs if pair.domains in wanted or not wanted]
 
 
 def _field_pairs(benchmark: Benchmark) -> Iterator[_Pair]:
@@ -83,7 +100,8 @@ def _field_pairs(benchmark: Benchmark) -> Iterator[_Pair]:
             others = root / FIELD_UNKNOWN / dataset / second
             strangers = benchmark.read.whole(others) if others.is_dir() else None
             target = benchmark.read(domains[second].path).matched_to(source.classes)
-            yield _Pair(FIELD, dataset, f"{dataset}: {first} → {second}", source, target, strangers)
+            name = f"{dataset}: {first} → {second}"
+            yield _Pair(FIELD, dataset, f"{first}:{second}", name, source, target, strangers)
 
 
 def _office_pairs(benchmark: Benchmark) -> Iterator[_Pair]:
@@ -93,7 +111,8 @@ def _office_pairs(benchmark: Benchmark) -> Iterator[_Pair]:
         whole = benchmark.read(domains[second].path)
         target = of_classes(whole, _OFFICE_KNOWN)
         unknown = sorted(set(whole.classes) - set(_OFFICE_KNOWN))[-_OFFICE_UNKNOWN:]
-        yield _Pair("office31", "office31", f"{first} → {second}", source, target, of_classes(whole, unknown))
+        strangers = of_classes(whole, unknown)
+        yield _Pair("office31", "office31", f"{first}:{second}", f"{first} → {second}", source, target, strangers)
 
 
 def _run(benchmark: Benchmark, pairs: list[_Pair]) -> Findings:
