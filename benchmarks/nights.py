@@ -26,6 +26,7 @@ from acclimate._bench.answers import at_once, questions_of
 from acclimate._bench.cases import Task, field_cases, in_three_parts
 from acclimate._bench.image_sets import Labelled, Reader, copied_to, through_other_camera
 from acclimate._bench.runner import Runner
+from acclimate._bench.store import stored_name
 from acclimate._bench.tables import markdown_table
 from acclimate._data.images import open_images
 from acclimate._data.labels.target_labels import by_hash, merged
@@ -149,12 +150,14 @@ def simulated(task: Task, scratch: Path) -> dict:
 def records() -> Iterator[tuple[str, dict]]:
     """Each pair's, which is kept so that a second start goes on."""
     for case in field_cases(arguments.root, Reader(), [seed], arguments.pair):
-        file = arguments.output / f"{case.task.name.replace(': ', '-').replace(' → ', '-')}-{seed}.json"
+        task = case.task
+        name = stored_name(task.training.fingerprint, task.target.fingerprint, seed, runner.networks.precision)
+        file = arguments.output / "records" / f"{name}.json"
         if not file.exists():
-            arguments.output.mkdir(parents=True, exist_ok=True)
+            file.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=arguments.output) as scratch:
-                file.write_text(json.dumps(simulated(case.task, Path(scratch).absolute())))
-        yield case.task.name, json.loads(file.read_text())
+                file.write_text(json.dumps(simulated(task, Path(scratch).absolute())))
+        yield task.name, json.loads(file.read_text())
 
 
 def figures(record: dict) -> dict[str, float]:

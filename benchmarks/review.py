@@ -24,6 +24,7 @@ from acclimate._api.threshold_samples import mean_embedding, outputs_of
 from acclimate._bench.cases import LATER_SHARE, Task, field_cases
 from acclimate._bench.image_sets import Labelled, Reader, at_most, through_other_camera
 from acclimate._bench.runner import Runner
+from acclimate._bench.store import stored_name
 from acclimate._bench.tables import markdown_table
 from acclimate._bench.variants import make_variants
 from acclimate._defaults import DEFAULT_NAMER, DEFAULT_TEACHER
@@ -110,8 +111,10 @@ def seen(model: Model, part: Labelled) -> dict[str, np.ndarray]:
 
 
 def saved_arrays(task: Task) -> dict[str, np.ndarray]:
-    path = arguments.output / f"{task.training.fingerprint[-8:]}-{task.target.fingerprint[-8:]}-{seed}.npz"
+    name = stored_name(task.training.fingerprint, task.target.fingerprint, seed, runner.networks.precision)
+    path = arguments.output / "predictions" / f"{name}.npz"
     if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
         np.savez(path, **arrays_of(task))
     return dict(np.load(path))
 
@@ -183,7 +186,6 @@ def site_test_row(pairs: list[dict[str, np.ndarray]], labels: int, knows_source:
 
 
 with muted():
-    arguments.output.mkdir(parents=True, exist_ok=True)
     pairs = [saved_arrays(case.task) for case in field_cases(arguments.root, Reader(), [seed], unseen=0.5)]
 with_test, other_images = whole(pairs)
 rows = [

@@ -12,7 +12,7 @@ from support import SHAPES, blobs, shape_images, tiny_transformer, write_folders
 
 import acclimate
 from acclimate import extend
-from acclimate._bench import replay, runner
+from acclimate._bench import replay, runner, store
 from acclimate._bench.cases import make_task
 from acclimate._bench.datasets import DATASETS
 from acclimate._bench.scores import later_accuracies
@@ -373,6 +373,32 @@ def test_a_cell_is_run_again_only_once_its_methods_code_or_the_precision_has_cha
         runs.append(len(saved_cells(tmp_path / "out") - before))
     # The first time, the source model's cell is made too.
     assert runs == [2, 0, 1, 1]
+
+
+def stored_in(output):
+    return {path.relative_to(output).as_posix() for path in output.glob("*/*")}
+
+
+@pytest.mark.usefixtures("brief_teaching")
+def test_a_new_version_of_the_code_replaces_what_the_last_one_stored(tmp_path, monkeypatch):
+    root = write_domains(tmp_path / "data", "ab")
+    output = tmp_path / "out"
+    options = {"methods": ["auto"], "pairs": ["a:b"], "teacher": "none", **QUICK}
+    acclimate.bench("folder", root, output, **options)
+    old = stored_in(output)
+    own = {"sources/notes.txt", f"predictions/{'a' * 24}.csv"}
+    for name in own:
+        (output / name).touch()
+
+    monkeypatch.setattr(store, "package_code", lambda: "0" * 64)
+    # Until there are new results, the old ones can be replayed.
+    runner.Runner("cpu", output, "small-cnn", 8, Request())
+    assert {name.partition("/")[0] for name in stored_in(output) - own} == {"pools"}
+    assert len(list(replay.saved_cases(output))) == 1
+
+    acclimate.bench("folder", root, output, **options)
+    assert stored_in(output) & (old | own) == own
+    assert len(stored_in(output) - own) == len(old)
 
 
 def test_a_registered_method_runs_under_the_papers_recipe_with_its_own_settings(shapes, monkeypatch):

@@ -9,6 +9,7 @@ from typing import Any
 from acclimate import Reading, UsageError
 from acclimate._bench.image_sets import Reader
 from acclimate._bench.networks import environment_of
+from acclimate._bench.store import remove_stale
 from acclimate._bench.suite import Benchmark, Findings, Options, Suite
 from acclimate._bench.suites import SUITES, suite_name
 from acclimate._bench.variants import Request, make_variants, recipe_for, source_backbone
@@ -69,7 +70,8 @@ def bench(
 ) -> BenchResult:
     """Train a source model on each domain, adapt it to each other one, and score the last epoch.
 
-    Started again with the same output folder, it goes on from the runs that are finished.
+    Started again with the same output folder, it goes on from the runs that are finished. If acclimate's code has
+    changed, it deletes their models and predictions, and starts afresh.
 
     Args:
         dataset: office31, office-home, visda, domainnet, pacs, digits, folder, field, harm, unknown, drift, days,
@@ -201,4 +203,6 @@ def _written(benchmark: Benchmark, findings: Findings, environment: Mapping[str,
             write_bytes(benchmark.folder / name, content)
         write_json(benchmark.folder / "results.json", results)
         write_text(benchmark.folder / "results.md", markdown)
+        # The evidence behind the results that these replace can go now.
+        remove_stale(benchmark.folder)
     return BenchResult(benchmark.folder, results, markdown)

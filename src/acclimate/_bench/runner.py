@@ -1,6 +1,5 @@
 """Running tasks through `train` and `adapt`, and saving their predictions. No target label is read here."""
 
-import hashlib
 import io
 import json
 import shutil
@@ -15,10 +14,11 @@ import numpy as np
 
 from acclimate import Drift, Model, Run, adapt, drift, load, profile, train
 from acclimate._bench.cases import Task
-from acclimate._bench.code import component_code, package_code
+from acclimate._bench.code import component_code
 from acclimate._bench.image_sets import Images, Labelled, copied_to
 from acclimate._bench.networks import Networks, reloaded
 from acclimate._bench.replay import outputs_of, save_evidence, verdict_of
+from acclimate._bench.store import remove_stale, stored_name
 from acclimate._bench.variants import Request, Variant, source_request
 from acclimate._files import write_bytes
 from acclimate._progress import is_first_process, muted, say
@@ -32,7 +32,8 @@ Cell = dict[str, np.ndarray]
 class Runner:
     """Trains the source models of a benchmark, and adapts them.
 
-    A file in `folder` is named by all that its content depends on, so a second start finds what is finished.
+    A file in `folder` is named by all that its content depends on, so a second start finds what is finished. What
+    another version of the code left there is deleted.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class Runner:
         request: Request,
         source_epochs: int | None = None,
     ) -> None:
+        remove_stale(folder)
         self.folder = folder
         self.networks = Networks(device)
         self._device = device
@@ -59,7 +61,7 @@ class Runner:
         parts = (task.images, task.target.images, task.labelled, task.unseen)
         fingerprints = [part.fingerprint if part else None for part in parts]
         row = [variant.identity, component_code(variant.components), self.networks.precision] if variant else None
-        path = self.folder / "predictions" / f"{_key(source_key, row, fingerprints)}.npz"
+        path = self.folder / "predictions" / f"{stored_name(source_key, row, fingerprints)}.npz"
         if not path.exists():
             started = time.monotonic()
             with muted():
@@ -115,7 +117,7 @@ class Runner:
         options = {"backbone": self._backbone, "image_size": self._image_size} | vars(replace(self._request, seed=seed))
         if variant:
             options |= variant.source_options
-        return options, _key(options, task.training.fingerprint, task.is_untrained)
+        return options, stored_name(options, task.training.fingerprint, task.is_untrained)
 
     def _source_model(self, task: Task, options: Mapping[str, Any], key: str) -> Model:
         if self._latest_source is None or self._latest_source[0] != key:
@@ -174,7 +176,8 @@ class Runner:
         more: dict[str, Any] = {"output": folder, "source": source, "labelled": task.labelled, "force": True}
         given: Model | Path = start
         if variant.black_box:
-            given = self.networks.as_black_box(variant.black_box, start, task.images, self.folder / "asked")
+            asked = self.folder / "asked" / stored_name()
+            given = self.networks.as_black_box(variant.black_box, start, task.images, asked)
         if variant.black_box == "labels":
             more["classes"] = start.classes
         run = self.adapted(given, task.images, variant, seed, **more)
@@ -196,7 +199,3 @@ class Runner:
         if verdict := verdict_of(run):
             cell["said"] = np.array(json.dumps(verdict))
         return cell
-
-
-def _key(*parts: object) -> str:
-    return hashlib.sha256(json.dumps([package_code(), *parts], sort_keys=True, default=str).encode()).hexdigest()[:24]
