@@ -15,19 +15,17 @@ from pathlib import Path
 import numpy as np
 import torch
 from left_out import best_value
+from on_fields import auto_with, resnet_runner
 from torch.nn import functional
 
 from acclimate._adapt.find.ranking_data import Standardised, guide_of
 from acclimate._bench.cases import field_cases
 from acclimate._bench.image_sets import Reader
-from acclimate._bench.runner import Runner
 from acclimate._bench.suites.find import AT_A_TIME, LABELS, USUAL_SHARE, RareCase, rare_cases
 from acclimate._bench.tables import markdown_table
-from acclimate._bench.variants import make_variants
 from acclimate._core.evidence import Evidence
 from acclimate._core.ranking import OTHER, RANKING, UNLABELLED, Ranker, RankingConfig, RankingData, cross_fitted
 from acclimate._defaults import DEFAULT_TEACHER
-from acclimate._fitting.plan import Request
 from acclimate._models.alarm import DEFAULT_RATE, umbrella_threshold
 from acclimate._progress import muted
 
@@ -38,8 +36,8 @@ parser.add_argument("fields", type=Path)
 parser.add_argument("folder", type=Path)
 parser.add_argument("classes", nargs="+")
 arguments = parser.parse_args()
-runner = Runner("cpu", arguments.folder, "timm/resnet18.a1_in1k", None, Request())
-(variant,) = make_variants(["auto"], (), {}, Request(), "uda", DEFAULT_TEACHER, "none", 0)
+runner = resnet_runner(arguments.folder)
+variant = auto_with("none")
 
 
 class Arrays:

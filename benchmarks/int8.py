@@ -15,19 +15,17 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from on_fields import auto_with, resnet_runner
 
 import acclimate
 from acclimate._bench.answers import at_once, questions_of, searched
 from acclimate._bench.cases import LATER_SHARE, Case, Task, field_cases
 from acclimate._bench.image_sets import Images, Reader, at_most
-from acclimate._bench.runner import Runner
 from acclimate._bench.suites.find import AT_A_TIME, LABELS, USUAL_SHARE, rare_cases
 from acclimate._bench.tables import markdown_table
-from acclimate._bench.variants import make_variants
 from acclimate._data.tensors import canvas, centre, stack
 from acclimate._defaults import DEFAULT_TEACHER
 from acclimate._deploy.served_file import write_served
-from acclimate._fitting.plan import Request
 from acclimate._host import keep_freed_memory
 from acclimate._models.onnx_runtime import session_of
 from acclimate._progress import muted
@@ -40,8 +38,8 @@ parser = argparse.ArgumentParser()
 parser.add_argument("root", type=Path)
 parser.add_argument("-o", "--output", type=Path, default=Path("results/int8"))
 arguments = parser.parse_args()
-runner = Runner("cpu", arguments.output, "timm/resnet18.a1_in1k", None, Request())
-(auto,) = make_variants(["auto"], (), {}, Request(), "uda", DEFAULT_TEACHER, "none", 0)
+runner = resnet_runner(arguments.output)
+auto = auto_with("none")
 files = {precision: arguments.output / f"{precision}.onnx" for precision in ("fp32", "int8")}
 keep_freed_memory()
 

@@ -20,19 +20,18 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from on_fields import resnet_runner
 
 import acclimate
 from acclimate._bench.answers import at_once, questions_of
 from acclimate._bench.cases import Task, field_cases, in_three_parts
 from acclimate._bench.image_sets import Labelled, Reader, copied_to, through_other_camera
-from acclimate._bench.runner import Runner
 from acclimate._bench.store import stored_name
 from acclimate._bench.tables import markdown_table
 from acclimate._data.images import open_images
 from acclimate._data.labels.target_labels import by_hash, merged
 from acclimate._defaults import DEFAULT_NAMER, DEFAULT_TEACHER
 from acclimate._deploy.folder import Deployment
-from acclimate._fitting.plan import Request
 from acclimate._progress import muted
 
 NIGHTS = 30
@@ -47,7 +46,7 @@ parser.add_argument("--pair", action="append", default=[])
 parser.add_argument("-o", "--output", type=Path, default=Path("results/nights"))
 arguments = parser.parse_args()
 seed = arguments.seed
-runner = Runner("cpu", arguments.output, "timm/resnet18.a1_in1k", None, Request())
+runner = resnet_runner(arguments.output)
 networks = {"teacher": runner.networks.teacher(DEFAULT_TEACHER), "namer": runner.networks.namer(DEFAULT_NAMER)}
 
 

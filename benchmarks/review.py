@@ -15,6 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from on_fields import auto_with, resnet_runner
 from scipy.special import softmax
 
 from acclimate import Model
@@ -23,12 +24,9 @@ from acclimate._analysis.selective import assured_confidence
 from acclimate._api.threshold_samples import mean_embedding, outputs_of
 from acclimate._bench.cases import LATER_SHARE, Task, field_cases
 from acclimate._bench.image_sets import Labelled, Reader, at_most, through_other_camera
-from acclimate._bench.runner import Runner
 from acclimate._bench.store import stored_name
 from acclimate._bench.tables import markdown_table
-from acclimate._bench.variants import make_variants
 from acclimate._defaults import DEFAULT_NAMER, DEFAULT_TEACHER
-from acclimate._fitting.plan import Request
 from acclimate._fitting.workbench import Workbench
 from acclimate._progress import muted
 
@@ -53,8 +51,8 @@ parser.add_argument("-o", "--output", type=Path, default=Path("results/review"))
 arguments = parser.parse_args()
 seed = arguments.seed
 generator = np.random.default_rng(seed)
-runner = Runner("cpu", arguments.output, "timm/resnet18.a1_in1k", None, Request())
-(auto,) = make_variants(["auto"], (), {}, Request(), "uda", DEFAULT_TEACHER, DEFAULT_NAMER, 0)
+runner = resnet_runner(arguments.output)
+auto = auto_with(DEFAULT_NAMER)
 
 
 def judged(is_accepted: np.ndarray, mistakes: np.ndarray) -> tuple[float, bool]:

@@ -100,10 +100,16 @@ def of_classes(data: Labelled, names: Sequence[str]) -> Labelled:
 
 def with_new_classes_of(known: Labelled, others: Labelled) -> Labelled:
     """Both sets as one, with the classes of `others` last."""
-    labels = dict(zip(others.images.hashes, others.labels + len(known.classes), strict=True))
-    labels |= dict(zip(known.images.hashes, known.labels, strict=True))
-    images = known.images.joined(others.images)
-    return Labelled(images, np.array([labels[key] for key in images.hashes]), [*known.classes, *others.classes])
+    classes = [*known.classes, *others.classes]
+    return _joined(known, Labelled(others.images, others.labels + len(known.classes), classes))
+
+
+def _joined(first: Labelled, second: Labelled) -> Labelled:
+    """Both sets with their copies, under the second's classes. An image that is in both has the first's label."""
+    labels = dict(zip(second.images.hashes, second.labels, strict=True))
+    labels |= dict(zip(first.images.hashes, first.labels, strict=True))
+    images = first.images.joined(second.images)
+    return Labelled(images, np.array([labels[key] for key in images.hashes]), second.classes)
 
 
 def with_rest_unknown(data: Labelled, known: int) -> Labelled:
@@ -126,13 +132,9 @@ def in_bursts(target: Labelled, seed: int) -> Labelled:
     """A target as a camera on a timer takes it: some images, a few of them repeated as near-duplicate frames."""
     generator = np.random.default_rng(seed)
     chosen = generator.permutation(len(target))[:_SINGLES]
-    singles = target.subset(chosen)
     repeated = np.repeat(chosen[:_BURSTS], _FRAMES)
     frames = open_images([_next_frame(target.images.picture(int(row)), generator) for row in repeated])
-    labels = dict(zip(singles.images.hashes, singles.labels, strict=True))
-    labels |= dict(zip(frames.hashes, target.labels[repeated][frames.rows], strict=True))
-    images = singles.images.joined(frames)
-    return Labelled(images, np.array([labels[key] for key in images.hashes]), target.classes)
+    return _joined(target.subset(chosen), Labelled(frames, target.labels[repeated][frames.rows], target.classes))
 
 
 def _next_frame(picture: Image.Image, generator: np.random.Generator) -> Image.Image:
