@@ -3,6 +3,7 @@ import copy
 import pytest
 import torch
 
+import acclimate
 from acclimate._engine.checkpoint import restore_optimiser, snapshot
 from acclimate._engine.schedule import Schedule
 
@@ -39,3 +40,10 @@ def test_an_optimiser_resumes_bit_for_bit_from_its_momenta_in_any_layout(setting
     train(network, after, range(3, 6))
     assert after.param_groups[0]["fused"]
     torch.testing.assert_close(network.state_dict(), expected.state_dict(), atol=0, rtol=0)
+
+
+def test_a_model_adapts_alike_where_the_caller_has_switched_gradients_off(shapes):
+    expected = acclimate.adapt(shapes.model, shapes.target, method="shot", epochs=1)
+    with torch.no_grad():
+        run = acclimate.adapt(shapes.model, shapes.target, method="shot", epochs=1)
+    assert run.predictions.probabilities.tolist() == expected.predictions.probabilities.tolist()

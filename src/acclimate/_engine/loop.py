@@ -83,6 +83,8 @@ class Loop:
         self.total_steps = schedule.epochs * self.steps_per_epoch
         self.record = TrainingRecord()
 
+    # The caller may have switched gradients off, as code that only predicts does.
+    @torch.enable_grad()
     def run(
         self,
         title: str,
