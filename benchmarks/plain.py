@@ -1,6 +1,9 @@
 """The baselines: a forward pass, a SHOT epoch and skada's DANN, each written the usual way.
 
-speed.py runs each in a process of its own, so that none inherits acclimate's allocator settings.
+Usage: python benchmarks/plain.py forward|shot|skada BACKBONE TARGET_LIST [SOURCE_LIST]
+
+A list has a `path index` line for each image, and the seconds are printed as JSON. speed.py runs each baseline in a
+process of its own, so that none inherits acclimate's allocator settings.
 """
 
 import json
