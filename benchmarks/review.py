@@ -2,6 +2,8 @@
 
 Usage: python benchmarks/review.py DATA/field [--seed 0] [-o results/review]
 
+DATA/field is laid out as SET/DOMAIN/CLASS. Each threshold is set from 300 labels, which are drawn many times over.
+
 In the simulation, the chance of a mistake is a known function of the confidence. On the fields, a ResNet-18's head is
 trained on three quarters of the source, and `auto` adapts it to half of the target. The other half is the population:
 labels are drawn from it with replacement, and each threshold is judged on all of it. "Accepts" is the mean share that
@@ -13,6 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from on_fields import auto_with, resnet_runner
 from scipy.special import softmax
 
 from acclimate import Model
@@ -21,11 +24,9 @@ from acclimate._analysis.selective import assured_confidence
 from acclimate._api.threshold_samples import mean_embedding, outputs_of
 from acclimate._bench.cases import LATER_SHARE, Task, field_cases
 from acclimate._bench.image_sets import Labelled, Reader, at_most, through_other_camera
-from acclimate._bench.runner import Runner
+from acclimate._bench.store import stored_name
 from acclimate._bench.tables import markdown_table
-from acclimate._bench.variants import make_variants
 from acclimate._defaults import DEFAULT_NAMER, DEFAULT_TEACHER
-from acclimate._fitting.plan import Request
 from acclimate._fitting.workbench import Workbench
 from acclimate._progress import muted
 
@@ -50,8 +51,8 @@ parser.add_argument("-o", "--output", type=Path, default=Path("results/review"))
 arguments = parser.parse_args()
 seed = arguments.seed
 generator = np.random.default_rng(seed)
-runner = Runner("cpu", arguments.output, "timm/resnet18.a1_in1k", None, Request())
-(auto,) = make_variants(["auto"], (), {}, Request(), "uda", DEFAULT_TEACHER, DEFAULT_NAMER, 0)
+runner = resnet_runner(arguments.output)
+auto = auto_with(DEFAULT_NAMER)
 
 
 def judged(is_accepted: np.ndarray, mistakes: np.ndarray) -> tuple[float, bool]:
@@ -108,8 +109,10 @@ def seen(model: Model, part: Labelled) -> dict[str, np.ndarray]:
 
 
 def saved_arrays(task: Task) -> dict[str, np.ndarray]:
-    path = arguments.output / f"{task.training.fingerprint[-8:]}-{task.target.fingerprint[-8:]}-{seed}.npz"
+    name = stored_name(task.training.fingerprint, task.target.fingerprint, seed, runner.networks.precision)
+    path = arguments.output / "predictions" / f"{name}.npz"
     if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
         np.savez(path, **arrays_of(task))
     return dict(np.load(path))
 
@@ -181,7 +184,6 @@ def site_test_row(pairs: list[dict[str, np.ndarray]], labels: int, knows_source:
 
 
 with muted():
-    arguments.output.mkdir(parents=True, exist_ok=True)
     pairs = [saved_arrays(case.task) for case in field_cases(arguments.root, Reader(), [seed], unseen=0.5)]
 with_test, other_images = whole(pairs)
 rows = [

@@ -1,4 +1,8 @@
+import ast
 import json
+import pkgutil
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,10 +12,11 @@ from support import SHAPES, blobs, shape_images, tiny_transformer, write_folders
 
 import acclimate
 from acclimate import extend
-from acclimate._bench import replay, runner
+from acclimate._bench import replay, runner, store
 from acclimate._bench.cases import make_task
 from acclimate._bench.datasets import DATASETS
 from acclimate._bench.scores import later_accuracies
+from acclimate._bench.suites import unknown
 from acclimate._bench.suites.harm import ONE_CLASS, ONE_IN_A_HUNDRED, RARE_AT_BOTH, make_cases
 from acclimate._data.labels.labelled import open_labelled
 from acclimate._fitting import registry
@@ -85,6 +90,39 @@ def test_a_reading_option_that_matches_nothing_is_refused_before_any_work(suite,
     with pytest.raises(acclimate.UsageError, match="--split matches nothing"):
         acclimate.bench(suite, roots.get(suite, tmp_path / "field"), tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
+
+
+def test_the_unknown_suite_runs_only_the_pairs_that_are_given(tmp_path, monkeypatch):
+    write_domains(tmp_path / "field/cells", "abc", 6)
+    monkeypatch.setattr(unknown, "_scored", lambda _, pair, *__: {"case": pair.name, "part": pair.part})
+    result = acclimate.bench("unknown", tmp_path, tmp_path / "out", pairs=["b:a"], seeds=[0])
+    assert [case["case"] for case in result.results["cases"]] == ["cells: b → a"]
+    with pytest.raises(acclimate.UsageError, match="Unknown pair 'a:d'"):
+        acclimate.bench("unknown", tmp_path, tmp_path / "out", pairs=["a:d"])
+
+
+def names_used_by(script):
+    """What a script imports from acclimate, and the constants that it names in strings to try other values."""
+    for node in ast.walk(ast.parse(script.read_bytes())):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("acclimate"):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Constant) and re.fullmatch(r"_[a-z_.]+\._[A-Z_]+", str(node.value)):
+            yield f"acclimate.{node.value}"
+
+
+def exists(name):
+    try:
+        pkgutil.resolve_name(name)
+    except (ImportError, AttributeError):
+        return False
+    return True
+
+
+def test_the_benchmark_scripts_name_only_what_exists():
+    scripts = (Path(__file__).parents[2] / "benchmarks").glob("*.py")
+    used = {(script.name, name) for script in scripts for name in names_used_by(script)}
+    assert ("unknown_constants.py", "acclimate._core.unknown._DOUBT") in used
+    assert [(script, name) for script, name in sorted(used) if not exists(name)] == []
 
 
 def test_a_reading_option_need_match_only_one_domain(tmp_path):
@@ -335,6 +373,32 @@ def test_a_cell_is_run_again_only_once_its_methods_code_or_the_precision_has_cha
         runs.append(len(saved_cells(tmp_path / "out") - before))
     # The first time, the source model's cell is made too.
     assert runs == [2, 0, 1, 1]
+
+
+def stored_in(output):
+    return {path.relative_to(output).as_posix() for path in output.glob("*/*")}
+
+
+@pytest.mark.usefixtures("brief_teaching")
+def test_a_new_version_of_the_code_replaces_what_the_last_one_stored(tmp_path, monkeypatch):
+    root = write_domains(tmp_path / "data", "ab")
+    output = tmp_path / "out"
+    options = {"methods": ["auto"], "pairs": ["a:b"], "teacher": "none", **QUICK}
+    acclimate.bench("folder", root, output, **options)
+    old = stored_in(output)
+    own = {"sources/notes.txt", f"predictions/{'a' * 24}.csv"}
+    for name in own:
+        (output / name).touch()
+
+    monkeypatch.setattr(store, "package_code", lambda: "0" * 64)
+    # Until there are new results, the old ones can be replayed.
+    runner.Runner("cpu", output, "small-cnn", 8, Request())
+    assert {name.partition("/")[0] for name in stored_in(output) - own} == {"pools"}
+    assert len(list(replay.saved_cases(output))) == 1
+
+    acclimate.bench("folder", root, output, **options)
+    assert stored_in(output) & (old | own) == own
+    assert len(stored_in(output) - own) == len(old)
 
 
 def test_a_registered_method_runs_under_the_papers_recipe_with_its_own_settings(shapes, monkeypatch):
