@@ -4,11 +4,12 @@ import csv
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import torch
-from cameras import day, fill_in, pictures
+from cameras import day, fill_in, labelled_by, pictures
 from PIL import Image
-from support import SHAPES, accuracy
+from support import SHAPES, accuracy, grainy, shape_images
 from torch import nn
 
 import acclimate
@@ -31,6 +32,28 @@ def test_a_command_takes_it_as_its_model(deployment, cli, tmp_path, command):
     places = {"line": deployment, "images": day(tmp_path / "today", "usual", seed=3), "out": tmp_path / "out"}
     done = cli(*(word.format(**places) for word in command.split()))
     assert done.code == 0, done.err
+
+
+def test_the_file_that_is_served_is_the_one_measured(deployment, original):
+    file = deployment / "current/model.onnx"
+    served = onnx.load(file)
+    # Its least likely class now wins, while the model beside it stays as it was.
+    for node in served.graph.node:
+        node.output[:] = ["plain" if name == "logits" else name for name in node.output]
+    served.graph.node.append(onnx.helper.make_node("Neg", ["plain"], ["logits"]))
+    onnx.save(served, file)
+    pixels, labels = data = pictures("usual", seed=3, count=30)
+    right = np.mean(np.array(acclimate.predict(deployment, pixels).labels) == labels)
+    compared = acclimate.evaluate(original, data, against=deployment / "current")
+    assert compared.accuracy > right + 0.5
+    assert compared.against.accuracy == right
+    assert acclimate.evaluate(deployment, data).accuracy == right
+    assert acclimate.diagnose(deployment, pixels, labels=data)["accuracy"] == right
+
+
+def test_a_deployment_knows_the_images_that_it_was_trained_on(deployment):
+    pixels, labels = grainy(*shape_images(150, seed=0))
+    assert "was trained on" in acclimate.evaluate(deployment, labelled_by(pixels, labels)).warnings[0]
 
 
 def test_a_model_with_no_profile_learns_a_camera_and_then_knows_it(original, tmp_path):
@@ -79,6 +102,7 @@ def test_a_wrapped_module_is_served_without_its_code_and_updated_with_it(tmp_pat
     module = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(32, 3))
     model = acclimate.wrap(module, SHAPES, preprocessing=acclimate.Preprocessing(size=16))
     line = acclimate.deploy(model, tmp_path / "line").path
-    pixels, _ = pictures("usual", seed=1, count=6)
+    pixels, labels = pictures("usual", seed=1, count=6)
     assert acclimate.predict(line, pixels).labels == model.predict(pixels).labels
+    assert acclimate.evaluate(line, (pixels, labels)) == acclimate.evaluate(model, (pixels, labels))
     assert acclimate.update(line, day(tmp_path / "today", "washed", seed=1), teacher="none", module=module).adapted

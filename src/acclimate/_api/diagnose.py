@@ -21,6 +21,7 @@ from acclimate._analysis.diagnostics import (
 )
 from acclimate._analysis.metrics import class_shares
 from acclimate._analysis.tsne import tsne
+from acclimate._api.served_outputs import served_network, served_outputs
 from acclimate._data.images import Images, open_images
 from acclimate._data.labels.labelled import Labelled, open_labelled
 from acclimate._data.labels.target_labels import rules_like
@@ -94,7 +95,8 @@ def diagnose(
 ) -> dict[str, Any]:
     """Measure a model's confidence, its predicted class shares and how well neighbouring images agree.
 
-    It returns the content of diagnosis.json, and writes that with its plots if `output` is given.
+    It returns the content of diagnosis.json, and writes that with its plots if `output` is given. A deployment is
+    measured by the ONNX file that it serves.
 
     Args:
         labels: True labels for some or all of the images, matched to them by content.
@@ -112,6 +114,8 @@ def diagnose(
     workbench = Workbench(device)
     given = as_model(model)
     classifier = given._classifier
+    served = served_network(model)
+    outputs_for = partial(served_outputs, served) if served else partial(workbench.forward_pass, classifier)
     rules = given._rules(reading, skip_bad, partial(workbench.predict, classifier))
     target = open_images(images, rules)
     source_images = None if source is None else open_images(source, rules.following(classifier.pixels))
@@ -130,13 +134,13 @@ def diagnose(
     identity |= {f"{name}: {key}": value for name, plan in plans.items() for key, value in plan.describe().items()}
     files: Files = {}
     with resumable(folder, workbench, identity):
-        outputs = workbench.forward_pass(classifier, target)
+        outputs = outputs_for(target)
         result = _without_labels(outputs, classifier.classes, files) | {"skipped": target.skipped}
         if truth:
-            result |= _with_labels(workbench.forward_pass(classifier, truth.images), truth, files)
+            result |= _with_labels(outputs_for(truth.images), truth, files)
         if source_images:
             groups = source_images.groups, target.groups
-            result |= _domains(workbench.forward_pass(classifier, source_images), outputs, groups, files)
+            result |= _domains(outputs_for(source_images), outputs, groups, files)
         if truth and curves:
             result["curves"] = _run_curves(workbench, classifier, truth, plans, files)
         if folder and is_first_process():

@@ -1,17 +1,22 @@
 """`evaluate`: accuracy on labelled images, alone or against another model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
 from acclimate._analysis import metrics
 from acclimate._analysis.detection import Detection, detection
+from acclimate._api.served_outputs import served_network, served_outputs
+from acclimate._data.images import Images
 from acclimate._data.labels.labelled import UNKNOWN, Labelled, open_labelled, with_unknown
 from acclimate._data.pixels.versions import GONE, LostImageError, restarting_without_lost_images
 from acclimate._data.reading import Reading, refuse_unmatched
+from acclimate._deployment_layout import in_service
+from acclimate._engine.component import Batch
 from acclimate._errors import UsageError
 from acclimate._files import StrPath
 from acclimate._fitting.workbench import Workbench
@@ -20,7 +25,9 @@ from acclimate._loading.load import as_model
 from acclimate._loading.model import Model
 from acclimate._models.alarm import DEFAULT_RATE, checked_rate, scores_of
 from acclimate._models.classifier import Classifier
+from acclimate._models.description import Description
 from acclimate._models.lineage import count_known
+from acclimate._models.storage import read_training
 from acclimate._progress import muted, say
 
 _CONFUSIONS = 5
@@ -115,6 +122,8 @@ def evaluate(
 ) -> Evaluation:
     """Measure a model on labelled images. Their classes are matched to the model's by name.
 
+    A deployment is measured by the ONNX file that it serves, which may be in int8 and runs on the CPU.
+
     Args:
         against: A second model to compare with on the same images, such as the original.
         domain: For a model with G-SFDA's gates, "source" predicts through the source's gate.
@@ -123,37 +132,63 @@ def evaluate(
             default is the model's own, or 5%.
     """
     workbench = Workbench(device)
-    given = as_model(model)
-    classifier = _for_domain(given._classifier, domain)
-    rival = None if against is None else as_model(against)
+    given = _Subject.of(model, workbench, domain)
+    rival = None if against is None else _Subject.of(against, workbench)
+    description = given.description
     sought = _classes_to_find(find, given, rival)
     if false_alarms is None:
-        false_alarms = given.false_alarms or DEFAULT_RATE
+        false_alarms = description.find.false_alarms if description.find else DEFAULT_RATE
     elif not sought:
         raise UsageError("--false-alarms goes with --find CLASS, which names the class to look for.")
     rate = checked_rate(false_alarms)
 
-    rules = given._rules(reading, skip_bad, partial(workbench.predict, classifier))
+    rules = replace(description.rules(reading, skip_bad), predict=lambda images: given.logits(images).argmax(1))
     # A model that cannot say `(unknown)` gets those images wrong.
-    data = open_labelled(labelled, with_unknown(classifier.classes), rules)
+    data = open_labelled(labelled, with_unknown(description.classes), rules)
     refuse_unmatched(rules, has_labels=True)
-    scored = _Scored.of(workbench, classifier, data)
+    scored = _Scored.of(given, data)
     warnings = list(_overlaps(given, "The model", data))
 
     comparison = None
     if rival:
         rivals_data = data
-        if not rival._classifier.pixels.reads_like(classifier.pixels):
+        if not rival.description.pixels.reads_like(description.pixels):
             # Each model reads deep images and boxes in its own way.
             with muted():
-                again = open_labelled(labelled, data.classes, replace(rules, stored=rival._classifier.pixels))
+                again = open_labelled(labelled, data.classes, replace(rules, stored=rival.description.pixels))
                 rivals_data = _same_images(again, data)
-        comparison = _compared(scored, _Scored.of(workbench, rival._classifier, rivals_data), sought, rate)
+        comparison = _compared(scored, _Scored.of(rival, rivals_data), sought, rate)
         warnings += _overlaps(rival, "The other model", data)
 
     for warning in warnings:
         say(f"Warning: {warning}")
     return _evaluation(scored, data, sought, rate, comparison, warnings)
+
+
+@dataclass(frozen=True)
+class _Subject:
+    """A model to measure. A deployment's is the file that it serves."""
+
+    description: Description
+    training: Any
+    run: Callable[[Images], Batch]
+
+    @classmethod
+    def of(cls, model: Any, workbench: Workbench, domain: str | None = None) -> Self:
+        if domain is None and (served := served_network(model)):
+            training = read_training(in_service(Path(model).expanduser()))
+            return cls(served.description, training, partial(served_outputs, served))
+        given = as_model(model)
+        classifier = _for_domain(given._classifier, domain)
+        run = partial(workbench.forward_pass, classifier, with_features=False)
+        return cls(classifier.description, given._training, run)
+
+    @property
+    def find(self) -> tuple[str, ...]:
+        return self.description.find.classes if self.description.find else ()
+
+    def logits(self, images: Images) -> np.ndarray:
+        return self.run(images).logits.numpy(force=True)
 
 
 def _for_domain(classifier: Classifier, domain: str | None) -> Classifier:
@@ -165,12 +200,13 @@ def _for_domain(classifier: Classifier, domain: str | None) -> Classifier:
     return classifier.for_domain("source" if domain == "source" else "target")
 
 
-def _classes_to_find(find: str | Sequence[str] | None, model: Model, rival: Model | None) -> tuple[str, ...]:
+def _classes_to_find(find: str | Sequence[str] | None, model: _Subject, rival: _Subject | None) -> tuple[str, ...]:
     """The positive classes: those of --find, or else those that the model or its rival was made to find."""
+    classes = model.description.classes
     names = as_names(find) or model.find
     if rival and not names:
-        names = [name for name in rival.find if name in model.classes]
-    return sought_classes(names, model.classes)
+        names = [name for name in rival.find if name in classes]
+    return sought_classes(names, classes)
 
 
 def _same_images(again: Labelled, first: Labelled) -> Labelled:
@@ -190,11 +226,10 @@ class _Scored:
     labels: np.ndarray
 
     @classmethod
-    def of(cls, workbench: Workbench, classifier: Classifier, data: Labelled) -> "_Scored":
-        classes = with_unknown(classifier.classes)
+    def of(cls, model: _Subject, data: Labelled) -> Self:
+        classes = with_unknown(model.description.classes)
         order = data.images.given_order
-        logits = workbench.forward_pass(classifier, data.images, with_features=False).logits.numpy(force=True)
-        return cls(classes, logits[order], data.matched_to(classes).labels[order])
+        return cls(classes, model.logits(data.images)[order], data.matched_to(classes).labels[order])
 
     @property
     def predicted(self) -> np.ndarray:
@@ -286,13 +321,13 @@ def _compared(own: _Scored, other: _Scored, sought: Sequence[str], rate: float) 
     )
 
 
-def _overlaps(model: Model, subject: str, data: Labelled) -> Iterator[str]:
+def _overlaps(model: _Subject, subject: str, data: Labelled) -> Iterator[str]:
     """A warning, if the model has learned from some of the images that it is measured on."""
     hashes = data.images.hashes
-    if count := count_known(model._training, "labelled", hashes):
+    if count := count_known(model.training, "labelled", hashes):
         yield (
             f"{subject} was trained on {count} of these images and their labels, so its accuracy here is too high. "
             "Measure it on other images."
         )
-    elif count := count_known(model._training, "unlabelled", hashes):
+    elif count := count_known(model.training, "unlabelled", hashes):
         yield f"{subject} was adapted on {count} of these images, without labels. New ones often score a little lower."

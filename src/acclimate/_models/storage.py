@@ -177,6 +177,12 @@ def read_description(folder: Path) -> Description:
         return Description.model_validate(_read_record(folder))
 
 
+def read_training(folder: Path) -> Any:
+    """The record of a stored model's training. This reads no weights."""
+    with _as_damage(folder):
+        return _read_record(folder).get("training")
+
+
 def refuse_damaged_model(folder: Path) -> None:
     """Check every file against its checksum, without building a network."""
     with _as_damage(folder):
