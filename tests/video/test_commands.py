@@ -14,7 +14,7 @@ from support import SHAPES, give, grainy, shape_images
 import acclimate
 from acclimate import Reading
 from acclimate._analysis.checks import check_rows
-from acclimate._analysis.metrics import wilson_interval
+from acclimate._analysis.metrics import paired_interval, paired_p_value, wilson_interval
 from acclimate._analysis.sequential import accuracy_interval
 from acclimate._data.formats.samples import UnreadableImageError
 from acclimate._data.formats.video import Clip
@@ -175,3 +175,23 @@ def test_evaluate_counts_a_clip_once(model, tmp_path):
         write_clip(tmp_path / f"{SHAPES[number // 4]}/{number}.mov", own)
     found = acclimate.evaluate(model, tmp_path)
     assert found.per_class_intervals[SHAPES[0]] == wilson_interval(np.ones(4))
+
+
+def test_copies_of_a_frame_add_no_evidence(model, tmp_path):
+    pictures, labels = shape_images(18, seed=0)
+    for number, (picture, label) in enumerate(zip(pictures, labels, strict=True)):
+        write_clip(tmp_path / f"{SHAPES[label]}/{number}.mov", picture[None].repeat(4, 0))
+    swapped = acclimate.select_classes(model, rename={SHAPES[0]: SHAPES[1], SHAPES[1]: SHAPES[0]})
+    found = acclimate.evaluate(model, tmp_path, against=swapped, find=SHAPES[0])
+    assert (found.against.wins, found.against.losses) == (48, 0)
+    assert found.against.interval == pytest.approx(paired_interval(12, 0, 18))
+    assert found.against.p_value == paired_p_value(12, 0)
+    assert found.detection.recall_interval == wilson_interval(np.ones(6))
+    assert found.detection.false_alarms_interval == wilson_interval(np.zeros(12))
+
+
+def test_diagnose_takes_no_neighbour_from_the_same_clip(model, tmp_path):
+    pictures, labels = shape_images(18, seed=0)
+    for label, name in enumerate(SHAPES):
+        write_clip(tmp_path / f"{name}/clip.mov", pictures[labels == label][:1].repeat(4, 0))
+    assert acclimate.diagnose(model, tmp_path)["neighbour_agreement"] == 0

@@ -36,14 +36,16 @@ class Detection:
     trade: tuple[tuple[float, float], ...] = ()
 
 
-def detection(classes: list[str], scores: np.ndarray, is_sought: np.ndarray, rate: float) -> Detection:
+def detection(
+    classes: list[str], scores: np.ndarray, is_sought: np.ndarray, groups: np.ndarray, rate: float
+) -> Detection:
     """Measure how well scores tell the positive images from the rest. A score over zero is an alarm."""
     from sklearn.metrics import average_precision_score, roc_auc_score
 
     on_positives = scores[is_sought] > 0
     on_negatives = scores[~is_sought] > 0
-    recall, recall_interval = _alarm_share(on_positives)
-    false_alarms, false_alarms_interval = _alarm_share(on_negatives)
+    recall, recall_interval = _alarm_share(on_positives, groups[is_sought])
+    false_alarms, false_alarms_interval = _alarm_share(on_negatives, groups[~is_sought])
     at_own_threshold = Detection(
         classes=classes,
         sought=len(on_positives),
@@ -77,7 +79,7 @@ def recall_at(scores: np.ndarray, is_sought: np.ndarray, rate: float) -> float:
     return float(recalls[false_alarms <= rate].max())
 
 
-def _alarm_share(is_alarm: np.ndarray) -> tuple[float | None, tuple[float, float] | None]:
+def _alarm_share(is_alarm: np.ndarray, groups: np.ndarray) -> tuple[float | None, tuple[float, float] | None]:
     if len(is_alarm) == 0:
         return None, None
-    return float(is_alarm.mean()), wilson_interval(is_alarm)
+    return float(is_alarm.mean()), wilson_interval(is_alarm, groups)

@@ -78,7 +78,7 @@ def commonest_confusions(predicted: np.ndarray, labels: np.ndarray, count: int) 
     return sorted(confusions, key=lambda row: (-row[2], row))[:count]
 
 
-def paired_interval(wins: int, losses: int, images: int) -> tuple[float, float]:
+def paired_interval(wins: float, losses: float, images: float) -> tuple[float, float]:
     """A 95% interval for the difference of two accuracies on the same images.
 
     Bonett and Price's adjusted Wald interval, which keeps its coverage on small samples.

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn import functional
 
 from acclimate._analysis.diagnostics import (
     MAP_IMAGES,
@@ -34,6 +36,7 @@ from acclimate._files import StrPath, write_bytes, write_json
 from acclimate._fitting.fit import Data, fit_target
 from acclimate._fitting.plan import ComponentSpec, Plan, Request, check_groups, only_groups, plan_adaptation
 from acclimate._fitting.workbench import Workbench
+from acclimate._groups import are_alone
 from acclimate._loading.load import as_model
 from acclimate._loading.model import Model
 from acclimate._methods.pseudo_labels import GivenLabels
@@ -43,6 +46,7 @@ from acclimate._progress import is_first_process
 from acclimate._report import plots
 
 _NEIGHBOURS = 2
+_QUERY_ROWS = 256
 _FILES = (
     "class-shares.png",
     "confidence.png",
@@ -96,11 +100,12 @@ def diagnose(
     """Measure a model's confidence, its predicted class shares and how well neighbouring images agree.
 
     It returns the content of diagnosis.json, and writes that with its plots if `output` is given. A deployment is
-    measured by the ONNX file that it serves.
+    measured by the ONNX file that it serves. An image's neighbours are the two nearest outside its own clip or frame.
 
     Args:
-        labels: True labels for some or all of the images, matched to them by content.
-        source: Source images, for the proxy A-distance and a picture of both domains.
+        labels: True labels for some or all of the images, matched to them by content. They add the accuracy, and the
+            share of neighbours that are false (of another class) or misleading (predicted as another class).
+        source: Source images, for the proxy A-distance, from 0 (alike) to 2, and a t-SNE map of both domains.
         curves: Self-train with each noise loss, and score the early-time curves. The arguments from `tune` to `seed`
             are for these runs.
         methods: Source-free methods to draw in their place, such as ["nrc", "nrc+elr"].
@@ -135,7 +140,7 @@ def diagnose(
     files: Files = {}
     with resumable(folder, workbench, identity):
         outputs = outputs_for(target)
-        result = _without_labels(outputs, classifier.classes, files) | {"skipped": target.skipped}
+        result = _without_labels(outputs, target.groups, classifier.classes, files) | {"skipped": target.skipped}
         if truth:
             result |= _with_labels(outputs_for(truth.images), truth, files)
         if source_images:
@@ -160,16 +165,31 @@ def _labelled_among(target: Images, truth: Labelled) -> Labelled:
     return matched
 
 
-def _as_arrays(outputs: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _as_arrays(outputs: Batch, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each image's nearest neighbours, its predicted class and its confidence."""
     confidence, predicted = outputs.probabilities.max(1)
-    _, neighbours = all_nearest(outputs.features, _NEIGHBOURS)
+    neighbours = _nearest_in_other_groups(outputs.features, groups)
     return neighbours.numpy(force=True), predicted.numpy(force=True), confidence.numpy(force=True)
 
 
-def _without_labels(outputs: Batch, classes: list[str], files: Files) -> dict[str, Any]:
+def _nearest_in_other_groups(features: Tensor, groups: np.ndarray) -> Tensor:
+    """Each image's neighbours outside its own clip or frame, since the next frame would agree with it on anything."""
+    if are_alone(groups):
+        return all_nearest(features, _NEIGHBOURS)[1]
+    _, sizes = np.unique(groups, return_counts=True)
+    count = min(_NEIGHBOURS, len(groups) - int(sizes.max()))
+    unit = functional.normalize(features.cpu())
+    numbers = torch.from_numpy(groups)
+    blocks = []
+    for rows in torch.arange(len(unit)).split(_QUERY_ROWS):
+        similarity = (unit[rows] @ unit.T).masked_fill(numbers[rows, None] == numbers, -torch.inf)
+        blocks.append(similarity.topk(count).indices)
+    return torch.cat(blocks)
+
+
+def _without_labels(outputs: Batch, groups: np.ndarray, classes: list[str], files: Files) -> dict[str, Any]:
     """The figures that need no labels. Their plots are added to `files`."""
-    neighbours, predicted, confidence = _as_arrays(outputs)
+    neighbours, predicted, confidence = _as_arrays(outputs, groups)
     shares = class_shares(predicted, len(classes)).tolist()
     files["class-shares.png"] = plots.class_bars(classes, {"predicted": shares}, "share of the images")
     files["confidence.png"] = plots.confidence_histogram(confidence)
@@ -183,7 +203,7 @@ def _without_labels(outputs: Batch, classes: list[str], files: Files) -> dict[st
 
 def _with_labels(outputs: Batch, truth: Labelled, files: Files) -> dict[str, Any]:
     """The accuracy, and how often an image's neighbours are wrong. Their plot is added to `files`."""
-    neighbours, predicted, confidence = _as_arrays(outputs)
+    neighbours, predicted, confidence = _as_arrays(outputs, truth.groups)
     noise = neighbour_noise(neighbours, predicted, confidence, truth.labels)
     by_class = {
         truth.classes[label]: {kind: float(shares[truth.labels == label].mean()) for kind, shares in noise.items()}

@@ -20,6 +20,7 @@ from acclimate._engine.component import Batch
 from acclimate._errors import UsageError
 from acclimate._files import StrPath
 from acclimate._fitting.workbench import Workbench
+from acclimate._groups import worth_of
 from acclimate._loading.class_names import as_names, sought_classes
 from acclimate._loading.load import as_model
 from acclimate._loading.model import Model
@@ -40,7 +41,8 @@ class Comparison:
     Attributes:
         accuracy: The other model's.
         difference: This model's accuracy less the other's.
-        interval: A paired 95% confidence interval for the difference.
+        interval: A paired 95% confidence interval for the difference, by Bonett and Price's method.
+        p_value: That of McNemar's exact test.
         wins: Images that only this model gets right.
         losses: Images that only the other gets right.
         per_class: The other model's recall of each class.
@@ -74,7 +76,7 @@ class Evaluation:
 
     Attributes:
         per_class: The recall of each class that is present. `balanced_accuracy` is their mean.
-        interval: A 95% confidence interval for the accuracy. `per_class_intervals` has one for each class.
+        interval: Wilson's 95% confidence interval for the accuracy. `per_class_intervals` has one for each class.
         confusions: The commonest mistakes, the commonest first.
         h_score: Where some labels are "(unknown)", the harmonic mean of their accuracy and the other classes' mean.
         false_dropped: Where some boxes are labelled "(unknown)", the share of those that the model drops. `true_kept`
@@ -124,7 +126,13 @@ def evaluate(
 
     A deployment is measured by the ONNX file that it serves, which may be in int8 and runs on the CPU.
 
+    The 95% intervals assume a random sample whose size was fixed beforehand. A clip's frames count once in them, and so
+    do a frame's boxes. It warns of images that acclimate trained or adapted the model on, but cannot know an imported
+    model's training images.
+
     Args:
+        labelled: A folder for each class, a table, an .npz, boxes, an `(images, labels)` pair or a Dataset. Label an
+            image of no known class "(unknown)".
         against: A second model to compare with on the same images, such as the original.
         domain: For a model with G-SFDA's gates, "source" predicts through the source's gate.
         find: A rare class, or several that count as one. The default is those that the model was made to find.
@@ -224,12 +232,15 @@ class _Scored:
     classes: list[str]
     logits: np.ndarray
     labels: np.ndarray
+    groups: np.ndarray
 
     @classmethod
     def of(cls, model: _Subject, data: Labelled) -> Self:
         classes = with_unknown(model.description.classes)
         order = data.images.given_order
-        return cls(classes, model.logits(data.images)[order], data.matched_to(classes).labels[order])
+        return cls(
+            classes, model.logits(data.images)[order], data.matched_to(classes).labels[order], data.groups[order]
+        )
 
     @property
     def predicted(self) -> np.ndarray:
@@ -250,7 +261,8 @@ class _Scored:
         is_sought_output = is_sought[: self.logits.shape[1]]
         if not is_sought_output.any() or is_sought_output.all():
             return None
-        return detection(list(sought), scores_of(self.logits, is_sought_output), is_sought[self.labels], rate)
+        scores = scores_of(self.logits, is_sought_output)
+        return detection(list(sought), scores, is_sought[self.labels], self.groups, rate)
 
 
 def _evaluation(
@@ -267,7 +279,7 @@ def _evaluation(
     labels = scored.labels
     predicted = scored.predicted
     right = scored.right
-    groups = data.groups[data.images.given_order]
+    groups = scored.groups
     confusions = metrics.commonest_confusions(predicted, labels, _CONFUSIONS)
     known_counts = {name: count for name, count in counts.items() if name != UNKNOWN}
     is_false = labels == names.index(UNKNOWN)
@@ -299,8 +311,9 @@ def _evaluation(
 
 
 def _compared(own: _Scored, other: _Scored, sought: Sequence[str], rate: float) -> Comparison:
-    """A paired comparison of two models, image by image."""
+    """A paired comparison of two models, image by image. As in every interval, a clip or a frame counts once."""
     images = len(own.labels)
+    worth = worth_of(own.groups)
     wins = int((own.right & ~other.right).sum())
     losses = int((other.right & ~own.right).sum())
     own_recalls = own.recalls
@@ -311,8 +324,8 @@ def _compared(own: _Scored, other: _Scored, sought: Sequence[str], rate: float) 
     return Comparison(
         accuracy=float(other.right.mean()),
         difference=(wins - losses) / images,
-        interval=metrics.paired_interval(wins, losses, images),
-        p_value=metrics.paired_p_value(wins, losses),
+        interval=metrics.paired_interval(worth * wins, worth * losses, worth * images),
+        p_value=metrics.paired_p_value(round(worth * wins), round(worth * losses)),
         wins=wins,
         losses=losses,
         per_class=other_recalls,
