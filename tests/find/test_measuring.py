@@ -61,7 +61,11 @@ def test_drift_tells_a_surge_from_a_usual_day_and_from_a_new_camera(line):
     def batches(share, site):
         return [acclimate.drift(line.run.model, parts(100, 20 + day, share, site)[0]) for day in range(10)]
 
-    assert not any(each.surged or each.drifted for each in batches(0.05, 2))
+    usual = batches(0.05, 2)
+    assert not any(each.surged or each.drifted for each in usual)
+    assert all(each.sought_interval[0] <= 0.05 <= each.sought_interval[1] for each in usual)
+    none = acclimate.drift(line.run.model, parts(100, 20, 0, 2)[0])
+    assert none.sought_interval[0] == 0
     assert all(each.drifted and not each.surged for each in batches(0.05, 4))
     surges = batches(0.25, 2)
     assert sum(each.surged and each.sought_interval[0] < 0.22 < each.sought_interval[1] for each in surges) >= 9

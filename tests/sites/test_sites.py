@@ -221,9 +221,25 @@ def test_the_intervals_of_the_shares_hold_the_truth():
         share, generator = (seed % 4 + 0.5) / 4, np.random.default_rng(seed)
         scores = generator.normal(2.0 * (generator.random(100) < share), 1)
         likelihoods = torch.tensor(np.stack([-(scores**2), -((scores - 2) ** 2)], 1) / 2).float()
-        found = estimate_shares(likelihoods, torch.tensor([500, 500]))
+        found = estimate_shares(likelihoods, torch.tensor([500, 500]), np.arange(100))
         held.append(found.low[1] <= share <= found.high[1] and found.high[1] - found.low[1] < 0.35)
     assert np.mean(held) >= 0.9
+
+
+def test_the_interval_of_a_share_reaches_none_and_all():
+    found = estimate_shares(torch.tensor([[0.0, -4, -4]] * 50), torch.tensor([100, 100, 100]), np.arange(50))
+    assert found.high[0] == 1
+    assert found.low[1:].tolist() == [0, 0]
+
+
+def test_the_frames_of_a_few_clips_give_a_wide_interval_of_a_share():
+    likelihoods = torch.tensor([[0.0, -9]] * 100 + [[-9.0, 0]] * 100)
+    alone, in_clips = (
+        estimate_shares(likelihoods, torch.tensor([500, 500]), np.arange(200) // size) for size in (1, 25)
+    )
+    assert in_clips.estimate.equal(alone.estimate)
+    assert (alone.high - alone.low).max() < 0.2
+    assert (in_clips.high - in_clips.low).min() > 0.5
 
 
 def test_the_spec_survives_json():

@@ -6,6 +6,7 @@ would understate any move, since a classifier's mistakes pull its counts towards
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -30,18 +31,20 @@ class Shares:
     posteriors: Tensor
 
 
-def estimate_shares(log_likelihoods: Tensor, counts: Tensor) -> Shares:
+def estimate_shares(log_likelihoods: Tensor, counts: Tensor, groups: np.ndarray) -> Shares:
     """Estimate the class shares from log-likelihoods that are images x classes.
 
     `counts` has the images of each class that the likelihoods were learned from. The interval is a Bayesian bootstrap
-    of the images, in which each class's likelihood also errs by its own noise.
+    of the images' `groups`, in which each class's likelihood also errs by its own noise. As in Clopper and Pearson's,
+    each end counts whole images and one more that favours it, so it can be 0 or 1.
     """
     images, classes = log_likelihoods.shape
     likelihoods = log_likelihoods.softmax(1).clamp_min(1e-12)
 
     # Each column is one resample, and the first is the estimate itself.
     generator = torch.Generator().manual_seed(0)
-    weights = torch.empty(images, 1 + _RESAMPLES).exponential_(generator=generator)
+    distinct, group_of_image = np.unique(groups, return_inverse=True)
+    weights = torch.empty(len(distinct), 1 + _RESAMPLES).exponential_(generator=generator)[group_of_image]
     errors = _GAP * torch.randn(classes, 1 + _RESAMPLES, generator=generator) / counts.clamp_min(1).sqrt()[:, None]
     weights[:, 0] = 1
     errors[:, 0] = 0
@@ -57,6 +60,8 @@ def estimate_shares(log_likelihoods: Tensor, counts: Tensor) -> Shares:
         shares = (expected_counts + usual) / (images + 1)
 
     estimate = shares[:, 0]
-    low, high = shares[:, 1:].quantile(torch.tensor([0.025, 0.975]), 1)
+    fewest, most = expected_counts[:, 1:].quantile(torch.tensor([0.025, 0.975]), 1)
+    low = fewest.floor() / (images + 1)
+    high = (most.ceil() + 1).clamp_max(images + 1) / (images + 1)
     posteriors = (likelihoods * estimate) / (likelihoods @ estimate)[:, None]
     return Shares(estimate, low.minimum(estimate), high.maximum(estimate), posteriors)

@@ -62,8 +62,8 @@ class Drift:
         sites: The shift from each site that was compared, the nearest first.
         share_intervals: With no drift, a 95% interval for each class's share now.
         surged: For a model that was made with `find`, whether the sought class has become much commoner at the site.
-        sought_share: Its share of these images, with a 95% interval in `sought_interval`. They count the share that
-            labels have found at the site and all that is beyond it, but not what usually goes unnoticed.
+        sought_share: Its share of these images, which is what labels have found at the site and all that is beyond
+            it. Its 95% interval, `sought_interval`, also allows for the site's other alarms being finds.
         is_measured: Whether `estimated_accuracy` is what a check measured at the site, for images that look like these.
         changes: How their brightness, contrast, sharpness, colour and size differ from the site's, where they clearly
             do. None where the images are too few, the camera is at fault, or the model does not know the site's.
@@ -180,7 +180,7 @@ def drift(
     if page and is_first_process():
         write_bytes(page, render_drift(verdict, is_steady, appearance).encode())
 
-    shares = shares_at(nearest)
+    shares = shares_at(nearest, sample)
     accuracy = None
     # A model that finds a rare class is not judged by its accuracy.
     if drifted is not None and not given._classifier.alarm and not faulty.camera_fault:

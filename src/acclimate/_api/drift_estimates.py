@@ -25,14 +25,15 @@ _USUAL_ERROR = 0.1
 _HIGHEST_ACCURACY = 0.99
 
 
-def shares_at(nearest: SiteMatch) -> Shares:
+def shares_at(nearest: SiteMatch, images: Images) -> Shares:
     """Estimate the images' class shares, from their calibrated likelihoods under the site's statistics."""
     statistics = nearest.statistics
-    likelihoods = statistics.log_likelihoods(nearest.features[nearest.movement.rows])
+    rows = nearest.movement.rows
+    likelihoods = statistics.log_likelihoods(nearest.features[rows])
     error = statistics.validation.error
     accuracy = min(1 - (_USUAL_ERROR if error is None else error), _HIGHEST_ACCURACY)
     sharpness = statistics.validation.sharpness or inverse_temperature(likelihoods, accuracy)
-    return estimate_shares(sharpness * likelihoods, statistics.counts)
+    return estimate_shares(sharpness * likelihoods, statistics.counts, images.groups[rows])
 
 
 def measured_accuracy(site: Site) -> float | None:

@@ -28,7 +28,9 @@ class Surge:
     Attributes:
         is_clear: Whether it is much commoner than usual, by more than chance explains.
         usual: The share that labels have found at the site.
-        share: That, and what the batch has beyond it, with a 95% `interval`.
+        share: That, and what the batch has beyond it.
+        interval: Its 95% interval. The site's own share is not known, so the upper end takes its other alarms for finds
+            too. A batch that shows no excess may hold none at all.
     """
 
     is_clear: bool
@@ -53,11 +55,7 @@ def surge_at(workbench: Workbench, model: Model, nearest: SiteMatch, images: Ima
     scores = alarm.scores_before_threshold(logits[rows], model.classes)
     excess = excess_of(scores, stored.every)
     usual = len(stored.found) / len(stored.every)
-
-    def with_usual(beyond: float) -> float:
-        return usual + beyond * (1 - usual)
-
-    share = with_usual(excess.estimate)
+    share = usual + excess.estimate * (1 - usual)
     is_clear = excess.low > 0 and share - usual >= max(_LEAST_RISE, usual)
     if nearest.movement.has_drifted:
         # A new camera can raise every score. Many finds are only to blame if the other images look as they did.
@@ -66,7 +64,9 @@ def surge_at(workbench: Workbench, model: Model, nearest: SiteMatch, images: Ima
             return None
         if movement(nearest.statistics, nearest.features[negatives]).has_drifted:
             return None
-    return Surge(is_clear, usual, share, interval=(with_usual(excess.low), with_usual(excess.high)))
+    low = usual + excess.low * (1 - usual) if excess.low > 0 else 0.0
+    most_usual = usual + (1 - usual) * float(np.mean(np.array(stored.others) > alarm.threshold))
+    return Surge(is_clear, usual, share, interval=(low, most_usual + excess.high * (1 - most_usual)))
 
 
 def movement_verdict(nearest: SiteMatch, resembled: Site | None, site_count: int) -> str:

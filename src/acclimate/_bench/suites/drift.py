@@ -61,9 +61,7 @@ def _share_scores(found: Drift, batch: Labelled) -> Record:
     name = batch.classes[counts.argmax()]
     share = counts.max() / len(batch)
     low, high = found.share_intervals[name]
-    # An interval never quite reaches a share of 1, so half an image is allowed.
-    is_inside = low - 0.5 / len(batch) <= share <= high + 0.5 / len(batch)
-    return {"share_error": abs(found.shares[name][1] - share), "is_share_in_interval": bool(is_inside)}
+    return {"share_error": abs(found.shares[name][1] - share), "is_share_in_interval": bool(low <= share <= high)}
 
 
 def _table(records: Sequence[Record]) -> str:
