@@ -203,7 +203,7 @@ def _without_labels(outputs: Batch, groups: np.ndarray, classes: list[str], file
 
 def _with_labels(outputs: Batch, truth: Labelled, files: Files) -> dict[str, Any]:
     """The accuracy, and how often an image's neighbours are wrong. Their plot is added to `files`."""
-    neighbours, predicted, confidence = _as_arrays(outputs, truth.groups)
+    neighbours, predicted, confidence = _as_arrays(outputs, truth.images.groups)
     noise = neighbour_noise(neighbours, predicted, confidence, truth.labels)
     by_class = {
         truth.classes[label]: {kind: float(shares[truth.labels == label].mean()) for kind, shares in noise.items()}

@@ -238,9 +238,8 @@ class _Scored:
     def of(cls, model: _Subject, data: Labelled) -> Self:
         classes = with_unknown(model.description.classes)
         order = data.images.given_order
-        return cls(
-            classes, model.logits(data.images)[order], data.matched_to(classes).labels[order], data.groups[order]
-        )
+        logits = model.logits(data.images)
+        return cls(classes, logits[order], data.matched_to(classes).labels[order], data.groups[order])
 
     @property
     def predicted(self) -> np.ndarray:
