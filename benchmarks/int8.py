@@ -65,7 +65,7 @@ def labels_of(model: acclimate.Model, images: Images) -> tuple[np.ndarray, np.nd
 
 
 def deployed(model: acclimate.Model, images: Images | None) -> str:
-    return write_served(model, arguments.output, images).precision
+    return write_served(model, arguments.output, images)
 
 
 def print_speed(model: acclimate.Model, images: Images) -> None:

@@ -177,7 +177,7 @@ def test_a_new_top_on_a_known_backbone_is_not_traced(shapes, tmp_path, monkeypat
 
 def test_a_convolutional_network_is_served_in_fp32_with_its_embeddings(shapes, tmp_path):
     model = acclimate.load(shapes.model)
-    assert write_served(model, tmp_path, open_images(PICTURES)).precision == "fp32"
+    assert write_served(model, tmp_path, open_images(PICTURES)) == "fp32"
     session, inputs = onnxruntime.InferenceSession(tmp_path / "model.onnx"), torch.randn(3, 3, 16, 16)
     assert [output.name for output in session.get_outputs()] == ["logits", "embeddings"]
     expected = model.predict(inputs, embeddings=True).embeddings
@@ -224,4 +224,4 @@ def test_int8_is_served_only_where_the_labels_are_shown_to_hold(head, evidence, 
     model = acclimate.Model(classifier, memory=memory)
     served = write_served(model, tmp_path, images if evidence == "images" else None)
     stated = onnxruntime.InferenceSession(tmp_path / "model.onnx").get_modelmeta().custom_metadata_map["precision"]
-    assert (served.precision, stated) == (precision, precision)
+    assert (served, stated) == (precision, precision)

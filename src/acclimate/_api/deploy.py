@@ -42,7 +42,8 @@ class Deployed:
 def deploy(model: Model | Run | StrPath, output: StrPath, *, force: bool = False) -> Deployed:
     """Put a model into service in a deployment, which is made if need be. `update` then looks after it.
 
-    The model that was in service is kept to go back to, and the labels that you have given stay.
+    The model that was in service is kept to go back to, as are the first and up to five of the latest. The labels that
+    you have given stay, but a waiting candidate is dropped.
 
     Args:
         model: Any model. A run gives its recommended one, and `RUN/model` or `RUN/teacher-model` that one.
@@ -53,13 +54,14 @@ def deploy(model: Model | Run | StrPath, output: StrPath, *, force: bool = False
     chosen = _chosen(model, force)
     deployment = Deployment(path)
     with deployment.locked():
-        served = replace_model(deployment, chosen, "deployed")
+        replace_model(deployment, chosen, "deployed")
+        precision = deployment.state.promotions[-1].precision
     if not any(site.can_be_compared for site in chosen._memory.sites):
         say(
             "The model has no profile, so `update` cannot tell its training images from drift, or guard its accuracy "
             "on them. Add one with `acclimate profile`, and deploy that model."
         )
-    return Deployed(path, chosen.id, served.precision)
+    return Deployed(path, chosen.id, precision)
 
 
 def _refuse_unfit_folder(path: Path) -> None:

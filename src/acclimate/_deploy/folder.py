@@ -1,4 +1,13 @@
-"""`Deployment`: the reader and writer of a deployment's folder. Every change of its model is one atomic step."""
+"""`Deployment`: the reader and writer of a deployment's folder. Every change of its model is one atomic step.
+
+The folder holds:
+    current/           the model in service, with the `model.onnx` that is served
+    earlier-model-ID/  the first model and the five latest, which share their backbones
+    run-N/             the latest run, with any candidate and copies of the pictures that it may ask about
+    confirm.csv        the questions, while a candidate waits
+    review/            the pictures that `serve --keep-for-review` has kept
+    deployment.json    the `State`
+"""
 
 import json
 import os
@@ -12,7 +21,7 @@ from pathlib import Path
 from torch import nn
 
 from acclimate._data.images import Images
-from acclimate._deploy.served_file import ServedFile, write_served
+from acclimate._deploy.served_file import write_served
 from acclimate._deploy.state import How, Promotion, State
 from acclimate._deployment_layout import CURRENT, DEPLOYMENT_FILE, RUN_PREFIX, deployment_around, is_deployment
 from acclimate._errors import UsageError, first_line
@@ -119,27 +128,24 @@ class Deployment:
         """Hold this to save an answer in its run, or to end that run, so that no answer comes too late to be kept."""
         return passing_lock(self.path / _ANSWERS_LOCK, _LONGEST_WAIT)
 
-    def put_in_service(
-        self, model: Model, how: How, site: str | None = None, images: Images | None = None
-    ) -> ServedFile:
+    def put_in_service(self, model: Model, how: How, site: str | None = None, images: Images | None = None) -> None:
         """Replace the model in service, which is kept to go back to. `images` are some to try its ONNX file on."""
         staging = self.path / WORK / STAGING
         remove(staging)
         places = [self.path, *sharing_backbones(model._folder or self.current)]
         model._write(staging / CURRENT, SharedBackbones(places))
-        served = write_served(model, staging / CURRENT, images)
+        precision = write_served(model, staging / CURRENT, images)
         leaving = stored_id(self.current) if (self.current / MODEL_FILE).is_file() else None
         if leaving and leaving != model.id:
             link_model(self.current, staging / self.earlier_model(leaving).name)
         date = datetime.now(UTC).isoformat(timespec="seconds")
-        state = self.state.after(Promotion(id=model.id, date=date, how=how, site=site, precision=served.precision))
+        state = self.state.after(Promotion(id=model.id, date=date, how=how, site=site, precision=precision))
         write_json(staging / DEPLOYMENT_FILE, state.model_dump(mode="json"))
 
         own_files = ("*.safetensors", MODEL_FILE, _ONNX_FILES)
         replaced = [f"{CURRENT}/{file.name}" for pattern in own_files for file in self.current.glob(pattern)]
         publish(self.path, replaced)
         settle(self.path)
-        return served
 
     def _prune(self) -> None:
         """Delete the runs before the latest, any that a kill left unfinished, and the oldest earlier models."""

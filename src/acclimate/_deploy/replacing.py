@@ -7,7 +7,6 @@ from acclimate._adapt.labels import with_labelled_sites
 from acclimate._data.labels.labelled import known_classes
 from acclimate._deploy.candidate import Candidate
 from acclimate._deploy.folder import Deployment
-from acclimate._deploy.served_file import ServedFile
 from acclimate._deploy.state import How
 from acclimate._errors import UsageError
 from acclimate._files import remove
@@ -19,7 +18,7 @@ from acclimate._progress import say
 from acclimate._sites.limits import bounded
 
 
-def replace_model(deployment: Deployment, model: Model, how: How) -> ServedFile:
+def replace_model(deployment: Deployment, model: Model, how: How) -> None:
     """Any candidate goes, since it was compared with the model that is leaving. The caller holds the lock."""
     with deployment.answers_locked():
         memory = model._memory_with_answers()
@@ -30,13 +29,12 @@ def replace_model(deployment: Deployment, model: Model, how: How) -> ServedFile:
         # Before the first model, or in a damaged one, there is no column to keep.
         with suppress(UsageError):
             model = model._succeeding(read_description(deployment.current).review)
-        served = deployment.put_in_service(Model(model._classifier, model._training, model._place, memory), how)
+        deployment.put_in_service(Model(model._classifier, model._training, model._place, memory), how)
     if deployment.table.exists():
         say(
             "The waiting candidate is dropped, since it was made to beat the model that has left. Its answers are kept."
         )
         remove(deployment.table)
-    return served
 
 
 def roll_back(deployment: Deployment, earlier: Path) -> None:

@@ -1,6 +1,6 @@
 """The ONNX file that a deployment serves: in int8 where the model's labels hold, and otherwise in fp32."""
 
-from dataclasses import dataclass
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -34,16 +34,10 @@ _ALARM_LEEWAY = 1.25
 _FEWEST_IMAGES = 30
 _MOST_IMAGES = 64
 
-
-@dataclass(frozen=True)
-class ServedFile:
-    """The precision that a file was written in, and the reason, for people to read."""
-
-    precision: Literal["int8", "fp32", "as given"]
-    reason: str
+ServedPrecision = Literal["int8", "fp32", "as given"]
 
 
-def write_served(model: Model, folder: Path, images: Images | None = None) -> ServedFile:
+def write_served(model: Model, folder: Path, images: Images | None = None) -> ServedPrecision:
     """Write the file to serve, from preprocessed `images` to `logits` and `embeddings`. It is checked as any export is.
 
     int8's error is measured on some of the `images`, or without them on the test pictures. It is then tried on those
@@ -55,18 +49,17 @@ def write_served(model: Model, folder: Path, images: Images | None = None) -> Se
     if isinstance(network := model._classifier.trunk.network, OnnxNetwork):
         # `predict` runs this very graph, so there is nothing to compare.
         write_bytes(path, _stating(model._classifier.review, network.graph.numpy().tobytes()))
-        return ServedFile("as given", "The model is an ONNX file already.")
+        return "as given"
     write = partial(write_onnx, model._classifier, model.id, path)
 
-    def prove_int8(file: Path) -> str:
-        return _show_that_labels_hold(model, file, check.of_int8(file), images)
+    def prove_int8(file: Path) -> None:
+        _refuse_unless_labels_hold(model, file, check.of_int8(file), images)
 
-    try:
-        return ServedFile("int8", write(OnnxOptions(int8=True, with_embeddings=True), prove_int8))
-    except UsageError as refusal:
-        reason = str(refusal)
+    with suppress(UsageError):
+        write(OnnxOptions(int8=True, with_embeddings=True), prove_int8)
+        return "int8"
     write(OnnxOptions(with_embeddings=True), check.of_onnx)
-    return ServedFile("fp32", reason)
+    return "fp32"
 
 
 def _stating(review: Review | None, content: bytes) -> bytes:
@@ -79,26 +72,21 @@ def _stating(review: Review | None, content: bytes) -> bytes:
     return graph.SerializeToString()
 
 
-def _show_that_labels_hold(model: Model, file: Path, on_probes: Rounding, images: Images | None) -> str:
-    """Say how many labels an int8 file changes. Raises UsageError if those are too many, or cannot be told."""
+def _refuse_unless_labels_hold(model: Model, file: Path, on_probes: Rounding, images: Images | None) -> None:
+    """Raise UsageError if an int8 file changes too many labels, or if that cannot be told."""
     rounding = on_probes
     sites = _stored_features(model)
-    basis = "the images that it remembers"
     if images is not None and len(images) >= _FEWEST_IMAGES:
         sample = images.subset(np.arange(min(len(images), _MOST_IMAGES)))
         rounding = _rounding_of(model._classifier, file, sample)
         rounding.check_threshold(_ALARM_LEEWAY)
         sites.append(rounding.exact)
-        basis = f"{len(sample)} images"
     elif model._classifier.alarm:
         raise UsageError(f"It takes {_FEWEST_IMAGES} new images to show that a threshold holds in int8.")
     if not sites:
         raise UsageError("There are too few images, given or remembered, to show that its labels hold in int8.")
-    changed = max(map(rounding.changed_share, sites))
-    finding = f"Going by {basis}, int8 changes about {changed:.1%} of a site's labels."
-    if changed > _MOST_CHANGED:
-        raise UsageError(f"{finding} The limit is {_MOST_CHANGED:.0%}.")
-    return finding
+    if max(map(rounding.changed_share, sites)) > _MOST_CHANGED:
+        raise UsageError(f"int8 changes over {_MOST_CHANGED:.0%} of a site's labels.")
 
 
 def _stored_features(model: Model) -> list[Tensor]:
