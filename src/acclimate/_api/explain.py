@@ -85,12 +85,17 @@ def explain(
 ) -> list[Explanation]:
     """Show why a model says what it does: write explanation.html, and a PNG for each image.
 
+    The page needs no other file. It has each image's prediction, a heat map (HiResCAM) of what speaks for that class
+    against the next likeliest, and the four most similar labelled images. For a model that was made with `find`, the
+    map shows what speaks for the sought class.
+
     Args:
-        model: A model, or a run, whose original and adapted models are then put side by side.
+        model: A model, or a run, whose original and adapted models are then put side by side, with the teacher's
+            model if that is recommended.
         images: At most 500, in any form that `predict` takes. The result is in their order.
         output: The folder to write in.
         labelled: Labelled images to look for similar ones among, or a list of such sets. A run adds its own labels
-            and answers, and its source images.
+            and answers, and its source images. At most 500 are searched, in that order and evenly by class.
         module: For the folder of a wrapped model or of its run, an instance of the wrapped class.
         force: Replace an earlier explanation, with its PNG files. An input is never replaced.
 

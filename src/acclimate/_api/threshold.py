@@ -41,11 +41,16 @@ def threshold(
 ) -> Model:
     """Return the model with a threshold for review at one site or, if it was adapted with `find`, for another rate.
 
+    Call it once for each site. An image also goes to review unless it looks like those of a site with a threshold. A
+    model that is later made from this one sends every image to review, until it has a threshold of its own.
+
     Args:
         output: A folder to save it in. The deployment that the model serves in puts it into service.
         accuracy: How accurate the predictions that skip review must be, with 90% assurance, such as 0.95 or "95%".
             `Model.thresholds` then has the result, and predictions have `review`.
         labelled: For `accuracy`, a random sample of one site's images. The default is the check of the model's run.
+            95% takes about 50 labels with no mistake, and usually hundreds. Images that the model has learned from are
+            left out. Near-duplicates count once, as do a frame's boxes and a clip's frames.
         false_alarms: The share of the other images that may raise an alarm, such as 0.01 or "1%". It needs no images.
 
     Raises:
@@ -62,23 +67,22 @@ def threshold(
     else:
         rate = checked_rate(accuracy, "--accuracy", _USUAL_ACCURACY)
 
-    def changed(given: Model) -> Model:
-        if accuracy is None:
-            return _at_false_alarms(given, rate)
-        return _at_accuracy(given, rate, _sample(given, device, labelled, reading, skip_bad))
-
     if output is None or not is_deployment(Path(output).expanduser()):
         folder = None if output is None else Output(output, MODEL_FILES, force, [model, labelled])
-        return changed(as_model(model))._saved_in(folder)
+        given = as_model(model)
+        if accuracy is None:
+            return _at_false_alarms(given, rate)._saved_in(folder)
+        return _at_accuracy(given, rate, _sample(given, device, labelled, reading, skip_bad))._saved_in(folder)
 
     deployment = Deployment(Path(output).expanduser())
     with deployment.locked():
-        new = changed(_as_in_service(as_model(model), deployment))
+        given = _as_in_service(as_model(model), deployment)
         if accuracy is None:
+            new = _at_false_alarms(given, rate)
             # A candidate was compared with the old alarms.
             replace_model(deployment, new, "deployed")
         else:
-            deployment.put_in_service(new, "threshold")
+            new = set_in_service(deployment, given, rate, device, labelled, reading, skip_bad)
     return new._at(deployment.current)
 
 
@@ -87,10 +91,19 @@ def accuracy_trade(model: Model | StrPath, device: str = "auto") -> tuple[Operat
     return _sample(as_model(model), device).arrays.trade()
 
 
-def set_in_service(deployment: Deployment, accuracy: float, device: str) -> None:
-    """Give the model in service a threshold for review, from its latest run's check. The caller holds the lock."""
-    model = deployment.model()
-    deployment.put_in_service(_at_accuracy(model, accuracy, _sample(model, device)), "threshold")
+def set_in_service(
+    deployment: Deployment,
+    serving: Model,
+    accuracy: float,
+    device: str,
+    labelled: Any = None,
+    reading: Reading | None = None,
+    skip_bad: bool = False,
+) -> Model:
+    """Give the model in service a threshold for review. Any candidate stays. The caller holds the lock."""
+    new = _at_accuracy(serving, accuracy, _sample(serving, device, labelled, reading, skip_bad))
+    deployment.put_in_service(new, "threshold")
+    return new
 
 
 def _as_in_service(model: Model, deployment: Deployment) -> Model:

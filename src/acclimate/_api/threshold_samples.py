@@ -181,7 +181,10 @@ def _are_unseen(model: Model, memory: Memory, hashes: Sequence[bytes], held_out:
 
 
 def _are_first(scenes: Sequence[Hashable], names: Sequence[str]) -> np.ndarray:
-    """Which images share neither a scene nor a file with an earlier one of them. They come in a random order."""
+    """Which images share neither a scene nor a file with an earlier one of them. They come in a random order.
+
+    It goes by files and not by `Images.groups`, which cuts a few clips into stretches. Those would void the assurance.
+    """
     taken_scenes = set()
     taken_files = set()
     is_first = np.zeros(len(names), dtype=bool)

@@ -86,9 +86,18 @@ def update(
     """Look after a deployment, with the latest images of one site. Of more than 2,000, a random 2,000 are read.
 
     A new model is held as a candidate until answers confirm it, on the page or in `confirm.csv`. One candidate waits at
-    a time, and sites take turns.
+    a time, and sites take turns. After 14 days with no answer, it gives way to a new one. Once confirmed, it goes into
+    service unless another site loses over 3 points. Updates that start together wait for each other.
+
+    It leaves out faulty frames, and adapts in these cases:
+
+    - The images look unlike every site that the model knows.
+    - The site's runs have seen fewer than 300 images, or 20 for each class if that is more, and these are new.
+    - The site has half as many labels again as its last run had, and the model gets 15% of the new ones wrong.
+    - The answers from review fill half of its queue.
 
     Args:
+        images: It takes 20 distinct ones to tell whether they have drifted.
         site: The name of the camera or place. Without it, the images count towards the site that they resemble.
         teacher: As for `adapt`, as is `namer`. Each defaults to the one that the model was last made with.
         module: If the model is a wrapped module, an instance of its class.

@@ -176,7 +176,7 @@ class DeploymentHome(RunHome):
             except UsageError:
                 raise UsageError("An update or a promotion is under way. Try again once it has ended.") from None
             with self.networks:
-                set_in_service(self._deployment, accuracy, self._device)
+                set_in_service(self._deployment, self._deployment.model(), accuracy, self._device)
 
 
 def home_of(folder: Path, module: nn.Module | None, device: str, networks: threading.Lock) -> RunHome:

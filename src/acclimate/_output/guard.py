@@ -10,7 +10,7 @@ from typing import Any
 from acclimate._data.images import Images
 from acclimate._data.labels.labelled import Labelled
 from acclimate._data.pixels.sources import Source, files_named
-from acclimate._deployment_layout import CURRENT, ONNX_FILE, deployment_around, in_service
+from acclimate._deployment_layout import ONNX_FILE, deployment_of, in_service
 from acclimate._errors import UsageError
 from acclimate._files import file_identity
 from acclimate._models.folder_format import BACKBONE_FILES
@@ -89,8 +89,8 @@ def check_file(
 
 def refuse_if_in_service(folder: Path) -> None:
     """Refuse to write into a deployment's model, which changes only as a whole and with its ONNX file."""
-    deployment = deployment_around(folder)
-    if deployment and folder.name == CURRENT:
+    deployment = deployment_of(folder)
+    if deployment and deployment != folder:
         command = shlex.join(["acclimate", "deploy", "MODEL", "-o", str(deployment)])
         raise UsageError(f"{folder} is the model in service. Write to another place, and then run: {command}")
 
