@@ -116,6 +116,18 @@ def test_every_option_has_a_sentence_and_no_summary_is_cut_short(cli):
         assert [option.name for option in command.params if not (option.help or "").endswith(".")] == [], name
 
 
+def test_the_help_lists_every_command_once_and_the_loop_in_order(cli):
+    listed = re.findall(r"^  (\w+)  +[A-Z]", cli("--help").out, re.MULTILINE)
+    assert sorted(listed) == sorted(get_command(app).commands)
+    assert listed[1:6] == ["adapt", "confirm", "deploy", "update", "serve"]
+
+
+def test_a_commands_help_has_every_option_under_some_heading(cli):
+    for name, command in get_command(app).commands.items():
+        shown = "".join(cli(name, "--help").out.split())
+        assert [option.name for option in command.params if "".join(option.help.split()) not in shown] == [], name
+
+
 def test_methods_lists_options_defaults_and_papers(cli):
     listed = cli("methods").out
     assert all(

@@ -104,6 +104,7 @@ _TABLES = {
         ),
     ],
 }
+READING_FLAGS = _PIXELS | _BOXES | _VIDEO | _TABLES
 _EXTENSIONS = {
     "extensions": Annotated[
         list[str] | None,
@@ -152,6 +153,6 @@ def _loaded(extensions: list[str] | None) -> dict[str, Any]:
 
 
 # The command gets these flags as one `Reading`, in its parameter `reading`.
-with_reading_flags = _taking(_PIXELS | _BOXES | _VIDEO | _TABLES, _reading)
+with_reading_flags = _taking(READING_FLAGS, _reading)
 # The extensions are loaded before the command runs, and it gets nothing.
 with_extensions = _taking(_EXTENSIONS, _loaded)

@@ -13,15 +13,16 @@ ModelArgument = Annotated[
     str,
     Argument(
         metavar="MODEL",
-        help="A folder that `train`, `import`, `adapt` or `deploy` wrote, or a classifier on the Hugging Face hub.",
+        help="A folder that `train`, `import`, `adapt` or `deploy` wrote, an ONNX file, or a classifier on the Hugging "
+        "Face hub.",
     ),
 ]
 ImagesArgument = Annotated[
     str,
     Argument(
         metavar="IMAGES",
-        help="The images: a folder, which is searched at any depth, a file that lists them, an .npz, or a file or "
-        "a data set of boxes.",
+        help="A folder of images, which is searched at any depth. It may also be one image, a video, a table of paths, "
+        "an .npz, or a file or a data set of boxes.",
     ),
 ]
 LabelledArgument = Annotated[
@@ -38,7 +39,7 @@ Backbone = Annotated[
     Option(
         metavar="NAME",
         help="The pretrained network to build on: a timm or transformers model by its hub name or folder, such as "
-        "timm/resnet18.a1_in1k. small-cnn is a network for tiny images that needs no download. Default: "
+        "timm/resnet18.a1_in1k. small-cnn is for tiny images, and is trained from scratch. Default: "
         f"{DEFAULT_BACKBONE}.",
     ),
 ]
@@ -66,7 +67,8 @@ Tune = Annotated[
     str | None,
     Option(
         metavar="head|norm|last|all",
-        help="Which layers to train. head trains only the layers on top of the backbone, norm adds the backbone's "
+        help="Which layers to train. head trains only the layers on top of the backbone (the pretrained network), "
+        "norm adds the backbone's "
         "normalisation layers, last adds its last stage, and all trains everything. Default: head, unless "
         "the method, the recipe or the backbone calls for more.",
     ),
@@ -91,7 +93,7 @@ Device = Annotated[
 SkipBad = Annotated[
     bool, Option("--skip-bad", help="Leave out and record the images that cannot be read, instead of stopping.")
 ]
-Json = Annotated[bool, Option("--json", help="Print the result, or the error, as JSON.")]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON. An error has the keys error and status.")]
 Force = Annotated[bool, Option("--force", help="Overwrite the output if it already exists.")]
 Teacher = Annotated[
     str,

@@ -1,6 +1,6 @@
 """The commands. Each is one function, which calls the public function of the same name and prints its result.
 
-A command's docstring is its help.
+A command's docstring and its options' help are the reference for users. `help_layout.py` lists it under a heading.
 """
 
 from typing import Annotated
@@ -9,11 +9,27 @@ from typer import Exit, Option, Typer
 
 import acclimate
 from acclimate._cli.commands import adapting, deploying, exchange, research, serving
+from acclimate._cli.help_layout import HeadedGroup
 from acclimate._cli.printing import show
 
+_HELP = """Adapt an image classifier to a new camera, site or style, from unlabelled images.
+
+`adapt` makes a better model, and you `confirm` that with a few labels. `deploy` puts it into service, `update` keeps it
+accurate each night, and `serve` answers requests with it.
+"""
+_EPILOG = """`acclimate COMMAND --help` explains a command and its options.
+
+Results go to standard output, and progress and notices to standard error. A mistake in the input exits with 2, and a
+run that diverges or runs out of memory with 1. `confirm`, `update` and `drift` also give their result as an exit
+status.
+
+In a container, a command starts no more threads than its CPU quota has cores, unless you set OMP_NUM_THREADS.
+"""
+
 app = Typer(
-    help="Adapt an image classifier to a new camera, site or style, from unlabelled images.",
-    epilog="Start with `acclimate demo`. `acclimate COMMAND --help` explains a command and its options.",
+    cls=HeadedGroup,
+    help=_HELP,
+    epilog=_EPILOG,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

@@ -10,6 +10,7 @@ from typer import Argument, Exit, Option, Typer
 import acclimate
 from acclimate._cli import options as shared
 from acclimate._cli.groups import with_extensions, with_reading_flags
+from acclimate._cli.help_layout import HeadedCommand
 from acclimate._cli.options import passed_on
 from acclimate._cli.printing import show, show_json
 from acclimate._defaults import DEFAULT_BACKBONE, DEFAULT_BUDGET, DEFAULT_NAMER, DEFAULT_TEACHER
@@ -45,7 +46,7 @@ def demo(
     show(f"Report: {result.run.path / 'report.html'}" if result.run.path else "Add -o DIR to keep the report.")
 
 
-@app.command()
+@app.command(cls=HeadedCommand)
 @with_extensions
 @with_reading_flags
 def adapt(
@@ -53,8 +54,8 @@ def adapt(
         str,
         Argument(
             metavar="MODEL",
-            help="The model to adapt: a folder that `train`, `import` or `adapt` wrote, a hub name, an ONNX file, "
-            "a table of a model's predictions for these images, or a detector's boxes in them.",
+            help="The model to adapt: a folder that `train`, `import`, `adapt` or `deploy` wrote, a hub name, an ONNX "
+            "file, a table of a model's predictions for these images, or a detector's boxes in them.",
         ),
     ],
     images: shared.ImagesArgument,
@@ -83,7 +84,9 @@ def adapt(
             # Unless the flag is named, some releases of typer spell it as its metavar.
             "--labelled",
             metavar="LABELLED",
-            help="Labels for a few images of the new site, such as a filled-in label-next.csv. Repeatable.",
+            help="Labels for a few images of the new site, such as a filled-in label-next.csv. Repeatable, but two "
+            "files that disagree about an image are refused. auto also uses the labels that the model remembers and, "
+            "if you give new ones, those of the run that you overwrite. There, the newer label wins.",
         ),
     ] = None,
     teacher: shared.Teacher = DEFAULT_TEACHER,
@@ -100,7 +103,10 @@ def adapt(
         bool,
         Option(
             "--unknown",
-            help="For auto: give the model a further class, (unknown), for images that belong to none of its classes.",
+            help="For auto: give the model a last class, (unknown), for images that belong to none of its classes. "
+            "Its exports then have one more output, and later adaptations keep the class. It finds things that look "
+            "very different, and rejects a few known images. It mostly misses a new kind that looks like the old "
+            "ones, unless you label a few.",
         ),
     ] = False,
     keep_source: Annotated[
@@ -108,7 +114,8 @@ def adapt(
         Option(
             "--keep-source/--no-keep-source",
             help="For auto: whether the model also stays accurate on its training images and at every site that it "
-            "was adapted to. Default: it does. --no-keep-source fits the new site alone, and may tune the backbone.",
+            "was adapted to. Default: it does. --no-keep-source fits the new site alone, and may tune the backbone. "
+            "--tune and a named --method may give up earlier sites too, so an explicit --keep-source refuses them.",
             show_default=False,
         ),
     ] = None,
@@ -128,8 +135,9 @@ def adapt(
         Option(
             metavar="source|uniform|estimate|FILE",
             help="How common each class is among IMAGES: source (as in training), uniform, estimate (from the "
-            "images), or a table with the columns label and share. Default: estimate for auto, and uniform for "
-            "the other methods.",
+            "images), or a table with the columns label and share. source goes by the model's profile or --source. A "
+            "table may hold fractions, percentages or counts, and a class that it leaves out is absent. Default: "
+            "estimate for auto, and uniform for the other methods.",
         ),
     ] = None,
     backbone: Annotated[
@@ -161,7 +169,11 @@ def adapt(
     """Adapt a model to unlabelled images, and write a report.
 
     The output folder, called a run, holds the model to use, its predictions and report.html. Other commands take it as
-    their MODEL. If a run is interrupted, the same command resumes it.
+    their MODEL. If a run is interrupted, the same command resumes it. Next, `confirm` the run's model.
+
+    The default method is called auto, and needs no options. It downloads two pretrained networks once: the teacher and
+    the namer. It scales an adapted model's confidences so that their mean is its estimated accuracy. That changes no
+    class, but if the estimate is wrong, so are the confidences.
     """
     run = acclimate.adapt(**passed_on(locals(), settings=shared.pairs(settings), as_json=None))
     if as_json:
@@ -171,13 +183,13 @@ def adapt(
     show(f"The report is {Path(output, 'report.html').absolute()}.")
 
 
-@app.command()
+@app.command(cls=HeadedCommand)
 def confirm(
     run: Annotated[str, Argument(metavar="RUN", help="The folder that `adapt` or `deploy` wrote.")],
     table: Annotated[
         str | None,
         Argument(
-            metavar="[TABLE]",
+            metavar="TABLE",
             help="A table with the columns path and label. Default: RUN/confirm.csv.",
             show_default=False,
         ),
@@ -186,9 +198,15 @@ def confirm(
 ) -> None:
     """Confirm or refute an adapted model, from a few labels.
 
-    Fill in the labels of RUN/confirm.csv from the top. About five are often enough. A refuted model is replaced by the
-    one that you gave. It exits with 0 if the model is confirmed or there is nothing to confirm, 3 if it is refuted, and
-    4 if it needs more answers.
+    RUN/confirm.csv lists images on which the new model and yours differ. Fill in its labels from the top, since it is
+    read up to the first empty one. About five are often enough. Delete a row to skip its image. `label` asks the same
+    questions in the browser.
+
+    A refuted model is replaced by the one that you gave. In a deployment, a confirmed candidate goes into service,
+    unless another site would lose by it.
+
+    It exits with 0 if the model is confirmed or there is nothing to confirm, 3 if it is refuted, and 4 if it needs more
+    answers.
     """
     found = acclimate.confirm(run, table)
     if as_json:
@@ -203,7 +221,7 @@ def confirm(
         raise Exit(_NEEDS_ANSWERS)
 
 
-@app.command()
+@app.command(cls=HeadedCommand)
 @with_extensions
 def label(
     run: Annotated[str, Argument(metavar="RUN", help="The folder that `adapt` or `deploy` wrote.")],
@@ -231,7 +249,7 @@ def label(
     acclimate.label(**passed_on(locals()))
 
 
-@app.command()
+@app.command(cls=HeadedCommand)
 @with_reading_flags
 def explain(
     model: shared.ModelArgument,
@@ -243,18 +261,23 @@ def explain(
             "--labelled",
             metavar="LABELLED",
             help="Labelled images to look for similar ones among. A run adds its own labels and answers, and its "
-            "--source. Repeatable.",
+            "--source. At most 500 are searched, in that order and evenly by class. Repeatable.",
         ),
     ] = None,
     device: shared.Device = "auto",
     skip_bad: shared.SkipBad = False,
-    force: shared.Force = False,
+    force: Annotated[bool, Option("--force", help="Replace an earlier page and its PNG files.")] = False,
     reading: Any = None,
 ) -> None:
     """Show why a model gives each image its class.
 
-    It writes one page, and a PNG for each of at most 500 images. The page has the prediction, a heat map and the most
-    similar labelled images. For a run, it puts the original and the adapted model side by side.
+    It takes at most 500 images. It writes DIR/explanation.html, which needs no other file, and a PNG for each image.
+    The page has the prediction, a heat map and the four most similar labelled images. For a run, it puts the original
+    and the adapted model side by side, with teacher-model if that is recommended.
+
+    A heat map shows what speaks for the predicted class against the next likeliest. For a model made with --find, it
+    shows what speaks for the rare class. Every map has a yellow peak, even with nothing to find. An ONNX file allows no
+    map.
     """
     explained = acclimate.explain(**passed_on(locals()))
     from acclimate._data.wording import counted
@@ -264,7 +287,7 @@ def explain(
     show(f"Explained {counted(len(explained), 'image')}. The page is {page}.")
 
 
-@app.command()
+@app.command(cls=HeadedCommand)
 @with_reading_flags
 def train(
     labelled: shared.LabelledArgument,
@@ -305,7 +328,12 @@ def train(
 ) -> None:
     """Train a classifier on labelled images.
 
-    A tenth of the images is held out, to choose the best epoch and to measure the accuracy.
+    A model is a backbone, which turns an image into numbers called features, and a small head, which turns those into
+    classes. By default the backbone is pretrained, and only the head is trained.
+
+    A tenth of each class is held out, which --set source.held_out=0.1 changes. The epoch that does best on it is kept,
+    so the printed accuracy is a little optimistic. Near-identical frames are held out together, but two views of one
+    patient or part are not recognised. To measure on new ones, `evaluate` on a separate folder.
     """
     model = acclimate.train(
         **passed_on(locals(), settings=shared.pairs(settings), image_size=shared.size(image_size, "--image-size"))

@@ -8,6 +8,7 @@ from typer import Argument, Exit, Option, Typer
 import acclimate
 from acclimate._cli import options as shared
 from acclimate._cli.groups import with_reading_flags
+from acclimate._cli.help_layout import HeadedCommand
 from acclimate._cli.options import passed_on
 from acclimate._cli.printing import show, show_json
 from acclimate._cli.threshold_text import threshold_text
@@ -21,7 +22,7 @@ _SURGED = 4
 _CAMERA_FAULT = 5
 
 
-@app.command()
+@app.command(cls=HeadedCommand)
 @with_reading_flags
 def threshold(
     model: shared.ModelArgument,
@@ -38,7 +39,9 @@ def threshold(
         Option(
             "--labelled",
             metavar="LABELLED",
-            help="For --accuracy: a random sample of one site's images, with labels. Default: the run's check.",
+            help="For --accuracy: a random sample of one site's images, with labels. Images that the model has learned "
+            "from are left out. Near-duplicates count once, as do a frame's boxes and a clip's frames. Default: your "
+            "answers under Check, on the page of `label`.",
         ),
     ] = None,
     false_alarms: Annotated[
@@ -57,7 +60,14 @@ def threshold(
     """Set which predictions go to review, or a rate of false alarms.
 
     --accuracy finds the confidence above which a site's predictions are that accurate, with 90% assurance. `predict`
-    then adds the column review. --false-alarms needs no images, and a lower rate catches less of the rare class.
+    then adds the column review, which is true for the images that a person should see. Run it once for each site. 95%
+    takes about 50 labels with no mistake, and usually hundreds. With too few, it says how many more.
+
+    An image also goes to review unless it looks like those of a site with a threshold. A model that is later made from
+    this one sends every image to review, until it has a threshold of its own.
+
+    A model made with --find takes --false-alarms instead. That needs no images, and a lower rate catches less of the
+    rare class.
     """
     made = acclimate.threshold(**locals())
     if accuracy is not None:
@@ -65,7 +75,7 @@ def threshold(
     show(f"Saved the model with its new threshold in {output}.")
 
 
-@app.command()
+@app.command(cls=HeadedCommand)
 def deploy(
     model: Annotated[
         str,
@@ -83,14 +93,18 @@ def deploy(
 ) -> None:
     """Start a deployment, or put a new model into service in one.
 
-    A deployment is a folder that `update` keeps accurate and `serve` serves. Other commands take it as their MODEL. It
-    keeps its earlier models, for `history --back-to`.
+    A deployment is a folder that `update` keeps accurate and `serve` serves. Other commands take it as their MODEL or
+    RUN. The file that is served is DEPLOYMENT/current/model.onnx. It is in int8 where the model's labels hold in that,
+    and otherwise in fp32.
+
+    It keeps its first model and the five latest, for `history --back-to`. A new model takes on the labels that you have
+    given, and a waiting candidate is dropped.
     """
     deployed = acclimate.deploy(**locals())
     show(f"The model {deployed.model_id} is in service in {output}. Its ONNX file is {deployed.precision}.")
 
 
-@app.command()
+@app.command(cls=HeadedCommand)
 @with_reading_flags
 def update(
     deployment: Annotated[str, Argument(metavar="DEPLOYMENT", help="The folder that `deploy` wrote.")],
@@ -104,10 +118,12 @@ def update(
     ] = None,
     as_json: shared.Json = False,
     teacher: Annotated[
-        str | None, Option(metavar="NAME|none", help="As for `adapt`. Default: the one that the model was made with.")
+        str | None,
+        Option(metavar="NAME|none", help="The teacher, as for `adapt`. Default: the one that the model was made with."),
     ] = None,
     namer: Annotated[
-        str | None, Option(metavar="NAME|none", help="As for `adapt`. Default: the one that the model was made with.")
+        str | None,
+        Option(metavar="NAME|none", help="The namer, as for `adapt`. Default: the one that the model was made with."),
     ] = None,
     device: shared.Device = "auto",
     skip_bad: shared.SkipBad = False,
@@ -115,9 +131,17 @@ def update(
 ) -> None:
     """Check a deployment on a site's new images, and adapt if needed.
 
-    It is made for cron. A new model waits as a candidate until your answers confirm it, on the page of `label` or in
-    DEPLOYMENT/confirm.csv. It exits 0 if nothing is needed, 3 if a candidate waits, 4 if a rare class has become much
-    commoner, 5 if the camera seems broken, and 2 if the images are too few to tell.
+    A site is one camera or place. Run this for each site every night, as from cron. It reads at most 2,000 of the
+    images, and leaves out faulty frames. It adapts if they have drifted, if the model has seen few such images, or if
+    your answers show mistakes to learn from.
+
+    A new model waits as a candidate until your answers confirm it, on the page of `label` or in DEPLOYMENT/confirm.csv.
+    It then goes into service, unless another site would lose over 3 points of accuracy. One candidate waits at a time,
+    and sites take turns. After 14 days with no answer, it gives way to a new one.
+
+    It exits with 0 if nothing is needed, and with 3 if a candidate waits for your answers. 4 means that the rare class
+    of --find has become much commoner, and 5 that most frames are black, blank or frozen. 2 means bad input, or fewer
+    than 20 distinct images.
     """
     found = acclimate.update(**passed_on(locals(), as_json=None))
     if as_json:
@@ -134,7 +158,7 @@ def update(
         raise Exit(_CANNOT_TELL)
 
 
-@app.command()
+@app.command(cls=HeadedCommand)
 def serve(
     model: Annotated[
         str, Argument(metavar="MODEL", help="A deployment, an ONNX file, or any other model, which is exported first.")
@@ -142,10 +166,16 @@ def serve(
     host: Annotated[
         str, Option("--host", metavar="HOST", help="The address to listen on. Any but loopback needs a token.")
     ] = DEFAULT_HOST,
-    port: Annotated[int, Option("--port", metavar="PORT", help="With 0, any that is free.")] = DEFAULT_PORT,
+    port: Annotated[
+        int, Option("--port", metavar="PORT", help="The port to listen on. 0 takes any that is free.")
+    ] = DEFAULT_PORT,
     keep_for_review: Annotated[
         bool,
-        Option("--keep-for-review", help="Store the pictures that go to review in the deployment, within a limit."),
+        Option(
+            "--keep-for-review",
+            help="Store the pictures that go to review in DEPLOYMENT/review, where `label` asks about them. It keeps "
+            "up to 500 pictures or 256 MiB, and the oldest unanswered ones go first.",
+        ),
     ] = False,
     token: Annotated[
         str | None,
@@ -159,7 +189,10 @@ def serve(
 ) -> None:
     """Serve a model's predictions over HTTP.
 
-    POST /predict takes an image as its body, or several as a multipart form, and answers with JSON. There are also GET
-    /health and Prometheus's GET /metrics. A deployment's promotions are taken up without a restart.
+    POST /predict takes an image as its body, or several as a multipart form. It answers with JSON that has model_id and
+    predictions, each with the columns of `predict`. There are also GET /health and Prometheus's GET /metrics.
+
+    When a deployment gets a new model, it is taken up without a restart. Ctrl-C and SIGTERM finish the requests in
+    hand.
     """
     acclimate.serve(**locals())

@@ -7,6 +7,7 @@ from typer import Argument, Option, Typer
 import acclimate
 from acclimate._cli import options as shared
 from acclimate._cli.groups import with_reading_flags
+from acclimate._cli.help_layout import HeadedCommand
 from acclimate._cli.options import passed_on
 from acclimate._cli.printing import show
 from acclimate._defaults import DEFAULT_TEACHER
@@ -14,7 +15,7 @@ from acclimate._defaults import DEFAULT_TEACHER
 app = Typer()
 
 
-@app.command("import")
+@app.command("import", cls=HeadedCommand)
 @with_reading_flags
 def import_model(
     checkpoint: Annotated[
@@ -45,7 +46,7 @@ def import_model(
         Option(
             metavar="LABELLED",
             help="Labelled images like those that the model was trained on. The usual ways to preprocess are tried on "
-            "a few of them, and a clear winner is taken.",
+            "up to 60 of them, and a clear winner is taken.",
         ),
     ] = None,
     image_size: Annotated[
@@ -113,7 +114,8 @@ def import_model(
 ) -> None:
     """Import a checkpoint, an ONNX file or a hub model.
 
-    A checkpoint may be of any timm or torchvision architecture.
+    A checkpoint may be of any timm or torchvision architecture, which --arch names. Afterwards, add the statistics of
+    its training images with `profile`, if you still have those.
 
     The options from --image-size to --std, and --bgr, say how images were preprocessed in training. Each defaults to
     what the file states, or else to a guess, and the command prints where each came from. --check tests them.
@@ -132,7 +134,7 @@ def import_model(
     show(f"Saved a model with {len(model.classes)} classes in {output}.\nPreprocessing: {model.preprocessing}")
 
 
-@app.command()
+@app.command(cls=HeadedCommand)
 @with_reading_flags
 def profile(
     model: shared.ModelArgument,
@@ -164,7 +166,7 @@ def profile(
     show(f"Saved the model with its profile in {output}.")
 
 
-@app.command("classes")
+@app.command("classes", cls=HeadedCommand)
 def select_classes(
     model: shared.ModelArgument,
     output: Annotated[
@@ -191,7 +193,11 @@ def select_classes(
     ] = None,
     force: shared.Force = False,
 ) -> None:
-    """List a model's classes, or keep, rename and merge some of them."""
+    """List a model's classes, or keep, rename and merge some of them.
+
+    With no options, it lists them. Give a class by its name, a synonym, or its position from 0. With only --rename, the
+    other classes are kept. The model's profile, sites and labels follow the change.
+    """
     if bool(keep or rename or table) != (output is not None):
         raise acclimate.UsageError(
             "To change the classes, give -o together with --keep, --rename or --table. To list them, give none of "
@@ -204,7 +210,7 @@ def select_classes(
     show(f"Saved a model with {len(made.classes)} classes in {output}.")
 
 
-@app.command()
+@app.command(cls=HeadedCommand)
 def export(
     model: shared.ModelArgument,
     output: Annotated[
@@ -237,10 +243,16 @@ def export(
         Option(
             "--int8",
             help="For ONNX: round a transformer, such as the teacher's model, to 8 bits. The file is a quarter of the "
-            "size and faster on a CPU, and a few labels near a tie change.",
+            "size and faster on a CPU, and a few labels near a tie change. It is refused for a convolutional "
+            "network, and for a model with a threshold for review.",
         ),
     ] = False,
     force: shared.Force = False,
 ) -> None:
-    """Write a model as ONNX or weights, for use without acclimate."""
+    """Write a model as ONNX or weights, for use without acclimate.
+
+    It runs what it has written on a few test pictures, and writes nothing if the answers differ from those of
+    `predict`. An ONNX file takes preprocessed `images` and gives `logits`, and its metadata has the classes and the
+    preprocessing.
+    """
     show(f"Wrote {acclimate.export(**passed_on(locals()))}.")

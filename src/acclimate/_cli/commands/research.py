@@ -3,11 +3,11 @@
 from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
-from typer.core import TyperCommand
 
 import acclimate
 from acclimate._cli import options as shared
 from acclimate._cli.groups import with_extensions, with_reading_flags
+from acclimate._cli.help_layout import HeadedCommand
 from acclimate._cli.options import passed_on
 from acclimate._cli.printing import method_text, show
 from acclimate._defaults import DEFAULT_BUDGET, DEFAULT_NAMER, DEFAULT_TEACHER
@@ -15,7 +15,7 @@ from acclimate._defaults import DEFAULT_BUDGET, DEFAULT_NAMER, DEFAULT_TEACHER
 app = Typer()
 
 
-@app.command()
+@app.command(cls=HeadedCommand)
 @with_extensions
 @with_reading_flags
 def diagnose(
@@ -28,7 +28,11 @@ def diagnose(
     ] = None,
     source: Annotated[
         str | None,
-        Option(metavar="IMAGES", help="Images that the model was trained on, to measure how far IMAGES are from them."),
+        Option(
+            metavar="IMAGES",
+            help="Images that the model was trained on. It adds a map of both sets, and the proxy A-distance between "
+            "them, from 0 (alike) to 2.",
+        ),
     ] = None,
     curves: Annotated[
         bool,
@@ -66,7 +70,7 @@ def diagnose(
     show(f"The plots and diagnosis.json are in {output}.")
 
 
-class _NumberListCommand(TyperCommand):
+class _NumberListCommand(HeadedCommand):
     """A command that reads `--seeds 0 1` as `--seeds 0 --seeds 1`, since an option takes only one value."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -214,6 +218,8 @@ def cache(
     """Show the folder and the size of the cache, or clear it.
 
     The cache holds the outputs of frozen networks for each image, so that a second run need not compute them again.
+    It is in your user cache folder, or in ACCLIMATE_CACHE. Past 10 GB, or ACCLIMATE_CACHE_GB, the entries that were
+    used longest ago are removed.
     """
     info = acclimate.clear_cache() if clear else acclimate.cache_info()
     held = f"{info.bytes / 1e6:,.1f} MB in {info.path}"
