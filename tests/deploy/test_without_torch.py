@@ -1,4 +1,4 @@
-"""`predict` from a deployment or an export: it imports no torch, and gives what the model gives in torch."""
+"""`predict` from a deployment or an ONNX file: it imports no torch, and gives what the model gives in torch."""
 
 import json
 import shutil
@@ -25,25 +25,35 @@ PIXELS = np.concatenate([pictures(look, seed=7, count=9)[0] for look in ("usual"
 RUN_COMMANDS = """
 import json, sys
 from acclimate._cli import app
+from acclimate._serve.models import open_served
 for arguments in json.loads(sys.argv[1]):
     app(["predict", *arguments], standalone_mode=False)
+    open_served(arguments[0])
 assert "torch" not in sys.modules
 """
 
 
-def write_foreign(path, outputs, ending):
+def write_foreign(path, outputs, ending, is_rounded=False):
     """A linear classifier of 8 x 8 pictures with their channels last, which takes two at a time."""
     weights = np.random.default_rng(0).normal(0, 0.1, (8 * 8 * 3, outputs)).astype(np.float32)
     nodes = [
         helper.make_node("Flatten", ["x"], ["flat"]),
         helper.make_node("MatMul", ["flat", "weights"], ["scores"]),
-        helper.make_node(ending, ["scores"], ["y"]),
+        helper.make_node(ending, ["scores"], ["exact" if is_rounded else "y"]),
     ]
+    if is_rounded:
+        nodes += [
+            helper.make_node("Constant", [], ["step"], value_float=1 / 255),
+            helper.make_node("QuantizeLinear", ["exact", "step"], ["levels"]),
+            helper.make_node("DequantizeLinear", ["levels", "step"], ["y"]),
+        ]
     given = helper.make_tensor_value_info("x", TensorProto.FLOAT, [2, 8, 8, 3])
     answer = helper.make_tensor_value_info("y", TensorProto.FLOAT, [2, outputs])
     graph = helper.make_graph(nodes, "linear", [given], [answer], [numpy_helper.from_array(weights, "weights")])
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9), path)
-    return acclimate.import_model(path, classes=list("abc")[: max(2, outputs)])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9)
+    helper.set_model_props(model, {"names": json.dumps(list("abc")[: max(2, outputs)]), "mean": "0.5", "std": "0.5"})
+    onnx.save(model, path)
+    return acclimate.import_model(path)
 
 
 @pytest.fixture(scope="module")
@@ -57,8 +67,10 @@ def served(original, tmp_path_factory):
     finding = acclimate.Model(plain._classifier.with_alarm(alarm))
     softmax = acclimate.select_classes(write_foreign(root / "softmax.onnx", 3, "Softmax"), keep=["c", "a"])
     sigmoid = write_foreign(root / "sigmoid.onnx", 1, "Sigmoid")
+    rounded = write_foreign(root / "rounded.onnx", 3, "Softmax", is_rounded=True)
+    merged = acclimate.select_classes(rounded, root / "imported", rename={"c": "a"})
 
-    made = {"review": assured, "find": finding, "softmax": softmax, "sigmoid": sigmoid}
+    made = {"review": assured, "find": finding, "softmax": softmax, "sigmoid": sigmoid, "merged": merged}
     found = {name: (acclimate.deploy(model, root / name).path, model) for name, model in made.items()}
     found["current"] = root / "review/current", assured
     found["find file"] = root / "find/current/model.onnx", finding
@@ -66,6 +78,13 @@ def served(original, tmp_path_factory):
     graph = onnx.load(root / "review/current/model.onnx")
     onnx.save(graph, root / "split.onnx", save_as_external_data=True, location="split.onnx.data")
     found["external data"] = root / "split.onnx", assured
+    graph = onnx.load(root / "pixels.onnx")
+    graph.metadata_props.add(key="onnx.infer", value="onnxruntime.quant")
+    onnx.save(graph, root / "rewritten.onnx")
+    found["rewritten export"] = root / "rewritten.onnx", assured
+    found["imported"] = root / "imported", merged
+    for name, file in (("foreign", "sigmoid.onnx"), ("foreign rounded", "rounded.onnx")):
+        found[name] = root / file, acclimate.load(root / file)
     return found
 
 
@@ -115,9 +134,18 @@ def test_a_named_gpu_is_not_passed_over(served):
         acclimate.predict(served["review"][0], PIXELS, device="cuda:99")
 
 
-def test_merged_classes_of_an_imported_file_are_left_to_torch(tmp_path):
-    merged = acclimate.select_classes(write_foreign(tmp_path / "a.onnx", 3, "Softmax"), rename={"b": "a"})
-    assert onnx_classifier(acclimate.deploy(merged, tmp_path / "line")) is None
+@pytest.mark.parametrize("name", ["foreign", "foreign rounded", "rewritten export", "imported"])
+def test_it_is_served_under_the_id_that_its_model_has(served, name):
+    path, model = served[name]
+    assert onnx_classifier(path).model_id == model.id
+
+
+def test_damage_to_an_imported_file_is_noticed(served, tmp_path):
+    copy = shutil.copytree(served["imported"][0], tmp_path / "model")
+    weights = copy / "weights.safetensors"
+    weights.write_bytes(weights.read_bytes().replace(b"linear", b"LINEAR"))
+    with pytest.raises(UsageError, match="does not match its checksum"):
+        acclimate.predict(copy, PIXELS)
 
 
 def test_another_models_file_in_a_deployment_is_refused(served, deployment):

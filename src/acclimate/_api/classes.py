@@ -13,7 +13,8 @@ from acclimate._files import StrPath
 from acclimate._loading.class_names import index_of_class
 from acclimate._loading.load import as_model
 from acclimate._loading.model import Model
-from acclimate._models.classifier import Classifier, checked_classes
+from acclimate._models.class_list import checked_classes
+from acclimate._models.classifier import Classifier
 from acclimate._models.lineage import new_step
 from acclimate._models.sites import Memory
 from acclimate._output.folder import Output

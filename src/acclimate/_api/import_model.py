@@ -24,7 +24,7 @@ from acclimate._models.importing.conventions import as_flags, changed_settings, 
 from acclimate._models.importing.formats import refuse_unread_format
 from acclimate._models.importing.hub_models import drop_overruled_processor, import_hub_model
 from acclimate._models.importing.networks import import_checkpoint
-from acclimate._models.importing.onnx_files import import_onnx
+from acclimate._models.importing.onnx_files import read_onnx
 from acclimate._models.importing.settings import CHECK_ORDER, MULTI_LABEL, SETTINGS, STRICT, Hints, Imported, Statement
 from acclimate._models.importing.shot import SHOT_FILES, import_shot
 from acclimate._models.importing.trial import BalancedAccuracy, Trial
@@ -125,7 +125,7 @@ def _imported(given: StrPath, arch: str | None, hints: Hints) -> Imported:
     as_path(given)
     refuse_unread_format(path)
     if path.suffix.lower() == ".onnx":
-        return import_onnx(path, hints)
+        return read_onnx(path, hints).imported()
     if path.name in SHOT_FILES or (path / SHOT_FILES[0]).is_file():
         return import_shot(path if path.is_dir() else path.parent, arch, hints)
     has_config = (path / "config.json").is_file()

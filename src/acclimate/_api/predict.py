@@ -45,8 +45,8 @@ def predict(
 ) -> Predictions:
     """Classify images, and write the table to `output` if it is given. `Model.predict` has the other arguments.
 
-    A deployment or an exported ONNX file runs in ONNX Runtime, without torch. Only a `device` that names a GPU runs a
-    deployment's model in torch.
+    A deployment, an ONNX file or a model imported from one runs in ONNX Runtime, without torch. Only a `device` that
+    names a GPU runs a deployment's model in torch.
 
     Args:
         embeddings: True to keep them in the result, or an .npy file to write them to as well.

@@ -1,21 +1,26 @@
-"""A deployment's model, or an export, as the `Network` of `predict` and `serve`. This needs no torch."""
+"""An ONNX file, a model imported from one, or a deployment's model, as the `Network` of `predict` and `serve`.
+
+This needs no torch.
+"""
 
 import json
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, Field
 from safetensors import SafetensorError, safe_open
+from safetensors.numpy import load
 
-from acclimate._data.preprocessing import blank_canvas, input_array, refusal_of
+from acclimate._data.preprocessing import blank_canvas, input_array
 from acclimate._deployment_layout import ONNX_FILE
 from acclimate._engine.predictor import Canvases, NetworkOutput
 from acclimate._errors import UsageError, first_line
 from acclimate._models.description import Description
-from acclimate._models.folder_format import MODEL_FILE, WEIGHTS_FILE, check_format
+from acclimate._models.folder_format import MODEL_FILE, WEIGHTS_FILE, check_format, checksum
 from acclimate._models.lineage import ID_KEY, HistoryStep
-from acclimate._models.onnx_asking import LEAST_LONE_PROBABILITY, LEAST_PROBABILITY, Asking
+from acclimate._models.onnx_asking import Asking
 from acclimate._models.onnx_preprocessing import EMBEDDINGS, IMAGES, NETWORK_OUTPUT, PROBABILITIES
 from acclimate._models.onnx_runtime import fixed_batch, input_type, open_session
 from acclimate._models.review import REVIEW_KEY
@@ -27,16 +32,24 @@ _DESCRIBING = {name: name for name in ("classes", "preprocessing", "pixels", "fi
 # The types and the names of an export's input and first output.
 _SIGNATURES = ((np.float32, IMAGES, NETWORK_OUTPUT), (np.uint8, IMAGES, PROBABILITIES))
 
-# A linear layer's weights and biases.
-Head = tuple[np.ndarray, np.ndarray]
+
+class Head(NamedTuple):
+    """The layer from an imported file's answers to the model's logits. `groups` are those of `TopShape`."""
+
+    weight: np.ndarray
+    bias: np.ndarray
+    groups: list[int] | None = None
+
+    def logits(self, answers: np.ndarray) -> np.ndarray:
+        outputs = answers @ self.weight.T + self.bias
+        if not self.groups:
+            return outputs
+        members = [np.equal(self.groups, group) for group in range(max(self.groups) + 1)]
+        return np.column_stack([np.logaddexp.reduce(outputs[:, own], axis=1) for own in members])
 
 
 class OnnxClassifier:
-    """Runs a graph in ONNX Runtime, on the CPU.
-
-    Args:
-        head: For a file that was imported, the layer from its answers to the model's logits.
-    """
+    """Runs a graph in ONNX Runtime, on the CPU."""
 
     on_cpu = True
 
@@ -58,28 +71,29 @@ class OnnxClassifier:
     def run(self, canvases: Canvases) -> NetworkOutput:
         batch = [canvases] if isinstance(canvases, np.ndarray) else canvases
         inputs = input_array(batch, self.description.preprocessing)
-        try:
-            logits, *others = self._asking.answers(self._session, inputs)
-        except ValueError as error:
-            raise refusal_of(inputs.shape[1:], error) from error
-        if self._asking.gives_probabilities:
-            logits = _logits_of(logits)
+        logits, *others = self._asking.logits(self._session, inputs)
         embeddings = others[0] if others else logits
         if self._head:
-            weight, bias = self._head
-            logits = np.hstack([logits, *others]) @ weight.T + bias
+            logits = self._head.logits(np.hstack([logits, *others]))
         odds = np.exp(logits - logits.max(1, keepdims=True))
         return NetworkOutput(embeddings, logits, odds / odds.sum(1, keepdims=True), inputs)
 
 
-def _logits_of(probabilities: np.ndarray) -> np.ndarray:
-    if probabilities.shape[1] > 1:
-        return np.log(probabilities.clip(LEAST_PROBABILITY))
-    positive = probabilities.clip(LEAST_LONE_PROBABILITY, 1 - LEAST_LONE_PROBABILITY)
-    return np.log(positive / (1 - positive))
+def open_file(path: Path) -> OnnxClassifier:
+    """Open any ONNX file that states its classes and its preprocessing."""
+    if export := _open_export(path):
+        return export
+    # An export starts sooner without these.
+    from acclimate._models.importing.formats import refuse_unread_format
+    from acclimate._models.importing.onnx_files import read_stated_onnx
+
+    refuse_unread_format(path)
+    found = read_stated_onnx(path)
+    head = Head(found.head, np.zeros(len(found.head), np.float32))
+    return OnnxClassifier(found.model_id, found.description, found.session, Asking(**found.config), head)
 
 
-def open_export(path: Path) -> OnnxClassifier | None:
+def _open_export(path: Path) -> OnnxClassifier | None:
     """Open an ONNX file that is as `export` wrote it. Any other gives None, since it takes an import's trials."""
     try:
         session = open_session(path)
@@ -112,7 +126,6 @@ class _Architecture(BaseModel):
 
 
 class _Top(BaseModel):
-    neck: int | None = None
     groups: list[int] | None = None
 
 
@@ -124,14 +137,12 @@ class _InService(Description):
     steps: list[HistoryStep] = Field(min_length=1)
 
 
-def open_in_service(folder: Path) -> OnnxClassifier | None:
-    """Open a deployment's model. An imported file whose scores are rounded or merged takes torch, and gives None."""
+def open_in_service(folder: Path) -> OnnxClassifier:
+    """Open a deployment's model."""
     try:
-        record = dict(json.loads((folder / MODEL_FILE).read_bytes()))
-        check_format(record.get("format_version"), folder)
-        model = _InService.model_validate(record)
+        _, model = _stored(folder)
         if model.architecture.library == "onnx":
-            return _open_imported(folder, model)
+            return _with_head(folder, model, folder / ONNX_FILE)
         session = open_session(folder / ONNX_FILE)
         if session.get_modelmeta().custom_metadata_map.get(ID_KEY) != model.steps[-1].id:
             raise ValueError(f"its {ONNX_FILE} is another model's")
@@ -142,10 +153,24 @@ def open_in_service(folder: Path) -> OnnxClassifier | None:
     return OnnxClassifier(model.steps[-1].id, model, session, Asking(output=NETWORK_OUTPUT, with_embeddings=True))
 
 
-def _open_imported(folder: Path, model: _InService) -> OnnxClassifier | None:
-    asking = Asking(**model.architecture.config)
-    if asking.is_rounded or model.top.neck or model.top.groups:
-        return None
+def open_imported(folder: Path) -> OnnxClassifier | None:
+    """Open a MODEL that was imported from an ONNX file. Any other, or a damaged one, gives None, and is for `load`."""
+    with suppress(ValueError, TypeError, KeyError, OSError, SafetensorError):
+        record, model = _stored(folder)
+        if model.architecture.library == "onnx":
+            content = (folder / WEIGHTS_FILE).read_bytes()
+            if checksum(content) == record["checksums"][WEIGHTS_FILE]:
+                return _with_head(folder, model, load(content)["trunk.network.graph"].tobytes())
+    return None
+
+
+def _stored(folder: Path) -> tuple[dict[str, Any], _InService]:
+    record = dict(json.loads((folder / MODEL_FILE).read_bytes()))
+    check_format(record.get("format_version"), folder)
+    return record, _InService.model_validate(record)
+
+
+def _with_head(folder: Path, model: _InService, graph: bytes | Path) -> OnnxClassifier:
     with safe_open(folder / WEIGHTS_FILE, "numpy") as weights:
-        head = weights.get_tensor("top.head.weight"), weights.get_tensor("top.head.bias")
-    return OnnxClassifier(model.steps[-1].id, model, open_session(folder / ONNX_FILE), asking, head)
+        head = Head(weights.get_tensor("top.head.weight"), weights.get_tensor("top.head.bias"), model.top.groups)
+    return OnnxClassifier(model.steps[-1].id, model, open_session(graph), Asking(**model.architecture.config), head)

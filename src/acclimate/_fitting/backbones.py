@@ -14,7 +14,8 @@ from acclimate._fitting.plan import Request
 from acclimate._fitting.recipes import paper_backbone, paper_preprocessing
 from acclimate._fitting.workbench import Workbench
 from acclimate._models.architectures import Architecture
-from acclimate._models.classifier import Classifier, checked_classes
+from acclimate._models.class_list import checked_classes
+from acclimate._models.classifier import Classifier
 from acclimate._models.hub import fetch
 from acclimate._models.top import Top
 from acclimate._models.trunk import Trunk

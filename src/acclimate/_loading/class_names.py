@@ -11,7 +11,7 @@ from acclimate._data.python_inputs import as_path
 from acclimate._data.tables.class_files import read_classes
 from acclimate._errors import UsageError, listing
 from acclimate._files import StrPath
-from acclimate._models.classifier import checked_classes
+from acclimate._models.class_list import checked_classes
 
 
 def index_of_class(given: object, classes: Sequence[str]) -> int:

@@ -68,7 +68,7 @@ class ExportCheck:
             with self._running():
                 logits, *_, features = self._outputs(session, pictures)
             self._require_agreement([logits], self._classifier.logits_from(features), _TOLERANCE)
-            exact.append(trunk(inputs_of(pictures, self._classifier.preprocessing)))
+            exact.append(trunk(torch.from_numpy(inputs_of(pictures, self._classifier.preprocessing))))
             rounded.append(features)
         rounding = Rounding(self._classifier, torch.cat(exact), torch.cat(rounded))
         if not rounding.relative_error <= _TOLERANCE_IN_INT8:
@@ -78,10 +78,7 @@ class ExportCheck:
     def _outputs(self, session: Any, pictures: Pictures) -> list[Tensor]:
         """An ONNX file's outputs, with the first as logits."""
         takes_pixels = input_type(session) is np.uint8
-        if takes_pixels:
-            batch = np.array(pictures)
-        else:
-            batch = inputs_of(pictures, self._classifier.preprocessing).contiguous().numpy()
+        batch = np.array(pictures) if takes_pixels else inputs_of(pictures, self._classifier.preprocessing)
         scores, *others = map(torch.from_numpy, session.run(None, {IMAGES: batch}))
         return [scores.log() if takes_pixels else scores, *others]
 
@@ -92,7 +89,8 @@ class ExportCheck:
 
         def possible_logits(pictures: Pictures) -> list[Tensor]:
             """The class may end in logits or in probabilities."""
-            outputs = whole(inputs_of(pictures, preprocessing or self._classifier.preprocessing)).float()
+            inputs = inputs_of(pictures, preprocessing or self._classifier.preprocessing)
+            outputs = whole(torch.from_numpy(inputs)).float()
             if not architecture.single_logit:
                 return [outputs, outputs.log()]
             positive = outputs.reshape(len(pictures), 1)

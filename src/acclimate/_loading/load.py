@@ -2,7 +2,6 @@
 
 import copy
 import os
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -26,8 +25,7 @@ from acclimate._models.identity import memory_of_export
 from acclimate._models.importing.behaviour import check_batching
 from acclimate._models.importing.formats import refuse_unread_format
 from acclimate._models.importing.hub_models import import_hub_model
-from acclimate._models.importing.onnx_files import import_onnx
-from acclimate._models.importing.settings import Hints
+from acclimate._models.importing.onnx_files import read_stated_onnx
 from acclimate._models.storage import model_folder, read_model
 from acclimate._publishing import WORK, read_whole
 
@@ -99,13 +97,7 @@ def _load_file(path: Path) -> Model:
                 f"{path} is a table, and only `acclimate adapt` takes predictions in the place of a model."
             )
         raise UsageError(f"{path} is a file, and a model is a folder. For a checkpoint, use `acclimate import`.")
-    imported = import_onnx(path, Hints())
-    if any(imported.sources[name].is_guess for name in ("size", "mean")):
-        raise UsageError(
-            f"{path} does not state its preprocessing. Import it once, and use MODEL from then on:\n"
-            f"  acclimate import {shlex.quote(str(path))} -o MODEL --check LABELLED"
-        )
-    return Model(imported.classifier, home=path, memory=memory_of_export(path))
+    return Model(read_stated_onnx(path).imported().classifier, home=path, memory=memory_of_export(path))
 
 
 def wrap(

@@ -1,4 +1,4 @@
-"""From a model to its `Predictions`. With a deployment or an export, this imports no torch."""
+"""From a model to its `Predictions`. With a deployment or an ONNX file, this imports no torch."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,7 +9,7 @@ from acclimate._data.pixels.crops import BoxSource
 from acclimate._data.pixels.sources import Source
 from acclimate._data.places import place_columns
 from acclimate._deployment_layout import deployment_of, in_service
-from acclimate._engine.onnx_classifier import OnnxClassifier, open_export, open_in_service
+from acclimate._engine.onnx_classifier import OnnxClassifier, open_file, open_imported, open_in_service
 from acclimate._engine.predictor import Network, batch_outputs
 from acclimate._output.predictions import Predictions, checked_top_k
 from acclimate._progress import silently
@@ -17,15 +17,15 @@ from acclimate._publishing import read_whole
 
 
 def onnx_classifier(model: Any) -> OnnxClassifier | None:
-    """Open a deployment's model or an export in ONNX Runtime alone. Any other model gives None, and is for `load`."""
+    """Open a deployment, an ONNX file or a model imported from one, in ONNX Runtime alone. Any other gives None."""
     if not isinstance(model, str | os.PathLike):
         return None
     path = Path(model).expanduser()
     if deployment := deployment_of(path):
         return read_whole(in_service(deployment), open_in_service)
     if path.suffix.lower() == ".onnx" and path.is_file():
-        return open_export(path)
-    return None
+        return open_file(path)
+    return read_whole(path, open_imported)
 
 
 def predicted_batches(

@@ -1,7 +1,6 @@
 """The classifier: trunk → neck → head, with its class names and preprocessing."""
 
 import copy
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,15 +9,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from acclimate._data.labels.labelled import known_classes
-from acclimate._data.limits import check_class_count
-from acclimate._data.names import clean_name
 from acclimate._data.preprocessing import Preprocessing
 from acclimate._data.reading import Pixels
-from acclimate._errors import UsageError, listing
+from acclimate._errors import UsageError
 from acclimate._models.alarm import Alarm
 from acclimate._models.architectures import Architecture
+from acclimate._models.class_list import checked_classes, output_counts
 from acclimate._models.description import Description
-from acclimate._models.heads import output_counts
 from acclimate._models.review import Review, Threshold
 from acclimate._models.top import Domain, Top
 from acclimate._models.trunk import HeadPlace, Trunk, find_heads
@@ -164,24 +161,6 @@ class Classifier(nn.Module):
         name = f"{self.classes} {self.preprocessing}{self.top.shape.groups or ''}"
         top = Trunk(self.top, Architecture(library="custom", name=name))
         return self.trunk.fingerprint()[:8] + top.fingerprint()[:8]
-
-
-def checked_classes(classes: Sequence[object]) -> list[str]:
-    """Clean class names, and raise UsageError unless there are two or more, all different."""
-    check_class_count(len(classes), "The model")
-    names = [clean_name(name) for name in classes]
-    if len(names) < 2:
-        found = f"only {names[0]!r:.80}" if names else "none"
-        raise UsageError(
-            f"A classifier needs at least two classes, but there is {found}. Labelled images need a folder for each "
-            "class, or a table of labels. A file of classes needs one name on each line."
-        )
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise UsageError(
-            f"Class names must differ, but these repeat: {listing(map(repr, repeated))}. Give each output a name of "
-            "its own. If two are really one class, `acclimate classes --rename` merges them afterwards."
-        )
-    return names
 
 
 def split_network(

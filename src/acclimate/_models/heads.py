@@ -9,7 +9,6 @@ from pydantic import Field, NonNegativeInt
 from torch import Tensor, nn
 
 from acclimate._data.names import natural_key
-from acclimate._data.wording import counted
 from acclimate._errors import UsageError, listing
 from acclimate._models.tensor_files import under
 from acclimate._records import Stored
@@ -30,7 +29,6 @@ _KEY = re.compile(r"(?:([\w.]+)\.)?(weight|bias|running_mean|running_var|num_bat
 # Words that put a layer before or after those with any other name.
 _PLACES = {"in": -1, "input": -1, "first": -1, "out": 1, "output": 1, "last": 1, "final": 1}
 _MOST_SORTED_LAYERS = 8
-MOST_STRAY_CLASSES = 3
 
 
 class Layer(Stored):
@@ -43,27 +41,6 @@ class Layer(Stored):
     bias: bool = True
     # Its place in the head, where that is not simply its number.
     name: str = Field("", pattern=r"^(\w+(\.\w+)*)?$", repr=False)
-
-
-def output_counts(classes: int) -> tuple[int, ...]:
-    """How many outputs a head for so many classes may have, the usual first. Two classes can share one logit."""
-    return (2, 1) if classes == 2 else (classes,)
-
-
-def miscount(origin: object, outputs: int, classes: int) -> str:
-    """What to say of a model with another number of outputs than of class names."""
-    cause = (
-        f"The model in {origin} has {counted(outputs, 'output')}, and {classes:,} classes were given. Give one name "
-        "for each output, in their order."
-    )
-    if 0 < outputs - classes <= MOST_STRAY_CLASSES:
-        return (
-            f"{cause} An extra output is usually the first. Training takes a hidden folder, such as "
-            ".ipynb_checkpoints, for a class and sorts it first, and TensorFlow's models begin with a background "
-            "class. So put a name such as `background` before the others for each extra one, and add --check LABELLED "
-            "to prove the order."
-        )
-    return cause
 
 
 def built(layers: Layer | list[Layer]) -> nn.Module:

@@ -56,6 +56,15 @@ def new_step(action: str, made: object, parent: HistoryStep | None = None, **fac
     return HistoryStep(id=short_id(identity), action=action, date=date, parent=parent_id, **facts)
 
 
+def weights_hash(name: str, weights: Iterable[tuple[str, tuple[int, ...], np.ndarray]]) -> str:
+    """Hash a network by its `name`, and each weight's key, shape and bytes. Model IDs and the cache depend on this."""
+    digest = hashlib.sha256(name.encode())
+    for key, shape, content in weights:
+        digest.update(f"{key}{shape}".encode())
+        digest.update(content.data)
+    return digest.hexdigest()
+
+
 def short_id(checksum: str) -> str:
     return checksum[:12]
 

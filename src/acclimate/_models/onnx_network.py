@@ -10,18 +10,6 @@ from acclimate._models.onnx_asking import LEAST_LONE_PROBABILITY, LEAST_PROBABIL
 from acclimate._models.onnx_runtime import open_session
 
 
-def _summing_to_one(rounded: Tensor) -> Tensor:
-    """Make rounded probabilities add up to one.
-
-    Rounding a softmax's many small probabilities adds up to much, and the likeliest class must not pay for it.
-    """
-    filled = rounded + (1 - rounded.sum(1, keepdim=True)).clamp_min(1e-5) / rounded.shape[1]
-    top, place = filled.max(1, keepdim=True)
-    rest = filled.scatter(1, place, 0)
-    shrinking = ((1 - top).clamp_min(1e-5) / rest.sum(1, keepdim=True)).clamp_max(1)
-    return (rest * shrinking).scatter(1, place, top)
-
-
 class OnnxNetwork(nn.Module):
     """Gives logits for N x C x H x W inputs. The file's bytes are a buffer, so they are stored as weights are.
 
@@ -47,14 +35,8 @@ class OnnxNetwork(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         scores, *others = map(torch.from_numpy, self.asking.answers(self.session, inputs.float().numpy(force=True)))
-        return torch.cat([self.as_logits(scores), *others], 1).to(inputs.device)
-
-    def as_logits(self, answers: Tensor) -> Tensor:
-        """Turn the graph's scores into logits."""
-        if self.asking.is_rounded and answers.shape[1] > 1:
-            answers = _summing_to_one(answers)
-        if not self.asking.gives_probabilities:
-            return answers
-        if answers.shape[1] == 1:
-            return answers.logit(LEAST_LONE_PROBABILITY)
-        return answers.clamp_min(LEAST_PROBABILITY).log()
+        # `Asking.logits` does the same, but NumPy's logarithm may round otherwise, and the cache holds these.
+        if self.asking.gives_probabilities:
+            is_lone = scores.shape[1] == 1
+            scores = scores.logit(LEAST_LONE_PROBABILITY) if is_lone else scores.clamp_min(LEAST_PROBABILITY).log()
+        return torch.cat([scores, *others], 1).to(inputs.device)

@@ -1,13 +1,10 @@
 """Made-up pictures, on which a model that comes in or goes out is tried."""
 
 import numpy as np
-import torch
 from PIL import Image
-from torch import Tensor
 
 from acclimate._data.images import open_images
-from acclimate._data.preprocessing import Preprocessing, input_shape
-from acclimate._data.tensors import canvas, centre
+from acclimate._data.preprocessing import Preprocessing, canvas_array, input_array, input_shape
 
 # How many patches of colour lie along a side, and their darkest and brightest levels. Networks answer all white noise
 # alike, so the pictures differ in these.
@@ -24,12 +21,12 @@ def probe_pictures(height: int, width: int) -> list[Image.Image]:
     return pictures
 
 
-def inputs_of(pictures: list[Image.Image], preprocessing: Preprocessing) -> Tensor:
+def inputs_of(pictures: list[Image.Image], preprocessing: Preprocessing) -> np.ndarray:
     """Preprocess pictures into a batch, as `predict` gives them to the network."""
-    canvases = [canvas(open_images([picture]), 0, preprocessing) for picture in pictures]
-    return centre(torch.stack(canvases), preprocessing)
+    canvases = [canvas_array(open_images([picture]), 0, preprocessing) for picture in pictures]
+    return input_array(canvases, preprocessing)
 
 
-def probe_inputs(preprocessing: Preprocessing) -> Tensor:
+def probe_inputs(preprocessing: Preprocessing) -> np.ndarray:
     """The probe pictures as a batch of inputs."""
     return inputs_of(probe_pictures(*input_shape(preprocessing)), preprocessing)

@@ -9,15 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
-from torch import Tensor
 
-from acclimate._data.images import open_images
 from acclimate._data.preprocessing import Preprocessing, input_shape
-from acclimate._data.tensors import canvas, centre
 from acclimate._errors import first_line
 from acclimate._host import quiet_transformers
+from acclimate._models.probes import inputs_of
 from acclimate._progress import say
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -103,9 +100,9 @@ def stated_preprocessing(settings: dict[str, Any]) -> Preprocessing:
 def measured_preprocessing(processor: Any, stated: Preprocessing, is_classifier: bool, name: str) -> Preprocessing:
     """Run a processor on made-up pictures, and find the preprocessing that comes nearest to it."""
 
-    def run(picture: Image.Image, **options: Any) -> Tensor:
+    def run(picture: Image.Image, **options: Any) -> np.ndarray:
         picture = picture.convert("L") if len(stated.mean) == 1 else picture
-        return processor(picture, return_tensors="pt", **options)["pixel_values"][0].float()
+        return processor(picture, return_tensors="pt", **options)["pixel_values"][0].float().numpy()
 
     colours = _colours(run, stated)
     geometries = [
@@ -134,9 +131,9 @@ def measured_preprocessing(processor: Any, stated: Preprocessing, is_classifier:
 def _colours(run: Any, stated: Preprocessing) -> dict[str, Any]:
     """Measure the order of the colours, and the mean and deviation where they are not as stated."""
 
-    def middle(colour: tuple[int, int, int]) -> Tensor:
+    def middle(colour: tuple[int, int, int]) -> np.ndarray:
         seen = run(Image.new("RGB", (64, 64), colour))
-        return seen[:, seen.shape[1] // 2, seen.shape[2] // 2].double()
+        return seen[:, seen.shape[1] // 2, seen.shape[2] // 2].astype(np.float64)
 
     black = middle((0, 0, 0))
     white = middle((255, 255, 255))
@@ -181,9 +178,9 @@ def _probes(side: int) -> Iterator[Image.Image]:
         yield Image.fromarray(detail).resize(shape if more % 3 else shape[::-1], Image.Resampling.BILINEAR)
 
 
-def _error(ours: Preprocessing, picture: Image.Image, theirs: Tensor) -> float:
+def _error(ours: Preprocessing, picture: Image.Image, theirs: np.ndarray) -> float:
     """The mean difference between our inputs and the processor's, in grey levels."""
-    made = centre(canvas(open_images([picture]), 0, ours)[None], ours)[0]
+    made = inputs_of([picture], ours)[0]
     if made.shape != theirs.shape:
         return float("inf")
-    return 255 * float(((made - theirs).abs() * torch.tensor(ours.std)[:, None, None]).mean())
+    return 255 * float((np.abs(made - theirs) * np.reshape(ours.std, (-1, 1, 1))).mean())

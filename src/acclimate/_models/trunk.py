@@ -1,6 +1,5 @@
 """The trunk: any image network as a backbone, which is a function from images to feature vectors."""
 
-import hashlib
 import inspect
 import math
 import re
@@ -15,7 +14,8 @@ from torch import nn
 from acclimate._data.preprocessing import refusal_of
 from acclimate._errors import UsageError
 from acclimate._models.architectures import Architecture
-from acclimate._models.heads import output_counts
+from acclimate._models.class_list import output_counts
+from acclimate._models.lineage import weights_hash
 from acclimate._models.patches import PATCH_SPACE, with_extremes
 
 _RESIZE = "interpolate_pos_encoding"
@@ -222,13 +222,13 @@ class Trunk(nn.Module):
         super().__setstate__(state | {"_hashes": None})
 
     def _hashed(self, name: str, without: Collection[nn.Module]) -> str:
-        digest = hashlib.sha256(name.encode())
         left_out = {name for name, module in self.network.named_modules() if module in without}
-        for key, tensor in self.network.state_dict().items():
-            if key.rpartition(".")[0] not in left_out:
-                digest.update(f"{key}{tuple(tensor.shape)}".encode())
-                digest.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
-        return digest.hexdigest()
+        weights = (
+            (key, tuple(tensor.shape), tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
+            for key, tensor in self.network.state_dict().items()
+            if key.rpartition(".")[0] not in left_out
+        )
+        return weights_hash(name, weights)
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import onnx
+import torch
 from onnx import ModelProto, helper
 from onnx.external_data_helper import set_external_data
 
@@ -92,7 +93,7 @@ def _refuse_if_unfit(classifier: Classifier, options: OnnxOptions) -> None:
 def _backbone(classifier: Classifier, input_name: str, int8: bool) -> ModelProto:
     """The graph from a batch of preprocessed images to the trunk's features."""
     trunk = classifier.trunk
-    examples = probe_inputs(classifier.preprocessing)[:2].contiguous()
+    examples = torch.from_numpy(probe_inputs(classifier.preprocessing)[:2])
     if int8 and is_plain_dinov2(trunk):
         return for_batches(rotated_dinov2(copy.deepcopy(trunk).cpu().eval(), examples[:1]), input_name)
     model = traced(trunk, examples)

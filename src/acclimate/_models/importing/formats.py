@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from acclimate._errors import UsageError
 from acclimate._models.importing.pickle_protocols import protocol_of
-from acclimate._models.storage import model_folder
 
 
 class _Format(NamedTuple):
@@ -123,6 +122,9 @@ def refuse_pickled_code(path: Path, needed: str) -> None:
 
 
 def _refuse_folder(folder: Path) -> None:
+    # This loads torch, which an ONNX file must do without.
+    from acclimate._models.storage import model_folder
+
     _refuse(folder, _BY_SUFFIX.get(folder.suffix.lower()))
     if (folder / "saved_model.pb").is_file():
         _refuse(folder, _SAVED_MODEL)

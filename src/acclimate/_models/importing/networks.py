@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from acclimate._data.preprocessing import Preprocessing
 from acclimate._errors import UsageError, listing
 from acclimate._models.architectures import Architecture, build_network
+from acclimate._models.class_list import MOST_STRAY_CLASSES, miscount, output_counts
 from acclimate._models.classifier import Classifier, split_network
-from acclimate._models.heads import ACTIVATIONS, MOST_STRAY_CLASSES, built, miscount, output_counts, replaced_heads
+from acclimate._models.heads import ACTIVATIONS, built, replaced_heads
 from acclimate._models.hub import timm_preprocessing
 from acclimate._models.importing.checkpoints import read_checkpoint
 from acclimate._models.importing.contradictions import refuse_other_orders, refuse_other_settings

@@ -1,23 +1,24 @@
-"""A classifier from an ONNX file."""
+"""A classifier from an ONNX file.
+
+Reading one needs no torch, unless a transformers image processor lies beside it, which transformers must run.
+"""
 
 import json
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from acclimate._data.limits import MAX_ONNX_BYTES
 from acclimate._data.preprocessing import Preprocessing
 from acclimate._data.reading import Pixels
 from acclimate._errors import UsageError, first_line
 from acclimate._models.alarm import Alarm
-from acclimate._models.architectures import Architecture
-from acclimate._models.classifier import Classifier, linear_top
-from acclimate._models.importing.behaviour import TRAINING_MODE, always_sorts, answers_of, one_by_one, takes_batches
+from acclimate._models.description import Description
+from acclimate._models.importing.behaviour import TRAINING_MODE, Ask, always_sorts, one_by_one, takes_batches
 from acclimate._models.importing.contradictions import refuse_other_orders, refuse_other_settings
 from acclimate._models.importing.conventions import ZERO_TO_255, usual_preprocessing
 from acclimate._models.importing.onnx_graphs import refuse_training_mode, rounds_inside, scaling_inside
@@ -33,13 +34,13 @@ from acclimate._models.importing.settings import (
     refuse_stated_multi_label,
 )
 from acclimate._models.importing.statements import folder_of, statements_beside, table_in
-from acclimate._models.onnx_network import OnnxNetwork
+from acclimate._models.lineage import ID_KEY, short_id, weights_hash
+from acclimate._models.onnx_asking import Asking
 from acclimate._models.onnx_preprocessing import EMBEDDINGS
 from acclimate._models.onnx_runtime import fixed_batch, input_type, open_session
 from acclimate._models.probes import probe_inputs
 from acclimate._models.processors import as_size
 from acclimate._models.review import REVIEW_KEY, Review
-from acclimate._models.trunk import Trunk
 
 # A graph that says it takes any batch may keep, somewhere inside, the size that it was traced with.
 _TRACED_BATCHES = (2, 3, 4, 5, 8, 10, 16, 32)
@@ -55,24 +56,73 @@ class _Layout(NamedTuple):
     size: int | tuple[int, int] | None
 
 
-class _Graph(NamedTuple):
-    """An opened graph, which many trial networks share. `content` is the bytes that the `session` was opened from."""
+@dataclass(frozen=True)
+class OnnxFile:
+    """An ONNX file as a black box, which is ready to run.
 
-    content: Tensor
+    Attributes:
+        content: The graph that the `session` was opened from.
+        config: `OnnxNetwork`'s arguments: the fields of `Asking`, and the length of the content.
+        head: The weights of a layer with no bias, which passes the graph's logits on.
+        sources: Where each setting of its preprocessing came from.
+    """
+
+    name: str
+    content: bytes
     session: Any
+    config: dict[str, Any]
+    head: np.ndarray
+    description: Description
+    sources: Mapping[str, Statement]
 
-    def network(self, config: Mapping[str, Any]) -> OnnxNetwork:
-        network = OnnxNetwork(**config)
-        network.graph = self.content
+    def imported(self) -> Imported:
+        """The file as a classifier in torch, which can be stored and adapted from."""
+        import torch
+
+        from acclimate._models.architectures import Architecture
+        from acclimate._models.classifier import Classifier
+        from acclimate._models.onnx_network import OnnxNetwork
+        from acclimate._models.top import Top
+        from acclimate._models.trunk import Trunk
+
+        network = OnnxNetwork(**self.config)
+        network.graph = torch.frombuffer(bytearray(self.content), dtype=torch.uint8)
         network.session = self.session
-        return network
+        trunk = Trunk(network, Architecture(library="onnx", name=self.name, config=self.config, origin=self.name))
+        top = Top.from_linear(torch.from_numpy(self.head), None)
+        own = self.description
+        classifier = Classifier(trunk, top, own.classes, own.preprocessing, own.pixels, own.find, own.review)
+        return Imported(classifier, self.sources)
+
+    @property
+    def model_id(self) -> str:
+        """The ID that it states, or else the start of the `Classifier.fingerprint` that it has once it is imported."""
+        if stated := self.session.get_modelmeta().custom_metadata_map.get(ID_KEY):
+            return stated
+        graph = np.frombuffer(self.content, np.uint8)
+        trunk = weights_hash(f"onnx {self.name} {sorted(self.config.items())}", [("graph", graph.shape, graph)])
+        layer = {"head.weight": self.head, "head.bias": np.zeros(len(self.head), np.float32)}
+        name = f"custom {self.description.classes} {self.description.preprocessing} []"
+        top = weights_hash(name, [(key, values.shape, values) for key, values in layer.items()])
+        return short_id(trunk[:8] + top)
 
 
-def import_onnx(path: Path, hints: Hints) -> Imported:
-    """Import an ONNX file as a black box.
+def read_stated_onnx(path: Path) -> OnnxFile:
+    """Read an ONNX file that is used with no import, and so must leave nothing to guess."""
+    found = read_onnx(path, Hints())
+    if any(found.sources[name].is_guess for name in ("size", "mean")):
+        raise UsageError(
+            f"{path} does not state its preprocessing. Import it once, and use MODEL from then on:\n"
+            f"  acclimate import {shlex.quote(str(path))} -o MODEL --check LABELLED"
+        )
+    return found
+
+
+def read_onnx(path: Path, hints: Hints) -> OnnxFile:
+    """Work out how to feed an ONNX file and read its answers.
 
     Its classes and preprocessing come from what it states. Its layout, its output of scores and the batches that it
-    takes are found by running it on made-up pictures. They become the `config`, which is `OnnxNetwork`'s arguments.
+    takes are found by running it on made-up pictures.
     """
     model = _loaded(path)
     refuse_training_mode(model, path)
@@ -80,7 +130,6 @@ def import_onnx(path: Path, hints: Hints) -> Imported:
     mapped = expose_scores(model)
     content = model.SerializeToString()
     session = open_session(content)
-    graph = _Graph(torch.frombuffer(bytearray(content), dtype=torch.uint8), session)
     own, pixels, alarm = _as_exported(metadata, path)
     config: dict[str, Any] = {"length": len(content), "gives_probabilities": False}
     layouts = _layouts(session, path)
@@ -94,27 +143,35 @@ def import_onnx(path: Path, hints: Hints) -> Imported:
     outputs = possible_scores(model, session, hints.options.get(OUTPUT), path)
     if own:
         outputs = [scores for scores in outputs if scores.output != EMBEDDINGS] or outputs
-    config, settled, widths = _first_that_runs(graph, config, layouts, outputs, statements, hints)
+    config, settled, widths = _first_that_runs(session, config, layouts, outputs, statements, hints)
     inputs = probe_inputs(settled.preprocessing)
-    scores = chosen_scores(_without_sorted(graph, config, widths, inputs, path), len(names), path)
+    scores = chosen_scores(_without_sorted(session, config, widths, inputs, path), len(names), path)
     if scores.ending == "Sigmoid" and widths[scores] > 1:
         refuse_multi_label(path, "the sigmoid on each of its outputs", hints)
-    config = _as_it_behaves(graph, config, scores, inputs, rounds_inside(model), path)
+    config = _as_it_behaves(session, config, scores, inputs, rounds_inside(model), path)
 
     is_as_exported = own is not None and (names, dict(settled.preprocessing)) == (own.classes, own.settings)
     review = _review_in(metadata, path, is_as_exported)
     width = widths[scores]
     if review and review.rules and any(output.name == EMBEDDINGS for output in session.get_outputs()):
         config["with_embeddings"] = True
-        width = answers_of(graph.network(config), inputs[:1]).shape[1]
-
-    # The graph gives the logits, so the top only passes them on.
-    top = linear_top(torch.eye(widths[scores], width), None)
-    architecture = Architecture(library="onnx", name=path.name, config=config, origin=path.name)
-    trunk = Trunk(graph.network(config), architecture)
+        width = _ask(session, config)(inputs[:1]).shape[1]
+    head = np.eye(widths[scores], width, dtype=np.float32)
+    if len(head) == 1:
+        # A single logit z becomes the pair (0, z).
+        head = np.vstack([np.zeros_like(head), head])
     if alarm and not set(alarm.classes) < set(names):
         alarm = None
-    return Imported(Classifier(trunk, top, names, settled.preprocessing, pixels, alarm, review), settled.sources)
+    description = Description(
+        classes=names, preprocessing=settled.preprocessing, pixels=pixels, find=alarm, review=None if alarm else review
+    )
+    return OnnxFile(path.name, content, session, config, head, description, settled.sources)
+
+
+def _ask(session: Any, config: Mapping[str, Any]) -> Ask:
+    """Ask the graph in this way. Each row has the logits, and then any embeddings."""
+    asking = Asking(**config)
+    return lambda inputs: np.hstack(asking.logits(session, inputs))
 
 
 def _class_names(path: Path, folder: Path | None, statements: Sequence[Statement], hints: Hints) -> list[str]:
@@ -236,7 +293,7 @@ def _layouts(session: Any, path: Path) -> list[_Layout]:
 
 
 def _first_that_runs(
-    graph: _Graph,
+    session: Any,
     config: dict[str, Any],
     layouts: Sequence[_Layout],
     outputs: Sequence[Scores],
@@ -248,7 +305,7 @@ def _first_that_runs(
     Returns the network's arguments, its preprocessing, and how many values each output gives for an image.
     """
     errors = []
-    traced = [] if fixed_batch(graph.session) else [{"batch": size} for size in _TRACED_BATCHES]
+    traced = [] if fixed_batch(session) else [{"batch": size} for size in _TRACED_BATCHES]
     for layout in layouts:
         usual = Settled.of(usual_preprocessing(layout.channels, layout.size or 224), "torchvision's usual", True)
         fixed = [Statement("the graph's input", {"size": layout.size})] if layout.size else []
@@ -263,7 +320,7 @@ def _first_that_runs(
             widths = {}
             for scores in outputs:
                 try:
-                    widths[scores] = answers_of(graph.network(tried | {"output": scores.output}), one).shape[1]
+                    widths[scores] = _ask(session, tried | {"output": scores.output})(one).shape[1]
                 except UsageError as error:
                     errors.append(error)
             if widths:
@@ -272,14 +329,14 @@ def _first_that_runs(
 
 
 def _without_sorted(
-    graph: _Graph, config: dict[str, Any], widths: Mapping[Scores, int], inputs: Tensor, path: Path
+    session: Any, config: dict[str, Any], widths: Mapping[Scores, int], inputs: np.ndarray, path: Path
 ) -> dict[Scores, int]:
     """Leave out the outputs whose scores always come sorted.
 
     A model that is sure of its first class gives sorted scores too, but has no step that could sort them.
     """
     suspects = (scores for scores in widths if scores.can_be_sorted)
-    ranked = [scores for scores in suspects if always_sorts(graph.network(config | {"output": scores.output}), inputs)]
+    ranked = [scores for scores in suspects if always_sorts(_ask(session, config | {"output": scores.output}), inputs)]
     if len(ranked) == len(widths):
         raise UsageError(
             f"The scores of {path} always come sorted, so their places do not stand for classes. Export it again "
@@ -289,12 +346,12 @@ def _without_sorted(
 
 
 def _as_it_behaves(
-    graph: _Graph, config: dict[str, Any], scores: Scores, inputs: Tensor, is_rounded: bool, path: Path
+    session: Any, config: dict[str, Any], scores: Scores, inputs: np.ndarray, is_rounded: bool, path: Path
 ) -> dict[str, Any]:
     """The network's arguments, from its answers for these inputs. Answers that cannot be right are refused."""
     config = config | {"output": scores.output}
-    answers = one_by_one(graph.network(config), inputs)
-    if not answers.isfinite().all():
+    answers = one_by_one(_ask(session, config), inputs)
+    if not np.isfinite(answers).all():
         raise UsageError(
             f"{path} gives NaN or infinite scores for a test picture. Check --mean and --std. If it was converted to "
             "half precision, export it again in float32."
@@ -304,11 +361,12 @@ def _as_it_behaves(
             f"{path} gives every class of every test picture the same score. If it ends in a softmax, that must be "
             "over the classes, and not over the batch."
         )
-    sums_to_one = bool((answers >= 0).all() and torch.allclose(answers.sum(1), torch.ones(len(answers)), atol=1e-2))
+    sums_to_one = bool((answers >= 0).all() and np.allclose(answers.sum(1), 1, atol=1e-2))
     config["gives_probabilities"] = scores.ending in ("Sigmoid", "Softmax") or sums_to_one
     if scores.is_rounded and scores.ending == "Softmax":
         config["is_rounded"] = True
-    network = graph.network(config)
-    if not takes_batches(network, inputs, network.as_logits(answers), path, _UNSTEADY, is_rounded):
+    ask = _ask(session, config)
+    alone = one_by_one(ask, inputs) if config["gives_probabilities"] else answers
+    if not takes_batches(ask, inputs, alone, path, _UNSTEADY, is_rounded):
         config["alone"] = True
     return config

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from acclimate._errors import UsageError, listing
-from acclimate._models.heads import miscount, output_counts
+from acclimate._models.class_list import miscount, output_counts
 from acclimate._models.importing.onnx_graphs import NEUTRAL, ROUNDING
 from acclimate._models.importing.settings import Statement
 

@@ -2,16 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import ValidationError
 
 from acclimate._data.names import natural_key
 from acclimate._data.preprocessing import Preprocessing, at_size, input_shape
 from acclimate._errors import UsageError, listing
-from acclimate._models.classifier import Classifier, checked_classes
+from acclimate._models.class_list import checked_classes
 from acclimate._models.processors import as_size
 from acclimate._progress import say
+
+if TYPE_CHECKING:
+    from acclimate._models.classifier import Classifier
 
 SETTINGS = ("size", "resize", "squash", "pad", "interpolation", "mean", "std", "bgr")
 # Names for `--arch-option` that are not the constructor's. Setting one to false overrules a refusal.
@@ -105,7 +108,7 @@ class Settled:
 class Imported:
     """An importer's result: the classifier, and where each setting of its preprocessing came from."""
 
-    classifier: Classifier
+    classifier: "Classifier"
     sources: Mapping[str, Statement]
 
 

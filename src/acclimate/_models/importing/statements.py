@@ -7,10 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
-from torch import Tensor
-
 from acclimate._data.limits import MAX_SETTINGS_BYTES
 from acclimate._data.preprocessing import Interpolation
+from acclimate._data.torch_types import is_tensor
 from acclimate._errors import first_line
 from acclimate._models.importing.settings import Statement
 from acclimate._models.processors import as_size, processor_settings, saved_preprocessing
@@ -74,7 +73,7 @@ def classes_in(origin: str, table: Mapping[str, Any]) -> list[Statement]:
 
 def parsed(value: Any) -> Any:
     """The value that a piece of metadata stands for. Text may hold JSON or a Python literal."""
-    if isinstance(value, Tensor):
+    if is_tensor(value):
         return value.flatten().tolist() if value.numel() <= 4 else None
     if not isinstance(value, str):
         return value

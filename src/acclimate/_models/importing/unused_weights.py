@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from acclimate._errors import UsageError, listing
-from acclimate._models.heads import output_counts
+from acclimate._models.class_list import output_counts
 from acclimate._models.hub import Pretrained
 from acclimate._models.importing.checkpoints import WeightsFile, read_checkpoint
 from acclimate._models.importing.settings import STRICT, Hints
