@@ -106,6 +106,18 @@ def test_it_answers_as_predict_does_and_opens_again(served, tmp_path, cli):
     assert "End the name in .onnx" in refused.err
 
 
+def test_a_large_picture_gets_the_models_answer(served):
+    """`predict` averages its blocks first. Its last ones are short, and so count for more."""
+    model, file = served
+    pixels = np.zeros((1921, 1984, 3), np.uint8)
+    pixels[:, 1000:] = 90
+    pixels[-1] = pixels[:, -1] = 255
+    expected = model.predict(pixels).probabilities
+    (alone,) = onnxruntime.InferenceSession(file).run(None, {"images": pixels[None]})
+    np.testing.assert_allclose(alone, expected, atol=1e-4)
+    np.testing.assert_allclose(acclimate.predict(file, pixels).probabilities, expected, atol=1e-5)
+
+
 def test_a_model_with_no_input_size_is_refused(tmp_path):
     with pytest.raises(acclimate.UsageError, match="needs an input size"):
         acclimate.export(acclimate.wrap(nn.Linear(4, 3), SHAPES), tmp_path / "a.onnx", with_preprocessing=True)

@@ -1,7 +1,8 @@
 """A model's preprocessing as ONNX steps, which go before its network so that a server cannot get them wrong.
 
 ONNX's own Resize lacks half of Pillow's filters. So each axis is resampled by a matrix that the graph works out from
-the picture's size, by Pillow's formulas, and only for the pixels that the crop keeps.
+the picture's size, by Pillow's formulas, and only for the pixels that the crop keeps. The matrix also averages a
+large picture's blocks, as `shrunk` does, but does not round their means.
 
 Every step is in float64. That holds Pillow's whole-number sums exactly, and the tools that quantise a graph or convert
 it to float16 leave it alone.
@@ -14,7 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from acclimate._data.preprocessing import Preprocessing, input_shape, resized_shape
+from acclimate._data.pixels.sources import least_shrunk_side
+from acclimate._data.preprocessing import Preprocessing, input_shape, margin, resized_shape
 
 IMAGES = "images"
 PROBABILITIES = "probabilities"
@@ -107,8 +109,11 @@ def _replace(field: Any, items: list[Any]) -> None:
 def _prepare(steps: _Steps, preprocessing: Preprocessing) -> None:
     """Add the steps from the pictures' bytes to the network's input: resize, crop, pad and normalise."""
     sides = [steps.cast(steps.Gather(steps.Shape(IMAGES), axis), np.float64) for axis in (1, 2)]
-    rows = _resampling(steps, preprocessing, sides, axis=0)
-    columns = _resampling(steps, preprocessing, sides, axis=1)
+    block = _block_side(steps, preprocessing, sides)
+    shrunken = [steps.Ceil(steps.Div(side, block)) for side in sides]
+    rows, columns = (
+        _over_blocks(steps, _resampling(steps, preprocessing, shrunken, axis), sides[axis], block) for axis in (0, 1)
+    )
     pixels = steps.cast(steps.Transpose(IMAGES, perm=[0, 3, 1, 2]), np.float64)
     # Some versions of ONNX Runtime fuse a Transpose and a MatMul into an operator that they lack for float64.
     pixels = _as_levels(steps, steps.Einsum(pixels, columns, equation="nchw,vw->nchv"))
@@ -125,6 +130,21 @@ def _prepare(steps: _Steps, preprocessing: Preprocessing) -> None:
         pixels = steps.Gather(pixels, [2, 1, 0], axis=1)
     mean, std = _scaling(preprocessing)
     steps.cast(steps.Div(steps.Sub(steps.Div(pixels, 255.0), mean), std), np.float32)
+
+
+def _block_side(steps: _Steps, preprocessing: Preprocessing, sides: list[str]) -> Any:
+    """The side of the blocks that `predict` averages before it resizes. It is 1 for all but large pictures."""
+    if preprocessing.interpolation == "nearest":
+        return 1.0
+    least = least_shrunk_side(max(input_shape(preprocessing)) + 2 * margin(preprocessing))
+    return steps.Max(steps.Floor(steps.Div(steps.Min(*sides), least)), 1.0)
+
+
+def _over_blocks(steps: _Steps, weights: str, side: str, block: Any) -> str:
+    """Share each block's weight among its pixels, on one axis. The last block may be short."""
+    blocks = steps.Floor(steps.Div(steps.Range(0.0, side, 1.0), block))
+    lengths = steps.Min(steps.Sub(side, steps.Mul(blocks, block)), block)
+    return steps.Div(steps.Gather(weights, steps.cast(blocks, np.int64), axis=1), lengths)
 
 
 def _as_levels(steps: _Steps, pixels: str) -> str:

@@ -70,6 +70,11 @@ def hash_of_values(values: np.ndarray, marks: str = "") -> bytes:
     return hashlib.sha256(f"{values.shape}{values.dtype}{marks}".encode() + values.tobytes()).digest()
 
 
+def least_shrunk_side(needed_side: int) -> float:
+    """The length that `shrunk` never takes a picture's shorter side below."""
+    return _HEADROOM * max(needed_side, _USUAL_SIDE)
+
+
 def shrunk(picture: Image.Image, needed_side: int | None) -> Image.Image:
     """A picture that is many times larger than needed, with whole blocks of its pixels averaged. Any other as it is.
 
@@ -78,7 +83,7 @@ def shrunk(picture: Image.Image, needed_side: int | None) -> Image.Image:
     """
     if needed_side is None:
         return picture
-    factor = int(min(picture.size) / (_HEADROOM * max(needed_side, _USUAL_SIDE)))
+    factor = int(min(picture.size) / least_shrunk_side(needed_side))
     if factor <= 1:
         return picture
     smaller = picture.reduce(factor)
