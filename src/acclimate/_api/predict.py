@@ -93,7 +93,8 @@ def written_batches(
     """`predict`, a batch at a time. Each is yielded once it is written. The files take their places after the last."""
     table = None if output is None else Path(output).expanduser()
     array = _embeddings_file(embeddings, table)
-    network, model_files = _opened(model, device)
+    with muted() if quiet else nullcontext():
+        network, model_files = _opened(model, device)
     description = network.description
     rules = description.rules(reading, skip_bad)
 

@@ -27,11 +27,15 @@ from acclimate._models.importing.formats import refuse_unread_format
 from acclimate._models.importing.hub_models import import_hub_model
 from acclimate._models.importing.onnx_files import read_stated_onnx
 from acclimate._models.storage import model_folder, read_model
+from acclimate._output.layout import MODEL, TEACHER_MODEL, recommends_teacher
+from acclimate._progress import say
 from acclimate._publishing import WORK, read_whole
 
 
 def load(source: StrPath, *, module: nn.Module | None = None) -> Model:
     """Open a model, a run, a deployment, an ONNX file, or a timm or transformers classifier by hub name or folder.
+
+    A run stands for `RUN/model`, which keeps your architecture, even where it recommends `RUN/teacher-model`.
 
     Args:
         module: For a model saved after `wrap`, an instance of the wrapped class. It is left unchanged.
@@ -48,6 +52,8 @@ def load(source: StrPath, *, module: nn.Module | None = None) -> Model:
         return Model(classifier, training, path, memory)
 
     if model := read_whole(path, stored):
+        if recommends_teacher(path):
+            say(f"Using {path / MODEL}. The run recommends another model: to use that, give {path / TEACHER_MODEL}.")
         return model
     _refuse_incomplete_folder(path)
     if is_detections(path):
@@ -149,5 +155,7 @@ def as_model(model: Any) -> Model:
     """The Model that an argument stands for: a Model, a Run, or anything that `load` opens."""
     held = None if isinstance(model, nn.Module) else getattr(model, "model", None)
     if isinstance(held, Model | nn.Module | str | os.PathLike):
+        if getattr(model, "recommended", None) == TEACHER_MODEL:
+            say("Using run.model. The run recommends another model: to use that, give run.teacher_model.")
         model = held
     return model if isinstance(model, Model) else load(model)

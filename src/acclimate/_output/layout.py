@@ -56,6 +56,11 @@ def run_around(folder: Path) -> Path | None:
     return folder.parent if (folder.parent / RUN_FILE).is_file() else None
 
 
+def recommends_teacher(run: Path) -> bool:
+    """Whether a folder is a RUN that recommends its `teacher-model`."""
+    return _lenient_json(run / RUN_FILE).get("recommended") == TEACHER_MODEL
+
+
 def sharing_backbones(model: Path) -> list[Path]:
     """The folders whose models may have the backbones that a model's successors need."""
     if deployment := deployment_around(model):
