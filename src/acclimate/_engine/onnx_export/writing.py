@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import onnx
 import torch
-from onnx import ModelProto, helper
+from onnx import ModelProto, NodeProto, helper
 from onnx.external_data_helper import set_external_data
 
 from acclimate._engine.onnx_export.int8 import for_batches, is_plain_dinov2, rotated_dinov2, round_linear_layers
@@ -58,6 +58,8 @@ def write_onnx(
     """Write a classifier as ONNX. It takes the place of `path` once `prove` accepts it, whose answer is returned."""
     _refuse_if_unfit(classifier, options)
     model = _backbone(classifier, NETWORK_INPUT if options.with_preprocessing else IMAGES, options.int8)
+    for part in (model.graph, *model.functions):
+        _drop_stack_traces(part.node)
     _append_top(model, classifier, options.with_embeddings or bool(classifier.thresholds))
     if options.with_preprocessing:
         add_preprocessing(model, classifier.preprocessing)
@@ -104,6 +106,14 @@ def _backbone(classifier: Classifier, input_name: str, int8: bool) -> ModelProto
     model.graph.node.insert(0, helper.make_node("Identity", [input_name], [given.name], "input"))
     given.name = input_name
     return model
+
+
+def _drop_stack_traces(nodes: Iterable[NodeProto]) -> None:
+    """PyTorch notes where each node came from, with this computer's paths and lines of the module's code."""
+    for node in nodes:
+        node.ClearField("metadata_props")
+        for attribute in node.attribute:
+            _drop_stack_traces(attribute.g.node)
 
 
 def _append_top(model: ModelProto, classifier: Classifier, with_embeddings: bool) -> None:
