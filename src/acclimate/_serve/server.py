@@ -91,7 +91,11 @@ def serving(
 
 
 class _Connection(H11Protocol):
-    """Closes a connection that begins no request for a while. uvicorn would wait for a request's headers for ever."""
+    """Closes a connection that begins no request for a while. uvicorn would wait for a request's headers for ever.
+
+    Its public API cannot do this: the app hears of a request only once the headers are whole, and `timeout_keep_alive`
+    starts only after a reply, and ends at the next byte.
+    """
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
