@@ -118,6 +118,11 @@ def test_a_large_picture_gets_the_models_answer(served):
     np.testing.assert_allclose(acclimate.predict(file, pixels).probabilities, expected, atol=1e-5)
 
 
+def test_it_has_no_path_of_the_computer_that_wrote_it(served):
+    _, file = served
+    assert Path(acclimate.__file__).parent.as_posix().encode() not in file.read_bytes().replace(b"\\", b"/")
+
+
 def test_a_model_with_no_input_size_is_refused(tmp_path):
     with pytest.raises(acclimate.UsageError, match="needs an input size"):
         acclimate.export(acclimate.wrap(nn.Linear(4, 3), SHAPES), tmp_path / "a.onnx", with_preprocessing=True)

@@ -1,8 +1,7 @@
 """A model's preprocessing as ONNX steps, which go before its network so that a server cannot get them wrong.
 
 ONNX's own Resize lacks half of Pillow's filters. So each axis is resampled by a matrix that the graph works out from
-the picture's size, by Pillow's formulas, and only for the pixels that the crop keeps. The matrix also averages a
-large picture's blocks, as `shrunk` does, but does not round their means.
+the picture's size, by Pillow's formulas, and only for the pixels that the crop keeps.
 
 Every step is in float64. That holds Pillow's whole-number sums exactly, and the tools that quantise a graph or convert
 it to float16 leave it alone.
@@ -27,6 +26,8 @@ _PREFIX = "acclimate.preprocessing/"
 _LUMA = np.array([19595, 38470, 7471]) / 2**16
 # Pillow rounds a filter's weights to this many parts.
 _WEIGHT_PARTS = 2.0**22
+# And a pixel's share of its block to this many.
+_AREA_PARTS = 2.0**24
 
 
 class _Steps:
@@ -35,7 +36,8 @@ class _Steps:
     `steps.Add(a, b)` appends that operator, and returns its output's name. A number becomes a constant.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, scope: str = "") -> None:
+        self._prefix = _PREFIX + scope
         self.nodes: list[Any] = []
 
     def __getattr__(self, operator: str) -> Callable[..., str]:
@@ -46,11 +48,18 @@ class _Steps:
 
         def step(*inputs: Any, **attributes: Any) -> str:
             names = [given if isinstance(given, str) else constant(given) for given in inputs]
-            output = f"{_PREFIX}{len(self.nodes)}"
+            output = f"{self._prefix}{len(self.nodes)}"
             self.nodes.append(helper.make_node(operator, names, [output], output, **attributes))
             return output
 
         return step
+
+    def branch(self) -> Any:
+        """The steps as a branch of an If, which gives the last one's pixels."""
+        from onnx import TensorProto, helper
+
+        pixels = helper.make_tensor_value_info(self.nodes[-1].output[0], TensorProto.DOUBLE, [None, 3, None, None])
+        return helper.make_graph(self.nodes, self._prefix, [], [pixels])
 
     def cast(self, values: str, kind: type) -> str:
         from onnx import helper
@@ -107,14 +116,13 @@ def _replace(field: Any, items: list[Any]) -> None:
 
 
 def _prepare(steps: _Steps, preprocessing: Preprocessing) -> None:
-    """Add the steps from the pictures' bytes to the network's input: resize, crop, pad and normalise."""
+    """Add the steps from the pictures' bytes to the network's input: shrink, resize, crop, pad and normalise."""
     sides = [steps.cast(steps.Gather(steps.Shape(IMAGES), axis), np.float64) for axis in (1, 2)]
-    block = _block_side(steps, preprocessing, sides)
-    shrunken = [steps.Ceil(steps.Div(side, block)) for side in sides]
-    rows, columns = (
-        _over_blocks(steps, _resampling(steps, preprocessing, shrunken, axis), sides[axis], block) for axis in (0, 1)
-    )
     pixels = steps.cast(steps.Transpose(IMAGES, perm=[0, 3, 1, 2]), np.float64)
+    if preprocessing.interpolation != "nearest":
+        pixels, sides = _shrunk(steps, pixels, sides, max(input_shape(preprocessing)) + 2 * margin(preprocessing))
+    rows = _resampling(steps, preprocessing, sides, axis=0)
+    columns = _resampling(steps, preprocessing, sides, axis=1)
     # Some versions of ONNX Runtime fuse a Transpose and a MatMul into an operator that they lack for float64.
     pixels = _as_levels(steps, steps.Einsum(pixels, columns, equation="nchw,vw->nchv"))
     pixels = _as_levels(steps, steps.MatMul(rows, pixels))
@@ -132,19 +140,31 @@ def _prepare(steps: _Steps, preprocessing: Preprocessing) -> None:
     steps.cast(steps.Div(steps.Sub(steps.Div(pixels, 255.0), mean), std), np.float32)
 
 
-def _block_side(steps: _Steps, preprocessing: Preprocessing, sides: list[str]) -> Any:
-    """The side of the blocks that `predict` averages before it resizes. It is 1 for all but large pictures."""
-    if preprocessing.interpolation == "nearest":
-        return 1.0
-    least = least_shrunk_side(max(input_shape(preprocessing)) + 2 * margin(preprocessing))
-    return steps.Max(steps.Floor(steps.Div(steps.Min(*sides), least)), 1.0)
+def _shrunk(steps: _Steps, pixels: str, sides: list[str], needed_side: int) -> tuple[str, list[str]]:
+    """The pixels and their sides after `shrunk`, which averages the blocks of a large picture."""
+    block = steps.Max(steps.Floor(steps.Div(steps.Min(*sides), least_shrunk_side(needed_side))), 1.0)
+    counts = [steps.Floor(steps.Div(steps.Add(side, steps.Sub(block, 1.0)), block)) for side in sides]
+    large = _Steps("large/")
+    _block_means(large, pixels, sides, counts, block)
+    small = _Steps("small/")
+    small.Identity(pixels)
+    return steps.If(steps.Greater(block, 1.0), then_branch=large.branch(), else_branch=small.branch()), counts
 
 
-def _over_blocks(steps: _Steps, weights: str, side: str, block: Any) -> str:
-    """Share each block's weight among its pixels, on one axis. The last block may be short."""
-    blocks = steps.Floor(steps.Div(steps.Range(0.0, side, 1.0), block))
-    lengths = steps.Min(steps.Sub(side, steps.Mul(blocks, block)), block)
-    return steps.Div(steps.Gather(weights, steps.cast(blocks, np.int64), axis=1), lengths)
+def _block_means(steps: _Steps, pixels: str, sides: list[str], counts: list[str], block: str) -> None:
+    """Pillow's `reduce`, to `counts` blocks down and across. The last ones may be short."""
+
+    def whole_numbers(*values: Any) -> str:
+        return steps.cast(steps.Concat(*(steps.Unsqueeze(value, [0]) for value in values), axis=0), np.int64)
+
+    lacking = [steps.Sub(steps.Mul(count, block), side) for count, side in zip(counts, sides, strict=True)]
+    filled = steps.Pad(pixels, whole_numbers(*[0.0] * 6, *lacking))
+    blocks = steps.Reshape(filled, whole_numbers(-1.0, 3.0, counts[0], block, counts[1], block))
+    sums = steps.ReduceSum(steps.ReduceSum(blocks, [3], keepdims=0), [4], keepdims=0)
+    heights, widths = (steps.Min(steps.Range(side, 0.0, steps.Sub(0.0, block)), block) for side in sides)
+    areas = steps.Mul(steps.Unsqueeze(heights, [1]), widths)
+    shares = steps.Div(steps.Floor(steps.Div(_AREA_PARTS, areas)), _AREA_PARTS)
+    steps.Floor(steps.Mul(steps.Add(sums, steps.Floor(steps.Div(areas, 2.0))), shares))
 
 
 def _as_levels(steps: _Steps, pixels: str) -> str:
