@@ -2,7 +2,6 @@
 
 import copy
 import os
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -26,14 +25,17 @@ from acclimate._models.identity import memory_of_export
 from acclimate._models.importing.behaviour import check_batching
 from acclimate._models.importing.formats import refuse_unread_format
 from acclimate._models.importing.hub_models import import_hub_model
-from acclimate._models.importing.onnx_files import import_onnx
-from acclimate._models.importing.settings import Hints
+from acclimate._models.importing.onnx_files import read_stated_onnx
 from acclimate._models.storage import model_folder, read_model
+from acclimate._output.layout import MODEL, TEACHER_MODEL, recommends_teacher
+from acclimate._progress import say
 from acclimate._publishing import WORK, read_whole
 
 
 def load(source: StrPath, *, module: nn.Module | None = None) -> Model:
     """Open a model, a run, a deployment, an ONNX file, or a timm or transformers classifier by hub name or folder.
+
+    A run stands for `RUN/model`, which keeps your architecture, even where it recommends `RUN/teacher-model`.
 
     Args:
         module: For a model saved after `wrap`, an instance of the wrapped class. It is left unchanged.
@@ -50,6 +52,8 @@ def load(source: StrPath, *, module: nn.Module | None = None) -> Model:
         return Model(classifier, training, path, memory)
 
     if model := read_whole(path, stored):
+        if recommends_teacher(path):
+            say(f"Using {path / MODEL}. The run recommends another model: to use that, give {path / TEACHER_MODEL}.")
         return model
     _refuse_incomplete_folder(path)
     if is_detections(path):
@@ -99,13 +103,7 @@ def _load_file(path: Path) -> Model:
                 f"{path} is a table, and only `acclimate adapt` takes predictions in the place of a model."
             )
         raise UsageError(f"{path} is a file, and a model is a folder. For a checkpoint, use `acclimate import`.")
-    imported = import_onnx(path, Hints())
-    if any(imported.sources[name].is_guess for name in ("size", "mean")):
-        raise UsageError(
-            f"{path} does not state its preprocessing. Import it once, and use MODEL from then on:\n"
-            f"  acclimate import {shlex.quote(str(path))} -o MODEL --check LABELLED"
-        )
-    return Model(imported.classifier, home=path, memory=memory_of_export(path))
+    return Model(read_stated_onnx(path).imported().classifier, home=path, memory=memory_of_export(path))
 
 
 def wrap(
@@ -157,5 +155,7 @@ def as_model(model: Any) -> Model:
     """The Model that an argument stands for: a Model, a Run, or anything that `load` opens."""
     held = None if isinstance(model, nn.Module) else getattr(model, "model", None)
     if isinstance(held, Model | nn.Module | str | os.PathLike):
+        if getattr(model, "recommended", None) == TEACHER_MODEL:
+            say("Using run.model. The run recommends another model: to use that, give run.teacher_model.")
         model = held
     return model if isinstance(model, Model) else load(model)

@@ -2,14 +2,15 @@
 
 import copy
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 import onnx
-from onnx import ModelProto, helper
+import torch
+from onnx import ModelProto, NodeProto, helper
 from onnx.external_data_helper import set_external_data
 
 from acclimate._engine.onnx_export.int8 import for_batches, is_plain_dinov2, rotated_dinov2, round_linear_layers
@@ -57,6 +58,8 @@ def write_onnx(
     """Write a classifier as ONNX. It takes the place of `path` once `prove` accepts it, whose answer is returned."""
     _refuse_if_unfit(classifier, options)
     model = _backbone(classifier, NETWORK_INPUT if options.with_preprocessing else IMAGES, options.int8)
+    for part in (model.graph, *model.functions):
+        _drop_stack_traces(part.node)
     _append_top(model, classifier, options.with_embeddings or bool(classifier.thresholds))
     if options.with_preprocessing:
         add_preprocessing(model, classifier.preprocessing)
@@ -92,7 +95,7 @@ def _refuse_if_unfit(classifier: Classifier, options: OnnxOptions) -> None:
 def _backbone(classifier: Classifier, input_name: str, int8: bool) -> ModelProto:
     """The graph from a batch of preprocessed images to the trunk's features."""
     trunk = classifier.trunk
-    examples = probe_inputs(classifier.preprocessing)[:2].contiguous()
+    examples = torch.from_numpy(probe_inputs(classifier.preprocessing)[:2])
     if int8 and is_plain_dinov2(trunk):
         return for_batches(rotated_dinov2(copy.deepcopy(trunk).cpu().eval(), examples[:1]), input_name)
     model = traced(trunk, examples)
@@ -103,6 +106,14 @@ def _backbone(classifier: Classifier, input_name: str, int8: bool) -> ModelProto
     model.graph.node.insert(0, helper.make_node("Identity", [input_name], [given.name], "input"))
     given.name = input_name
     return model
+
+
+def _drop_stack_traces(nodes: Iterable[NodeProto]) -> None:
+    """PyTorch notes where each node came from, with this computer's paths and lines of the module's code."""
+    for node in nodes:
+        node.ClearField("metadata_props")
+        for attribute in node.attribute:
+            _drop_stack_traces(attribute.g.node)
 
 
 def _append_top(model: ModelProto, classifier: Classifier, with_embeddings: bool) -> None:
