@@ -106,9 +106,10 @@ def open_model_and_target(
     workbench: Workbench, spec: RunSpec, model: Any, images: Any, classes: StrPath | Sequence[str] | None
 ) -> Opened:
     """A table, a detector's boxes, an ONNX file, or any model with `--backbone`, becomes a black box."""
-    if is_opinion_table(model) or is_box_records(model) or is_detections(model):
+    is_box_files = is_detections(model)
+    if is_box_files or is_opinion_table(model) or is_box_records(model):
         rules = ReadingRules(spec.reading, skip_bad=spec.skip_bad)
-        target, opinion = _target_and_opinion(as_path(model) or model, images, classes, rules)
+        target, opinion = _target_and_opinion(as_path(model) or model, images, classes, rules, is_box_files)
         given = None
         black_box = BlackBox(opinion)
     else:
@@ -130,10 +131,13 @@ def open_model_and_target(
 
 
 def _target_and_opinion(
-    table: Any, images: Any, classes: StrPath | Sequence[str] | None, rules: ReadingRules
+    table: Any, images: Any, classes: StrPath | Sequence[str] | None, rules: ReadingRules, is_box_files: bool
 ) -> tuple[Images, TableOpinion]:
-    """The images, and a table's predictions for them. Without --boxes, a detector's own boxes are the images."""
-    request = BoxRequest(rules, is_sure=is_detections(table), is_detections=True)
+    """The images, and a table's predictions for them. Without --boxes, a detector's own boxes are the images.
+
+    `is_box_files` says that `table` is known to be a detector's output, such as a folder of YOLO's files.
+    """
+    request = BoxRequest(rules, is_sure=is_box_files, is_detections=True)
     detections = None if rules.given._wants_whole_frames else boxes_in(images, table, request)
     names = None if classes is None else given_classes(classes, may_be_one=detections is not None)
     if detections:
