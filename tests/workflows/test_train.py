@@ -11,7 +11,11 @@ from support import blobs, tiny_image_text, tiny_transformer, write_folders
 import acclimate
 from acclimate._data.images import open_images
 from acclimate._data.labels.labelled import open_labelled
+from acclimate._data.preprocessing import of_whole_pictures
 from acclimate._engine.runtime import get_runtime
+from acclimate._fitting.backbones import untrained
+from acclimate._fitting.plan import Request
+from acclimate._fitting.workbench import Workbench
 from acclimate._frozen.held_out import by_image, by_scene
 from acclimate._frozen.namer import Namer
 from acclimate._frozen.teacher import Teacher
@@ -105,18 +109,46 @@ def strips_that_differ_at_one_end():
 
 
 @pytest.mark.parametrize("options", [{}, {"squash": True}, {"image_size": (16, 64)}], ids=str)
-def test_the_model_and_its_teacher_see_a_strips_ends_or_there_is_a_warning(options, backbone, tmp_path, capsys):
+def test_a_new_model_and_its_teacher_see_a_strips_ends(options, backbone, tmp_path, capsys):
     data = noise(6, 16, 64), np.arange(6) % 2
     acclimate.train(data, tmp_path, backbone=backbone, epochs=1, profile=False, **options)
-    # A quarter of the length, and 32 of 36 each way.
-    warning = "crop drops much of 6 of the 6 pictures. It keeps about 20% of each"
-    assert capsys.readouterr().err.count(warning) == (not options)
     model = acclimate.load(tmp_path)
     strips = strips_that_differ_at_one_end()
     own = model.predict(strips, embeddings=True).embeddings
-    assert capsys.readouterr().err.count("crop drops much") == (not options)
     teachers = Teacher(str(backbone), get_runtime("cpu")).features(open_images(strips), model._classifier)
-    assert np.allclose(*own, atol=1e-5) == np.allclose(*teachers, atol=1e-5) == (not options)
+    assert not np.allclose(*own, atol=1e-5)
+    assert not np.allclose(*teachers, atol=1e-5)
+    assert "crop drops much" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("width", "is_boxes", "recipe", "resize"),
+    [(24, False, None, 36), (16, True, None, None), (64, False, "paper", 37), (16, True, "paper", 37)],
+    ids=["ordinary", "boxes", "the papers' strips", "the papers' boxes"],
+)
+def test_only_boxes_and_strips_lose_the_crop_and_never_under_the_papers_recipe(
+    width, is_boxes, recipe, resize, backbone, tmp_path
+):
+    Image.fromarray(noise(1, 16, width)[0]).save(tmp_path / "a.png")
+    box = {"path": tmp_path / "a.png", "x1": 2, "y1": 2, "x2": 12, "y2": 12}
+    images = open_images([box] if is_boxes else tmp_path / "a.png")
+    model = untrained(Workbench("cpu"), str(backbone), 32, Request(recipe=recipe), ["a", "b"], images)
+    assert model.preprocessing.resize == resize
+    assert model.preprocessing.whole == (resize is None)
+
+
+def test_a_letterbox_of_whole_pictures_can_be_stored():
+    whole = of_whole_pictures(acclimate.Preprocessing(size=14, resize=16, pad=(0, 0, 0)))
+    assert acclimate.Preprocessing(**whole.model_dump()) == acclimate.Preprocessing(size=14, pad=(0, 0, 0), whole=True)
+
+
+def test_a_given_models_crop_gets_one_warning_in_a_command(tmp_path, capsys):
+    network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 32 * 32, 2))
+    model = acclimate.wrap(network, classes=["0", "1"], preprocessing=acclimate.Preprocessing(size=32, resize=36))
+    strips = noise(12, 16, 64)
+    acclimate.adapt(model, strips[:6], source=(strips[6:], np.arange(6) % 2), method="dann", epochs=1)
+    # A quarter of the length, and 32 of 36 each way.
+    assert capsys.readouterr().err.count("crop drops much of 6 of the 6 pictures. It keeps about 20% of each") == 1
 
 
 def test_the_namer_can_see_a_strips_ends(tmp_path):

@@ -52,7 +52,7 @@ class Preprocessing(Stored):
         mean: One value for a grey model, three for a colour one.
         bgr: The model reads blue, green, red, as OpenCV gives them. `mean` and `std` are in that order too.
         floor_crop: Where the crop cannot be centred exactly, move it up and left, as transformers does.
-        whole: The teacher and the namer see all of each picture, and not their own crop of it. `train` sets this.
+        whole: The teacher and the namer see all of each picture, and not their own crop of it.
     """
 
     OPTIONAL = ("pad", "bgr", "floor_crop", "whole")
@@ -156,8 +156,9 @@ def at_size(preprocessing: Preprocessing, size: int | tuple[int, int]) -> Prepro
 def of_whole_pictures(preprocessing: Preprocessing, squash: bool = True) -> Preprocessing:
     """The same preprocessing with no border cropped.
 
-    Unless it squashes, a picture of another shape than the input still loses its ends.
+    A letterbox stays one. Otherwise, unless it squashes, a picture of another shape than the input loses its ends.
     """
+    squash = squash and not preprocessing.pad
     return preprocessing.model_copy(update={"resize": None, "squash": squash, "whole": True})
 
 
@@ -296,25 +297,30 @@ def input_array(canvases: Sequence[np.ndarray], preprocessing: Preprocessing) ->
     return (pixels / 255 - mean) / std
 
 
-def warn_of_crop(scale: Scale, preprocessing: Preprocessing) -> None:
-    """Warn, once for the set that `scale` has seen, if the centre crop leaves out much of its pictures."""
-    if preprocessing.size is None or preprocessing.squash or preprocessing.pad:
-        return
+def much_cropped(scale: Scale, preprocessing: Preprocessing) -> list[float]:
+    """The sorted aspect ratios of the pictures that a centre crop would lose much of. Empty if those are few."""
+    if preprocessing.size is None:
+        return []
     aspects = scale.aspects
     cut = Counter({aspect: count for aspect, count in aspects.items() if _loses_much(aspect, preprocessing)})
-    if not cut or cut.total() < _SHARE_OF_PICTURES * aspects.total():
+    return sorted(cut.elements()) if cut.total() >= _SHARE_OF_PICTURES * aspects.total() else []
+
+
+def warn_of_crop(scale: Scale, preprocessing: Preprocessing) -> None:
+    """Warn, once in a command, if a model's centre crop leaves out much of the pictures that `scale` has seen."""
+    cut = much_cropped(scale, preprocessing)
+    if not cut or preprocessing.squash or preprocessing.pad:
         return
-    typical = sorted(cut.elements())[cut.total() // 2]
-    side = math.sqrt(math.prod(input_shape(preprocessing)))
-    height = max(32, round(side * typical**-0.5))
-    width = max(32, round(side * typical**0.5))
+    kept = _kept_area(cut[len(cut) // 2], preprocessing)
     scale.notices.warn_once(
         "crop",
-        f"The model's centre crop drops much of {cut.total()} of the {aspects.total()} pictures. It keeps about "
-        f"{_kept_area(typical, preprocessing):.0%} of each, and the model never sees the rest. To keep it all, train "
-        f"with --squash, or with --image-size {height}x{width}, which has their shape. If your own model was trained "
-        "on whole pictures, import it with --squash, or with --pad 0 if they were padded.",
+        f"The model's centre crop drops much of {len(cut)} of the {scale.aspects.total()} pictures. It keeps about "
+        f"{kept:.0%} of each, and the model never sees the rest. If it was trained on whole pictures, import it again "
+        "with `acclimate import --squash`, or with --pad 0 if they were padded. Otherwise `acclimate train` on "
+        "such pictures makes a model that sees them whole.",
+        is_printed="crop" not in scale.rules.warned,
     )
+    scale.rules.warned.add("crop")
 
 
 def _loses_much(aspect: float, preprocessing: Preprocessing) -> bool:

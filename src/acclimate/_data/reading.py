@@ -194,6 +194,7 @@ class ReadingRules:
         skip_bad: Unreadable images are left out, and do not stop the command.
         matched: The options that have applied to one of the command's inputs so far. Copies of the rules share it.
         box_inputs: The box files and the frames of all its inputs so far, which no output may replace. Shared too.
+        warned: The topics of the warnings that are printed only once, however many inputs have cause. Shared too.
         main_boxes: Its main images, if they are boxes and are read alike, so that labels for them decode no frame.
     """
 
@@ -204,6 +205,7 @@ class ReadingRules:
     skip_bad: bool = False
     matched: set[str] = field(default_factory=set, compare=False)
     box_inputs: set[Path] = field(default_factory=set, compare=False)
+    warned: set[str] = field(default_factory=set, compare=False)
     main_boxes: "BoxSource | None" = field(default=None, compare=False)
 
     @property

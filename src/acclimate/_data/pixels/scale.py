@@ -355,10 +355,13 @@ class ScaleNotices:
                 f"apply the commonest one to every image, pass --pixel-range={black:g},{white:g}."
             )
 
-    def warn_once(self, topic: str, warning: str) -> None:
+    def warn_once(self, topic: str, warning: str, is_printed: bool = True) -> None:
+        """Keep the first warning on a topic for the report, and print it unless another set's has been printed."""
         if topic not in self._said:
             self._said.add(topic)
-            self._warn(warning)
+            self.warnings.append(warning)
+            if is_printed:
+                say(f"Warning: {warning}")
 
     def say_range(self, kind: str, extent: Extent, black: float, white: float, is_asked: bool) -> None:
         """Say which range a sample type is read in, as a warning if the images do not fit it."""
@@ -366,20 +369,18 @@ class ScaleNotices:
         # The later images of a stream may not fit the range that its first ones implied.
         if misfit == "very dark" and not is_asked:
             misfit = None
-        if f"{kind} {misfit}" in self._said:
+        topic = f"{kind} {misfit}"
+        if topic in self._said:
             return
-        self._said |= {f"{kind} {misfit}", f"{kind} None"}
+        self._said.add(f"{kind} None")
         read = f"Reading {kind} samples from {black:g} as black to {white:g} as white, "
         read += self._origin if is_asked else "judging by the images alone"
         if misfit:
             low, high = (extent.low, extent.high) if misfit == "flat" else extent.implied_range(kind)
-            self._warn(
+            self.warn_once(
+                topic,
                 f"{read}. These run from {extent.low:g} to {extent.high:g}, so they come out {misfit}. If they have "
-                f"another range, pass it, such as --pixel-range={low:g},{high:g}."
+                f"another range, pass it, such as --pixel-range={low:g},{high:g}.",
             )
         else:
             say(f"{read}." if is_asked else f"{read}. --pixel-range sets it.")
-
-    def _warn(self, warning: str) -> None:
-        self.warnings.append(warning)
-        say(f"Warning: {warning}")
