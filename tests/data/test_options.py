@@ -13,10 +13,13 @@ import acclimate
 from acclimate import Reading, UsageError
 from acclimate._data.images import open_images
 from acclimate._data.labels.labelled import open_labelled
+from acclimate._data.labels.target_labels import open_target_labels
 from acclimate._data.reading import ReadingRules
+from acclimate._data.splits import default_rows
 
 PIXELS, LABELS = shape_images(9, seed=0)
 SPLITS = ["train"] * 6 + ["test"] * 3
+TRAIN = Reading(split="train")
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +55,36 @@ def test_a_split_is_found_in_any_case(name, root, shapes):
     np.testing.assert_array_equal([data.images.picture(index) for index in order], PIXELS[:6])
     np.testing.assert_array_equal(data.labels[order], LABELS[:6])
     assert len(acclimate.predict(shapes.model, root / name, reading=Reading(split="Train"))) == 6
+
+
+@pytest.mark.parametrize("name", ["splits.csv", "splits.parquet"])
+def test_test_rows_are_not_trained_on(name, root):
+    options = {"backbone": "small-cnn", "image_size": 16, "tune": "head", "epochs": 1, "profile": False}
+    assert acclimate.train(root / name, **options).id == acclimate.train(root / name, **options, reading=TRAIN).id
+
+
+def test_test_rows_do_not_teach_an_adaptation(root):
+    found = open_target_labels(root / "splits.csv", open_images(root / "images"), SHAPES)
+    assert found.pictured.images.hashes == open_images(root / "splits.csv", ReadingRules(TRAIN)).hashes
+
+
+@pytest.mark.parametrize(
+    ("splits", "kept"),
+    [
+        ([["Train"], ["valid"], ["test"], [], ["extra"]], [0, 3, 4]),
+        ([["train", "trainval"], ["val", "trainval"], ["test"]], [0]),
+        ([["trainval"], ["test"]], [0]),
+        ([["train", "val"], ["train", "val"]], [0, 1]),
+        ([["test"], ["test"]], [0, 1]),
+    ],
+)
+def test_which_splits_are_learned(splits, kept):
+    assert default_rows(splits, "a.csv", ReadingRules(to_learn=True)) == kept
+
+
+def test_held_out_splits_alone_are_refused_for_training():
+    with pytest.raises(UsageError, match="no split to train on, only test, val"):
+        default_rows([["val"], ["test"]], "a.csv", ReadingRules(to_learn=True))
 
 
 @pytest.mark.parametrize("name", WITH_SPLITS)

@@ -7,6 +7,7 @@ from pathlib import Path
 from acclimate._data.names import label_text, likeness_key
 from acclimate._data.reading import ReadingRules
 from acclimate._errors import UsageError, listing
+from acclimate._progress import say
 
 SPLIT_FOLDERS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 _SPLIT_NAME = re.compile(
@@ -34,6 +35,37 @@ def rows_of_split(cells: Sequence[str], asked: str, origin: object) -> list[int]
     """The rows of the split that was asked for, where `cells` is a column that names each row's split."""
     spellings = chosen_splits(cells, asked, origin)
     return [row for row, cell in enumerate(cells) if cell in spellings]
+
+
+def default_rows(splits: Sequence[Sequence[str]], origin: object, rules: ReadingRules) -> list[int]:
+    """The rows to read where --split chose none: all, but for any held-out ones among labels to learn.
+
+    `splits` has the names of the splits that each row is in.
+    """
+    rows = list(range(len(splits)))
+    names = sorted({name for own in splits for name in own})
+    if len(set(map(split_kind, names)) - {"pool"}) < 2:
+        return rows
+    if not rules.to_learn:
+        say(f"Warning: all the splits of {origin} are read together: {listing(names)}. Choose one with --split.")
+        return rows
+
+    held_out = [name for name in names if split_kind(name) in ("val", "test")]
+    # A YOLO data set may give one folder for two splits. VOC's `trainval` has the validation images too.
+    training = {name for name in names if split_kind(name) == "train" and "val" not in name.lower()}
+    rows = [row for row in rows if training.intersection(splits[row]) or set(splits[row]).isdisjoint(held_out)]
+    if not rows:
+        raise UsageError(f"{origin} has no split to train on, only {listing(names)}. Choose one with --split.")
+    if len(rows) < len(splits):
+        say(f"Leaving out the held-out splits of {origin}: {listing(held_out)}. --split chooses another.")
+    return rows
+
+
+def default_rows_by_column(cells: Sequence[str], origin: object, rules: ReadingRules) -> list[int]:
+    """The same, by a table's column of splits. One with such a title may hold something else, such as sites."""
+    if not training_split(list(set(cells) - {""})):
+        return list(range(len(cells)))
+    return default_rows([[cell] if cell else [] for cell in cells], origin, rules)
 
 
 def note_if_one_split(path: Path, rules: ReadingRules) -> None:

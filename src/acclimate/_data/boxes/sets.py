@@ -17,7 +17,7 @@ from acclimate._data.pixels.sources import FileSource, files_named
 from acclimate._data.places import Place
 from acclimate._data.python_inputs import as_path, is_listing, memory_source
 from acclimate._data.reading import ReadingRules
-from acclimate._data.splits import chosen_splits, is_split, note_if_one_split, split_kind
+from acclimate._data.splits import chosen_splits, default_rows, is_split, note_if_one_split, split_kind
 from acclimate._data.tables.listings import read_listing, table_path
 from acclimate._data.tables.locating import given_image_folder, is_packed, listed_source
 from acclimate._data.tables.records import FRAME_PATH
@@ -221,9 +221,8 @@ def _of_chosen_split(layout: Layout, origin: Path, rules: ReadingRules) -> list[
     names = list(dict.fromkeys(name for splits in layout.splits.values() for name in splits))
     asked = rules.given.split
     if not (asked and names):
-        if len(set(map(split_kind, names))) > 1:
-            say(f"Warning: all the splits of {spoken(origin)} are read together: {listing(names)}. --split picks one.")
-        return list(layout.splits)
+        paths = list(layout.splits)
+        return [paths[row] for row in default_rows(list(layout.splits.values()), spoken(origin), rules)]
     exact = [name for name in names if is_split(name, asked)]
     alike = [name for name in names if split_kind(name) and split_kind(name) == split_kind(asked)]
     chosen = set(exact or alike or chosen_splits(names, asked, spoken(origin)))

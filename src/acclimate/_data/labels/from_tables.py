@@ -11,9 +11,8 @@ from acclimate._data.labels.not_classes import refuse_compounds, rows_with_label
 from acclimate._data.limits import check_class_count
 from acclimate._data.names import clean_name, label_text
 from acclimate._data.pixels.scale import Scale
-from acclimate._data.pixels.sources import Source
-from acclimate._data.splits import SPLIT_FOLDERS, training_split
-from acclimate._data.tables.columns import SPLIT_TITLES
+from acclimate._data.pixels.sources import MixedSource, Source
+from acclimate._data.splits import SPLIT_FOLDERS, default_rows_by_column, training_split
 from acclimate._data.tables.listings import (
     Listing,
     Row,
@@ -23,8 +22,14 @@ from acclimate._data.tables.listings import (
     table_path,
 )
 from acclimate._data.tables.locating import table_source
-from acclimate._data.tables.parquet import column_of, parquet_source, plain_titles, split_rows, stored_classes
-from acclimate._data.tables.text import columns_titled
+from acclimate._data.tables.parquet import (
+    column_of,
+    parquet_source,
+    plain_titles,
+    split_column,
+    split_rows,
+    stored_classes,
+)
 from acclimate._errors import UsageError, listing
 from acclimate._progress import say
 
@@ -32,7 +37,7 @@ from acclimate._progress import say
 def from_listing(given: Any, known: Collection[str], scale: Scale) -> FoundLabels:
     """Read the labels of a table or a list, in a file or a DataFrame. `known` are a model's classes."""
     path = table_path(given)
-    table = read_listing(given, scale.rules.given)
+    table = read_listing(given, scale.rules.given).default_splits(path, scale.rules)
     rows = _labelled_rows(path, table, known)
     # Looking for so many files would take long, only to end in this refusal.
     check_class_count(len({row.label for row in rows}), str(path))
@@ -76,28 +81,23 @@ def _labelled_rows(path: Path, table: Listing, known: Collection[str]) -> list[R
     refuse_two_labels(path, rows)
     refuse_look_alikes(path, rows)
     refuse_compounds(dict.fromkeys(row.label for row in rows), known, path)
-    _warn_of_splits(path, table)
     return rows
-
-
-def _warn_of_splits(path: Path, table: Listing) -> None:
-    columns = list(table.columns.values())
-    for place in columns_titled(list(table.columns), SPLIT_TITLES):
-        splits = sorted(set(columns[place]) - {row.label for row in table.rows} - {""})
-        if training_split(splits):
-            say(f"Warning: all the splits of {path} are read together: {listing(splits)}. Choose one with --split.")
 
 
 def from_parquet(shards: Sequence[Path], known: Collection[str], scale: Scale) -> FoundLabels:
     """Read the labels of parquet files that hold the pictures too."""
     source = parquet_source(shards, scale.rules.given.split, scale)
     first = shards[0]
+    origin = first if len(shards) == 1 else first.parent
     asked = scale.rules.given.label_column
     classes = stored_classes(first)
     title = label_title(plain_titles(first), asked, list(classes), first)
     labels = column_of(shards, title)
     if rows := split_rows(shards, scale.rules.given.split):
         labels = [labels[row] for row in rows]
+    elif not scale.rules.given.split and (splits := split_column(shards)):
+        rows = default_rows_by_column(splits, origin, scale.rules)
+        source = MixedSource([(source, row) for row in rows], scale)
+        labels = [labels[row] for row in rows]
     scale.rules.matched.add("label_column")
-    origin = first if len(shards) == 1 else first.parent
     return from_values(source, labels, known, origin)

@@ -72,12 +72,12 @@ class TargetLabels:
     gone: dict[bytes, str] = field(default_factory=dict)
 
 
-def open_target_labels(given: Any, target: Images, classes: Sequence[str]) -> TargetLabels:
+def open_target_labels(given: Any, target: Images, classes: Sequence[str], to_learn: bool = True) -> TargetLabels:
     """Read one set of labels for the target: a table of answers, or anything that `open_labelled` reads."""
     path = None if isinstance(given, Labelled) else as_path(given)
     if path and path.name == CHECK_FILE:
         raise UsageError(f"{path} is the sample that measures the model, so it is never trained on. Leave it out.")
-    rules = rules_like(target)
+    rules = replace(rules_like(target), to_learn=to_learn)
     if path and path.is_file() and path.suffix.lower() == ".csv":
         table = read_listing(path, rules.given)
         names = {"", UNKNOWN, *map(clean_name, classes)}

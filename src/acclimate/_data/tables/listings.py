@@ -17,8 +17,8 @@ from typing import Any
 
 from acclimate._data.names import clean_name, half_width, likeness_key
 from acclimate._data.places import Place
-from acclimate._data.reading import NO_RULES, Reading
-from acclimate._data.splits import rows_of_split
+from acclimate._data.reading import NO_RULES, Reading, ReadingRules
+from acclimate._data.splits import default_rows_by_column, rows_of_split
 from acclimate._data.tables.boxes import BoxesError, box_columns, has_several_boxes, noted_boxes, refuse_nested_shapes
 from acclimate._data.tables.columns import (
     ID_TITLES,
@@ -99,6 +99,17 @@ class Listing:
     def is_own(self) -> bool:
         """Whether acclimate wrote the table."""
         return bool(columns_titled(list(self.columns), _OWN_TITLES))
+
+    def default_splits(self, path: Path, rules: ReadingRules) -> "Listing":
+        """The same, with only its `default_rows`."""
+        columns = list(self.columns.values())
+        found = columns_titled(list(self.columns), SPLIT_TITLES)
+        # A column such as `set` may hold the classes, of which "train" is one.
+        if not found or columns[found[0]] == [row.label for row in self.rows]:
+            return self
+        kept = default_rows_by_column(columns[found[0]], path, rules)
+        picked = {title: [cells[row] for row in kept] for title, cells in self.columns.items()}
+        return replace(self, rows=[self.rows[row] for row in kept], columns=picked)
 
     def with_places(self, path: Path) -> "Listing":
         """The same, with each row's box, in pixels, as a part of its name. See `image_table_text`."""

@@ -66,13 +66,20 @@ def _split_of(file: Path) -> str:
     return named[0] if named else ""
 
 
-def split_rows(shards: Sequence[Path], split: str | None) -> list[int] | None:
-    """The rows of a split, counted through all the shards. None where no column tells."""
+def split_column(shards: Sequence[Path]) -> list[str]:
+    """Each row's split, through all the shards. It is empty if they have no such column."""
     titles = plain_titles(shards[0])
     found = columns_titled(titles, SPLIT_TITLES)
-    if not split or not found:
+    if not found:
+        return []
+    return ["" if cell is None else str(cell) for cell in column_of(shards, titles[found[0]])]
+
+
+def split_rows(shards: Sequence[Path], split: str | None) -> list[int] | None:
+    """The rows of a split, counted through all the shards. None where no column tells."""
+    if not split:
         return None
-    cells = ["" if cell is None else str(cell) for cell in column_of(shards, titles[found[0]])]
+    cells = split_column(shards)
     # A file that is named after the split may have a column of subsets of another kind.
     is_whole_split = is_split(_split_of(shards[0]), split) and not any(is_split(cell, split) for cell in set(cells))
     return rows_of_split(cells, split, shards[0]) if any(cells) and not is_whole_split else None
