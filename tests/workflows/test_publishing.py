@@ -17,7 +17,7 @@ from support import posix_only, tiny_transformer
 import acclimate
 from acclimate import _files, _publishing
 from acclimate._files import atomic, write_text
-from acclimate._output.folder import Output
+from acclimate._output.folder import Output, editing_model
 from acclimate._output.locking import locked
 
 NAMES = ("model/weights.safetensors", "model/model.json", "predictions.csv", "run.json")
@@ -270,3 +270,54 @@ def test_a_half_written_folder_from_a_stranger_changes_nothing_outside_it(name, 
     with pytest.raises(acclimate.UsageError, match="leads out of the folder"), locked(run):
         pass
     assert private.read_text() == "mine"
+
+
+def write_into(folder, names):
+    output = Output(folder, names, force=True)
+    with output.working({"job": 1}):
+        write_text(output.checkpoints / "a.pt", "new")
+        for name in names:
+            write_text(output.staging / name, "new")
+
+
+@posix_only
+@pytest.mark.parametrize("name", ["weights.safetensors", "model.json", "diagnosis.json"])
+@pytest.mark.parametrize("content", ["mine", None], ids=["to another kind of file", "dangling"])
+def test_a_stray_link_in_any_output_folder_is_not_written_through(name, content, tmp_path):
+    private, folder = tmp_path / "private", tmp_path / "out"
+    if content:
+        private.write_text(content)
+    folder.mkdir()
+    (folder / name).symlink_to(private)
+    write_into(folder, [name])
+    assert (private.read_text() if private.exists() else None) == content
+    assert (folder / name).read_text() == "new"
+
+
+@posix_only
+@pytest.mark.parametrize("name", ["labels", ".unfinished", ".unfinished/staging", ".unfinished/checkpoints"])
+def test_a_linked_folder_in_an_output_folder_stays_as_it_is(name, tmp_path):
+    outside, folder = tmp_path / "outside", tmp_path / "out"
+    write_text(outside / "train/a.txt", "mine")
+    (folder / name).parent.mkdir(parents=True)
+    (folder / name).symlink_to(outside)
+    write_into(folder, ["labels/train/a.txt"])
+    assert [file.read_text() for file in outside.rglob("*") if file.is_file()] == ["mine"]
+    assert (folder / "labels/train/a.txt").read_text() == "new"
+
+
+@posix_only
+def test_a_profile_is_not_added_through_a_dangling_link(shapes, tmp_path):
+    model = shutil.copytree(shapes.model, tmp_path / "model")
+    (model / "profile.safetensors").symlink_to(tmp_path / "outside")
+    with editing_model(model, acclimate.load(shapes.model).id):
+        write_text(model / "profile.safetensors", "new")
+    assert not (tmp_path / "outside").exists()
+
+
+@posix_only
+def test_a_models_link_to_weights_is_still_written_through(shapes, tmp_path):
+    model = shutil.copytree(shapes.model, tmp_path / "model")
+    (model / "weights.safetensors").symlink_to((model / "weights.safetensors").rename(tmp_path / "moved"))
+    write_into(model, ["weights.safetensors", "model.json"])
+    assert (tmp_path / "moved").read_text() == "new"

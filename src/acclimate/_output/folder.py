@@ -16,7 +16,7 @@ from acclimate._data.pixels.versions import LostImageError
 from acclimate._deployment_layout import in_service
 from acclimate._errors import DivergedError, StoppedError, UsageError
 from acclimate._files import StrPath
-from acclimate._models.folder_format import BACKBONE_FILES, MODEL_FILE
+from acclimate._models.folder_format import BACKBONE_FILES, MODEL_FILE, PROFILE_FILE
 from acclimate._models.lineage import new_step
 from acclimate._output.guard import refuse_if_in_service, spare_inputs
 from acclimate._output.job import Identity, Job
@@ -31,6 +31,7 @@ from acclimate._output.layout import (
     stored_id,
     taught_by_labels,
 )
+from acclimate._output.links import remove_stray_links
 from acclimate._output.locking import locked
 from acclimate._output.upgrade import was_half_published
 from acclimate._progress import is_first_process, say
@@ -122,6 +123,7 @@ class Output:
             with self._progress_kept_where_useful():
                 yield
                 notices = self._set_models_aside()
+                self._remove_stray_links()
                 with _explaining_a_held_file(self.path):
                     publish(self.path, [*self._names, *self._backbone_files(), *self._files_of_spent_copies()])
             # The new files are the folder's by now, so a failure to tidy up is none of the job's.
@@ -168,6 +170,12 @@ class Output:
             if is_restarted or not can_resume:
                 self._job.discard()
             raise
+
+    def _remove_stray_links(self) -> None:
+        """Make it safe to publish. A run has done so itself, since it knows more kinds of file."""
+        if RUN_FILE not in self._names:
+            staged = [file.relative_to(self.staging).as_posix() for file in self.staging.rglob("*") if file.is_file()]
+            remove_stray_links(self.path, [*self._names, *staged])
 
     @property
     def _models(self) -> list[str]:
@@ -221,9 +229,11 @@ class Output:
                 yield from (f"{copy.name}/{name}" for name in files_of_model(copy))
 
     def _may_delete(self, copy: Path) -> bool:
-        """A copy stays if it is an input, cannot be read, or has a label that the new model lacks."""
+        """A copy stays if it is a link or an input, cannot be read, or has a label that the new model lacks."""
         from acclimate._models.storage import read_classes_and_memory
 
+        if copy.is_symlink():
+            return False
         try:
             spare_inputs([copy], self._inputs)
             _, old_memory = read_classes_and_memory(copy)
@@ -235,12 +245,13 @@ class Output:
 
 @contextmanager
 def editing_model(folder: Path, model_id: str) -> Iterator[None]:
-    """Lock a stored model, and any RUN around it, to write one file of it in place. It must still be `model_id`."""
+    """Lock a stored model, and any RUN around it, to write its profile in place. It must still be `model_id`."""
     refuse_if_in_service(folder.absolute())
     run = run_around(folder.absolute())
     with locked(run, _LONGEST_WAIT) if run else nullcontext(), locked(folder, _LONGEST_WAIT):
         if stored_id(folder) != model_id:
             raise _replaced_meanwhile(folder)
+        remove_stray_links(folder, [PROFILE_FILE])
         yield
 
 

@@ -9,6 +9,7 @@ from filelock import Timeout
 
 from acclimate._errors import UsageError
 from acclimate._files import passing_lock, remove
+from acclimate._output.links import remove_link, remove_stray_links
 from acclimate._publishing import WORK, is_changing, settle
 
 JOB_FILE = "job.json"
@@ -20,8 +21,12 @@ _MOST_TRIES = 100
 @contextmanager
 def locked(folder: Path, seconds_to_wait: float = 0) -> Iterator[None]:
     """Be the folder's one writer. Any change that a crash or an error cut short is settled, before and after."""
+    remove_stray_links(folder, [f"{WORK}/{_LOCK}"])
     with _lock_of(folder, seconds_to_wait):
         settle(folder)
+        # None of acclimate's own links is left by now, and staging or checkpoints would be written through another.
+        for link in list(filter(Path.is_symlink, (folder / WORK).rglob("*"))):
+            remove_link(link)
         try:
             yield
         finally:

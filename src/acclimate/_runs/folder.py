@@ -44,7 +44,7 @@ from acclimate._result import Result
 from acclimate._runs import tables
 from acclimate._runs.answers import CHOICES_FILE, Answers, Choices
 from acclimate._runs.kept_pictures import KeptPictures
-from acclimate._runs.links import ADDRESS_FILE, remove_linked_work_folder, remove_stray_links
+from acclimate._runs.links import ADDRESS_FILE, remove_stray_links
 from acclimate._runs.record import RunRecord
 from acclimate._runs.result_file import Listed, RunRequest, write_result
 from acclimate._runs.switching import is_against_answers, moves_of
@@ -120,7 +120,6 @@ class RunFolder:
 
         # Nothing is changed in a folder that is no run.
         if (path / RUN_FILE).is_file() or is_changing(path):
-            remove_linked_work_folder(path)
             remove_stray_links(path, _REWRITTEN)
         if is_changing(path):
             remove_stray_links(path, RUN_FILES)
