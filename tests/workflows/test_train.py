@@ -122,16 +122,14 @@ def test_a_new_model_and_its_teacher_see_a_strips_ends(options, backbone, tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("width", "is_boxes", "recipe", "resize"),
-    [(24, False, None, 36), (16, True, None, None), (64, False, "paper", 37), (16, True, "paper", 37)],
-    ids=["ordinary", "boxes", "the papers' strips", "the papers' boxes"],
+    ("width", "is_box", "recipe", "resize"),
+    [(24, False, None, 36), (24, True, None, 36), (64, True, None, None), (64, False, "paper", 37)],
+    ids=["an ordinary picture", "an ordinary box", "a long box", "a strip under the papers' recipe"],
 )
-def test_only_boxes_and_strips_lose_the_crop_and_never_under_the_papers_recipe(
-    width, is_boxes, recipe, resize, backbone, tmp_path
-):
+def test_a_new_model_keeps_its_crop_unless_that_drops_much(width, is_box, recipe, resize, backbone, tmp_path):
     Image.fromarray(noise(1, 16, width)[0]).save(tmp_path / "a.png")
-    box = {"path": tmp_path / "a.png", "x1": 2, "y1": 2, "x2": 12, "y2": 12}
-    images = open_images([box] if is_boxes else tmp_path / "a.png")
+    box = {"path": tmp_path / "a.png", "x1": 0, "y1": 0, "x2": width, "y2": 16}
+    images = open_images([box] if is_box else tmp_path / "a.png")
     model = untrained(Workbench("cpu"), str(backbone), 32, Request(recipe=recipe), ["a", "b"], images)
     assert model.preprocessing.resize == resize
     assert model.preprocessing.whole == (resize is None)

@@ -68,8 +68,8 @@ def train(
         output: A folder to save the model in. With one, an interrupted run resumes.
         backbone: A timm or transformers model, by hub name or folder, or "small-cnn". The default is DINOv2-small.
         image_size: The side of the input, or its (height, width). With both, a picture of that shape is not cropped.
-        squash: Resize both sides to the input's, so that no picture is cropped. Boxes, and pictures that a crop would
-            lose much of, get that anyway.
+        squash: Resize both sides to the input's, so that no picture is cropped. Pictures that a crop would lose
+            much of get that anyway.
         gates: Learn G-SFDA's gates too.
         profile: Store statistics of these images with the model. It needs the teacher, and is left out without it.
         tune: "head", "last", "norm" or "all". The default is "head", or "all" for the small CNN.

@@ -7,7 +7,7 @@ from numbers import Integral
 import torch
 
 from acclimate._data.images import Images
-from acclimate._data.preprocessing import Preprocessing, much_cropped, of_whole_pictures
+from acclimate._data.preprocessing import much_cropped, of_whole_pictures
 from acclimate._defaults import DEFAULT_BACKBONE
 from acclimate._errors import UsageError
 from acclimate._fitting.plan import Request
@@ -54,25 +54,15 @@ def untrained(
     preprocessing = paper_preprocessing(found.preprocessing, size) if request.paper else found.preprocessing
     if squash or isinstance(size, tuple):
         preprocessing = of_whole_pictures(preprocessing, squash or preprocessing.squash)
-    if not (squash or request.paper):
-        preprocessing = _whole_if_needed(preprocessing, images)
+    # Boxes of an ordinary shape keep the crop, with which benchmarks/false_boxes.py drops many more false ones.
+    if not (squash or request.paper or images.scale.holds_inputs) and much_cropped(images.scale, preprocessing):
+        say("The new model sees each picture whole, since a centre crop would drop much of it.")
+        preprocessing = of_whole_pictures(preprocessing)
     # A height and a width are stored as a list, and the model must have the same fingerprint once it is loaded.
     trunk = Trunk(found.network, Architecture.model_validate_json(found.architecture.model_dump_json()))
     placeholder = Classifier(trunk, Top.from_linear(torch.zeros(len(classes), 1), None), classes, preprocessing)
     width = workbench.encoder(placeholder, "head", images).width
     return placeholder.changed(top=Top.from_linear(torch.zeros(len(classes), width), None), pixels=images.scale.pixels)
-
-
-def _whole_if_needed(preprocessing: Preprocessing, images: Images) -> Preprocessing:
-    """Give up the centre crop where it would hide much, from the model or from its teacher and its namer."""
-    if images.are_boxes:
-        # A box's edges are the object's.
-        say("The new model sees each box whole, with no centre crop.")
-    elif much_cropped(images.scale, preprocessing) and not images.scale.holds_inputs:
-        say("The new model sees each picture whole, since a centre crop would drop much of it.")
-    else:
-        return preprocessing
-    return of_whole_pictures(preprocessing)
 
 
 def _checked_size(given: int | Sequence[int] | None) -> int | tuple[int, int] | None:
