@@ -183,6 +183,26 @@ def test_deep_jpeg_2000_and_pnm_keep_their_samples(clean, stated_bits, tmp_path)
 
 
 @pytest.mark.parametrize(
+    ("name", "content", "ends"),
+    [
+        ("a.jp2", imagecodecs.jpeg2k_encode(deep(GREY, 4095), level=0, bitspersample=12), (0, 4095)),
+        (
+            "a.jp2",
+            imagecodecs.jpeg2k_encode(deep(GREY, 4095, np.int16) - 2048, level=0, bitspersample=12),
+            (-2048, 2047),
+        ),
+        ("a.pnm", pnm(deep(COLOUR, 1000), 1000, 6), (0, 1000)),
+    ],
+    ids=["JPEG 2000", "signed", "PNM"],
+)
+def test_the_printed_range_is_in_the_files_own_values(name, content, ends, tmp_path, capsys):
+    (tmp_path / name).write_bytes(content)
+    implied = picture(tmp_path / name)
+    assert f"from {ends[0]} as black to {ends[1]} as white" in capsys.readouterr().err
+    np.testing.assert_allclose(picture(tmp_path / name, pixel_range=ends).astype(int), implied, atol=1)
+
+
+@pytest.mark.parametrize(
     ("step", "zero", "dtype"), [(6, 29315, "u2"), (2, 7800, "u2"), (0.06, 293.15, "f4"), (0.06, 20, "f4")]
 )
 def test_temperatures_are_read_from_the_coldest_to_the_warmest(step, zero, dtype, tmp_path):

@@ -6,7 +6,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image
 
-from acclimate._data.formats.samples import Samples, upright, with_hash_tag
+from acclimate._data.formats.samples import Samples, Widening, upright, with_hash_tag
 from acclimate._data.reading import Pixels
 
 _WHITE = 65535
@@ -63,7 +63,8 @@ def _jpeg2000(content: bytes, asked: Pixels) -> Samples | None:
         return _as_stored(values, is_narrow=bits != 16 or bool(is_signed))
     offset = 2 ** (bits - 1) if is_signed else 0
     widened = ((values.astype(np.int32) + offset) << (16 - bits)).astype(np.uint16)
-    return Samples(widened, ceiling=_WHITE if bits < 16 and values.shape[-1] > 1 else 0)
+    ceiling = _WHITE if bits < 16 and values.shape[-1] > 1 else 0
+    return Samples(widened, ceiling=ceiling, widening=Widening(2 ** (16 - bits), offset))
 
 
 def _pnm(content: bytes, image: Image.Image, asked: Pixels) -> Samples | None:
@@ -82,7 +83,7 @@ def _pnm(content: bytes, image: Image.Image, asked: Pixels) -> Samples | None:
     if _is_in_own_units(asked, top):
         return _as_stored(values, is_narrow=top < _WHITE)
     widened = (values.clip(max=top) / top * _WHITE).round().astype(np.uint16)
-    return Samples(widened, ceiling=_WHITE if top < _WHITE else 0)
+    return Samples(widened, ceiling=_WHITE if top < _WHITE else 0, widening=Widening(_WHITE / top))
 
 
 def _is_in_own_units(asked: Pixels, top: int) -> bool:

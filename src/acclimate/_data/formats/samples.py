@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -35,6 +35,23 @@ class TooLargeError(UnreadableImageError):
     """An image is past a limit."""
 
 
+class Widening(NamedTuple):
+    """How a file's values were spread over 16 bits: `offset` was added, and the sum multiplied by `factor`."""
+
+    factor: float = 1
+    offset: int = 0
+
+    def undone(self, value: float) -> float:
+        """A widened value as the file has it."""
+        if self == NOT_WIDENED:
+            return value
+        # Widening has rounded it by up to a half.
+        return (value + 0.51) // self.factor - self.offset
+
+
+NOT_WIDENED = Widening()
+
+
 @dataclass(frozen=True)
 class Samples:
     """An image as the numbers that its file or array holds, before any range from black to white is applied.
@@ -50,6 +67,7 @@ class Samples:
         whole_type: For floats that a file holds as whole numbers, the type of those, whose stored range serves too.
         window: The black and white in which the file asks a viewer to show it.
         hashed_type: For a file's bytes in memory, the type that its hash knows the values by, if not their own.
+        widening: How the values differ from the file's own, in which messages state a range.
     """
 
     values: np.ndarray
@@ -62,6 +80,7 @@ class Samples:
     whole_type: str | None = None
     window: tuple[float, float] | None = None
     hashed_type: str | None = None
+    widening: Widening = NOT_WIDENED
 
     @property
     def sample_type(self) -> str:

@@ -1,6 +1,11 @@
 """One rule for a whole set, by which its samples become 8-bit pictures, and the notices that state it.
 
-The range from black to white follows from how far the set's samples reach. The rules for that are our own.
+The range from black to white follows from how far the set's samples reach. The rules for that are our own:
+
+- Samples that start near 0 run to the file's stated white, or to the first usual white that covers them.
+- Those in a narrow band far from 0, as a thermal camera's are, run from their least to their greatest.
+- Any others, such as CT's, run from their least, or from 0 if that is less, to their greatest.
+- Arrays of floats within `_LARGEST_INPUT` that fit no usual range are a model's inputs already, and get none.
 """
 
 import math
@@ -14,7 +19,15 @@ from typing import Literal
 import numpy as np
 from PIL import Image
 
-from acclimate._data.formats.samples import PLAIN_RANGES, Samples, drawn, size_of, vanishes_on_white
+from acclimate._data.formats.samples import (
+    NOT_WIDENED,
+    PLAIN_RANGES,
+    Samples,
+    Widening,
+    drawn,
+    size_of,
+    vanishes_on_white,
+)
 from acclimate._data.formats.video import Clip
 from acclimate._data.reading import Pixels, ReadingRules
 from acclimate._progress import say
@@ -195,6 +208,7 @@ class Scale:
         self.asked = rules.pixels
         self.notices = ScaleNotices(is_range_given=bool(rules.given.pixel_range))
         self._extents: dict[str, Extent] = {}
+        self._widenings: dict[str, Widening] = {}
         self._ranges: dict[str, tuple[float, float]] = {}
         self._doubts: Counter[str] = Counter()
         self._windows: Counter[tuple[float, float]] = Counter()
@@ -228,6 +242,9 @@ class Scale:
                 self._whole_types.add(samples.whole_type)
             if extent:
                 self._extents[kind] = self._extents.get(kind, Extent()) | extent
+                if self._widenings.setdefault(kind, samples.widening) != samples.widening:
+                    # Files of several depths share only the widened values.
+                    self._widenings[kind] = NOT_WIDENED
                 if is_file:
                     self._of_files.add(kind)
                 if samples.window:
@@ -323,7 +340,7 @@ class Scale:
         for kind, extent in self._extents.items():
             if not self._is_input(kind):
                 ends = self.range_of(kind)
-                self.notices.say_range(kind, extent, *ends, is_asked=self._asked_range(kind) == ends)
+                self.notices.say_range(kind, extent, ends, self._asked_range(kind) == ends, self._widenings[kind])
         if self._windows and not any(map(self._asked_range, self._extents)):
             self.notices.say_window(self._windows)
 
@@ -363,9 +380,14 @@ class ScaleNotices:
             if is_printed:
                 say(f"Warning: {warning}")
 
-    def say_range(self, kind: str, extent: Extent, black: float, white: float, is_asked: bool) -> None:
-        """Say which range a sample type is read in, as a warning if the images do not fit it."""
-        misfit = extent.misfit(black, white) if extent.low <= extent.high else None
+    def say_range(
+        self, kind: str, extent: Extent, ends: tuple[float, float], is_asked: bool, widening: Widening
+    ) -> None:
+        """Say which range a sample type is read in, as a warning if the images do not fit it.
+
+        Every value is stated as the files have it, which is how --pixel-range takes it.
+        """
+        misfit = extent.misfit(*ends) if extent.low <= extent.high else None
         # The later images of a stream may not fit the range that its first ones implied.
         if misfit == "very dark" and not is_asked:
             misfit = None
@@ -373,14 +395,16 @@ class ScaleNotices:
         if topic in self._said:
             return
         self._said.add(f"{kind} None")
+        black, white = map(widening.undone, ends)
         read = f"Reading {kind} samples from {black:g} as black to {white:g} as white, "
         read += self._origin if is_asked else "judging by the images alone"
-        if misfit:
-            low, high = (extent.low, extent.high) if misfit == "flat" else extent.implied_range(kind)
-            self.warn_once(
-                topic,
-                f"{read}. These run from {extent.low:g} to {extent.high:g}, so they come out {misfit}. If they have "
-                f"another range, pass it, such as --pixel-range={low:g},{high:g}.",
-            )
-        else:
+        if not misfit:
             say(f"{read}." if is_asked else f"{read}. --pixel-range sets it.")
+            return
+        low, high = map(widening.undone, (extent.low, extent.high))
+        black, white = (low, high) if misfit == "flat" else map(widening.undone, extent.implied_range(kind))
+        self.warn_once(
+            topic,
+            f"{read}. These run from {low:g} to {high:g}, so they come out {misfit}. If they have another range, pass "
+            f"it, such as --pixel-range={black:g},{white:g}.",
+        )
