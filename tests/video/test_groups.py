@@ -12,6 +12,7 @@ from acclimate._analysis.diagnostics import proxy_a_distance
 from acclimate._core.ranking import OTHER, RankingData, cross_fitted
 from acclimate._data.images import open_images
 from acclimate._data.labels.labelled import open_labelled
+from acclimate._frozen.held_out import by_scene
 from acclimate._models.alarm import Alarm, SiteScores
 from acclimate._models.patches import usual_images
 from acclimate._models.profile import described
@@ -62,6 +63,19 @@ def test_names_and_order_do_not_reach_the_groups(tmp_path):
     first, second = (open_images(tmp_path / folder).groups for folder in "ab")
     assert len(set(first)) == 4
     assert np.array_equal(first, second)
+
+
+def test_a_class_with_one_scene_does_not_part_the_scenes_of_another(tmp_path):
+    # Each of the varied class's scenes is filmed twice.
+    for number, scene in enumerate([0, 1, 1, 2, 2, 3, 3, 4, 4]):
+        pictures = np.repeat(noise(1, seed=scene), 6, axis=0)
+        pictures[:, 0, 0, 0] = 6 * number + np.arange(6)
+        write_clip(tmp_path / f"{'varied' if scene else 'still'}/{number}.mov", pictures)
+    data = open_labelled(tmp_path)
+    features = torch.tensor(np.stack([data.images.picture(row) for row in range(len(data))])).flatten(1) - 128.0
+    found = by_scene(data, features, 0.1, seed=0)
+    assert data.subset(np.flatnonzero(found.is_held)).counts == {"still": 1, "varied": 12}
+    assert found.leaking == ("still",)
 
 
 def test_a_profile_is_measured_on_other_groups():

@@ -87,6 +87,14 @@ def test_work_that_began_with_single_images_held_out_is_finished_so(tmp_path, mo
     assert "resuming at step" in capsys.readouterr().err
 
 
+def test_resumed_work_still_counts_a_scene_once(tmp_path, monkeypatch):
+    frames, scene = frames_of([20, 20])
+    with monkeypatch.context() as earlier, pytest.raises(KeyboardInterrupt):
+        earlier.setattr("acclimate._api.train.write_model", interrupt)
+        acclimate.train((frames, scene), tmp_path, **QUICK)
+    assert acclimate.train((frames, scene), tmp_path, **QUICK)._training["held_out_scenes"] == 2
+
+
 def interrupt(*_):
     raise KeyboardInterrupt
 

@@ -138,11 +138,15 @@ def _held_out(workbench: Workbench, start: Classifier, data: Labelled, plan: Pla
     """Choose the images to hold out, by scene. Returns them with the name of the checkpoint for that split."""
     share = plan.describe()["source.held_out"]
     single_images = by_image(data, share, plan.seed)
-    checkpoint = workbench.checkpoint(_SPLIT_BY_IMAGE)
-    has_begun_by_image = checkpoint is not None and checkpoint.exists()
-    if not share or workbench.runtime.from_first(has_begun_by_image):
+    if not share:
         return single_images, _SPLIT_BY_IMAGE
     found = by_scene(data, workbench.features(start, data.images), share, plan.seed)
+    is_same_split = np.array_equal(found.is_held, single_images.is_held)
+    checkpoint = workbench.checkpoint(_SPLIT_BY_IMAGE)
+    has_begun_by_image = workbench.runtime.from_first(checkpoint is not None and checkpoint.exists())
+    if has_begun_by_image and not is_same_split:
+        return single_images, _SPLIT_BY_IMAGE
+
     is_cut = must_cut(data.images.group_keys, data.labels) & found.is_held
     if classes := [repr(data.classes[label]) for label in np.unique(data.labels[is_cut])]:
         say(
@@ -155,7 +159,6 @@ def _held_out(workbench: Workbench, start: Classifier, data: Labelled, plan: Pla
             "to hold one out. Their held-out images repeat those that are trained on, so the held-out accuracy is too "
             "high. Add images of other scenes."
         )
-    is_same_split = np.array_equal(found.is_held, single_images.is_held)
     return found, _SPLIT_BY_IMAGE if is_same_split else _SPLIT_BY_SCENE
 
 

@@ -77,17 +77,23 @@ def by_scene(data: Labelled, features: Tensor, share: float, seed: int) -> HeldO
 
 
 def _by_scene_and_group(data: Labelled, scene: np.ndarray, by_group: HeldOut, share: float, seed: int) -> HeldOut:
-    """Hold out together the groups that share a scene, unless that leaves a class with nothing to be measured on."""
+    """Hold out together the groups that share a scene. A class that has no such part to spare gets its `by_group`."""
     _, groups = np.unique(data.groups, return_inverse=True)
     # The nodes are the groups, and then the scenes.
     nodes = 2 * len(data)
     _, parts = connected_components(coo_array((np.ones(len(data)), (groups, len(data) + scene)), (nodes, nodes)))
     is_held = whole_groups(parts[groups], data.labels, share, seed)
-    if set(data.labels[is_held]) >= set(data.labels[by_group.is_held]):
+    is_unmeasured = by_group.is_held & ~np.isin(data.labels, data.labels[is_held])
+    if not is_unmeasured.any():
         return HeldOut(is_held, parts[groups])
-    is_repeat = by_group.is_held & np.isin(scene, scene[~by_group.is_held])
-    repeats = mean_by_class(is_repeat[by_group.is_held], data.labels[by_group.is_held])
-    return replace(by_group, leaking=tuple(data.classes[label] for label in repeats if repeats[label] > _LARGEST_SHARE))
+
+    is_added = np.isin(groups, groups[is_unmeasured])
+    found = HeldOut(is_held | is_added, np.where(is_added, nodes + groups, parts[groups]))
+    if set(data.labels[~found.is_held]) != set(data.labels):
+        found = by_group
+    is_repeat = np.isin(scene, scene[~found.is_held])
+    repeats = mean_by_class(is_repeat[found.is_held], data.labels[found.is_held])
+    return replace(found, leaking=tuple(data.classes[label] for label in repeats if repeats[label] > _LARGEST_SHARE))
 
 
 def whole_scenes(images: Images, features: Tensor) -> np.ndarray:
