@@ -63,6 +63,13 @@ def test_test_rows_are_not_trained_on(name, root):
     assert acclimate.train(root / name, **options).id == acclimate.train(root / name, **options, reading=TRAIN).id
 
 
+def test_test_folders_inside_class_folders_are_not_learned(tmp_path):
+    for number, folder in enumerate(["cat/train", "cat/test", "dog/train", "dog/train", "dog/val"]):
+        (tmp_path / folder).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(PIXELS[number]).save(tmp_path / folder / f"{number}.png")
+    assert open_labelled(tmp_path, rules=ReadingRules(to_learn=True)).counts == {"cat": 1, "dog": 2}
+
+
 def test_test_rows_do_not_teach_an_adaptation(root):
     found = open_target_labels(root / "splits.csv", open_images(root / "images"), SHAPES)
     assert found.pictured.images.hashes == open_images(root / "splits.csv", ReadingRules(TRAIN)).hashes

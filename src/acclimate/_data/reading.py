@@ -114,7 +114,7 @@ class Reading(_Options):
         image_folder: Where the images that a table names are.
         first_label: The number, 0 or 1, that stands for the first class, where labels are numbers and not names.
         split: Which images to take from a table, an .npz, parquet files or a data set of boxes, such as "train".
-            Without it, the test and validation splits of a table or of boxes are never trained on.
+            Without it, the test and validation splits are never trained on.
 
     Example:
         acclimate.train("cells.csv", reading=acclimate.Reading(pixel_range=(0, 4095), label_column="phase"))

@@ -57,7 +57,7 @@ def default_rows(splits: Sequence[Sequence[str]], origin: object, rules: Reading
     if not rows:
         raise UsageError(f"{origin} has no split to train on, only {listing(names)}. Choose one with --split.")
     if len(rows) < len(splits):
-        say(f"Leaving out the held-out splits of {origin}: {listing(held_out)}. --split chooses another.")
+        say(f"Leaving out the held-out splits of {origin}, so that they are not trained on: {listing(held_out)}.")
     return rows
 
 

@@ -16,7 +16,7 @@ from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import FileSource
 from acclimate._data.places import Place, is_video_name
 from acclimate._data.reading import Reading
-from acclimate._data.splits import SPLIT_FOLDERS, training_split
+from acclimate._data.splits import SPLIT_FOLDERS, default_rows, training_split
 from acclimate._data.tables.exports import EXPORTS, METADATA, export_in
 from acclimate._data.tables.listings import TABLE_SUFFIXES, Listing, lists_several_boxes, read_listing
 from acclimate._data.tables.locating import match_files
@@ -74,7 +74,16 @@ def from_folder(root: Path, known: Collection[str], scale: Scale, wrappers: Sequ
     if empty:
         say(f"Leaving out folders with no images in {spoken(root)}: {listing(folder.name for folder in empty)}.")
     warn_of_masks(root, [file for file in files if not is_video_name(file.name)], scale.rules)
-    return FoundLabels(FileSource(files, scale), names).labelled_part(known, spoken(root), are_folders=True)
+    found = FoundLabels(FileSource(files, scale), names)
+    if scale.rules.to_learn:
+        splits = [_split_folders(file.relative_to(root), name) for file, name in zip(files, names, strict=True)]
+        found = found.picked(default_rows(splits, spoken(root), scale.rules))
+    return found.labelled_part(known, spoken(root), are_folders=True)
+
+
+def _split_folders(file: Path, label: str) -> list[str]:
+    """The splits that a file's folders name, as in `cat/test/1.png`. Its class may itself be "train"."""
+    return [name for name in file.parts[:-1] if name.lower() in SPLIT_FOLDERS and name != label]
 
 
 def _has_loose_images(folder: Path, with_video: bool) -> bool:
