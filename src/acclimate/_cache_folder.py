@@ -1,4 +1,8 @@
-"""Where the activation cache lives, how large it is, and trimming or clearing it."""
+"""Where the activation cache lives, how large it is, and trimming or clearing it.
+
+It is as private as the images. By each one's content hash it holds features, a grey thumbnail and, where a backbone
+is tuned from its input, the resized picture itself.
+"""
 
 import math
 import os

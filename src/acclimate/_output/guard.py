@@ -14,17 +14,15 @@ from acclimate._deployment_layout import CURRENT, ONNX_FILE, deployment_around, 
 from acclimate._errors import UsageError
 from acclimate._files import file_identity
 from acclimate._models.folder_format import BACKBONE_FILES
+from acclimate._output.layout import MODEL_FILES, RESULT_FILE, RUN_FILE
 
 # What a model or a run is read from: acclimate's own files, and those of timm and transformers.
 _PARTS_OF_A_MODEL = (
-    "model.json",
-    "weights.safetensors",
+    *MODEL_FILES,
     BACKBONE_FILES,
-    "profile.safetensors",
-    "sites.safetensors",
-    "run.json",
+    RUN_FILE,
+    RESULT_FILE,
     ONNX_FILE,
-    "result.npz",
     "config.json",
     "preprocessor_config.json",
     "model*.safetensors*",

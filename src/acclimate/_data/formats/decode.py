@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 from PIL.TiffImagePlugin import TiffImageFile
 
 from acclimate._data.formats.deep import is_deep_colour_png, read_deep
@@ -56,8 +56,6 @@ _BARE_DICOM_STARTS = (b"\2\0", b"\x08\0", b"\0\x08")
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # Enough to keep a picture's aspect ratio.
 _CHECKED_SIDE = 64
-_BITS_TAG = 0x0102
-_ORIENTATION_TAG = 0x0112
 # The hashes of deep grey pictures in memory cover the types that Pillow gives them.
 _PILLOW_TYPES = {"I": "int32", "I;16B": ">u2"}
 
@@ -122,7 +120,7 @@ def of_picture(image: Image.Image) -> Image.Image | Samples:
 def orientation_of(file: Path | BinaryIO) -> int:
     """The EXIF orientation that reading a file applies. It is 1 if there is none, or Pillow cannot tell."""
     with suppress(UnreadableImageError), _explained(Path()), PIXEL_GUARD.at_our_limit(), Image.open(file) as image:
-        return image.getexif().get(_ORIENTATION_TAG, 1)
+        return image.getexif().get(ExifTags.Base.Orientation, 1)
     return 1
 
 
@@ -143,7 +141,7 @@ def size_of_file(path: Path, asked: Pixels) -> tuple[int, int]:
     with _explained(path), PIXEL_GUARD.at_our_limit(), path.open("rb") as file:
         with suppress(UnidentifiedImageError):
             image = _open(file)
-            is_turned = "exif" in image.info and image.getexif().get(_ORIENTATION_TAG) in SWAPPED
+            is_turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in SWAPPED
             return (image.height, image.width) if is_turned else image.size
         file.seek(0)
         return size_of(read_file(file, asked))
@@ -278,8 +276,8 @@ def _may_be_misread(image: ImageFile.ImageFile) -> bool:
     if image.tell():
         return False
     if isinstance(image, TiffImageFile):
-        is_deep = max(image.tag_v2.get(_BITS_TAG, (1,))) > 8
-        return (is_colour and is_deep) or image.tag_v2.get(_ORIENTATION_TAG, 1) > 4
+        is_deep = max(image.tag_v2.get(ExifTags.Base.BitsPerSample, (1,))) > 8
+        return (is_colour and is_deep) or image.tag_v2.get(ExifTags.Base.Orientation, 1) > 4
     if is_colour and image.format == "PNG":
         return is_deep_colour_png(_bytes_of(image, 26))
     return is_colour and image.format in ("JPEG2000", "PPM")

@@ -4,13 +4,12 @@ import re
 from typing import BinaryIO
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 from acclimate._data.formats.samples import Samples, Widening, upright, with_hash_tag
 from acclimate._data.reading import Pixels
 
 _WHITE = 65535
-_ORIENTATION_TAG = 0x0112
 # The markers that open a JPEG 2000 codestream, and how far after them the first band's depth is.
 _CODESTREAM = b"\xff\x4f\xff\x51"
 _DEPTH_OFFSET = 42
@@ -47,7 +46,7 @@ def _whole(file: BinaryIO) -> bytes:
 def _png(content: bytes, image: Image.Image) -> Samples:
     import imagecodecs
 
-    values = upright(imagecodecs.png_decode(content), image.getexif().get(_ORIENTATION_TAG))
+    values = upright(imagecodecs.png_decode(content), image.getexif().get(ExifTags.Base.Orientation))
     return Samples(values, alpha=values.shape[-1] in (2, 4))
 
 
