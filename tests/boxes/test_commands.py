@@ -20,6 +20,7 @@ from acclimate._data.labels.labelled import open_labelled
 from acclimate._data.places import Place
 from acclimate._data.reading import ReadingRules
 from acclimate._label.session import Session
+from acclimate._loading.load import is_detections
 
 ALONE = {"teacher": None, "namer": None, "device": "cpu"}
 
@@ -145,7 +146,7 @@ def test_no_table_replaces_a_box_file_or_a_frame_without_boxes(model, frames, tr
 
 def opinion_of(detections, frames, classes=None):
     """The detector's classes, and its class and confidence for each box."""
-    target, opinion = _target_and_opinion(detections, frames, classes, ReadingRules())
+    target, opinion = _target_and_opinion(detections, frames, classes, ReadingRules(), is_detections(detections))
     rows = [np.exp(opinion.logits[target.hashes[row]]) for row in target.given_order]
     return opinion.classes, [(opinion.classes[row.argmax()], round(float(row.max()), 2)) for row in rows]
 
