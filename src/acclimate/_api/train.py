@@ -68,7 +68,8 @@ def train(
         output: A folder to save the model in. With one, an interrupted run resumes.
         backbone: A timm or transformers model, by hub name or folder, or "small-cnn". The default is DINOv2-small.
         image_size: The side of the input, or its (height, width). With both, a picture of that shape is not cropped.
-        squash: Resize both sides to the input's, so that no picture is cropped.
+        squash: Resize both sides to the input's, so that no picture is cropped. Pictures that a crop would lose
+            much of get that anyway.
         gates: Learn G-SFDA's gates too.
         profile: Store statistics of these images with the model. It needs the teacher, and is left out without it.
         tune: "head", "last", "norm" or "all". The default is "head", or "all" for the small CNN.
@@ -85,7 +86,7 @@ def train(
     folder = None if output is None else Output(output, MODEL_FILES, force, [labelled, backbone])
 
     workbench = Workbench(device)
-    rules = ReadingRules(as_reading(reading), skip_bad=skip_bad)
+    rules = ReadingRules(as_reading(reading), skip_bad=skip_bad, to_learn=True)
     data = open_labelled(labelled, rules=rules)
     refuse_unmatched(rules, has_labels=True)
     _refuse_non_images(data.images)
@@ -137,11 +138,15 @@ def _held_out(workbench: Workbench, start: Classifier, data: Labelled, plan: Pla
     """Choose the images to hold out, by scene. Returns them with the name of the checkpoint for that split."""
     share = plan.describe()["source.held_out"]
     single_images = by_image(data, share, plan.seed)
-    checkpoint = workbench.checkpoint(_SPLIT_BY_IMAGE)
-    has_begun_by_image = checkpoint is not None and checkpoint.exists()
-    if not share or workbench.runtime.from_first(has_begun_by_image):
+    if not share:
         return single_images, _SPLIT_BY_IMAGE
     found = by_scene(data, workbench.features(start, data.images), share, plan.seed)
+    is_same_split = np.array_equal(found.is_held, single_images.is_held)
+    checkpoint = workbench.checkpoint(_SPLIT_BY_IMAGE)
+    has_begun_by_image = workbench.runtime.from_first(checkpoint is not None and checkpoint.exists())
+    if has_begun_by_image and not is_same_split:
+        return single_images, _SPLIT_BY_IMAGE
+
     is_cut = must_cut(data.images.group_keys, data.labels) & found.is_held
     if classes := [repr(data.classes[label]) for label in np.unique(data.labels[is_cut])]:
         say(
@@ -154,7 +159,6 @@ def _held_out(workbench: Workbench, start: Classifier, data: Labelled, plan: Pla
             "to hold one out. Their held-out images repeat those that are trained on, so the held-out accuracy is too "
             "high. Add images of other scenes."
         )
-    is_same_split = np.array_equal(found.is_held, single_images.is_held)
     return found, _SPLIT_BY_IMAGE if is_same_split else _SPLIT_BY_SCENE
 
 

@@ -7,7 +7,7 @@ from numbers import Integral
 import torch
 
 from acclimate._data.images import Images
-from acclimate._data.preprocessing import of_whole_pictures
+from acclimate._data.preprocessing import much_cropped, of_whole_pictures
 from acclimate._defaults import DEFAULT_BACKBONE
 from acclimate._errors import UsageError
 from acclimate._fitting.plan import Request
@@ -19,6 +19,7 @@ from acclimate._models.classifier import Classifier
 from acclimate._models.hub import fetch
 from acclimate._models.top import Top
 from acclimate._models.trunk import Trunk
+from acclimate._progress import say
 
 _LARGEST_IMAGE_SIZE = 2048
 
@@ -46,7 +47,7 @@ def untrained(
     images: Images,
     squash: bool = False,
 ) -> Classifier:
-    """A backbone with a placeholder for its neck and head."""
+    """A backbone with a placeholder for its neck and head, and the preprocessing that suits these images."""
     size = _checked_size(image_size)
     classes = checked_classes(classes)
     with workbench.runtime.seeded(request.seed):
@@ -54,6 +55,10 @@ def untrained(
     preprocessing = paper_preprocessing(found.preprocessing, size) if request.paper else found.preprocessing
     if squash or isinstance(size, tuple):
         preprocessing = of_whole_pictures(preprocessing, squash or preprocessing.squash)
+    # Boxes of an ordinary shape keep the crop, with which benchmarks/false_boxes.py drops many more false ones.
+    if not (squash or request.paper or images.scale.holds_inputs) and much_cropped(images.scale, preprocessing):
+        say("The new model sees each picture whole, since a centre crop would drop much of it.")
+        preprocessing = of_whole_pictures(preprocessing)
     # A height and a width are stored as a list, and the model must have the same fingerprint once it is loaded.
     trunk = Trunk(found.network, Architecture.model_validate_json(found.architecture.model_dump_json()))
     placeholder = Classifier(trunk, Top.from_linear(torch.zeros(len(classes), 1), None), classes, preprocessing)
