@@ -38,7 +38,7 @@ runner = Runner("cpu", arguments.output, "timm/resnet18.a1_in1k", None, Request(
 
 
 def patch_opinion(context: Context) -> Opinion:
-    backbone = FrozenBackbone.of_patches(context)
+    backbone = FrozenBackbone.of_teacher(context, with_patches=True)
     return replace(opinions.lda_opinion(backbone.profile, backbone.features), name="patches")
 
 

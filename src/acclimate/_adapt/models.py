@@ -57,12 +57,12 @@ def _saved(
     context = visit.context
     adaptation = visit.adaptation
     is_adapted = classifier is adaptation.best_guess or adaptation.is_model_changed
-    memory = remembered(visit, classifier, accuracy, is_adapted)
+    memory = context.memory
     reasons: list[Reason] = []
     if is_adapted:
-        memory = after_adapting(memory, changes, adaptation.kept_sites)
-    else:
-        memory, reasons = after_keeping(memory, context, adaptation)
+        memory = after_adapting(remembered(visit, classifier, accuracy, is_adapted), changes, adaptation.kept_sites)
+    elif not context.is_camera_broken:
+        memory, reasons = after_keeping(remembered(visit, classifier, accuracy, is_adapted), context, adaptation)
     memory, forgotten = bounded(memory, context.site.key)
 
     is_new = classifier is not context.given._classifier

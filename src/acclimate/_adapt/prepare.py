@@ -32,7 +32,6 @@ from acclimate._frozen.teacher import Teacher
 from acclimate._loading.model import Model
 from acclimate._models.classifier import Classifier
 from acclimate._models.original import Original
-from acclimate._models.profile import PATCHES
 from acclimate._models.sample import Sample
 from acclimate._models.sites import Memory, Site
 from acclimate._output.folder import Output, resumable
@@ -103,7 +102,7 @@ def prepare(asked: RunSpec, plan: Plan | None, inputs: Inputs, output: Output | 
     known = opened.memory
     if spec.is_auto and source:
         known = known.with_source(known.source.profiles, source_appearance(source))
-    survey = _survey(opened.target, known, spec.site)
+    survey = Survey.of(opened.target, known.named(spec.site) or known.sites)
     teacher = teacher_for(workbench, spec, inputs.teacher, opened.memory, opened.target)
     labels = gather_labels(new_labels, opened, run_folder, classes, teacher, spec.is_auto)
     has_boxes = opened.target.are_boxes
@@ -128,10 +127,11 @@ def prepare(asked: RunSpec, plan: Plan | None, inputs: Inputs, output: Output | 
         if spec.is_auto and source:
             profiled = original.classifier if _reads_alike(original, trainable) else trainable.known_part()
             # Only a search reads the patches' profile, which takes the longest. Another run keeps the model's own.
+            of_patches = memory.source.patch_profiles
             profiles = make_profiles(workbench, profiled, source, teacher, with_patches=bool(spec.find))
-            if all(profile.teacher != PATCHES for profile in profiles):
-                profiles += [profile for profile in memory.source.profiles if profile.teacher == PATCHES]
             memory = memory.with_source(profiles, known.source.appearance)
+            if not memory.source.patch_profiles:
+                memory = memory.with_profiles([*profiles, *of_patches])
         network = trainable.known_part()
         features_of = partial(seen_by, workbench, network, teacher, with_patches=bool(spec.find))
         memory = _with_labelled_pictures(memory, labels, data.target, features_of)
@@ -139,19 +139,23 @@ def prepare(asked: RunSpec, plan: Plan | None, inputs: Inputs, output: Output | 
         today = features_of(first)
         recognition = recognise(memory, today, len(network.classes), spec.site)
         site = recognition.site
-        # An update's memory also has the site that the run itself made, of these very images.
-        earlier_sites = [other for other in memory.sites if known.site(other.key)]
-        nearest = recognition.nearest_of(earlier_sites, today, len(network.classes)) if survey.frames else None
+
+        notes = []
+        nearest = None
+        is_camera_broken = spec.is_auto and _is_camera_broken(survey, data.target, known)
+        if not is_camera_broken:
+            notes.append(recognition.reason)
+            if survey.faulty.count:
+                notes.append(Reason("faulty-frames", {"faulty": appearance_wording.faulty_count(survey.faulty)}))
+            # An update's memory also has the site that the run itself made, of these very images.
+            earlier_sites = [other for other in memory.sites if known.site(other.key)]
+            nearest = recognition.nearest_of(earlier_sites, today, len(network.classes)) if survey.frames else None
+        if has_boxes:
+            notes.append(Reason(BOXES))
 
         site_labels = labels.at(site, data.target)
         start = trainable
         stored = None
-        is_camera_broken = spec.is_auto and _is_camera_broken(survey, data.target, known)
-        notes = [] if is_camera_broken else [recognition.reason]
-        if survey.faulty.count and not is_camera_broken:
-            notes.append(Reason("faulty-frames", {"faulty": appearance_wording.faulty_count(survey.faulty)}))
-        if has_boxes:
-            notes.append(Reason(BOXES))
         # A named method is a baseline, so it sees only the images and the labels that it is given.
         if spec.is_auto:
             start = _start(spec, trainable, original, memory, site)
@@ -193,15 +197,9 @@ def prepare(asked: RunSpec, plan: Plan | None, inputs: Inputs, output: Output | 
             notes=notes,
             survey=survey,
             is_camera_broken=is_camera_broken,
-            appearance_shift=survey.shift_from(nearest) if nearest and not is_camera_broken else None,
+            appearance_shift=survey.shift_from(nearest) if nearest else None,
             provenance=Provenance(recorded, settings, opened.fingerprints, model_folder, run_folder, started, checked),
         )
-
-
-def _survey(target: Images, memory: Memory, name: str | None) -> Survey:
-    """Survey the target, beside the site of this name or else all of them."""
-    named = [site for site in memory.sites if name and site.name == memory.spelling_of(name)]
-    return Survey.of(target, named or memory.sites)
 
 
 def _is_camera_broken(survey: Survey, target: Images, memory: Memory) -> bool:

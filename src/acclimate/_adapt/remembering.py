@@ -16,7 +16,7 @@ from acclimate._frozen.profiling import own_space
 from acclimate._groups import are_too_few, groups_of
 from acclimate._models.classifier import Classifier
 from acclimate._models.patches import PATCH_SPACE
-from acclimate._models.profile import OWN, PATCHES
+from acclimate._models.profile import OWN
 from acclimate._models.sample import NO_CLASS, NO_TARGET, Sample
 from acclimate._models.sites import FEWEST_FOR_STATISTICS, Memory, Site, Status
 from acclimate._result import KEEP, Reason
@@ -55,8 +55,6 @@ class Visit:
 def remembered(visit: Visit, model: Classifier, accuracy: float | None, is_adapted: bool) -> Memory:
     """The memory with today's images and labels, as this model sees them."""
     context = visit.context
-    if context.is_camera_broken:
-        return context.memory
     model = model.known_part()
     site = context.memory.site(context.site.key) or context.site
     site = _with_todays_images(site, visit, model, is_adapted)
@@ -176,9 +174,7 @@ def on_the_teacher(memory: Memory, teacher: str, model: Classifier) -> Memory:
     profiles = [memory.profile] if memory.profile else []
     if read == teacher and (profile := memory.source.profile_in(teacher)):
         profiles = [profile, replace(profile, teacher=OWN, space=own)]
-    return memory.with_profiles(
-        [*profiles, *(profile for profile in memory.source.profiles if profile.teacher == PATCHES)]
-    )
+    return memory.with_profiles([*profiles, *memory.source.patch_profiles])
 
 
 def after_keeping(memory: Memory, context: Context, adaptation: Adaptation) -> tuple[Memory, list[Reason]]:
@@ -187,7 +183,7 @@ def after_keeping(memory: Memory, context: Context, adaptation: Adaptation) -> t
     A site that the model had left is served again, if the user wants it kept and the run finds nothing to mend.
     """
     site = memory.site(context.site.key)
-    if site is None or site.is_served or context.is_camera_broken:
+    if site is None or site.is_served:
         return memory, []
     is_sound = adaptation.outcome == KEEP and not adaptation.unreliable
     if site.status is Status.LEFT and context.spec.keeps_source and is_sound:

@@ -225,7 +225,7 @@ def _sites_to_compare(memory: Memory, name: str | None) -> list[Site]:
         served = [site for site in memory.sites if site.is_served and site.can_be_compared]
         # A model that remembers nothing of where it was adapted can only be compared with its profile.
         return served or [memory.source]
-    looks = [site for site in memory.sites if site.name == memory.spelling_of(name)]
+    looks = memory.named(name)
     if not looks:
         names = listing(dict.fromkeys(repr(site.name) for site in memory.sites), 30)
         raise UsageError(f"The model knows no site {name!r}, only {names}. Leave --site out to compare with all.")

@@ -21,13 +21,12 @@ from acclimate._loading.near_chance import LabelKind, preprocessing_warning
 from acclimate._models.folder_format import PROFILE_FILE
 from acclimate._models.memory_files import add_profiles
 from acclimate._models.profile import Profile
+from acclimate._models.sites import FEWEST_FOR_STATISTICS
 from acclimate._models.storage import MODEL_FILE, model_folder
 from acclimate._output.folder import Output, editing_model
 from acclimate._output.guard import check_file, files_of
 from acclimate._output.layout import MODEL_FILES
 from acclimate._progress import is_first_process, say
-
-_FEWEST_IMAGES = 10
 
 
 @restarting_without_lost_images
@@ -103,9 +102,9 @@ def _open_source(source: Any, classes: list[str], rules: ReadingRules) -> Labell
     else:
         data = images = open_images(source, rules)
     refuse_unmatched(rules, has_labels=True)
-    if len(images) < _FEWEST_IMAGES or not images.are_pictures:
+    if len(images) < FEWEST_FOR_STATISTICS or not images.are_pictures:
         raise UsageError(
-            f"A profile needs {_FEWEST_IMAGES} or more pictures. Give more, and give them as pictures and not as "
+            f"A profile needs {FEWEST_FOR_STATISTICS} or more pictures. Give more, and give them as pictures and not as "
             "feature arrays."
         )
     return data

@@ -232,6 +232,8 @@ def cross_fitted(
         for _ in range(_LEVELLING_ROUNDS):
             thresholds = thresholds_of(out_of_fold(rankings).amax(1))
             excess = (thresholds[1:] - thresholds[0]).clamp_min(0)
+            if not excess.any():
+                break
             rankings = [ranker.lowered(ranking, excess) for ranker, ranking in zip(rankers, rankings, strict=True)]
     return Ranking.mean(rankings), out_of_fold(rankings)
 

@@ -108,6 +108,11 @@ class Site:
         """Its sample, without the images that are labelled `(unknown)`."""
         return self.sample.without({key for key, label in self.labels.items() if label == UNKNOWN})
 
+    @property
+    def patch_profiles(self) -> list[Profile]:
+        """Its profile of the teacher's patches, if it has one."""
+        return [profile for profile in self.profiles if profile.teacher == PATCHES]
+
     def profile_in(self, space: str) -> Profile | None:
         return next((profile for profile in self.profiles if profile.space == space), None)
 
@@ -192,6 +197,10 @@ class Memory:
     def spelling_of(self, name: str) -> str:
         """The name as a known site spells it. Names that differ only in their capitals are one site's."""
         return next((site.name for site in self.sites if site.name.casefold() == name.casefold()), name)
+
+    def named(self, name: str | None) -> list[Site]:
+        """Each look of the site that the user calls by this name."""
+        return [site for site in self.sites if name and site.name == self.spelling_of(name)]
 
     def site(self, key: str) -> Site | None:
         return next((site for site in self.sites if site.key == key), None)

@@ -87,7 +87,7 @@ def _chosen(
         if alike:
             return alike[0], Reason("site-resembled", {"site": alike[0].name})
         return new, Reason("site-new" if compared else "site-first", {"site": new.name})
-    if looks := [site for site in memory.sites if site.name == name]:
+    if looks := memory.named(name):
         if same := _same_look(looks, alike, compared):
             return same, Reason("site-named", {"site": name})
         return new, Reason("site-changed", {"site": name})

@@ -87,29 +87,21 @@ class FrozenBackbone:
         return cls(context, model, tuple(spaces), context.backbone_features(model), read)
 
     @classmethod
-    def of_teacher(cls, context: Context) -> "FrozenBackbone":
-        """The teacher, under a linear head that is still blank."""
-        assert context.teacher
-        features = context.features()
-        top = Top.from_linear(torch.zeros(len(context.start.classes), features.shape[1]), None)
-        model = context.teacher.with_top(top, context.data.target, context.original.classifier)
-        read = partial(context.teacher.features, student=context.original.classifier)
-        return cls(context, model, (context.teacher.space, own_space(model)), features, read)
-
-    @classmethod
-    def of_patches(cls, context: Context) -> "FrozenBackbone":
-        """The teacher with the extremes of its patches, under a linear head that is still blank."""
-        assert context.teacher
+    def of_teacher(cls, context: Context, with_patches: bool = False) -> "FrozenBackbone":
+        """The teacher, with the extremes of its patches or without, under a linear head that is still blank."""
+        teacher = context.teacher
+        assert teacher
         target = context.data.target
         original = context.original.classifier
-        space = context.teacher.patch_space(target, original)
-        read = partial(context.teacher.features_with_patches, student=original)
+        space = teacher.patch_space(target, original) if with_patches else teacher.space
+        read = partial(teacher.features_with_patches if with_patches else teacher.features, student=original)
         features = read(target)
         if context.stored:
             features = torch.cat([features, context.stored.in_or_mapped_to(space, read)])
         top = Top.from_linear(torch.zeros(len(context.start.classes), features.shape[1]), None)
-        model = context.teacher.with_top(top, target, original, pools_patches=True)
-        return cls(context, model, (space,), features, read)
+        model = teacher.with_top(top, target, original, pools_patches=with_patches)
+        spaces = (space,) if with_patches else (space, own_space(model))
+        return cls(context, model, spaces, features, read)
 
     @property
     def pools_patches(self) -> bool:

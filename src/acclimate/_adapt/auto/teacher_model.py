@@ -44,7 +44,7 @@ def fit_teacher_model(
         assumes_shares=decision.rests_on is not None,
         is_expected_better=overall_gain > 0 and decision.is_trusted,
         can_replace=_can_replace(backbone, own),
-        predicted=classes_on_teacher(gathered, backbone, finished, target),
+        predicted=classes_on_teacher(gathered, backbone, finished, gathered.images.positions_of(target)),
     )
     return TeacherModel(finished, backbone.kept_sites, result)
 
@@ -72,11 +72,10 @@ def _source_gain(teacher: FrozenBackbone, own: FrozenBackbone) -> float:
 
 
 def classes_on_teacher(
-    gathered: SiteEvidence, backbone: FrozenBackbone, model: Classifier, target: Images
+    gathered: SiteEvidence, backbone: FrozenBackbone, model: Classifier, places: np.ndarray
 ) -> np.ndarray:
-    """The class that a model on the teacher gives each image of the target, or -1 for one that was not sampled."""
+    """The class that a model on the teacher gives the gathered images at these `places`. A place of -1 gives -1."""
     predicted = model.logits_from(backbone.read(gathered.images)).argmax(1).numpy()
-    places = gathered.images.positions_of(target)
     return np.where(places >= 0, predicted[places], -1)
 
 

@@ -149,7 +149,7 @@ def _on_the_teacher(own: _Rows, goal: Goal, labels: Tensor) -> tuple[_Rows | Non
     sites = own.sites if is_own else sites_of(whole, labels, goal.is_sought, rate)
     lacking = []
     if context.teacher.has_patches:
-        patches = FrozenBackbone.of_patches(context)
+        patches = FrozenBackbone.of_teacher(context, with_patches=True)
         with_patches = sites_of(patches, labels, goal.is_sought, rate)
         known = {site.key for site in with_patches if site.sets_threshold.sum() >= images_needed(rate)}
         lacking = [site.key for site in sites if site.key not in known]

@@ -41,6 +41,7 @@ class SiteRows:
     Attributes:
         is_real: For each row, whether the backbone gave its features. The others were drawn, or mapped from another.
         group_keys: The key of each row's frame or clip.
+        is_drawn: Whether this is the source, as draws from its profile.
     """
 
     key: str
@@ -48,11 +49,7 @@ class SiteRows:
     labels: Tensor
     is_real: Tensor
     group_keys: np.ndarray
-
-    @property
-    def is_drawn(self) -> bool:
-        """Whether this is the source, as draws from its profile."""
-        return not self.is_real.any()
+    is_drawn: bool = False
 
     @property
     def sets_threshold(self) -> Tensor:
@@ -245,6 +242,7 @@ def _drawn_source(backbone: FrozenBackbone, is_sought: Tensor) -> Iterator[SiteR
             torch.full_like(classes, UNLABELLED),
             torch.zeros(len(classes), dtype=torch.bool),
             np.full(len(classes), ALONE),
+            is_drawn=True,
         )
 
 

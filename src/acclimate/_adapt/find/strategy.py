@@ -46,6 +46,7 @@ def run_search(context: Context) -> Adaptation:
 
     # Gather the evidence.
     gathered = _gather(on_a_sample(context), goal)
+    places = gathered.images.positions_of(target)
     labels = labels_of(gathered.evidence, goal.is_sought)
     check_enough(int((labels < 0).sum()), goal.alarm.false_alarms)
 
@@ -69,9 +70,8 @@ def run_search(context: Context) -> Adaptation:
     teacher_scores = None
     if on_teacher:
         rival = _with_unknown(on_teacher.backbone, on_the_ranking(on_teacher, others, goal), is_odd)
-        predicted = classes_on_teacher(gathered, on_teacher.backbone, rival.classifier, target)
+        predicted = classes_on_teacher(gathered, on_teacher.backbone, rival.classifier, places)
         teacher_model = _teacher_model(gathered.context, rival, chosen, labels, predicted)
-        places = gathered.images.positions_of(target)
         if teacher_model.result.can_replace and (places >= 0).all():
             teacher_scores = rival.scores[gathered.rows].float().numpy()[places]
     elif context.teacher:
@@ -101,7 +101,7 @@ def run_search(context: Context) -> Adaptation:
         teacher_model=teacher_model,
         kept_sites=chosen.sites,
         to_store=gathered.sample_to_store(others.targets),
-        find=replace(_search_result(gathered, chosen, labels, target, after.logits), teacher_scores=teacher_scores),
+        find=replace(_search_result(gathered, chosen, labels, places, after.logits), teacher_scores=teacher_scores),
         evidence=StoredEvidence(_arrays(gathered, own, trusted_on_teacher)),
     )
 
@@ -193,14 +193,17 @@ def _tried(gathered: SiteEvidence, candidates: dict[str, Candidate], chosen: str
 
 
 def _search_result(
-    gathered: SiteEvidence, chosen: Candidate, labels: Tensor, target: Images, logits: Tensor
+    gathered: SiteEvidence, chosen: Candidate, labels: Tensor, places: np.ndarray, logits: Tensor
 ) -> SearchResult:
-    """What a run records of its search. `logits` are the chosen model's, for the whole `target`."""
+    """What a run records of its search.
+
+    Args:
+        places: Where each of the target's images is among those gathered, or -1. `logits` are the chosen model's.
+    """
     alarm = chosen.classifier.alarm
     assert alarm
     scores = scores_of(logits.numpy(force=True), alarm.among(chosen.classifier.classes))
     # The ranking was fitted to the sampled images, so those get their out-of-fold scores.
-    places = gathered.images.positions_of(target)
     scores[places >= 0] = chosen.scores[gathered.rows].numpy()[places[places >= 0]]
     found, caught = chosen.finds(labels)
     return SearchResult(
