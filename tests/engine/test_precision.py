@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from pretend_device import pretend_device
 from support import grainy, shape_images, tiny_timm, tiny_transformer
 
 import acclimate
@@ -65,15 +66,72 @@ def test_without_the_rounding_the_rewritten_blocks_are_exact(kind, patches, monk
 
 
 @pytest.mark.parametrize("kind", ["dinov2", "siglip_vision_model"])
-@pytest.mark.parametrize("vnni", sorted({False, onnx_graph.has_vnni()}))
-def test_int8_blocks_give_what_the_network_does_alone_or_in_any_batch(kind, vnni, monkeypatch):
-    monkeypatch.setattr(onnx_graph, "has_vnni", lambda: vnni)
+@pytest.mark.parametrize("precision", ["int7", "int8"])
+def test_int8_blocks_give_what_the_network_does_alone_or_in_any_batch(kind, precision):
     trunk, images = uneven_network(kind), torch.randn(9, 3, 32, 32)
-    exact, fast = trunk(images), in_precision(trunk, "int8")
+    exact, fast = trunk(images), in_precision(trunk, precision)
     # Against the differences between the images, which are what a teacher is for.
     assert 0 < (fast(images) - exact).norm() / (exact - exact.mean(0)).norm() < 0.2
     images[1:] *= 100
     torch.testing.assert_close(fast(images)[:1], fast(images[:1]), atol=0.02, rtol=0)
+
+
+def test_whole_bytes_give_the_same_without_vnni(monkeypatch):
+    trunk, images = uneven_network("dinov2"), torch.randn(3, 3, 32, 32)
+    native = in_precision(trunk, "int8")(images)
+    monkeypatch.setattr(onnx_graph, "has_vnni", lambda: False)
+    torch.testing.assert_close(in_precision(trunk, "int8")(images), native, atol=1e-3, rtol=0)
+
+
+@pytest.fixture(scope="module")
+def in_int8(shapes, tmp_path_factory):
+    """A teacher, a model that was profiled in int8, a run that was made in int8 with no profile, and its images."""
+    root = tmp_path_factory.mktemp("int8")
+    tiny_transformer(root / "teacher", "dinov2")
+    images = grainy(*shape_images(120, seed=1, shifted=True))[0]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ACCLIMATE_PRECISION", "int8")
+        acclimate.profile(shapes.model, shapes.source, root / "profiled", teacher=root / "teacher")
+        acclimate.adapt(shapes.model, images[:60], root / "run", teacher=root / "teacher", namer=None, site="line")
+    return root, images[60:]
+
+
+@pytest.mark.parametrize(("model", "site"), [("profiled", "source"), ("run", "line")])
+def test_drift_reads_in_the_precision_that_the_model_stored(model, site, in_int8, monkeypatch):
+    root, later = in_int8
+    shifts = []
+    for precision in ("int8", "fp32"):
+        monkeypatch.setenv("ACCLIMATE_PRECISION", precision)
+        shifts.append(acclimate.drift(root / model, later, site=site).shift)
+    assert shifts[0] == shifts[1]
+
+
+def test_a_later_run_stores_its_images_in_the_precision_of_the_earlier_ones(in_int8, monkeypatch):
+    root, later = in_int8
+    monkeypatch.setenv("ACCLIMATE_PRECISION", "fp32")
+    run = acclimate.adapt(root / "run", later, teacher=root / "teacher", namer=None, site="line")
+    space = Teacher(str(root / "teacher"), get_runtime("cpu")).space
+    stored = run.model._memory.sites[-1].sample.only(open_images(later).hashes)
+    rounded = features(monkeypatch, "int8", root / "teacher", later, run.model)
+    rows = [open_images(later).hashes.index(key) for key in stored.hashes]
+    assert torch.equal(stored.features[space], rounded[rows].bfloat16())
+
+
+@pytest.mark.parametrize(("model", "is_bound"), [("profiled", False), ("run", True)])
+def test_only_a_site_binds_the_precision_of_a_new_profile(model, is_bound, in_int8, shapes, monkeypatch):
+    root, _ = in_int8
+    monkeypatch.setenv("ACCLIMATE_PRECISION", "fp32")
+    profiled = acclimate.profile(root / model, shapes.source, teacher=root / "teacher")
+    assert (profiled._memory.profile.precision != "fp32") == is_bound
+
+
+@pytest.mark.usefixtures("empty_cache")
+def test_an_accelerator_follows_a_model_that_was_profiled_in_int8(in_int8, tmp_path, monkeypatch):
+    root, later = in_int8
+    with pretend_device():
+        there = acclimate.drift(root / "profiled", later).shift
+    monkeypatch.setenv("ACCLIMATE_CACHE", str(tmp_path))
+    assert there == pytest.approx(acclimate.drift(root / "profiled", later).shift, rel=1e-4)
 
 
 def test_a_network_that_int8_would_not_speed_up_stays_in_fp32(shapes, tmp_path, monkeypatch, empty_cache):
@@ -127,7 +185,7 @@ def test_a_threshold_on_the_teacher_hardly_depends_on_its_faster_precision(shape
     [
         (["avx2", "amx_bf16", "avx512_bf16", "avx512_vnni"], "bf16"),
         (["avx2", "avx512_bf16", "avx512_vnni"], "int8"),
-        (["avx2"], "int8"),
+        (["avx2"], "int7"),
         (["neon"], "fp32"),
     ],
 )

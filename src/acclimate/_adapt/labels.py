@@ -245,7 +245,7 @@ def _joined(memory: Memory, other: Memory) -> Memory:
             is_taken = not theirs.has_own_name and any(known.name == theirs.name for known in memory.sites)
             name = memory.unused_name if is_taken else theirs.name
             site = Site(theirs.key, name, profiles=theirs.profiles, sample=theirs.sample, labels=theirs.labels)
-            site = replace(site, appearance=theirs.appearance)
+            site = replace(site, appearance=theirs.appearance, precisions=theirs.precisions)
         memory = memory.with_site(replace(site, bulk=site.bulk | theirs.bulk)).relabelled(theirs.labels)
     return memory
 

@@ -238,9 +238,9 @@ def teacher_for(workbench: Workbench, spec: RunSpec, given: Any, memory: Memory,
     if not (spec.teacher_name and target.are_pictures):
         return None
     if isinstance(given, Teacher):
-        return given
+        return given.for_model(memory)
     try:
-        return Teacher.known_to(memory, spec.teacher_name, workbench.runtime)
+        return Teacher.known_to(memory, spec.teacher_name, workbench.runtime).for_model(memory)
     except UsageError as error:
         raise UsageError(
             f"{error}\nThis is the teacher, the pretrained network that tells auto which images look alike. To adapt "

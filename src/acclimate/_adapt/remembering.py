@@ -78,7 +78,10 @@ def _with_todays_images(site: Site, visit: Visit, model: Classifier, is_adapted:
     context = visit.context
     today = context.seen_by(model, visit.images)
     spaces = set(today.features)
-    if not context.teacher:
+    if teacher := context.teacher:
+        precision = site.precisions.get(teacher.space) or teacher.precision(visit.images, model)
+        site = replace(site, precisions={teacher.space: precision})
+    else:
         # An earlier teacher's features are then the ones that will outlast the backbone.
         spaces |= site.sample.features.keys() - visit.seen.features.keys()
     unadapted: frozenset[bytes] = frozenset()

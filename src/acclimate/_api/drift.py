@@ -282,7 +282,7 @@ def _teacher(workbench: Workbench, memory: Memory, given: Any, images: Images) -
             f"{loaded.name} is not the teacher that the profile was made with, {memory.profile.teacher}. Give that "
             "network to --teacher, or leave --teacher out."
         )
-    return loaded
+    return loaded.for_model(memory)
 
 
 def recorded_teacher(memory: Memory) -> str | None:

@@ -104,8 +104,8 @@ def _open_source(source: Any, classes: list[str], rules: ReadingRules) -> Labell
     refuse_unmatched(rules, has_labels=True)
     if len(images) < FEWEST_FOR_STATISTICS or not images.are_pictures:
         raise UsageError(
-            f"A profile needs {FEWEST_FOR_STATISTICS} or more pictures. Give more, and give them as pictures and not as "
-            "feature arrays."
+            f"A profile needs {FEWEST_FOR_STATISTICS} or more pictures. Give more, and give them as pictures and not "
+            "as feature arrays."
         )
     return data
 
@@ -125,6 +125,8 @@ def _profiles_of(workbench: Workbench, model: Model, data: Labelled | Images, te
         say(f"Warning: {warning}")
     if not isinstance(teacher, Teacher):
         teacher = Teacher(str(teacher), workbench.runtime)
+    # The old profile is replaced, so only the sites' features bind the new one's precision.
+    teacher = teacher.for_model(model._memory.with_profiles([]))
     classifier = model._classifier.known_part()
     profiles = make_profiles(workbench, classifier, data, teacher)
     unseen = [name for name, count in zip(classifier.classes, profiles[0].counts, strict=True) if not count]

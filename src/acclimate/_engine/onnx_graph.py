@@ -8,6 +8,7 @@ import torch
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 from torch import Tensor
 
+from acclimate._engine.runtime import has_vnni
 from acclimate._models.onnx_runtime import session_of
 
 # The domain of ONNX Runtime's own operators.
@@ -15,12 +16,7 @@ CONTRIB = "com.microsoft"
 _OPSET = 18
 _IR_VERSION = 9
 _TO_THE_END = 2**62
-
-
-def has_vnni() -> bool:
-    """Whether the processor adds up products of bytes in 32 bits."""
-    capabilities = torch.cpu.get_capabilities()
-    return bool(capabilities.get("avx512_vnni") or capabilities.get("avx_vnni"))
+_UNSIGNED_ZERO = 128
 
 
 def int8_matrix(weight: Tensor, whole_bytes: bool = False) -> tuple[Tensor, Tensor]:
@@ -41,12 +37,12 @@ class Graph:
 
     Args:
         name: Starts the name of each value, which keeps them apart from those of a graph that this one joins.
-        stays_here: It will only run on this processor, and never be saved.
+        whole_bytes: Round weights to eight bits, and not to seven. Such a graph is only for this processor.
     """
 
-    def __init__(self, name: str, stays_here: bool = False) -> None:
+    def __init__(self, name: str, whole_bytes: bool = False) -> None:
         self._name = name
-        self._whole_bytes = stays_here and has_vnni()
+        self._whole_bytes = whole_bytes
         self._nodes: list[NodeProto] = []
         self._constants: dict[str, np.ndarray] = {}
 
@@ -69,8 +65,12 @@ class Graph:
     def linear(self, rows: str, weight: Tensor, bias: Tensor) -> str:
         """A linear layer whose weights are rounded to int8."""
         rounded, scales = int8_matrix(weight, self._whole_bytes)
-        no_zero_point = ""
-        return self.runtime_node("DynamicQuantizeMatMul", rows, rounded, scales, no_zero_point, bias)
+        zero_points: str | Tensor = ""
+        if self._whole_bytes and not has_vnni():
+            # Unsigned weights take a slower kernel, which cannot overflow.
+            rounded = (rounded.short() + _UNSIGNED_ZERO).byte()
+            zero_points = torch.full(scales.shape, _UNSIGNED_ZERO, dtype=torch.uint8)
+        return self.runtime_node("DynamicQuantizeMatMul", rows, rounded, scales, zero_points, bias)
 
     def reshaped(self, values: str, *shape: int) -> str:
         return self.node("Reshape", values, torch.tensor(shape))

@@ -37,9 +37,13 @@ def can_quantise(network: Any) -> bool:
 
 
 @torch.no_grad()
-def quantised(trunk: Trunk) -> Trunk:
-    """A copy of a backbone whose blocks run in int8. It gives what the backbone does, and no other output."""
-    onnx_blocks = _OnnxBlocks(_session_for(trunk))
+def quantised(trunk: Trunk, whole_bytes: bool) -> Trunk:
+    """A copy of a backbone whose blocks run in int8, on the CPU. It gives what the backbone does, and no other output.
+
+    Without `whole_bytes`, the weights are rounded to seven bits.
+    """
+    is_on_cpu = next(trunk.parameters()).device.type == "cpu"
+    onnx_blocks = _OnnxBlocks(_session_for(trunk if is_on_cpu else copy.deepcopy(trunk).cpu(), whole_bytes))
     replacements: dict[int, nn.Module] = {id(_blocks_of(trunk)): nn.ModuleList([onnx_blocks])}
     for module in trunk.modules():
         if isinstance(module, nn.MultiheadAttention):
@@ -69,7 +73,7 @@ class _OnnxBlocks(nn.Module):
 
     def forward(self, tokens: Tensor, *_: object, **__: object) -> Tensor:
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            return torch.cat(list(pool.map(self._through, tokens.split(1))))
+            return torch.cat(list(pool.map(self._through, tokens.cpu().split(1)))).to(tokens.device)
 
     def _through(self, tokens: Tensor) -> Tensor:
         return torch.from_numpy(self._session.run(None, {"tokens": tokens.contiguous().numpy(force=True)})[0])
@@ -94,12 +98,12 @@ class _AttentionPooling(nn.Module):
         return attention.out_proj(values.flatten(1))[:, None], None
 
 
-def _session_for(trunk: Trunk) -> Any:
+def _session_for(trunk: Trunk, whole_bytes: bool) -> Any:
     """An ONNX Runtime session that runs a backbone's blocks on one image's tokens."""
     # onnx is slow to import, and a warm run builds no graph.
     from acclimate._engine.onnx_graph import Graph, floats
 
-    graph = Graph("blocks", stays_here=True)
+    graph = Graph("blocks", whole_bytes)
     config: Any = trunk.network.config
     shape = [1, None, config.hidden_size]
     return graph.session(floats("tokens", shape), floats(add_blocks(graph, "tokens", trunk), shape))

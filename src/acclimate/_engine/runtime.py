@@ -141,3 +141,9 @@ def _launched(kind: str) -> Runtime:
         fabric = Fabric(accelerator=kind, strategy=strategy, devices=local, num_nodes=nodes, plugins=plugins)  # type: ignore[arg-type]
         fabric.launch()
     return Runtime(fabric.device, fabric)
+
+
+def has_vnni() -> bool:
+    """Whether the processor adds up products of bytes in 32 bits."""
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_vnni") or capabilities.get("avx_vnni"))

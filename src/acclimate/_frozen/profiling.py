@@ -62,7 +62,8 @@ def make_profiles(
     if teacher:
         features = teacher.features(images, model)
         on_teacher = described(features, labels, classes, teacher.exact_name, teacher.space, groups)
-        profiles.insert(0, replace(on_teacher, preprocessing=teacher.preprocessing.model_dump_json()))
+        fed_by = teacher.preprocessing.model_dump_json()
+        profiles.insert(0, replace(on_teacher, preprocessing=fed_by, precision=teacher.precision(images, model)))
 
     validation = profiles[0].validation
     if given is None:

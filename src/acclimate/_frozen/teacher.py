@@ -1,7 +1,8 @@
 """The teacher: a frozen second backbone, which knows what looks alike but no class names."""
 
+import copy
 import math
-from functools import cached_property
+from functools import cache, cached_property
 
 import torch
 from torch import Tensor
@@ -10,7 +11,7 @@ from acclimate._data.images import Images
 from acclimate._data.preprocessing import Preprocessing, at_size, input_shape, of_whole_pictures
 from acclimate._engine.activations import Encoder, cached_features, feature_cache
 from acclimate._engine.cache import CachedOutputs, cached_bytes, cached_record
-from acclimate._engine.precision import fastest_precision, possible_precision
+from acclimate._engine.precision import Precision, fastest_precision, matching_precision, possible_precision
 from acclimate._engine.quantised import can_quantise
 from acclimate._engine.runtime import Runtime
 from acclimate._models.backbone_files import TrunkFacts, UnloadedTrunk, backbone_file
@@ -46,7 +47,10 @@ class Teacher:
     def __init__(self, name: str, runtime: Runtime, revision: str | None = None) -> None:
         self.name = name
         self._runtime = runtime
-        self._precision = fastest_precision(runtime)
+        self._fastest = fastest_precision(runtime)
+        self._matching: Precision | None = None
+        # The copies that `for_model` makes share this, and the encoders.
+        self._load = cache(self._fetch)
         self._source = source = f"{name}@{revision}" if revision else name
         self._encoders: dict[tuple[Preprocessing, str], Encoder] = {}
         self._caches: dict[tuple[Preprocessing, str], CachedOutputs] = {}
@@ -84,17 +88,23 @@ class Teacher:
         revisions = (text.partition("@")[2] for text in recorded if text.startswith(f"{place.name}@"))
         return cls(name, runtime, next(revisions, None))
 
+    def for_model(self, memory: Memory) -> "Teacher":
+        """The same teacher, in the precision of the features that this model has stored of it."""
+        stored = memory.precision_in(self.space)
+        teacher = copy.copy(self)
+        teacher._matching = matching_precision(stored, self._runtime) if stored else None
+        return teacher
+
     def __str__(self) -> str:
         return self.name
 
-    @cached_property
-    def _loaded(self) -> Pretrained:
+    def _fetch(self) -> Pretrained:
         with self._runtime.seeded(0):
             return fetch(self._source)
 
     @cached_property
     def _trunk(self) -> Trunk:
-        return Trunk(self._loaded.network, self._loaded.architecture)
+        return Trunk(self._load().network, self._load().architecture)
 
     def _summarised(self) -> _Summary:
         trunk = self._trunk
@@ -103,7 +113,7 @@ class Teacher:
             space=identity_of(trunk.parameters()),
             trunk=TrunkFacts.of(trunk),
             patch_size=architecture.config["patch_size"] if architecture.name == "dinov2" else None,
-            preprocessing=self._loaded.preprocessing,
+            preprocessing=self._load().preprocessing,
             is_quantisable=can_quantise(trunk.network),
         )
 
@@ -128,6 +138,13 @@ class Teacher:
     def has_patches(self) -> bool:
         return self._summary.trunk.architecture.has_patches
 
+    def precision(self, images: Images, student: Classifier) -> Precision:
+        """The precision in which `features` are computed."""
+        # The model's own backbone has to run in fp32 anyway, and one pass is faster than two.
+        if self._reads_as(student, images):
+            return "fp32"
+        return self._matching or possible_precision(self._fastest, self._summary.is_quantisable)
+
     def features(self, images: Images, student: Classifier) -> Tensor:
         """The teacher's features of these images, at a size that suits the student's."""
         outputs = self.features_with_patches(images, student)
@@ -136,13 +153,11 @@ class Teacher:
     def features_with_patches(self, images: Images, student: Classifier) -> Tensor:
         """`features`, followed by the extremes of the patches if it `has_patches`. One pass gives both."""
         preprocessing = self._preprocessing_for(images, student)
-        # The model's own backbone has to run in fp32 anyway, and one pass is faster than two.
-        is_shared = self._reads_as(student, images)
-        precision = "fp32" if is_shared else possible_precision(self._precision, self._summary.is_quantisable)
+        precision = self.precision(images, student)
         key = preprocessing, precision
         if key not in self._encoders:
-            cache = feature_cache(preprocessing, self._summary.trunk, precision)
-            cached = cached_features(self._caches.setdefault(key, cache), images, self._runtime)
+            outputs = feature_cache(preprocessing, self._summary.trunk, precision)
+            cached = cached_features(self._caches.setdefault(key, outputs), images, self._runtime)
             if cached is not None:
                 return cached
             trunk = self._trunk.with_patches() if self.has_patches else self._trunk

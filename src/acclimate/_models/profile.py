@@ -58,6 +58,7 @@ class Profile:
         covariance: Within a class, shared by all of them.
         counts: The images of each class.
         preprocessing: The teacher's own, as JSON, if that is known.
+        precision: That of the teacher's features, if it is known.
     """
 
     teacher: str
@@ -70,6 +71,7 @@ class Profile:
     covariance: Tensor
     counts: Tensor
     preprocessing: str | None = None
+    precision: str | None = None
 
     @classmethod
     def of(cls, features: Tensor, labels: Tensor, classes: int, teacher: str, space: str) -> Self:

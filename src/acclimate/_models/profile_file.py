@@ -87,6 +87,7 @@ def profile_parts(profile: Profile) -> tuple[dict[str, Any], dict[str, Tensor]]:
         "space": profile.space,
         "measured": _as_measured(profile.validation),
         "preprocessing": profile.preprocessing,
+        "precision": profile.precision,
     }
     return facts, arrays
 
@@ -94,7 +95,8 @@ def profile_parts(profile: Profile) -> tuple[dict[str, Any], dict[str, Tensor]]:
 def profile_from(facts: Mapping[str, Any], arrays: Mapping[str, Any], classes: int) -> Profile:
     """Undo `profile_parts`. Raises ValueError for a wrong shape, or a value that is not finite."""
     validation = _validation_from(facts["measured"])
-    profile = Profile(facts["teacher"], facts["space"], validation, **arrays, preprocessing=facts.get("preprocessing"))
+    optional = {name: facts.get(name) for name in ("preprocessing", "precision")}
+    profile = Profile(facts["teacher"], facts["space"], validation, **arrays, **optional)
     width, axes = profile.axes.shape
     shapes = {
         "mean": (width,),

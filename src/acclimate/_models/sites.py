@@ -71,6 +71,7 @@ class Site:
         unadapted: Images that came while the site was served, and that the model has not been adapted to.
         bulk: The pictures that the user picked out to label, and was not asked about.
         appearance: How its pictures look. The source's is made, stored and replaced with its profiles.
+        precisions: That of each teacher's features in `sample`, by its space, if it is known.
     """
 
     key: str
@@ -84,6 +85,7 @@ class Site:
     unadapted: frozenset[bytes] = frozenset()
     bulk: frozenset[bytes] = frozenset()
     appearance: Appearance = field(default_factory=Appearance)
+    precisions: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def is_source(self) -> bool:
@@ -168,6 +170,12 @@ class Memory:
     def profile(self) -> Profile | None:
         """The source, as a teacher sees it."""
         return next((profile for profile in self.source.profiles if profile.teacher not in (OWN, PATCHES)), None)
+
+    def precision_in(self, space: str) -> str | None:
+        """The precision of its oldest features in a teacher's space, of those that state one."""
+        stated = [profile.precision for profile in self.source.profiles if profile.space == space]
+        stated += [site.precisions.get(space) for site in self.sites if space in site.sample.features]
+        return next(filter(None, stated), None)
 
     @property
     def labels(self) -> dict[bytes, str]:

@@ -65,6 +65,7 @@ def _site_parts(site: Site) -> tuple[dict[str, Tensor], dict[str, Any]]:
         "opinions": list(sample.opinions),
         "names": list(label_numbers),
         "profiles": profiles,
+        "precisions": dict(site.precisions),
     }
     return tensors, record
 
@@ -108,6 +109,7 @@ def _site_from(tensors: Mapping[str, Tensor], record: Mapping[str, Any], classes
         unadapted=frozenset(_unpacked(tensors["unadapted"])),
         bulk=frozenset(_unpacked(tensors["bulk"])),
         appearance=appearance,
+        precisions=record.get("precisions", {}),
     )
 
 
