@@ -17,6 +17,7 @@ from acclimate._frozen.frames import CACHED_AS
 from acclimate._frozen.teacher import Teacher
 from acclimate._models.alarm import scores_of
 from acclimate._models.architectures import Architecture
+from acclimate._models.sites import Memory
 from acclimate._models.trunk import Trunk
 
 
@@ -104,6 +105,16 @@ def test_drift_reads_in_the_precision_that_the_model_stored(model, site, in_int8
         monkeypatch.setenv("ACCLIMATE_PRECISION", precision)
         shifts.append(acclimate.drift(root / model, later, site=site).shift)
     assert shifts[0] == shifts[1]
+
+
+@pytest.mark.parametrize(("precision", "is_stated"), [("fp32", True), ("int8", False)])
+def test_the_model_on_the_teacher_reads_as_its_sites_were_stored(precision, is_stated, in_int8, monkeypatch):
+    root, later = in_int8
+    stored = features(monkeypatch, "int8", root / "teacher", later, acclimate.load(root / "run"))
+    model = acclimate.load(root / "run/teacher-model")
+    monkeypatch.setenv("ACCLIMATE_PRECISION", precision)
+    teacher = Teacher(str(root / "teacher"), get_runtime("cpu")).for_model(model._memory if is_stated else Memory())
+    assert torch.equal(teacher.features(open_images(later), model._classifier), stored)
 
 
 def test_a_later_run_stores_its_images_in_the_precision_of_the_earlier_ones(in_int8, monkeypatch):

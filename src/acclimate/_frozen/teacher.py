@@ -140,10 +140,13 @@ class Teacher:
 
     def precision(self, images: Images, student: Classifier) -> Precision:
         """The precision in which `features` are computed."""
-        # The model's own backbone has to run in fp32 anyway, and one pass is faster than two.
-        if self._reads_as(student, images):
+        if self._matching:
+            return self._matching
+        # The model's own backbone has to run in fp32 anyway, and one pass is faster than two. But the sites of a model
+        # on the teacher were stored by a run on another backbone.
+        if self._reads_as(student, images) and not student.trunk.architecture.was_teacher:
             return "fp32"
-        return self._matching or possible_precision(self._fastest, self._summary.is_quantisable)
+        return possible_precision(self._fastest, self._summary.is_quantisable)
 
     def features(self, images: Images, student: Classifier) -> Tensor:
         """The teacher's features of these images, at a size that suits the student's."""

@@ -26,7 +26,8 @@ def seen_by(
     """The images with the model's classes: in the teacher's space first, then in the model's own, then by patches."""
     features = {teacher.space: teacher.features(images, model)} if teacher else {}
     features[own_space(model)] = workbench.features(model, images)
-    if with_patches and teacher and teacher.has_patches:
+    # A model that reads the patches has given them already, in the precision that serves its threshold.
+    if with_patches and teacher and teacher.has_patches and teacher.patch_space(images, model) not in features:
         features[teacher.patch_space(images, model)] = teacher.features_with_patches(images, model)
     classes = torch.from_numpy(workbench.predict(model, images))
     return Sample.of(images.hashes, classes, features).with_group_keys(images.group_keys)
