@@ -175,3 +175,16 @@ def test_evaluate_counts_a_clip_once(model, tmp_path):
         write_clip(tmp_path / f"{SHAPES[number // 4]}/{number}.mov", own)
     found = acclimate.evaluate(model, tmp_path)
     assert found.per_class_intervals[SHAPES[0]] == wilson_interval(np.ones(4))
+
+
+def test_a_search_on_a_few_clips_that_score_apart_takes_their_highest_score_and_warns(model, tmp_path):
+    for label in range(3):
+        for half, pictures in enumerate(np.array_split(PICTURES[label == LABELS], 2)):
+            write_clip(tmp_path / f"{label}-{half}.mov", pictures)
+    run = acclimate.adapt(model, tmp_path, find=SHAPES[0], false_alarms=0.025, **ALONE)
+    alarm = run.model._classifier.alarm
+    (scores,) = alarm.sites.values()
+    assert scores.design_effect > 3
+    assert alarm.threshold == pytest.approx(max(scores.others), abs=0.002)
+    assert reasons_of(run)["threshold-few-groups"]["needed"] == 44
+    assert any("Adapt to more clips" in warning for warning in run.warnings)

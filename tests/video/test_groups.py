@@ -7,12 +7,13 @@ import pytest
 import torch
 from clips import noise, write_clip
 from PIL import Image
+from scipy.stats import norm
 
 from acclimate._analysis.diagnostics import proxy_a_distance
 from acclimate._core.ranking import OTHER, RankingData, cross_fitted
 from acclimate._data.images import open_images
 from acclimate._data.labels.labelled import open_labelled
-from acclimate._models.alarm import Alarm, SiteScores
+from acclimate._models.alarm import Alarm, SiteScores, design_effect_of, umbrella_threshold
 from acclimate._models.patches import usual_images
 from acclimate._models.profile import described
 from acclimate._output.per_clip import clip_score
@@ -91,6 +92,31 @@ def test_domains_are_not_told_apart_by_their_groups():
     groups = GROUPS[np.argsort(np.arange(200) % 10)]
     assert proxy_a_distance(*domains) == 2
     assert proxy_a_distance(*domains, [groups, groups]) < 1
+
+
+def test_copies_of_a_score_set_the_threshold_that_one_of_each_does():
+    scores = np.repeat(np.arange(100.0), 10)
+    effect = design_effect_of(scores, np.arange(1000) // 10)
+    assert effect == 10
+    assert umbrella_threshold(scores, 0.05, effect) == umbrella_threshold(np.arange(100.0), 0.05)
+
+
+def test_images_that_are_alone_store_no_design_effect():
+    scores = np.arange(50.0)
+    stored = SiteScores(others=scores, design_effect=design_effect_of(scores, np.arange(-50, 0)))
+    assert stored.model_dump().keys() == {"others", "found"}
+
+
+def test_the_bound_on_false_alarms_holds_for_new_clips():
+    generator = np.random.default_rng(0)
+    clips = np.arange(600) // 20
+    ignoring, allowing = [], []
+    for _ in range(200):
+        scores = 0.8 * generator.normal(size=30)[clips] + 0.6 * generator.normal(size=600)
+        ignoring.append(norm.sf(umbrella_threshold(scores, 0.05)))
+        allowing.append(norm.sf(umbrella_threshold(scores, 0.05, design_effect_of(scores, clips))))
+    assert np.mean(np.array(ignoring) > 0.05) > 0.4
+    assert 0.15 < np.mean(np.array(allowing) > 0.05) < 1 / 3
 
 
 def test_a_clip_s_alarm_allows_for_its_length():

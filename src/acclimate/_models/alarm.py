@@ -22,6 +22,8 @@ TRADE_RATES = (0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
 _RISK = 1 / 3
 _ROUNDING = 1e-3
 _FEWEST_IMAGES = 10
+# The design effect is that of scoring in this top share. Further out it is smaller, and too noisy to measure.
+_HIGH_SHARE = 0.2
 
 
 class SiteScores(Stored):
@@ -29,10 +31,19 @@ class SiteScores(Stored):
 
     Attributes:
         found: Those of the images that are labelled as a positive class. `others` has all the rest.
+        design_effect: For boxes and video, how many of the `others` are worth one independent image.
     """
+
+    OPTIONAL = ("design_effect",)
 
     others: tuple[float, ...] = Field(min_length=1)
     found: tuple[float, ...] = ()
+    design_effect: float | None = Field(default=None, ge=1)
+
+    @property
+    def effective_count(self) -> float:
+        """How many independent images the `others` are worth."""
+        return len(self.others) / (self.design_effect or 1)
 
     @property
     def every(self) -> np.ndarray:
@@ -61,12 +72,12 @@ class Alarm(Stored):
         return self._threshold_for(self.false_alarms)
 
     def _threshold_for(self, rate: float) -> float:
-        return max(umbrella_threshold(site.others, rate) for site in self.sites.values())
+        return max(umbrella_threshold(site.others, rate, site.design_effect) for site in self.sites.values())
 
     def trade(self) -> list[dict[str, float]]:
         """The operating points: for each rate that the images allow, the first site's alarms and labelled finds."""
         site = next(iter(self.sites.values()))
-        fewest = min(len(scores.others) for scores in self.sites.values())
+        fewest = min(scores.effective_count for scores in self.sites.values())
         rates = sorted({self.false_alarms, *(rate for rate in TRADE_RATES if images_needed(rate) <= fewest)})
         thresholds = {rate: self._threshold_for(rate) for rate in rates}
         return [
@@ -113,18 +124,39 @@ def scores_from(probabilities: np.ndarray, is_sought: np.ndarray) -> np.ndarray:
     return scores_of(np.log(np.maximum(probabilities, np.finfo(np.float32).tiny)), is_sought)
 
 
-def umbrella_threshold(scores: Sequence[float] | np.ndarray, rate: float) -> float:
+def umbrella_threshold(scores: Sequence[float] | np.ndarray, rate: float, design_effect: float | None = None) -> float:
     """The Neyman-Pearson umbrella rule (Tong, Feng and Li, 2018), on the scores of images that should raise no alarm.
 
     It takes the k-th highest of the n scores, for the largest k with P(Binomial(n, rate) < k) ≤ 1/3. That is the
     chance that later images pass it more often than `rate`. Any positive image among the scores only raises it.
+
+    With a `design_effect`, both n and k − 1 are divided by that, as in Korn and Graubard's interval (1998). Where that
+    leaves too few for any k, the highest score is the best that can be done.
     """
-    from scipy.stats import binom
+    from scipy.stats import beta
 
     check_enough(len(scores), rate)
-    place = int((binom.cdf(np.arange(len(scores)), len(scores), rate) <= _RISK).sum())
+    count = len(scores) / (design_effect or 1)
+    higher = np.arange(len(scores)) / (design_effect or 1)
+    # The binomial's distribution function, for counts that need not be whole.
+    risks = beta.sf(rate, higher + 1, count - higher)
+    place = max(1, int((risks <= _RISK).sum()))
     # Just over that score, so that images which tie with it raise no alarm, however the logits are rounded.
     return float(np.sort(scores)[-place]) + _ROUNDING
+
+
+def design_effect_of(scores: np.ndarray, groups: np.ndarray) -> float | None:
+    """How many times more the share of high scores varies than among independent images. None if each is alone.
+
+    It is the cluster-robust variance over the binomial one: at least 1, and at most that of groups of equal scores.
+    """
+    _, numbers, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    is_high = scores > np.quantile(scores, 1 - _HIGH_SHARE)
+    if len(sizes) in (1, len(scores)) or not is_high.any():
+        return None
+    residuals = is_high - is_high.mean()
+    between = np.square(np.bincount(numbers, residuals)).sum() * len(sizes) / (len(sizes) - 1)
+    return round(float(np.clip(between / np.square(residuals).sum(), 1, np.square(sizes).sum() / len(scores))), 3)
 
 
 def images_needed(rate: float) -> int:

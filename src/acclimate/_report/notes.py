@@ -112,6 +112,10 @@ _WARNINGS = {
         "The model was trained on some of these images, so later ones may raise more false alarms than you allowed. "
         "Set the threshold on images that it has never seen."
     ),
+    "threshold-few-groups": (
+        "Images of one clip or frame score alike, so these are worth about {worth:,} separate ones, and the threshold "
+        "needs {needed:,}. Others may raise more false alarms than you allowed. Adapt to more clips or frames."
+    ),
     "labels-outside": (
         "{labels:,} labelled images are not among those that you adapt to, and were taken to be from the same site. If "
         "they are from elsewhere, the threshold and these figures are wrong: give such images as --source instead."
@@ -152,6 +156,7 @@ _OF_THE_ADAPTED = {
     "threshold-not-elsewhere",
     "threshold-too-few",
     "threshold-on-training-images",
+    "threshold-few-groups",
     "many-finds",
 }
 _OLD_SITE = {

@@ -13,7 +13,7 @@ from acclimate._adapt.find.ranking_data import SiteRows, Standardised, guide_of,
 from acclimate._core.config import CONFIG
 from acclimate._core.ranking import Ranking, caught_share, cross_fitted
 from acclimate._core.voting import model_trust
-from acclimate._models.alarm import Alarm, SiteScores, images_needed, scores_of, umbrella_threshold
+from acclimate._models.alarm import Alarm, SiteScores, images_needed, scores_of
 from acclimate._models.classifier import Classifier
 
 
@@ -96,7 +96,7 @@ class _Rows:
     def fitted(self, guide: Tensor, rate: float) -> FittedRanking:
         def thresholds_of(scores: Tensor) -> Tensor:
             by_site = zip(self.sites, scores.split([len(site.labels) for site in self.sites]), strict=True)
-            return torch.tensor([umbrella_threshold(own[site.sets_threshold].numpy(), rate) for site, own in by_site])
+            return torch.tensor([site.threshold(own, rate) for site, own in by_site])
 
         standardised = self.standardised.guided(guide)
         ranking, scores = cross_fitted(standardised.data, thresholds_of=thresholds_of)
@@ -186,7 +186,11 @@ def _with_threshold(
     """Give the classifier the alarm that follows from its `scores`, which are for the rows of all the sites."""
     by_site = scores.split([len(site.labels) for site in fitted.sites])
     sites = {
-        site.key: SiteScores(others=_rounded(own[site.sets_threshold]), found=_rounded(own[site.labels >= 0]))
+        site.key: SiteScores(
+            others=_rounded(own[site.sets_threshold]),
+            found=_rounded(own[site.labels >= 0]),
+            design_effect=site.design_effect(own),
+        )
         for site, own in zip(fitted.sites, by_site, strict=True)
     }
     alarm = goal.alarm.model_copy(update={"sites": sites, "directions": fitted.standardised.directions})

@@ -24,7 +24,7 @@ from acclimate._core.ranking import (
 )
 from acclimate._core.voting import model_trust, nearness
 from acclimate._groups import ALONE, are_alone, are_too_few, can_spare, each_alone, groups_of, joined
-from acclimate._models.alarm import images_needed
+from acclimate._models.alarm import design_effect_of, images_needed, umbrella_threshold
 from acclimate._models.patches import PARTS, UsualImages, usual_images
 from acclimate._models.profile import Profile, spread_of
 from acclimate._models.sites import Status
@@ -63,6 +63,15 @@ class SiteRows:
         is_other = self.sets_threshold.numpy()
         groups = groups_of(self.group_keys, are_too_few(self.group_keys[is_other]))
         return groups if can_spare(groups[is_other]) else each_alone(len(groups))
+
+    def design_effect(self, scores: Tensor) -> float | None:
+        """That of the rows which set the threshold, given every row's score."""
+        is_other = self.sets_threshold.numpy()
+        return design_effect_of(scores.numpy()[is_other], self.groups[is_other])
+
+    def threshold(self, scores: Tensor, rate: float) -> float:
+        """The site's own threshold for this rate of false alarms, given every row's score."""
+        return umbrella_threshold(scores[self.sets_threshold].numpy(), rate, self.design_effect(scores))
 
 
 @dataclass(frozen=True)

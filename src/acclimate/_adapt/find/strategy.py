@@ -22,7 +22,15 @@ from acclimate._core.ranking import RANKING, UNLABELLED
 from acclimate._core.unknown import find_unknowns
 from acclimate._data.images import Images
 from acclimate._errors import listing
-from acclimate._models.alarm import DEFAULT_RATE, FEWEST_FINDS, Alarm, check_enough, scores_of, umbrella_threshold
+from acclimate._models.alarm import (
+    DEFAULT_RATE,
+    FEWEST_FINDS,
+    Alarm,
+    check_enough,
+    images_needed,
+    scores_of,
+    umbrella_threshold,
+)
 from acclimate._models.lineage import count_known
 from acclimate._models.sites import SOURCE
 from acclimate._result import ADOPT, KEEP, UNCHANGED, Reason, SearchResult, StoredEvidence, Tried
@@ -88,6 +96,7 @@ def run_search(context: Context) -> Adaptation:
     reasons += sampling_notes(gathered, target)
     reasons += _patch_notes(context, rankings.lacking_patches)
     reasons += _cautions(context, goal)
+    reasons += _group_notes(context, chosen)
     return Adaptation(
         model=chosen.classifier,
         before=before,
@@ -233,6 +242,16 @@ def _patch_notes(context: Context, lacking: Sequence[str]) -> Iterator[Reason]:
     names = [f"“{site.name}”" for site in context.memory.sites if site.key in lacking and not site.is_source]
     if names:
         yield Reason("sites-without-patches", {"sites": listing(names)})
+
+
+def _group_notes(context: Context, chosen: Candidate) -> Iterator[Reason]:
+    """Say so, if the site has too few clips or frames for any threshold to bound the false alarms."""
+    alarm = chosen.classifier.alarm
+    assert alarm
+    worth = alarm.sites[context.site.key].effective_count
+    needed = images_needed(alarm.false_alarms)
+    if worth < needed:
+        yield Reason("threshold-few-groups", {"worth": int(worth), "needed": needed})
 
 
 def _cautions(context: Context, goal: Goal) -> Iterator[Reason]:
