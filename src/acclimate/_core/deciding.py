@@ -22,7 +22,12 @@ _LARGE_SHIFT = 1 / 3
 
 
 class Doubt(StrEnum):
-    """Why a labelling that looks better is not adopted."""
+    """Why a labelling that looks better is not adopted. The last two do not apply near the source.
+
+    MODEL_GUESSES: its `_skill` is under a quarter.
+    OPINIONS_DISAGREE: no two reach a Cohen's kappa of 0.1, which is squared for two that read the same features.
+    SHARES_MAY_DIFFER: it loses under one hypothesis, and no other opinion backs a net fifth of its changes.
+    """
 
     MODEL_GUESSES = "model-guesses"
     OPINIONS_DISAGREE = "opinions-disagree"
@@ -79,7 +84,7 @@ class Decision:
         return float((beliefs[rows, self.predicted] - beliefs[rows, self.evidence.model.logits.argmax(1)]).mean())
 
     def score(self, predicted: Tensor, rows: Tensor | None = None) -> float:
-        """The gain, less what is put down to chance."""
+        """The gain, less the `0.2 / √N` that is put down to chance among N rows."""
         count = len(self.evidence)
         if rows is not None and self.evidence.serving is not None:
             # A model in service is much like its successor, so the luck of a few rows must not be enough to replace it.

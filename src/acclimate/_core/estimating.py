@@ -79,6 +79,9 @@ def accuracy_from_belief(belief: float, hypothesis: Hypothesis, config: Config) 
 
     Probabilities from labels are too timid, so all are raised by the factor that their own labelling needs. Without
     labels, the fewer the classes, the more easily a labelling is sure and wrong, since no third class competes.
+
+    So it is `belief / √s` with labels, where s is the labelling's mean top probability, and without them
+    `belief ^ (0.5 + 1.8 / K)` for K classes.
     """
     if hypothesis.assumes is Assumption.LABELLED:
         confidence = float(hypothesis.probabilities.amax(1).mean())
@@ -92,8 +95,8 @@ def estimate(
 ) -> Estimate:
     """The accuracy of the classes that are `predicted` for these `rows`, as its mean over the hypotheses.
 
-    The range runs halfway to the least and the most favourable hypothesis. It is widened by two standard errors of a
-    sample of this size, and by `uncertainty`, which runs from 0 for the strongest evidence to 1 for none.
+    The range runs halfway to the least and the most favourable hypothesis. On each side it is widened by
+    `0.235 · uncertainty² + 1 / √n`, for n rows. The uncertainty is `1 − kappa`, and labels shrink it by up to a half.
     """
     accuracies = []
     for hypothesis in hypotheses:

@@ -62,6 +62,6 @@ def hypotheses_of(evidence: Evidence, config: Config) -> list[Hypothesis]:
 
 
 def mixture(hypotheses: list[Hypothesis]) -> Tensor:
-    """The mean of the hypotheses' labellings, weighted by their chances."""
+    """The mean of the hypotheses' labellings, weighted by their chances: at first `0.8 · usual + 0.2 · moved`."""
     weighted = [hypothesis.chance * hypothesis.probabilities for hypothesis in hypotheses]
     return sum(weighted[1:], weighted[0])

@@ -105,7 +105,10 @@ class GaussianProcess:
 
 
 def with_corrections(probabilities: Tensor, evidence: Evidence, config: Config) -> Tensor:
-    """Residual propagation: what the evidence's labels change passes to their neighbours, and fades with each step."""
+    """Residual propagation: what the evidence's labels change passes to their neighbours, and fades with each step.
+
+    The change r spreads by `r ← 0.9 · W r`, and stays fixed at the labelled rows.
+    """
     rows = evidence.label_rows
     known = functional.one_hot(evidence.labels, evidence.class_count) - probabilities[rows]
     changes = torch.zeros_like(probabilities).index_copy(0, rows, known)
@@ -123,7 +126,10 @@ def as_sure_as(corrected: Tensor, earlier: Tensor) -> Tensor:
 
 
 def keeping_rare_classes(evidence: Evidence, corrected: Tensor, config: Config) -> Tensor:
-    """Give each class a least share of the rows (Laplace's rule), since a few labels cannot show that it is absent."""
+    """Give each class a least share of the rows (Laplace's rule), since a few labels cannot show that it is absent.
+
+    With K classes, that is `2 / (labels + 2) / K`.
+    """
     floor = config.unseen_labels / (len(evidence.labels) + config.unseen_labels) / evidence.class_count
     votes = torch.stack([debiased(in_unit_scale(opinion.logits)) for opinion in evidence.opinions]).mean(0)
     labelling = corrected.clone()

@@ -1,11 +1,15 @@
 """A linear ranking for a rare class: Fisher's discriminant, with Rocchio's relevance feedback.
 
-The weights are M⁻¹δ. M is the source's covariance plus the target's, heavily shrunk. δ starts as the source's direction
-from the other classes to the sought one. It moves towards the images that a first guess ranks highest, and then to
-those that labels confirm. No step assumes how common the class is.
+Each sought class scores standardised features by the weights M⁻¹δ:
 
-Where an image's oddness is known, it is added to the score. Its weight is our own heuristic: it grows as far as the
-images that rank highest are odd ones too, and it fades as labelled finds show what to look for.
+    M = source covariance + target covariance + 3 · their mean variance · I, with the labelled false alarms added
+    δ = (1 − a) · (0.65 · source direction + 0.35 · tail) + a · mean of the n labelled finds,  a = n / (n + 2)
+
+The source direction points from the other classes to the sought one, and the tail to the images that a first guess
+ranks highest. Each term has length 1 under M⁻¹. No step assumes how common the class is.
+
+Where an image's oddness is known, it is added to the score. Its weight is our own heuristic: `1 − a` times 0.25 to
+0.75, the more as the images that rank highest are odd ones too.
 """
 
 import math

@@ -14,7 +14,10 @@ _REFINING_ROUNDS = 2
 
 
 def nearness(opinion: Opinion, config: Config) -> float:
-    """How near the images are to those that the opinion learned from: 1 if they are alike, and 0 far from them."""
+    """How near the images are to those that the opinion learned from: 1 if they are alike, and 0 far from them.
+
+    It is `1 / (1 + (shift / 0.15)⁴)`.
+    """
     return 1 / (1 + (opinion.shift / config.small_shift) ** 4)
 
 
@@ -24,9 +27,10 @@ def model_trust(evidence: Evidence, config: Config) -> float:
 
 
 def weights_of(evidence: Evidence, config: Config) -> dict[Opinion, float]:
-    """Each opinion's weight in the vote.
+    """Each opinion's weight in the vote, `trust · √(spread / error) · correlation²`.
 
-    It counts as far as it tells the images apart, was right on the source, and correlates with the other opinions.
+    It counts as far as it tells the images apart, was right on the source, and correlates with the other opinions. The
+    trust is 1, or `model_trust` for the user's model.
     """
     log_errors = [math.log(opinion.error) for opinion in evidence.opinions if opinion.error]
     usual_error = math.exp(sum(log_errors) / len(log_errors)) if log_errors else 1.0
@@ -64,7 +68,11 @@ def raw_vote(evidence: Evidence, config: Config) -> Tensor:
 
 
 def debiased_vote(evidence: Evidence, config: Config) -> Tensor:
-    """The vote's logits, with a bias towards a class put down to the shift, as far as there is a shift."""
+    """The vote's logits, with a bias towards a class put down to the shift, as far as there is a shift.
+
+    Each class's logit loses its mean and `0.3 · skew`, and gains `(the source's largest share)⁴ · log(its share)`. That
+    gives way to the opinions as they are, by the greatest `nearness`.
+    """
     weights = weights_of(evidence, config)
     total = debiased(in_unit_scale(_weighted_sum(weights)))
     # Debiasing has also taken away the class shares. The skew and the source still say something of them.
@@ -80,7 +88,10 @@ def debiased_vote(evidence: Evidence, config: Config) -> Tensor:
 
 
 def label_spreading(space: Space, logits: Tensor, config: Config) -> Tensor:
-    """Label spreading (Zhou et al., 2004), from logits with a spread of about 1."""
+    """Label spreading (Zhou et al., 2004), from logits with a spread of about 1.
+
+    It repeats `q ← 0.6 · W q + 0.4 · softmax(5 · logits)`, where W is the graph of the ten nearest neighbours.
+    """
     return space.graph.spread((config.sharpness * logits).softmax(1), config.neighbour_share)
 
 

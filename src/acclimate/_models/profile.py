@@ -136,7 +136,10 @@ class Profile:
         return directions[lengths > 1e-3 * lengths[0]][: len(self._whitening) // 2]
 
     def _precision_at(self, standard: Tensor, target_spread: float) -> Tensor:
-        """The precision with `target_spread` of these images' covariance added, scaled to the source's and shrunk."""
+        """The inverse of `C + target_spread · T + 2 · v · I`.
+
+        C is the source's covariance, v its mean variance, and T these images' covariance, scaled to the size of C.
+        """
         turned = (standard - standard.mean(0)) @ self.axes
         own = turned.T @ turned * (self.covariance.trace() / turned.square().sum().clamp_min(1e-9))
         return torch.linalg.inv(self.covariance + target_spread * own + 2 * self._shrinkage * torch.eye(len(own)))

@@ -40,7 +40,11 @@ class WeightedTargets:
 
     @classmethod
     def of(cls, probabilities: Tensor, label_rows: Tensor, has_stated_shares: bool = False) -> "WeightedTargets":
-        """From a labelling. A row weighs as much as its class is likely, and more if that class is rare."""
+        """From a labelling. A row weighs as much as its class is likely, and more if that class is rare.
+
+        A labelled row weighs 4. A class of n rows has the factor `1 / √(n + 4)`, or `1 / (n + 4)` if there are labels,
+        or none with only stated shares.
+        """
         confidence, classes = probabilities.max(1)
         weights = confidence.index_fill(0, label_rows, LABEL_WEIGHT)
         if len(label_rows):

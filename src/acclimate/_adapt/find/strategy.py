@@ -164,7 +164,11 @@ def _with_unknown(backbone: FrozenBackbone, candidate: Candidate, is_odd: Tensor
 def _teacher_model(
     context: Context, rival: Candidate, chosen: Candidate, labels: Tensor, predicted: np.ndarray | None
 ) -> TeacherModel:
-    """The `rival` on the teacher, compared with the chosen model. `predicted` is None if both have one backbone."""
+    """The `rival` on the teacher, compared with the chosen model. `predicted` is None if both have one backbone.
+
+    It is expected to be better if it catches 5 points more. With patches, it is unless it catches 5 points less and, of
+    any labelled finds, over two fewer.
+    """
     found, caught = rival.finds(labels)
     needed_lead = _CLEARLY_BETTER
     if rival.classifier.top.shape.oddness:
