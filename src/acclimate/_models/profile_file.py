@@ -95,7 +95,7 @@ def profile_parts(profile: Profile) -> tuple[dict[str, Any], dict[str, Tensor]]:
 def profile_from(facts: Mapping[str, Any], arrays: Mapping[str, Any], classes: int) -> Profile:
     """Undo `profile_parts`. Raises ValueError for a wrong shape, or a value that is not finite."""
     validation = _validation_from(facts["measured"])
-    optional = {name: facts.get(name) for name in ("preprocessing", "precision")}
+    optional: dict[str, Any] = {name: facts.get(name) for name in ("preprocessing", "precision")}
     profile = Profile(facts["teacher"], facts["space"], validation, **arrays, **optional)
     width, axes = profile.axes.shape
     shapes = {
