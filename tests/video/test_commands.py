@@ -195,3 +195,16 @@ def test_diagnose_takes_no_neighbour_from_the_same_clip(model, tmp_path):
     for label, name in enumerate(SHAPES):
         write_clip(tmp_path / f"{name}/clip.mov", pictures[labels == label][:1].repeat(4, 0))
     assert acclimate.diagnose(model, tmp_path)["neighbour_agreement"] == 0
+
+
+def test_a_search_on_a_few_clips_that_score_apart_takes_their_highest_score_and_warns(model, tmp_path):
+    for label in range(3):
+        for half, pictures in enumerate(np.array_split(PICTURES[label == LABELS], 2)):
+            write_clip(tmp_path / f"{label}-{half}.mov", pictures)
+    run = acclimate.adapt(model, tmp_path, find=SHAPES[0], false_alarms=0.025, **ALONE)
+    alarm = run.model._classifier.alarm
+    (scores,) = alarm.sites.values()
+    assert scores.design_effect > 3
+    assert alarm.threshold == pytest.approx(max(scores.others), abs=0.002)
+    assert reasons_of(run)["threshold-few-groups"]["needed"] == 44
+    assert any("Adapt to more clips" in warning for warning in run.warnings)

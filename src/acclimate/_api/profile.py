@@ -21,13 +21,12 @@ from acclimate._loading.near_chance import LabelKind, preprocessing_warning
 from acclimate._models.folder_format import PROFILE_FILE
 from acclimate._models.memory_files import add_profiles
 from acclimate._models.profile import Profile
+from acclimate._models.sites import FEWEST_FOR_STATISTICS
 from acclimate._models.storage import MODEL_FILE, model_folder
 from acclimate._output.folder import Output, editing_model
 from acclimate._output.guard import check_file, files_of
 from acclimate._output.layout import MODEL_FILES
 from acclimate._progress import is_first_process, say
-
-_FEWEST_IMAGES = 10
 
 
 @restarting_without_lost_images
@@ -103,10 +102,10 @@ def _open_source(source: Any, classes: list[str], rules: ReadingRules) -> Labell
     else:
         data = images = open_images(source, rules)
     refuse_unmatched(rules, has_labels=True)
-    if len(images) < _FEWEST_IMAGES or not images.are_pictures:
+    if len(images) < FEWEST_FOR_STATISTICS or not images.are_pictures:
         raise UsageError(
-            f"A profile needs {_FEWEST_IMAGES} or more pictures. Give more, and give them as pictures and not as "
-            "feature arrays."
+            f"A profile needs {FEWEST_FOR_STATISTICS} or more pictures. Give more, and give them as pictures and not "
+            "as feature arrays."
         )
     return data
 
@@ -126,6 +125,8 @@ def _profiles_of(workbench: Workbench, model: Model, data: Labelled | Images, te
         say(f"Warning: {warning}")
     if not isinstance(teacher, Teacher):
         teacher = Teacher(str(teacher), workbench.runtime)
+    # The old profile is replaced, so only the sites' features bind the new one's precision.
+    teacher = teacher.for_model(model._memory.with_profiles([]))
     classifier = model._classifier.known_part()
     profiles = make_profiles(workbench, classifier, data, teacher)
     unseen = [name for name, count in zip(classifier.classes, profiles[0].counts, strict=True) if not count]

@@ -71,6 +71,7 @@ class Site:
         unadapted: Images that came while the site was served, and that the model has not been adapted to.
         bulk: The pictures that the user picked out to label, and was not asked about.
         appearance: How its pictures look. The source's is made, stored and replaced with its profiles.
+        precisions: That of each teacher's features in `sample`, by its space, if it is known.
     """
 
     key: str
@@ -84,6 +85,7 @@ class Site:
     unadapted: frozenset[bytes] = frozenset()
     bulk: frozenset[bytes] = frozenset()
     appearance: Appearance = field(default_factory=Appearance)
+    precisions: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def is_source(self) -> bool:
@@ -107,6 +109,11 @@ class Site:
     def of_known_classes(self) -> Sample:
         """Its sample, without the images that are labelled `(unknown)`."""
         return self.sample.without({key for key, label in self.labels.items() if label == UNKNOWN})
+
+    @property
+    def patch_profiles(self) -> list[Profile]:
+        """Its profile of the teacher's patches, if it has one."""
+        return [profile for profile in self.profiles if profile.teacher == PATCHES]
 
     def profile_in(self, space: str) -> Profile | None:
         return next((profile for profile in self.profiles if profile.space == space), None)
@@ -164,6 +171,12 @@ class Memory:
         """The source, as a teacher sees it."""
         return next((profile for profile in self.source.profiles if profile.teacher not in (OWN, PATCHES)), None)
 
+    def precision_in(self, space: str) -> str | None:
+        """The precision of its oldest features in a teacher's space, of those that state one."""
+        stated = [profile.precision for profile in self.source.profiles if profile.space == space]
+        stated += [site.precisions.get(space) for site in self.sites if space in site.sample.features]
+        return next(filter(None, stated), None)
+
     @property
     def labels(self) -> dict[bytes, str]:
         """The user's label for each content hash, at all the sites."""
@@ -192,6 +205,10 @@ class Memory:
     def spelling_of(self, name: str) -> str:
         """The name as a known site spells it. Names that differ only in their capitals are one site's."""
         return next((site.name for site in self.sites if site.name.casefold() == name.casefold()), name)
+
+    def named(self, name: str | None) -> list[Site]:
+        """Each look of the site that the user calls by this name."""
+        return [site for site in self.sites if name and site.name == self.spelling_of(name)]
 
     def site(self, key: str) -> Site | None:
         return next((site for site in self.sites if site.key == key), None)

@@ -22,7 +22,15 @@ from acclimate._core.ranking import RANKING, UNLABELLED
 from acclimate._core.unknown import find_unknowns
 from acclimate._data.images import Images
 from acclimate._errors import listing
-from acclimate._models.alarm import DEFAULT_RATE, FEWEST_FINDS, Alarm, check_enough, scores_of, umbrella_threshold
+from acclimate._models.alarm import (
+    DEFAULT_RATE,
+    FEWEST_FINDS,
+    Alarm,
+    check_enough,
+    images_needed,
+    scores_of,
+    umbrella_threshold,
+)
 from acclimate._models.lineage import count_known
 from acclimate._models.sites import SOURCE
 from acclimate._result import ADOPT, KEEP, UNCHANGED, Reason, SearchResult, StoredEvidence, Tried
@@ -46,6 +54,7 @@ def run_search(context: Context) -> Adaptation:
 
     # Gather the evidence.
     gathered = _gather(on_a_sample(context), goal)
+    places = gathered.images.positions_of(target)
     labels = labels_of(gathered.evidence, goal.is_sought)
     check_enough(int((labels < 0).sum()), goal.alarm.false_alarms)
 
@@ -69,9 +78,8 @@ def run_search(context: Context) -> Adaptation:
     teacher_scores = None
     if on_teacher:
         rival = _with_unknown(on_teacher.backbone, on_the_ranking(on_teacher, others, goal), is_odd)
-        predicted = classes_on_teacher(gathered, on_teacher.backbone, rival.classifier, target)
+        predicted = classes_on_teacher(gathered, on_teacher.backbone, rival.classifier, places)
         teacher_model = _teacher_model(gathered.context, rival, chosen, labels, predicted)
-        places = gathered.images.positions_of(target)
         if teacher_model.result.can_replace and (places >= 0).all():
             teacher_scores = rival.scores[gathered.rows].float().numpy()[places]
     elif context.teacher:
@@ -88,6 +96,7 @@ def run_search(context: Context) -> Adaptation:
     reasons += sampling_notes(gathered, target)
     reasons += _patch_notes(context, rankings.lacking_patches)
     reasons += _cautions(context, goal)
+    reasons += _group_notes(context, chosen)
     return Adaptation(
         model=chosen.classifier,
         before=before,
@@ -101,7 +110,7 @@ def run_search(context: Context) -> Adaptation:
         teacher_model=teacher_model,
         kept_sites=chosen.sites,
         to_store=gathered.sample_to_store(others.targets),
-        find=replace(_search_result(gathered, chosen, labels, target, after.logits), teacher_scores=teacher_scores),
+        find=replace(_search_result(gathered, chosen, labels, places, after.logits), teacher_scores=teacher_scores),
         evidence=StoredEvidence(_arrays(gathered, own, trusted_on_teacher)),
     )
 
@@ -155,7 +164,11 @@ def _with_unknown(backbone: FrozenBackbone, candidate: Candidate, is_odd: Tensor
 def _teacher_model(
     context: Context, rival: Candidate, chosen: Candidate, labels: Tensor, predicted: np.ndarray | None
 ) -> TeacherModel:
-    """The `rival` on the teacher, compared with the chosen model. `predicted` is None if both have one backbone."""
+    """The `rival` on the teacher, compared with the chosen model. `predicted` is None if both have one backbone.
+
+    It is expected to be better if it catches 5 points more. With patches, it is unless it catches 5 points less and, of
+    any labelled finds, over two fewer.
+    """
     found, caught = rival.finds(labels)
     needed_lead = _CLEARLY_BETTER
     if rival.classifier.top.shape.oddness:
@@ -193,14 +206,17 @@ def _tried(gathered: SiteEvidence, candidates: dict[str, Candidate], chosen: str
 
 
 def _search_result(
-    gathered: SiteEvidence, chosen: Candidate, labels: Tensor, target: Images, logits: Tensor
+    gathered: SiteEvidence, chosen: Candidate, labels: Tensor, places: np.ndarray, logits: Tensor
 ) -> SearchResult:
-    """What a run records of its search. `logits` are the chosen model's, for the whole `target`."""
+    """What a run records of its search.
+
+    Args:
+        places: Where each of the target's images is among those gathered, or -1. `logits` are the chosen model's.
+    """
     alarm = chosen.classifier.alarm
     assert alarm
     scores = scores_of(logits.numpy(force=True), alarm.among(chosen.classifier.classes))
     # The ranking was fitted to the sampled images, so those get their out-of-fold scores.
-    places = gathered.images.positions_of(target)
     scores[places >= 0] = chosen.scores[gathered.rows].numpy()[places[places >= 0]]
     found, caught = chosen.finds(labels)
     return SearchResult(
@@ -230,6 +246,16 @@ def _patch_notes(context: Context, lacking: Sequence[str]) -> Iterator[Reason]:
     names = [f"“{site.name}”" for site in context.memory.sites if site.key in lacking and not site.is_source]
     if names:
         yield Reason("sites-without-patches", {"sites": listing(names)})
+
+
+def _group_notes(context: Context, chosen: Candidate) -> Iterator[Reason]:
+    """Say so, if the site has too few clips or frames for any threshold to bound the false alarms."""
+    alarm = chosen.classifier.alarm
+    assert alarm
+    worth = alarm.sites[context.site.key].effective_count
+    needed = images_needed(alarm.false_alarms)
+    if worth < needed:
+        yield Reason("threshold-few-groups", {"worth": int(worth), "needed": needed})
 
 
 def _cautions(context: Context, goal: Goal) -> Iterator[Reason]:
