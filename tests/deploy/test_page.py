@@ -1,9 +1,13 @@
 """The page on a deployment: its candidate, its threshold and its pictures for review."""
 
+import html
 import json
+import re
+import shlex
+from pathlib import Path
 
 import pytest
-from cameras import class_of, day, send_to_review
+from cameras import class_of, day, fill_in, send_to_review
 from selenium.webdriver import Keys
 from support import give, path_of
 
@@ -143,3 +147,16 @@ def test_a_runs_threshold_is_set_under_check_and_is_not_the_next_models(original
     acclimate.adapt(original, images, run, teacher=None, method="shot", tune="head", epochs=1, force=True)
     assert not session.state()["has_threshold"]
     assert acclimate.load(folder).thresholds
+
+
+def test_the_files_of_a_deployments_run_send_the_owner_to_the_deployment(waiting):
+    def commands():
+        report = html.unescape((waiting / "run-1/report.html").read_text("utf-8"))
+        return [shlex.split(command) for command in re.findall('class="command">(.*?)<', report)]
+
+    assert [Path(command[-1]).name for command in commands()] == ["line", "line"]
+    assert "label-next.csv" not in (waiting / "run-1/report.html").read_text("utf-8")
+    fill_in(waiting / "confirm.csv")
+    assert acclimate.confirm(waiting).confirmed
+    assert commands() == [["acclimate", name, str(waiting)] for name in ("label", "serve")]
+    assert "run-1" not in json.loads((waiting / "run-1/run.json").read_text())["verdict"]

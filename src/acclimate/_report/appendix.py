@@ -19,8 +19,8 @@ from acclimate._engine.heat_maps import NoMapError, picture_map
 from acclimate._models.classifier import Classifier
 from acclimate._report import charts, experts, notes, pictures
 from acclimate._report.groups import Groups
-from acclimate._report.kinds import words_for
 from acclimate._report.page import templates
+from acclimate._report.view import View
 from acclimate._result import Result
 
 _MAP_SIDE = 224
@@ -106,7 +106,7 @@ class _Cards:
 
 
 def render_appendix(
-    result: Result,
+    view: View,
     images: Images,
     questions: Iterable[str],
     to_label: Sequence[int],
@@ -118,8 +118,8 @@ def render_appendix(
 
     It shows both of a run's models, and the report hides the one that is not handed over. So a switch needs no images.
     """
+    result = view.result
     cards = _Cards(result, images)
-    words = words_for(result)
     before = result.before.argmax(1)
     after = result.likeliest.argmax(1)
     changed = np.flatnonzero(before != after)
@@ -140,6 +140,7 @@ def render_appendix(
     template = templates().get_template("appendix.html")
     return template.render(
         result=result,
+        can_adapt=view.can_adapt,
         subject="the adapted model" if result.has_two_models else "your model",
         trade_curve=_trade_curve(result),
         finds=_likeliest_finds(result, cards, mapping_model),
@@ -149,9 +150,9 @@ def render_appendix(
         misfits=misfits,
         earlier_sites=notes.site_rows(result),
         skipped=images.skipped,
-        details=words.details(),
+        details=view.details,
         candidates=experts.candidate_rows(result),
-        score_meaning=words.score_meaning(),
+        score_meaning=view.words.score_meaning(),
         feature_map=charts.feature_map(tsne(result.features[mapped]), colourings, result.classes),
         mapped=len(mapped),
         curves=charts.loss_curves(result.history) if any(result.history) else None,

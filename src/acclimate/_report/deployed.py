@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from acclimate._report import notes
 from acclimate._report.status import CHECK, CONFIRM, GO_ON, Action, Advice, NextStep
 from acclimate._report.view import View
 
@@ -14,11 +15,14 @@ _LEAVE: NextStep = Action.ADAPT, "leave it to the next update"
 
 @dataclass(frozen=True)
 class Service:
-    """What is in service in the deployment at `path`. `standing` says what has come of its latest run."""
+    """What is in service in the deployment at `path`. `standing` says what has come of its latest run.
+
+    Only the page knows those two. A run's own files leave them out, since a promotion does not rewrite the files.
+    """
 
     path: Path
-    model_id: str
-    standing: str
+    model_id: str = ""
+    standing: str = ""
 
     def command(self, name: str, *arguments: str) -> str:
         return shlex.join(["acclimate", name, str(self.path), *arguments])
@@ -29,6 +33,7 @@ class DeployedView(View):
     service: Service
 
     template = "deployed.html"
+    can_adapt = False
     to_learn_a_class = "Label more such images."
 
     @cached_property
@@ -40,7 +45,8 @@ class DeployedView(View):
             action, step = GO_ON if status.check else CHECK
         else:
             action, step = _TEACH if status.can_teach else _LEAVE
-        return replace(super().advice, headline=self.service.standing, action=action, step=step)
+        advice = super().advice
+        return replace(advice, headline=self.service.standing or advice.headline, action=action, step=step)
 
     @property
     def identity(self) -> object:
@@ -56,11 +62,20 @@ class DeployedView(View):
 
     @property
     def next_command(self) -> str:
-        return self.service.command("update", "IMAGES")
+        if self.advice.action is Action.ADAPT:
+            return self.service.command("update", "IMAGES")
+        return self.service.command("label")
+
+    @property
+    def recommendation(self) -> str:
+        """The deployment chooses among the run's models."""
+        return ""
 
     @property
     def remarks(self) -> list[str]:
-        return self.other_sites
+        # That one sends the owner to `adapt --source`.
+        unmeasured = notes.old_site(self.result) if self.result.reason("source-unknown") else ""
+        return [remark for remark in self.other_sites if remark != unmeasured]
 
     @property
     def staleness(self) -> str:

@@ -23,8 +23,8 @@ _RECALLS_SHOWN = 3
 
 
 def details(result: Result, method: str) -> list[str]:
-    """The notes for experts, of which the first says by which `method` the model was made."""
-    return list(filter(None, [method, _estimate(result), _recalls(result), notes.site(result), *notes.notes(result)]))
+    """By which `method` the model was made, how it is estimated to do, and which site it counts towards."""
+    return list(filter(None, [method, _estimate(result), _recalls(result), notes.site(result)]))
 
 
 def method(result: Result) -> str:

@@ -56,7 +56,7 @@ class ClassifyingWords:
         return check_wording.accuracy_table(self._result, check if isinstance(check, Check) else None)
 
     def details(self) -> list[str]:
-        """The notes for experts."""
+        """How the model was made, for experts."""
         return experts.details(self._result, experts.method(self._result))
 
     def score_meaning(self) -> str:

@@ -63,6 +63,17 @@ _NOTES = {
     "shares-assumed": "If you know the class shares, give them with `--prior FILE`, or with `--prior source` if they "
     "are as in training.",
 }
+# These send the owner to `adapt` or `profile`, with options that a deployment's `update` lacks.
+_FOR_A_BARE_RUN = {
+    "no-profile",
+    "profile-without-patches",
+    "names-are-codes",
+    "trunk-kept",
+    "source-not-kept",
+    "small-budget",
+    "seem-unknown",
+    "shares-assumed",
+}
 _SITES = {
     "site-first": "The model now knows these images as the site “{site}”. You can choose the name with --site.",
     "site-new": (
@@ -198,10 +209,14 @@ def old_site(result: Result) -> str:
     return text
 
 
-def notes(result: Result) -> list[str]:
+def notes(result: Result, can_adapt: bool) -> list[str]:
     """The reasons that are neither warnings nor about a site."""
-    # Boxes need no --unknown.
-    codes = _NOTES.keys() - {"seem-unknown"} if result.has_boxes else _NOTES.keys()
+    codes = set(_NOTES)
+    if not can_adapt:
+        codes -= _FOR_A_BARE_RUN
+    if result.has_boxes:
+        # Boxes need no --unknown.
+        codes.discard("seem-unknown")
     return [_NOTES[reason.code].format(**reason.values) for reason in result.reasons if reason.code in codes]
 
 

@@ -27,12 +27,17 @@ _SOURCE_UNKNOWN = "Nothing is known of the images that your model was trained on
 
 @dataclass(frozen=True)
 class View:
-    """All that is said of a run, from its result and where it stands. A sentence that does not apply is empty."""
+    """All that is said of a run, from its result and where it stands. A sentence that does not apply is empty.
+
+    Attributes:
+        can_adapt: Whether the owner may make the run again, with options of their own.
+    """
 
     result: Result
     status: RunStatus
 
     template = "report.html"
+    can_adapt = True
     to_learn_a_class = "Label more such images, or choose the class under Options as a rare one to catch."
 
     @cached_property
@@ -279,10 +284,14 @@ class View:
         return [*notes.warnings(self.result, self.is_adapted_on_offer), *self.words.share_warnings()]
 
     @property
+    def details(self) -> list[str]:
+        """The notes for experts."""
+        return [*self.words.details(), *notes.notes(self.result, self.can_adapt)]
+
+    @property
     def notes(self) -> list[str]:
         """What the report says under its first screen."""
-        details = [self.what_changed, *self.words.details()]
-        return list(filter(None, [self.grounds, self.teacher_model, *self.remarks, *details]))
+        return list(filter(None, [self.grounds, self.teacher_model, *self.remarks, self.what_changed, *self.details]))
 
     @property
     def verdict(self) -> str:

@@ -194,9 +194,7 @@ class RunFolder:
         write_result(output.staging / RESULT_FILE, record.result, record.request)
         to_label, to_label_file = tables.write_label_next(output, record, data)
         tables.write_method_tables(output, record.result, data)
-        appendix = render_appendix(
-            record.result, data.target, questions, to_label, to_label_file, record.facts, mapping_model
-        )
+        appendix = render_appendix(view, data.target, questions, to_label, to_label_file, record.facts, mapping_model)
         record.details["timings"]["total"] = time.monotonic() - started
         _write_view(output.staging, view, record.details, appendix)
         _remove_links_in_the_way(output)
@@ -233,7 +231,7 @@ class RunFolder:
         appendix = appendix_in(self.report)
         if appendix or self.images is None:
             return appendix
-        return render_appendix(self.result, self.images, (), (), "", self.record.facts)
+        return render_appendix(self.view(Answers.none()), self.images, (), (), "", self.record.facts)
 
     def has_model(self, name: str) -> bool:
         return (self.path / name / MODEL_FILE).is_file()

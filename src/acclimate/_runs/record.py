@@ -9,8 +9,10 @@ from typing import Any, Self, TypeVar
 from acclimate._data.images import Images, absolute_name
 from acclimate._data.pixels.sources import files_named
 from acclimate._data.places import Place
+from acclimate._deployment_layout import RUN_PREFIX, deployment_around
 from acclimate._output.layout import GIVEN, TEACHER_MODEL
 from acclimate._output.predictions import Predictions
+from acclimate._report.deployed import DeployedView, Service
 from acclimate._report.status import RunStatus
 from acclimate._report.view import View
 from acclimate._result import Result
@@ -120,6 +122,8 @@ class RunRecord:
             image_files=self.request.files if self.request else (),
             box_file=self.request.box_file if self.request else None,
         )
+        if status.folder and status.folder.name.startswith(RUN_PREFIX) and deployment_around(status.folder):
+            return DeployedView(self.result, status, Service(status.folder.parent))
         return View(self.result, status)
 
     def details_in(self, view: View) -> dict[str, Any]:
