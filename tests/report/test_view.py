@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from acclimate import Reading
 from acclimate._analysis.checks import Alarms, FindCheck, Judgement
 from acclimate._analysis.strata import Figure
 from acclimate._report.check_wording import advice_to_find
@@ -15,6 +16,7 @@ from acclimate._result import Reason, Result, SearchResult, StoredEvidence, Teac
 from acclimate._runs.answers import Answers
 from acclimate._runs.check import RandomSample
 from acclimate._runs.record import RunRecord
+from acclimate._runs.spec import RunSpec
 
 CLASSES, COUNT = ["glass", "metal", "plastic"], 180
 TRUTH = np.arange(COUNT) % 3
@@ -199,3 +201,11 @@ def test_the_answers_choose_between_the_two_new_models(adapted, teacher, is_expe
 def test_a_model_on_the_teacher_is_offered_after_keep_too():
     view = viewed(result_of(WRONG, WRONG, decision="keep", **with_teacher(TRUTH, True)), 0)
     assert (view.recommended, view.advice.action) == ("teacher-model", Action.CONFIRM)
+
+
+def test_a_command_has_the_reading_options_that_applied_to_the_runs_images(tmp_path):
+    reading = Reading(pixel_range=(-1000, 400.5), page="max", boxes=tmp_path, split="test", path_column="of labels")
+    images = RunSpec(reading=reading).given_images(tmp_path, {"pixel_range", "page", "split"})
+    pixels = ["--pixel-range", "-1000,400.5", "--page", "max"]
+    assert images.same_again == [str(tmp_path), *pixels, "--split", "test", "--boxes", str(tmp_path)]
+    assert images.more == ["MORE_IMAGES", *pixels, "--boxes", "MORE_BOXES"]

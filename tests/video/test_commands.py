@@ -1,6 +1,7 @@
 """The commands on video, and what they keep on one side of a split."""
 
 import csv
+import shlex
 import shutil
 from dataclasses import replace
 
@@ -9,7 +10,7 @@ import pytest
 from clips import noise, write_clip
 from PIL import Image
 from reasons import reasons_of
-from support import SHAPES, give, grainy, shape_images
+from support import SHAPES, give, grainy, shape_images, updated
 
 import acclimate
 from acclimate import Reading
@@ -175,3 +176,21 @@ def test_evaluate_counts_a_clip_once(model, tmp_path):
         write_clip(tmp_path / f"{SHAPES[number // 4]}/{number}.mov", own)
     found = acclimate.evaluate(model, tmp_path)
     assert found.per_class_intervals[SHAPES[0]] == wilson_interval(np.ones(4))
+
+
+def test_the_suggested_command_reads_what_the_run_read_after_an_update_too(model, cli, tmp_path, brief_teaching):
+    for number, pictures in enumerate(np.split(PICTURES[:36], 3)):
+        write_clip(tmp_path / f"{number}.mov", pictures, rate=2)
+    (tmp_path / "bad.png").touch()
+    (tmp_path / "all.csv").write_text("path,split\n0.mov,test\n1.mov,train\n2.mov,test\nbad.png,test\n")
+    reading = Reading(fps=2, split="test")
+    run = acclimate.adapt(model, tmp_path / "all.csv", tmp_path / "run", reading=reading, skip_bad=True, **ALONE)
+    session = Session(run.path)
+    assert updated(session)["is_updated"]
+    session.state()
+    _, *arguments, _, _ = shlex.split(session.run.view(None).serving_command("model"))
+    assert arguments[3:] == ["--fps", "2", "--split", "test", "--skip-bad"]
+    predicted = csv.DictReader(cli(*arguments).out.splitlines())
+    assert [(row["path"], float(row["seconds"])) for row in predicted] == list(
+        zip(run.predictions.paths, run.predictions.seconds, strict=True)
+    )

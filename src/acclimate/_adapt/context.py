@@ -29,6 +29,7 @@ from acclimate._models.original import Original
 from acclimate._models.profile import Profile
 from acclimate._models.sample import Sample
 from acclimate._models.sites import Memory, Site, Status
+from acclimate._report.status import GivenImages
 from acclimate._result import AppearanceShift, Reason
 from acclimate._runs.spec import RunSpec
 from acclimate._sites.stored_features import StoredFeatures, seen_by
@@ -54,6 +55,7 @@ class Provenance:
     run_folder: Path | None = None
     started: float = 0
     checked: float = 0
+    images: GivenImages = field(default_factory=GivenImages)
 
     def timings(self) -> dict[str, float]:
         """In seconds, until now."""

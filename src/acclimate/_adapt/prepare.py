@@ -39,6 +39,7 @@ from acclimate._output.folder import Output, resumable
 from acclimate._output.layout import MODEL
 from acclimate._progress import Stage, reach
 from acclimate._report import appearance_wording
+from acclimate._report.status import GivenImages
 from acclimate._result import BOXES, CameraFault, Reason
 from acclimate._runs.result_file import Listed
 from acclimate._runs.spec import RunSpec, name_of
@@ -54,6 +55,7 @@ class Inputs:
 
     Attributes:
         listed: The names and the order to give the images in the predictions, if not their own.
+        as_first_given: How the images were given to the run that this one makes again.
         model_folder: Where the model came from, if it was not read from there.
         original: The user's own model, where `model` is that with new classes.
         choices: The arguments that were chosen on the page.
@@ -68,6 +70,7 @@ class Inputs:
     teacher: Any = None
     namer: Any = None
     listed: Listed | None = None
+    as_first_given: GivenImages | None = None
     model_folder: str | None = None
     original: Model | None = None
     choices: Mapping[str, Any] = field(default_factory=dict)
@@ -90,6 +93,7 @@ def prepare(asked: RunSpec, plan: Plan | None, inputs: Inputs, output: Output | 
     run_folder = output.path if output else None
 
     opened = open_model_and_target(workbench, asked, inputs.model, inputs.images, inputs.classes)
+    given_images = inputs.as_first_given or asked.given_images(inputs.images, opened.rules.matched)
     classes = known_classes(opened.network.classes) if asked.is_auto else opened.network.classes
     descriptions = given_descriptions(asked.describe, classes)
     source = None
@@ -194,7 +198,9 @@ def prepare(asked: RunSpec, plan: Plan | None, inputs: Inputs, output: Output | 
             survey=survey,
             is_camera_broken=is_camera_broken,
             appearance_shift=survey.shift_from(nearest) if nearest and not is_camera_broken else None,
-            provenance=Provenance(recorded, settings, opened.fingerprints, model_folder, run_folder, started, checked),
+            provenance=Provenance(
+                recorded, settings, opened.fingerprints, model_folder, run_folder, started, checked, given_images
+            ),
         )
 
 

@@ -177,7 +177,8 @@ def run_adaptation(spec: RunSpec, plan: Plan | None, inputs: Inputs, output: Out
         rows = inputs.listed or listed(target)
         predictions = record.predictions(rows, models[MODEL].classes, models[MODEL].find, target.skipped)
         if path:
-            record = record.with_request(context.provenance.spec, target, rows, path, inputs.choices)
+            given = context.provenance.images
+            record = record.with_request(context.provenance.spec, target, given, rows, path, inputs.choices)
         view = record.view(path, answers)
         details |= record.details_in(view)
         if output and is_first_process():

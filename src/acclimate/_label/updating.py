@@ -78,6 +78,7 @@ def update(run: OpenRun, module: nn.Module | None, device: str) -> str:
         labelled,
         spec.source,
         listed=run.listed_over(images),
+        as_first_given=run.request.images,
         model_folder=latest.steps[-1].parent_folder,
         original=original if added else None,
         choices=choices.arguments,

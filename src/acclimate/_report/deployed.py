@@ -63,7 +63,7 @@ class DeployedView(View):
     @property
     def next_command(self) -> str:
         if self.advice.action is Action.ADAPT:
-            return self.service.command("update", "IMAGES")
+            return self.service.command("update", *self.status.images.more)
         return self.service.command("label")
 
     @property

@@ -1,11 +1,53 @@
 """Where a run stands, given its answers so far, and the steps that its owner can take next."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
+from typing import Any
 
 from acclimate._analysis.checks import Check, FindCheck, Judgement
+from acclimate._data.reading import NO_BOXES
+
+# The options that pick images out of one table or data set, and so say nothing of other images.
+_OF_ONE_INPUT = ("split", "path_column", "image_folder")
+
+
+@dataclass(frozen=True)
+class GivenImages:
+    """How a run was given its images, so that a command which it suggests reads them alike.
+
+    Attributes:
+        path: Absolute, or None if they were in memory or that was not recorded.
+        options: The reading options that applied to them, and `skip_bad`, by their names in Python.
+    """
+
+    path: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def same_again(self) -> list[str]:
+        """A command's arguments for these very images. If they are not there, a word stands in for the path."""
+        path = self.path if self.path and Path(self.path).exists() else "IMAGES"
+        return [path, *_flags(self.options)]
+
+    @property
+    def more(self) -> list[str]:
+        """A command's arguments for more images of the same kind."""
+        options = {name: value for name, value in self.options.items() if name not in _OF_ONE_INPUT}
+        if options.get("boxes", NO_BOXES) != NO_BOXES:
+            options["boxes"] = "MORE_BOXES"
+        return ["MORE_IMAGES", *_flags(options)]
+
+
+def _flags(options: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in options.items():
+        yield f"--{name.replace('_', '-')}"
+        if isinstance(value, str):
+            yield value
+        elif value is not True:
+            numbers = value if isinstance(value, list) else [value]
+            yield ",".join(str(number).removesuffix(".0") for number in numbers)
 
 
 @dataclass(frozen=True)
@@ -17,8 +59,6 @@ class RunStatus:
         model: The name of the model that was given, if it has one. `site` is that of the images' site.
         can_check: Whether the check has an image left that is not answered. `can_teach` is the same for teaching.
         labels: How many labels the run used.
-        image_files: Those that the run read.
-        box_file: For a run of boxes, where those came from, or "" if they were in memory.
         newer_answers: How many have been given, changed or taken back since.
         has_newer_choices: Whether an option has been changed on the page since.
     """
@@ -34,8 +74,7 @@ class RunStatus:
     check: Check | FindCheck | None = None
     newer_answers: int = 0
     has_newer_choices: bool = False
-    image_files: Sequence[str] = ()
-    box_file: str | None = None
+    images: GivenImages = field(default_factory=GivenImages)
 
 
 class Action(StrEnum):

@@ -1,10 +1,8 @@
 """The one view of a run, which the page, `report.html`, `run.json` and the command all show."""
 
-import os
 import shlex
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
 from acclimate._analysis.checks import Check
 from acclimate._data.labels.labelled import UNKNOWN
@@ -199,17 +197,13 @@ class View:
         if self.advice.action is Action.TAKE:
             return self.serving_command(self.recommended)
         if self.advice.action is Action.ADAPT:
-            images = ["MORE_IMAGES"] if self.status.box_file is None else ["MORE_IMAGES", "--boxes", "MORE_BOXES"]
+            images = self.status.images.more
             return shlex.join(["acclimate", "adapt", self.place(self.recommended), *images, "-o", "NEW_RUN"])
         return shlex.join(["acclimate", "label", str(self.status.folder)])
 
     def serving_command(self, model: str) -> str:
         """A command that predicts with this model. It names the run's images if they are there, and so runs as is."""
-        files = self.status.image_files
-        is_there = len({Path(file).anchor for file in files}) == 1 and Path(files[0]).exists()
-        images = [os.path.commonpath(files) if is_there else "images"]
-        if self.status.box_file is not None:
-            images += ["--boxes", self.status.box_file or "BOXES"]
+        images = self.status.images.same_again
         return shlex.join(["acclimate", "predict", self.place(model), *images, "-o", "predictions.csv"])
 
     def export_command(self, model: str) -> str:

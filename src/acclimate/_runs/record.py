@@ -13,7 +13,7 @@ from acclimate._deployment_layout import RUN_PREFIX, deployment_around
 from acclimate._output.layout import GIVEN, TEACHER_MODEL
 from acclimate._output.predictions import Predictions
 from acclimate._report.deployed import DeployedView, Service
-from acclimate._report.status import RunStatus
+from acclimate._report.status import GivenImages, RunStatus
 from acclimate._report.view import View
 from acclimate._result import Result
 from acclimate._runs.answers import Answers
@@ -59,7 +59,9 @@ class RunRecord:
         """The model's identity, the settings and the versions, which the report's appendix lists."""
         return {"model": self.details["model_id"]} | self.details["settings"] | self.details["versions"]
 
-    def with_request(self, spec: RunSpec, target: Images, rows: Listed, path: Path, choices: Mapping[str, Any]) -> Self:
+    def with_request(
+        self, spec: RunSpec, target: Images, given: GivenImages, rows: Listed, path: Path, choices: Mapping[str, Any]
+    ) -> Self:
         """Add what it takes to label the run and to make it again, for a run that is to be saved at `path`."""
         names = list(map(absolute_name, target.names))
         places = [(name, Place.of(name)) for name in sorted(names)]
@@ -71,6 +73,7 @@ class RunRecord:
             run=str(path.absolute()),
             listed=rows,
             questions={target.hashes[row].hex(): names[row] for row in self.disagreements.rows},
+            images=given,
             boxes=[name for name, place in places if place.box],
             frames=[name for name, place in places if place.is_timed and not place.box],
         )
@@ -119,8 +122,7 @@ class RunRecord:
             check=sample.measure(answers, gone) if answers else None,
             newer_answers=answers.newer_than(self.result, judgement.used) if answers else 0,
             has_newer_choices=bool(self.request and answered.choices.newer_than(self.request)),
-            image_files=self.request.files if self.request else (),
-            box_file=self.request.box_file if self.request else None,
+            images=self.request.images if self.request else GivenImages(),
         )
         if status.folder and status.folder.name.startswith(RUN_PREFIX) and deployment_around(status.folder):
             return DeployedView(self.result, status, Service(status.folder.parent))

@@ -17,6 +17,7 @@ from pydantic import TypeAdapter
 from acclimate._data.reading import Pixels, ReadingRules, as_reading
 from acclimate._errors import UsageError, first_line
 from acclimate._files import write_bytes
+from acclimate._report.status import GivenImages
 from acclimate._result import AppearanceShift, Reason, Result, SearchResult, StoredEvidence, TeacherResult, Tried
 
 # Each image's name as the user gave it, with its row in the `Result`, in the order given.
@@ -37,6 +38,7 @@ class RunRequest:
         run: Where the run was written.
         listed: The rows of its predictions.
         questions: The path of each image to confirm it on, by content hash.
+        images: How a command names the images.
         boxes: Where the images are boxes, their names, with absolute paths. So the run needs no box file.
         frames: The same for whole frames of video.
     """
@@ -48,13 +50,9 @@ class RunRequest:
     run: str
     listed: Listed
     questions: dict[str, str]
+    images: GivenImages
     boxes: Sequence[str] = ()
     frames: Sequence[str] = ()
-
-    @property
-    def box_file(self) -> str | None:
-        """For a run of boxes, where those came from, or "" if they were in memory."""
-        return self.arguments["reading"].get("boxes", "") if self.boxes else None
 
     @property
     def rules(self) -> ReadingRules:
@@ -160,7 +158,8 @@ def _result_in(values: dict[str, Any]) -> Result:
 def _request_in(stored: dict[str, Any]) -> RunRequest | None:
     if not stored:
         return None
-    return RunRequest(**_known(RunRequest, stored | {"pixels": Pixels(**stored["pixels"])}))
+    parts = {"pixels": Pixels(**stored["pixels"]), "images": GivenImages(**stored.get("images", {}))}
+    return RunRequest(**_known(RunRequest, stored | parts))
 
 
 def _known(kind: type, values: dict[str, Any]) -> dict[str, Any]:

@@ -2,17 +2,18 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, Self
 
-from acclimate._data.reading import Reading, as_reading
+from acclimate._data.reading import LABEL_OPTIONS, Reading, as_reading
 from acclimate._defaults import DEFAULT_BUDGET, DEFAULT_NAMER, DEFAULT_TEACHER
 from acclimate._files import StrPath
 from acclimate._fitting.plan import Request
 from acclimate._fitting.registry import AUTO
+from acclimate._report.status import GivenImages
 
 
 class RunKind(StrEnum):
@@ -97,6 +98,18 @@ class RunSpec:
         whole = {option.name: getattr(self, option.name) for option in fields(self)} | places | {"reading": reading}
         whole |= {"plugins": list(self.plugins), "settings": dict(self.settings)}
         return json.loads(json.dumps(whole, default=str))
+
+    def given_images(self, images: Any, matched: Collection[str]) -> GivenImages:
+        """How these images were given. Of the reading options only the `matched` applied to them, and not to others."""
+        reading = self.as_json()["reading"]
+        names = {"boxes", *matched} - {*LABEL_OPTIONS}
+        options = {name: value for name, value in reading.items() if name in names and value is not None}
+        if self.reading._gives_boxes:
+            # They may have been in memory.
+            options.setdefault("boxes", "BOXES")
+        if self.skip_bad:
+            options["skip_bad"] = True
+        return GivenImages(_located(images) if isinstance(images, str | os.PathLike) else None, options)
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:

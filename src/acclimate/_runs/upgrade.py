@@ -7,7 +7,7 @@ has the run's images or one of its models.
 import json
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from enum import IntEnum
 from pathlib import Path, PurePath
@@ -17,7 +17,7 @@ import numpy as np
 
 from acclimate._data.images import Images, absolute_name
 from acclimate._data.labels.labelled import UNKNOWN
-from acclimate._data.reading import UNRECORDED_PIXELS
+from acclimate._data.reading import OPTIONS, UNRECORDED_PIXELS, as_reading
 from acclimate._data.tables.listings import read_listing
 from acclimate._errors import UsageError
 from acclimate._frozen.profiling import own_space
@@ -31,6 +31,7 @@ from acclimate._runs.answers import Answers
 from acclimate._runs.kinds import kind_of
 from acclimate._runs.record import RunRecord, listed
 from acclimate._runs.result_file import Listed, read_result
+from acclimate._runs.spec import RunSpec
 
 # Of the opinions that were stored without records, those that say anything new, with their names and spaces now.
 _EARLY_OPINIONS = {"model": ("model", "model"), "profile, as is": ("profile", "teacher"), "namer": ("namer", "namer")}
@@ -60,7 +61,7 @@ def read_upgraded(folder: Path, place: Path, details: dict[str, Any]) -> tuple[R
     """Read the record of the run in `folder`, whose files are now at `place` and whose `run.json` has `details`."""
     file = place / RESULT_FILE
     if details.get("format_version") != 1:
-        result, request = read_result(file)
+        result, request = read_result(file, _with_given_images)
         return RunRecord.of(result, details, request), Upgrade(Schema.CURRENT)
     if not file.exists():
         raise not_for_labelling(folder)
@@ -86,6 +87,14 @@ def _upgraded_values(values: dict[str, Any]) -> dict[str, Any]:
         defaults = {"choices": {}, "pixels": UNRECORDED_PIXELS.model_dump(mode="json"), "listed": [], "questions": {}}
         arguments = arguments_from_format_1(values["request"]["arguments"])
         values["request"] = defaults | values["request"] | {"arguments": arguments}
+    return _with_given_images(values)
+
+
+def _with_given_images(values: dict[str, Any]) -> dict[str, Any]:
+    """Where a run did not record which of its reading options applied to its images, all are taken to have."""
+    if request := values["request"]:
+        spec = RunSpec(reading=as_reading(request["arguments"].get("reading")))
+        request.setdefault("images", asdict(spec.given_images(None, OPTIONS)))
     return values
 
 
