@@ -238,3 +238,16 @@ def test_a_model_that_finds_a_rare_class_is_refused(gaussians):
     finder = acclimate.Model(model._classifier.changed(alarm=Alarm(classes=model.classes[:1], false_alarms=0.05)))
     with pytest.raises(UsageError, match="--find"):
         acclimate.threshold(finder, accuracy=0.9, labelled=gaussians.source)
+
+
+def test_a_runs_predictions_send_to_review_what_its_model_does_after_a_switch_too(assured, tmp_path, brief_teaching):
+    def column(text):
+        return [line.rpartition(",")[2] for line in text.splitlines()]
+
+    images = day(day(tmp_path / "images", "usual", seed=1, count=15), "washed", seed=1, count=15)
+    run = acclimate.adapt(assured, images, tmp_path / "run", method="adabn", teacher=None).path
+    assert column((run / "predictions.csv").read_text()) == ["review", *["true"] * 30]
+    RunFolder.open(run).switch(by_owner=True)
+    stored = column((run / "predictions.csv").read_text())
+    assert stored == column(acclimate.predict(run, images).to_csv())
+    assert set(stored[1:]) == {"true", "false"}

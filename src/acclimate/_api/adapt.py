@@ -14,6 +14,7 @@ from acclimate._adapt.plans import checked_plan
 from acclimate._adapt.prepare import Inputs, prepare
 from acclimate._adapt.reporting import details_of, result_of
 from acclimate._api.run import Run
+from acclimate._api.threshold_samples import automatic_rows
 from acclimate._data.labels.target_labels import as_several
 from acclimate._data.names import checked_site_name
 from acclimate._data.pixels.versions import restarting_without_lost_images
@@ -175,10 +176,11 @@ def run_adaptation(spec: RunSpec, plan: Plan | None, inputs: Inputs, output: Out
 
         target = context.data.target
         rows = inputs.listed or listed(target)
-        predictions = record.predictions(rows, models[MODEL].classes, models[MODEL].find, target.skipped)
+        automatic = automatic_rows(context.workbench, (inputs.original or context.given)._classifier, target)
+        predictions = record.predictions(rows, models[MODEL]._classifier.description, automatic, target.skipped)
         if path:
             given = context.provenance.images
-            record = record.with_request(context.provenance.spec, target, given, rows, path, inputs.choices)
+            record = record.with_request(context.provenance.spec, target, given, rows, automatic, path, inputs.choices)
         view = record.view(path, answers)
         details |= record.details_in(view)
         if output and is_first_process():

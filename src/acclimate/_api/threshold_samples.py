@@ -202,6 +202,14 @@ def outputs_of(workbench: Workbench, classifier: Classifier, images: Images) -> 
     return [batch.probabilities.numpy(force=True), classifier.embeddings_in(batch.features).numpy(force=True), pixels]
 
 
+def automatic_rows(workbench: Workbench, classifier: Classifier, images: Images) -> list[int]:
+    """The images that a model's thresholds keep from review. Without any threshold, no network runs."""
+    if not (classifier.review and classifier.review.rules):
+        return []
+    probabilities, embeddings, pixels = outputs_of(workbench, classifier, images)
+    return np.flatnonzero(~classifier.review.needed(probabilities.max(1), embeddings, pixels)).tolist()
+
+
 def _outputs_of_check(
     workbench: Workbench, classifier: Classifier, run: RunFolder, rows: list[int]
 ) -> list[np.ndarray]:

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from acclimate._api.threshold import accuracy_trade
-from acclimate._api.threshold_samples import outputs_of
+from acclimate._api.threshold_samples import automatic_rows
 from acclimate._data.wording import counted
 from acclimate._errors import UsageError
 from acclimate._fitting.workbench import Workbench
@@ -59,8 +59,5 @@ def sent_to_review(home: RunHome, run: OpenRun, view: View, device: str) -> set[
         raise UsageError("This model has no threshold for review. Set one under Check.")
     images = run.pictures.images
     with home.networks:
-        classifier = home.load(folder)._classifier
-        probabilities, embeddings, pixels = outputs_of(Workbench(device), classifier, images)
-    assert classifier.review
-    is_sent = classifier.review.needed(probabilities.max(1), embeddings, pixels)
-    return {key.hex() for key, is_doubtful in zip(images.hashes, is_sent, strict=True) if is_doubtful}
+        automatic = set(automatic_rows(Workbench(device), home.load(folder)._classifier, images))
+    return {key.hex() for row, key in enumerate(images.hashes) if row not in automatic}

@@ -14,7 +14,7 @@ from acclimate._errors import UsageError, first_line
 from acclimate._files import write_json, write_text
 from acclimate._fitting.fit import Data
 from acclimate._models.backbone_files import SharedBackbones
-from acclimate._models.storage import MODEL_FILE
+from acclimate._models.storage import MODEL_FILE, read_description
 from acclimate._output.folder import Output
 from acclimate._output.layout import (
     BEST_GUESS,
@@ -309,9 +309,8 @@ class RunFolder:
             staging = output.staging
             for new, old in moves.items():
                 link_model(self.path / old, staging / new)
-            description = json.loads((staging / MODEL / MODEL_FILE).read_bytes())
-            sought = description.get("find", {}).get("classes", ())
-            record.predictions(self.request.listed, description["classes"], sought, {}).save(staging / PREDICTIONS_FILE)
+            model = read_description(staging / MODEL)
+            record.predictions(self.request.listed, model, self.request.automatic, {}).save(staging / PREDICTIONS_FILE)
             write_result(staging / RESULT_FILE, record.result, self.request)
             view = record.view(self.path, self.answers(is_strict=False))
             details = self._stored_details() | {"model_id": stored_id(staging / MODEL)} | record.details_in(view)

@@ -6,10 +6,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+import numpy as np
+
 from acclimate._data.images import Images, absolute_name
 from acclimate._data.pixels.sources import files_named
 from acclimate._data.places import Place
 from acclimate._deployment_layout import RUN_PREFIX, deployment_around
+from acclimate._models.description import Description
 from acclimate._output.layout import GIVEN, TEACHER_MODEL
 from acclimate._output.predictions import Predictions
 from acclimate._report.deployed import DeployedView, Service
@@ -60,7 +63,14 @@ class RunRecord:
         return {"model": self.details["model_id"]} | self.details["settings"] | self.details["versions"]
 
     def with_request(
-        self, spec: RunSpec, target: Images, given: GivenImages, rows: Listed, path: Path, choices: Mapping[str, Any]
+        self,
+        spec: RunSpec,
+        target: Images,
+        given: GivenImages,
+        rows: Listed,
+        automatic: Sequence[int],
+        path: Path,
+        choices: Mapping[str, Any],
     ) -> Self:
         """Add what it takes to label the run and to make it again, for a run that is to be saved at `path`."""
         names = list(map(absolute_name, target.names))
@@ -74,6 +84,7 @@ class RunRecord:
             listed=rows,
             questions={target.hashes[row].hex(): names[row] for row in self.disagreements.rows},
             images=given,
+            automatic=automatic,
             boxes=[name for name, place in places if place.box],
             frames=[name for name, place in places if place.is_timed and not place.box],
         )
@@ -97,12 +108,22 @@ class RunRecord:
         return self.switched(by_owner=False), moved
 
     def predictions(
-        self, rows: Listed, classes: list[str], sought: Sequence[str], skipped: dict[str, str]
+        self, rows: Listed, model: Description, automatic: Sequence[int], skipped: dict[str, str]
     ) -> Predictions:
-        """The predictions of the model that is handed over. Its `classes` may lack some of the result's."""
-        columns = list(map(self.result.classes.index, classes))
-        probabilities = self.result.after[[row for _, row in rows]].take(columns, axis=1)
-        return Predictions._of([name for name, _ in rows], probabilities, classes, skipped, find=sought)
+        """The predictions of the `model` that is handed over, whose classes may lack some of the result's.
+
+        Only the given model can have thresholds for review, and they keep the `automatic` rows from it. A model that
+        has taken its place sends every image.
+        """
+        names = [name for name, _ in rows]
+        order = [row for _, row in rows]
+        columns = list(map(self.result.classes.index, model.classes))
+        probabilities = self.result.after[order].take(columns, axis=1)
+        sought = model.find.classes if model.find else ()
+        review = None
+        if model.review:
+            review = np.isin(order, automatic if model.review.rules else (), invert=True)
+        return Predictions._of(names, probabilities, model.classes, skipped, find=sought, review=review)
 
     def view(self, folder: Path | None, answers: Answers | None, gone: Collection[str] = ()) -> View:
         """What to tell the owner, given the answers so far. The images that are `gone` will never be asked about."""

@@ -39,6 +39,7 @@ class RunRequest:
         listed: The rows of its predictions.
         questions: The path of each image to confirm it on, by content hash.
         images: How a command names the images.
+        automatic: The rows that the given model's thresholds keep from review, so that a switch needs no network.
         boxes: Where the images are boxes, their names, with absolute paths. So the run needs no box file.
         frames: The same for whole frames of video.
     """
@@ -51,6 +52,7 @@ class RunRequest:
     listed: Listed
     questions: dict[str, str]
     images: GivenImages
+    automatic: Sequence[int] = ()
     boxes: Sequence[str] = ()
     frames: Sequence[str] = ()
 
@@ -124,7 +126,7 @@ def _flattened(result: Result, request: RunRequest | None) -> dict[str, Any]:
         values["by_teacher"] = result.teacher.predicted
     if request:
         values["request"] = vars(request) | {"pixels": request.pixels.model_dump(mode="json")}
-        for name in ("boxes", "frames"):
+        for name in ("automatic", "boxes", "frames"):
             if not values["request"][name]:
                 del values["request"][name]
     if result.groups is None:
