@@ -6,8 +6,10 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
-from cameras import class_of, day, fill_in, send_to_review
+from cameras import class_of, day, fill_in, pictures, send_to_review
+from clips import write_clip
 from selenium.webdriver import Keys
 from support import give, path_of
 
@@ -15,6 +17,7 @@ import acclimate
 from acclimate._data.places import Box
 from acclimate._deploy.folder import Deployment
 from acclimate._deploy.review_queue import ReviewQueue
+from acclimate._label.asking import _to_teach
 from acclimate._label.session import Session
 
 
@@ -160,3 +163,15 @@ def test_the_files_of_a_deployments_run_send_the_owner_to_the_deployment(waiting
     assert acclimate.confirm(waiting).confirmed
     assert commands() == [["acclimate", name, str(waiting)] for name in ("label", "serve")]
     assert "run-1" not in json.loads((waiting / "run-1/run.json").read_text())["verdict"]
+
+
+def test_teach_asks_about_the_kept_frame_of_a_scene_whose_other_frames_are_gone(deployment, tmp_path, brief_teaching):
+    frames = np.repeat(pictures("washed", seed=1)[0], 3, axis=0)
+    frames[:, 0, 0, 0] = np.arange(len(frames))
+    acclimate.update(deployment, write_clip(tmp_path / "night.mov", frames))
+    session = Session(deployment)
+    run = session.run
+    asked = _to_teach(run, run.answers())
+    scenes = run.result.evidence.scenes
+    scenes_of_gone = {scenes[bytes.fromhex(key)] for key in run.gone}
+    assert [scenes[bytes.fromhex(question["id"])] in scenes_of_gone for question in asked] == [True] * 4

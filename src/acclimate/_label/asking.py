@@ -49,8 +49,8 @@ def _to_teach(run: OpenRun, answers: Answers) -> list[dict[str, Any]]:
     """The queue of the images that are most worth labelling, each with its likeliest classes."""
     labels = _as_numbers(run, answers)
     resting, due = _skipped(answers.given)
-    passed = {*run.gone, *(answers.training.keys() - due), *answers.checked}
-    questions = run.questions.next(labels, QUEUE, set(map(bytes.fromhex, passed)))
+    passed = {*(answers.training.keys() - due), *answers.checked}
+    questions = run.questions.next(labels, QUEUE, set(map(bytes.fromhex, passed)), set(map(bytes.fromhex, run.gone)))
     classes = known_classes(run.result.classes)
     suggestions = {
         run.result.ids[question.index]: [classes[label] for label in question.suggestions if label < len(classes)]

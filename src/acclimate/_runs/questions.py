@@ -103,8 +103,14 @@ class Questions:
         found = {key: doubted[self._rows[key]] for key in answers if self._rows.get(key) in doubted}
         return {key: rival for key, rival in found.items() if rival != answers[key]}
 
-    def next(self, answers: Mapping[bytes, int], count: int, passed: Collection[bytes] = ()) -> list[Question]:
-        """The next `count` images to ask about. Those in `passed` are not asked, nor any that look just like them."""
+    def next(
+        self, answers: Mapping[bytes, int], count: int, passed: Collection[bytes] = (), gone: Collection[bytes] = ()
+    ) -> list[Question]:
+        """The next `count` images to ask about.
+
+        Those in `passed` are not asked, nor any that look just like them. For one that is `gone`, another image of its
+        scene may be.
+        """
         evidence = self._with_answers(answers)
         answers = self._earlier | dict(answers)
         labelled = torch.cat([evidence.label_rows, evidence.unknown_rows])[:MOST_LABELS]
@@ -114,7 +120,7 @@ class Questions:
         covariance = self._posterior_covariance(labelled)
         doubt = _doubt(rivals, covariance, is_covering)
 
-        askable, is_open, is_covered = self._candidates(answers, passed)
+        askable, is_open, is_covered = self._candidates(answers, passed, gone)
         if evidence.dropped is None and min(list(answers.values())[-_MOST_NONES:], default=0) >= self._classes:
             # Odd images are the most doubtful, and would otherwise crowd out the classes.
             is_covered |= rivals[:, -1] > _MAY_BE_NONE
@@ -153,11 +159,11 @@ class Questions:
         return self._kernel - self._kernel[:, labelled] @ torch.linalg.solve(gram, self._kernel[labelled])
 
     def _candidates(
-        self, answers: Mapping[bytes, int], passed: Collection[bytes]
+        self, answers: Mapping[bytes, int], passed: Collection[bytes], gone: Collection[bytes]
     ) -> tuple[dict[int, bytes], Tensor, Tensor]:
         """An image for each scene that has one to ask about, which scenes are open, and which are better avoided."""
         unasked = [key for key in self._rows if key in self._index and key not in answers and key not in passed]
-        askable = {self._rows[key]: key for key in unasked if key not in self._reserved}
+        askable = {self._rows[key]: key for key in unasked if key not in self._reserved and key not in gone}
         done = [self._rows[key] for key in (*answers, *passed) if key in self._rows]
         is_open = torch.zeros(len(self._all), dtype=torch.bool)
         is_open[list(askable)] = True

@@ -129,7 +129,9 @@ class SearchQuestions:
         others = {key for key, label in answers.items() if label not in self._places}
         return {key: rival for key, rival in self._by_class.contradicted(answers).items() if key in others}
 
-    def next(self, answers: Mapping[bytes, int], count: int, passed: Collection[bytes] = ()) -> list[Question]:
+    def next(
+        self, answers: Mapping[bytes, int], count: int, passed: Collection[bytes] = (), gone: Collection[bytes] = ()
+    ) -> list[Question]:
         """The likeliest finds that are still unlabelled, one of each scene. No scene in `passed` is asked about."""
         given = [
             (self._rows[key], self._places.get(label, OTHER)) for key, label in answers.items() if key in self._rows
@@ -142,8 +144,8 @@ class SearchQuestions:
             for view, ranker in zip(self._views, self._rankers, strict=True)
         )
         done = {self._rows[key] for key in (*answers, *passed) if key in self._rows}
-        keys = {row: key for key, row in reversed(self._rows.items())}
-        ranked = [row for row in here[torch.as_tensor(scores).argsort(descending=True)].tolist() if row not in done]
+        keys = {row: key for key, row in reversed(self._rows.items()) if row not in done and key not in gone}
+        ranked = [row for row in here[torch.as_tensor(scores).argsort(descending=True)].tolist() if row in keys]
         indices = [self._index[keys[row]] for row in ranked[:count]]
         return [Question(index, np.argsort(-self._result.after[index])[:SUGGESTIONS].tolist()) for index in indices]
 
