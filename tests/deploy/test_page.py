@@ -8,17 +8,23 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from box_files import as_table, write_detections
 from cameras import class_of, day, fill_in, pictures, send_to_review
 from clips import write_clip
+from PIL import Image
 from selenium.webdriver import Keys
 from support import give, path_of
 
 import acclimate
+from acclimate._data.images import open_images
+from acclimate._data.pixels.versions import restarting_without_lost_images
 from acclimate._data.places import Box
+from acclimate._data.reading import NO_RULES
 from acclimate._deploy.folder import Deployment
 from acclimate._deploy.review_queue import ReviewQueue
 from acclimate._label.asking import _to_teach
 from acclimate._label.session import Session
+from acclimate._runs.kept_pictures import KeptPictures
 
 
 def answer(session, mode, count=1):
@@ -175,3 +181,20 @@ def test_teach_asks_about_the_kept_frame_of_a_scene_whose_other_frames_are_gone(
     scenes = run.result.evidence.scenes
     scenes_of_gone = {scenes[bytes.fromhex(key)] for key in run.gone}
     assert [scenes[bytes.fromhex(question["id"])] in scenes_of_gone for question in asked] == [True] * 4
+
+
+def test_a_frame_that_is_overwritten_during_an_update_is_not_kept_for_its_boxes(tmp_path):
+    detected, _ = write_detections(tmp_path, 0, "bar")
+
+    @restarting_without_lost_images
+    def updating():
+        boxes = open_images(as_table(tmp_path, detected))
+        Image.open(tmp_path / "f1.png").point(lambda _: 0).save(tmp_path / "f1.png")
+        KeptPictures.write(tmp_path / "run", boxes)
+        return boxes
+
+    boxes = updating()
+    kept = KeptPictures.read(tmp_path / "run").opened(NO_RULES)
+    assert [kept.picture(row).tobytes() for row in range(len(kept))] == [
+        boxes.picture(row).tobytes() for row in range(len(boxes))
+    ]

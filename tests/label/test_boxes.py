@@ -1,6 +1,7 @@
 """The page on a detector's boxes: each is shown in its frame, and may be called a false detection."""
 
 import io
+import shutil
 
 import numpy as np
 import pytest
@@ -29,6 +30,8 @@ def test_a_box_is_outlined_in_a_frame_that_looks_like_its_crop(run, serve):
     left, top, right, bottom = (round(corner * 1400 / 131) for corner in Place.of(name).box)
     assert np.mean(frame.crop((left, top, right, bottom))) == pytest.approx(np.mean(crop), abs=2)
     assert frame.getpixel((right + 3, (top + bottom) // 2)) == pytest.approx((255, 255, 0), abs=40)
+    shutil.copy(run.parent / "f2.png", run.parent / "f1.png")
+    assert served.fetch(f"frames/large/{image}")[0] == 404
     (run.parent / "f1.png").unlink()
     assert served.fetch(f"frames/large/{image}")[0] == 404
 

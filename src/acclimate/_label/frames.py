@@ -20,10 +20,10 @@ def in_its_frame(pictures: Pictures, image: str, side: int) -> bytes:
     """A box's frame as a JPEG file, whose longer side is `side`. The outline is the same for every class.
 
     Raises:
-        KeyError: There is no such box.
-        UnreadableImageError: Its frame is gone.
+        KeyError: There is no such box, or its file has changed.
+        UnreadableImageError: Its frame cannot be read.
     """
-    place = Place.of(pictures.paths[image])
+    place = Place.of(pictures.unchanged_path(image))
     if place.box is None:
         raise KeyError(image)
     # The crops' own scale gives a deep frame the same black and white. Its shape must not count among theirs.

@@ -73,8 +73,8 @@ class Pictures:
         self._stamps = {path: _stamp(path) for path in self.paths.values()}
         self.are_overwritten = False
 
-    def png(self, image: str, side: int) -> bytes:
-        """The picture as the model reads it. It is lossless, since a hairline crack must not be smoothed away.
+    def unchanged_path(self, image: str) -> str:
+        """Where to read a picture.
 
         Raises:
             KeyError: There is no such picture, or another has taken its file's name and would get its label.
@@ -83,6 +83,11 @@ class Pictures:
         if _stamp(path) != self._stamps[path]:
             self.are_overwritten = True
             raise KeyError(image)
+        return path
+
+    def png(self, image: str, side: int) -> bytes:
+        """The picture as the model reads it. It is lossless, since a hairline crack must not be smoothed away."""
+        self.unchanged_path(image)
         picture = reduced(self.images, self.places[image], side)
         content = io.BytesIO()
         picture.save(content, "PNG", compress_level=1)

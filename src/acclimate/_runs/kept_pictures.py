@@ -2,18 +2,19 @@
 
 import io
 import json
-import shutil
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Self
 
+from acclimate._data.formats.samples import UnreadableImageError
 from acclimate._data.images import Images, check_source
 from acclimate._data.pixels.crops import source_of_places
 from acclimate._data.pixels.finding import is_image_file
 from acclimate._data.pixels.scale import Scale
+from acclimate._data.pixels.versions import FileVersions, shared_versions
 from acclimate._data.places import Place
 from acclimate._data.reading import ReadingRules
-from acclimate._files import atomic, write_bytes, write_json
+from acclimate._files import write_bytes, write_json
 from acclimate._progress import muted
 
 _FOLDER = "pictures"
@@ -31,16 +32,14 @@ class KeptPictures:
 
     @classmethod
     def write(cls, run: Path, images: Images) -> None:
-        copies: dict[str, Place] = {}
+        copies: dict[str, str | None] = {}
         names = {}
         for index, place in enumerate(map(Place.of, images.names)):
-            file = Path(place.file)
-            if file.is_file() and is_image_file(file):
-                if place.file not in copies:
-                    copies[place.file] = Place(f"{_FOLDER}/{index + 1}/{file.name}")
-                    with atomic(run / copies[place.file].file) as scratch:
-                        shutil.copyfile(file, scratch)
-                copy = copies[place.file]._replace(box=place.box)
+            if place.file not in copies:
+                name = f"{_FOLDER}/{index + 1}/{PurePath(place.file).name}"
+                copies[place.file] = name if _was_copied(place.file, run / name) else None
+            if whole := copies[place.file]:
+                copy = Place(whole, place.box)
             else:
                 copy = Place(f"{_FOLDER}/{index + 1}/{PurePath(place.file).stem.lstrip('#')}.png")
                 content = io.BytesIO()
@@ -69,6 +68,20 @@ class KeptPictures:
             rows = check_source(source, "The run").rows
         rows.sort()
         return Images(source, rows, [bytes.fromhex(keys[row]) for row in rows])
+
+
+def _was_copied(name: str, copy: Path) -> bool:
+    """Copy an image's file, if it is still as the run read it. A picture that took its name must not get its label."""
+    if not (Path(name).is_file() and is_image_file(Path(name))):
+        return False
+    versions = shared_versions.get() or FileVersions()
+    try:
+        with versions.opened(name) as file:
+            content = file.read()
+    except UnreadableImageError:
+        return False
+    write_bytes(copy, content)
+    return True
 
 
 def _within_deployment(name: str) -> tuple[str, ...]:
