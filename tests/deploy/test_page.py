@@ -23,6 +23,7 @@ from acclimate._data.reading import NO_RULES
 from acclimate._deploy.folder import Deployment
 from acclimate._deploy.review_queue import ReviewQueue
 from acclimate._label.asking import _to_teach
+from acclimate._label.reviewing import Reviewing
 from acclimate._label.session import Session
 from acclimate._runs.kept_pictures import KeptPictures
 
@@ -198,3 +199,8 @@ def test_a_frame_that_is_overwritten_during_an_update_is_not_kept_for_its_boxes(
     assert [kept.picture(row).tobytes() for row in range(len(kept))] == [
         boxes.picture(row).tobytes() for row in range(len(boxes))
     ]
+
+
+def test_review_offers_a_false_detection_only_once(deployment, monkeypatch):
+    monkeypatch.setattr(Reviewing, "classes", ["bar", "(unknown)"])
+    assert [row["name"] for row in Session(deployment).state()["classes"]] == ["bar"]

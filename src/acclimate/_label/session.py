@@ -26,6 +26,7 @@ from acclimate._label.reviewing import Reviewing
 from acclimate._label.updating import Updater, update
 from acclimate._output.locking import was_interrupted
 from acclimate._report.page import render_report
+from acclimate._report.status import BUTTONS
 from acclimate._report.view import View
 from acclimate._runs.answers import Answers, Choices
 from acclimate._runs.finding_images import find_images
@@ -110,7 +111,8 @@ class Session:
         return state | self.home.state(view) | _state_of(run, answers, view)
 
     def _state_without_run(self) -> dict[str, Any]:
-        classes = self._reviewing.classes
+        # A one-class detector's other class has a button of its own.
+        classes = [name for name in self._reviewing.classes if name != UNKNOWN]
         keys = class_keys(classes, [], Counter())
         return {
             "classes": [{"name": name, "key": key, "examples": []} for name, key in zip(classes, keys, strict=True)],
@@ -171,7 +173,7 @@ class Session:
             raise UsageError("There is no heat map during an update.")
 
         def job() -> dict[str, str]:
-            with self.updater.networks:
+            with self.home.networks:
                 return self._maps.layer(run, maps.model_to_map(run, view), image)
 
         return job
@@ -209,7 +211,7 @@ class Session:
             return downloads.stored_file(self.folder, name)
         if self.updater.status.is_running:
             raise UsageError("The model cannot be exported during an update. Wait for it, or cancel it.")
-        with self.updater.networks:
+        with self.home.networks:
             return downloads.onnx_file(self.folder, name, self._module)
 
 
@@ -228,7 +230,7 @@ def _state_of(run: OpenRun, answers: Answers, view: View) -> dict[str, Any]:
         "found": sum(label in sought for label in labels) if sought else None,
         "teach": asking.teaching(run, answers, view),
         "check": asking.checking(run, answers, view),
-        "next": {"step": view.advice.step, "action": view.advice.action},
+        "next": {"step": view.advice.step, "action": view.advice.action, "button": BUTTONS.get(view.advice.action)},
         "new_classes": _new_class_rows(answers),
         "contradicted": len(asking.contradicted(run, answers)),
         "to_revisit": asking.to_revisit(run, answers),
@@ -236,7 +238,6 @@ def _state_of(run: OpenRun, answers: Answers, view: View) -> dict[str, Any]:
         "offers_to_reject": has_unknowns and not options["unknown"] and answers.choices.unknown is None,
         "version": zlib.crc32(repr(run.version).encode()),
         "report": zlib.crc32(repr((run.version, view.identity)).encode()),
-        "is_out_of_date": bool(view.staleness),
         "can_update": bool(view.staleness) or any(labels),
     }
 

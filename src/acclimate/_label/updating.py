@@ -129,7 +129,7 @@ class Updater:
 
     def __init__(self, was_interrupted: bool, networks: threading.Lock) -> None:
         self.status = UpdateStatus(error=INTERRUPTED if was_interrupted else "")
-        self.networks = networks
+        self._networks = networks
         self._cancelled = threading.Event()
         self._stage = Stage.LOADING
         self._tasks = 0
@@ -150,7 +150,7 @@ class Updater:
     def _run(self, update: Callable[[], str]) -> None:
         number = self.status.number
         try:
-            with self.networks, watched_by(self):
+            with self._networks, watched_by(self):
                 self.reached(Stage.LOADING)
                 self.status = UpdateStatus(number, is_updated=True, earlier=update())
         except Exception as error:

@@ -6,6 +6,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from acclimate._report.deployed import Service
+from acclimate._report.status import BUTTONS
 from acclimate._report.view import View
 
 _START = "<!-- evidence -->"
@@ -30,7 +31,7 @@ def render_report(view: View, appendix: str, is_live: bool = False) -> str:
     """The whole page. In the labelling page it `is_live`, and has buttons in the place of commands."""
     opening, _, rest = appendix.rpartition(_FOLD)
     parts = {"opening": Markup(_START + opening + _END), "appendix": Markup(_START + rest + _END)}
-    return templates().get_template(view.template).render(view=view, is_live=is_live, **parts)
+    return templates().get_template(view.template).render(view=view, buttons=BUTTONS, is_live=is_live, **parts)
 
 
 def render_no_run(service: Service) -> str:

@@ -90,6 +90,15 @@ class Action(StrEnum):
     ADAPT = "adapt"
 
 
+BUTTONS = {
+    Action.CONFIRM: "Answer the questions",
+    Action.TEACH: "Go to Teach",
+    Action.CHECK: "Go to Check",
+    Action.UPDATE: "Update the model",
+    Action.KEEP_ORIGINAL: "Keep my original model",
+    Action.USE_ADAPTED: "Use the adapted model",
+    Action.TAKE: "Take the model",
+}
 # An action, with its words.
 NextStep = tuple[Action, str]
 CONFIRM: NextStep = Action.CONFIRM, "answer about five questions"

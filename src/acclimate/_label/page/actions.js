@@ -2,16 +2,6 @@
 import { send } from "./connection.js";
 import { announce } from "./notices.js";
 
-export const BUTTON_TEXTS = {
-  confirm: "Answer the questions",
-  teach: "Go to Teach",
-  check: "Go to Check",
-  update: "Update the model",
-  original: "Keep my original model",
-  adapted: "Use the adapted model",
-  take: "Take the model",
-};
-
 const PLACES = { confirm: "teach", take: "result?section=take" };
 
 async function handOver(isAdapted) {

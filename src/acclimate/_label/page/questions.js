@@ -1,5 +1,5 @@
 // Teach, Check and Review: one image at a time. The next one is shown at once, while the answer is saved.
-import { BUTTON_TEXTS, act } from "./actions.js";
+import { act } from "./actions.js";
 import { reportConflicts } from "./conflicts.js";
 import { hasUnsaved, isStalled, isUnsaved, onChange, refresh, saveAnswers, state } from "./connection.js";
 import { $, SKIPPED, element, fill, frameAddress, imageAddress, singleClick } from "./dom.js";
@@ -65,7 +65,7 @@ onChange((isFresh) => {
 // A deployment's questions go with its run.
 function followRun() {
   const cause = state.run_name ? "An update has made a new run." : "Another model was put into service, which ends the run.";
-  if (runName) announce(`${cause} The answers that were saved are kept.`, "handover");
+  if (runName) announce(`${cause} Your answers are kept, but for those under Check, which measured the last run's models.`, "handover");
   runName = state.run_name;
   for (const lists of [queues, histories]) Object.assign(lists, { teach: [], check: [] });
 }
@@ -214,14 +214,14 @@ function renderStanding() {
   $("standing").hidden = mode === "review";
   if (mode === "review") return;
   const { table, skips } = state.check;
-  const { step, action } = state.next;
+  const { step, action, button } = state.next;
   const isHere = action === mode || (action === "confirm" && mode === "teach");
   $("figures").hidden = mode !== "check";
   $("skips").textContent = skips;
   $("conclusion").textContent = state[mode].conclusion;
   $("step").textContent = `Next: ${step}.`;
-  $("step-action").hidden = isHere || !BUTTON_TEXTS[action] || state.update.is_running;
-  $("step-action").textContent = BUTTON_TEXTS[action];
+  $("step-action").hidden = isHere || !button || state.update.is_running;
+  $("step-action").textContent = button;
   $("figure-title").textContent = table.title;
   fill($("figure-rows"), table.rows.map((cells) => element("tr", {}, ...cells.map((text) => element("td", {}, text)))));
 }
