@@ -1,3 +1,4 @@
+import base64
 import csv
 import re
 import shutil
@@ -5,9 +6,12 @@ from pathlib import Path
 
 import pytest
 from pages import chromium
+from PIL import ExifTags, Image
 from support import posix_only, shape_images, write_folders
 
 import acclimate
+from acclimate._data.images import open_images
+from acclimate._report.pictures import thumbnail
 
 # Windows allows no such names for folders.
 pytestmark = posix_only
@@ -52,9 +56,10 @@ def test_the_page_in_a_browser(run, browser, tmp_path):
     assert ask("return document.querySelectorAll('h1, script').length") == 1
     sections = ask("return [...document.querySelectorAll('section')].map(s => s.id)")
     assert ask("return document.querySelector('#next-step').getBoundingClientRect().bottom < window.innerHeight")
+    folders = {Path(path).name: Path(path).parent.name for path in run.predictions.paths}
     for row in browser.find_elements("css selector", ".of-adapted .class"):
         name, typical = row.find_element("tag name", "h3").text, row.find_elements("css selector", ".typical img")
-        assert {name.startswith(Path(image.get_attribute("title")).parent.name) for image in typical} == {True}
+        assert {name.startswith(folders[image.get_attribute("title")]) for image in typical} == {True}
     assert ask("return document.querySelectorAll('.of-adapted .doubtful img').length") == 9
     assert {"candidates", "recalls", "take", "changed", "map", "label-next", "skipped"} <= set(sections)
     assert ask("return document.querySelectorAll('#changed img').length") in range(1, 17)
@@ -92,3 +97,10 @@ def test_the_table_to_label_is_read_back_and_never_overwritten(run, tmp_path):
         row["path"] for row in csv.DictReader((folder / "label-next-2.csv").read_text().splitlines())
     }
     assert "'=1+1" in {row["label"] for row in csv.DictReader((folder / "predictions.csv").read_text().splitlines())}
+
+
+def test_a_thumbnail_has_nothing_of_its_files_metadata(tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Artist] = "Jane Doe"
+    Image.new("RGB", (200, 200)).save(tmp_path / "scan.jpg", comment="Jane Doe", xmp=b"Jane Doe", exif=exif)
+    assert b"Jane Doe" not in base64.b64decode(thumbnail(open_images(tmp_path), 0).partition(",")[2])

@@ -36,17 +36,16 @@ _IN_A_GROUP = 9
 
 @dataclass(frozen=True)
 class Card:
-    """One image in the report, with its class by each model. `thumbnail` is a data URL, if it is a picture."""
+    """One image in the report, with its class by each model. `thumbnail` is a data URL, if it is a picture.
+
+    Its `name` has no folders, which would be out of sight in a report that is mailed.
+    """
 
     id: str
-    path: str
+    name: str
     before: str
     after: str
     thumbnail: str | None
-
-    @property
-    def name(self) -> str:
-        return PurePath(self.path).name
 
 
 @dataclass(frozen=True)
@@ -102,7 +101,7 @@ class _Cards:
         key = self._result.ids[row]
         place = self._places[key]
         thumbnail = self._thumbnail(place) if self._thumbnail else None
-        return Card(key, self._names[place], self._before[row], self._after[row], thumbnail)
+        return Card(key, PurePath(self._names[place]).name, self._before[row], self._after[row], thumbnail)
 
 
 def render_appendix(

@@ -39,8 +39,11 @@ def thumbnail(images: Images, index: int) -> str:
 
 
 def data_url(picture: Image.Image, kind: Literal["jpeg", "png"] = "jpeg") -> str:
+    """A picture's pixels alone. Pillow would pass on its file's comment, and a page may be mailed."""
+    bare = picture.copy()
+    bare.info = {}
     content = io.BytesIO()
-    picture.save(content, kind, quality=85)
+    bare.save(content, kind, quality=85)
     return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
