@@ -1,4 +1,14 @@
-"""The check: which images it asks about, and what the answers say of the two models."""
+"""The check: which images it asks about, and what the answers say of the two models.
+
+Of N images, `auto` holds a random 4 √N out of training, but at most a third, in whole frames or clips (`check_rows`).
+A named method has seen its check's images, without their labels. The answers count towards confirming a model, and
+never train one. With --find the sample is another: see `StratifiedSample`.
+
+- The 95% intervals are confidence sequences, so they hold whenever the answers stop.
+- A skipped image widens each interval, which then allows for any answer to it.
+- The images of one frame or clip are together worth one, since they are not independent.
+- A verdict such as "does badly" is given only where the whole interval bears it out.
+"""
 
 from collections.abc import Collection
 from dataclasses import asdict

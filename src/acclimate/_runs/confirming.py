@@ -1,4 +1,17 @@
-"""Confirming a run's new models: which images to ask about, and what the answers settle."""
+"""Confirming a run's new models: which images to ask about, and what the answers settle.
+
+Two models can differ in accuracy only where they give different classes, so the questions are up to `MOST_QUESTIONS` of
+those images in random order. The adapted model and `teacher-model` are each tested against the given one, on the
+answers before the first open question, and on those of the check. `paired_test` has the sequential test.
+
+- A model is confirmed once a bet against "it is no better" has grown 8-fold, and one against "it is 5 points worse"
+  10-fold. So a model that is 5 points worse is confirmed at most one time in 10. Refuting is the same, mirrored.
+- If the answers show the two to be level, the new one is refuted, unless its kind of `Challenger` wins a draw.
+- If the questions run out, it is confirmed only if it is ahead, and either the second bet has been won or every image
+  on which they differ was asked about. It stays unconfirmed if the skipped images could turn that.
+
+"Better" is about accuracy at this site. It says nothing of any one class, nor whether the model is good.
+"""
 
 import random
 from collections.abc import Collection, Mapping

@@ -1,4 +1,32 @@
-"""`RunFolder`: the reader and writer of a saved run."""
+"""`RunFolder`: the reader and writer of a saved run.
+
+These files change together, as one version:
+
+    model/              the model that is handed over: the adapted one, or else the given one
+    unadapted-model/    the given model, where model/ is the adapted one; otherwise that is in .given-model/
+    best-guess/         the adapted model, where it is not handed over
+    teacher-model/      the model on the teacher's backbone, if any
+    predictions.csv     those of model/, as `predict` writes them
+    result.npz          the `Result` and the `RunRequest`
+
+These are written with them, and again as answers come:
+
+    run.json            the view for scripts, with the settings, versions and timings
+    report.html         the view for people, around an appendix that only a new version changes
+    confirm.csv         the questions that confirm the run, for the owner to fill in
+
+These outlive a version:
+
+    label-answers.csv   the answers that teach, and label-check.csv the check's: path,label,content_hash,how
+    label-choices.json  the page's options and new classes
+    label-next*.csv     the images most worth labelling; one that the owner has begun to fill in is not replaced
+    earlier-model*/     models that an update or --force replaced, and earlier-confirm*.csv unread answers
+    threshold-ID/       the model of that ID, with a threshold for review from the page
+    .label-address.json the page's last port, and digests of its tokens
+
+A deployment's run also has pictures/ and pictures.json (`KeptPictures`), and a named method may add a table. The models
+share each backbone through hard links, and each folder is still whole.
+"""
 
 import json
 import time

@@ -1,6 +1,8 @@
 """What a person is asked in a run with --find: the likeliest finds, and a check of the recall and false alarms.
 
-Each answer ranks the other images again. The check's sample is stratified by score.
+Each answer ranks the other images again. The check's sample is stratified by score: the alarms of either new model,
+the next quarter of the images, and the rest, with chances of 9 to 3 to 1. Its intervals (see `Strata`) do not allow for
+stopping by their look. An update learns from its answers too, and then draws a new sample.
 """
 
 import zlib
