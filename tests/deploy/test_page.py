@@ -17,9 +17,8 @@ from support import give, path_of
 
 import acclimate
 from acclimate._data.images import open_images
-from acclimate._data.pixels.versions import restarting_without_lost_images
-from acclimate._data.places import Box
-from acclimate._data.reading import NO_RULES
+from acclimate._data.places import Box, Place
+from acclimate._data.reading import Reading, ReadingRules
 from acclimate._deploy.folder import Deployment
 from acclimate._deploy.review_queue import ReviewQueue
 from acclimate._label.asking import _to_teach
@@ -186,16 +185,11 @@ def test_teach_asks_about_the_kept_frame_of_a_scene_whose_other_frames_are_gone(
 
 def test_a_frame_that_is_overwritten_during_an_update_is_not_kept_for_its_boxes(tmp_path):
     detected, _ = write_detections(tmp_path, 0, "bar")
-
-    @restarting_without_lost_images
-    def updating():
-        boxes = open_images(as_table(tmp_path, detected))
-        Image.open(tmp_path / "f1.png").point(lambda _: 0).save(tmp_path / "f1.png")
-        KeptPictures.write(tmp_path / "run", boxes)
-        return boxes
-
-    boxes = updating()
-    kept = KeptPictures.read(tmp_path / "run").opened(NO_RULES)
+    boxes = open_images(as_table(tmp_path, detected), ReadingRules(Reading(margin=0.1)))
+    Image.open(tmp_path / "f1.png").point(lambda _: 0).save(tmp_path / "f1.png")
+    KeptPictures.write(tmp_path / "run", boxes)
+    kept = KeptPictures.read(tmp_path / "run").opened(boxes.scale.rules)
+    assert [bool(Place.of(name).box) for name in kept.names] == ["f1.png" not in name for name in boxes.names]
     assert [kept.picture(row).tobytes() for row in range(len(kept))] == [
         boxes.picture(row).tobytes() for row in range(len(boxes))
     ]

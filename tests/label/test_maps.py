@@ -56,7 +56,7 @@ def test_an_answer_does_not_wait_for_a_map(serve, misled):
     image = asked(served, "teach")[0]
     answer = {"mode": "teach", "changes": [{"image": image, "label": served.truth(image)}]}
     with ThreadPoolExecutor() as pool:
-        with served.session.updater.networks:
+        with served.session.home.networks:
             waiting = pool.submit(served.fetch, f"maps/{image}")
             assert served.fetch("answers", answer)[0] == 200
         assert waiting.result()[0] == 200

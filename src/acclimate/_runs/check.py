@@ -6,7 +6,7 @@ never train one. With --find the sample is another: see `StratifiedSample`.
 
 - The 95% intervals are confidence sequences, so they hold whenever the answers stop.
 - A skipped image widens each interval, which then allows for any answer to it.
-- The images of one frame or clip are together worth one, since they are not independent.
+- The images of one frame or clip count as if they were right or wrong together (`worth_of`).
 - A verdict such as "does badly" is given only where the whole interval bears it out.
 """
 

@@ -2,19 +2,20 @@
 
 import io
 import json
+import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Self
 
-from acclimate._data.formats.samples import UnreadableImageError
 from acclimate._data.images import Images, check_source
 from acclimate._data.pixels.crops import source_of_places
 from acclimate._data.pixels.finding import is_image_file
 from acclimate._data.pixels.scale import Scale
-from acclimate._data.pixels.versions import FileVersions, shared_versions
 from acclimate._data.places import Place
 from acclimate._data.reading import ReadingRules
-from acclimate._files import write_bytes, write_json
+from acclimate._errors import UsageError
+from acclimate._files import atomic, write_bytes, write_json
 from acclimate._progress import muted
 
 _FOLDER = "pictures"
@@ -25,22 +26,19 @@ _INDEX = "pictures.json"
 class KeptPictures:
     """`names` has the name of each copy, by the content hash in hexadecimal that the run knows its image by.
 
-    A file is copied whole and keeps its name, so a box keeps its frame. Any other picture becomes a PNG file.
+    A file is copied whole and keeps its name, so a box keeps its frame. Any other picture becomes a PNG file, as
+    does a box whose frame has changed.
     """
 
     names: dict[str, str]
 
     @classmethod
     def write(cls, run: Path, images: Images) -> None:
-        copies: dict[str, str | None] = {}
+        copies = _copied_files(run, images)
         names = {}
         for index, place in enumerate(map(Place.of, images.names)):
-            if place.file not in copies:
-                name = f"{_FOLDER}/{index + 1}/{PurePath(place.file).name}"
-                copies[place.file] = name if _was_copied(place.file, run / name) else None
-            if whole := copies[place.file]:
-                copy = Place(whole, place.box)
-            else:
+            copy = copies.get(images.hashes[index])
+            if copy is None:
                 copy = Place(f"{_FOLDER}/{index + 1}/{PurePath(place.file).stem.lstrip('#')}.png")
                 content = io.BytesIO()
                 images.picture(index).save(content, "PNG")
@@ -70,18 +68,28 @@ class KeptPictures:
         return Images(source, rows, [bytes.fromhex(keys[row]) for row in rows])
 
 
-def _was_copied(name: str, copy: Path) -> bool:
-    """Copy an image's file, if it is still as the run read it. A picture that took its name must not get its label."""
-    if not (Path(name).is_file() and is_image_file(Path(name))):
-        return False
-    versions = shared_versions.get() or FileVersions()
-    try:
-        with versions.opened(name) as file:
-            content = file.read()
-    except UnreadableImageError:
-        return False
-    write_bytes(copy, content)
-    return True
+def _copied_files(run: Path, images: Images) -> dict[bytes, Place]:
+    """Copy the images' files into a run. Returns each picture's place there, by the content hash that it has now.
+
+    A camera may have overwritten a file since the run read it, and the newer picture must not get the older's label.
+    """
+    files: dict[str, str] = {}
+    copies = []
+    for number, place in enumerate(map(Place.of, images.names), 1):
+        file = Path(place.file)
+        if file.is_file() and is_image_file(file):
+            if place.file not in files:
+                files[place.file] = f"{_FOLDER}/{number}/{file.name}"
+                with atomic(run / files[place.file]) as scratch:
+                    shutil.copyfile(file, scratch)
+            copies.append(Place(files[place.file], place.box))
+    scale = Scale(ReadingRules(stored=images.scale.pixels, skip_bad=True))
+    # It is an error if none can be read.
+    with suppress(UsageError), muted():
+        source = source_of_places([Place(str(run / copy.file), copy.box) for copy in copies], scale)
+        found = check_source(source, "The run")
+        return {key: copies[row] for key, row in zip(found.hashes, found.rows, strict=True)}
+    return {}
 
 
 def _within_deployment(name: str) -> tuple[str, ...]:

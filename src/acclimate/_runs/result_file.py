@@ -1,7 +1,7 @@
 """`result.npz`: a run's `Result`, and the request from which the run can be made again.
 
-Each array is under its field's name, or under `pool/` for the evidence and `tables/` for a method's own. `facts` has all
-else as JSON, and `outline` a checksum. The keys are stored data, so they stay as they are whatever the fields are called.
+Each array is under its field's name, or under `pool/` for the evidence and `tables/` for a method's own. `facts` has
+all else as JSON, and `outline` a checksum. The keys are stored data, so no rename of a field may reach them.
 """
 
 import io
