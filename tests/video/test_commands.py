@@ -71,6 +71,24 @@ def test_predict_gives_each_frame_its_time_and_its_picture_s_answer(model, shape
     assert [float(row[3]) for row in rows] == pytest.approx(model.predict(PICTURES[:41]).confidences, abs=1e-5)
 
 
+def test_the_suggested_command_reads_what_the_run_read_after_an_update_too(model, cli, tmp_path, brief_teaching):
+    for number, pictures in enumerate(np.split(PICTURES[:36], 3)):
+        write_clip(tmp_path / f"{number}.mov", pictures, rate=2)
+    (tmp_path / "bad.png").touch()
+    (tmp_path / "all.csv").write_text("path,split\n0.mov,test\n1.mov,train\n2.mov,test\nbad.png,test\n")
+    reading = Reading(fps=2, split="test")
+    run = acclimate.adapt(model, tmp_path / "all.csv", tmp_path / "run", reading=reading, skip_bad=True, **ALONE)
+    session = Session(run.path)
+    assert updated(session)["is_updated"]
+    session.state()
+    _, *arguments, _, _ = shlex.split(session.run.view(None).serving_command("model"))
+    assert arguments[3:] == ["--fps", "2", "--split", "test", "--skip-bad"]
+    predicted = csv.DictReader(cli(*arguments).out.splitlines())
+    assert [(row["path"], float(row["seconds"])) for row in predicted] == list(
+        zip(run.predictions.paths, run.predictions.seconds, strict=True)
+    )
+
+
 def test_predict_decodes_no_further_than_it_has_answered(model, tmp_path, monkeypatch):
     made = []
     picture = Clip.picture
@@ -176,21 +194,3 @@ def test_evaluate_counts_a_clip_once(model, tmp_path):
         write_clip(tmp_path / f"{SHAPES[number // 4]}/{number}.mov", own)
     found = acclimate.evaluate(model, tmp_path)
     assert found.per_class_intervals[SHAPES[0]] == wilson_interval(np.ones(4))
-
-
-def test_the_suggested_command_reads_what_the_run_read_after_an_update_too(model, cli, tmp_path, brief_teaching):
-    for number, pictures in enumerate(np.split(PICTURES[:36], 3)):
-        write_clip(tmp_path / f"{number}.mov", pictures, rate=2)
-    (tmp_path / "bad.png").touch()
-    (tmp_path / "all.csv").write_text("path,split\n0.mov,test\n1.mov,train\n2.mov,test\nbad.png,test\n")
-    reading = Reading(fps=2, split="test")
-    run = acclimate.adapt(model, tmp_path / "all.csv", tmp_path / "run", reading=reading, skip_bad=True, **ALONE)
-    session = Session(run.path)
-    assert updated(session)["is_updated"]
-    session.state()
-    _, *arguments, _, _ = shlex.split(session.run.view(None).serving_command("model"))
-    assert arguments[3:] == ["--fps", "2", "--split", "test", "--skip-bad"]
-    predicted = csv.DictReader(cli(*arguments).out.splitlines())
-    assert [(row["path"], float(row["seconds"])) for row in predicted] == list(
-        zip(run.predictions.paths, run.predictions.seconds, strict=True)
-    )
