@@ -1,17 +1,30 @@
 """The page on a deployment: its candidate, its threshold and its pictures for review."""
 
+import html
 import json
+import re
+import shlex
+from pathlib import Path
 
+import numpy as np
 import pytest
-from cameras import class_of, day, send_to_review
+from box_files import as_table, write_detections
+from cameras import class_of, day, fill_in, pictures, send_to_review
+from clips import write_clip
+from PIL import Image
 from selenium.webdriver import Keys
 from support import give, path_of
 
 import acclimate
-from acclimate._data.places import Box
+from acclimate._data.images import open_images
+from acclimate._data.places import Box, Place
+from acclimate._data.reading import Reading, ReadingRules
 from acclimate._deploy.folder import Deployment
 from acclimate._deploy.review_queue import ReviewQueue
+from acclimate._label.asking import _to_teach
+from acclimate._label.reviewing import Reviewing
 from acclimate._label.session import Session
+from acclimate._runs.kept_pictures import KeptPictures
 
 
 def answer(session, mode, count=1):
@@ -143,3 +156,45 @@ def test_a_runs_threshold_is_set_under_check_and_is_not_the_next_models(original
     acclimate.adapt(original, images, run, teacher=None, method="shot", tune="head", epochs=1, force=True)
     assert not session.state()["has_threshold"]
     assert acclimate.load(folder).thresholds
+
+
+def test_the_files_of_a_deployments_run_send_the_owner_to_the_deployment(waiting):
+    def commands():
+        report = html.unescape((waiting / "run-1/report.html").read_text("utf-8"))
+        return [shlex.split(command) for command in re.findall('class="command">(.*?)<', report)]
+
+    assert [Path(command[-1]).name for command in commands()] == ["line", "line"]
+    assert "label-next.csv" not in (waiting / "run-1/report.html").read_text("utf-8")
+    fill_in(waiting / "confirm.csv")
+    assert acclimate.confirm(waiting).confirmed
+    assert commands() == [["acclimate", name, str(waiting)] for name in ("label", "serve")]
+    assert "run-1" not in json.loads((waiting / "run-1/run.json").read_text())["verdict"]
+
+
+def test_teach_asks_about_the_kept_frame_of_a_scene_whose_other_frames_are_gone(deployment, tmp_path, brief_teaching):
+    frames = np.repeat(pictures("washed", seed=1)[0], 3, axis=0)
+    frames[:, 0, 0, 0] = np.arange(len(frames))
+    acclimate.update(deployment, write_clip(tmp_path / "night.mov", frames))
+    session = Session(deployment)
+    run = session.run
+    asked = _to_teach(run, run.answers())
+    scenes = run.result.evidence.scenes
+    scenes_of_gone = {scenes[bytes.fromhex(key)] for key in run.gone}
+    assert [scenes[bytes.fromhex(question["id"])] in scenes_of_gone for question in asked] == [True] * 4
+
+
+def test_a_frame_that_is_overwritten_during_an_update_is_not_kept_for_its_boxes(tmp_path):
+    detected, _ = write_detections(tmp_path, 0, "bar")
+    boxes = open_images(as_table(tmp_path, detected), ReadingRules(Reading(margin=0.1)))
+    Image.open(tmp_path / "f1.png").point(lambda _: 0).save(tmp_path / "f1.png")
+    KeptPictures.write(tmp_path / "run", boxes)
+    kept = KeptPictures.read(tmp_path / "run").opened(boxes.scale.rules)
+    assert [bool(Place.of(name).box) for name in kept.names] == ["f1.png" not in name for name in boxes.names]
+    assert [kept.picture(row).tobytes() for row in range(len(kept))] == [
+        boxes.picture(row).tobytes() for row in range(len(boxes))
+    ]
+
+
+def test_review_offers_a_false_detection_only_once(deployment, monkeypatch):
+    monkeypatch.setattr(Reviewing, "classes", ["bar", "(unknown)"])
+    assert [row["name"] for row in Session(deployment).state()["classes"]] == ["bar"]

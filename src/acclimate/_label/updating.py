@@ -78,6 +78,7 @@ def update(run: OpenRun, module: nn.Module | None, device: str) -> str:
         labelled,
         spec.source,
         listed=run.listed_over(images),
+        as_first_given=run.request.images,
         model_folder=latest.steps[-1].parent_folder,
         original=original if added else None,
         choices=choices.arguments,
@@ -128,7 +129,7 @@ class Updater:
 
     def __init__(self, was_interrupted: bool, networks: threading.Lock) -> None:
         self.status = UpdateStatus(error=INTERRUPTED if was_interrupted else "")
-        self.networks = networks
+        self._networks = networks
         self._cancelled = threading.Event()
         self._stage = Stage.LOADING
         self._tasks = 0
@@ -149,7 +150,7 @@ class Updater:
     def _run(self, update: Callable[[], str]) -> None:
         number = self.status.number
         try:
-            with self.networks, watched_by(self):
+            with self._networks, watched_by(self):
                 self.reached(Stage.LOADING)
                 self.status = UpdateStatus(number, is_updated=True, earlier=update())
         except Exception as error:

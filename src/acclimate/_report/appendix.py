@@ -19,8 +19,8 @@ from acclimate._engine.heat_maps import NoMapError, picture_map
 from acclimate._models.classifier import Classifier
 from acclimate._report import charts, experts, notes, pictures
 from acclimate._report.groups import Groups
-from acclimate._report.kinds import words_for
 from acclimate._report.page import templates
+from acclimate._report.view import View
 from acclimate._result import Result
 
 _MAP_SIDE = 224
@@ -36,17 +36,16 @@ _IN_A_GROUP = 9
 
 @dataclass(frozen=True)
 class Card:
-    """One image in the report, with its class by each model. `thumbnail` is a data URL, if it is a picture."""
+    """One image in the report, with its class by each model. `thumbnail` is a data URL, if it is a picture.
+
+    Its `name` has no folders, which would be out of sight in a report that is mailed.
+    """
 
     id: str
-    path: str
+    name: str
     before: str
     after: str
     thumbnail: str | None
-
-    @property
-    def name(self) -> str:
-        return PurePath(self.path).name
 
 
 @dataclass(frozen=True)
@@ -102,11 +101,11 @@ class _Cards:
         key = self._result.ids[row]
         place = self._places[key]
         thumbnail = self._thumbnail(place) if self._thumbnail else None
-        return Card(key, self._names[place], self._before[row], self._after[row], thumbnail)
+        return Card(key, PurePath(self._names[place]).name, self._before[row], self._after[row], thumbnail)
 
 
 def render_appendix(
-    result: Result,
+    view: View,
     images: Images,
     questions: Iterable[str],
     to_label: Sequence[int],
@@ -118,8 +117,8 @@ def render_appendix(
 
     It shows both of a run's models, and the report hides the one that is not handed over. So a switch needs no images.
     """
+    result = view.result
     cards = _Cards(result, images)
-    words = words_for(result)
     before = result.before.argmax(1)
     after = result.likeliest.argmax(1)
     changed = np.flatnonzero(before != after)
@@ -140,6 +139,7 @@ def render_appendix(
     template = templates().get_template("appendix.html")
     return template.render(
         result=result,
+        can_adapt=view.can_adapt,
         subject="the adapted model" if result.has_two_models else "your model",
         trade_curve=_trade_curve(result),
         finds=_likeliest_finds(result, cards, mapping_model),
@@ -149,9 +149,9 @@ def render_appendix(
         misfits=misfits,
         earlier_sites=notes.site_rows(result),
         skipped=images.skipped,
-        details=words.details(),
+        details=view.details,
         candidates=experts.candidate_rows(result),
-        score_meaning=words.score_meaning(),
+        score_meaning=view.words.score_meaning(),
         feature_map=charts.feature_map(tsne(result.features[mapped]), colourings, result.classes),
         mapped=len(mapped),
         curves=charts.loss_curves(result.history) if any(result.history) else None,

@@ -1,10 +1,8 @@
 """The one view of a run, which the page, `report.html`, `run.json` and the command all show."""
 
-import os
 import shlex
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
 from acclimate._analysis.checks import Check
 from acclimate._data.labels.labelled import UNKNOWN
@@ -27,12 +25,17 @@ _SOURCE_UNKNOWN = "Nothing is known of the images that your model was trained on
 
 @dataclass(frozen=True)
 class View:
-    """All that is said of a run, from its result and where it stands. A sentence that does not apply is empty."""
+    """All that is said of a run, from its result and where it stands. A sentence that does not apply is empty.
+
+    Attributes:
+        can_adapt: Whether the owner may make the run again, with options of their own.
+    """
 
     result: Result
     status: RunStatus
 
     template = "report.html"
+    can_adapt = True
     to_learn_a_class = "Label more such images, or choose the class under Options as a rare one to catch."
 
     @cached_property
@@ -194,17 +197,13 @@ class View:
         if self.advice.action is Action.TAKE:
             return self.serving_command(self.recommended)
         if self.advice.action is Action.ADAPT:
-            images = ["MORE_IMAGES"] if self.status.box_file is None else ["MORE_IMAGES", "--boxes", "MORE_BOXES"]
+            images = self.status.images.more
             return shlex.join(["acclimate", "adapt", self.place(self.recommended), *images, "-o", "NEW_RUN"])
         return shlex.join(["acclimate", "label", str(self.status.folder)])
 
     def serving_command(self, model: str) -> str:
         """A command that predicts with this model. It names the run's images if they are there, and so runs as is."""
-        files = self.status.image_files
-        is_there = len({Path(file).anchor for file in files}) == 1 and Path(files[0]).exists()
-        images = [os.path.commonpath(files) if is_there else "images"]
-        if self.status.box_file is not None:
-            images += ["--boxes", self.status.box_file or "BOXES"]
+        images = self.status.images.same_again
         return shlex.join(["acclimate", "predict", self.place(model), *images, "-o", "predictions.csv"])
 
     def export_command(self, model: str) -> str:
@@ -279,10 +278,14 @@ class View:
         return [*notes.warnings(self.result, self.is_adapted_on_offer), *self.words.share_warnings()]
 
     @property
+    def details(self) -> list[str]:
+        """The notes for experts."""
+        return [*self.words.details(), *notes.notes(self.result, self.can_adapt)]
+
+    @property
     def notes(self) -> list[str]:
         """What the report says under its first screen."""
-        details = [self.what_changed, *self.words.details()]
-        return list(filter(None, [self.grounds, self.teacher_model, *self.remarks, *details]))
+        return list(filter(None, [self.grounds, self.teacher_model, *self.remarks, self.what_changed, *self.details]))
 
     @property
     def verdict(self) -> str:

@@ -1,4 +1,32 @@
-"""`RunFolder`: the reader and writer of a saved run."""
+"""`RunFolder`: the reader and writer of a saved run.
+
+These files change together, as one version:
+
+    model/              the model that is handed over: the adapted one, or else the given one
+    unadapted-model/    the given model, where model/ is the adapted one; otherwise that is in .given-model/
+    best-guess/         the adapted model, where it is not handed over
+    teacher-model/      the model on the teacher's backbone, if any
+    predictions.csv     those of model/, as `predict` writes them
+    result.npz          the `Result` and the `RunRequest`
+
+These are written with them, and again as answers come:
+
+    run.json            the view for scripts, with the settings, versions and timings
+    report.html         the view for people, around an appendix that only a new version changes
+    confirm.csv         the questions that confirm the run, for the owner to fill in
+
+These outlive a version:
+
+    label-answers.csv   the answers that teach, and label-check.csv the check's: path,label,content_hash,how
+    label-choices.json  the page's options and new classes
+    label-next*.csv     the images most worth labelling; one that the owner has begun to fill in is not replaced
+    earlier-model*/     models that an update or --force replaced, and earlier-confirm*.csv unread answers
+    threshold-ID/       the model of that ID, with a threshold for review from the page
+    .label-address.json the page's last port, and digests of its tokens
+
+A deployment's run also has pictures/ and pictures.json (`KeptPictures`), and a named method may add a table. The models
+share each backbone through hard links, and each folder is still whole.
+"""
 
 import json
 import time
@@ -14,7 +42,7 @@ from acclimate._errors import UsageError, first_line
 from acclimate._files import write_json, write_text
 from acclimate._fitting.fit import Data
 from acclimate._models.backbone_files import SharedBackbones
-from acclimate._models.storage import MODEL_FILE
+from acclimate._models.storage import MODEL_FILE, read_description
 from acclimate._output.folder import Output
 from acclimate._output.layout import (
     BEST_GUESS,
@@ -193,9 +221,7 @@ class RunFolder:
         write_result(output.staging / RESULT_FILE, record.result, record.request)
         to_label, to_label_file = tables.write_label_next(output, record, data)
         tables.write_method_tables(output, record.result, data)
-        appendix = render_appendix(
-            record.result, data.target, questions, to_label, to_label_file, record.facts, mapping_model
-        )
+        appendix = render_appendix(view, data.target, questions, to_label, to_label_file, record.facts, mapping_model)
         record.details["timings"]["total"] = time.monotonic() - started
         _write_view(output.staging, view, record.details, appendix)
         _remove_links_in_the_way(output)
@@ -232,7 +258,7 @@ class RunFolder:
         appendix = appendix_in(self.report)
         if appendix or self.images is None:
             return appendix
-        return render_appendix(self.result, self.images, (), (), "", self.record.facts)
+        return render_appendix(self.view(Answers.none()), self.images, (), (), "", self.record.facts)
 
     def has_model(self, name: str) -> bool:
         return (self.path / name / MODEL_FILE).is_file()
@@ -310,9 +336,8 @@ class RunFolder:
             staging = output.staging
             for new, old in moves.items():
                 link_model(self.path / old, staging / new)
-            description = json.loads((staging / MODEL / MODEL_FILE).read_bytes())
-            sought = description.get("find", {}).get("classes", ())
-            record.predictions(self.request.listed, description["classes"], sought, {}).save(staging / PREDICTIONS_FILE)
+            model = read_description(staging / MODEL)
+            record.predictions(self.request.listed, model, self.request.automatic, {}).save(staging / PREDICTIONS_FILE)
             write_result(staging / RESULT_FILE, record.result, self.request)
             view = record.view(self.path, self.answers(is_strict=False))
             details = self._stored_details() | {"model_id": stored_id(staging / MODEL)} | record.details_in(view)

@@ -6,12 +6,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+import numpy as np
+
 from acclimate._data.images import Images, absolute_name
 from acclimate._data.pixels.sources import files_named
 from acclimate._data.places import Place
+from acclimate._deployment_layout import RUN_PREFIX, deployment_around
+from acclimate._models.description import Description
 from acclimate._output.layout import GIVEN, TEACHER_MODEL
 from acclimate._output.predictions import Predictions
-from acclimate._report.status import RunStatus
+from acclimate._report.deployed import DeployedView, Service
+from acclimate._report.status import GivenImages, RunStatus
 from acclimate._report.view import View
 from acclimate._result import Result
 from acclimate._runs.answers import Answers
@@ -57,7 +62,16 @@ class RunRecord:
         """The model's identity, the settings and the versions, which the report's appendix lists."""
         return {"model": self.details["model_id"]} | self.details["settings"] | self.details["versions"]
 
-    def with_request(self, spec: RunSpec, target: Images, rows: Listed, path: Path, choices: Mapping[str, Any]) -> Self:
+    def with_request(
+        self,
+        spec: RunSpec,
+        target: Images,
+        given: GivenImages,
+        rows: Listed,
+        automatic: Sequence[int],
+        path: Path,
+        choices: Mapping[str, Any],
+    ) -> Self:
         """Add what it takes to label the run and to make it again, for a run that is to be saved at `path`."""
         names = list(map(absolute_name, target.names))
         places = [(name, Place.of(name)) for name in sorted(names)]
@@ -69,6 +83,8 @@ class RunRecord:
             run=str(path.absolute()),
             listed=rows,
             questions={target.hashes[row].hex(): names[row] for row in self.disagreements.rows},
+            images=given,
+            automatic=automatic,
             boxes=[name for name, place in places if place.box],
             frames=[name for name, place in places if place.is_timed and not place.box],
         )
@@ -92,12 +108,22 @@ class RunRecord:
         return self.switched(by_owner=False), moved
 
     def predictions(
-        self, rows: Listed, classes: list[str], sought: Sequence[str], skipped: dict[str, str]
+        self, rows: Listed, model: Description, automatic: Sequence[int], skipped: dict[str, str]
     ) -> Predictions:
-        """The predictions of the model that is handed over. Its `classes` may lack some of the result's."""
-        columns = list(map(self.result.classes.index, classes))
-        probabilities = self.result.after[[row for _, row in rows]].take(columns, axis=1)
-        return Predictions._of([name for name, _ in rows], probabilities, classes, skipped, find=sought)
+        """The predictions of the `model` that is handed over, whose classes may lack some of the result's.
+
+        Only the given model can have thresholds for review, and they keep the `automatic` rows from it. A model that
+        has taken its place sends every image.
+        """
+        names = [name for name, _ in rows]
+        order = [row for _, row in rows]
+        columns = list(map(self.result.classes.index, model.classes))
+        probabilities = self.result.after[order].take(columns, axis=1)
+        sought = model.find.classes if model.find else ()
+        review = None
+        if model.review:
+            review = np.isin(order, automatic if model.review.rules else (), invert=True)
+        return Predictions._of(names, probabilities, model.classes, skipped, find=sought, review=review)
 
     def view(self, folder: Path | None, answers: Answers | None, gone: Collection[str] = ()) -> View:
         """What to tell the owner, given the answers so far. The images that are `gone` will never be asked about."""
@@ -117,9 +143,10 @@ class RunRecord:
             check=sample.measure(answers, gone) if answers else None,
             newer_answers=answers.newer_than(self.result, judgement.used) if answers else 0,
             has_newer_choices=bool(self.request and answered.choices.newer_than(self.request)),
-            image_files=self.request.files if self.request else (),
-            box_file=self.request.box_file if self.request else None,
+            images=self.request.images if self.request else GivenImages(),
         )
+        if status.folder and status.folder.name.startswith(RUN_PREFIX) and deployment_around(status.folder):
+            return DeployedView(self.result, status, Service(status.folder.parent))
         return View(self.result, status)
 
     def details_in(self, view: View) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """`result.npz`: a run's `Result`, and the request from which the run can be made again.
 
-Its keys are stored data, so they stay as they are whatever the fields are called.
+Each array is under its field's name, or under `pool/` for the evidence and `tables/` for a method's own. `facts` has
+all else as JSON, and `outline` a checksum. The keys are stored data, so no rename of a field may reach them.
 """
 
 import io
@@ -17,6 +18,7 @@ from pydantic import TypeAdapter
 from acclimate._data.reading import Pixels, ReadingRules, as_reading
 from acclimate._errors import UsageError, first_line
 from acclimate._files import write_bytes
+from acclimate._report.status import GivenImages
 from acclimate._result import AppearanceShift, Reason, Result, SearchResult, StoredEvidence, TeacherResult, Tried
 
 # Each image's name as the user gave it, with its row in the `Result`, in the order given.
@@ -37,6 +39,8 @@ class RunRequest:
         run: Where the run was written.
         listed: The rows of its predictions.
         questions: The path of each image to confirm it on, by content hash.
+        images: How a command names the images.
+        automatic: The rows that the given model's thresholds keep from review, so that a switch needs no network.
         boxes: Where the images are boxes, their names, with absolute paths. So the run needs no box file.
         frames: The same for whole frames of video.
     """
@@ -48,13 +52,10 @@ class RunRequest:
     run: str
     listed: Listed
     questions: dict[str, str]
+    images: GivenImages
+    automatic: Sequence[int] = ()
     boxes: Sequence[str] = ()
     frames: Sequence[str] = ()
-
-    @property
-    def box_file(self) -> str | None:
-        """For a run of boxes, where those came from, or "" if they were in memory."""
-        return self.arguments["reading"].get("boxes", "") if self.boxes else None
 
     @property
     def rules(self) -> ReadingRules:
@@ -126,7 +127,7 @@ def _flattened(result: Result, request: RunRequest | None) -> dict[str, Any]:
         values["by_teacher"] = result.teacher.predicted
     if request:
         values["request"] = vars(request) | {"pixels": request.pixels.model_dump(mode="json")}
-        for name in ("boxes", "frames"):
+        for name in ("automatic", "boxes", "frames"):
             if not values["request"][name]:
                 del values["request"][name]
     if result.groups is None:
@@ -160,7 +161,8 @@ def _result_in(values: dict[str, Any]) -> Result:
 def _request_in(stored: dict[str, Any]) -> RunRequest | None:
     if not stored:
         return None
-    return RunRequest(**_known(RunRequest, stored | {"pixels": Pixels(**stored["pixels"])}))
+    parts = {"pixels": Pixels(**stored["pixels"]), "images": GivenImages(**stored.get("images", {}))}
+    return RunRequest(**_known(RunRequest, stored | parts))
 
 
 def _known(kind: type, values: dict[str, Any]) -> dict[str, Any]:
