@@ -4,7 +4,8 @@ Usage: python benchmarks/daily.py COMMIT SOURCE TARGET [--rounds N] [--job NAME]
 
 SOURCE is a labelled folder, and TARGET a folder of 500 images or more. Each version trains its own ResNet-18 on a
 sample of the source. The large photos are 60 of the target's, enlarged and given a camera's grain. `--find` seeks
-the first class. The times and the ratios are the medians of the rounds.
+the first class. The times and the ratios are the medians of the rounds. baseline.py is timed once, on the same sample
+of the source and the same 500 images.
 """
 
 import argparse
@@ -98,10 +99,14 @@ with tempfile.TemporaryDirectory() as name:
         compileall.compile_dir(code / "src", quiet=1)
         seconds(code, work / "cache", "train", work / "source", "--backbone", BACKBONE, "-o", model)
     rounds = [one_round(versions, work) for _ in range(arguments.rounds)]
+    started = time.perf_counter()
+    baseline = [sys.executable, Path(__file__).with_name("baseline.py"), work / "source", work / "images"]
+    subprocess.run(baseline, check=True, capture_output=True)
+    baseline_seconds = time.perf_counter() - started
 
-print(f"| job | {arguments.commit} | now | ratio | ratio in each round |\n|---|---|---|---|---|")
+print(f"| job | {arguments.commit} | now | ratio |\n|---|---|---|---|")
 for job in jobs:
     times = np.array([each[job] for each in rounds])
     (old, new), ratios = np.median(times, axis=0), times[:, 1] / times[:, 0]
-    listed = ", ".join(f"{ratio:.2f}" for ratio in ratios)
-    print(f"| {JOBS[job]} | {old:.1f} s | {new:.1f} s | {np.median(ratios):.2f} | {listed} |")
+    print(f"| {JOBS[job]} | {old:.1f} s | {new:.1f} s | {np.median(ratios):.2f} |")
+print(f"| the baseline, on those 500 images | | {baseline_seconds:.1f} s | |")

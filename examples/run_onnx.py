@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 
 
 def decoded(path: str, pixel_range: tuple[float, float] | None = None) -> np.ndarray:
-    """A picture as acclimate reads it: upright, in 8 bits, and white where it is transparent.
+    """A picture as acclimate reads it: upright, in 8 bits, and on a white ground unless its ink is white.
 
     A model that has seen no 16-bit images stores no range for them. Give the one that `acclimate predict` prints.
     """
@@ -28,7 +28,10 @@ def decoded(path: str, pixel_range: tuple[float, float] | None = None) -> np.nda
         picture = Image.fromarray((255 * levels).round().astype(np.uint8).squeeze())
         picture.info["exif"] = exif.tobytes()
     upright = ImageOps.exif_transpose(picture).convert("RGBA")
-    return np.asarray(Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright).convert("RGB"))
+    on_white = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright).convert("RGB")
+    opacity = upright.getchannel("A")
+    is_white_ink = np.min(on_white) == 255 and np.ptp(opacity) > 0
+    return np.asarray(opacity.convert("RGB") if is_white_ink else on_white)
 
 
 def main(model: str, *paths: str) -> None:

@@ -21,7 +21,7 @@ from acclimate._cli import main
 
 DOCS = Path(__file__).parents[1] / "docs"
 GUIDES = ["first-adaptation.md", "deploy.md", "sites.md", "find.md", "boxes.md", "own-model.md", "research.md"]
-ANSWERS = {"confirm.csv": 24, "label-next.csv": 48}
+ANSWERS = {"confirm.csv": 12, "label-next.csv": 48}
 
 BLOCK = re.compile(r"^```(console|python)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)

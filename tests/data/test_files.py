@@ -223,9 +223,9 @@ def test_the_papers_augmentation_is_a_whole_pixel_crop_and_a_flip():
 
 
 @pytest.mark.parametrize("ink", ["white", "black"])
-def test_a_picture_that_vanishes_over_white_gets_a_warning(ink, tmp_path, capsys):
+def test_ink_on_a_clear_ground_never_vanishes(ink, tmp_path):
     drawing = Image.new("RGBA", GREY.size, ink)
     drawing.putalpha(GREY)
     drawing.save(tmp_path / "a.png")
-    open_images(tmp_path)
-    assert ("come out blank" in capsys.readouterr().err) == (ink == "white")
+    expected = np.asarray(GREY) if ink == "white" else 255 - np.asarray(GREY)
+    np.testing.assert_array_equal(open_images(tmp_path).picture(0).convert("L"), expected)

@@ -12,7 +12,6 @@ import random
 import sys
 from pathlib import Path
 
-import numpy as np
 import timm
 import torch
 from false_boxes import detections_of
@@ -32,17 +31,12 @@ def save_labelled(folder, files):
         Path(folder, file.parent.name, f"{number}{file.suffix}").write_bytes(file.read_bytes())
 
 
-def save_unlabelled(folder, files, truth, camera=lambda picture: picture):
+def save_unlabelled(folder, files, truth):
     Path(folder).mkdir(exist_ok=True)
     for file in files:
         name = f"{len(truth)}.jpg"
-        camera(Image.open(file).convert("RGB")).save(Path(folder, name), quality=95)
+        Image.open(file).convert("RGB").save(Path(folder, name), quality=95)
         truth[name] = file.parent.name
-
-
-def dark_and_noisy(picture):
-    pixels = 0.35 * np.asarray(picture.reduce(3))
-    return Image.fromarray(np.random.default_rng(0).normal(pixels, 8).clip(0, 255).astype(np.uint8))
 
 
 def save_checkpoint(files):
@@ -79,7 +73,6 @@ def make_inputs(data):
     save_unlabelled("new-site", web[:250], truth)
     save_labelled("sample", web[250:400])
     save_unlabelled("tuesday", web[400:450], truth)
-    save_unlabelled("dock", web[450:], truth, dark_and_noisy)
     save_labelled("domains/studio", studio)
     save_labelled("domains/web", web[250:400])
     save_checkpoint(studio)

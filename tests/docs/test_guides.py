@@ -23,7 +23,8 @@ from acclimate._fitting import registry
 WASTE = ["glass", "metal", "plastic"]
 CELLS = ["functional", "functional", "defective"]
 # Each camera's cast of colour.
-STUDIO, REDDER, BLUER = (0, 0, 0), (60, 0, 0), (-30, -30, 70)
+STUDIO = (0, 0, 0)
+REDDER = (60, 0, 0)
 
 
 @pytest.fixture
@@ -101,7 +102,6 @@ def make_inputs():
     save_unlabelled("new-site", REDDER, 1, 90, truth)
     save_labelled("sample", REDDER, 2, 30)
     save_unlabelled("tuesday", REDDER, 3, 30, truth)
-    save_unlabelled("dock", BLUER, 4, 90, truth)
     save_labelled("domains/studio", STUDIO, 0, 30)
     save_labelled("domains/web", REDDER, 1, 30)
     save_checkpoint()

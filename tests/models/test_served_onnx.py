@@ -1,6 +1,6 @@
 """An export that holds its preprocessing, run by onnxruntime alone."""
 
-import re
+import runpy
 from functools import partial
 from pathlib import Path
 
@@ -185,9 +185,8 @@ def test_it_works_after_onnxruntimes_tools(tool, served, tmp_path):
 
 @pytest.mark.parametrize("bands", [1, 2, 3, 4])
 @pytest.mark.parametrize(("white", "pixel_range"), [(255, None), (4095, None), (65535, None), (9000, (1000, 9000))])
-def test_the_guides_decoding_gives_the_pixels_that_predict_sees(bands, white, pixel_range, tmp_path):
-    guide = (Path(__file__).parents[2] / "docs/own-model.md").read_text(encoding="utf-8")
-    exec(next(block for block in re.findall(r"(?s)```python\n(.*?)```", guide) if "def decoded" in block), names := {})
+def test_the_examples_decoding_gives_the_pixels_that_predict_sees(bands, white, pixel_range, tmp_path):
+    names = runpy.run_path(str(Path(__file__).parents[2] / "examples/run_onnx.py"))
     kind = np.uint8 if white == 255 else np.uint16
     samples = np.random.default_rng(0).integers(white, size=(20, 30, bands), dtype=kind)
     if bands in (2, 4):

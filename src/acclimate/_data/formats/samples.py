@@ -21,7 +21,6 @@ SWAPPED = {5, 6, 7, 8}
 _FLIPPED_DOWN = {3, 4, 7, 8}
 _FLIPPED_ACROSS = {2, 3, 6, 7}
 _SENSOR_WHITES = (1023, 4095, 16383)
-_THUMBNAIL_SIDE = 32
 # Under a lower limit, a pixel of more bytes than this counts for more than one.
 _BYTES_OF_A_PIXEL = 8
 _lower_limit: ContextVar[int | None] = ContextVar("lower_limit", default=None)
@@ -264,17 +263,13 @@ def _in_8_bits(values: np.ndarray, black: float, white: float) -> np.ndarray:
     return np.nan_to_num(scaled, copy=False).round().clip(0, 255).astype(np.uint8)
 
 
-def vanishes_on_white(image: Image.Image) -> bool:
-    """Whether it is white ink on a clear ground, so that only its alpha band holds the picture."""
-    if image.mode not in ("RGBA", "LA"):
-        return False
-    # A thumbnail is enough, and a large picture costs no more than a small one.
-    small = image.resize((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE), Image.Resampling.NEAREST)
-    return bool(np.ptp(np.asarray(small)[..., -1]) > 0 and (np.asarray(to_rgb(small)) == 255).all())
-
-
 def to_rgb(image: Image.Image) -> Image.Image:
-    """The picture in RGB, on white where it is transparent."""
-    if image.has_transparency_data:
-        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
-    return image.convert("RGB")
+    """The picture in RGB, on white where it is transparent. White ink, which would vanish there, goes on black."""
+    if not image.has_transparency_data:
+        return image.convert("RGB")
+    clear = image.convert("RGBA")
+    on_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), clear).convert("RGB")
+    alpha = clear.getchannel("A")
+    if np.min(on_white) == 255 and np.ptp(alpha) > 0:
+        return alpha.convert("RGB")
+    return on_white

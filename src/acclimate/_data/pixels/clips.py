@@ -160,7 +160,7 @@ def _fps(scale: Scale) -> float:
 def _spilled(moment: Moment, store: PictureStore, scale: Scale) -> SpilledRow:
     if isinstance(moment.picture, str):
         return SpilledRow(moment.place.name, moment.picture)
-    scale.note_picture(moment.picture)
+    scale.note_size(*moment.picture.size)
     return SpilledRow(moment.place.name, store.add(moment.picture), moment.group)
 
 

@@ -194,7 +194,7 @@ class BoxSource(SpilledSource):
         else:
             with decode.PIXEL_GUARD.at_our_limit():
                 crop = frame.crop((left, top, right, bottom))
-            self.scale.note_picture(crop)
+            self.scale.note_size(*crop.size)
         return Crop(SpilledRow(place.name, self._store.add(crop), group), inside != whole)
 
 

@@ -138,7 +138,7 @@ class MemorySource:
     def check(self, row: int, hashed: bool = True) -> bytes:
         item = self._item(row)
         if isinstance(item, Image.Image):
-            self.scale.note_picture(item)
+            self.scale.note_size(*item.size)
         elif isinstance(item, Samples):
             self._note_decoded(row, item)
         else:

@@ -26,16 +26,11 @@ from acclimate._data.formats.samples import (
     Widening,
     drawn,
     size_of,
-    vanishes_on_white,
 )
 from acclimate._data.formats.video import Clip
 from acclimate._data.reading import Pixels, ReadingRules
 from acclimate._progress import say
 
-_VANISHING = (
-    "are white on a transparent ground. Transparency is read as white, so they come out blank. Save them on the "
-    "background that the model was trained with."
-)
 # White in 0..1, and in 8, 10, 12, 14 and 16 bits.
 _WHITES = (1, 255, 1023, 4095, 16383, 65535)
 # Resampling rings this far past black and white, as a share of the range.
@@ -258,13 +253,6 @@ class Scale:
             yield "bands"
         if "page" in samples.choice:
             yield "page"
-
-    def note_picture(self, picture: Image.Image) -> None:
-        """Take account of an 8-bit picture, which needs no range."""
-        self.note_size(*picture.size)
-        if vanishes_on_white(picture):
-            with self._lock:
-                self._doubts[_VANISHING] += 1
 
     def note_boxes(self) -> None:
         """Take account of the set's being cut from frames, which settles the margin that a model stores."""

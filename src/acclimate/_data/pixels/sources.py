@@ -139,7 +139,7 @@ class FileSource(ThreadSafeSource):
             brightest = float(found.values.max())
             self._noted[row] = _Noted(found.sample_type, brightest, found.choice, found.is_inverted, found.ceiling)
         else:
-            self.scale.note_picture(found)
+            self.scale.note_size(*found.size)
         self._was_read[row] = True
         return found
 
