@@ -21,7 +21,8 @@ from scipy.special import softmax
 from acclimate import Model
 from acclimate._analysis.review_sample import ReviewSample
 from acclimate._analysis.selective import assured_confidence
-from acclimate._api.threshold_samples import mean_embedding, outputs_of
+from acclimate._api.review_outputs import outputs_of
+from acclimate._api.threshold_samples import mean_embedding
 from acclimate._bench.cases import LATER_SHARE, Task, field_cases
 from acclimate._bench.image_sets import Labelled, Reader, at_most, through_other_camera
 from acclimate._bench.store import stored_name

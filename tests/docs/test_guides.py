@@ -20,7 +20,8 @@ import acclimate
 from acclimate._defaults import DEFAULT_NAMER, DEFAULT_TEACHER, PINNED_REVISIONS
 from acclimate._fitting import registry
 
-WASTE = ["glass", "metal", "plastic"]
+# The guides show the class of the first new image, which is metal.
+WASTE = ["metal", "glass", "plastic"]
 CELLS = ["functional", "functional", "defective"]
 # Each camera's cast of colour.
 STUDIO = (0, 0, 0)

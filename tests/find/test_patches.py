@@ -109,7 +109,8 @@ def test_the_report_and_the_check_are_those_of_the_recommended_model(line, tmp_p
         line.model, tmp_path / "images", tmp_path / "run", find="defect", false_alarms=0.1, **line.options
     )
     finds = (run.path / "report.html").read_text("utf-8").partition('id="finds"')[2]
-    assert re.findall(r'<figure title="[^"]*\W(defect|good)\W', finds)[:8] == ["defect"] * 8
+    numbers = re.findall(r'<figure title="(\d+)\.png"', finds)[:8]
+    assert [target.labels[int(number)] for number in numbers] == ["defect"] * 8
 
     images = open_images(tmp_path / "images")
     truth = {key.hex(): Path(name).parent.name for key, name in zip(images.hashes, images.names, strict=True)}

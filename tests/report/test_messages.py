@@ -43,6 +43,7 @@ VALUES = {
     **{"teacher": "large", "backbone": "small", "run": "shot", "flag": "--namer none", "assumes": "usual shares"},
     **{"problem": "It cannot be loaded", "warning": "The images are very dark.", "faulty": "9 are black"},
     **{"labels": 40, "kept": 30, "most": 20, "images": 240, "searched": 120, "repeats": 7, "fewest": 10},
+    **{"worth": 12, "needed": 22},
     **{"before": 0.9, "after": 0.6, "share": 0.2, "assumed": 0.5, "other": 0.1, "minutes": 12.5, "budget": 5},
 }
 

@@ -13,8 +13,8 @@ from acclimate._adapt.models import models_of
 from acclimate._adapt.plans import checked_plan
 from acclimate._adapt.prepare import Inputs, prepare
 from acclimate._adapt.reporting import details_of, result_of
+from acclimate._api.review_outputs import automatic_rows
 from acclimate._api.run import Run
-from acclimate._api.threshold_samples import automatic_rows
 from acclimate._data.labels.target_labels import as_several
 from acclimate._data.names import checked_site_name
 from acclimate._data.pixels.versions import restarting_without_lost_images

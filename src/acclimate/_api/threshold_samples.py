@@ -11,12 +11,11 @@ import numpy as np
 import torch
 
 from acclimate._analysis.review_sample import ReviewSample
-from acclimate._data.images import Images
+from acclimate._api.review_outputs import outputs_of
 from acclimate._data.labels.labelled import open_labelled, with_unknown
 from acclimate._data.places import PLACE_TITLES, Place
 from acclimate._data.python_inputs import as_path
 from acclimate._data.reading import Reading, refuse_unmatched
-from acclimate._data.tensors import canvas, centre
 from acclimate._data.wording import counted
 from acclimate._deploy.folder import Deployment
 from acclimate._deployment_layout import deployment_around
@@ -27,7 +26,7 @@ from acclimate._frozen.profiling import own_space
 from acclimate._loading.model import Model
 from acclimate._models.classifier import Classifier
 from acclimate._models.lineage import are_known
-from acclimate._models.review import SiteRule, pixel_measures
+from acclimate._models.review import SiteRule
 from acclimate._models.sites import FEWEST_FOR_STATISTICS, Memory, Site
 from acclimate._output.guard import first_line_matches
 from acclimate._output.layout import BEST_GUESS, CONFIRM_FILE, MODEL, TEACHER_MODEL, stored_id
@@ -194,23 +193,6 @@ def _are_first(scenes: Sequence[Hashable], names: Sequence[str]) -> np.ndarray:
             taken_scenes.add(scene)
             taken_files.add(place.file)
     return is_first
-
-
-def outputs_of(workbench: Workbench, classifier: Classifier, images: Images) -> list[np.ndarray]:
-    """Each image's probabilities, embedding and pixel measures, as `predict` has them."""
-    batch = workbench.forward_pass(classifier, images)
-    preprocessing = classifier.preprocessing
-    inputs = (centre(canvas(images, index, preprocessing)[None], preprocessing) for index in range(len(images)))
-    pixels = np.concatenate([pixel_measures(one.numpy()) for one in inputs])
-    return [batch.probabilities.numpy(force=True), classifier.embeddings_in(batch.features).numpy(force=True), pixels]
-
-
-def automatic_rows(workbench: Workbench, classifier: Classifier, images: Images) -> list[int]:
-    """The images that a model's thresholds keep from review. Without any threshold, no network runs."""
-    if not (classifier.review and classifier.review.rules):
-        return []
-    probabilities, embeddings, pixels = outputs_of(workbench, classifier, images)
-    return np.flatnonzero(~classifier.review.needed(probabilities.max(1), embeddings, pixels)).tolist()
 
 
 def _outputs_of_check(

@@ -4,8 +4,8 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from acclimate._api.review_outputs import automatic_rows
 from acclimate._api.threshold import accuracy_trade
-from acclimate._api.threshold_samples import automatic_rows
 from acclimate._data.wording import counted
 from acclimate._errors import UsageError
 from acclimate._fitting.workbench import Workbench

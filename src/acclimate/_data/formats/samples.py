@@ -270,6 +270,6 @@ def to_rgb(image: Image.Image) -> Image.Image:
     clear = image.convert("RGBA")
     on_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), clear).convert("RGB")
     alpha = clear.getchannel("A")
-    if np.min(on_white) == 255 and np.ptp(alpha) > 0:
+    if np.asarray(on_white).min() == 255 and np.ptp(np.asarray(alpha)) > 0:
         return alpha.convert("RGB")
     return on_white
