@@ -83,8 +83,8 @@ def test_saving_keeps_the_pages_answers_and_a_bare_copy_never_erases_them(labell
 
 
 def test_exports_state_the_identity_and_a_bare_one_nothing_else(shapes, camera, quick, cli):
-    network, _ = tiny_transformer(Path("vit"))
-    acclimate.profile("vit", shapes.source, "model", teacher=ROOT / "tests/models/released-run/teacher")
+    network, _ = tiny_transformer(Path("own-vit"))
+    acclimate.profile("own-vit", shapes.source, "model", teacher=ROOT / "tests/models/released-run/teacher")
     identity = acclimate.adapt("model", camera.day(1), "run", method="shot", epochs=1, site="secret").model.id
     for name in ("a.onnx", "a.pt", "a.safetensors", "folder"):
         assert acclimate.history(acclimate.export("run", name)).id == identity
@@ -95,7 +95,7 @@ def test_exports_state_the_identity_and_a_bare_one_nothing_else(shapes, camera, 
 
     assert cli("export", "run", "-o", "shared", "--bare").code == 0
     assert {file.name for file in Path("shared").iterdir()} == {"model.json", "weights.safetensors"}
-    assert not any(word in Path("shared/model.json").read_text() for word in ("secret", "trained_on"))
+    assert not any(word in Path("shared/model.json").read_text() for word in ("secret", "trained_on", "own-vit"))
     assert acclimate.load("shared").id == identity
     assert acclimate.load("shared").classes == SHAPES
 

@@ -1,5 +1,6 @@
 """`export`: a model for use without acclimate. It must agree with `predict` before it takes the output's place."""
 
+import copy
 import io
 from pathlib import Path
 
@@ -124,7 +125,10 @@ def _save_bare(model: Model, output: Output) -> None:
             "Choose a new folder."
         )
     alarm = model._classifier.alarm
-    classifier = model._classifier.changed(alarm=alarm.bare if alarm else None, review=None)
+    trunk = copy.copy(model._classifier.trunk)
+    # The weights may have come from a folder, whose path is the owner's business.
+    trunk.architecture = trunk.architecture.model_copy(update={"origin": None})
+    classifier = model._classifier.changed(trunk=trunk, alarm=alarm.bare if alarm else None, review=None)
     classifier = classifier.succeeding(model._classifier.review)
     if model.thresholds:
         say("A threshold for review describes its site's images, so it is left out, and every image goes to review.")
