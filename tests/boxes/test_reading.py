@@ -135,7 +135,7 @@ def test_a_split_has_its_own_frames_although_their_names_recur(kind, tmp_path):
             write(tmp_path / "data.yaml", "train: ../train/images\nval: ../valid/images\nnames: [across, down, slant]")
     assert read(tmp_path, split="val") == splits["valid"]
     assert len(set(images_of(tmp_path).hashes)) == 24
-    learned = open_labelled(tmp_path, rules=ReadingRules(to_learn=True))
+    learned = open_labelled(tmp_path, rules=ReadingRules(purpose="learn"))
     assert learned.images.hashes == images_of(tmp_path, split="train").hashes
     with pytest.raises(UsageError, match="no split 'test'"):
         read(tmp_path, split="test")
@@ -150,7 +150,7 @@ def test_a_large_coco_file_is_found_too(split, truth, tmp_path, monkeypatch):
 
 def test_a_tables_test_boxes_are_not_learned(frames, truth):
     table = write(frames / "a.csv", f"{HEADER.strip()},split\nf0.png,1,1,9,9,cat,train\nf1.png,1,1,9,9,dog,test\n")
-    assert open_labelled(table, rules=ReadingRules(to_learn=True)).counts == {"cat": 1}
+    assert open_labelled(table, rules=ReadingRules(purpose="learn")).counts == {"cat": 1}
 
 
 def test_vocs_lists_are_its_splits(truth, tmp_path):

@@ -122,15 +122,41 @@ def test_a_list_of_one_label_is_that_label_and_a_models_class_is_never_split(tmp
     assert len(open_labelled(table(tmp_path, [*PETS, "cat dog"]), [*PETS, "cat dog"]).counts) == 3
 
 
-@pytest.mark.parametrize("place", ["{}/1_mask.png", "{}/masks/1.png", "{}/1-m.png", "{}/1.bmp"])
+@pytest.mark.parametrize("place", ["{}/masks/1.png", "{}/2_mask.png", "{}/1-m.png", "{}/1.bmp"])
 @pytest.mark.parametrize("read", [open_images, open_labelled])
-def test_masks_are_known_by_their_names_and_their_pixels(place, read, tmp_path, capsys):
+def test_flat_pictures_that_may_be_masks_are_read_with_a_warning(place, read, tmp_path, capsys):
     read(write(tmp_path, "cat/1.png", "dog/1.png", *map(place.format, PETS)))
     assert "Warning" not in capsys.readouterr().err
     for width, name in enumerate(PETS, 5):
         Image.fromarray(np.tri(width, dtype=np.uint8) * 255).save(tmp_path / place.format(name))
-    read(tmp_path)
+    assert len(read(tmp_path)) == 4
     assert re.search("2 of the 4 images .* look like masks", capsys.readouterr().err)
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("{}/1.png", "{}/1_mask.png"),
+        ("{}/scan (1).png", "{}/scan (1)_mask_2.png"),
+        ("{}/1.png", "{}/truth/1_Segmentation.bmp"),
+        ("{}/images/1.png", "{}/masks/1.png"),
+    ],
+)
+@pytest.mark.parametrize("read", [open_images, lambda folder: open_labelled(folder).images])
+def test_a_folder_with_masks_gives_the_images_of_a_clean_one(image, mask, read, tmp_path, capsys):
+    clean = read(write(tmp_path, *map(image.format, PETS))).hashes
+    # Photographs with such names are no masks.
+    assert len(read(write(tmp_path, *map(image.format, PETS), *map(mask.format, PETS)))) == 4
+    for width, name in enumerate(PETS, 5):
+        Image.fromarray(np.tri(width, dtype=np.uint8) * 255).save(tmp_path / mask.format(name))
+    assert read(tmp_path).hashes == clean
+    assert "Leaving out 2 segmentation masks" in capsys.readouterr().err
+
+
+def test_a_class_of_flat_pictures_that_is_called_label_stays(tmp_path):
+    write(tmp_path, "cap/1.png", "label/1.png")
+    Image.fromarray(np.tri(5, dtype=np.uint8) * 255).save(tmp_path / "label/1.png")
+    assert open_labelled(tmp_path).counts == {"cap": 1, "label": 1}
 
 
 def test_one_picture_in_two_classes(tmp_path, capsys):

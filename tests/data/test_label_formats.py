@@ -152,7 +152,7 @@ def test_file_names_get_their_folders_from_another_column(tmp_path):
 def test_a_column_of_splits_is_noticed_and_can_choose_the_rows(root, capsys):
     (root / "a.csv").write_text("path,label,split\n007.png,cat,train\nd.png,dog,test\n")
     assert len(read(root / "a.csv")) == 2
-    assert "Choose one with --split" in capsys.readouterr().err
+    assert "To read only one, choose it with --split" in capsys.readouterr().err
     assert read(root / "a.csv", split="test") == {"d": "dog"}
 
 

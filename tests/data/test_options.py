@@ -35,6 +35,7 @@ def root(tmp_path_factory):
     frame.to_json(root / "splits.jsonl", orient="records", lines=True)
     pictures = frame.assign(image=[file.read_bytes() for file in files]).drop(columns="path")
     pictures.to_parquet(root / "splits.parquet")
+    pictures.drop(columns="split").to_parquet(root / "plain.parquet")
     (root / "shards").mkdir()
     for split, part in pictures.groupby("split"):
         part.drop(columns="split").to_parquet(root / f"shards/{split}-00000-of-00001.parquet")
@@ -67,7 +68,14 @@ def test_test_folders_inside_class_folders_are_not_learned(tmp_path):
     for number, folder in enumerate(["cat/train", "cat/test", "dog/train", "dog/train", "dog/val"]):
         (tmp_path / folder).mkdir(parents=True, exist_ok=True)
         Image.fromarray(PIXELS[number]).save(tmp_path / folder / f"{number}.png")
-    assert open_labelled(tmp_path, rules=ReadingRules(to_learn=True)).counts == {"cat": 1, "dog": 2}
+    assert open_labelled(tmp_path, rules=ReadingRules(purpose="learn")).counts == {"cat": 1, "dog": 2}
+    assert open_labelled(tmp_path, rules=ReadingRules(purpose="measure")).counts == {"cat": 1, "dog": 1}
+
+
+@pytest.mark.parametrize("name", ["splits.csv", "splits.parquet"])
+def test_training_rows_do_not_measure_a_model(name, root, shapes):
+    held_out = acclimate.evaluate(shapes.model, root / name, reading=Reading(split="test"))
+    assert acclimate.evaluate(shapes.model, root / name) == held_out
 
 
 def test_test_rows_do_not_teach_an_adaptation(root):
@@ -76,22 +84,23 @@ def test_test_rows_do_not_teach_an_adaptation(root):
 
 
 @pytest.mark.parametrize(
-    ("splits", "kept"),
+    ("splits", "learned", "measured"),
     [
-        ([["Train"], ["valid"], ["test"], [], ["extra"]], [0, 3, 4]),
-        ([["train", "trainval"], ["val", "trainval"], ["test"]], [0]),
-        ([["trainval"], ["test"]], [0]),
-        ([["train", "val"], ["train", "val"]], [0, 1]),
-        ([["test"], ["test"]], [0, 1]),
+        ([["Train"], ["valid"], ["test"], [], ["extra"]], [0, 3, 4], [1, 2]),
+        ([["train", "trainval"], ["val", "trainval"], ["test"]], [0], [1, 2]),
+        ([["trainval"], ["test"]], [0], [1]),
+        ([["train", "val"], ["train", "val"]], [0, 1], [0, 1]),
+        ([["test"], ["test"]], [0, 1], [0, 1]),
     ],
 )
-def test_which_splits_are_learned(splits, kept):
-    assert default_rows(splits, "a.csv", ReadingRules(to_learn=True)) == kept
+def test_which_splits_are_learned_and_which_measure(splits, learned, measured):
+    assert default_rows(splits, "a.csv", ReadingRules(purpose="learn")) == learned
+    assert default_rows(splits, "a.csv", ReadingRules(purpose="measure")) == measured
 
 
 def test_held_out_splits_alone_are_refused_for_training():
     with pytest.raises(UsageError, match="no split to train on, only test, val"):
-        default_rows([["val"], ["test"]], "a.csv", ReadingRules(to_learn=True))
+        default_rows([["val"], ["test"]], "a.csv", ReadingRules(purpose="learn"))
 
 
 @pytest.mark.parametrize("name", WITH_SPLITS)
@@ -142,7 +151,7 @@ def test_every_job_refuses_a_split_that_is_not_there(job, root, shapes):
     [
         ("train.csv", {"split": "train"}),
         ("plain.csv", {"path_column": "Path", "label_column": "label", "image_folder": "."}),
-        ("splits.parquet", {"path_column": "image", "label_column": "label"}),
+        ("plain.parquet", {"path_column": "image", "label_column": "label"}),
         ("plain.npz", {"bands": (3, 2, 1), "first_label": 0}),
         ("images", {"page": "max", "bands": (1, 2, 3), "pixel_range": (0, 255)}),
     ],

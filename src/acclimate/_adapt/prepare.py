@@ -99,7 +99,7 @@ def prepare(asked: RunSpec, plan: Plan | None, inputs: Inputs, output: Output | 
     if inputs.source is not None:
         # The source is read as the model was trained, whatever a flag says of the new images.
         rules = opened.rules.following(opened.rules.stored)
-        source = open_labelled(inputs.source, classes, replace(rules, to_learn=True))
+        source = open_labelled(inputs.source, classes, replace(rules, purpose="learn"))
     shares = _class_shares(asked, classes, opened.memory, source)
     new_labels = open_given(inputs.labelled, opened.target, classes)
     refuse_unmatched(opened.rules, has_labels=source is not None or bool(inputs.labelled))

@@ -150,7 +150,9 @@ def evaluate(
         raise UsageError("--false-alarms goes with --find CLASS, which names the class to look for.")
     rate = checked_rate(false_alarms)
 
-    rules = replace(description.rules(reading, skip_bad), predict=lambda images: given.logits(images).argmax(1))
+    rules = replace(
+        description.rules(reading, skip_bad), purpose="measure", predict=lambda images: given.logits(images).argmax(1)
+    )
     # A model that cannot say `(unknown)` gets those images wrong.
     data = open_labelled(labelled, with_unknown(description.classes), rules)
     refuse_unmatched(rules, has_labels=True)

@@ -103,7 +103,7 @@ def labelled_at_hand(subject: Subject, given: Sequence[Any], images: Images) -> 
     """The sets that were `given`, the run's labels and answers, and the run's source images."""
     classes = with_unknown(max((model.classes for model in subject.models.values()), key=len))
     for labels in given:
-        if data := open_target_labels(labels, images, classes, to_learn=False).pictured:
+        if data := open_target_labels(labels, images, classes, purpose=None).pictured:
             yield LabelledSet("that you gave", data)
     if data := _of_the_run(subject, images, classes):
         yield LabelledSet("of the run", data)

@@ -1,5 +1,6 @@
 """`profile`: statistics of its source, for a model that has none."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -97,7 +98,7 @@ def _open_source(source: Any, classes: list[str], rules: ReadingRules) -> Labell
     """The source images, with their labels if those name the model's classes."""
     data: Labelled | Images
     if isinstance(source, Labelled) or (not isinstance(source, Images) and has_labels(source, classes, rules.given)):
-        data = open_labelled(source, classes, rules)
+        data = open_labelled(source, classes, replace(rules, purpose="learn"))
         images = data.images
     else:
         data = images = open_images(source, rules)

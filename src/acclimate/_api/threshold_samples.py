@@ -106,7 +106,7 @@ def from_labelled(
     memory = model._memory_with_answers()
     rules = model._rules(reading, skip_bad, partial(workbench.predict, classifier))
     # A model that cannot say `(unknown)` gets those images wrong.
-    given = open_labelled(labelled, with_unknown(classifier.classes), rules)
+    given = open_labelled(labelled, with_unknown(classifier.classes), replace(rules, purpose="measure"))
     refuse_unmatched(rules, has_labels=True)
     run = _run_of(model)
     data = given.subset(np.flatnonzero(_are_unseen(model, memory, given.images.hashes, _held_out(run) if run else ())))

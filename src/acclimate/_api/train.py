@@ -86,7 +86,7 @@ def train(
     folder = None if output is None else Output(output, MODEL_FILES, force, [labelled, backbone])
 
     workbench = Workbench(device)
-    rules = ReadingRules(as_reading(reading), skip_bad=skip_bad, to_learn=True)
+    rules = ReadingRules(as_reading(reading), skip_bad=skip_bad, purpose="learn")
     data = open_labelled(labelled, rules=rules)
     refuse_unmatched(rules, has_labels=True)
     _refuse_non_images(data.images)

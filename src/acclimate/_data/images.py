@@ -16,7 +16,7 @@ from PIL import Image
 from acclimate._data.boxes.sets import BoxSet, find_boxes, whole_frames
 from acclimate._data.formats.samples import UnreadableImageError
 from acclimate._data.formats.unread import refuse_unread_files
-from acclimate._data.masks import warn_of_masks
+from acclimate._data.masks import masks_among
 from acclimate._data.pixels.archives import is_one_image
 from acclimate._data.pixels.clips import streamed_frames, with_frames
 from acclimate._data.pixels.crops import BoxSource
@@ -196,8 +196,8 @@ def _source_at(path: Path, scale: Scale) -> Source:
         contents.say_left_out(reading)
         if not files:
             refuse_unread_files(path)
-        warn_of_masks(path, contents.images, scale.rules)
-        return FileSource(files, scale)
+        masks = masks_among(path, contents.images, scale.rules)
+        return FileSource([file for file in files if file not in masks], scale)
     if is_packed(path):
         return packed_source(path, reading.split, scale)
     if is_media_file(path):

@@ -114,7 +114,7 @@ class Reading(_Options):
         image_folder: Where the images that a table names are.
         first_label: The number, 0 or 1, that stands for the first class, where labels are numbers and not names.
         split: Which images to take from a table, an .npz, parquet files or a data set of boxes, such as "train".
-            Without it, the test and validation splits are never trained on.
+            Without it, the test and validation splits are never trained on, and alone measure a model.
 
     Example:
         acclimate.train("cells.csv", reading=acclimate.Reading(pixel_range=(0, 4095), label_column="phase"))
@@ -183,6 +183,9 @@ class Pixels(_Options):
 UNRECORDED_PIXELS = Pixels(pixel_range=(0, 65535), sample_type="uint16")
 
 
+Purpose = Literal["learn", "measure"]
+
+
 @dataclass(frozen=True)
 class ReadingRules:
     """All that one command knows about how to read its inputs.
@@ -193,7 +196,8 @@ class ReadingRules:
         floats_are_inputs: The model states no preprocessing, so arrays of floats go to it as they are.
         predict: The model's classes for some images, to check numeric labels against.
         skip_bad: Unreadable images are left out, and do not stop the command.
-        to_learn: This input's labels will be trained on, so any test and validation splits of it are left out.
+        purpose: What this input's labels are for. Where no split was chosen, labels to "learn" come from no test or
+            validation split, and labels to "measure" with come only from those.
         matched: The options that have applied to one of the command's inputs so far. Copies of the rules share it.
         box_inputs: The box files and the frames of all its inputs so far, which no output may replace. Shared too.
         warned: The topics of the warnings that are printed only once, however many inputs have cause. Shared too.
@@ -205,7 +209,7 @@ class ReadingRules:
     floats_are_inputs: bool = False
     predict: Callable[[Any], np.ndarray] | None = None
     skip_bad: bool = False
-    to_learn: bool = False
+    purpose: Purpose | None = None
     matched: set[str] = field(default_factory=set, compare=False)
     box_inputs: set[Path] = field(default_factory=set, compare=False)
     warned: set[str] = field(default_factory=set, compare=False)

@@ -38,7 +38,7 @@ def rows_of_split(cells: Sequence[str], asked: str, origin: object) -> list[int]
 
 
 def default_rows(splits: Sequence[Sequence[str]], origin: object, rules: ReadingRules) -> list[int]:
-    """The rows to read where --split chose none: all, but for any held-out ones among labels to learn.
+    """The rows to read where --split chose none: the held-out ones to measure with, the others to learn, or else all.
 
     `splits` has the names of the splits that each row is in.
     """
@@ -46,19 +46,25 @@ def default_rows(splits: Sequence[Sequence[str]], origin: object, rules: Reading
     names = sorted({name for own in splits for name in own})
     if len(set(map(split_kind, names)) - {"pool"}) < 2:
         return rows
-    if not rules.to_learn:
-        say(f"Warning: all the splits of {origin} are read together: {listing(names)}. Choose one with --split.")
+    if not rules.purpose:
+        say(f"Reading all the splits of {origin}: {listing(names)}. To read only one, choose it with --split.")
         return rows
 
     held_out = [name for name in names if split_kind(name) in ("val", "test")]
     # A YOLO data set may give one folder for two splits. VOC's `trainval` has the validation images too.
     training = {name for name in names if split_kind(name) == "train" and "val" not in name.lower()}
-    rows = [row for row in rows if training.intersection(splits[row]) or set(splits[row]).isdisjoint(held_out)]
-    if not rows:
+    learned = [row for row in rows if training.intersection(splits[row]) or set(splits[row]).isdisjoint(held_out)]
+    if rules.purpose == "measure":
+        if not 0 < len(learned) < len(rows):
+            return rows
+        say(f"Measuring on the held-out splits of {origin}: {listing(held_out)}. Choose another with --split.")
+        return sorted(set(rows).difference(learned))
+
+    if not learned:
         raise UsageError(f"{origin} has no split to train on, only {listing(names)}. Choose one with --split.")
-    if len(rows) < len(splits):
+    if len(learned) < len(rows):
         say(f"Leaving out the held-out splits of {origin}, so that they are not trained on: {listing(held_out)}.")
-    return rows
+    return learned
 
 
 def default_rows_by_column(cells: Sequence[str], origin: object, rules: ReadingRules) -> list[int]:

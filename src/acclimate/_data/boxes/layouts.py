@@ -138,7 +138,7 @@ def _read_whole_set(given: Any, request: BoxRequest) -> BoxFile | None:
     if columns is None or not (request.is_sure or _has_frames(table, path, request)):
         return None
     request.rules.matched.update(table.matched)
-    if request.rules.to_learn:
+    if request.rules.purpose:
         table = table.default_splits(path, request.rules)
     return TableFile(path, table, columns, request.rules.given.label_column, request.is_detections)
 

@@ -9,7 +9,7 @@ from acclimate._data.formats.unread import refuse_unread_files
 from acclimate._data.labels.found import FoundLabels
 from acclimate._data.labels.from_tables import from_listing, from_parquet
 from acclimate._data.labels.not_classes import are_sites
-from acclimate._data.masks import warn_of_masks
+from acclimate._data.masks import masks_among
 from acclimate._data.names import clean_name, label_text, likeness_key
 from acclimate._data.pixels.finding import entries, find_images, scan
 from acclimate._data.pixels.scale import Scale
@@ -73,9 +73,11 @@ def from_folder(root: Path, known: Collection[str], scale: Scale, wrappers: Sequ
         return _from_table(table, root, len(files), known, scale)
     if empty:
         say(f"Leaving out folders with no images in {spoken(root)}: {listing(folder.name for folder in empty)}.")
-    warn_of_masks(root, [file for file in files if not is_video_name(file.name)], scale.rules)
+    if masks := masks_among(root, [file for file in files if not is_video_name(file.name)], scale.rules):
+        files = [file for file in files if file not in masks]
+        names = _folder_classes(root, files, known)
     found = FoundLabels(FileSource(files, scale), names)
-    if scale.rules.to_learn:
+    if scale.rules.purpose:
         splits = [_split_folders(file.relative_to(root), name) for file, name in zip(files, names, strict=True)]
         found = found.picked(default_rows(splits, spoken(root), scale.rules))
     return found.labelled_part(known, spoken(root), are_folders=True)

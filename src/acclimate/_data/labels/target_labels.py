@@ -21,7 +21,7 @@ from acclimate._data.pixels.scale import Scale
 from acclimate._data.pixels.sources import FileSource, MixedSource
 from acclimate._data.places import Place
 from acclimate._data.python_inputs import as_path
-from acclimate._data.reading import ReadingRules
+from acclimate._data.reading import Purpose, ReadingRules
 from acclimate._data.tables.answers import CHECK_FILE, content_hash
 from acclimate._data.tables.listings import Listing, Row, read_listing, refuse_two_labels
 from acclimate._data.tables.locating import listed_source
@@ -72,12 +72,14 @@ class TargetLabels:
     gone: dict[bytes, str] = field(default_factory=dict)
 
 
-def open_target_labels(given: Any, target: Images, classes: Sequence[str], to_learn: bool = True) -> TargetLabels:
+def open_target_labels(
+    given: Any, target: Images, classes: Sequence[str], purpose: Purpose | None = "learn"
+) -> TargetLabels:
     """Read one set of labels for the target: a table of answers, or anything that `open_labelled` reads."""
     path = None if isinstance(given, Labelled) else as_path(given)
     if path and path.name == CHECK_FILE:
         raise UsageError(f"{path} is the sample that measures the model, so it is never trained on. Leave it out.")
-    rules = replace(rules_like(target), to_learn=to_learn)
+    rules = replace(rules_like(target), purpose=purpose)
     if path and path.is_file() and path.suffix.lower() == ".csv":
         table = read_listing(path, rules.given)
         names = {"", UNKNOWN, *map(clean_name, classes)}
