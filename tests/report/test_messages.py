@@ -154,6 +154,8 @@ def test_the_verdict_counts_the_images_of_no_class():
 def test_the_verdict_gives_the_cost_of_the_model_on_the_teacher_where_it_recommends_that():
     teacher = TeacherResult("large", 3.0, 88, 45, is_expected_better=True, can_replace=True, predicted=RIGHT.argmax(1))
     assert "teacher-model, which takes 3.0 times the computation" in viewed(replace(ADOPTED, teacher=teacher)).verdict
+    twin = replace(teacher, work=1.02)
+    assert "which takes the same computation" in viewed(replace(ADOPTED, teacher=twin)).verdict
 
 
 def test_the_report_has_a_row_for_a_confidence():

@@ -237,7 +237,7 @@ class View:
         built += ", and is the one to prefer." if judgement.prefers_teacher else "."
         caught = f" It catches {teacher.caught} of the {teacher.found} finds." if teacher.found else ""
         return (
-            f"{built}{caught} It takes {teacher.work:.1f} times the computation for each image, and its weights are "
+            f"{built}{caught} It takes {_computation(teacher.work)} for each image, and its weights are "
             f"{teacher.megabytes} MB against {teacher.own_megabytes} MB."
         )
 
@@ -248,7 +248,7 @@ class View:
         if not (teacher and self.status.judgement.prefers_teacher):
             return self.served
         caught = f"catches {teacher.caught} of the {teacher.found} finds and " if teacher.found else ""
-        work = f"which {caught}takes {teacher.work:.1f} times the computation"
+        work = f"which {caught}takes {_computation(teacher.work)}"
         return f"{self.served} Recommended: {self.place('teacher-model')}, {work}."
 
     @property
@@ -305,3 +305,7 @@ def _measured_weakness(figure: ClassFigure, words: ClassifyingWords) -> str:
         f"It does badly on “{figure.name}”: it finds {right} of the {checked} that you checked, and most often "
         f"mistakes it for “{words.name_of(figure.mistaken_for or '')}”."
     )
+
+
+def _computation(ratio: float) -> str:
+    return "the same computation" if round(ratio, 1) == 1 else f"{ratio:.1f} times the computation"
