@@ -66,7 +66,7 @@ def make_app(
 
     return Starlette(
         routes=[Route("/predict", predict, methods=["POST"]), Route("/health", health), Route("/metrics", prometheus)],
-        middleware=[Middleware(Gate, access, metrics)],
+        middleware=[Middleware(Gate, access=access, metrics=metrics)],
         exception_handlers={HTTPException: _no_such_route, Exception: _failed},
     )
 
