@@ -11,8 +11,8 @@ export ACCLIMATE_PRECISION=${ACCLIMATE_PRECISION:-fp32}
 
 rows() { printf -- '--method %s ' "$@"; }
 office="office31 $data/office31 --backbone timm/resnet50.a1_in1k"
-pacs="pacs $data/pacs --backbone timm/resnet18.a1_in1k"
-digits="digits $data/digits --backbone small-cnn --tune all --max-images 2000"
+pacs="pacs $data/pacs --pair photo:cartoon --backbone timm/resnet18.a1_in1k"
+digits="digits $data/digits --pair usps:mnist --backbone small-cnn --tune all --max-images 2000"
 field="field $data/field --backbone timm/resnet18.a1_in1k"
 find="find $data/field --backbone timm/resnet18.a1_in1k --namer none $(printf -- '--find %s ' defective metal scratch malignant pneumonia)"
 source_free=$(rows self-train self-train+elr:elr.beta=0.9,elr.weight=3 elr {shot,nrc,gsfda,aad}{,+elr} adabn tent)
@@ -44,7 +44,7 @@ for table in "$@"; do
     auto-resnet50) arguments="$office --seeds 0 --method auto" ;;
     auto-dinov2) arguments="office31 $data/office31 --seeds 0 --method auto" ;;
     asked) arguments="$office --seeds 0 $(rows auto:asked={onnx,probabilities,labels})" ;;
-    auto-pacs) arguments="$pacs --seeds 0 --pair photo:cartoon --method auto" ;;
+    auto-pacs) arguments="$pacs --seeds 0 --method auto" ;;
     unknown) arguments="unknown $data --seeds 0 --unseen 0.2 --labels 48" ;;
     drift) arguments="drift $data/field --backbone timm/resnet18.a1_in1k --seeds 0" ;;
     days) arguments="days $data/field --backbone timm/resnet18.a1_in1k --seeds 0 --budget 0 --method auto" ;;
