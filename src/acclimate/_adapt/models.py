@@ -13,7 +13,7 @@ from acclimate._models.original import Original
 from acclimate._models.sites import Memory, Status
 from acclimate._output.layout import BEST_GUESS, GIVEN, MODEL, TEACHER_MODEL, UNADAPTED
 from acclimate._result import ADOPT, KEEP, Reason
-from acclimate._sites.forgetting import SiteChange, site_change, source_cost
+from acclimate._sites.forgetting import SiteChange, original_source_accuracy, site_change, source_cost
 from acclimate._sites.limits import bounded
 
 _MEASURED_SOURCE_IMAGES = 300
@@ -84,6 +84,8 @@ def _saved_on_the_teacher(visit: Visit, model: TeacherModel) -> Model:
     context = visit.context
     classifier = model.classifier
     original = context.original
+    at_source = original_source_accuracy(original, context.memory.source)
+    original = Original.of(original.classifier, original.record.model_copy(update={"source_accuracy": at_source}))
     assert context.teacher
     accuracy = model.result.accuracy if visit.adaptation.estimates.accuracies else None
     memory = remembered(visit, context.trainable, accuracy, is_adapted=True)

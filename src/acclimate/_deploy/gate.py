@@ -6,7 +6,7 @@ from acclimate._loading.model import Model
 from acclimate._loading.originals import original_of
 from acclimate._models.sites import Site
 from acclimate._result import MUCH_LOST
-from acclimate._sites.forgetting import estimated_source_accuracy, site_change
+from acclimate._sites.forgetting import estimated_source_accuracy, original_source_accuracy, site_change
 
 
 def losing_sites(candidate: Model, serving: Model, own_site: str | None) -> list[str]:
@@ -32,6 +32,8 @@ def _loses(site: Site, candidate: Model, serving: Model) -> bool:
 def _loses_source(source: Site, theirs: Site, candidate: Model, serving: Model) -> bool:
     """The original counts too where it is the better, or many small losses would each pass."""
     after = estimated_source_accuracy(candidate._classifier, theirs)
-    models = (serving._classifier, original_of(serving).classifier)
-    before = [estimated_source_accuracy(model, source) for model in models]
+    before = (
+        estimated_source_accuracy(serving._classifier, source),
+        original_source_accuracy(original_of(serving), source),
+    )
     return after is not None and any(accuracy is not None and accuracy - after > MUCH_LOST for accuracy in before)

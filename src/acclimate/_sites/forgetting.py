@@ -10,6 +10,7 @@ from acclimate._data.labels.labelled import Labelled
 from acclimate._fitting.workbench import Workbench
 from acclimate._frozen.profiling import own_space
 from acclimate._models.classifier import Classifier
+from acclimate._models.original import Original
 from acclimate._models.sample import Sample
 from acclimate._models.sites import Site
 from acclimate._result import MUCH_LOST
@@ -60,6 +61,11 @@ def estimated_source_accuracy(model: Classifier, source: Site) -> float | None:
     # Real images are harder than the draws, by about as much as the profile itself errs on them.
     profile_accuracy = 1 - (profile.validation.error or 0)
     return accuracy_from_agreement(on_draws, profile_accuracy, len(profile.counts))
+
+
+def original_source_accuracy(original: Original, source: Site) -> float | None:
+    """The same estimate for a model's original, which outlasts the profile that it came from."""
+    return original.record.source_accuracy or estimated_source_accuracy(original.classifier, source)
 
 
 def _change(site: Site, before: float, after: float) -> SiteChange:
