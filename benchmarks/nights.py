@@ -8,6 +8,8 @@ images of its pool, whose files are then deleted. A quarter of each domain is ke
 
 It reports the two cameras' mean accuracy at the end, beside the original's and that of `adapt` on the whole pools with
 as many labels. It also gives the worst loss on any night, the answers, the folder's size and the camera faults found.
+A quarter is 74 to 151 images, on which two equally good models can differ by 5 points. So the worst loss is given again
+with the source's pool scored too, unless a run learned from that.
 DATA/field is laid out as SET/DOMAIN/CLASS. Each pair's record is saved, so a second start goes on from there.
 """
 
@@ -102,6 +104,7 @@ def simulated(task: Task, scratch: Path) -> dict:
     dark, dark_later = (through_other_camera(part, arguments.output / "dark") for part in (source, source_later))
     pools = {"source": source, "dark": dark, "target": merged([target, more])}
     later = {"source": source_later, "dark": dark_later, "target": target_later}
+    later["whole source"] = merged([source, source_later])
     truth = {key: label for pool in pools.values() for key, label in by_hash(pool).items()}
     original = runner.profiled(replace(task, training=training), DEFAULT_TEACHER, seed)
 
@@ -166,11 +169,19 @@ def figures(record: dict) -> dict[str, float]:
     def at_the_end(scores: dict[str, float]) -> float:
         return (scores["dark"] + scores["target"]) / 2
 
+    def worst_loss(source: str) -> float:
+        scored = {"source": source, "dark": "dark", "target": "target"}
+        return max(
+            original[look] - night["scores"][look] for night in nights for look in map(scored.get, night["looks"])
+        )
+
+    is_pool_learned = any("one" in night["adapted"] for night in nights[: CHANGE - 1])
     return {
         "original": at_the_end(original),
         "at the end": at_the_end(nights[-1]["scores"]),
         "one run": at_the_end(record["one_run"]),
-        "worst loss": max(original[look] - night["scores"][look] for night in nights for look in night["looks"]),
+        "worst loss": worst_loss("source"),
+        "with the source's pool": worst_loss("source" if is_pool_learned else "whole source"),
         "promotions": record["promotions"],
         "answers": sum(night["answers"] for night in nights),
         "in the last 5 nights": sum(night["answers"] for night in nights[-5:]),
@@ -189,8 +200,11 @@ print(
         ["pair", *titles], ([name, *(f"{value:.1f}" for value in row.values())] for name, row in rows.items())
     )
 )
-safe = sum(rows[name]["worst loss"] <= 5 for name in found)
+safe, safe_with_pool = (
+    sum(rows[name][title] <= 5 for name in found) for title in ("worst loss", "with the source's pool")
+)
 caught = sum(record["nights"][BLACKOUT - 1]["faults"] == ["two"] for record in found.values())
 faults = sum(len(night["faults"]) for record in found.values() for night in record["nights"])
 print(f"No camera was ever over 5 points under its original in {safe} of {len(found)} runs.")
+print(f"With the source's pool scored too, that holds in {safe_with_pool}.")
 print(f"The blackout was caught in {caught}, and {faults - caught} other nights were called a camera fault.")
