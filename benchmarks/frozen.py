@@ -24,6 +24,7 @@ from acclimate._data.images import open_images
 from acclimate._data.tensors import canvas, centre, stack
 from acclimate._defaults import DEFAULT_NAMER, DEFAULT_TEACHER
 from acclimate._engine.precision import has_bf16, in_precision
+from acclimate._engine.runtime import has_vnni
 from acclimate._host import keep_freed_memory
 from acclimate._models.hub import fetch, fetch_image_text
 from acclimate._models.onnx_runtime import session_of
@@ -68,7 +69,8 @@ for name, found in ((DEFAULT_TEACHER, fetch(DEFAULT_TEACHER)), (DEFAULT_NAMER, f
     trunk, preprocessing = Trunk(found.network, found.architecture), found.preprocessing
     inputs = centre(stack([canvas(images, row, preprocessing) for row in range(IMAGES)]), preprocessing)
     trunk.prepare(inputs[:1])
-    precisions = ("bf16", "int8") if has_bf16() else ("int8",)
+    quantised = "int8" if has_vnni() else "int7"
+    precisions = ("bf16", quantised) if has_bf16() else (quantised,)
     networks = {"torch, fp32": trunk} | {f"acclimate, {each}": in_precision(trunk, each) for each in precisions}
     networks |= dict(through_libraries(trunk, inputs))
     features, fastest = {}, dict.fromkeys(networks, float("inf"))
