@@ -3,6 +3,8 @@
 import errno
 import json
 import os
+import re
+import shlex
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -98,6 +100,30 @@ def test_a_refuted_candidate_never_serves_and_its_answers_reach_the_next(waiting
     assert json.loads((waiting / "run-2/run.json").read_text())["labels"] == 8
     assert site_rows(waiting)["dock"]["images"] > 60
     assert not (waiting / "run-1").exists()
+
+
+def test_a_site_with_no_better_model_is_told_how_to_give_labels(waiting, original, cli, tmp_path):
+    model = acclimate.load(original)
+    fill_in(waiting / "confirm.csv", lambda path: model.predict(path).labels[0], count=8)
+    washed = day(tmp_path / "washed", "washed", seed=1)
+
+    def advised_commands():
+        done = acclimate.update(waiting, washed, site="dock")
+        assert not done.adapted
+        places = {"IMAGES": str(washed), "RUN": str(tmp_path / "run")}
+        commands = re.findall(r"`acclimate (.*?)`", done.verdict.splitlines()[0])
+        return [[places.get(word, word) for word in shlex.split(command)] for command in commands]
+
+    assert advised_commands() == [["label", str(waiting)]]
+
+    # The page now asks about another camera.
+    assert acclimate.update(waiting, day(tmp_path / "blue", "blue", seed=4), site="gate").adapted
+    adapt, label, deploy = advised_commands()
+    assert cli(*adapt).code == 0
+    assert label == ["label", str(tmp_path / "run")]
+    promote(tmp_path / "run")
+    assert cli(*deploy).code == 0
+    assert accuracy(waiting, pictures("washed", seed=9)) > accuracy(original, pictures("washed", seed=9))
 
 
 def test_a_candidate_that_costs_another_site_stays_out(waiting, original):

@@ -18,7 +18,7 @@ from acclimate._data.images import Images, open_images
 from acclimate._data.names import checked_site_name
 from acclimate._data.pixels.versions import restarting_without_lost_images
 from acclimate._data.reading import Reading, as_reading, refuse_unmatched
-from acclimate._defaults import DEFAULT_TEACHER
+from acclimate._defaults import DEFAULT_NAMER, DEFAULT_TEACHER
 from acclimate._deploy.candidate import Candidate, Stage
 from acclimate._deploy.folder import Deployment
 from acclimate._deploy.needs import compared_with_sites, has_answers_to_learn, has_images_to_learn
@@ -30,7 +30,7 @@ from acclimate._files import StrPath, remove
 from acclimate._fitting.registry import AUTO
 from acclimate._fitting.workbench import Workbench
 from acclimate._loading.model import Model
-from acclimate._models.sites import Status
+from acclimate._models.sites import Site, Status
 from acclimate._report import appearance_wording
 from acclimate._result import CameraFault
 from acclimate._runs.folder import RunFolder
@@ -192,7 +192,24 @@ class _Night:
         if drifted and self._is_unsettled(known):
             return self._adapted_in_turn(images, found)
         self._deployment.save(self._deployment.state.without_queued(site))
-        return found._saying("No better model has been found for them. More labels may find one.") if drifted else found
+        if not drifted:
+            return found
+        return found._saying(f"No better model has been found for them. {self._how_to_label(known.site, site)}")
+
+    def _how_to_label(self, look: Site, name: str) -> str:
+        """The page asks only about the latest run's pictures, so any other site needs a run of its own."""
+        place = shlex.quote(str(self._deployment.path))
+        if self._candidate and self._candidate.run.result.site == look.key:
+            return f"More labels may find one: `acclimate label {place}`."
+        options = [f"--site={name}"]
+        if self._spec.teacher != DEFAULT_TEACHER:
+            options.append(f"--teacher={self._spec.teacher or 'none'}")
+        if self._spec.namer != DEFAULT_NAMER:
+            options.append(f"--namer={self._spec.namer or 'none'}")
+        return (
+            f"More labels may find one: `acclimate adapt {place} IMAGES {shlex.join(options)} -o RUN`, "
+            f"`acclimate label RUN`, and then `acclimate deploy RUN -o {place}`."
+        )
 
     def _left_to_learn(self, known: SiteMatch, images: Images, site: str) -> str | None:
         """Why a site that the model knows is worth another run, if it is."""
