@@ -197,9 +197,12 @@ class _Night:
         return found._saying(f"No better model has been found for them. {self._how_to_label(known.site, site)}")
 
     def _how_to_label(self, look: Site, name: str) -> str:
-        """The page asks only about the latest run's pictures, so any other site needs a run of its own."""
+        """The commands for giving a site more labels, as a sentence.
+
+        The page asks only about the latest run's pictures, so any other site needs a run of its own.
+        """
         place = shlex.quote(str(self._deployment.path))
-        if self._candidate and self._candidate.run.result.site == look.key:
+        if self._has_latest_run(look):
             return f"More labels may find one: `acclimate label {place}`."
         options = [f"--site={name}"]
         if self._spec.teacher != DEFAULT_TEACHER:
@@ -246,7 +249,11 @@ class _Night:
         if known.site.status is Status.LEFT:
             return True
         is_waiting = self.standing is not None and self.standing.stage is Stage.WAITING
-        return is_waiting and self._candidate is not None and self._candidate.run.result.site == known.site.key
+        return is_waiting and self._has_latest_run(known.site)
+
+    def _has_latest_run(self, look: Site) -> bool:
+        """Whether the deployment's latest run was made at this site."""
+        return self._candidate is not None and self._candidate.run.result.site == look.key
 
     def _adapted_in_turn(self, images: Images, found: Update) -> Update:
         """Make a run of the images, unless a candidate waits or it is another site's turn."""
